@@ -1,0 +1,1 @@
+"""Tensors, primitive ops, gradients and random numbers."""
