@@ -1,0 +1,58 @@
+"""The `trainer` command. Each subcommand is the function `command` of the module of its name."""
+
+import importlib
+from typing import Any
+
+import click
+
+from lockgrad.version import __version__
+from lockgrad_cli.commands.failures import reported_failures
+
+# The summaries are here so that `trainer --help` imports none of the commands.
+COMMANDS = {
+    "init": "Write a commented config that runs as it is.",
+    "check": "Validate a job and print its network; train nothing.",
+    "run": "Train the job that a config file describes.",
+    "resume": "Go on with a run from its last checkpoint.",
+    "runs": "List the runs in a folder.",
+    "show": "Plot a run in the terminal.",
+    "report": "Write an HTML page about some runs.",
+    "schema": "Print the JSON Schema of a config.",
+}
+
+EXAMPLES = """\b
+Examples:
+  trainer init && trainer run config.yaml
+  trainer run config.yaml --set optimizer.lr=3e-4 --set train.epochs=20
+  trainer resume runs/first --set train.epochs=40
+  trainer run --help
+"""
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that runs, and turns its failures into messages and exit codes."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reported_failures():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "trainer", cls=LazyGroup, epilog=EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, message="lockgrad %(version)s")
+def main() -> None:
+    """Train neural networks from a config file: the same run op by op, traced or compiled."""

@@ -1,0 +1,41 @@
+"""Failures as a message and an exit code, never as a traceback."""
+
+import contextlib
+import re
+import signal
+from collections.abc import Iterator
+from typing import NoReturn
+
+import click
+
+from lockgrad.core.errors import LockgradError
+from lockgrad_cli.errors import InputError, TrainerError
+
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@contextlib.contextmanager
+def reported_failures() -> Iterator[None]:
+    try:
+        yield
+    except TrainerError as error:
+        _fail(str(error), error.exit_code)
+    except LockgradError as error:
+        _fail(str(error), InputError.exit_code)
+    except MemoryError as error:
+        _fail(f"the machine ran out of memory. {error}".strip(), TrainerError.exit_code)
+    except BrokenPipeError:
+        raise  # The reader went away, as `head` does; click ends quietly.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}", TrainerError.exit_code)
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        raise click.exceptions.Exit(128 + signal.SIGINT) from None
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    # Messages quote the user's files, whose text must not steer the terminal.
+    text = _CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], message)
+    click.echo(f"{click.style('Error:', fg='red', bold=True)} {text}", err=True)
+    raise click.exceptions.Exit(exit_code)

@@ -1,0 +1,20 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+job_argument = click.argument("job", type=click.Path(path_type=Path))
+run_argument = click.argument("run", type=click.Path(path_type=Path))
+
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change one key of the config, such as optimizer.learning_rate=3e-4. May be repeated.",
+)
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else."
+)
