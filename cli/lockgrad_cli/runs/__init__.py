@@ -1,0 +1,37 @@
+"""The run folder: what a run writes, and how it is read back. It knows nothing of models.
+
+docs/run-folder.md gives the format.
+"""
+
+from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
+from lockgrad_cli.runs.curves import Curve
+from lockgrad_cli.runs.files import atomic_file, json_text, write_text
+from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs, refuse_if_occupied, source_copy
+from lockgrad_cli.runs.history import History
+from lockgrad_cli.runs.metrics import MetricsWriter
+from lockgrad_cli.runs.summary import FORMAT, Status, Summary
+from lockgrad_cli.runs.tensors import Rows, StoredTensor, read_tensors, stored_tensors, write_tensors
+
+__all__ = [
+    "DEFAULT_PARENT",
+    "FORMAT",
+    "Checkpoint",
+    "Checkpoints",
+    "Curve",
+    "History",
+    "MetricsWriter",
+    "Rows",
+    "RunFolder",
+    "Status",
+    "StoredTensor",
+    "Summary",
+    "atomic_file",
+    "find_runs",
+    "json_text",
+    "read_tensors",
+    "refuse_if_occupied",
+    "source_copy",
+    "stored_tensors",
+    "write_tensors",
+    "write_text",
+]

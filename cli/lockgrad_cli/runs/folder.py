@@ -1,0 +1,230 @@
+"""A run folder: creating one, opening one, and the names of its files."""
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs.checkpoints import Checkpoints
+from lockgrad_cli.runs.files import atomic_file, json_text, read_json, sync_folder, write_text
+from lockgrad_cli.runs.history import History
+from lockgrad_cli.runs.lock import LOCK_NAME, FolderLock, is_locked
+from lockgrad_cli.runs.metrics import MetricsWriter, last_lines
+from lockgrad_cli.runs.summary import Summary, read_summary, write_summary
+
+DEFAULT_PARENT = Path("runs")
+SUMMARY_NAME = "summary.json"
+
+_LONGEST_NAME = 48
+
+
+class RunFolder:
+    """Anyone may read a run folder. To write, hold its lock: `with RunFolder.open(path).lock() as folder`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_path = path / "config.yaml"
+        self.encoding_path = path / "encoding.json"
+        self.summary_path = path / SUMMARY_NAME
+        self.metrics_path = path / "metrics.jsonl"
+        self.model_path = path / "model.safetensors"
+        self.best_path = path / "best.safetensors"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._lock: FolderLock | None = None
+
+    @classmethod
+    def create(
+        cls,
+        out: Path | None,
+        summary: Summary,
+        config: str,
+        encoding: Mapping[str, Any] | None = None,
+        sources: Iterable[Path] = (),
+    ) -> Self:
+        """A new run folder, locked: `out`, or one under runs/ that is named after the run.
+
+        `config` is the text of config.yaml, which should name each of `sources` as `source_copy` does.
+        """
+        folder = cls(out or unused_folder(summary.name))
+        refuse_if_occupied(folder.path)
+        with _staged(folder.path) as place:
+            draft = cls(place).lock()
+            try:
+                draft._fill(summary, config, encoding, sources)
+            except BaseException:
+                draft.close()
+                raise
+        folder._lock = draft._lock
+        return folder
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """An existing run folder, not locked. Raises InputError if this release cannot read it."""
+        folder = cls(path)
+        if not path.is_dir():
+            raise InputError(
+                f"{path} is not a run folder: {'it is a file' if path.exists() else 'no such folder'}"
+            )
+        if not folder.summary_path.exists():
+            raise InputError(f"{path} is not a run folder: it has no {SUMMARY_NAME}")
+        folder.read_summary()
+        return folder
+
+    def lock(self) -> Self:
+        """Makes this process the folder's one writer, until `close` or the end of a `with` block."""
+        self._lock = FolderLock(self.path)
+        return self
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def read_summary(self) -> Summary:
+        """The summary as it was last written. `current_summary` is the one to show."""
+        return read_summary(self.summary_path)
+
+    def write_summary(self, summary: Summary) -> None:
+        write_summary(self.summary_path, summary)
+
+    def current_summary(self) -> tuple[str, Summary]:
+        """The state, and the summary with the steps and metrics logged since it was written.
+
+        The state is the status, or `killed` for a run whose process ended without a word.
+        """
+        # The lock is asked first: a run that ends in between has then written its last status.
+        alive = is_locked(self.path)
+        summary = self.read_summary()
+        if summary.status != "running":
+            return summary.status, summary
+        recent = list(itertools.islice(last_lines(self.metrics_path), 2))
+        for line in reversed(recent):
+            metrics = {name: value for name, value in line.items() if name not in ("step", "epoch")}
+            summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics)
+        return "running" if alive or is_locked(self.path) else "killed", summary
+
+    def write_config(self, text: str) -> None:
+        write_text(self.config_path, text)
+
+    def read_encoding(self) -> Any:
+        """The encoding that was fitted on the training data, or None if the run has none."""
+        return read_json(self.encoding_path) if self.encoding_path.exists() else None
+
+    def metrics_writer(self, after_step: int = 0) -> contextlib.closing[MetricsWriter]:
+        """For a `with` block. The log is first cut back to `after_step`."""
+        return contextlib.closing(MetricsWriter(self.metrics_path, after_step))
+
+    def history(self) -> History:
+        return History(self.metrics_path)
+
+    def weights_path(self, *, last: bool = False) -> Path:
+        """The weights to use: the best if the run validated, else or on request the last."""
+        path = self.best_path if self.best_path.exists() and not last else self.model_path
+        if not path.exists():
+            raise InputError(f"{self.path} has no {path.name} yet; `trainer resume` finishes the run")
+        return path
+
+    def _fill(
+        self, summary: Summary, config: str, encoding: Mapping[str, Any] | None, sources: Iterable[Path]
+    ) -> None:
+        # Another process may have had the folder between the first look and the lock.
+        _refuse_contents(self.path)
+        for source in sources:
+            copy = self.path / source_copy(source)
+            copy.parent.mkdir(exist_ok=True)
+            with atomic_file(copy) as file:
+                file.write(source.read_bytes())
+        if encoding is not None:
+            write_text(self.encoding_path, json_text(encoding))
+        self.write_config(config)
+        self.write_summary(summary)
+
+
+def source_copy(source: Path) -> Path:
+    """Where a run folder keeps its copy of a Python model's file, from the folder."""
+    return Path("source", source.name)
+
+
+def find_runs(parent: Path) -> list[Path]:
+    """The run folders at or below `parent`, such as those of a sweep in it."""
+    if (parent / SUMMARY_NAME).is_file():
+        return [parent]
+    found = [*parent.glob(f"[!.]*/{SUMMARY_NAME}"), *parent.glob(f"[!.]*/[!.]*/{SUMMARY_NAME}")]
+    return sorted(path.parent for path in found)
+
+
+def folder_name(name: str) -> str:
+    """A user's text as a name that any file system and any shell take as it is."""
+    return re.sub(r"[^\w.=+-]+", "-", name)[:_LONGEST_NAME].strip("-.") or "run"
+
+
+def unused_folder(name: str) -> Path:
+    """Claims a folder under runs/, so that runs which start in the same second get one each."""
+    stem = f"{folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+    with _creating(DEFAULT_PARENT):
+        DEFAULT_PARENT.mkdir(exist_ok=True)
+        number = 1
+        while True:
+            path = DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                return path
+            number += 1
+
+
+def refuse_if_occupied(path: Path) -> None:
+    """Raises InputError unless a new run can go to `path`."""
+    if is_locked(path):
+        raise InputError(f"{path} is in use by another process; choose another --out")
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file; --out names a folder")
+    _refuse_contents(path)
+
+
+def _refuse_contents(path: Path) -> None:
+    if (path / SUMMARY_NAME).exists():
+        raise InputError(
+            f"{path} already holds a run; `trainer resume` goes on with it, or choose another --out"
+        )
+    if any(entry.name != LOCK_NAME for entry in path.glob("*")):
+        raise InputError(f"{path} is not empty; choose another --out")
+
+
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """A place to fill that then becomes `path`, so that a kill leaves a run that resumes, or nothing."""
+    if path.exists():
+        yield path  # It may be a mount point or the current folder, which cannot be replaced.
+        return
+    with _creating(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=".new-", dir=path.parent))
+        try:
+            # Only a folder made by plain mkdir has the permissions that the user's umask gives.
+            (staging / "run").mkdir()
+            yield staging / "run"
+            (staging / "run").rename(path)
+        finally:
+            shutil.rmtree(staging)
+    sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def _creating(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot create {path}: {error.strerror}") from error

@@ -1,0 +1,86 @@
+"""summary.json: how a run stands."""
+
+import dataclasses
+import platform
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from lockgrad.version import __version__
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs.files import json_text, read_json, write_text
+
+FORMAT = 1
+"""The version of the run folder and of its checkpoints."""
+
+Status = Literal["running", "done", "interrupted", "failed"]
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def current_versions() -> dict[str, str]:
+    return {"lockgrad": __version__, "python": platform.python_version(), "numpy": np.__version__}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    format: int = FORMAT
+    name: str
+    status: Status = "running"
+    reason: str | None = None
+    """Why the run failed, or why it was done before `total_steps`."""
+    steps: int = 0
+    total_steps: int = 0
+    final: dict[str, float | None] = field(default_factory=dict)
+    """The last value of each metric; None where it was not finite."""
+    best: dict[str, float | None] = field(default_factory=dict)
+    """The `step` and the metrics of the validation at which best.safetensors was saved."""
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    started: str = field(default_factory=_now)
+    versions: dict[str, str] = field(default_factory=current_versions)
+    data_fingerprint: str | None = None
+
+
+def write_summary(path: Path, summary: Summary) -> None:
+    write_text(path, json_text(dataclasses.asdict(summary)))
+
+
+def read_summary(path: Path) -> Summary:
+    stored = read_json(path)
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise InputError(f"{path} is not the summary of a lockgrad run")
+    check_format(path, stored["format"])
+    # A later release may add keys without raising the format.
+    known = {entry.name: stored[entry.name] for entry in dataclasses.fields(Summary) if entry.name in stored}
+    summary = Summary(**{"name": path.parent.name, **known})
+    if not _is_sound(summary):
+        raise InputError(f"{path} is damaged: one of its values is of the wrong kind")
+    return summary
+
+
+def check_format(path: Path, stored: int) -> None:
+    if stored > FORMAT:
+        raise InputError(
+            f"{path} has format {stored}, and lockgrad {__version__} reads up to format {FORMAT}; "
+            "upgrade lockgrad to open it"
+        )
+
+
+def _is_sound(summary: Summary) -> bool:
+    def are_metrics(metrics: Any) -> bool:
+        return isinstance(metrics, dict) and all(isinstance(v, int | float | None) for v in metrics.values())
+
+    return (
+        summary.status in get_args(Status)
+        and all(isinstance(text, str) for text in (summary.name, summary.started, summary.reason or ""))
+        and all(isinstance(count, int) for count in (summary.steps, summary.total_steps))
+        and all(isinstance(time, int | float) for time in (summary.train_seconds, summary.compile_seconds))
+        and are_metrics(summary.final)
+        and are_metrics(summary.best)
+    )

@@ -1,0 +1,160 @@
+"""Safetensors files, written and read a block of rows at a time: nobody need hold a whole model.
+
+The library's writer wants every tensor in memory, so the header is written here. Its metadata opens
+with a SHA-256 of all the bytes after that checksum.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs.files import atomic_file
+
+BLOCK_BYTES = 8 << 20
+
+_CODES = {"float64": "F64", "float32": "F32", "int64": "I64", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
+_LENGTH_BYTES = 8
+_BEFORE_CHECKSUM = b'{"__metadata__":{"sha256":"'
+_CHECKSUM_DIGITS = 64
+
+
+class DamagedFileError(InputError):
+    """The file's bytes are not those that were written."""
+
+
+class Rows(Protocol):
+    """A tensor that yields a range of its rows on request: an array, or shards to be gathered."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Any:
+        """The rows as an array. A tensor of no axes is asked for `()`."""
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor in a file. `tensor[start:stop]` reads those rows alone, and `tensor[()]` all of it."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, rows: slice | tuple[()]) -> NDArray[Any]:
+        # The file is mapped anew for each read, or all the pages read so far would count as memory held.
+        with _opened(self.path) as file:
+            if not isinstance(rows, slice):
+                return np.asarray(file.get_tensor(self.name))
+            start, stop, _ = rows.indices(self.shape[0])
+            if start >= stop or 0 in self.shape:
+                return np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+            return np.asarray(file.get_slice(self.name)[start:stop])
+
+
+def row_blocks(tensor: Rows) -> list[slice | tuple[()]]:
+    """The indexes at which `write_tensors` reads a tensor, in order."""
+    if not tensor.shape:
+        return [()]
+    count, *others = tensor.shape
+    rows = max(1, BLOCK_BYTES // max(1, math.prod(others) * tensor.dtype.itemsize))
+    return [slice(start, min(start + rows, count)) for start in range(0, count, rows)]
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Rows], metadata: Mapping[str, str] | None = None) -> None:
+    """Replaces the file atomically. The bytes depend on the names, values and metadata alone."""
+    # With the widest elements first, every tensor starts at a multiple of its element's size.
+    ordered = dict(sorted(tensors.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
+    header = _header(ordered, metadata or {})
+    unchecked = len(_BEFORE_CHECKSUM) + _CHECKSUM_DIGITS
+    checksum = hashlib.sha256(header[unchecked:])
+    with atomic_file(path) as file:
+        file.write(len(header).to_bytes(_LENGTH_BYTES, "little") + header)
+        for block in itertools.chain.from_iterable(map(_blocks, ordered.values())):
+            checksum.update(block)
+            file.write(block)
+        file.seek(_LENGTH_BYTES + len(_BEFORE_CHECKSUM))
+        file.write(checksum.hexdigest().encode())
+
+
+def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
+    """All of a file's tensors, checked against its checksum if it has one."""
+    verify(path, required=False)
+    with _opened(path) as file:
+        return {name: file.get_tensor(name) for name in file.offset_keys()}
+
+
+def stored_tensors(path: Path) -> dict[str, StoredTensor]:
+    """The file's tensors, of which nothing is read yet but their shapes."""
+    dtypes = {code: np.dtype(name) for name, code in _CODES.items()}
+    with _opened(path) as file:
+        views = {name: file.get_slice(name) for name in file.offset_keys()}
+        return {
+            name: StoredTensor(path, name, tuple(view.get_shape()), dtypes[view.get_dtype()])
+            for name, view in views.items()
+        }
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    with _opened(path) as file:
+        return dict(file.metadata() or {})
+
+
+def verify(path: Path, *, required: bool = True) -> None:
+    """Raises DamagedFileError unless the file matches its checksum."""
+    with _reading(path), path.open("rb") as file:
+        file.seek(_LENGTH_BYTES)
+        if file.read(len(_BEFORE_CHECKSUM)) != _BEFORE_CHECKSUM:
+            if required:
+                raise DamagedFileError(f"{path} is damaged: it has no checksum")
+        elif file.read(_CHECKSUM_DIGITS) != hashlib.file_digest(file, "sha256").hexdigest().encode():
+            raise DamagedFileError(f"{path} is damaged: it does not match its checksum")
+
+
+def _header(tensors: Mapping[str, Rows], metadata: Mapping[str, str]) -> bytes:
+    entries: dict[str, object] = {"__metadata__": {"sha256": "0" * _CHECKSUM_DIGITS, **metadata}}
+    end = 0
+    for name, tensor in tensors.items():
+        start, end = end, end + math.prod(tensor.shape) * tensor.dtype.itemsize
+        entries[name] = {
+            "dtype": _CODES[tensor.dtype.name],
+            "shape": tensor.shape,
+            "data_offsets": [start, end],
+        }
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    return header + b" " * (-len(header) % _LENGTH_BYTES)
+
+
+def _blocks(tensor: Rows) -> Iterator[memoryview]:
+    for rows in row_blocks(tensor):
+        yield np.ascontiguousarray(tensor[rows], tensor.dtype.newbyteorder("<")).reshape(-1).data
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with _reading(path), safe_open(path, "np") as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError as error:
+        raise DamagedFileError(f"{path} is damaged: {error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
