@@ -3,12 +3,13 @@
 docs/run-folder.md gives the format.
 """
 
+from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
-from lockgrad_cli.runs.curves import Curve
+from lockgrad_cli.runs.curves import Curve, spans_decades
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
 from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs, refuse_if_occupied, source_copy
 from lockgrad_cli.runs.history import History
-from lockgrad_cli.runs.metrics import MetricsWriter
+from lockgrad_cli.runs.metrics import MetricsWriter, is_training_loss
 from lockgrad_cli.runs.summary import FORMAT, Status, Summary
 from lockgrad_cli.runs.tensors import Rows, StoredTensor, read_tensors, stored_tensors, write_tensors
 
@@ -27,11 +28,14 @@ __all__ = [
     "Summary",
     "atomic_file",
     "find_runs",
+    "is_training_loss",
     "json_text",
     "read_tensors",
     "refuse_if_occupied",
     "source_copy",
+    "spans_decades",
     "stored_tensors",
+    "wording",
     "write_tensors",
     "write_text",
 ]

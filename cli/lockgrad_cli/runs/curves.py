@@ -40,3 +40,8 @@ def _merge(sums: Floats, span: int, limit: int) -> tuple[int, Floats]:
         span *= 2
     starts = np.flatnonzero(np.diff((steps - 1) // span, prepend=-np.inf))
     return span, np.add.reduceat(sums, starts, axis=1)
+
+
+def spans_decades(values: Floats) -> bool:
+    """Whether a log scale shows the values better than a linear one."""
+    return bool(values.size and values.min() > 0 and values.max() / 30 > values.min())

@@ -16,7 +16,7 @@ from lockgrad_cli.runs.checkpoints import Checkpoints
 from lockgrad_cli.runs.files import atomic_file, json_text, read_json, sync_folder, write_text
 from lockgrad_cli.runs.history import History
 from lockgrad_cli.runs.lock import LOCK_NAME, FolderLock, is_locked
-from lockgrad_cli.runs.metrics import MetricsWriter, last_lines
+from lockgrad_cli.runs.metrics import MetricsWriter, last_lines, metrics_of
 from lockgrad_cli.runs.summary import Summary, read_summary, write_summary
 
 DEFAULT_PARENT = Path("runs")
@@ -112,8 +112,7 @@ class RunFolder:
             return summary.status, summary
         recent = list(itertools.islice(last_lines(self.metrics_path), 2))
         for line in reversed(recent):
-            metrics = {name: value for name, value in line.items() if name not in ("step", "epoch")}
-            summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics)
+            summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics_of(line))
         return "running" if alive or is_locked(self.path) else "killed", summary
 
     def write_config(self, text: str) -> None:

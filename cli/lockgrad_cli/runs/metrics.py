@@ -69,6 +69,15 @@ def parse_lines(text: bytes) -> list[Line]:
     return [line for line in parsed if isinstance(line, dict) and isinstance(line.get("step"), int)]
 
 
+def metrics_of(line: Line) -> Line:
+    return {name: value for name, value in line.items() if name not in ("step", "epoch")}
+
+
+def is_training_loss(name: str) -> bool:
+    """Whether the metric is `loss`, or a GAN's `d_loss` or `g_loss`."""
+    return name.endswith("loss") and not name.startswith("val_")
+
+
 def last_lines(path: Path) -> Iterator[Line]:
     """The log's lines from its end backwards, read only as far as they are asked for."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:

@@ -1,0 +1,122 @@
+"""One run at a glance: when it ends, and under `trainer show`."""
+
+import contextlib
+import shlex
+import shutil
+import sys
+import time
+
+from lockgrad_cli.commands.display.live import LiveArea
+from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, sparkline
+from lockgrad_cli.commands.display.progress import labelled
+from lockgrad_cli.commands.display.text import Part, Styled, is_terminal, print_line, render, write
+from lockgrad_cli.runs import History, RunFolder, Summary, is_training_loss, wording
+
+STATE_STYLES = {
+    "running": "cyan",
+    "done": "green",
+    "interrupted": "yellow",
+    "killed": "yellow",
+    "failed": "red",
+}
+
+_MARKS = {"running": "●", "done": "✓", "interrupted": "■", "killed": "■", "failed": "✗"}
+_SMALL_PLOT_HEIGHT = 8
+_FOLLOW_PAUSE_SECONDS = 0.5
+
+
+def print_ending(folder: RunFolder) -> None:
+    """The loss curve, the final metrics and where the run is."""
+    state, summary = folder.current_summary()
+    losses = _losses(folder.history())
+    if summary.steps > 1 and losses and is_terminal(sys.stdout):
+        write(draw_plot("loss", losses) + "\n")
+    elif summary.steps > 1:
+        for series in losses:
+            print_line(f"{series.label:<10} {sparkline(series.curve)}")
+    # The error that ends the command gives a failure's reason.
+    write(_draw_facts(folder, state, summary, with_reason=state != "failed"))
+
+
+def print_run(folder: RunFolder, history: History) -> None:
+    """Every curve of the run, and how it stands."""
+    state, summary = folder.current_summary()
+    write("\n\n".join([*_draw_curves(history, PLOT_HEIGHT), _draw_facts(folder, state, summary)]))
+
+
+def follow_run(folder: RunFolder) -> None:
+    """Shows a run as it goes, until it ends."""
+    history = folder.history()
+    with contextlib.ExitStack() as stack:
+        area = stack.enter_context(contextlib.closing(LiveArea())) if is_terminal(sys.stdout) else None
+        while (current := folder.current_summary())[0] == "running":
+            if area:
+                history.refresh()
+                area.show(_draw_screenful(history, _draw_facts(folder, *current)))
+            else:
+                print_line(*_headline(*current), "  ", *labelled(current[1].final))
+            time.sleep(_FOLLOW_PAUSE_SECONDS if area else 4 * _FOLLOW_PAUSE_SECONDS)
+    history.refresh()
+    print_run(folder, history)
+
+
+def _draw_screenful(history: History, facts: str) -> str:
+    """As many of the plots as the terminal has lines for, above the facts."""
+    room = shutil.get_terminal_size().lines - facts.count("\n") - 2
+    plots = []
+    for plot in _draw_curves(history, max(min(PLOT_HEIGHT, room - 2), 5)):
+        room -= plot.count("\n") + 2
+        if room >= 0:
+            plots.append(plot)
+    return "\n\n".join([*plots, facts])
+
+
+def _losses(history: History) -> list[Series]:
+    return [Series(name, curve) for name, curve in history.curves.items() if "loss" in name and len(curve)]
+
+
+def _draw_curves(history: History, height: int) -> list[str]:
+    losses = _losses(history)
+    others = sorted((name for name in history.curves if "loss" not in name), reverse=True)
+    return ([draw_plot("loss", losses, height=height)] if losses else []) + [
+        draw_plot(name, [Series(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT) for name in others
+    ]
+
+
+def _draw_facts(folder: RunFolder, state: str, summary: Summary, *, with_reason: bool = True) -> str:
+    facts: dict[str, list[Part]] = {}
+    if with_reason and summary.reason:
+        facts["reason"] = [summary.reason]
+    if summary.final:
+        ordered = sorted(
+            summary.final.items(), key=lambda item: (item[0] == "lr", not is_training_loss(item[0]))
+        )
+        facts["final" if state == "done" else "last"] = labelled(dict(ordered))
+    best = dict(summary.best)
+    if (best_step := best.pop("step", None)) and best_step != summary.steps:
+        facts["best"] = [*labelled(best), Styled(f"  at step {best_step:,.0f}", "dim")]
+    facts["folder"] = [Styled(str(folder.path), "bold")]
+    if state in ("interrupted", "killed"):
+        facts["go on"] = [f"trainer resume {shlex.quote(str(folder.path))}"]
+    lines = [_headline(state, summary), *([f"  {label:<8}", *parts] for label, parts in facts.items())]
+    return "\n".join(render(line, sys.stdout) for line in lines)
+
+
+def _headline(state: str, summary: Summary) -> list[Part]:
+    steps = wording.count(summary.steps, "step")
+    if summary.steps < summary.total_steps:
+        steps = f"{summary.steps:,} of {wording.count(summary.total_steps, 'step')}"
+    style = f"bold {STATE_STYLES[state]}"
+    parts = [
+        Styled(_MARKS[state], style),
+        Styled(f" {summary.name} ", "bold"),
+        Styled(state, style),
+        f": {steps}",
+    ]
+    # The times of a run that has not ended are those of its last checkpoint.
+    if summary.status != "running" and (speed := wording.speed(summary.steps, summary.train_seconds)):
+        compiled = (
+            f", compiled in {wording.duration(summary.compile_seconds)}" if summary.compile_seconds else ""
+        )
+        parts += [f" in {wording.duration(summary.train_seconds)}", Styled(f" ({speed}{compiled})", "dim")]
+    return parts

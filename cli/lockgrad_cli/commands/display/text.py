@@ -1,0 +1,99 @@
+"""Lines of text that suit their stream: in colour or not, and in characters that it can encode."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple, TextIO
+
+from lockgrad_cli.runs import json_text
+
+# All but the tab and the newline, and with them the marks that reorder the text around them.
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ASCII_GLYPHS = str.maketrans("─━│┌┐└┘├┤┬┴┼·✓✗●■×−–", "-=|+++++++++-+x*#x--") | {
+    ord("→"): "->",
+    ord("±"): "+/-",
+    ord("…"): "...",
+}
+
+
+class Styled(NamedTuple):
+    """Text with a style of rich's, such as "bold green"."""
+
+    text: str
+    style: str
+
+
+Part = str | Styled
+
+SEPARATOR = Styled(" · ", "dim")
+
+
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def has_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def has_unicode(stream: TextIO) -> bool:
+    return (stream.encoding or "utf-8").lower().startswith("utf")
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """The text with escapes for control codes, and for what the stream cannot encode."""
+    return encodable(_CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text), stream)
+
+
+def encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    if not has_unicode(stream):
+        text = text.translate(_ASCII_GLYPHS)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def render(parts: Sequence[Part], stream: TextIO) -> str:
+    """The parts as one string, with colour codes if the stream shows them."""
+    styled = [Styled(part, "") if isinstance(part, str) else part for part in parts]
+    if not has_colour(stream):
+        return "".join(printable(text, stream) for text, _ in styled)
+    from rich.style import Style
+
+    return "".join(Style.parse(style).render(printable(text, stream)) for text, style in styled)
+
+
+def write(drawing: str, stream: TextIO | None = None) -> None:
+    """Prints what this package has drawn, colour codes and all."""
+    stream = stream or sys.stdout
+    print(encodable(drawing, stream), file=stream, flush=True)
+
+
+def print_line(*parts: Part) -> None:
+    write(render(parts, sys.stdout))
+
+
+def print_json(value: object) -> None:
+    write(json_text(value).rstrip())
+
+
+def print_note(text: str) -> None:
+    """Notes, warnings and errors go to standard error, which leaves standard output to the result."""
+    _print_message(Styled("Note:", "bold cyan"), text)
+
+
+def print_warning(text: str) -> None:
+    _print_message(Styled("Warning:", "bold yellow"), text)
+
+
+def print_error(text: str) -> None:
+    _print_message(Styled("Error:", "bold red"), text)
+
+
+def _print_message(label: Styled, text: str) -> None:
+    write(render([label, " ", text], sys.stderr), sys.stderr)

@@ -1,0 +1,59 @@
+"""Numbers as a person reads them, alike in the terminal and in a report."""
+
+import math
+
+
+def number(value: float | None) -> str:
+    """Four significant digits, or a whole number if it has more."""
+    if value is None or not math.isfinite(value):
+        return "NaN" if value is None or math.isnan(value) else str(value)
+    if value == 0:
+        return "0"
+    if 999.95 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return _short_exponent(f"{value:#.4g}")
+
+
+def round_number(value: float) -> str:
+    """For a setting or a tick on an axis, whose trailing zeros would say nothing."""
+    return f"{value:,.10g}" if 1000 <= abs(value) < 1e9 else _short_exponent(f"{value:.6g}")
+
+
+def metric(name: str, value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return number(value)
+    if name.endswith("accuracy"):
+        return f"{value:.2%}"
+    return round_number(float(f"{value:.3g}")) if name == "lr" else number(value)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.01:
+        return f"{seconds * 1000:.1f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def speed(steps: int, seconds: float) -> str:
+    if steps <= 0 or seconds <= 0:
+        return ""
+    rate = steps / seconds
+    if rate < 1:
+        return f"{1 / rate:,.1f} s/step"
+    return f"{rate:,.0f} steps/s" if rate >= 100 else f"{rate:.1f} steps/s"
+
+
+def _short_exponent(text: str) -> str:
+    digits, _, exponent = text.partition("e")
+    return f"{digits}e{int(exponent)}" if exponent else digits
