@@ -1,0 +1,191 @@
+"""The `arrays` source: fields that the user has already made with NumPy."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
+from lockgrad_cli.data.npy import read_arrays
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
+from lockgrad_cli.data.wording import choices, quoted
+from lockgrad_cli.errors import InputError
+
+ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
+MOST_CLASSES = 1_000_000
+SCAN_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArraySource(Source, abstract=True):
+    """A source whose fields are arrays as they stand."""
+
+    target: str | None = None
+    """The field that the loss compares with."""
+    prebatched: bool = False
+    """Whether the first axis counts whole batches, so that the fields of a batch may have any shapes."""
+
+    @property
+    def shuffles(self) -> bool:
+        return not self.prebatched if self.shuffle is None else self.shuffle
+
+    def _dataset(self, arrays: Fields, origin: str, validation: object, loading: Loading) -> Dataset:
+        if self.target is not None:
+            _require(arrays, self.target, origin)
+        words = [name for name, array in arrays.items() if array.dtype.kind in "US" and name != self.target]
+        notes = [f"Left out {quoted(name)}: it holds text." for name in words]
+        arrays = {name: array for name, array in arrays.items() if name not in words}
+        _check_lengths(arrays, origin)
+        classes = None if self.target is None else self._classes(arrays[self.target], origin, loading)
+        reader = ArraysEncoding(
+            task=loading.task,
+            dtype=loading.dtype,
+            fields={},
+            prebatched=self.prebatched,
+            target=self.target,
+            classes=classes,
+        )
+        fields = reader.convert(arrays, origin, notes)
+        encoding = ArraysEncoding(**vars(reader) | {"fields": fields_of(fields)})
+        training, held_out = divide(fields, validation, loading.seed)
+        if isinstance(validation, OtherPath):
+            rows = encoding.read(NewData(path=validation.path, fields=list(fields)))
+            if rows.prebatched != self.prebatched:
+                raise InputError(f"{validation.path}: must be prebatched, as the training data is")
+            held_out = Split.whole(rows.fields)
+            notes += rows.notes
+        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+
+    def _classes(self, target: NDArray[Any], origin: str, loading: Loading) -> list[str] | None:
+        holder = f"{origin}: the target {quoted(self.target)}"
+        row_shape = target.shape[1 + self.prebatched :]
+        if target.dtype.kind in "US":
+            if loading.task is Task.VALUES:
+                raise InputError(f"{holder} holds text; for classes, use `loss: cross_entropy`")
+            earlier = loading.earlier(ArraysEncoding)
+            names = np.unique(_as_text(target)).tolist()
+            classes = earlier.classes if earlier and earlier.classes else names
+            check_class_count(classes, loading.task, holder)
+            return classes
+        if loading.task is Task.VALUES or target.dtype.kind not in "fiub":
+            return None
+        if loading.task is Task.BINARY:
+            return ["0", "1"] if math.prod(row_shape) == 1 else None
+        holds_weights = target.dtype.kind == "f" and row_shape
+        return numbered_classes(row_shape[-1] - 1 if holds_weights else target.max(), holder)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrays(ArraySource):
+    """NumPy arrays, a field for each."""
+
+    path: Path
+    """An .npz file, or a folder of .npy files, which is read by memory map and may be larger than memory."""
+    validation: Share | OtherPath | None = None
+    """A seeded random share of the rows, or `{path: ...}`."""
+
+    def load(self, loading: Loading) -> Dataset:
+        return self._dataset(read_arrays(self.path), str(self.path), self.validation, loading)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArraysEncoding(Encoding, name="arrays"):
+    def read(self, data: NewData) -> Rows:
+        origin, found = str(data.path), read_arrays(data.path)
+        arrays = {name: _require(found, name, origin) for name in data.fields}
+        _check_lengths(arrays, origin)
+        prebatched = self.prebatched and all(
+            array.ndim == 1 + len(self.fields[name].shape) for name, array in arrays.items()
+        )
+        notes: list[str] = []
+        fields = self.convert(arrays, origin, notes)
+        for name, array in fields.items():
+            row_shape, trained = array.shape[1 + prebatched :], self.fields[name].shape[self.prebatched :]
+            if row_shape != trained:
+                raise InputError(
+                    f"{origin}: the rows of {quoted(name)} have the shape {list(row_shape)}, "
+                    f"and in the training data {list(trained)}"
+                )
+        return Rows(fields, notes, prebatched=prebatched)
+
+    def convert(self, arrays: Fields, origin: str, notes: list[str]) -> Fields:
+        """Each array checked, and in the dtype and layout that the engine needs."""
+        return {name: self._field(name, array, origin, notes) for name, array in arrays.items()}
+
+    def _field(self, name: str, array: NDArray[Any], origin: str, notes: list[str]) -> NDArray[Any]:
+        holder = f"{origin}: {quoted(name)}"
+        if name == self.target and self.classes and array.dtype.kind in "US":
+            return _class_numbers(_as_text(array), self.classes, holder)
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{holder} has the dtype {array.dtype}, and a field must hold real numbers")
+        if self._holds_labels_as_floats(name, array):
+            _refuse_first(array, lambda part: ~np.isfinite(part) | (part != part.round()), holder, "a class")
+            return np.ascontiguousarray(array, np.int64)
+        if not (isinstance(array, np.memmap) and array.dtype in ENGINE_DTYPES and array.flags.c_contiguous):
+            if isinstance(array, np.memmap):
+                notes.append(f"Read {quoted(name)} into memory: its dtype or its order cannot be mapped.")
+            with np.errstate(over="ignore"):
+                array = np.ascontiguousarray(array, self._dtype_for(name, array.dtype))
+        if array.dtype.kind == "f":
+            _refuse_first(array, lambda part: ~np.isfinite(part), holder, f"a finite {array.dtype} number")
+        return array
+
+    def _holds_labels_as_floats(self, name: str, array: NDArray[Any]) -> bool:
+        """A float target holds a weight per class, unless it has no axis for them."""
+        if name != self.target or self.task is not Task.CLASSES or array.dtype.kind != "f":
+            return False
+        return "int" in self.fields[name].dtype if self.fields else array.ndim == 1 + self.prebatched
+
+    def _dtype_for(self, name: str, dtype: np.dtype[Any]) -> str:
+        if dtype.kind == "f" or (name == self.target and self.task is Task.VALUES):
+            return self.dtype
+        return dtype.name if dtype.itemsize == 1 and dtype.kind != "i" and name != self.target else "int64"
+
+
+def numbered_classes(highest: float, holder: str) -> list[str]:
+    if not highest < MOST_CLASSES:
+        raise InputError(
+            f"{holder} holds {highest}; classes are numbered from 0 to at most {MOST_CLASSES - 1:,}"
+        )
+    return [str(number) for number in range(int(max(highest, 0)) + 1)]
+
+
+def _require(arrays: Fields, name: str, origin: str) -> NDArray[Any]:
+    if name not in arrays:
+        raise InputError(f"{origin}: has no field {quoted(name)}; {choices(name, arrays)}")
+    return arrays[name]
+
+
+def _check_lengths(arrays: Fields, origin: str) -> None:
+    if not arrays:
+        raise InputError(f"{origin}: holds no array of numbers")
+    for name, array in arrays.items():
+        if array.ndim == 0 or array.size == 0:
+            raise InputError(f"{origin}: {quoted(name)} has the shape {list(array.shape)}, and holds no rows")
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{quoted(name)} has {len(array):,}" for name, array in arrays.items())
+        raise InputError(f"{origin}: every field needs the same length on its first axis, but {lengths}")
+
+
+def _refuse_first(array: NDArray[Any], is_wrong: Any, holder: str, expected: str) -> None:
+    """Scan by pieces, since the array may be larger than memory."""
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, SCAN_ELEMENTS):
+        wrong = is_wrong(flat[start : start + SCAN_ELEMENTS])
+        if wrong.any():
+            position = start + int(wrong.argmax())
+            index = [int(axis) for axis in np.unravel_index(position, array.shape)]
+            raise InputError(f"{holder} holds {flat[position]} at index {index}, which is not {expected}")
+
+
+def _as_text(array: NDArray[Any]) -> NDArray[Any]:
+    return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
+def _class_numbers(labels: NDArray[Any], classes: list[str], holder: str) -> NDArray[np.int64]:
+    _refuse_first(labels, lambda part: ~np.isin(part, classes), holder, "a class of the training data")
+    return np.searchsorted(np.array(classes), labels).astype(np.int64)

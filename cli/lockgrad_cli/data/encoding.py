@@ -1,0 +1,158 @@
+"""The fitted encoding: all that a run must remember of its data to read more of it and to word its outputs."""
+
+import enum
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.component import Component
+from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.wording import counted, listed
+from lockgrad_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from lockgrad.nn.losses import Loss
+
+FORMAT = 1
+
+Fields = dict[str, NDArray[Any]]
+
+
+class Task(enum.StrEnum):
+    """What the loss makes of the target."""
+
+    VALUES = "values"
+    CLASSES = "classes"
+    BINARY = "binary"
+
+    @classmethod
+    def of(cls, loss: "Loss | None") -> "Task":
+        by_loss = {"cross_entropy": cls.CLASSES, "binary_cross_entropy": cls.BINARY}
+        return by_loss.get(loss.type_name, cls.VALUES) if loss else cls.VALUES
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named input or target."""
+
+    shape: tuple[int, ...]
+    """Without the first axis: the shape of a row, or of a whole batch in prebatched data."""
+    dtype: str
+    vocabulary: int | None = None
+    """The rows that an embedding of this field needs, where the source knows."""
+
+
+def fields_of(arrays: Fields, vocabularies: Mapping[str, int] | None = None) -> dict[str, Field]:
+    sizes = vocabularies or {}
+    return {name: Field(array.shape[1:], array.dtype.name, sizes.get(name)) for name, array in arrays.items()}
+
+
+class FieldSummary(NamedTuple):
+    """A line in the description of the data: a field, or a table's column. All of it is plain text."""
+
+    name: str
+    role: str
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewData:
+    """Data to put through a trained model."""
+
+    path: Path
+    fields: Collection[str]
+    """The fields to read: those that the network takes, and the target to evaluate it."""
+    labels: Path | None = None
+    """The labels that go with IDX images."""
+    dialect: Dialect = field(default_factory=Dialect)
+    """What settles an ambiguous table, or a text's encoding."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """New data, encoded as the training data was. Without the target, every row is kept, in order."""
+
+    fields: Fields
+    notes: list[str] = field(default_factory=list)
+    names: list[str] | None = None
+    """What each row is called, where rows have names: pictures have their files'."""
+    prebatched: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding(Component):
+    """How a source turned its files into fields. It is saved with the run, and needs no training data."""
+
+    task: Task
+    dtype: str
+    fields: dict[str, Field]
+    prebatched: bool = False
+    target: str | None = None
+    """The field that the loss compares with."""
+    classes: list[str] | None = None
+    """The classes as the data spells them, by class number; None unless the target holds classes."""
+    target_mean: float = 0.0
+    target_deviation: float = 1.0
+    """A target in its own units is `target_mean + target_deviation * field`."""
+
+    def read(self, data: NewData) -> Rows:
+        raise NotImplementedError
+
+    @property
+    def output_width(self) -> int | None:
+        """The size of the last axis that the target asks of the network, for `out: auto`."""
+        if self.target is None:
+            return None
+        if self.classes is not None:
+            return 1 if self.task is Task.BINARY else len(self.classes)
+        row_shape = self.fields[self.target].shape[self.prebatched :]
+        return row_shape[-1] if row_shape else 1
+
+    def in_own_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        return outputs.astype(np.float64) * self.target_deviation + self.target_mean
+
+    def probabilities(self, logits: NDArray[Any]) -> NDArray[np.float64]:
+        """A probability for each of `classes`, along the last axis."""
+        scores = logits.astype(np.float64)
+        if self.task is Task.BINARY:
+            scores = scores.reshape(-1, 1) * [0.0, 1.0]
+        weights: NDArray[np.float64] = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        weights /= weights.sum(axis=-1, keepdims=True)
+        return weights
+
+    def target_meaning(self) -> tuple[object, ...]:
+        """What the target's numbers stand for, which the numbers alone do not tell."""
+        return self.target, self.classes, f"{self.target_mean:.9g}", f"{self.target_deviation:.9g}"
+
+    def describe(self) -> list[FieldSummary]:
+        return [self._describe_field(name, spec) for name, spec in self.fields.items()]
+
+    def _describe_field(self, name: str, spec: Field) -> FieldSummary:
+        detail = f"{spec.dtype} {list(spec.shape)}"
+        if name != self.target:
+            return FieldSummary(name, "input", detail)
+        return FieldSummary(name, "target", self._describe_classes() if self.classes else detail)
+
+    def _describe_classes(self) -> str:
+        classes = self.classes or []
+        return f"{counted(len(classes), 'class', 'classes')}: {listed(classes)}"
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "type": self.type_name, **vars(self)}, default=vars)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Encoding":
+        import pydantic
+
+        try:
+            tree = json.loads(text)
+            if tree["format"] > FORMAT:
+                raise InputError(f"the run's data encoding has format {tree['format']}: upgrade lockgrad")
+            return pydantic.TypeAdapter(Encoding.types[tree["type"]]).validate_python(tree)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"the run's data encoding is damaged: {str(error).splitlines()[0]}") from error

@@ -1,0 +1,174 @@
+"""The `images` source: a folder of pictures for each class."""
+
+import os
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.component import Count
+from lockgrad.core.errors import ArgumentError
+from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows, Task
+from lockgrad_cli.data.files import entries, require_memory
+from lockgrad_cli.data.labels import in_sorted_order
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
+from lockgrad_cli.data.wording import choices, counted, listed, quoted
+from lockgrad_cli.errors import InputError
+
+SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".ico"),
+}
+DEFAULT_SIZE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images(Source):
+    """Pictures: `x` is [N, channels, height, width] in 0..1, and the target `y` holds their classes."""
+
+    path: Path
+    """A folder that holds a folder of pictures for each class. For a GAN it may hold just pictures."""
+    size: Count | list[Count] | None = None
+    """A side, or [height, width], to scale and crop to. Default: the pictures' own if they all share one
+    of at most 64 a side, else 64."""
+    channels: Literal[1, 3] | None = None
+    """1 for grey, 3 for colour. Default: 1 if every picture is grey."""
+    validation: Share | OtherPath | None = None
+    """A seeded random share of the pictures, or `{path: ...}`."""
+
+    def check(self) -> None:
+        if isinstance(self.size, list) and len(self.size) != 2:
+            raise ArgumentError("size", "must be one number, or two: [height, width]")
+
+    def load(self, loading: Loading) -> Dataset:
+        notes: list[str] = []
+        paths = find_pictures(self.path, notes)
+        labelled = loading.task is not Task.VALUES or all(path.parent != self.path for path in paths)
+        if labelled:
+            paths = _in_class_folders(paths, self.path, notes)
+        encoding = self._fit(paths, labelled, loading)
+        fields = encoding.encode(paths, self.path, labelled)
+        training, held_out = divide(fields, self.validation, loading.seed)
+        if isinstance(self.validation, OtherPath):
+            rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
+            held_out = Split.whole(rows.fields)
+            notes += rows.notes
+        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+
+    def _fit(self, paths: list[Path], labelled: bool, loading: Loading) -> "ImagesEncoding":
+        earlier = loading.earlier(ImagesEncoding)
+        fields = {"x": Field(self._shape(paths, earlier), loading.dtype)}
+        classes = None
+        if labelled:
+            fields["y"] = Field((), "int64")
+            classes = in_sorted_order({_class_of(path, self.path) for path in paths})
+            if earlier and earlier.classes and set(classes) <= set(earlier.classes):
+                classes = earlier.classes
+            check_class_count(classes, loading.task, str(self.path))
+        target = "y" if labelled else None
+        return ImagesEncoding(
+            task=loading.task, dtype=loading.dtype, fields=fields, target=target, classes=classes
+        )
+
+    def _shape(self, paths: list[Path], earlier: "ImagesEncoding | None") -> tuple[int, ...]:
+        from lockgrad_cli.data.pictures import survey
+
+        size = [self.size] * 2 if isinstance(self.size, int) else self.size
+        if size and self.channels:
+            return (self.channels, *size)
+        if earlier:
+            channels, *usual = earlier.fields["x"].shape
+        else:
+            coloured, sizes = survey(paths)
+            channels, usual = 3 if coloured else 1, list(max(sizes))
+            if len(sizes) > 1 or max(usual) > DEFAULT_SIZE:
+                usual = [DEFAULT_SIZE] * 2
+        return (self.channels or channels, *(size or usual))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagesEncoding(Encoding, name="images"):
+    def read(self, data: NewData) -> Rows:
+        notes: list[str] = []
+        labelled = "y" in data.fields
+        folder = data.path.parent if data.path.is_file() else data.path
+        paths = [data.path] if data.path.is_file() else find_pictures(folder, notes)
+        if labelled:
+            paths = _in_class_folders(paths, folder, notes)
+        names = [path.relative_to(folder).as_posix() for path in paths]
+        return Rows(self.encode(paths, folder, labelled), notes, names)
+
+    def encode(self, paths: list[Path], folder: Path, labelled: bool) -> Fields:
+        labels = {"y": self._labels(paths, folder)} if labelled else {}
+        return {"x": self._pixels(paths, folder), **labels}
+
+    def _labels(self, paths: list[Path], folder: Path) -> NDArray[np.int64]:
+        numbers = {name: number for number, name in enumerate(self.classes or [])}
+        names = [_class_of(path, folder) for path in paths]
+        if unknown := min(set(names) - set(numbers), default=None):
+            raise InputError(
+                f"{folder}: the training data has no class {quoted(unknown)}; {choices(unknown, numbers)}"
+            )
+        return np.array([numbers[name] for name in names], np.int64)
+
+    def _pixels(self, paths: list[Path], folder: Path) -> NDArray[Any]:
+        from lockgrad_cli.data.pictures import decode
+
+        channels, height, width = shape = self.fields["x"].shape
+        size = len(paths) * channels * height * width * np.dtype(self.dtype).itemsize
+        require_memory(
+            size, f"{folder}: {counted(len(paths), 'picture')} of {list(shape)}", "lower `data.size`"
+        )
+        pixels = np.empty((len(paths), *shape), self.dtype)
+        # Pillow decodes without the interpreter's lock, and warns of flaws that it can read past.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
+            for row, picture in enumerate(pool.map(lambda path: decode(path, shape), paths)):
+                pixels[row] = picture
+        pixels /= 255
+        return pixels
+
+
+def find_pictures(folder: Path, notes: list[str]) -> list[Path]:
+    """The picture files at any depth, in name order."""
+    files = list(_walk(folder, ()))
+    pictures = [path for path in files if path.suffix.lower() in SUFFIXES and not path.is_fifo()]
+    if strays := sorted(set(files) - set(pictures)):
+        notes.append(f"Skipped {counted(len(strays), 'stray file')}: {_names(strays, folder)}.")
+    if not pictures:
+        raise InputError(f"{folder}: holds no pictures (files that end in .png, .jpg and the like)")
+    return pictures
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    place = folder.resolve()
+    if place in above:  # a link that leads back up
+        return
+    for path in entries(folder):
+        yield from _walk(path, (*above, place)) if path.is_dir() else [path]
+
+
+def _in_class_folders(paths: list[Path], folder: Path, notes: list[str]) -> list[Path]:
+    loose = [path for path in paths if path.parent == folder]
+    if len(loose) == len(paths):
+        raise InputError(f"{folder}: the pictures have no classes; put them in a folder for each class")
+    if loose:
+        notes.append(
+            f"Skipped {counted(len(loose), 'picture')} in no class's folder: {_names(loose, folder)}."
+        )
+    return [path for path in paths if path.parent != folder]
+
+
+def _class_of(path: Path, folder: Path) -> str:
+    # macOS spells an accent in a file's name as a letter and a mark.
+    return unicodedata.normalize("NFC", path.relative_to(folder).parts[0])
+
+
+def _names(paths: list[Path], folder: Path) -> str:
+    return listed((path.relative_to(folder).as_posix() for path in paths), 3)

@@ -1,0 +1,59 @@
+"""The `table` source."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad_cli.data.dataset import Dataset
+from lockgrad_cli.data.source import Loading, Share, Source
+from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.wording import quoted
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFile(Dialect):
+    """A validation table. It takes the training table's keys for those that it does not give."""
+
+    path: Path
+    """The validation table."""
+
+    def __post_init__(self) -> None:
+        self.check()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Dialect, Source):
+    """A table: `x` holds the encoded features, and each id column and the target is a field of its own."""
+
+    path: Path
+    """A CSV, TSV, Parquet or JSON Lines file, plain or gzipped."""
+    target: str | None = None
+    """The column to predict: classes under the two cross entropies, and otherwise a number."""
+    features: list[str] | None = None
+    """The columns that make up `x`. Default: all but the target, the ids, free text and row identifiers."""
+    categorical: list[str] = field(default_factory=list)
+    """Columns to encode one-hot even if they hold numbers. Columns of words need no mention."""
+    ids: list[str] = field(default_factory=list)
+    """Columns to number for an embedding. Each becomes a field, with one more row for unseen ids."""
+    validation: Share | TableFile | None = None
+    """A seeded random share of the rows, or the keys that differ, such as `{path: test.csv}`."""
+
+    def check(self) -> None:
+        super().check()
+        roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
+        for key, names in roles.items():
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ArgumentError(key, f"lists {quoted(twice[0])} twice")
+        for key in ("features", "ids"):
+            if self.target in roles[key]:
+                raise ArgumentError(key, f"lists the target {quoted(self.target)}, which would give it away")
+        for name in self.categorical:
+            if name in self.ids:
+                raise ArgumentError("categorical", f"lists {quoted(name)}, which is in `ids` too")
+            if self.features is not None and name not in (*self.features, self.target):
+                raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")
+
+    def load(self, loading: Loading) -> Dataset:
+        from lockgrad_cli.data.table.fitting import load_table
+
+        return load_table(self, loading)

@@ -1,0 +1,116 @@
+"""The `text` source: windows of characters, and the characters that follow them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.component import Count
+from lockgrad_cli.data.charset import check_encoding_name, find_encoding, opened_text
+from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, held_out_count
+from lockgrad_cli.data.wording import counted, listed
+from lockgrad_cli.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Source):
+    """A text in windows that do not overlap: `x` holds characters, and the target `y` those that follow."""
+
+    path: Path
+    """The text, plain or gzipped. Its sorted characters are the vocabulary."""
+    context: Count = 64
+    """The characters in a window."""
+    encoding: str | None = None
+    """The text encoding, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found out."""
+    validation: Share | OtherPath | None = None
+    """A share of the text, which is its tail, or `{path: ...}`."""
+
+    def check(self) -> None:
+        check_encoding_name(self.encoding)
+
+    def load(self, loading: Loading) -> Dataset:
+        notes: list[str] = []
+        text = read_text(self.path, self.encoding, notes)
+        earlier = loading.earlier(TextEncoding)
+        characters = earlier.characters if earlier else sorted(set(text))
+        window = Field((self.context,), "int64", len(characters))
+        encoding = TextEncoding(
+            task=loading.task,
+            dtype=loading.dtype,
+            fields={"x": window, "y": window},
+            target="y",
+            classes=characters,
+            file_encoding=self.encoding,
+        )
+        fields = encoding.windows(text, self.path, notes)
+        training, held_out = Split.whole(fields), None
+        if isinstance(self.validation, OtherPath):
+            rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
+            held_out = Split.whole(rows.fields)
+            notes += rows.notes
+        elif self.validation is not None:
+            cut = len(training) - held_out_count(len(training), self.validation)
+            training, held_out = Split(fields, training.rows[:cut]), Split(fields, training.rows[cut:])
+        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextEncoding(Encoding, name="text"):
+    """The vocabulary of a character model."""
+
+    file_encoding: str | None = None
+
+    @property
+    def characters(self) -> list[str]:
+        return self.classes or []
+
+    @property
+    def context(self) -> int:
+        return self.fields["x"].shape[0]
+
+    def to_ids(self, text: str, origin: str, notes: list[str]) -> NDArray[np.int64]:
+        """The characters' numbers. Those outside the vocabulary are left out, with a note."""
+        points, known = _code_points(text), _code_points("".join(self.characters))
+        numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, -1, np.int64)
+        numbers[known] = np.arange(len(known))
+        ids = numbers[points]
+        unknown = points[ids < 0]
+        if not len(unknown):
+            return ids
+        which = listed(map(chr, np.unique(unknown).tolist()))
+        notes.append(
+            f"Left out {counted(len(unknown), 'character')} of {origin} that training never saw: {which}."
+        )
+        return ids[ids >= 0]
+
+    def to_text(self, ids: Iterable[int]) -> str:
+        return "".join(self.characters[number] for number in ids)
+
+    def windows(self, text: str, path: Path, notes: list[str]) -> Fields:
+        ids = self.to_ids(text, path.name, notes)
+        if len(ids) <= self.context:
+            raise InputError(
+                f"{path}: has {counted(len(ids), 'character')}, and one window of "
+                f"`context: {self.context}` needs {self.context + 1}"
+            )
+        used = (len(ids) - 1) // self.context * self.context
+        return {"x": ids[:used].reshape(-1, self.context), "y": ids[1 : used + 1].reshape(-1, self.context)}
+
+    def read(self, data: NewData) -> Rows:
+        notes: list[str] = []
+        text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
+        fields = self.windows(text, data.path, notes)
+        return Rows({name: fields[name] for name in data.fields}, notes)
+
+
+def read_text(path: Path, encoding: str | None, notes: list[str], usual: str | None = None) -> str:
+    with opened_text(path, encoding or find_encoding(path, notes, usual)) as file:
+        return file.read()
+
+
+def _code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.dtype("<u4"))
