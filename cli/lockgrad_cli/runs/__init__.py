@@ -9,7 +9,8 @@ from lockgrad_cli.runs.curves import Curve, spans_decades
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
 from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs, refuse_if_occupied, source_copy
 from lockgrad_cli.runs.history import History
-from lockgrad_cli.runs.metrics import MetricsWriter, is_training_loss
+from lockgrad_cli.runs.metrics import MetricsWriter, in_reading_order
+from lockgrad_cli.runs.spreadsheet import csv_text, safe_cell
 from lockgrad_cli.runs.summary import FORMAT, Status, Summary
 from lockgrad_cli.runs.tensors import Rows, StoredTensor, read_tensors, stored_tensors, write_tensors
 
@@ -27,11 +28,13 @@ __all__ = [
     "StoredTensor",
     "Summary",
     "atomic_file",
+    "csv_text",
     "find_runs",
-    "is_training_loss",
+    "in_reading_order",
     "json_text",
     "read_tensors",
     "refuse_if_occupied",
+    "safe_cell",
     "source_copy",
     "spans_decades",
     "stored_tensors",

@@ -23,18 +23,24 @@ def writing(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once all of it is on the disk."""
+    if path.exists() and not path.is_file():
+        # A pipe or a device, such as /dev/stdout, is to be written to and not replaced.
+        with writing(path), path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()
     # The name is fixed, so that the next write takes over what a killed one left behind.
-    partial = path.with_name(f".{path.name}.partial")
+    partial = target.with_name(f".{target.name}.partial")
     with writing(path):
         try:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    sync_folder(path.parent)
+    sync_folder(target.parent)
 
 
 def sync_folder(path: Path) -> None:

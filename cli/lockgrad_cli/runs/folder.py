@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import json
 import re
 import shutil
 import tempfile
@@ -13,7 +14,7 @@ from typing import Any, Self
 
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.checkpoints import Checkpoints
-from lockgrad_cli.runs.files import atomic_file, json_text, read_json, sync_folder, write_text
+from lockgrad_cli.runs.files import atomic_file, read_json, sync_folder, write_text
 from lockgrad_cli.runs.history import History
 from lockgrad_cli.runs.lock import LOCK_NAME, FolderLock, is_locked
 from lockgrad_cli.runs.metrics import MetricsWriter, last_lines, metrics_of
@@ -115,6 +116,11 @@ class RunFolder:
             summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics_of(line))
         return "running" if alive or is_locked(self.path) else "killed", summary
 
+    def describe(self) -> dict[str, Any]:
+        """The current summary for `--json`, with the folder as `run` and the state as `status`."""
+        state, summary = self.current_summary()
+        return {"run": str(self.path), **dataclasses.asdict(summary), "status": state}
+
     def write_config(self, text: str) -> None:
         write_text(self.config_path, text)
 
@@ -147,7 +153,7 @@ class RunFolder:
             with atomic_file(copy) as file:
                 file.write(source.read_bytes())
         if encoding is not None:
-            write_text(self.encoding_path, json_text(encoding))
+            write_text(self.encoding_path, json.dumps(encoding) + "\n")
         self.write_config(config)
         self.write_summary(summary)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -73,9 +73,9 @@ def metrics_of(line: Line) -> Line:
     return {name: value for name, value in line.items() if name not in ("step", "epoch")}
 
 
-def is_training_loss(name: str) -> bool:
-    """Whether the metric is `loss`, or a GAN's `d_loss` or `g_loss`."""
-    return name.endswith("loss") and not name.startswith("val_")
+def in_reading_order(names: Iterable[str]) -> list[str]:
+    """The distinct names: the training losses, `val_loss`, the other validation metrics, then `lr`."""
+    return sorted(set(names), key=lambda name: (name == "lr", not name.endswith("loss"), name))
 
 
 def last_lines(path: Path) -> Iterator[Line]:

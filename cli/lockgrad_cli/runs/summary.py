@@ -46,6 +46,10 @@ class Summary:
     versions: dict[str, str] = field(default_factory=current_versions)
     data_fingerprint: str | None = None
 
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromisoformat(self.started).astimezone()
+
 
 def write_summary(path: Path, summary: Summary) -> None:
     write_text(path, json_text(dataclasses.asdict(summary)))
@@ -81,6 +85,15 @@ def _is_sound(summary: Summary) -> bool:
         and all(isinstance(text, str) for text in (summary.name, summary.started, summary.reason or ""))
         and all(isinstance(count, int) for count in (summary.steps, summary.total_steps))
         and all(isinstance(time, int | float) for time in (summary.train_seconds, summary.compile_seconds))
+        and _is_time(summary.started)
         and are_metrics(summary.final)
         and are_metrics(summary.best)
     )
+
+
+def _is_time(text: str) -> bool:
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return True

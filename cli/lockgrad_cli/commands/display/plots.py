@@ -41,9 +41,11 @@ class Series:
         return cls(label, curve)
 
 
-def print_plot(title: str, series: Sequence[Series], *, height: int = PLOT_HEIGHT) -> None:
-    """Plots on a log scale if the values span decades. A dense curve is drawn as its local means."""
-    write(draw_plot(title, series, height=height))
+def print_plot(
+    title: str, series: Sequence[Series], *, height: int = PLOT_HEIGHT, linear: bool = False
+) -> None:
+    """Values that span decades get a log scale, unless `linear`. Dense curves are drawn as local means."""
+    write(draw_plot(title, series, height=height, linear=linear))
 
 
 def plot_width() -> int:
@@ -51,14 +53,19 @@ def plot_width() -> int:
 
 
 def draw_plot(
-    title: str, series: Sequence[Series], *, height: int = PLOT_HEIGHT, width: int | None = None
+    title: str,
+    series: Sequence[Series],
+    *,
+    height: int = PLOT_HEIGHT,
+    linear: bool = False,
+    width: int | None = None,
 ) -> str:
     width = width or plot_width()
     series = [one for one in series if len(one.curve)]
     if not series:
         return render([Styled(title, "bold"), Styled("  no finite values", "dim")], sys.stdout)
     points = [np.array(one.curve.points(limit=2 * width)) for one in series]
-    logarithmic = spans_decades(np.concatenate([values for _, values in points]))
+    logarithmic = not linear and spans_decades(np.concatenate([values for _, values in points]))
     legend = _legend(title, [one.label for one in series], logarithmic, width)
     return "\n".join([*legend, _canvas(points, logarithmic, width, height)])
 

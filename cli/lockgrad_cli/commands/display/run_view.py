@@ -10,7 +10,7 @@ from lockgrad_cli.commands.display.live import LiveArea
 from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, sparkline
 from lockgrad_cli.commands.display.progress import labelled
 from lockgrad_cli.commands.display.text import Part, Styled, is_terminal, print_line, render, write
-from lockgrad_cli.runs import History, RunFolder, Summary, is_training_loss, wording
+from lockgrad_cli.runs import History, RunFolder, Summary, in_reading_order, wording
 
 STATE_STYLES = {
     "running": "cyan",
@@ -77,9 +77,10 @@ def _losses(history: History) -> list[Series]:
 
 def _draw_curves(history: History, height: int) -> list[str]:
     losses = _losses(history)
-    others = sorted((name for name in history.curves if "loss" not in name), reverse=True)
+    others = in_reading_order(name for name in history.curves if "loss" not in name)
     return ([draw_plot("loss", losses, height=height)] if losses else []) + [
-        draw_plot(name, [Series(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT) for name in others
+        draw_plot(name, [Series(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT, linear=name == "lr")
+        for name in others
     ]
 
 
@@ -88,10 +89,8 @@ def _draw_facts(folder: RunFolder, state: str, summary: Summary, *, with_reason:
     if with_reason and summary.reason:
         facts["reason"] = [summary.reason]
     if summary.final:
-        ordered = sorted(
-            summary.final.items(), key=lambda item: (item[0] == "lr", not is_training_loss(item[0]))
-        )
-        facts["final" if state == "done" else "last"] = labelled(dict(ordered))
+        ordered = {name: summary.final[name] for name in in_reading_order(summary.final)}
+        facts["final" if state == "done" else "last"] = labelled(ordered)
     best = dict(summary.best)
     if (best_step := best.pop("step", None)) and best_step != summary.steps:
         facts["best"] = [*labelled(best), Styled(f"  at step {best_step:,.0f}", "dim")]
@@ -107,7 +106,7 @@ def _headline(state: str, summary: Summary) -> list[Part]:
     if summary.steps < summary.total_steps:
         steps = f"{summary.steps:,} of {wording.count(summary.total_steps, 'step')}"
     style = f"bold {STATE_STYLES[state]}"
-    parts = [
+    parts: list[Part] = [
         Styled(_MARKS[state], style),
         Styled(f" {summary.name} ", "bold"),
         Styled(state, style),

@@ -1,0 +1,33 @@
+"""`trainer report`."""
+
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import Styled, print_line, print_warning
+from lockgrad_cli.job.report import write_report
+from lockgrad_cli.runs import wording
+
+EXAMPLES = """\b
+Examples:
+  trainer report runs/first runs/second
+  trainer report runs/my-sweep --out sweep.html
+"""
+
+
+@click.command("report", epilog=EXAMPLES)
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path, dir_okay=False),
+    default="report.html",
+    show_default=True,
+    help="The page to write.",
+)
+def command(runs: tuple[Path, ...], out: Path) -> None:
+    """Write one self-contained HTML page: the curves overlaid, the final metrics, where the configs differ.
+
+    Each RUN is a run folder, or a folder of runs such as a sweep's, whose runs are listed best first.
+    """
+    count = write_report(runs, out, print_warning)
+    print_line(f"Wrote a report of {wording.count(count, 'run')} to ", Styled(str(out), "bold"))

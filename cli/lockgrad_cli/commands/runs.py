@@ -1,0 +1,42 @@
+"""`trainer runs`."""
+
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_json, print_line, print_warning
+from lockgrad_cli.commands.display.run_list import print_run_list
+from lockgrad_cli.commands.options import json_option
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs import DEFAULT_PARENT, RunFolder, find_runs
+
+EXAMPLES = """\b
+Examples:
+  trainer runs
+  trainer runs experiments --json
+"""
+
+
+@click.command("runs", epilog=EXAMPLES)
+@click.argument("folder", type=click.Path(path_type=Path), default=DEFAULT_PARENT)
+@json_option
+def command(folder: Path, as_json: bool) -> None:
+    """List the runs in FOLDER (default: runs), the newest last.
+
+    A run is shown as `killed` if its process ended without saying so. `trainer resume` goes on with it.
+    """
+    if folder != DEFAULT_PARENT and not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    runs = []
+    for path in find_runs(folder):
+        try:
+            runs.append((path, *RunFolder.open(path).current_summary()))
+        except InputError as error:
+            print_warning(str(error))
+    runs.sort(key=lambda run: run[2].started_at)
+    if as_json:
+        print_json([RunFolder(path).describe() for path, *_ in runs])
+    elif runs:
+        print_run_list(runs)
+    else:
+        print_line(f"There are no runs in {folder}. `trainer run config.yaml` starts one.")

@@ -1,0 +1,69 @@
+from html.parser import HTMLParser
+
+import pytest
+from click.testing import CliRunner
+
+from lockgrad_cli.commands import main
+from lockgrad_cli.runs import RunFolder, Summary
+from tests.cli.runs.samples import sample_run
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def report(out, *runs):
+    result = CliRunner().invoke(main, ["report", *map(str, runs), "--out", str(out)])
+    assert result.exit_code == 0, result.output
+    return Page(out.read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    sweep = tmp_path_factory.mktemp("sweep")
+    sample_run(sweep / "a", scale=3, config="seed: 0\noptimizer: {learning_rate: 0.5}\n")
+    sample_run(sweep / "b", scale=1, config="seed: 0\noptimizer: {learning_rate: 0.25}\n")
+    sample_run(
+        sweep / "<script>", status="failed", reason="<script>why", config="seed: 0\n<script>: <script>\n"
+    )
+    return report(sweep / "page.html", sweep)
+
+
+def test_a_folder_of_runs_is_listed_best_first_with_final_metrics(page):
+    assert [text for text in page.texts if text in ("a", "b", "<script>")][:3] == ["b", "a", "<script>"]
+    assert {"0.02000", "0.06000", "99.00%"} <= set(page.texts)
+
+
+def test_each_chart_overlays_every_run(page):
+    identifiers = {value for name, value in page.attributes if name == "id"}
+    assert {f"linear{chart}-run-{run}" for chart in range(4) for run in range(3)} <= identifiers
+
+
+def test_only_the_keys_that_differ_are_listed(page):
+    assert page.texts[page.texts.index("optimizer.learning_rate: ") + 1] == "0.25"
+    assert "seed: " not in page.texts
+
+
+def test_a_users_text_stays_text_and_nothing_is_fetched(page):
+    assert "script" not in page.tags and "<script>why" in page.texts
+    assert all(value.startswith("#") for name, value in page.attributes if name.endswith(("href", "src")))
+
+
+def test_a_run_with_no_step_yet_has_a_page(tmp_path):
+    RunFolder.create(tmp_path / "run", Summary(name="job"), "seed: 0\n").close()
+    assert "killed" in report(tmp_path / "new" / "page.html", tmp_path / "run").texts
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    result = CliRunner().invoke(main, ["report", str(tmp_path), "--out", str(tmp_path / "page.html")])
+    assert result.exit_code == 2 and list(tmp_path.iterdir()) == []

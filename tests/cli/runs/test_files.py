@@ -1,0 +1,44 @@
+import errno
+import json
+import math
+import os
+
+import pytest
+
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.runs import atomic_file, json_text, write_text
+
+
+def test_a_file_keeps_its_old_text_until_the_new_is_whole(tmp_path):
+    path = tmp_path / "file"
+    write_text(path, "old")
+    with atomic_file(path) as file:
+        file.write(b"new")
+        file.flush()
+        assert path.read_text() == "old"
+    assert path.read_text() == "new"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_failed_write_names_the_file_and_leaves_nothing_behind(tmp_path):
+    path = tmp_path / "file"
+    write_text(path, "old")
+    with pytest.raises(TrainerError, match=r"cannot write .*file: No space left"), atomic_file(path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_json_has_null_for_what_is_not_finite():
+    assert json.loads(json_text({"a": [math.nan, 1.5], "b": -math.inf})) == {"a": [None, 1.5], "b": None}
+
+
+def test_a_link_and_a_pipe_are_written_through(tmp_path):
+    (tmp_path / "link").symlink_to("file")
+    write_text(tmp_path / "link", "text")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_text() == "text"
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    write_text(tmp_path / "pipe", "text")
+    assert os.read(reader, 10) == b"text"
+    os.close(reader)
