@@ -1,0 +1,35 @@
+"""Reading, checking and writing a job's config."""
+
+from lockgrad_cli.config.dump import dump_config, to_tree
+from lockgrad_cli.config.load import load_config, parse_config
+from lockgrad_cli.config.networks import (
+    Factory,
+    GanNetwork,
+    GanPart,
+    NetworkConfig,
+    PythonNetwork,
+    SequentialNetwork,
+)
+from lockgrad_cli.config.problems import ConfigError, Problem, did_you_mean
+from lockgrad_cli.config.sections import Checkpoint, EarlyStopping, JobConfig, Parallel, Train
+
+__all__ = [
+    "Checkpoint",
+    "ConfigError",
+    "EarlyStopping",
+    "Factory",
+    "GanNetwork",
+    "GanPart",
+    "JobConfig",
+    "NetworkConfig",
+    "Parallel",
+    "Problem",
+    "PythonNetwork",
+    "SequentialNetwork",
+    "Train",
+    "did_you_mean",
+    "dump_config",
+    "load_config",
+    "parse_config",
+    "to_tree",
+]

@@ -1,0 +1,70 @@
+"""A config back to plain data, and to YAML that any reader of 1.1 or 1.2 reads alike."""
+
+import dataclasses
+import io
+import math
+import re
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
+
+from lockgrad.core.component import Component
+from lockgrad_cli.config.hints import keys_of
+from lockgrad_cli.config.scalars import PARSERS
+from lockgrad_cli.config.sections import JobConfig
+
+_WORDS_OF_YAML_1_1 = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+
+
+def to_tree(part: Any) -> Any:
+    """A config or any part of one as dicts, lists and scalars, without the keys that are not set."""
+    if isinstance(part, tuple(PARSERS)):
+        return str(part)
+    if isinstance(part, tuple | list):
+        return [to_tree(item) for item in part]
+    if isinstance(part, dict):
+        return {key: to_tree(value) for key, value in part.items()}
+    if not dataclasses.is_dataclass(part):
+        return part
+    values = {name: getattr(part, key.field.name) for name, key in keys_of(part.__class__).items()}
+    tree = {name: to_tree(value) for name, value in values.items() if value is not None}
+    return {"type": part.type_name} | tree if isinstance(part, Component) else tree
+
+
+def dump_config(config: JobConfig) -> str:
+    """The config with every default filled in and every path absolute. It loads back equal."""
+    return to_yaml(to_tree(config))
+
+
+def to_yaml(tree: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 2**30
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    text = io.StringIO()
+    yaml.dump(tree, text)
+    return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def text(self, text: str) -> Any:
+        is_plain = re.fullmatch(r"[A-Za-z/][\w./-]*", text) and text.lower() not in _WORDS_OF_YAML_1_1
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
+
+    def number(self, number: float) -> Any:
+        if not math.isfinite(number):
+            return self.represent_float(number)
+        # YAML 1.1 takes `1e-08` for text: it needs the point.
+        return self.represent_scalar("tag:yaml.org,2002:float", re.sub(r"^(-?\d+)e", r"\1.0e", repr(number)))
+
+    def items(self, items: list[Any]) -> Any:
+        on_one_line = not any(isinstance(item, dict) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=on_one_line)
+
+
+_Representer.add_representer(str, _Representer.text)
+_Representer.add_representer(float, _Representer.number)
+_Representer.add_representer(list, _Representer.items)

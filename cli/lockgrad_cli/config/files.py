@@ -1,0 +1,61 @@
+"""The text of a config file, however an editor saved it."""
+
+import codecs
+from pathlib import Path
+
+from lockgrad_cli.config.nodes import MAX_BYTES, TOO_LARGE
+from lockgrad_cli.config.problems import Origin, did_you_mean
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def read_text(path: Path) -> str:
+    origin = Origin(str(path))
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise origin.refusal(f"there is no such file; {_advice_for_missing(path)}") from None
+    except IsADirectoryError:
+        example = path / "config.yaml"
+        raise origin.refusal(f"this is a folder; name a config file, such as {example}") from None
+    except OSError as error:
+        raise origin.refusal(f"the file cannot be read: {error.strerror}") from None
+    if len(content) > MAX_BYTES:
+        raise origin.refusal(TOO_LARGE)
+    text = _decode(content)
+    if text is None or "\0" in text:
+        raise origin.refusal("this is not a text file; a config is YAML or TOML, best saved as UTF-8")
+    # Old Windows tools end a file with Ctrl-Z.
+    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(content: bytes) -> str | None:
+    for encoding in _encodings(content):
+        try:
+            return content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+    return None
+
+
+def _encodings(content: bytes) -> list[str]:
+    for mark, encoding in _MARKS.items():
+        if content.startswith(mark):
+            return [encoding]
+    # A config starts with an ASCII character, whose zero byte gives UTF-16 away even without a mark.
+    if b"\0" in content[:2]:
+        return ["utf-16-be" if content[0] == 0 else "utf-16-le"]
+    return ["utf-8", "cp1252"]
+
+
+def _advice_for_missing(path: Path) -> str:
+    neighbours = [file.name for pattern in ("*.y*ml", "*.toml") for file in path.parent.glob(pattern)]
+    return did_you_mean(path.name, neighbours) or "`trainer init` writes a config to start from"

@@ -1,0 +1,62 @@
+"""From a file and its `--set` options to a checked `JobConfig`."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.files import read_text
+from lockgrad_cli.config.nodes import Node, check_limits, split_key
+from lockgrad_cli.config.overrides import apply_override
+from lockgrad_cli.config.problems import ConfigError, Origin, Problem
+from lockgrad_cli.config.sections import JobConfig, conflicts
+from lockgrad_cli.config.validate import INVALID, Validator
+from lockgrad_cli.config.yaml_reader import read_yaml
+
+
+def load_config(path: Path, overrides: Iterable[str] = ()) -> JobConfig:
+    """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
+
+    Raises `ConfigError` with every problem found. The files that the config names need not exist.
+    """
+    text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
+    problems: list[Problem] = []
+    if path.suffix.lower() == ".toml":
+        from lockgrad_cli.config.toml_reader import read_toml
+
+        root = read_toml(text, origin)
+    else:
+        root = read_yaml(text, origin, problems)
+    return _check(root, path.stem, overrides, problems)
+
+
+def parse_config(tree: Mapping[str, Any], folder: Path, overrides: Iterable[str] = ()) -> JobConfig:
+    """As `load_config`, for plain dicts and lists whose relative paths start at `folder`."""
+    return _check(Node.of(dict(tree), Origin(folder=folder)), JobConfig.name, overrides, [])
+
+
+def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Problem]) -> JobConfig:
+    if not root.value or not isinstance(root.value, dict):
+        found = "is not a table of keys" if root.value else "is empty"
+        raise root.origin.refusal(f"the config {found}; it needs `data` and `network` at least")
+    for override in overrides:
+        try:
+            root = apply_override(root, override, problems)
+        except ConfigError as error:
+            problems.extend(error.problems)
+    check_limits(root)
+    values = Validator(problems).fields(root, JobConfig, (), "a config")
+    valid = {key: value for key, value in values.items() if value is not INVALID}
+    problems.extend(root.problem_at(split_key(error.key), error.problem) for error in conflicts(valid))
+    if problems:
+        raise ConfigError(sorted(problems, key=_reading_order))
+    if root.children().get("name", Node(None)).value is None:
+        values["name"] = name
+    config = JobConfig(**values, _document=root)
+    # The run folder's copy has the defaults too, and must not be refused when the run is resumed.
+    check_limits(Node.of(to_tree(config), root.origin))
+    return config
+
+
+def _reading_order(problem: Problem) -> tuple[bool, int]:
+    return problem.origin.line is None, problem.origin.line or 0

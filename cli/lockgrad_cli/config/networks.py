@@ -1,0 +1,89 @@
+"""The `network` section: a list of layers, a GAN, or a model written in Python."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from annotated_types import MinLen
+
+from lockgrad.core.component import Component, Count
+from lockgrad.core.errors import ArgumentError
+from lockgrad.network import Layer
+from lockgrad.optim import Optimizer
+
+Layers = Annotated[tuple[Layer, ...], MinLen(1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Component):
+    """The model to train. Without a `type` it is `sequential`."""
+
+    default_type: ClassVar[str] = "sequential"
+
+    init_from: Path | None = None
+    """A `.safetensors` file, or the folder of an earlier run, to take the first weights from."""
+    reinitialize: tuple[str, ...] = ()
+    """Layers or parameters that `init_from` leaves at fresh values, such as a new head, by name or pattern."""
+    freeze: tuple[str, ...] = ()
+    """Layers or parameters that training leaves as they are, by name or by pattern, such as `conv*`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequentialNetwork(NetworkConfig, name="sequential"):
+    """A list of layers. Each reads the one before it, unless it has an `input`; the first reads `x`."""
+
+    layers: Layers
+    """The layers, in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanPart:
+    """One of a GAN's two networks."""
+
+    layers: Layers
+    """The layers, in order."""
+    optimizer: Optimizer | None = None
+    """This network's own optimizer, in place of the job's. Needs `updates: own`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GanNetwork(NetworkConfig, name="gan"):
+    """A generator and a discriminator, trained against each other on field `x`. It takes no `loss`."""
+
+    noise: Count | str = 16
+    """The width of the generator's standard normal noise, or the field that holds the noise."""
+    updates: Literal["own", "all"] = "own"
+    """Whether each loss moves its `own` network through its own optimizer, or `all` weights through one."""
+    discriminator_steps: Count = 1
+    """How many times a step updates the discriminator before it updates the generator."""
+    generator: GanPart
+    """The network that turns noise into samples."""
+    discriminator: GanPart
+    """The network that gives each sample a logit for being real."""
+
+    def check(self) -> None:
+        for key, part in (("generator", self.generator), ("discriminator", self.discriminator)):
+            if part.optimizer is not None and self.updates == "all":
+                problem = "needs `updates: own`; under `updates: all` one optimizer moves both networks"
+                raise ArgumentError(f"{key}.optimizer", problem)
+
+
+@dataclass(frozen=True)
+class Factory:
+    """A class or a function in a Python file, written `model.py:Net`."""
+
+    path: Path
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PythonNetwork(NetworkConfig, name="python"):
+    """A module written in Python on the engine. This is the only way in which a config runs code."""
+
+    factory: Factory
+    """The file, and the class or function in it that gives the module, such as `model.py:Net`."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """The factory's keyword arguments."""

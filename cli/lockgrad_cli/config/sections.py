@@ -1,0 +1,144 @@
+"""A job's config as a whole, and the sections of it that are no component."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import MinLen
+
+from lockgrad.core.component import Count, Natural, Positive
+from lockgrad.core.errors import ArgumentError
+from lockgrad.nn.losses import Loss
+from lockgrad.optim import Adam, Optimizer
+from lockgrad.optim.schedulers import Scheduler
+from lockgrad_cli.config.hints import Pattern
+from lockgrad_cli.config.networks import GanNetwork, NetworkConfig
+from lockgrad_cli.config.nodes import KeyPath, Node, split_key
+from lockgrad_cli.config.problems import ConfigError
+from lockgrad_cli.data import Source
+
+Device = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlyStopping:
+    """Ends the run once validation stops improving."""
+
+    patience: Count = 3
+    """The run is done at this many validations in a row with no better `val_loss`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train:
+    """How long to train, and how often to validate."""
+
+    epochs: Count | None = None
+    """How many times to pass over the data. Default: 1, unless `steps` is given."""
+    steps: Count | None = None
+    """How many updates to make, in place of `epochs`, passing over the data as often as that takes."""
+    accumulate: Count = 1
+    """How many batches each update is averaged over."""
+    validate_every: Count | None = None
+    """The steps between validations. Default: after each epoch. The last step is always validated."""
+    early_stopping: EarlyStopping | None = None
+    """Ends the run once validation stops improving. Needs `data.validation`."""
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.steps is not None:
+            raise ArgumentError("steps", "give either `epochs` or `steps`, not both")
+        if self.epochs is None and self.steps is None:
+            object.__setattr__(self, "epochs", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """When to save what `trainer resume` needs. The last step is always saved."""
+
+    every_steps: Count | None = None
+    """The steps between checkpoints. Default: by time alone."""
+    every_minutes: Positive = 5.0
+    """The longest time between checkpoints."""
+    keep: Count = 3
+    """How many of the latest checkpoints to keep."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parallel:
+    """How the job is split over devices."""
+
+    strategy: Literal["none", "data", "semi_auto", "auto"] = "none"
+    """`data` splits the batch, `semi_auto` follows the layers' `shard` keys, and `auto` chooses."""
+    devices: Count = 1
+    """How many devices share the job."""
+
+    def __post_init__(self) -> None:
+        if self.strategy == "none" and self.devices > 1:
+            problem = f"must be 1 under `strategy: none`; for {self.devices} devices, choose a strategy"
+            raise ArgumentError("devices", problem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobConfig:
+    """One training job."""
+
+    name: Annotated[str, MinLen(1)] = "job"
+    """What the run is called. A config file's default is its own name, without the suffix."""
+    seed: Natural = 0
+    """Fixes the first weights, the shuffling, the validation share, dropout and noise."""
+    mode: Literal["eager", "graph", "static"] = "static"
+    """`eager` runs op by op, `graph` runs the traced step on the same kernels, and `static` compiles it."""
+    device: Device = "cpu"
+    """Where the step runs."""
+    dtype: Literal["float32", "float64"] = "float32"
+    """The precision of the weights and of the arithmetic."""
+    threads: Count | Literal["auto"] = "auto"
+    """How many threads a compiled step uses. It changes no bit of the result."""
+    data: Source
+    """Where the rows come from, and how they are batched."""
+    network: NetworkConfig
+    """The model to train."""
+    loss: Loss | None = None
+    """What training minimizes. Every network but a GAN needs one."""
+    optimizer: Optimizer = field(default_factory=Adam)
+    """How gradients move the weights."""
+    scheduler: Scheduler | None = None
+    """How the learning rate changes. Default: it stays at the optimizer's."""
+    parallel: Parallel = field(default_factory=Parallel)
+    """How the job is split over devices."""
+    train: Train = field(default_factory=Train)
+    """How long to train, and how often to validate."""
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    """When to save what `trainer resume` needs."""
+
+    _document: Node = field(default=Node({}), compare=False, repr=False)
+
+    def error(self, key: str | KeyPath, problem: str) -> ConfigError:
+        """The refusal of a key such as `network.layers.2.out`, with the file and line that set it."""
+        path = split_key(key) if isinstance(key, str) else key
+        return ConfigError([self._document.problem_at(path, problem)])
+
+    @contextmanager
+    def blame(self, section: str = "") -> Iterator[None]:
+        """Turn an `ArgumentError` about a key within `section` into `error`'s refusal of that key."""
+        try:
+            yield
+        except ArgumentError as error:
+            raise self.error(f"{section}.{error.key}", error.problem) from None
+
+
+def conflicts(sections: Mapping[str, Any]) -> Iterator[ArgumentError]:
+    """The ways in which sections contradict each other. `sections` lacks those that are invalid."""
+    if "network" in sections and "loss" in sections:
+        is_gan = isinstance(sections["network"], GanNetwork)
+        if is_gan and sections["loss"] is not None:
+            yield ArgumentError("loss", "a GAN has its own two losses; remove this key")
+        if not is_gan and sections["loss"] is None:
+            yield ArgumentError("loss", f"is missing; choose from {', '.join(Loss.types)}")
+    if "data" in sections and sections["data"].validation is None:
+        advice = "needs validation data; add `data.validation`, such as `validation: 0.1`"
+        if "train" in sections and sections["train"].early_stopping is not None:
+            yield ArgumentError("train.early_stopping", advice)
+        watched = sections["scheduler"].watches if sections.get("scheduler") else None
+        if watched not in (None, "loss"):
+            yield ArgumentError("scheduler.monitor", f"`{watched}` {advice}")

@@ -1,0 +1,141 @@
+"""Nodes to dataclasses, led by their type hints, so that a new component needs no code here."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad_cli.config import wording
+from lockgrad_cli.config.hints import Form, fold, forms_of, keys_of
+from lockgrad_cli.config.nodes import SYNONYMS, KeyPath, Node, split_key
+from lockgrad_cli.config.problems import Problem, nearest
+from lockgrad_cli.config.scalars import is_scalar, read_scalar
+
+INVALID: Any = object()
+"""Stands for a value whose problem has been noted, so that checking can go on."""
+
+
+class Validator:
+    """Checks a whole config, and gathers its problems in place of stopping at the first."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self._problems = problems
+
+    def fields(self, node: Node, section: Any, path: KeyPath, owner: str) -> dict[str, Any]:
+        """A table's value for each field of a dataclass. `owner` is what messages call the table."""
+        keys, written = keys_of(section), self._known_entries(node, section, path, owner)
+        values = {}
+        for name, key in keys.items():
+            spelling, child = written.get(name, (name, Node(None, node.origin)))
+            if child.value is not None:
+                values[key.field.name] = self.value(child, key.hint, (*path, spelling))
+            elif not key.required:
+                values[key.field.name] = key.default()
+            elif self._misspelt(name, node, section):
+                values[key.field.name] = INVALID
+            else:
+                values[key.field.name] = self._refuse(child, (*path, name), wording.missing(key.hint))
+        return values
+
+    def value(self, node: Node, hint: Any, path: KeyPath) -> Any:
+        forms = forms_of(hint)
+        if forms[0].kind is Any:
+            return node.plain()
+        for form in forms:
+            try:
+                value = read_scalar(node, form, only_form=len(forms) == 1) if is_scalar(form) else None
+            except ValueError as error:
+                return self._refuse(node, path, str(error))
+            if value is not None:
+                return value
+        for form in forms:
+            if read := self._reader(node, form):
+                return read(node, form, path)
+        return self._refuse(node, path, wording.mismatch(node, forms))
+
+    def _reader(self, node: Node, form: Form) -> Callable[[Node, Form, KeyPath], Any] | None:
+        if isinstance(node.value, list):
+            return self._list if form.is_list and form.fixed_length in (None, len(node.value)) else None
+        if form.is_family:
+            is_name = isinstance(node.value, str) and node.value[:1].isalpha()
+            return self._component if is_name or isinstance(node.value, dict) else None
+        if not isinstance(node.value, dict) or is_scalar(form):
+            return None
+        if dataclasses.is_dataclass(form.kind):
+            return self._section
+        return self._table if form.kind is dict else None
+
+    def _list(self, node: Node, form: Form, path: KeyPath) -> Any:
+        children = list(node.children().values())
+        hints = form.arguments if form.fixed_length else form.arguments[:1] * len(children)
+        items = [self.value(child, hints[index], (*path, index)) for index, child in enumerate(children)]
+        return form.kind(items) if self._complete(node, form, path, items) else INVALID
+
+    def _table(self, node: Node, form: Form, path: KeyPath) -> Any:
+        hint = form.arguments[1]
+        table = {key: self.value(child, hint, (*path, key)) for key, child in node.children().items()}
+        return table if self._complete(node, form, path, list(table.values())) else INVALID
+
+    def _complete(self, node: Node, form: Form, path: KeyPath, items: list[Any]) -> bool:
+        least, most = form.constraint("min_length") or 0, form.constraint("max_length") or len(items)
+        if not least <= len(items) <= most:
+            limit = f"at least {least}" if len(items) < least else f"at most {most}"
+            self._refuse(node, path, f"has {len(items)} items, but takes {limit}")
+            return False
+        return all(item is not INVALID for item in items)
+
+    def _section(self, node: Node, form: Form, path: KeyPath) -> Any:
+        return self._build(node, form.kind, path, f"`{'.'.join(map(str, path))}`")
+
+    def _component(self, node: Node, form: Form, path: KeyPath) -> Any:
+        table = dict(node.children()) if isinstance(node.value, dict) else {"type": node}
+        kind = self._type(node, table.pop("type", Node(None)), form.kind, path)
+        if kind is INVALID:
+            return INVALID
+        return self._build(Node(table, node.origin), kind, path, f"`{kind.type_name}`")
+
+    def _type(self, node: Node, name: Node, family: Any, path: KeyPath) -> Any:
+        if name.value is None and hasattr(family, "default_type"):
+            return family.types[family.default_type]
+        where = path if name is node else (*path, "type")
+        if name.value is None:
+            return self._refuse(node, where, wording.missing_type(node, family.types))
+        for type_name, kind in family.types.items():
+            if isinstance(name.value, str) and fold(name.value) == fold(type_name):
+                return kind
+        return self._refuse(name, where, wording.unknown_type(name, family.types))
+
+    def _build(self, node: Node, section: Any, path: KeyPath, owner: str) -> Any:
+        values = self.fields(node, section, path, owner)
+        if any(value is INVALID for value in values.values()):
+            return INVALID
+        try:
+            return section(**values)
+        except ArgumentError as error:
+            self._problems.append(node.problem_at(split_key(error.key), error.problem, above=path))
+            return INVALID
+
+    def _known_entries(
+        self, node: Node, section: Any, path: KeyPath, owner: str
+    ) -> dict[str, tuple[str, Node]]:
+        """A table's entries by their proper names, each with the spelling that it was given."""
+        keys = keys_of(section)
+        known: dict[str, tuple[str, Node]] = {}
+        for spelling, child in node.children().items():
+            name = spelling if spelling in keys else SYNONYMS.get(spelling)
+            if name not in keys:
+                self._refuse(child, (*path, spelling), wording.unknown_key(spelling, child, keys, owner))
+            elif name in known:
+                self._refuse(child, (*path, spelling), f"means the same as `{known[name][0]}`; give only one")
+            else:
+                known[name] = (spelling, child)
+        return known
+
+    def _misspelt(self, name: str, node: Node, section: Any) -> bool:
+        """Whether a missing key has been offered for an unknown one: one mistake needs one message."""
+        keys = keys_of(section)
+        return any(nearest(key, keys) == name for key in node.children() if key not in keys)
+
+    def _refuse(self, node: Node, path: KeyPath, text: str) -> Any:
+        self._problems.append(node.problem(path, text))
+        return INVALID

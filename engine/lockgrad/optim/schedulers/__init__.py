@@ -1,0 +1,45 @@
+"""Learning-rate schedulers, and the `Schedule` that follows one through a run."""
+
+from lockgrad.optim.schedulers.base import RateError, Scheduler
+from lockgrad.optim.schedulers.cycles import (
+    CosineAnnealingDecay,
+    CosineAnnealingWarmRestarts,
+    CyclicLR,
+    OneCycleLR,
+)
+from lockgrad.optim.schedulers.decays import (
+    ExponentialDecay,
+    InverseTimeDecay,
+    NaturalExpDecay,
+    NoamDecay,
+    PolynomialDecay,
+)
+from lockgrad.optim.schedulers.lambdas import LambdaDecay, MultiplicativeDecay
+from lockgrad.optim.schedulers.plateau import ReduceOnPlateau
+from lockgrad.optim.schedulers.schedule import Driver, Schedule, propose
+from lockgrad.optim.schedulers.stairs import MultiStepDecay, PiecewiseDecay, StepDecay
+from lockgrad.optim.schedulers.warmup import LinearWarmup
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
+    "Driver",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "MultiplicativeDecay",
+    "NaturalExpDecay",
+    "NoamDecay",
+    "OneCycleLR",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "RateError",
+    "ReduceOnPlateau",
+    "Schedule",
+    "Scheduler",
+    "StepDecay",
+    "propose",
+]

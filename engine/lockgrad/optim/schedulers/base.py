@@ -1,0 +1,135 @@
+"""The family of schedulers, and what they share: a clock, defaults, and a course through a run."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.component import Component
+from lockgrad.core.errors import ArgumentError, LockgradError
+
+Floats = NDArray[np.float64]
+Interval = Literal["step", "epoch"]
+Steps = TypeVar("Steps", int, NDArray[np.int64])
+Value = TypeVar("Value")
+
+
+class RateError(LockgradError, ArithmeticError):
+    """A scheduler has no usable rate for the next step."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Counts a scheduler's advances, given how many steps of the run are done."""
+
+    start: int
+    """How many steps are done when the scheduler starts."""
+    period: int
+    """The steps per advance. Periods count from the run's start, so the first may be a short one."""
+
+    def advances(self, done: Steps) -> Steps:
+        return done // self.period - self.start // self.period
+
+    def done_at(self, advances: int) -> int:
+        """How many steps are done at the moment that the count of advances reaches `advances`."""
+        return max(self.start, (self.start // self.period + advances) * self.period)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a scheduler takes its defaults from."""
+
+    learning_rate: float
+    steps: int | None
+    steps_per_epoch: int
+    start: int = 0
+    interval: Interval = "step"
+
+
+class Course:
+    """A scheduler under way. `done` is always the number of steps of the whole run that are done."""
+
+    def rates(self, done: int, limit: int) -> Floats:
+        """The rates of the next steps: at least one, at most `limit`, and only those that are certain."""
+        raise NotImplementedError
+
+    def observe(self, done: int, losses: Floats) -> None:
+        """See the losses of the steps that followed `done`."""
+
+    def validated(self, done: int, metrics: Mapping[str, float]) -> None:
+        """See the result of a validation."""
+
+    def state(self) -> dict[str, Any]:
+        """What was learnt from the losses and validations, as JSON data."""
+        return {}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Go back to a `state`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduler(Component):
+    """How the learning rate changes. In a formula, n counts the advances so far: 0 at the first step."""
+
+    interval: Interval | None = None
+    """Whether it advances after each `step` or each `epoch`. Default: `step`, or as the warm-up around it."""
+
+    @property
+    def watches(self) -> str | None:
+        """The metric that the rate depends on, if any."""
+        return None
+
+    def filled(self, *, learning_rate: float, steps: int | None = None, steps_per_epoch: int = 1) -> Self:
+        """This scheduler with every default set for a run of `steps` at the optimizer's `learning_rate`.
+
+        Raises `ArgumentError` if the rate is seen to turn negative or undefined within the run.
+        """
+        return self.fit(Run(learning_rate, steps, steps_per_epoch))
+
+    def fit(self, run: Run) -> Self:
+        timed = dataclasses.replace(self, interval=self.interval or run.interval)
+        defaults = timed.defaults(run)
+        missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return dataclasses.replace(timed, **missing)
+
+    def defaults(self, run: Run) -> dict[str, Any]:
+        """The values of the arguments that depend on the run or on other arguments."""
+        return {}
+
+    def clock(self, start: int, steps_per_epoch: int) -> Clock:
+        return Clock(start, steps_per_epoch if self.interval == "epoch" else 1)
+
+    def advances_left(self, run: Run) -> int | None:
+        """How many rates the run will ask this scheduler for, if its length is known."""
+        if run.steps is None:
+            return None
+        return max(1, self.clock(run.start, run.steps_per_epoch).advances(run.steps - 1) + 1)
+
+    def begin(self, start: int, steps_per_epoch: int) -> Course:
+        """Set out, once `start` steps are done. Every default must have been filled."""
+        raise NotImplementedError
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        """Arguments that suit a run of `steps` whose best rate is about `rate`."""
+        return {}
+
+
+def given(value: Value | None, key: str) -> Value:
+    """An argument whose default comes from the run, now that it is needed."""
+    if value is None:
+        raise ArgumentError(key, "is needed here: there is no run to take its default from")
+    return value
+
+
+def share(steps: int, fraction: float) -> int:
+    """A fraction of a run in whole steps, and at least one."""
+    return max(1, round(steps * fraction))
+
+
+def tidy(number: float) -> float:
+    """A proposed number without the digits that would only clutter a config."""
+    return float(f"{number:.10g}")

@@ -1,0 +1,169 @@
+"""Rates that follow a cosine, or that rise as well as fall."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from lockgrad.core.component import Count, NonNegative, Positive
+from lockgrad.core.errors import ArgumentError
+from lockgrad.expression import Expression
+from lockgrad.optim.schedulers.base import Floats, Run, given, share, tidy
+from lockgrad.optim.schedulers.formula import Formula, FromRate
+from lockgrad.optim.schedulers.lambdas import check_function, tabulate
+
+
+def line(start: float, end: float, progress: Floats) -> Floats:
+    return start + (end - start) * progress
+
+
+def ease(start: float, end: float, progress: Floats) -> Floats:
+    return line(start, end, (1 - np.cos(np.pi * progress)) / 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CosineAnnealingDecay(FromRate):
+    """Half a cosine from η₀ down to `eta_min`. Past `T_max` it rises again."""
+
+    T_max: Count | None = None
+    """The advances from the top to the bottom. Default: those that the run has left."""
+    eta_min: NonNegative = 0.0
+    """The rate at the bottom."""
+
+    def defaults(self, run: Run) -> dict[str, Any]:
+        return super().defaults(run) | {"T_max": self.advances_left(run)}
+
+    def rates_at(self, n: Floats) -> Floats:
+        return ease(self.initial, self.eta_min, n / float(given(self.T_max, "T_max")))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CosineAnnealingWarmRestarts(FromRate):
+    """Half a cosine from η₀ down to `eta_min`, over and over."""
+
+    T_0: Count
+    """The advances in the first period."""
+    T_mult: Count = 1
+    """How many times as long each period is as the one before it."""
+    eta_min: NonNegative = 0.0
+    """The rate that each period falls towards."""
+
+    def rates_at(self, n: Floats) -> Floats:
+        return ease(self.initial, self.eta_min, self._progress(n))
+
+    def _progress(self, n: Floats) -> Floats:
+        if self.T_mult == 1:
+            return n % float(self.T_0) / float(self.T_0)
+        # Counted in whole numbers: a logarithm lands just short of some restarts.
+        restarts = [0, self.T_0]
+        while restarts[-1] <= n.max():
+            restarts.append(restarts[-1] * self.T_mult + self.T_0)
+        edges = np.array(restarts, dtype=np.float64)
+        period = np.searchsorted(edges, n, side="right") - 1
+        return (n - edges[period]) / np.diff(edges)[period]
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        return {"T_0": max(2, -(-steps // 3))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneCycleLR(Formula):
+    """One rise to a peak, then one fall to a very low rate, which holds past `total_steps`."""
+
+    max_learning_rate: NonNegative
+    """The rate at the peak."""
+    total_steps: Count | None = None
+    """The advances in the cycle. Default: those that the run has left."""
+    divide_factor: Positive = 25.0
+    """The first rate is the peak's divided by this."""
+    end_learning_rate: NonNegative = 1e-4
+    """The last rate."""
+    phase_pct: Annotated[float, Ge(0), Le(1)] = 0.3
+    """The share of the cycle that rises."""
+    anneal_strategy: Literal["cos", "linear"] = "cos"
+    """The shape of each phase."""
+    three_phase: bool = False
+    """Whether to fall back to the first rate as fast as it rose, and only then to the last."""
+
+    def check(self) -> None:
+        if self.three_phase and self.phase_pct >= 0.5:
+            raise ArgumentError("phase_pct", f"must be below 0.5 with `three_phase`, not {self.phase_pct}")
+
+    def defaults(self, run: Run) -> dict[str, Any]:
+        return {"total_steps": self.advances_left(run)}
+
+    def rates_at(self, n: Floats) -> Floats:
+        shape = ease if self.anneal_strategy == "cos" else line
+        phases = list(itertools.pairwise(self._corners()))
+        return np.select(
+            [n <= end for _, (end, _) in phases],
+            [shape(first, last, (n - start) / (end - start or 1)) for (start, first), (end, last) in phases],
+            self.end_learning_rate,
+        )
+
+    def _corners(self) -> list[tuple[float, float]]:
+        total = given(self.total_steps, "total_steps")
+        low = self.max_learning_rate / self.divide_factor
+        peak = self.phase_pct * total - 1
+        rise = [(0.0, low)] if peak > 0 else []
+        back = [(2 * peak, low)] if self.three_phase else []
+        return [*rise, (peak, self.max_learning_rate), *back, (total - 1.0, self.end_learning_rate)]
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        return {"max_learning_rate": rate, "end_learning_rate": tidy(rate / 100)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CyclicLR(Formula):
+    """A straight rise from a base rate to a peak and a straight fall back, over and over."""
+
+    suspect: ClassVar[str] = "scale_fn"
+
+    base_learning_rate: NonNegative
+    """The rate at the start and the end of a cycle."""
+    max_learning_rate: NonNegative
+    """The rate at the peak, before any scaling."""
+    step_size_up: Count
+    """The advances that rise."""
+    step_size_down: Count | None = None
+    """The advances that fall. Default: as many as rise."""
+    mode: Literal["triangular", "triangular2", "exp_range"] = "triangular"
+    """The peaks stay as they are, halve with each cycle, or shrink by `exp_gamma` at each advance."""
+    exp_gamma: Annotated[float, Ge(0), Le(1)] = 1.0
+    """The factor for `exp_range`."""
+    scale_fn: Expression | None = None
+    """An expression in `x` that scales the height above the base, in place of `mode`."""
+    scale_mode: Literal["cycle", "iterations"] = "cycle"
+    """Whether the `x` of `scale_fn` is the cycle's number, from 1, or n."""
+
+    def check(self) -> None:
+        if self.max_learning_rate < self.base_learning_rate:
+            problem = f"must be at least `base_learning_rate`, {self.base_learning_rate}"
+            raise ArgumentError("max_learning_rate", problem)
+        if self.scale_fn is not None:
+            check_function("scale_fn", self.scale_fn)
+
+    def defaults(self, run: Run) -> dict[str, Any]:
+        return {"step_size_down": self.step_size_up}
+
+    def rates_at(self, n: Floats) -> Floats:
+        up, down = float(self.step_size_up), float(self.step_size_down or self.step_size_up)
+        cycle, into = np.divmod(n, up + down)
+        height = np.minimum(into / up, (up + down - into) / down)
+        return line(self.base_learning_rate, self.max_learning_rate, height * self._scale(cycle, n))
+
+    def _scale(self, cycle: Floats, n: Floats) -> Floats | float:
+        if self.scale_fn is not None:
+            return tabulate(self.scale_fn, cycle + 1 if self.scale_mode == "cycle" else n)
+        if self.mode == "triangular2":
+            return 0.5**cycle
+        return self.exp_gamma**n if self.mode == "exp_range" else 1.0
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        rates = {"base_learning_rate": tidy(rate / 10), "max_learning_rate": rate}
+        return rates | {"step_size_up": share(steps, 1 / 8)}

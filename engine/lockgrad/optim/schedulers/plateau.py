@@ -1,0 +1,128 @@
+"""A rate that drops when a metric stops improving."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from annotated_types import Gt, Lt
+
+from lockgrad.core.component import Natural, NonNegative
+from lockgrad.core.errors import ArgumentError
+from lockgrad.optim.schedulers.base import Clock, Course, Floats, Run, Scheduler, given, share, tidy
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceOnPlateau(Scheduler):
+    """η₀, lowered by a factor whenever a metric has not improved for a while."""
+
+    learning_rate: NonNegative | None = None
+    """η₀. Default: the optimizer's rate."""
+    monitor: Literal["loss", "val_loss", "val_accuracy", "val_rmse"] = "loss"
+    """`loss` (a GAN's `g_loss`) as its mean since the last advance, or a metric at each validation."""
+    mode: Literal["min", "max"] | None = None
+    """Whether lower or higher is better. Default: `min`, but `max` for `val_accuracy`."""
+    factor: Annotated[float, Gt(0), Lt(1)] = 0.1
+    """What the rate is multiplied by."""
+    patience: Natural = 10
+    """How many readings in a row may fail to improve. The next one that fails lowers the rate."""
+    threshold: NonNegative = 1e-4
+    """By how much a reading must beat the best to count as better."""
+    threshold_mode: Literal["rel", "abs"] = "rel"
+    """Whether `threshold` is a share of the best reading, or an amount."""
+    cooldown: Natural = 0
+    """How many readings to ignore after a drop."""
+    min_lr: NonNegative = 0.0
+    """The lowest rate."""
+    epsilon: NonNegative = 1e-8
+    """A drop that is no larger than this is not made."""
+
+    @property
+    def watches(self) -> str:
+        return self.monitor
+
+    def defaults(self, run: Run) -> dict[str, Any]:
+        mode = "max" if self.monitor == "val_accuracy" else "min"
+        return {"learning_rate": run.learning_rate, "mode": mode}
+
+    def begin(self, start: int, steps_per_epoch: int) -> Course:
+        return PlateauCourse(self, self.clock(start, steps_per_epoch))
+
+    def beats(self, reading: float, best: float) -> bool:
+        margin = self.threshold * best if self.threshold_mode == "rel" else self.threshold
+        return reading > best + margin if self.mode == "max" else reading < best - margin
+
+    def lowered(self, rate: float) -> float:
+        lower = max(rate * self.factor, self.min_lr)
+        return lower if rate - lower > self.epsilon else rate
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        return {"factor": 0.5, "patience": share(steps, 1 / 10), "min_lr": tidy(rate / 100)}
+
+
+@dataclass(slots=True)
+class Watch:
+    """What `reduce_on_plateau` remembers."""
+
+    rate: float
+    best: float | None = None
+    failures: int = 0
+    cooldown: int = 0
+    loss_sum: float = 0.0
+    loss_count: int = 0
+
+
+class PlateauCourse(Course):
+    def __init__(self, plateau: ReduceOnPlateau, clock: Clock) -> None:
+        self._plateau = plateau
+        self._clock = clock
+        self._watch = Watch(given(plateau.learning_rate, "learning_rate"))
+
+    def rates(self, done: int, limit: int) -> Floats:
+        plateau, watch = self._plateau, self._watch
+        # A validation metric changes nothing until the next validation, where the caller stops anyway.
+        if plateau.monitor == "loss" and plateau.lowered(watch.rate) != watch.rate:
+            readings_to_drop = watch.cooldown + max(0, plateau.patience - watch.failures) + 1
+            limit = min(limit, self._clock.done_at(self._clock.advances(done) + readings_to_drop) - done)
+        return np.full(limit, watch.rate, dtype=np.float64)
+
+    def observe(self, done: int, losses: Floats) -> None:
+        if self._plateau.monitor != "loss":
+            return
+        watch, period = self._watch, self._clock.period
+        # One loss at a time, so that the mean's bits do not depend on how the steps were grouped.
+        for step, loss in enumerate(losses.tolist(), done + 1):
+            watch.loss_sum += loss
+            watch.loss_count += 1
+            if step % period == 0:
+                self._read(watch.loss_sum / watch.loss_count)
+                watch.loss_sum, watch.loss_count = 0.0, 0
+
+    def validated(self, done: int, metrics: Mapping[str, float]) -> None:
+        monitor = self._plateau.monitor
+        if monitor == "loss" or done <= self._clock.start:
+            return
+        if monitor not in metrics:
+            raise ArgumentError("monitor", f"validation gives {', '.join(metrics)}, but no `{monitor}`")
+        self._read(float(metrics[monitor]))
+
+    def _read(self, reading: float) -> None:
+        plateau, watch = self._plateau, self._watch
+        if watch.cooldown:
+            watch.cooldown -= 1
+        elif math.isfinite(reading) and (watch.best is None or plateau.beats(reading, watch.best)):
+            watch.best, watch.failures = reading, 0
+        elif watch.failures < plateau.patience:
+            watch.failures += 1
+        else:
+            watch.failures, watch.cooldown = 0, plateau.cooldown
+            watch.rate = plateau.lowered(watch.rate)
+
+    def state(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._watch)
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._watch = dataclasses.replace(self._watch, **state)
