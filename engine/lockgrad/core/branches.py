@@ -1,0 +1,172 @@
+"""Branches that depend on data: `switch`, and a Python `if` on a tensor.
+
+While tracing, each node in a branch carries a guard: a boolean that says whether the branch is
+reached, its enclosing branches included. A `Merge` then takes the result of the one that ran. So
+the graph stays flat, and grows with the sum of the branches, not with their product.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from lockgrad.core.context import changed, context
+from lockgrad.core.dtypes import BOOL, common
+from lockgrad.core.errors import ShapeError, TraceError
+from lockgrad.core.ops.elementwise import AND, NOT, Merge
+from lockgrad.core.ops.op import Constant
+from lockgrad.core.ops.views import Reshape
+from lockgrad.core.sparse import Gradient
+from lockgrad.core.tensor import Tensor, as_tensor
+from lockgrad.core.tracing import Journal, Node, Trace, once, untraceable, user_line
+from lockgrad.core.trees import map_leaves
+
+Result = TypeVar("Result")
+
+MAX_PATHS = 64
+
+
+def switch(
+    cases: Sequence[tuple[Callable[[], Tensor | bool], Callable[[], Result]]], default: Callable[[], Result]
+) -> Result:
+    """Run the body of the first (condition, body) whose condition holds, or else `default`."""
+    trace = context.trace
+    if trace is None:
+        return next((body for condition, body in cases if condition()), default)()
+
+    def trace_cases() -> Result:
+        outcomes = []
+        with changed(trace, guard=trace.guard):
+            for condition, body in cases:
+                taken, passed = _split(trace, as_tensor(every_path(condition)))
+                trace.guard = taken
+                outcomes.append((taken, every_path(body)))
+                trace.guard = passed
+            outcomes.append((trace.guard, every_path(default)))
+        return _merge(trace, outcomes)
+
+    return once(trace_cases)
+
+
+@dataclass(frozen=True)
+class _Decision:
+    answer: bool
+    guard: Node
+    gradients: dict[Tensor, Gradient | None]
+    line: str
+
+
+def decide(condition: Tensor) -> bool:
+    """`bool(condition)`. While tracing it says yes, and leaves a fork to be traced with a no."""
+    trace = context.trace
+    if trace is None:
+        return bool(_truth(condition).item())
+    journal = trace.journal
+    if journal is None:
+        raise untraceable("an `if` on a tensor works only inside a module's `forward` or a compiled function")
+
+    def fork() -> _Decision:
+        if len(journal.forks) >= MAX_PATHS:
+            raise _too_many_paths(user_line())
+        with changed(trace, journal=None):
+            taken, passed = _split(trace, condition)
+        gradients, line = dict(context.gradients or {}), user_line()
+        journal.forks.append(Journal([*journal.events, _Decision(False, passed, gradients, line)]))
+        return _Decision(True, taken, gradients, line)
+
+    decision = journal.once(fork)
+    if not isinstance(decision, _Decision):
+        raise untraceable("the code before this `if` did other things when it was run again")
+    trace.guard, context.gradients = decision.guard, dict(decision.gradients)
+    return decision.answer
+
+
+def every_path(function: Callable[[], Result]) -> Result:
+    """Call `function`; while tracing, once for each way through its `if`s on tensors."""
+    trace = context.trace
+    return function() if trace is None else once(lambda: _trace_paths(trace, function))
+
+
+def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
+    outcomes: list[tuple[Node | None, Result]] = []
+    pending, line = [Journal()], ""
+    while pending:
+        journal = pending.pop()
+        line = journal.events[-1].line if journal.events else line
+        if len(outcomes) == MAX_PATHS:
+            raise _too_many_paths(line)
+        with changed(trace, journal=journal, guard=trace.guard):
+            result = function()
+            outcomes.append((trace.guard, result))
+        pending += journal.forks
+    try:
+        return _merge(trace, outcomes)
+    except ShapeError as error:
+        raise TraceError(f"{line}: {error}") from None
+
+
+def _too_many_paths(line: str) -> TraceError:
+    return TraceError(
+        f"{line}: this function has more than {MAX_PATHS} paths through its `if`s and loops on tensors; "
+        "move each `if` into a module of its own, and give loops a fixed length"
+    )
+
+
+def _truth(condition: Tensor) -> Tensor:
+    if condition.size != 1:
+        raise ShapeError(
+            f"{user_line()}: a condition must be a single number, not {list(condition.shape)}; "
+            "reduce it with a sum, a mean or the like"
+        )
+    return condition.reshape(()).astype(BOOL)
+
+
+def _split(trace: Trace, condition: Tensor) -> tuple[Node, Node]:
+    """The guards of the two branches that `condition` opens in the current one."""
+    holds, never = _truth(condition).node, trace.record(Constant(False, BOOL))
+    taken, passed = (trace.where_reached(node, never) for node in (holds, trace.record(NOT, holds)))
+    for guard in (taken, passed):
+        trace.implied[guard] = trace.implied.get(guard, frozenset()) | trace.implied[trace.guard] | {guard}
+    return taken, passed
+
+
+def both(trace: Trace, guard: Node | None) -> Node | None:
+    """A guard that holds where both `guard` and the current one do."""
+    current = trace.guard
+    if current is None or current in trace.implied[guard]:
+        return guard
+    if guard is None or guard in trace.implied[current]:
+        return current
+    with changed(trace, guard=None):
+        joined = trace.record(AND, current, guard)
+    trace.implied[joined] = trace.implied[current] | trace.implied[guard] | {joined}
+    return joined
+
+
+def _merge(trace: Trace, outcomes: Sequence[tuple[Node | None, Result]]) -> Result:
+    guards, results = zip(*outcomes, strict=True)
+
+    def merge_leaves(*leaves: Any) -> Any:
+        if all(leaf is leaves[0] for leaf in leaves):
+            return leaves[0]
+        _check_alike(leaves)
+        dtype, operands = common([as_tensor(leaf).dtype for leaf in leaves]), []
+        for position, guard in enumerate(guards):
+            # The reshape changes nothing, but gives the backward pass an op inside the branch.
+            with changed(trace, guard=guard):
+                leaf = as_tensor(leaves[position]).astype(dtype)
+                operands += [Tensor(guard), leaf.apply(Reshape(leaf.shape))]
+        del operands[-2]  # The last branch is the one that is left.
+        return operands[0].apply(Merge(), *operands[1:])
+
+    return results[0] if len(results) == 1 else cast(Result, map_leaves(merge_leaves, *results))
+
+
+def _check_alike(leaves: Sequence[Any]) -> None:
+    def describe(leaf: Any) -> str:
+        if isinstance(leaf, Tensor | int | float):
+            return str(list(as_tensor(leaf).shape))
+        return "nothing" if leaf is None else f"a {type(leaf).__name__}"
+
+    found = list(dict.fromkeys(map(describe, leaves)))
+    if len(found) > 1 or not isinstance(leaves[0], Tensor | int | float):
+        raise ShapeError(f"every branch must give tensors of one shape, but they give {' and '.join(found)}")

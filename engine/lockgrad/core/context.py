@@ -1,0 +1,46 @@
+"""What the ops of one thread run under: the active trace, the layer, whether gradients are wanted."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from lockgrad.core.random import Stream
+    from lockgrad.core.sparse import Gradient
+    from lockgrad.core.tensor import Tensor
+    from lockgrad.core.tracing import Trace
+
+
+class _Context(threading.local):
+    trace: "Trace | None" = None
+    scope = ""
+    records_gradients = True
+    default_float: np.dtype[Any] = np.dtype(np.float32)
+    stream: "Stream | None" = None
+    calls: dict[int, object] | None = None  # the modules that were called, where someone is collecting them
+    # Inside a step, gradients live here and not on their tensors, so that none outlasts the step.
+    gradients: "dict[Tensor, Gradient | None] | None" = None
+
+
+context = _Context()
+
+
+@contextmanager
+def changed(target: object, **values: object) -> Iterator[None]:
+    """Set attributes of `target` for the length of a `with` block."""
+    before = {name: getattr(target, name) for name in values}
+    for name, value in values.items():
+        setattr(target, name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(target, name, value)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """Compute without recording gradients, in a `with` block or as a decorator."""
+    return changed(context, records_gradients=False)

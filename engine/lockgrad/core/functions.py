@@ -1,0 +1,107 @@
+"""Functions that make or join tensors."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from lockgrad.core import dtypes
+from lockgrad.core.context import context
+from lockgrad.core.dtypes import BOOL, INT64
+from lockgrad.core.errors import ShapeError
+from lockgrad.core.ops.elementwise import MAXIMUM, MINIMUM, OR
+from lockgrad.core.ops.op import Arange
+from lockgrad.core.ops.rows import Check, Take
+from lockgrad.core.ops.views import Pad
+from lockgrad.core.products import einsum
+from lockgrad.core.tensor import Operand, Tensor, as_tensor, constant, elementwise, promote
+
+__all__ = [
+    "arange", "checked_ids", "concat", "einsum", "full", "maximum", "minimum", "ones", "pad", "stack", "take",
+    "where", "zeros",
+]  # fmt: skip
+
+
+def full(shape: Sequence[int], value: float, dtype: DTypeLike | None = None) -> Tensor:
+    return constant(value, context.default_float if dtype is None else dtypes.supported(dtype)).broadcast_to(
+        shape
+    )
+
+
+def zeros(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
+    return full(shape, 1, dtype)
+
+
+def arange(count: int) -> Tensor:
+    """The integers from 0 up to `count`."""
+    return Tensor.generate(Arange(count))
+
+
+def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Tensor:
+    """Element by element. Both sides are computed: to skip one, use an `if`."""
+    first, second = promote(chosen, otherwise)
+    return first.where(condition, second)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise(MAXIMUM, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise(MINIMUM, a, b)
+
+
+def pad(x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
+    """Add zeros before and after each axis."""
+    if len(widths) != x.ndim or any(min(pair) < 0 for pair in widths):
+        raise ShapeError(f"cannot pad {list(x.shape)} by {list(widths)}")
+    shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
+    return x if shape == x.shape else x.apply(Pad(tuple(before for before, _ in widths), shape))
+
+
+def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors along an axis. It is a sum of padded parts, which compiles to one loop."""
+    parts = promote(*parts)
+    rank = parts[0].ndim
+    others = {(part.ndim, *part.shape[:axis], *part.shape[axis:][1:]) for part in parts}
+    if len(others) > 1 or not -rank <= axis < rank:
+        listed = " and ".join(str(list(part.shape)) for part in parts)
+        raise ShapeError(f"cannot join {listed} along axis {axis}")
+    ends = list(itertools.accumulate(part.shape[axis] for part in parts))
+
+    def placed(part: Tensor, end: int) -> Tensor:
+        widths = [(0, 0)] * rank
+        widths[axis] = (end - part.shape[axis], ends[-1] - end)
+        return pad(part, widths)
+
+    return functools.reduce(
+        lambda a, b: a.apply(OR, b) if a.dtype == BOOL else a + b, map(placed, parts, ends)
+    )
+
+
+def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concat([part.unsqueeze(axis) for part in parts], axis)
+
+
+def take(table: Tensor, ids: Operand, sparse: bool = False) -> Tensor:
+    """The table's rows at `ids`; zeros for an id outside it. `checked_ids` refuses those."""
+    rows = table.apply(Take(sparse), _whole_numbers(as_tensor(ids)))
+    rows.name = table.name
+    return rows
+
+
+def checked_ids(ids: Tensor, limit: int, role: str = "ids") -> Tensor:
+    """The ids, once each is known to lie below `limit`. The error names their field, else their role."""
+    return _whole_numbers(ids).apply(Check(limit, ids.name or role))
+
+
+def _whole_numbers(ids: Tensor) -> Tensor:
+    if ids.dtype.kind == "f":
+        raise ShapeError(f"`{ids.name or 'ids'}` must hold whole numbers to pick rows, not {ids.dtype}")
+    return ids.astype(INT64)

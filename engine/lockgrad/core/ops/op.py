@@ -1,0 +1,83 @@
+"""What every primitive provides, and the ones that take no input."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lockgrad.core.dtypes import INT64, Array, DType, Spec
+
+if TYPE_CHECKING:
+    from lockgrad.core.sparse import Gradient
+
+
+@dataclass(frozen=True)
+class Op:
+    """A primitive together with its static arguments, which are its fields."""
+
+    def spec(self, *inputs: Any, **_: Any) -> Spec:
+        """The result's shape and type, from the inputs' `Spec`s. Raises `ShapeError` if they do not fit."""
+        raise NotImplementedError
+
+    def compute(self, *inputs: Any, **_: Any) -> Array:
+        """The result, from NumPy arrays."""
+        raise NotImplementedError
+
+    def gradient(self, *arguments: Any, **_: Any) -> "Gradient | None":
+        """From (an input's position, the result's gradient, the result, *inputs): that input's gradient.
+
+        It is written in tensor ops, so tracing it is what compiles it. It may keep a broadcast shape.
+        """
+        return None
+
+    def __str__(self) -> str:
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        arguments = ", ".join(str(getattr(self, field.name)) for field in dataclasses.fields(self))
+        return f"{name}<{arguments}>" if arguments else name
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """A value that each step is given anew."""
+
+    name: str
+    given: Spec
+
+    def spec(self) -> Spec:
+        return self.given
+
+
+@dataclass(frozen=True)
+class State(Op):
+    """A tensor that outlives the step, as it is when the step begins."""
+
+    number: int
+    given: Spec
+
+    def spec(self) -> Spec:
+        return self.given
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    value: float
+    dtype: DType
+
+    def spec(self) -> Spec:
+        return Spec((), self.dtype)
+
+    def compute(self) -> Array:
+        return np.array(self.value, self.dtype)
+
+
+@dataclass(frozen=True)
+class Arange(Op):
+    count: int
+
+    def spec(self) -> Spec:
+        return Spec((self.count,), INT64)
+
+    def compute(self) -> Array:
+        return np.arange(self.count, dtype=INT64)

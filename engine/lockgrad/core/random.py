@@ -1,0 +1,170 @@
+"""Counter-based random numbers.
+
+A number is a hash of the seed, the step, the place in the model that draws it and the element's
+index. So every mode and every device draws the same ones, and a checkpoint needs no generator state.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lockgrad.core.context import changed, context
+from lockgrad.core.dtypes import INT64, UINT32, Array
+from lockgrad.core.functions import arange
+from lockgrad.core.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
+from lockgrad.core.tensor import Tensor, as_tensor, constant
+
+_WORD = 32
+_KEY_ORIGINS = (0x243F6A88, 0x85A308D3)  # the first bits of pi's fraction: any two words would do
+_UNIFORM_BITS = 24  # all that a float32 holds, so that both float types draw the same numbers
+_WEIGHTS, _SHUFFLES = -1, -2  # "steps" that no training step has
+
+Key = tuple[Tensor, Tensor]
+
+
+@dataclass
+class Stream:
+    """The draws of one step."""
+
+    seed: Tensor | int
+    step: Tensor | int
+    first_row: int = 0
+    """Where the rows at hand start in the step's whole batch, if they are only a part of it."""
+    draws: dict[int, Tensor] = field(default_factory=dict)
+    """How often each site has drawn. Tensors, since a branch may decide that while the step runs."""
+
+    def next_key(self, site: int) -> Key:
+        count = self.draws.setdefault(site, constant(0, INT64))
+        key = _key(self.seed, self.step, site, count)
+        count.assign(count + 1)
+        return key
+
+
+@dataclass
+class _Seeding:
+    seed: int = 0
+    sites: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    outside_steps: Stream = field(default_factory=lambda: Stream(0, 0))
+
+
+_seeding = _Seeding()
+
+
+def seed(number: int) -> None:
+    """Fix the initial weights and the random draws of the models that are built from here on."""
+    _seeding.seed, _seeding.sites, _seeding.outside_steps = number, itertools.count(1), Stream(number, 0)
+
+
+def current_seed() -> int:
+    return _seeding.seed
+
+
+def new_site() -> int:
+    """A number for a layer that draws: its draws then do not depend on which other layers ran."""
+    return next(_seeding.sites)
+
+
+def keyed(seed: Tensor | int, step: Tensor | int) -> AbstractContextManager[None]:
+    """Make the draws in a `with` block those of this seed and step."""
+    return drawing_from(Stream(seed, step))
+
+
+def drawing_from(stream: Stream) -> AbstractContextManager[None]:
+    return changed(context, stream=stream)
+
+
+def random_bits(shape: Sequence[int], site: int = 0) -> Tensor:
+    """Uniform 32-bit words."""
+    stream = context.stream or _seeding.outside_steps
+    indices = arange(math.prod(shape)).reshape(shape)
+    if stream.first_row:
+        indices = indices + stream.first_row * math.prod(shape[1:])
+    return _hash(indices, stream.next_key(site))
+
+
+def rand(shape: Sequence[int], dtype: DTypeLike | None = None, site: int = 0) -> Tensor:
+    """Uniform in [0, 1)."""
+    return _uniform(random_bits(shape, site), context.default_float if dtype is None else dtype)
+
+
+def randn(shape: Sequence[int], dtype: DTypeLike | None = None, site: int = 0) -> Tensor:
+    """Standard normal."""
+    return _normal(rand(shape, dtype, site), rand(shape, dtype, site))
+
+
+@dataclass(frozen=True)
+class WeightDraws:
+    """The random numbers of one parameter, any range of which can be drawn alone."""
+
+    seed: int = field(default_factory=current_seed)
+    site: int = field(default_factory=new_site)
+
+    def uniform(self, start: int, stop: int) -> Array:
+        return self._uniform(start, stop, 0).array
+
+    def normal(self, start: int, stop: int) -> Array:
+        return _normal(self._uniform(start, stop, 0), self._uniform(start, stop, 1)).array
+
+    def _uniform(self, start: int, stop: int, draw: int) -> Tensor:
+        pages = range(start >> _WORD, (stop - 1 >> _WORD) + 1)  # an index has only 32 bits
+        bits = [
+            _hash(
+                Tensor(np.arange(max(start, page << _WORD), min(stop, page + 1 << _WORD))),
+                _fixed_key(self.seed, _WEIGHTS, self.site, 2 * page + draw),
+            ).array
+            for page in pages
+        ]
+        return _uniform(Tensor(np.concatenate(bits)), np.float32)
+
+
+def permutation(count: int, seed: int, epoch: int) -> Array:
+    """A shuffle of `range(count)` that depends on nothing else, not even on NumPy's version."""
+    shuffle: Array = permutations(count, seed, np.array([epoch]))[0]
+    return shuffle
+
+
+def permutations(count: int, seed: int, epochs: Array) -> Array:
+    """The `permutation` of each of these epochs, a row each."""
+    places = np.arange(count, dtype=np.uint64)
+    bits = _hash(Tensor(places.astype(UINT32)), _key(seed, _SHUFFLES, 0, Tensor(epochs[:, None]))).array
+    # Sorting the hashes with their places in the low bits is several times faster than argsort.
+    return (np.sort(bits.astype(np.uint64) << _WORD | places) & (1 << _WORD) - 1).astype(INT64)
+
+
+def _key(seed: Tensor | int, *parts: Tensor | int) -> Key:
+    whole_seed = as_tensor(_wrapped(seed)).astype(INT64)
+    high = whole_seed.apply(SHIFT_RIGHT, constant(_WORD, INT64))
+    words = [as_tensor(part).astype(UINT32) for part in (whole_seed, high, *parts)]
+    first, second = (
+        functools.reduce(lambda key, word: key.apply(SCRAMBLE, word), words, constant(origin, UINT32))
+        for origin in _KEY_ORIGINS
+    )
+    return first, second
+
+
+_fixed_key = functools.lru_cache(maxsize=8)(_key)
+
+
+def _wrapped(seed: Tensor | int) -> Tensor | int:
+    return seed if isinstance(seed, Tensor) else (int(seed) + 2**63) % 2**64 - 2**63
+
+
+def _hash(indices: Tensor, key: Key) -> Tensor:
+    return indices.astype(UINT32).apply(SCRAMBLE, key[0]).apply(SCRAMBLE, key[1])
+
+
+def _uniform(bits: Tensor, dtype: DTypeLike) -> Tensor:
+    return (
+        bits.apply(SHIFT_RIGHT, constant(_WORD - _UNIFORM_BITS, UINT32)).astype(dtype) * 2.0**-_UNIFORM_BITS
+    )
+
+
+def _normal(first: Tensor, second: Tensor) -> Tensor:
+    """The Box-Muller transform of two uniform draws."""
+    return (-2 * (1 - first).log()).sqrt() * (math.tau * second).cos()

@@ -1,0 +1,53 @@
+"""The memory behind tensors: aligned arrays, and values that are computed only when first read."""
+
+import mmap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockgrad.core.dtypes import Array, Spec
+
+CACHE_LINE = 64
+_CHUNK = 1 << 15
+
+
+def allocate(spec: Spec, alignment: int = CACHE_LINE) -> Array:
+    """An uninitialized array that starts on a cache line, so that no vector load straddles two."""
+    raw = np.empty(spec.nbytes + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + spec.nbytes].view(spec.dtype).reshape(spec.shape)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = allocate(Spec(array.shape, array.dtype))
+    copy[...] = array
+    return copy
+
+
+def is_mapped(value: object) -> bool:
+    """Whether this is an array whose memory is a file's, which the system pages in and out."""
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return isinstance(value, mmap.mmap)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A value that takes no memory yet, so that a model can be measured before it is allocated."""
+
+    spec: Spec
+    elements: Callable[[int, int], Array | float]
+    """The elements from one flat index up to another. They must not depend on how they are asked for."""
+
+    @classmethod
+    def filled(cls, spec: Spec, value: float) -> "Deferred":
+        return cls(spec, lambda start, stop: value)
+
+    def materialize(self) -> Array:
+        array = allocate(self.spec)
+        flat = array.reshape(-1)
+        for start in range(0, flat.size, _CHUNK):
+            stop = min(start + _CHUNK, flat.size)
+            flat[start:stop] = self.elements(start, stop)
+        return array

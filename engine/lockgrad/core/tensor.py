@@ -1,0 +1,275 @@
+"""`Tensor`: NumPy's and PyTorch's everyday operators and methods, spelled in primitives."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lockgrad.core import dtypes
+from lockgrad.core.context import context
+from lockgrad.core.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
+from lockgrad.core.errors import ShapeError
+from lockgrad.core.ops import elementwise as ops
+from lockgrad.core.ops.op import Constant
+from lockgrad.core.ops.reductions import Max, Reduction, Sum
+from lockgrad.core.ops.views import Broadcast, Reshape, Transpose
+from lockgrad.core.variable import Variable
+
+Operand: TypeAlias = Union["Tensor", Array, float]
+Axes: TypeAlias = int | Sequence[int] | None
+
+_LARGEST_UNROLLED_POWER = 8
+_TRUTH_PRESERVING = (ops.EQUAL, ops.MULTIPLY)  # other arithmetic counts booleans as integers
+
+
+class Tensor(Variable):
+    """An array of numbers that records how it was computed, so that `backward` can find gradients."""
+
+    __slots__ = ()
+    __array_priority__ = 1  # `array + tensor` is then the tensor's business
+    __hash__ = object.__hash__
+
+    def backward(self, parameters: Iterable["Tensor"] | None = None) -> None:
+        """Add this scalar's gradient to the `grad` of every leaf behind it, or of `parameters` alone."""
+        from lockgrad.core.autograd import backward
+
+        backward(self, parameters)
+
+    def detach(self) -> "Tensor":
+        """The same numbers, through which no gradient flows."""
+        return Tensor(self.array if context.trace is None else self.node, name=self.name)
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        wanted = dtypes.supported(dtype)
+        return self if wanted == self.dtype else self._named(self.apply(ops.Cast(wanted)))
+
+    def _named(self, derived: "Tensor") -> "Tensor":
+        derived.name = self.name
+        return derived
+
+    def __bool__(self) -> bool:
+        from lockgrad.core.branches import decide
+
+        return decide(self)
+
+    # Shape
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
+        sizes = _spread(shape)
+        known = math.prod(size for size in sizes if size != -1)
+        if sizes.count(-1) == 1 and known and self.size % known == 0:
+            sizes = tuple(self.size // known if size == -1 else size for size in sizes)
+        return self if sizes == self.shape else self._named(self.apply(Reshape(sizes)))
+
+    def flatten(self, start: int = 0) -> "Tensor":
+        """Join the axes from `start` on."""
+        return self.reshape(*self.shape[:start], math.prod(self.shape[start:]))
+
+    def squeeze(self, axis: int) -> "Tensor":
+        axis = self._axis(axis)
+        return self.reshape(self.shape[:axis] + self.shape[axis + 1 :]) if self.shape[axis] == 1 else self
+
+    def unsqueeze(self, axis: int) -> "Tensor":
+        axis = axis + self.ndim + 1 if axis < 0 else axis
+        return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
+
+    def permute(self, *order: int | Sequence[int]) -> "Tensor":
+        return self.apply(Transpose(tuple(map(self._axis, _spread(order)))))
+
+    def transpose(self, first: int, second: int) -> "Tensor":
+        """Swap two axes."""
+        order = list(range(self.ndim))
+        order[self._axis(first)], order[self._axis(second)] = second, first
+        return self.permute(order)
+
+    @property
+    def T(self) -> "Tensor":  # noqa: N802
+        return self.permute(range(self.ndim)[::-1])
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
+        return self if tuple(shape) == self.shape else self.apply(Broadcast(tuple(shape)))
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        from lockgrad.core.indexing import index
+
+        return self._named(index(self, key))
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    def _axis(self, axis: int) -> int:
+        if not -self.ndim <= axis < self.ndim:
+            raise ShapeError(f"a tensor of {list(self.shape)} has no axis {axis}")
+        return axis % self.ndim
+
+    # Reductions
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        counted = self if self.dtype.kind == "f" else self.astype(INT64)
+        return counted._reduce(Sum(self._axes(axis)), keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        return self.sum(axis, keepdims) / math.prod(self.shape[each] for each in self._axes(axis))
+
+    def var(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        """The biased variance."""
+        return ((self - self.mean(axis, keepdims=True)) ** 2).mean(axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        """The largest elements. Of several equal ones, the first gets the gradient."""
+        if self.dtype.kind in "bu":
+            return self.astype(INT64).max(axis, keepdims).astype(self.dtype)
+        return self._reduce(Max(self._axes(axis)), keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        signed = self.astype(INT64) if self.dtype.kind in "bu" else self
+        return (-(-signed).max(axis, keepdims)).astype(self.dtype)
+
+    def argmax(self, axis: int = -1) -> "Tensor":
+        """The place of the first largest element along an axis."""
+        x = self.detach()
+        _, first = Max(x._axes(axis)).first_largest(x, x.max(axis, keepdims=True))
+        return (x.shape[axis] - first.astype(INT64)).squeeze(axis)
+
+    def any(self, axis: Axes = None) -> "Tensor":
+        return (self != 0).sum(axis) > 0
+
+    def all(self, axis: Axes = None) -> "Tensor":
+        return (self == 0).sum(axis) == 0
+
+    def _axes(self, axis: Axes) -> tuple[int, ...]:
+        listed = range(self.ndim) if axis is None else _spread((axis,))
+        return tuple(sorted(set(map(self._axis, listed))))
+
+    def _reduce(self, op: Reduction, keepdims: bool) -> "Tensor":
+        result = self.apply(op) if op.axes else self
+        kept = [size for axis, size in enumerate(result.shape) if keepdims or axis not in op.axes]
+        return result.reshape(kept)
+
+    # Element by element
+
+    def where(self, condition: Operand, other: Operand) -> "Tensor":
+        """These elements where `condition` holds, and `other`'s elsewhere."""
+        return as_tensor(condition).astype(BOOL).apply(ops.WHERE, *promote(self, other))
+
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> "Tensor":
+        raised = self if min is None else elementwise(ops.MAXIMUM, self, min)
+        return raised if max is None else elementwise(ops.MINIMUM, raised, max)
+
+    def softmax(self, axis: int = -1) -> "Tensor":
+        powers = (self - self.detach().max(axis, keepdims=True)).exp()
+        return powers * (1 / powers.sum(axis, keepdims=True))
+
+    def log_softmax(self, axis: int = -1) -> "Tensor":
+        shifted = self - self.detach().max(axis, keepdims=True)
+        return shifted - shifted.exp().sum(axis, keepdims=True).log()
+
+    def __pow__(self, exponent: Operand) -> "Tensor":
+        if isinstance(exponent, int | float):
+            if exponent == 0.5:
+                return self.sqrt()
+            if exponent in range(1, _LARGEST_UNROLLED_POWER + 1):
+                return self if exponent == 1 else self ** (exponent - 1) * self
+        return elementwise(ops.POWER, self, exponent)
+
+    def __floordiv__(self, other: Operand) -> "Tensor":
+        a, b = promote(self, other)
+        if a.dtype.kind == "f":
+            return (a / b).floor()
+        # Dividing integers by zero would stop native code with a signal.
+        return (a.astype(FLOAT64) / b.astype(FLOAT64)).floor().where(b != 0, 0).astype(a.dtype)
+
+    def __eq__(self, other: Any) -> Any:
+        return other is not None and elementwise(ops.EQUAL, self, other)
+
+    def __matmul__(self, other: "Tensor | Array") -> "Tensor":
+        from lockgrad.core.products import matmul
+
+        return matmul(self, as_tensor(other))
+
+    # fmt: off
+    def __add__(self, other: Operand) -> "Tensor": return elementwise(ops.ADD, self, other)
+    def __radd__(self, other: Operand) -> "Tensor": return elementwise(ops.ADD, other, self)
+    def __sub__(self, other: Operand) -> "Tensor": return elementwise(ops.SUBTRACT, self, other)
+    def __rsub__(self, other: Operand) -> "Tensor": return elementwise(ops.SUBTRACT, other, self)
+    def __mul__(self, other: Operand) -> "Tensor": return elementwise(ops.MULTIPLY, self, other)
+    def __rmul__(self, other: Operand) -> "Tensor": return elementwise(ops.MULTIPLY, other, self)
+    def __truediv__(self, other: Operand) -> "Tensor": return elementwise(ops.DIVIDE, self, other)
+    def __rtruediv__(self, other: Operand) -> "Tensor": return elementwise(ops.DIVIDE, other, self)
+    def __rpow__(self, base: Operand) -> "Tensor": return elementwise(ops.POWER, base, self)
+    def __rfloordiv__(self, other: Operand) -> "Tensor": return promote(other, self)[0] // self
+    def __mod__(self, other: Operand) -> "Tensor": return self - self // other * other
+    def __rmod__(self, other: Operand) -> "Tensor": return promote(other, self)[0] % self
+    def __rmatmul__(self, other: Array) -> "Tensor": return as_tensor(other) @ self
+    def __neg__(self) -> "Tensor": return elementwise(ops.NEGATE, self)
+    def __abs__(self) -> "Tensor": return elementwise(ops.ABSOLUTE, self)
+
+    def __lt__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS, self, other)
+    def __le__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS_EQUAL, self, other)
+    def __gt__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS, other, self)
+    def __ge__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS_EQUAL, other, self)
+    def __ne__(self, other: Any) -> Any: return other is None or ~(self == other)
+    def __and__(self, other: Operand) -> "Tensor": return _logical(ops.AND, self, other)
+    def __or__(self, other: Operand) -> "Tensor": return _logical(ops.OR, self, other)
+    def __invert__(self) -> "Tensor": return _logical(ops.NOT, self)
+    __rand__, __ror__ = __and__, __or__
+
+    def abs(self) -> "Tensor": return elementwise(ops.ABSOLUTE, self)
+    def sqrt(self) -> "Tensor": return elementwise(ops.SQRT, self)
+    def exp(self) -> "Tensor": return elementwise(ops.EXP, self)
+    def log(self) -> "Tensor": return elementwise(ops.LOG, self)
+    def sin(self) -> "Tensor": return elementwise(ops.SIN, self)
+    def cos(self) -> "Tensor": return elementwise(ops.COS, self)
+    def tanh(self) -> "Tensor": return elementwise(ops.TANH, self)
+    def erf(self) -> "Tensor": return elementwise(ops.ERF, self)
+    def floor(self) -> "Tensor": return elementwise(ops.FLOOR, self)
+    def relu(self) -> "Tensor": return elementwise(ops.RELU, self)
+    def sigmoid(self) -> "Tensor": return elementwise(ops.SIGMOID, self)
+    # fmt: on
+
+
+def constant(number: float, dtype: DType) -> Tensor:
+    """A scalar that is written into compiled code."""
+    return Tensor.generate(Constant(number, dtype))
+
+
+def as_tensor(operand: Operand) -> Tensor:
+    if isinstance(operand, Tensor):
+        return operand
+    return (
+        constant(operand, dtypes.of_number(operand)) if isinstance(operand, int | float) else Tensor(operand)
+    )
+
+
+def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
+    """The operands as tensors of one type."""
+    given = [each.item() if isinstance(each, np.generic) else each for each in operands]
+    given = [each if isinstance(each, int | float) else as_tensor(each) for each in given]
+    dtype = dtypes.common(
+        [each.dtype for each in given if isinstance(each, Tensor) and each.shape],
+        [each.dtype for each in given if isinstance(each, Tensor) and not each.shape],
+        [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
+        [] if at_least is None else [at_least],
+    )
+    return [each.astype(dtype) if isinstance(each, Tensor) else constant(each, dtype) for each in given]
+
+
+def elementwise(op: ops.Elementwise, *operands: Operand) -> Tensor:
+    at_least = context.default_float if op.needs_float else None if op in _TRUTH_PRESERVING else INT64
+    first, *others = promote(*operands, at_least=at_least)
+    return first.apply(op, *others)
+
+
+def _logical(op: ops.Elementwise, *operands: Operand) -> Tensor:
+    first, *others = promote(*operands)
+    if first.dtype.kind == "f":
+        raise ShapeError(f"`{op}` takes booleans or integers, not {first.dtype}")
+    return first.apply(op, *others)
+
+
+def _spread(arguments: Sequence[int | Sequence[int]]) -> Shape:
+    """Sizes or axes, whether they were given one by one or as one sequence."""
+    listed: Any = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
+    return tuple(map(int, listed))

@@ -1,0 +1,165 @@
+"""Recording ops as nodes in place of computing them."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from numpy.typing import DTypeLike
+
+from lockgrad.core.context import changed, context
+from lockgrad.core.dtypes import DType, Shape, Spec, supported
+from lockgrad.core.errors import TraceError
+from lockgrad.core.ops.elementwise import Merge
+from lockgrad.core.ops.op import Input, Op, State
+
+if TYPE_CHECKING:
+    from lockgrad.core.tensor import Tensor
+
+Result = TypeVar("Result")
+_ENGINE_FOLDER = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    """One op in a traced step."""
+
+    op: Op
+    inputs: tuple["Node", ...]
+    spec: Spec
+    guard: "Node | None" = None
+    """A boolean scalar. Where it is false, this node lies in a branch that is skipped."""
+    scope: str = ""
+    """The layer that it belongs to."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype
+
+    @property
+    def needs(self) -> tuple["Node", ...]:
+        """All that must be computed before it."""
+        return self.inputs if self.guard is None else (*self.inputs, self.guard)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.spec}>"
+
+
+@dataclass
+class Journal:
+    """What one path through a function did, so that another path can share its beginning.
+
+    A function with an `if` on a tensor is run again for each path. Up to the `if`, that run gets
+    the recorded results back, so the part before the branch is traced, and later computed, once.
+    """
+
+    events: list[Any] = field(default_factory=list)
+    position: int = 0
+    forks: list["Journal"] = field(default_factory=list)
+
+    @property
+    def replaying(self) -> bool:
+        return self.position < len(self.events)
+
+    def once(self, action: Callable[[], Result]) -> Result:
+        if not self.replaying:
+            self.events.append(action())
+        self.position += 1
+        return cast(Result, self.events[self.position - 1])
+
+
+class Trace:
+    """While it is entered, tensor ops are recorded here. Nothing is computed or allocated."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.inputs: dict[str, Node] = {}
+        self.states: dict[Tensor, Node] = {}
+        """Each tensor from outside that the trace read, as it was at the start."""
+        self.updates: dict[Tensor, Node] = {}
+        self.guard: Node | None = None
+        self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
+        """For each guard, those that hold whenever it does."""
+        self.journal: Journal | None = None
+        self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
+
+    def __enter__(self) -> Self:
+        self._entered = changed(context, trace=self, gradients={})
+        self._entered.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._entered.__exit__(*error)
+
+    def placeholder(self, name: str, shape: Shape, dtype: DTypeLike) -> "Tensor":
+        """A tensor that stands for an input of each step."""
+        from lockgrad.core.tensor import Tensor
+
+        self.inputs[name] = self.record(Input(name, Spec(tuple(shape), supported(dtype))))
+        return Tensor(self.inputs[name], name=name)
+
+    def record(self, op: Op, *inputs: Node) -> Node:
+        """The node of `op` in the current branch. The same op on the same inputs is the same node."""
+        key = (op, inputs, self.guard if inputs else None)
+        if key not in self._known:
+            if not isinstance(op, Merge):
+                self._check_reach(inputs)
+            node = Node(op, inputs, op.spec(*(each.spec for each in inputs)), key[2], context.scope)
+            self._known[key] = node
+            self.nodes.append(node)
+        return self._known[key]
+
+    def read(self, tensor: "Tensor") -> Node:
+        """The present value of a tensor from outside the trace."""
+        if tensor not in self.states:
+            self.states[tensor] = self.record(State(len(self.states), tensor.spec))
+        return self.updates.get(tensor) or self.states[tensor]
+
+    def where_reached(self, value: Node, otherwise: Node) -> Node:
+        """A node outside all branches: `value` if the current branch runs, else `otherwise`."""
+        guard = self.guard
+        if guard is None:
+            return value
+        with changed(self, guard=None):
+            return self.record(Merge(), guard, value, otherwise)
+
+    def _check_reach(self, inputs: tuple[Node, ...]) -> None:
+        reached = self.implied[self.guard]
+        if any(node.guard not in reached for node in inputs):
+            raise untraceable("this uses a tensor from a branch that may not have run; return it from there")
+
+
+def once(action: Callable[[], Result]) -> Result:
+    """Do `action`, unless an earlier path through the function being traced has done it already."""
+    trace = context.trace
+    if trace is None or trace.journal is None:
+        return action()
+    journal, trace.journal = trace.journal, None
+    try:
+        return journal.once(action)
+    finally:
+        trace.journal = journal
+
+
+def scope(name: str) -> AbstractContextManager[None]:
+    """Mark the ops in a `with` block as those of one layer, for profiles and messages."""
+    return changed(context, scope=name)
+
+
+def user_line() -> str:
+    """The file and line of the innermost caller outside the engine."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(_ENGINE_FOLDER):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+
+
+def untraceable(problem: str) -> TraceError:
+    return TraceError(f"{user_line()}: {problem}")

@@ -1,0 +1,1 @@
+"""A traced step as a flat list of nodes: making it, simplifying it, and running it op by op."""

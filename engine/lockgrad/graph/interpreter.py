@@ -1,0 +1,53 @@
+"""Graph mode: the traced step on eager mode's kernels, and so equal to it bit for bit."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from lockgrad.core.dtypes import Array
+from lockgrad.core.ops.op import State
+from lockgrad.core.ops.rows import PutRows
+from lockgrad.core.ops.views import View
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+from lockgrad.graph.program import StepwiseProgram
+
+
+class Interpreter(StepwiseProgram):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        kept = set(graph.results)
+        self._last_needed: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
+        for node, users in graph.users().items():
+            if users and node not in kept:
+                self._last_needed[users[-1]].append(node)
+
+    def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        graph = self.graph
+        values = {node: inputs[name] for name, node in graph.inputs.items()}
+        for tensor, node in graph.states.items():
+            values[node] = tensor.writable_array() if tensor in graph.updates else tensor.array
+        with np.errstate(all="ignore"):
+            for node in graph.nodes:
+                if node not in values and (node.guard is None or values[node.guard]):
+                    values[node] = node.op.compute(*map(values.get, node.inputs))
+                for finished in self._last_needed[node]:
+                    values.pop(finished, None)
+        for tensor, node in graph.updates.items():
+            if values[node] is not tensor.array:  # as it is, if rows were replaced in place
+                tensor.assign(values[node])
+        return {name: values[node] for name, node in graph.outputs.items()}
+
+    def peak_bytes(self) -> int:
+        """An estimate of the most memory that the step's intermediate arrays take at once."""
+
+        def size(node: Node) -> int:
+            return (
+                0
+                if isinstance(node.op, View | State) or node.op == PutRows(in_place=True)
+                else node.spec.nbytes
+            )
+
+        changes = (size(node) - sum(map(size, self._last_needed[node])) for node in self.graph.nodes)
+        return max(itertools.accumulate(changes), default=0)

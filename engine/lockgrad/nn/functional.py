@@ -1,0 +1,93 @@
+"""Activations and losses as plain functions."""
+
+from lockgrad.core.errors import ShapeError
+from lockgrad.core.functions import arange, checked_ids
+from lockgrad.core.ops.elementwise import ELU, GELU, LOGISTIC_LOSS
+from lockgrad.core.tensor import Operand, Tensor, as_tensor, elementwise
+
+__all__ = [
+    "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss", "leaky_relu",
+    "log_softmax", "mse_loss", "one_hot", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh",
+]  # fmt: skip
+
+relu = Tensor.relu
+tanh = Tensor.tanh
+sigmoid = Tensor.sigmoid
+softmax = Tensor.softmax
+log_softmax = Tensor.log_softmax
+
+
+def elu(x: Tensor) -> Tensor:
+    return elementwise(ELU, x)
+
+
+def gelu(x: Tensor) -> Tensor:
+    """The exact one, through erf."""
+    return elementwise(GELU, x)
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
+    return x.where(x > 0, slope * x)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return elementwise(LOGISTIC_LOSS, x, 0)
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """Booleans, with a new last axis."""
+    result: Tensor = checked_ids(labels, classes, "labels").unsqueeze(-1) == arange(classes)
+    return result
+
+
+def mse_loss(output: Tensor, target: Operand) -> Tensor:
+    return ((output - _like(output, target)) ** 2).mean()
+
+
+def l1_loss(output: Tensor, target: Operand) -> Tensor:
+    return (output - _like(output, target)).abs().mean()
+
+
+def huber_loss(output: Tensor, target: Operand, delta: float = 1.0) -> Tensor:
+    distance = (output - _like(output, target)).abs()
+    near = distance.clamp(max=delta)
+    return (near * (distance - 0.5 * near)).mean()
+
+
+def binary_cross_entropy_with_logits(logits: Tensor, target: Operand) -> Tensor:
+    """The target holds probabilities, or is one number for all."""
+    return elementwise(LOGISTIC_LOSS, logits, _like(logits, target)).mean()
+
+
+def cross_entropy(logits: Tensor, target: Operand) -> Tensor:
+    """The classes lie along the last axis. The target holds class numbers, or a weight per class."""
+    target = as_tensor(target)
+    if not logits.shape:
+        raise ShapeError("cross entropy needs an output with a score for each class, not a single number")
+    *rows, classes = logits.shape
+    if target.shape == logits.shape and (classes > 1 or target.dtype.kind == "f"):
+        return -(logits.log_softmax() * target.astype(logits.dtype)).sum(-1).mean()
+    if list(target.shape) not in (rows, [*rows, 1]):
+        raise ShapeError(
+            f"cross entropy on an output of {list(logits.shape)} needs a target of {rows} (class numbers) "
+            f"or of {list(logits.shape)} (a weight per class), not {list(target.shape)}"
+        )
+    if target.dtype.kind == "f":
+        raise ShapeError(f"the class numbers in `{target.name or 'the target'}` must be integers, not floats")
+    shifted = logits - logits.detach().max(-1, keepdims=True)
+    chosen = shifted.where(one_hot(target.reshape(rows), classes), 0).sum(-1, keepdims=True)
+    return (shifted.exp().sum(-1, keepdims=True).log() - chosen).mean()
+
+
+def _like(output: Tensor, target: Operand) -> Tensor | float:
+    """The target, element for element with the output: [N] meets [N, 1], but nothing broadcasts."""
+    if isinstance(target, int | float):
+        return target
+    target = as_tensor(target)
+    if output.shape not in (target.shape, (*target.shape, 1)) and target.shape != (*output.shape, 1):
+        raise ShapeError(f"the output is {list(output.shape)}, but the target is {list(target.shape)}")
+    return target.reshape(output.shape).astype(output.dtype)

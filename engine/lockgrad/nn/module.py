@@ -1,0 +1,130 @@
+"""`Module`: a function of tensors that owns parameters."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from lockgrad.core.branches import every_path
+from lockgrad.core.context import context
+from lockgrad.core.errors import ShapeError
+from lockgrad.core.storage import Deferred
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import scope
+from lockgrad.nn.side_effects import refusing_side_effects
+
+
+class Parameter(Tensor):
+    """A tensor that an optimizer trains. Set `requires_grad` to false to freeze it."""
+
+    __slots__ = ("sparse",)
+
+    def __init__(self, data: ArrayLike | Tensor | Deferred, sparse: bool = False) -> None:
+        super().__init__(data, requires_grad=True)
+        self.sparse = sparse
+        """Whether its gradient comes as rows."""
+
+
+class Buffer(Tensor):
+    """A tensor that is saved with a model but not trained. Change it with `assign`."""
+
+    __slots__ = ()
+
+
+class Module:
+    """Subclass it, keep parameters and other modules in attributes, and write `forward`.
+
+    Lists, tuples and dicts of them count too. A parameter's name is its attribute path.
+    """
+
+    training = True
+    scope_name: str | None = None
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if context.calls is not None:
+            context.calls[id(self)] = self
+        with scope(self.scope_name or context.scope), refusing_side_effects(self, self.forward):
+            return every_path(lambda: self.forward(*arguments, **keywords))
+
+    def named_modules(self) -> dict[str, "Module"]:
+        """The modules within this one, at any depth."""
+        return {name: part for name, part in self._parts() if isinstance(part, Module)}
+
+    def named_parameters(self) -> dict[str, Parameter]:
+        return {name: part for name, part in self._parts() if isinstance(part, Parameter)}
+
+    def named_buffers(self) -> dict[str, Buffer]:
+        return {name: part for name, part in self._parts() if isinstance(part, Buffer)}
+
+    def parameters(self) -> list[Parameter]:
+        return list(self.named_parameters().values())
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and buffers themselves, not copies."""
+        return {**self.named_parameters(), **self.named_buffers()}
+
+    def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor]) -> None:
+        state = self.state_dict()
+        if unmatched := state.keys() ^ values.keys():
+            raise ShapeError(f"the model and the values do not both have {', '.join(sorted(unmatched))}")
+        for name, tensor in state.items():
+            tensor.assign(values[name])
+
+    def train(self, training: bool = True) -> Self:
+        for module in (self, *self.named_modules().values()):
+            module.training = training
+        return self
+
+    def eval(self) -> Self:
+        """Turn dropout off, and make batch norm use its running statistics."""
+        return self.train(False)
+
+    def name_scopes(self) -> Self:
+        """Label each inner module's ops with its attribute path, for profiles and messages."""
+        for name, module in self.named_modules().items():
+            module.scope_name = name
+        return self
+
+    def _parts(self) -> Iterator[tuple[str, Any]]:
+        """Each module and tensor within, once, under its first path."""
+        seen = {id(self)}
+
+        def walk(prefix: str, holder: Any) -> Iterator[tuple[str, Any]]:
+            for key, part in _members(holder):
+                if id(part) not in seen and isinstance(part, Module | Tensor | list | tuple | dict):
+                    seen.add(id(part))
+                    yield f"{prefix}{key}", part
+                    yield from walk(f"{prefix}{key}.", part)
+
+        return walk("", self)
+
+    def members(self) -> Mapping[str, Any]:
+        """What this module holds, by the names that start its parameters' paths."""
+        return vars(self)
+
+
+class Sequential(Module):
+    """Modules applied one after another. Their parameters are named by position: `0.weight`."""
+
+    def __init__(self, *layers: Module) -> None:
+        self.layers = list(layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def members(self) -> Mapping[str, Any]:
+        others = {name: part for name, part in vars(self).items() if name != "layers"}
+        return {str(position): layer for position, layer in enumerate(self.layers)} | others
+
+
+def _members(holder: Any) -> list[tuple[Any, Any]]:
+    if isinstance(holder, Module):
+        return list(holder.members().items())
+    if isinstance(holder, dict):
+        return list(holder.items())
+    return list(enumerate(holder)) if isinstance(holder, list | tuple) else []

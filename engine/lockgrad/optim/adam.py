@@ -1,0 +1,105 @@
+"""Adam and its relatives: running averages of the gradient and of its size."""
+
+from dataclasses import dataclass
+
+from lockgrad.core.component import Fraction, NonNegative, Positive
+from lockgrad.core.functions import maximum
+from lockgrad.core.tensor import Tensor
+from lockgrad.optim.adaptive import average
+from lockgrad.optim.optimizer import Decaying, Optimizer, State, Update
+
+
+@dataclass(kw_only=True)
+class _Moments(Optimizer, abstract=True):
+    beta1: Fraction = 0.9
+    """The share of the gradient's running average that is kept at each step."""
+    beta2: Fraction = 0.999
+    """The same for the running average of its size."""
+    epsilon: Positive = 1e-8
+    """Keeps the divisor above zero."""
+
+    def initial_state(self) -> dict[str, float]:
+        return {"mean": 0, "square": 0}
+
+    def _mean(self, gradient: Tensor, state: State, update: Update) -> Tensor:
+        return average(state, "mean", self.beta1, gradient) * update.correction(self.beta1)
+
+    def _divisor(self, square: Tensor, update: Update) -> Tensor:
+        return (square * update.correction(self.beta2)).sqrt() + self.epsilon
+
+
+@dataclass(kw_only=True)
+class Adam(_Moments, Decaying):
+    """Steps along the average gradient, over the root of the average squared gradient."""
+
+    amsgrad: bool = False
+    """Divide by the largest such average so far."""
+    lazy_mode: bool = False
+    """Move and decay only those rows of a sparse embedding that are in the batch."""
+
+    def initial_state(self) -> dict[str, float]:
+        return super().initial_state() | ({"largest_square": 0} if self.amsgrad else {})
+
+    def skips_absent_rows(self, decay: float) -> bool:
+        return self.lazy_mode
+
+    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+        square = average(state, "square", self.beta2, gradient**2)
+        if self.amsgrad:
+            state["largest_square"] = square = maximum(state["largest_square"], square)
+        return weight - update.rate * self._mean(gradient, state, update) / self._divisor(square, update)
+
+
+@dataclass(kw_only=True)
+class AdamW(Adam, name="adamw"):
+    """Adam, with weight decay applied to the weights and not through the gradient."""
+
+    weight_decay: NonNegative = 0.01
+    """Each step shrinks the weights by this share times the rate."""
+
+    decouples_decay = True
+
+    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+        decayed = weight * (1 - update.rate * update.decay) if update.decay else weight
+        return super().rule(decayed, gradient, state, update)
+
+
+@dataclass(kw_only=True)
+class Adamax(_Moments, Decaying):
+    """Adam with the largest recent gradient as its divisor."""
+
+    def initial_state(self) -> dict[str, float]:
+        return {"mean": 0, "largest": 0}
+
+    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+        state["largest"] = largest = maximum(self.beta2 * state["largest"] + self.epsilon, gradient.abs())
+        return weight - update.rate * self._mean(gradient, state, update) / largest
+
+
+@dataclass(kw_only=True)
+class Lamb(_Moments):
+    """Adam, with each parameter's step scaled to the norm of that parameter."""
+
+    epsilon: Positive = 1e-6
+    """Keeps the divisor above zero."""
+    lamb_weight_decay: NonNegative = 0.01
+    """This share of the weight is added to its step, before the scaling."""
+    always_adapt: bool = False
+    """Scale the step even for a parameter without weight decay."""
+
+    decouples_decay = True
+
+    @property
+    def decay(self) -> float:
+        return self.lamb_weight_decay
+
+    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+        square = average(state, "square", self.beta2, gradient**2)
+        step = self._mean(gradient, state, update) / self._divisor(square, update)
+        if update.decay:
+            step = step + update.decay * weight
+        if not (update.decay or self.always_adapt):
+            return weight - update.rate * step
+        weight_norm, step_norm = ((each**2).sum().sqrt() for each in (weight, step))
+        trust = (weight_norm / step_norm).where((weight_norm != 0) & (step_norm != 0), 1)
+        return weight - update.rate * trust * step

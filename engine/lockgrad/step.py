@@ -1,0 +1,128 @@
+"""`Step`: one function of tensors, run in any mode."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lockgrad.core.dtypes import Array, Spec
+from lockgrad.core.errors import ArgumentError, DeviceError, ShapeError
+from lockgrad.core.storage import is_mapped
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.variable import as_array
+from lockgrad.graph.eager import EagerProgram
+from lockgrad.graph.graph import Graph, StepFunction, trace_step
+from lockgrad.graph.interpreter import Interpreter
+from lockgrad.graph.program import Indexed, Program
+
+__all__ = ["Indexed", "Mode", "Settings", "Step"]
+
+Mode = Literal["eager", "graph", "static"]
+Example = ArrayLike | Tensor | Spec
+_Signature = tuple[tuple[str, Spec], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How a step is run. None of this changes what it computes."""
+
+    mode: Mode = "static"
+    device: str = "cpu"
+    threads: int | None = None
+    """For static mode. By default, as many as the process may use."""
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("eager", "graph", "static"):
+            raise ArgumentError("mode", f"must be eager, graph or static, not `{self.mode}`")
+        if self.threads is not None and self.threads < 1:
+            raise ArgumentError("threads", f"must be at least 1, not {self.threads}")
+        if self.device != "cpu":
+            raise DeviceError(f"there is no back end for the device `{self.device}`; use `cpu`")
+
+
+class Step:
+    """Runs `function(**inputs) -> {name: Tensor}`, tracing and compiling it once per set of input shapes.
+
+    Tensors that the function closes over, such as parameters and whole data sets, are read and
+    assigned by reference. Other Python values that it reads are fixed when it is traced.
+    """
+
+    def __init__(self, function: StepFunction, settings: Settings | None = None) -> None:
+        self.function = function
+        self.settings = settings or Settings()
+        self._graphs: dict[_Signature, Graph] = {}
+        self._programs: dict[_Signature, Program] = {}
+
+    def __call__(self, /, **inputs: ArrayLike | Tensor) -> dict[str, Array]:
+        series = {name: as_array(value)[np.newaxis] for name, value in inputs.items()}
+        return {name: values[0, ...] for name, values in self._run(series, 1).items()}
+
+    def many(self, inputs: Mapping[str, Array | Indexed]) -> dict[str, Array]:
+        """Run a step for each entry along the inputs' first axis. In static mode that is one native call."""
+        counts = {len(each.order if isinstance(each, Indexed) else each) for each in inputs.values()}
+        if len(counts) != 1 or 0 in counts:
+            raise ShapeError(f"the inputs must hold one number of steps, not {sorted(counts)}")
+        return self._run(inputs, counts.pop())
+
+    def trace(self, /, **example: Example) -> Graph:
+        """The step's graph for inputs like these. Nothing is allocated."""
+        signature = _signature(example)
+        if signature not in self._graphs:
+            self._graphs[signature] = trace_step(self.function, dict(signature))
+        return self._graphs[signature]
+
+    def prepare(self, /, **example: Example) -> Program:
+        """Do all that the first step would wait for."""
+        signature = _signature(example)
+        if signature not in self._programs:
+            self._programs[signature] = self._build(example)
+        return self._programs[signature]
+
+    def memory(self, /, **example: Example) -> int:
+        """An estimate in bytes of the tensors that the step reads, and of its scratch memory."""
+        from lockgrad.backends import cpu
+
+        graph = self.trace(**example)
+        held = sum(tensor.spec.nbytes for tensor in graph.states if not is_mapped(tensor.value))
+        if self.settings.mode == "static":
+            return held + cpu.scratch_bytes(graph, self.settings.threads)
+        return held + Interpreter(graph).peak_bytes()
+
+    def sources(self, /, **example: Example) -> dict[str, str]:
+        """The step's graph, its kernels and their code, by file name."""
+        from lockgrad.backends import cpu
+
+        graph = self.trace(**example)
+        return {"graph.txt": str(graph), **cpu.sources(graph, self.settings.threads)}
+
+    def _build(self, example: Mapping[str, Example]) -> Program:
+        if self.settings.mode == "eager":
+            return EagerProgram(self.function)
+        if self.settings.mode == "graph":
+            return Interpreter(self.trace(**example))
+        from lockgrad.backends import cpu
+
+        return cpu.build(self.trace(**example), self.settings.threads)
+
+    def _run(self, inputs: Mapping[str, Array | Indexed], count: int) -> dict[str, Array]:
+        series = {name: _indexed(each) for name, each in inputs.items()}
+        return self.prepare(**{name: each.spec for name, each in series.items()}).run(series, count)
+
+
+def _indexed(series: Array | Indexed) -> Indexed:
+    if not isinstance(series, Indexed):
+        return Indexed(as_array(series), np.arange(len(series)))
+    if series.order.min() < 0 or series.order.max() >= len(series.array):
+        raise ShapeError(f"an input's order must lie from 0 to {len(series.array) - 1}")
+    return Indexed(as_array(series.array), series.order)
+
+
+def _signature(example: Mapping[str, Example]) -> _Signature:
+    def spec(value: Example) -> Spec:
+        return (
+            value if isinstance(value, Spec) else (value if isinstance(value, Tensor) else Tensor(value)).spec
+        )
+
+    return tuple(sorted((name, spec(value)) for name, value in example.items()))
