@@ -1,7 +1,6 @@
 """The docstrings of dataclasses and their fields, which are the config's documentation."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 import itertools
@@ -16,7 +15,7 @@ def describe(section: Any) -> str:
 
 def describe_field(section: Any, name: str) -> str:
     """A field's docstring, from the nearest class that gives it one."""
-    owners = (_field_docstrings(base) for base in section.__mro__ if dataclasses.is_dataclass(base))
+    owners = (_field_docstrings(base) for base in section.__mro__ if hasattr(base, "__dataclass_fields__"))
     return next((docstrings[name] for docstrings in owners if name in docstrings), "")
 
 

@@ -45,9 +45,11 @@ def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Probl
         except ConfigError as error:
             problems.extend(error.problems)
     check_limits(root)
-    values = Validator(problems).fields(root, JobConfig, (), "a config")
+    validator = Validator(problems)
+    values = validator.fields(root, JobConfig, (), "a config")
     valid = {key: value for key, value in values.items() if value is not INVALID}
-    problems.extend(root.problem_at(split_key(error.key), error.problem) for error in conflicts(valid))
+    for conflict in conflicts(valid, network_type=validator.types.get(("network",))):
+        problems.append(root.problem_at(split_key(conflict.key), conflict.problem))
     if problems:
         raise ConfigError(sorted(problems, key=_reading_order))
     if root.children().get("name", Node(None)).value is None:

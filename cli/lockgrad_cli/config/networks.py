@@ -23,7 +23,7 @@ class NetworkConfig(Component):
     init_from: Path | None = None
     """A `.safetensors` file, or the folder of an earlier run, to take the first weights from."""
     reinitialize: tuple[str, ...] = ()
-    """Layers or parameters that `init_from` leaves at fresh values, such as a new head, by name or pattern."""
+    """Layers or parameters that `init_from` leaves fresh, such as a new head, by name or by pattern."""
     freeze: tuple[str, ...] = ()
     """Layers or parameters that training leaves as they are, by name or by pattern, such as `conv*`."""
 

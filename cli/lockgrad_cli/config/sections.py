@@ -127,14 +127,14 @@ class JobConfig:
             raise self.error(f"{section}.{error.key}", error.problem) from None
 
 
-def conflicts(sections: Mapping[str, Any]) -> Iterator[ArgumentError]:
+def conflicts(sections: Mapping[str, Any], network_type: type | None) -> Iterator[ArgumentError]:
     """The ways in which sections contradict each other. `sections` lacks those that are invalid."""
-    if "network" in sections and "loss" in sections:
-        is_gan = isinstance(sections["network"], GanNetwork)
+    if network_type is not None and "loss" in sections:
+        is_gan = network_type is GanNetwork
         if is_gan and sections["loss"] is not None:
             yield ArgumentError("loss", "a GAN has its own two losses; remove this key")
         if not is_gan and sections["loss"] is None:
-            yield ArgumentError("loss", f"is missing; choose from {', '.join(Loss.types)}")
+            yield ArgumentError("loss", f"is missing; choose from {', '.join(sorted(Loss.types))}")
     if "data" in sections and sections["data"].validation is None:
         advice = "needs validation data; add `data.validation`, such as `validation: 0.1`"
         if "train" in sections and sections["train"].early_stopping is not None:

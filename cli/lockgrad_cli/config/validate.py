@@ -20,6 +20,8 @@ class Validator:
 
     def __init__(self, problems: list[Problem]) -> None:
         self._problems = problems
+        self.types: dict[KeyPath, type] = {}
+        """The type that each component named, even if its keys are invalid."""
 
     def fields(self, node: Node, section: Any, path: KeyPath, owner: str) -> dict[str, Any]:
         """A table's value for each field of a dataclass. `owner` is what messages call the table."""
@@ -92,6 +94,7 @@ class Validator:
         kind = self._type(node, table.pop("type", Node(None)), form.kind, path)
         if kind is INVALID:
             return INVALID
+        self.types[path] = kind
         return self._build(Node(table, node.origin), kind, path, f"`{kind.type_name}`")
 
     def _type(self, node: Node, name: Node, family: Any, path: KeyPath) -> Any:
@@ -134,7 +137,8 @@ class Validator:
     def _misspelt(self, name: str, node: Node, section: Any) -> bool:
         """Whether a missing key has been offered for an unknown one: one mistake needs one message."""
         keys = keys_of(section)
-        return any(nearest(key, keys) == name for key in node.children() if key not in keys)
+        unknown = (key for key in node.children() if key not in keys and SYNONYMS.get(key) not in keys)
+        return any(nearest(key, keys) == name for key in unknown)
 
     def _refuse(self, node: Node, path: KeyPath, text: str) -> Any:
         self._problems.append(node.problem(path, text))

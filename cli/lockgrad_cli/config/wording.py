@@ -90,6 +90,8 @@ def missing(hint: Any) -> str:
 def unknown_key(key: str, node: Node, known: Collection[str], owner: str) -> str:
     if node.value is None and key.isdigit():
         return "is not a key; a comma ends a value here, so write a number like 1234.5"
+    if node.value is None and key.count(")") > key.count("("):
+        return "is not a key; a comma ends a value here, so put the whole expression in quotes"
     if node.value is None and re.search("[:=]", key):
         return "is not a key; write `key: value`, with a space after the colon"
     listing = f"its keys are {', '.join(known)}" if known else "it has none"

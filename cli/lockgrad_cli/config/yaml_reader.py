@@ -115,6 +115,7 @@ class _Reader:
 
     def _table(self, path: KeyPath) -> dict[str, Node]:
         table: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
         for event in self._until(events.MappingEndEvent):
             if not isinstance(event, events.ScalarEvent):
                 raise self._at(event).refusal("a key must be a plain name, not a table, a list or an alias")
@@ -122,12 +123,15 @@ class _Reader:
             self._node(event, (*path, key))  # A key can carry a tag too.
             self._values -= 1
             node = dataclasses.replace(self._node(next(self._stream), (*path, key)), origin=self._at(event))
+            if key == "<<" and not event.style:
+                merged = self._merged(node) | merged
+                continue
             if key in table:
                 first = table[key].origin.line
                 where = "" if first is None else f" (first on line {first})"
                 self._problems.append(node.problem((*path, key), f"this key is given twice{where}"))
             table[key] = node
-        return self._merged(table.pop("<<")) | table if "<<" in table else table
+        return merged | table
 
     def _merged(self, sources: Node) -> dict[str, Node]:
         merged: dict[str, Node] = {}

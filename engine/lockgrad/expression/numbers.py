@@ -60,7 +60,7 @@ def as_function(node: Node) -> Function:
     operands = [as_function(operand) for operand in node.operands]
     if node.name in ("and", "or", "if"):
         return _short_circuit(node, *operands)
-    apply = OPERATORS.get(node.name) or FUNCTIONS[node.name]
+    apply: Callable[..., float] = OPERATORS.get(node.name) or FUNCTIONS[node.name]
     first, last = operands[0], operands[-1]
     if len(operands) == 1:
         return lambda x: apply(first(x))

@@ -63,7 +63,8 @@ def parse(source: str) -> Node:
 def _check_depth(syntax: ast.AST) -> None:
     level = [syntax]
     for _ in range(MAX_DEPTH + 1):
-        level = [child for parent in level for child in ast.iter_child_nodes(parent)]
+        children = (child for parent in level for child in ast.iter_child_nodes(parent))
+        level = [child for child in children if not isinstance(child, ast.expr_context)]
     if level:
         raise ExpressionError(_TOO_DEEP)
 
@@ -121,8 +122,6 @@ def _name_of(sign: ast.AST, syntax: ast.expr) -> str:
 
 
 def _chain(syntax: ast.expr, name: str, operands: list[Node]) -> Node:
-    if len(operands) > MAX_DEPTH:
-        raise ExpressionError(f"the expression has more than {MAX_DEPTH} terms in a row")
     if len(operands) == 1:
         return operands[0]
     # Halving keeps the tree shallow, and every operation that is chained is associative.

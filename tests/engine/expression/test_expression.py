@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+
+from lockgrad.core.tensor import Tensor
+from lockgrad.expression import Expression, ExpressionError
+from lockgrad.expression.numbers import FUNCTIONS
+
+CASES = [
+    ("0.2 + 0.9 ** x", lambda x: 0.2 + 0.9**x),
+    ("1 - 1 / (x + 10)", lambda x: 1 - 1 / (x + 10)),
+    ("-x ** 2 + +x", lambda x: -(x**2) + x),
+    ("2 ** -x + pow(x, 2)", lambda x: 2**-x + x * x),
+    ("x % 3 + 7 % (x + 9)", lambda x: x % 3 + 7 % (x + 9)),
+    ("x // 2 + 9 // (x + 9)", lambda x: x // 2 + 9 // (x + 9)),
+    ("0 < x <= 4", lambda x: 0 < x <= 4),
+    ("(x != 1) + (x >= 4) - (x == 0) * (x > -1)", lambda x: (x != 1) + (x >= 4) - (x == 0) * (x > -1)),
+    ("x > 0 and x < 5 or x == -3", lambda x: 0 < x < 5 or x == -3),
+    ("(x and 5) + (x or 0.1) + (not x)", lambda x: (x and 5) + (x or 0.1) + (not x)),
+    ("0.1 if x > 1 else 0.3", lambda x: 0.1 if x > 1 else 0.3),
+    ("x if 1 else 2", lambda x: x),
+    ("1 / x if x else 1", lambda x: 1 / x if x else 1),
+    ("min(x, 2, 3) + max(0.5, x)", lambda x: min(x, 2) + max(0.5, x)),
+    ("math.cos(math.pi * x / 8)", lambda x: math.cos(math.pi * x / 8)),
+    *[(f"{name}(x / 4 + 1.1)", lambda x, f=f: f(x / 4 + 1.1)) for name, f in vars(math).items() if name in FUNCTIONS],
+    ("abs(x) + sum(x) + mean(x) + min(x) + max(x) + any(x) + all(x)", lambda x: abs(x) + 4 * x + 2 * bool(x)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("source", "python"), CASES, ids=[source for source, _ in CASES])
+def test_numbers_and_tensors_both_agree_with_python(source, python):
+    for x in (-3, 0, 1, 4, 7):
+        expected = float(python(x))
+        assert Expression(source).function_of("x")(x) == pytest.approx(expected, abs=1e-12)
+        near = Expression(f"abs(({source}) - expected) < 1e-9")
+        for dtype in (np.float64, np.int64):
+            tensors = {"x": Tensor(np.array(x, dtype)), "expected": Tensor(np.array(expected))}
+            with np.errstate(all="ignore"):
+                assert near.holds(tensors).item()
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("sum(y) == 456", True),
+        ("mean(y) == 114", True),
+        ("min(y - 1) == -1", True),
+        ("max(y * 2) == 510", True),
+        ("sum(y > 100) == 2", True),
+        ("any(y == 1) and not all(y)", True),
+        ("sum(max(y, 100)) == 655", True),
+        ("min(y)", False),
+        ("2 > 1", True),
+        ("0", False),
+    ],
+)
+def test_reductions_take_the_whole_tensor_and_bytes_do_not_wrap(source, expected):
+    result = Expression(source).holds({"y": Tensor(np.array([[0, 1], [200, 255]], np.uint8))})
+    assert (result.shape, result.dtype, result.item()) == ((), np.bool_, expected)
+
+
+def test_a_constant_meets_a_float32_tensor_in_float32():
+    assert Expression("x == 0.1").holds({"x": Tensor(np.float32(0.1))}).item()
+
+
+def test_no_tensor_is_asked_for_its_truth(monkeypatch):
+    monkeypatch.setattr(Tensor, "__bool__", lambda self: pytest.fail("this would fork a trace"))
+    expression = Expression("(min(x, 1) if 0 < x < 2 and not x else x or 1) > 0")
+    assert expression.holds({"x": Tensor(np.float32(1))}).numpy()
+
+
+def test_an_unknown_name_is_refused_with_the_known_ones():
+    with pytest.raises(ExpressionError, match=r"`z` is unknown.*y"):
+        Expression("sum(z)").holds({"y": Tensor(np.zeros(2))})
+    with pytest.raises(ExpressionError, match=r"`epoch` is unknown.*`x`"):
+        Expression("0.9 ** epoch").function_of("x")

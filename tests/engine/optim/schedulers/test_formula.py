@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad.expression import Expression
+from lockgrad.optim.schedulers import (
+    CosineAnnealingDecay,
+    CyclicLR,
+    ExponentialDecay,
+    LambdaDecay,
+    MultiplicativeDecay,
+    MultiStepDecay,
+    OneCycleLR,
+    PiecewiseDecay,
+    PolynomialDecay,
+    RateError,
+    StepDecay,
+)
+from tests.rates import follow, rates_of, start
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "key"),
+    [
+        (CosineAnnealingDecay, {}, "T_max"),
+        (PolynomialDecay, {}, "decay_steps"),
+        (OneCycleLR, {"max_learning_rate": 1.0}, "total_steps"),
+    ],
+)
+@pytest.mark.parametrize(("interval", "advances"), [("step", 45), ("epoch", 5)])
+def test_a_length_defaults_to_the_runs_and_then_stays(kind, arguments, key, interval, advances):
+    filled = kind(interval=interval, **arguments).filled(learning_rate=0.1, steps=45, steps_per_epoch=10)
+    assert getattr(filled, key) == advances
+    assert filled.filled(learning_rate=0.7, steps=900, steps_per_epoch=10) == filled
+
+
+def test_a_rate_of_zero_is_not_taken_for_a_missing_one():
+    assert rates_of(StepDecay(learning_rate=0.0, step_size=1), 2) == [0, 0]
+
+
+def test_by_epoch_the_rate_holds_for_an_epoch():
+    scheduler = ExponentialDecay(gamma=0.5, interval="epoch")
+    assert rates_of(scheduler, 7, steps_per_epoch=3) == [1, 1, 1, 0.5, 0.5, 0.5, 0.25]
+
+
+def test_a_product_carries_on_from_block_to_block():
+    rates = rates_of(MultiplicativeDecay(lr_lambda=Expression("x / (x + 1)")), 10_000)
+    np.testing.assert_allclose(rates, 1 / np.arange(1, 10_001), rtol=1e-11)
+
+
+BAD_RATES = [
+    ("1 - x / 4", "turns negative .-0.25. at step 6"),
+    ("1 / (5 - x)", "has no value at step 6"),
+    ("log(5.5 - x) ** 0.5", "has no value at step 6"),
+    ("exp(x * 150)", "grows past any number at step 6"),
+]
+
+
+@pytest.mark.parametrize(("source", "cause"), BAD_RATES)
+def test_a_rate_that_goes_bad_within_the_run_is_refused_before_it(source, cause):
+    with pytest.raises(ArgumentError, match=f"lr_lambda: the learning rate {cause}"):
+        start(LambdaDecay(lr_lambda=Expression(source)), steps=6)
+
+
+@pytest.mark.parametrize(("source", "cause"), BAD_RATES)
+def test_every_step_before_a_bad_rate_runs(source, cause):
+    schedule = start(LambdaDecay(lr_lambda=Expression(source)), steps=5)
+    assert len(schedule.rates(100)) == 5
+    follow(schedule, [1.0] * 5)
+    with pytest.raises(RateError, match=cause):
+        schedule.rates(100)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "message"),
+    [
+        (LambdaDecay, {"lr_lambda": Expression("0.9 ** n")}, "lr_lambda: `n` is unknown"),
+        (LambdaDecay, {"lr_lambda": lambda x: x}, "lr_lambda: must be an `Expression`"),
+        (StepDecay, {"step_size": 0}, "step_size: must be at least 1"),
+        (ExponentialDecay, {"gamma": 9.5}, "gamma: must be at most 1"),
+        (MultiStepDecay, {"milestones": (5, 3)}, "milestones: must rise, but 3 follows 5"),
+        (PiecewiseDecay, {"boundaries": (5,), "values": (0.1,)}, "values: needs 2 rates"),
+        (OneCycleLR, {"max_learning_rate": 1, "three_phase": True, "phase_pct": 0.5}, "phase_pct"),
+        (CyclicLR, {"base_learning_rate": 2, "max_learning_rate": 1, "step_size_up": 1}, "max_learning_rate"),
+    ],
+)
+def test_arguments_that_make_no_schedule_are_refused(kind, arguments, message):
+    with pytest.raises(ArgumentError, match=message):
+        kind(**arguments)
