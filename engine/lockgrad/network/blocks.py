@@ -99,9 +99,9 @@ class Switch(Layer):
 
 def _condition(when: Expression, site: Site, index: int) -> Callable[[Values], Tensor]:
     key = ("cases", index, "when")
-    found = {name: site.find(name, *key) for name in sorted(when.names)}
+    found = {name: site.find(name, *key) for name in when.names}
     try:
-        example = when.evaluate({name: tensor for name, (_, tensor) in found.items()})
+        example = when.holds({name: tensor for name, (_, tensor) in found.items()})
     except ShapeError as error:
         raise site.error(str(error), *key) from None
     if example.size != 1:
@@ -110,7 +110,7 @@ def _condition(when: Expression, site: Site, index: int) -> Callable[[Values], T
             "reduce it with `sum`, `mean`, `min` or `max`",
             *key,
         )
-    return lambda values: when.evaluate({name: values[source] for name, (source, _) in found.items()})
+    return lambda values: when.holds({name: values[source] for name, (source, _) in found.items()})
 
 
 def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -> list[Apply]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from lockgrad.core import dtypes
 from lockgrad.core.component import Component, Count
+from lockgrad.core.context import context
 from lockgrad.core.errors import ArgumentError, ShapeError
 from lockgrad.core.tensor import Tensor
 from lockgrad.network.errors import LayerError
@@ -91,7 +91,7 @@ class ModuleLayer(Layer, abstract=True):
 
 def as_floats(x: Tensor) -> Tensor:
     """Let whole numbers and flags take part in arithmetic."""
-    return x if x.dtype.kind == "f" else x.astype(dtypes.float_dtype())
+    return x if x.dtype.kind == "f" else x.astype(context.default_float)
 
 
 def require_axes(x: Tensor, layout: str, *, at_least: int, at_most: int | None = None) -> None:

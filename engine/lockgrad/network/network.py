@@ -1,6 +1,6 @@
 """The module that runs a list of layers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
@@ -31,7 +31,6 @@ class Network(Module):
         names: Names | None = None,
         path: KeyPath = ("layers",),
     ) -> None:
-        super().__init__()
         _check_size(layers, path)
         wiring = Wiring(names or Names(), target_width)
         with Trace() as trace, keyed(0, 0):
@@ -51,8 +50,8 @@ class Network(Module):
     def forward(self, /, **fields: Tensor) -> Tensor:
         return self._run(fields[self._start], fields)
 
-    def named_children(self) -> Iterator[tuple[str, Module]]:
-        return ((node.name, node.module) for node in self.nodes if node.module is not None)
+    def members(self) -> dict[str, Module]:
+        return {node.name: node.module for node in self.nodes if node.module is not None}
 
 
 def _check_size(layers: Sequence[Layer], path: KeyPath) -> None:

@@ -58,7 +58,8 @@ class Positions(ModuleLayer):
 
     def build(self, site: Site) -> nn.Module:
         require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
-        return nn.Positions(*site.input.shape[1:])
+        _, length, width = site.input.shape
+        return nn.Positions(length, width)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,24 @@
+"""From a config and the encoding of its data to a model."""
+
+from lockgrad_cli.job.model.build import batch_fields, build_model
+from lockgrad_cli.job.model.models import Gan, Model, Predictor
+from lockgrad_cli.job.model.weights import (
+    check_initial_weights,
+    initial_encoding,
+    load_initial_weights,
+    load_weights,
+    saved_encoding,
+)
+
+__all__ = [
+    "Gan",
+    "Model",
+    "Predictor",
+    "batch_fields",
+    "build_model",
+    "check_initial_weights",
+    "initial_encoding",
+    "load_initial_weights",
+    "load_weights",
+    "saved_encoding",
+]

@@ -1,0 +1,120 @@
+"""Putting saved weights into a model: a run's own, or those that `init_from` names."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Encoding
+from lockgrad_cli.data.wording import listed
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.model.models import Model
+from lockgrad_cli.job.model.selection import select
+from lockgrad_cli.runs import RunFolder, read_tensors, stored_tensors
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:
+    """Load a run's own weights, which must be exactly the model's tensors."""
+    shapes = {name: array.shape for name, array in arrays.items()}
+    problems = _misfits(model, shapes, model.module.state_dict())
+    if extra := _extra(model, shapes):
+        problems.append(f"has {listed(extra)}, which the network has not")
+    if problems:
+        raise InputError(f"{origin} does not fit the run's network: it {'; and it '.join(problems)}")
+    for name, tensor in model.module.state_dict().items():
+        tensor.assign(arrays[name])
+
+
+def check_initial_weights(model: Model, config: JobConfig) -> list[str]:
+    """Refuse an `init_from` that does not fit, by its names and shapes alone. Returns notes."""
+    return _plan(model, config)[2]
+
+
+def load_initial_weights(model: Model, config: JobConfig) -> list[str]:
+    """Apply `init_from`, if the config has one. Returns notes."""
+    path, names, notes = _plan(model, config)
+    arrays = read_tensors(path) if path else {}
+    for name, tensor in model.module.state_dict().items():
+        if name in names:
+            with np.errstate(over="ignore"):
+                array = arrays[name].astype(tensor.dtype, copy=False)
+            if not np.isfinite(array).all():
+                raise config.error("network.init_from", f"`{name}` in {path} holds NaN or infinite values")
+            tensor.assign(array)
+    return notes
+
+
+def initial_encoding(config: JobConfig) -> Encoding | None:
+    """The encoding of the run that `init_from` names: its weights mean nothing under another."""
+    path = config.network.init_from
+    if path is None or not path.is_dir():
+        return None
+    try:
+        return saved_encoding(RunFolder.open(path))
+    except InputError as error:
+        raise config.error("network.init_from", str(error)) from None
+
+
+def saved_encoding(folder: RunFolder) -> Encoding:
+    try:
+        return Encoding.from_json(folder.encoding_path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {folder.encoding_path}: {error.strerror}") from error
+
+
+def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[str]]:
+    """The file to read, the tensors to take from it, and notes on the others."""
+    source = config.network.init_from
+    with config.blame("network"):
+        fresh = select(model, config.network.reinitialize, "reinitialize")
+        if source is None:
+            return None, set(), []
+        path, shapes = _stored_shapes(source)
+        optional = {name for name in model.module.named_buffers() if name not in shapes}
+        wanted = [name for name in model.module.state_dict() if name not in fresh | optional]
+        if problems := _misfits(model, shapes, wanted):
+            advice = "to give a layer fresh weights, list it in `network.reinitialize`"
+            raise ArgumentError("init_from", f"{path} {'; and it '.join(problems)}; {advice}")
+    extra = _extra(model, shapes)
+    notes = [f"Left out {listed(extra)} of {path.name}: the network has no such tensors."] if extra else []
+    return path, set(wanted), notes
+
+
+def _stored_shapes(source: Path) -> tuple[Path, Shapes]:
+    try:
+        path = RunFolder.open(source).weights_path() if source.is_dir() else source
+        return path, {name: tensor.shape for name, tensor in stored_tensors(path).items()}
+    except InputError as error:
+        raise ArgumentError("init_from", str(error)) from None
+
+
+def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]:
+    tensors = model.module.state_dict()
+    problems = []
+    if missing := [name for name in wanted if name not in shapes]:
+        extra = _extra(model, shapes)
+        problems.append(
+            f"lacks {listed(missing)}" + (f" (its unused tensors are {listed(extra)})" if extra else "")
+        )
+    for name in wanted:
+        found, needed = shapes.get(name), tensors[name].shape
+        if found not in (None, needed):
+            turned = (
+                " (a linear layer's weight is [in, out])"
+                if len(needed) == 2 and found == needed[::-1]
+                else ""
+            )
+            problems.append(
+                f"has `{name}` as {list(shapes[name])} where the network needs {list(needed)}{turned}"
+            )
+    return problems[:4]
+
+
+def _extra(model: Model, shapes: Shapes) -> list[str]:
+    return sorted(set(shapes) - set(model.module.state_dict()))
