@@ -1,19 +1,13 @@
 """The text of a config file, however an editor saved it."""
 
-import codecs
+import re
 from pathlib import Path
 
 from lockgrad_cli.config.nodes import MAX_BYTES, TOO_LARGE
 from lockgrad_cli.config.problems import Origin, did_you_mean
+from lockgrad_cli.data.charset import BYTE_ORDER_MARKS
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""
 
 
 def read_text(path: Path) -> str:
@@ -34,7 +28,18 @@ def read_text(path: Path) -> str:
     if text is None or "\0" in text:
         raise origin.refusal("this is not a text file; a config is YAML or TOML, best saved as UTF-8")
     # Old Windows tools end a file with Ctrl-Z.
-    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    if fence := re.search("(?m)^```", text):
+        line = text.count("\n", 0, fence.start()) + 1
+        raise Origin(str(path), line=line).refusal("remove the Markdown fence (```) from around the config")
+    return re.sub(_QUOTED_OR_SPACES, _plain_spaces, text)
+
+
+def _plain_spaces(match: re.Match[str]) -> str:
+    """Text pasted from a web page has no-break spaces. Only within a value can they be meant."""
+    text, (start, end) = match.string, match.span()
+    is_layout = text[start - 1 : start] in "\n:=,-[{" or text[end : end + 1] in "\n=,#]}"
+    return " " * (end - start) if match["spaces"] and is_layout else match[0]
 
 
 def _decode(content: bytes) -> str | None:
@@ -47,7 +52,7 @@ def _decode(content: bytes) -> str | None:
 
 
 def _encodings(content: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
+    for mark, encoding in BYTE_ORDER_MARKS.items():
         if content.startswith(mark):
             return [encoding]
     # A config starts with an ASCII character, whose zero byte gives UTF-16 away even without a mark.

@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+from lockgrad.core.component import Component
+from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.nodes import MAX_DEPTH, SYNONYMS, TOO_DEEP, Node
 from lockgrad_cli.config.problems import ConfigError, Origin, Problem, shorten
+from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.config.yaml_reader import read_yaml
 
 _RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
@@ -20,7 +23,15 @@ def apply_override(root: Node, override: str, problems: list[Problem]) -> Node:
         raise origin.refusal("write KEY=VALUE, such as `optimizer.learning_rate=3e-4`")
     if len(path) > MAX_DEPTH:
         raise origin.refusal(TOO_DEEP)
-    return _replace(root, (), path, read_yaml(text, origin, problems))
+    return _replace(_with_default_type(root, path[0], origin), (), path, read_yaml(text, origin, problems))
+
+
+def _with_default_type(root: Node, name: str, origin: Origin) -> Node:
+    """Write out a default such as `optimizer: adam`, so that `optimizer.lr` has something to reach into."""
+    key, is_set = keys_of(JobConfig).get(name), root.children().get(name, Node(None)).value is not None
+    if key is None or is_set or not isinstance(default := key.default(), Component):
+        return root
+    return _replace(root, (), (name,), Node(default.type_name, origin))
 
 
 def _replace(node: Node, above: tuple[str, ...], below: tuple[str, ...], value: Node) -> Node:

@@ -1,6 +1,7 @@
 """What is wrong with a config, and where."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,8 @@ def shorten(text: str) -> str:
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` is most likely a slip or a short form for, if any is near."""
-    names, word = {name.lower(): name for name in known}, shorten(word).lower()
+    names = {name.lower(): name for name in known}
+    word = unicodedata.normalize("NFKC", shorten(word)).lower()
     longer = [name for name in names if len(word) > 3 and word in name]
     matches = difflib.get_close_matches(word, names, n=1, cutoff=0.65) or longer
     return names[matches[0]] if matches else None

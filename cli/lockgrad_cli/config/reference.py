@@ -71,7 +71,8 @@ def _default(key: Schema, is_required: bool) -> str:
 
 def _takes(value: Schema) -> str:
     if "anyOf" in value:
-        return either([_takes(choice) for choice in value["anyOf"] if choice.get("type") != "null"])
+        choices = [_takes(choice) for choice in value["anyOf"] if choice.get("type") != "null"]
+        return ("; or " if any("," in choice for choice in choices) else " or ").join(choices)
     if "$ref" in value:
         heading = _heading(value["$ref"].rpartition("/")[2]).lower()
         return f"[{heading}](#{heading.replace(' ', '-')})"

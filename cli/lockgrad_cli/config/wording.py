@@ -102,7 +102,7 @@ def missing_type(table: Node, known: Collection[str]) -> str:
     for key in table.children():
         if key in known:
             return f"is missing; write `type: {key}`, with that type's keys beside it"
-        if nearest(key, ["type"]):
+        if key != "type" and nearest(key, ["type"]):
             return f"is missing; did you mean `type` for `{shorten(key)}`?"
     return f"is missing; {_types(known)}"
 

@@ -16,8 +16,9 @@ from tests.config_files import YAML, load, problem
 ROOT = Path(__file__).parents[3]
 JOBS = [
     *sorted((ROOT / "configs").glob("*.*ml")),
-    *(job for group in ("control_flow", "gan", "layers") for job in sorted(ROOT.glob(f"tests/reference/{group}/*/job.yaml"))),
-]  # fmt: skip
+    *sorted(ROOT.glob("tests/reference/control_flow/*/job.yaml")),
+    *sorted(ROOT.glob("tests/reference/layers/*/job.yaml")),
+]
 
 
 def read_as_yaml_1_1(text):

@@ -18,6 +18,16 @@ def test_the_suffix_may_be_spelt_in_any_way(name, text):
     assert load(text, name=name) == load()
 
 
+@pytest.mark.parametrize(("name", "text"), [("job.yaml", YAML), ("job.toml", TOML)], ids=["yaml", "toml"])
+def test_no_break_spaces_from_a_web_page_are_spaces(name, text):
+    assert load(text.replace(" ", "\u00a0"), name=name) == load()
+
+
+@pytest.mark.parametrize(("written", "read"), [("a\u00a0b", "a\u00a0b"), ("'a:\u00a0'", "a:\u00a0")])
+def test_a_no_break_space_within_a_value_stays(written, read):
+    assert load(YAML.replace("café", written)).name == read
+
+
 def test_paths_and_the_default_name_come_from_the_file(tmp_path):
     config = load(YAML.replace("name: café\n", ""), name="mes données [1]/été 2.yaml")
     assert (config.name, config.data.path) == ("été 2", tmp_path / "mes données [1]" / "data.npz")
@@ -42,9 +52,10 @@ def test_a_path_may_start_at_home(monkeypatch, tmp_path):
         (b"# only a comment\n", "is empty"),
         (b"a,b\n1,2\n", "is not a table of keys"),
         (b"PK\x03\x04\x00\x00\x81", "not a text file"),
+        (b"```yaml\nseed: 1\n```\n", "job.yaml:1: remove the Markdown fence"),
         (b"#" * 1_000_001, "larger than the limit of 1,000,000 bytes"),
     ],
-    ids=["nothing", "comment", "csv", "zip", "large"],
+    ids=["nothing", "comment", "csv", "zip", "fence", "large"],
 )
 def test_what_is_no_config_is_refused(content, cause):
     assert cause in problem(content)

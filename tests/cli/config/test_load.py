@@ -43,7 +43,8 @@ ODD_VALUES += [[], [[]], [0, "x"], [None], {}, {"type": None}, {"path": 1}]
 RICH = (
     "data.validation={path: test.npz}",
     "optimizer.grad_clip={type: value, max: 1}",
-    "scheduler={type: linear_warmup, warmup_steps: 1, start_lr: 0, end_lr: 1, lr: {type: lambda_decay, lr_lambda: x}}",
+    "scheduler={type: linear_warmup, warmup_steps: 1, start_lr: 0, end_lr: 1}",
+    "scheduler.lr={type: lambda_decay, lr_lambda: x}",
     "network.layers.1={type: switch, cases: [{when: x, layers: [{type: relu, shard: [[1, 1]]}]}]}",
 )
 

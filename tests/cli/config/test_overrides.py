@@ -20,7 +20,8 @@ PYTHON = "network={type: python, factory: 'm.py:Net', args: {lr: 1, width: 2}}"
         (["data.shuffle=false"], "data.shuffle", False),
         (["seed=7", "seed=0"], "seed", 0),
         (["optimizer.lr=0.5", "optimizer.learning_rate=0.25"], "optimizer.learning_rate", 0.25),
-        (["optimizer={type: sgd, lr: 0.5}", "optimizer.learning_rate=null"], "optimizer.learning_rate", 0.001),
+        (["optimizer={type: sgd, lr: 1}", "optimizer.learning_rate=null"], "optimizer.learning_rate", 0.001),
+        (["optimizer=null", "optimizer.beta1=0.5"], "optimizer.beta1", 0.5),
         (["optimizer=momentum", "optimizer.momentum=0.5"], "optimizer.momentum", 0.5),
         (["network.layers.1.name=bend"], "network.layers.1", {"type": "relu", "name": "bend"}),
         ([WARMUP, "scheduler.learning_rate.T_max=9"], "scheduler.learning_rate.T_max", 9),
@@ -34,9 +35,10 @@ PYTHON = "network={type: python, factory: 'm.py:Net', args: {lr: 1, width: 2}}"
         (["name=a=b"], "name", "a=b"),
         (["name=off"], "name", "off"),
         (["device=cuda:1"], "device", "cuda:1"),
-        ([PYTHON, "network.args.learning_rate=2", "network.args.width=null"], "network.args", {"lr": 1, "learning_rate": 2}),
+        ([PYTHON, "network.args.learning_rate=2"], "network.args", {"lr": 1, "width": 2, "learning_rate": 2}),
+        ([PYTHON, "network.args.width=null"], "network.args", {"lr": 1}),
     ],
-)  # fmt: skip
+)
 def test_an_override_sets_its_key(overrides, key, expected):
     def step(tree, part):
         return tree[int(part) if part.isdigit() else part]

@@ -6,7 +6,9 @@ import pytest
 from lockgrad.core.tensor import Tensor
 from lockgrad.expression import Expression, ExpressionError
 from lockgrad.expression.numbers import FUNCTIONS
+from lockgrad.step import Settings, Step
 
+MATHS = [getattr(math, name) for name in FUNCTIONS if hasattr(math, name)]
 CASES = [
     ("0.2 + 0.9 ** x", lambda x: 0.2 + 0.9**x),
     ("1 - 1 / (x + 10)", lambda x: 1 - 1 / (x + 10)),
@@ -23,9 +25,9 @@ CASES = [
     ("1 / x if x else 1", lambda x: 1 / x if x else 1),
     ("min(x, 2, 3) + max(0.5, x)", lambda x: min(x, 2) + max(0.5, x)),
     ("math.cos(math.pi * x / 8)", lambda x: math.cos(math.pi * x / 8)),
-    *[(f"{name}(x / 4 + 1.1)", lambda x, f=f: f(x / 4 + 1.1)) for name, f in vars(math).items() if name in FUNCTIONS],
+    *[(f"{f.__name__}(x / 4 + 1.1)", lambda x, f=f: f(x / 4 + 1.1)) for f in MATHS],
     ("abs(x) + sum(x) + mean(x) + min(x) + max(x) + any(x) + all(x)", lambda x: abs(x) + 4 * x + 2 * bool(x)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("source", "python"), CASES, ids=[source for source, _ in CASES])
@@ -62,6 +64,14 @@ def test_reductions_take_the_whole_tensor_and_bytes_do_not_wrap(source, expected
 
 def test_a_constant_meets_a_float32_tensor_in_float32():
     assert Expression("x == 0.1").holds({"x": Tensor(np.float32(0.1))}).item()
+
+
+@pytest.mark.parametrize("mode", ["graph", "static"])
+def test_a_traced_expression_is_evaluated_anew_at_each_call(mode):
+    expression = Expression("(sum(y) % 3 == 1 or 5 < max(y) <= 7) if any(y) else log2(mean(y) + 4) > 1")
+    step = Step(lambda y: {"holds": expression.holds({"y": y})}, Settings(mode=mode))
+    batches = np.array([[1, 3], [1, 2], [6, 0], [8, 0], [0, 0]])
+    assert step.many({"y": batches})["holds"].tolist() == [True, False, True, False, True]
 
 
 def test_no_tensor_is_asked_for_its_truth(monkeypatch):
