@@ -7,6 +7,7 @@ from lockgrad_cli.data.idx import Idx
 from lockgrad_cli.data.images import Images
 from lockgrad_cli.data.source import Loading, Source
 from lockgrad_cli.data.synthetic import Synthetic
+from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.data.table.source import Table
 from lockgrad_cli.data.text import Text, TextEncoding
@@ -27,6 +28,7 @@ __all__ = [
     "Split",
     "Synthetic",
     "Table",
+    "TableEncoding",
     "Task",
     "Text",
     "TextEncoding",

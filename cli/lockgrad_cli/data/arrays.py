@@ -1,6 +1,8 @@
 """The `arrays` source: fields that the user has already made with NumPy."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,7 +52,7 @@ class ArraySource(Source, abstract=True):
             classes=classes,
         )
         fields = reader.convert(arrays, origin, notes)
-        encoding = ArraysEncoding(**vars(reader) | {"fields": fields_of(fields)})
+        encoding = dataclasses.replace(reader, fields=fields_of(fields))
         training, held_out = divide(fields, validation, loading.seed)
         if isinstance(validation, OtherPath):
             rows = encoding.read(NewData(path=validation.path, fields=list(fields)))
@@ -171,7 +173,9 @@ def _check_lengths(arrays: Fields, origin: str) -> None:
         raise InputError(f"{origin}: every field needs the same length on its first axis, but {lengths}")
 
 
-def _refuse_first(array: NDArray[Any], is_wrong: Any, holder: str, expected: str) -> None:
+def _refuse_first(
+    array: NDArray[Any], is_wrong: Callable[[NDArray[Any]], NDArray[np.bool_]], holder: str, expected: str
+) -> None:
     """Scan by pieces, since the array may be larger than memory."""
     flat = array.reshape(-1)
     for start in range(0, flat.size, SCAN_ELEMENTS):

@@ -1,4 +1,4 @@
-"""The fitted encoding: all that a run must remember of its data to read more of it and to word its outputs."""
+"""The fitted encoding: all that a run must remember of its data, to read more and to word its outputs."""
 
 import enum
 import json
@@ -112,6 +112,10 @@ class Encoding(Component):
             return 1 if self.task is Task.BINARY else len(self.classes)
         row_shape = self.fields[self.target].shape[self.prebatched :]
         return row_shape[-1] if row_shape else 1
+
+    def decode(self, rows: NDArray[Any]) -> Fields:
+        """Rows like those of the field `x`, such as a GAN's samples, as named columns in the data's terms."""
+        return {f"x_{place}": values for place, values in enumerate(rows.reshape(len(rows), -1).T, 1)}
 
     def in_own_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         return outputs.astype(np.float64) * self.target_deviation + self.target_mean

@@ -13,7 +13,7 @@ from lockgrad_cli.data.arrays import numbered_classes
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most, require_memory
-from lockgrad_cli.data.source import Loading, Share, Source, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherData, Share, Source, check_class_count, divide
 from lockgrad_cli.errors import InputError
 
 DTYPE_BY_CODE = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -21,7 +21,7 @@ MOST_AXES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class IdxFiles:
+class IdxFiles(OtherData):
     """The validation pictures and their labels."""
 
     images: Path

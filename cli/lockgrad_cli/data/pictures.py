@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from lockgrad_cli.errors import InputError
 
@@ -25,7 +25,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: the picture is too large ({error})") from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds on a damaged file
-        cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"{path}: the picture is broken ({cause}); mend it or remove it") from error
 
 

@@ -6,8 +6,10 @@ from typing import Annotated, TypeVar
 
 import numpy as np
 from annotated_types import Gt, Lt
+from numpy.typing import NDArray
 
 from lockgrad.core.component import Component, Count
+from lockgrad.core.random import permutation
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, Task
 from lockgrad_cli.data.wording import counted, listed
@@ -44,6 +46,15 @@ class Source(Component):
     shuffle: bool | None = None
     """Whether each epoch has its own seeded order. The default is true, unless the data is prebatched."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shuffle", self.shuffles)  # so that a run's saved config shows it
+        super().__post_init__()
+
+    @property
+    def validation_batch_size(self) -> int:
+        validation = getattr(self, "validation", None)
+        return (isinstance(validation, OtherData) and validation.batch_size) or self.batch_size
+
     @property
     def shuffles(self) -> bool:
         return self.shuffle is not False
@@ -54,7 +65,15 @@ class Source(Component):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OtherPath:
+class OtherData:
+    """The keys in which validation data differs from the training data."""
+
+    batch_size: Count | None = None
+    """The rows in a validation batch. Default: as in training."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherPath(OtherData):
     """Validation data that lies elsewhere."""
 
     path: Path
@@ -67,16 +86,20 @@ def held_out_count(count: int, share: float) -> int:
     return min(max(round(count * share), 1), count - 1)
 
 
-def divide(fields: Fields, validation: object, seed: int) -> tuple[Split, Split | None]:
+def divide_rows(
+    count: int, validation: object, seed: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
     """Training and validation rows, each in the data's own order. Only a share takes any rows away."""
-    whole = Split.whole(fields)
     if not isinstance(validation, float):
-        return whole, None
-    from lockgrad.core.random import permutation
+        return np.arange(count, dtype=np.int64), None
+    held_out = np.zeros(count, bool)
+    held_out[permutation(count, seed, SHARE_EPOCH)[: held_out_count(count, validation)]] = True
+    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
-    held_out = np.zeros(len(whole), bool)
-    held_out[permutation(len(whole), seed, SHARE_EPOCH)[: held_out_count(len(whole), validation)]] = True
-    return Split(fields, whole.rows[~held_out]), Split(fields, whole.rows[held_out])
+
+def divide(fields: Fields, validation: object, seed: int) -> tuple[Split, Split | None]:
+    training, held_out = divide_rows(len(next(iter(fields.values()))), validation, seed)
+    return Split(fields, training), None if held_out is None else Split(fields, held_out)
 
 
 def check_class_count(classes: list[str], task: Task, holder: str) -> None:

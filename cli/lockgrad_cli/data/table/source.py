@@ -5,17 +5,14 @@ from pathlib import Path
 
 from lockgrad.core.errors import ArgumentError
 from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.source import Loading, Share, Source
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source
 from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.data.wording import quoted
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableFile(Dialect):
+class TableFile(Dialect, OtherPath):
     """A validation table. It takes the training table's keys for those that it does not give."""
-
-    path: Path
-    """The validation table."""
 
     def __post_init__(self) -> None:
         self.check()

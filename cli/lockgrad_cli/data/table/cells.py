@@ -1,0 +1,61 @@
+"""What all the parsers of cells share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lockgrad_cli.data.labels import BLANKS
+
+PADDING = " \t\n\r\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+
+
+@dataclass
+class CellError(Exception):
+    """A cell that its column's parser cannot read."""
+
+    index: int
+    problem: str
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """The cells as a text file would spell them; a null is empty."""
+    if pa.types.is_floating(cells.type):
+        values = as_floats(cells)
+        blank = np.isnan(values)
+        # A column of ids that has blanks is often saved as floats.
+        is_whole = bool(np.all(blank | ((values == np.trunc(values)) & (np.abs(values) < 2**63))))
+        cells = pa.array(np.where(blank, 0, values).astype(np.int64) if is_whole else values, mask=blank)
+    return cells.cast(pa.string()).fill_null("")
+
+
+def as_floats(cells: pa.Array) -> NDArray[np.float64]:
+    values: NDArray[np.float64] = cells.cast(pa.float64(), safe=False).to_numpy(
+        zero_copy_only=False, writable=True
+    )
+    return values
+
+
+def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
+    """The cells' text without its padding, and null for each spelling of a blank."""
+    text = pc.utf8_trim(as_text(cells), PADDING)
+    spellings = pa.array([*BLANKS, *(blank.strip().lower() for blank in blanks)])
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), spellings), None, text)
+
+
+def matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def holds(text: pa.Array, character: str) -> bool:
+    """Whether the character occurs in the cells' buffer: far quicker than asking of each cell."""
+    content = text.buffers()[2]
+    return content is not None and character.encode() in content.to_pybytes()
+
+
+def refuse_first(wrong: NDArray[np.bool_], problem: str) -> None:
+    if wrong.any():
+        raise CellError(int(wrong.argmax()), problem)

@@ -1,0 +1,50 @@
+"""The file formats of tables, told apart by their content and not by their names."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from lockgrad_cli.data.charset import find_encoding, opened_text
+from lockgrad_cli.data.files import first_bytes
+from lockgrad_cli.data.table.formats.delimited import Delimited
+from lockgrad_cli.data.table.formats.json_lines import JsonLines
+from lockgrad_cli.data.table.formats.parquet import Parquet
+from lockgrad_cli.data.table.formats.reader import Block, Reader
+from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.errors import InputError
+
+__all__ = ["Block", "Reader", "open_table"]
+
+OTHER_FORMATS = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"SQLite format 3": "an SQLite database",
+    b"ARROW1": "an Arrow (Feather) file",
+    b"BZh91AY": "a bzip2 archive",
+    b"\xfd7zXZ": "an xz archive",
+    b"\x28\xb5\x2f\xfd": "a zstd archive",
+}
+
+
+def open_table(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect | None = None) -> Reader:
+    """The `expected` names help to find the header; `usual` is how the training file was written."""
+    usual = usual or Dialect()
+    start = first_bytes(path, 16)
+    if start.startswith(b"PAR1"):
+        return Parquet(path)
+    for magic, kind in OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise InputError(f"{path}: is {kind}; save the table as CSV or Parquet, plain or gzipped")
+    notes: list[str] = []
+    encoding = keys.encoding or find_encoding(path, notes, usual.encoding)
+    with opened_text(path, encoding) as file:
+        text = file.read(4096)
+    if re.match(r"\s*\[\s*[{\[]", text):
+        raise InputError(f"{path}: is one JSON array; save it as JSON Lines, with an object on each line")
+    is_json = re.match(r'\s*\{\s*["}]', text) or {".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes)}
+    reader = (
+        JsonLines(path, encoding, expected) if is_json else Delimited(path, encoding, keys, expected, usual)
+    )
+    for note in notes:
+        reader.note(note)
+    return reader

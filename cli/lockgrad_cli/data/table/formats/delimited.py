@@ -1,0 +1,208 @@
+"""CSV and its kin.
+
+pyarrow reads each chunk that has one tidy row on each line. Any other chunk goes through the standard
+library's slower parser, which can tell an empty line from a short row and a long cell from a lost quote.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lockgrad_cli.data.charset import opened_text
+from lockgrad_cli.data.table.formats.header import find_header
+from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
+from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.wording import counted, quoted
+
+HEADER_SEARCH_LINES = 100
+TOTAL = re.compile(
+    r"(grand )?(totals?|sum|totale|totaal|totalt|summe|gesamt|gesamtergebnis"
+    r"|suma|razem|итого|всего|合计|合計|总计|합계):?",
+    re.IGNORECASE,
+)
+# Comments, code fences, and the rulers and row counts that database consoles print.
+REMARK = re.compile(r"#.*|```\w*|[-+|=, ;\t]*---[-+|=, ;\t]*|\(\d+ rows?( affected)?\)|\x1a")
+
+
+class Delimited(Reader):
+    separator: str
+
+    def __init__(
+        self, path: Path, encoding: str, keys: Dialect, expected: Collection[str], usual: Dialect
+    ) -> None:
+        super().__init__(path)
+        self.encoding = encoding
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        with opened_text(path, encoding) as file:
+            lines = list(
+                itertools.islice(self._lines(file), HEADER_SEARCH_LINES + min(keys.header_row or 0, 10**6))
+            )
+        self.header = find_header(self, lines, keys, expected, usual)
+        self.separator = self.header.separator
+        self.set_names(self.header.names)
+        above = [line for line in lines[: max(self.header.line - 1, 0)] if line.strip()]
+        if above and keys.header_row is None:
+            self.note(
+                f"Took line {self.header.line} of {path.name} as its header; `data.header_row` changes that."
+            )
+
+    @property
+    def header_advice(self) -> str:
+        if self.header.expected or not self.header.line:
+            return ""
+        how = f"line {self.header.line}, split at {quoted(self.separator)}"
+        return f" (the names come from {how}; `data.header_row` and `data.separator` change that)"
+
+    def blocks(self) -> Iterator[Block]:
+        held = None
+        for block in self._all_blocks():
+            block = self._without_repeated_header(_without_empty_rows(block))
+            if len(block):
+                if held is not None:
+                    yield held
+                held = block
+        if held is not None:
+            yield self._without_total(held)
+
+    def _all_blocks(self) -> Iterator[Block]:
+        with opened_text(self.path, self.encoding) as file:
+            for _ in range(self.header.last_line):
+                self.read_line(file)
+            line = self.header.last_line + 1
+            footer: list[tuple[int, list[str]]] = []
+            while text := self.read_chunk(file):
+                block = None if footer else self._read_tidy(text, line)
+                if block is None:
+                    block, line = self._read_untidy(text, line, file, footer)
+                else:
+                    line += len(block)
+                yield block
+        if footer:
+            line, cells = footer[0]
+            self.note(
+                f"Skipped the end of {self.path.name}, from line {line}: {quoted(cells[0])} is not a row."
+            )
+
+    def _read_tidy(self, text: str, first_line: int) -> Block | None:
+        if self.separator == " " or ('"' in text and (f'{self.separator} "' in text or '\n "' in text)):
+            return None
+        content = text.encode()
+        names = [str(place) for place in range(len(self.names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != content.count(b"\n") or "\n" in table.columns[-1][-1].as_py():
+            return None
+        columns = [cells.chunk(0) for cells in table.combine_chunks().columns]
+        return Block(columns, np.arange(first_line, first_line + len(table)))
+
+    def _read_untidy(
+        self, text: str, line: int, file: io.TextIOBase, footer: list[tuple[int, list[str]]]
+    ) -> tuple[Block, int]:
+        """The rows that start in `text`, and the number of the line after them.
+
+        A line with one cell may be a footnote, so it waits in `footer`; a row below it proves it damaged.
+        """
+        width, end = len(self.names), line + text.count("\n")
+        rows, lines = [], []
+        for cells, taken in self._records(itertools.chain(io.StringIO(text), self._lines(file)), line):
+            if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
+                if footer and "".join(cells).strip():
+                    raise self._ragged(*footer[0])
+                rows.append(cells[:width])
+                lines.append(line)
+            elif REMARK.fullmatch(taken[0].strip()):
+                self.note(f"Skipped the comment or ruler lines of {self.path.name}.")
+            elif "".join(cells).strip():
+                if len(cells) > 1 or not any(map(str.isalpha, cells[0])):
+                    raise self._ragged(line, cells)
+                footer[:] = footer or [(line, cells)]
+            line += len(taken)
+            if line >= end:
+                break
+        columns = [
+            pa.array(cells, pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)
+        ]
+        return Block(columns, np.array(lines, np.int64)), line
+
+    def _records(self, lines: Iterator[str], line: int) -> Iterator[tuple[list[str], list[str]]]:
+        """Each record's cells, and the lines that it takes."""
+        taken: list[str] = []
+
+        def recorded() -> Iterator[str]:
+            # With one more line, a quote that is open at the end spans lines like any other lost quote.
+            for text in itertools.chain(lines, ["\n"]):
+                taken.append(text)
+                yield text.strip() if self.separator == " " else text
+
+        try:
+            for cells in csv.reader(recorded(), delimiter=self.separator, skipinitialspace=True):
+                if len(taken) > 1:
+                    next(csv.reader(taken, delimiter=self.separator, skipinitialspace=True, strict=True))
+                yield cells, taken
+                line += len(taken)
+                taken.clear()
+        except csv.Error as error:
+            raise self.refusal(
+                'a quote opens a cell and never closes it (write a quote in a cell as "")', line
+            ) from error
+
+    def _lines(self, file: io.TextIOBase) -> Iterator[str]:
+        return iter(lambda: self.read_line(file), "")
+
+    def _ragged(self, line: int, cells: list[str]) -> Exception:
+        return self.refusal(
+            f"the row {quoted(self.separator.join(cells))} has {counted(len(cells), 'cell')}, and the table "
+            f"{counted(len(self.names), 'column')}. Mend the row (a cell that holds {quoted(self.separator)} "
+            "needs quotes), or set `data.separator` or `data.header_row`",
+            line,
+        )
+
+    def _without_repeated_header(self, block: Block) -> Block:
+        """Files that were joined end to end repeat their header."""
+        repeats = np.full(len(block), self.header.line > 0 and len(self.names) > 1)
+        for cells, name in zip(block.columns[::-1], self.header.names[::-1], strict=True):
+            if not repeats.any():
+                return block
+            repeats &= np.asarray(pc.equal(pc.utf8_ltrim(cells, "\ufeff "), name))
+        if repeats.any():
+            self.note(f"Skipped the rows of {self.path.name} that repeat its header.")
+        return block.where(~repeats)
+
+    def _without_total(self, block: Block) -> Block:
+        for cells in block.columns:
+            if label := cells[-1].as_py().strip():
+                if (
+                    TOTAL.fullmatch(label)
+                    and len(block) > 2
+                    and pc.sum(pc.equal(cells, cells[-1])).as_py() == 1
+                ):
+                    self.note(
+                        f"Skipped the last row of {self.path.name}, {quoted(label)}, as a row of totals."
+                    )
+                    return block.where(np.arange(len(block)) < len(block) - 1)
+                break
+        return block
+
+
+def _without_empty_rows(block: Block) -> Block:
+    empty = np.ones(len(block), bool)
+    for cells in block.columns:
+        if not empty.any():
+            break
+        empty &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0
+    return block.where(~empty)

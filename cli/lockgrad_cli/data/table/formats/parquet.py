@@ -1,0 +1,82 @@
+"""Parquet, with nested records as dotted columns."""
+
+import contextlib
+import gzip
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from lockgrad_cli.data.files import CHUNK_BYTES, opened
+from lockgrad_cli.data.table.formats.reader import Block, Reader
+from lockgrad_cli.data.wording import quoted
+
+BLOCK_CELLS = 1 << 19
+
+
+class Parquet(Reader):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        with self._opened() as file:
+            schema = _flattened(file.schema_arrow.empty_table()).schema
+            self.places = [place for place, field in enumerate(schema) if _holds_plain_values(field.type)]
+            for field in schema:
+                if not _holds_plain_values(field.type):
+                    self.note(
+                        f"Left out {quoted(field.name)}: it holds values of the type {quoted(field.type)}."
+                    )
+            self.set_names(schema.names[place] for place in self.places)
+
+    def blocks(self) -> Iterator[Block]:
+        with self._opened() as file:
+            for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024), use_threads=False):
+                table = _flattened(pa.table(batch)).select(self.places)
+                columns = [_plain(cells.combine_chunks()) for cells in table.columns]
+                for cells in columns:
+                    cells.validate(full=True)
+                yield Block(columns)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:
+        with opened(self.path) as file:
+            # Parquet is read from its end first, which a gzip stream cannot do.
+            source = pa.BufferReader(file.read()) if isinstance(file, gzip.GzipFile) else self.path
+            try:
+                with pyarrow.parquet.ParquetFile(
+                    source, buffer_size=CHUNK_BYTES, pre_buffer=False
+                ) as parquet:
+                    yield parquet
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                raise self.refusal(f"the Parquet file is damaged or cut short ({quoted(error)})") from error
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _holds_plain_values(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _holds_plain_values(kind.value_type)
+    tests = ("integer", "floating", "decimal", "boolean", "null", "timestamp", "date", "time", "duration")
+    return any(
+        getattr(pa.types, f"is_{name}")(kind) for name in (*tests, "string", "large_string", "string_view")
+    )
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """The cells as whole numbers, floats or text, so that they read as their twins in a CSV file do."""
+    if pa.types.is_dictionary(cells.type):
+        return _plain(cells.dictionary_decode())
+    if pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type):
+        return cells
+    if pa.types.is_duration(cells.type):
+        return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+    if pa.types.is_timestamp(cells.type):
+        cells = cells.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
+        return cells.cast(pa.string()).cast(pa.float64())
+    return cells.cast(pa.string())

@@ -1,0 +1,101 @@
+"""What the readers of all table formats share."""
+
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lockgrad_cli.data.wording import choices, quoted
+from lockgrad_cli.errors import InputError
+
+CHUNK_CHARACTERS = 1 << 21
+LONGEST_LINE = 1 << 24
+MOST_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive rows."""
+
+    columns: list[pa.Array]
+    """The cells under each of the reader's names: text, or typed values where the format has types."""
+    lines: NDArray[np.int64] | None = None
+    """The line of the file on which each row starts, in a format that has lines."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def where(self, keep: NDArray[np.bool_]) -> "Block":
+        if keep.all():
+            return self
+        lines = None if self.lines is None else self.lines[keep]
+        return Block([cells.filter(keep) for cells in self.columns], lines)
+
+
+class Reader:
+    """A table's column names, and its rows by blocks, as often as they are asked for."""
+
+    names: list[str]
+    separator: str | None = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: list[str] = []
+
+    def blocks(self) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def refusal(self, problem: str, line: int | None = None) -> InputError:
+        return InputError(f"{self.path}{'' if line is None else f', line {line}'}: {problem}")
+
+    def matches(self, name: str) -> list[int]:
+        """The places of the columns of that name, or else of those that differ only in case or spaces."""
+        if name in self.names:
+            return [place for place, known in enumerate(self.names) if known == name]
+        return [place for place, known in enumerate(self.names) if loose(known) == loose(name)]
+
+    def place(self, name: str) -> int:
+        places = self.matches(name)
+        if not places:
+            raise self.refusal(
+                f"has no column {quoted(name)}; {choices(name, self.names)}{self.header_advice}"
+            )
+        if len(places) > 1:
+            numbers = " and ".join(str(place + 1) for place in places[:2])
+            raise self.refusal(f"columns {numbers} are both called {quoted(name)}; rename one")
+        return places[0]
+
+    @property
+    def header_advice(self) -> str:
+        return ""
+
+    def set_names(self, names: Iterable[str]) -> None:
+        tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
+        self.names = [name or f"column_{place}" for place, name in enumerate(tidy, 1)]
+        if not 0 < len(self.names) <= MOST_COLUMNS:
+            raise self.refusal(f"has {len(self.names):,} columns; a table has from 1 to {MOST_COLUMNS:,}")
+
+    def read_line(self, file: io.TextIOBase) -> str:
+        line = file.readline(LONGEST_LINE)
+        if len(line) == LONGEST_LINE:
+            raise self.refusal(f"has a line of more than {LONGEST_LINE:,} characters")
+        return line if not line or line.endswith("\n") else line + "\n"
+
+    def read_chunk(self, file: io.TextIOBase) -> str:
+        """Some whole lines, each with its line end."""
+        text = file.read(CHUNK_CHARACTERS)
+        return text if not text or text.endswith("\n") else text + (self.read_line(file) or "\n")
+
+
+def loose(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
