@@ -14,6 +14,11 @@ COMMANDS = {
     "check": "Validate a job and print its network; train nothing.",
     "run": "Train the job that a config file describes.",
     "resume": "Go on with a run from its last checkpoint.",
+    "sweep": "Try schedulers, optimizers or a grid of values; rank the runs.",
+    "predict": "Write a run's prediction for each row of new data.",
+    "eval": "Measure a run's model on data that holds the target.",
+    "sample": "Make rows, pictures or text with a run's model.",
+    "export": "Write a run's model as ONNX.",
     "runs": "List the runs in a folder.",
     "show": "Plot a run in the terminal.",
     "report": "Write an HTML page about some runs.",
@@ -32,8 +37,9 @@ Examples:
 class LazyGroup(click.Group):
     """Imports only the command that runs, and turns its failures into messages and exit codes."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+    def __init__(self, **attributes: Any) -> None:
+        # click lists these stand-ins, and suggests one for a misspelt name.
+        super().__init__(commands=[click.Command(name) for name in COMMANDS], **attributes)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

@@ -1,7 +1,6 @@
 """Failures as a message and an exit code, never as a traceback."""
 
 import contextlib
-import re
 import signal
 from collections.abc import Iterator
 from typing import NoReturn
@@ -10,8 +9,6 @@ import click
 
 from lockgrad.core.errors import LockgradError
 from lockgrad_cli.errors import InputError, TrainerError
-
-_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @contextlib.contextmanager
@@ -35,7 +32,7 @@ def reported_failures() -> Iterator[None]:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    # Messages quote the user's files, whose text must not steer the terminal.
-    text = _CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], message)
-    click.echo(f"{click.style('Error:', fg='red', bold=True)} {text}", err=True)
+    from lockgrad_cli.commands.display import print_error  # `trainer --help` does without NumPy.
+
+    print_error(message)
     raise click.exceptions.Exit(exit_code)

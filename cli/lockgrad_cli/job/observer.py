@@ -1,7 +1,8 @@
 """What a run tells whoever watches it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Chunk:
-    """The steps that one call of the train step ran. Each array holds a value per step."""
+    """Steps that ran one after another. Each array holds a value per step."""
 
     steps: NDArray[np.int64]
     epochs: NDArray[np.int64]
@@ -19,6 +20,21 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        return Chunk(
+            np.concatenate([chunk.steps for chunk in chunks]),
+            np.concatenate([chunk.epochs for chunk in chunks]),
+            np.concatenate([chunk.rates for chunk in chunks]),
+            {name: np.concatenate([chunk.losses[name] for chunk in chunks]) for name in chunks[0].losses},
+        )
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The arrays under their names in the log."""
+        return {"step": self.steps, "epoch": self.epochs, "lr": self.rates, **self.losses}
 
 
 class Observer:
@@ -30,6 +46,9 @@ class Observer:
 
     def note(self, text: str) -> None:
         """Something that the user should know, as plain text. It may come at any time."""
+
+    def warning(self, text: str) -> None:
+        """Something went wrong that the run can do without, such as a damaged checkpoint."""
 
     def compiling(self) -> None:
         """The step is about to be traced and compiled."""

@@ -1,0 +1,48 @@
+"""Ctrl-C and SIGTERM as a request to stop, which a run meets between two steps."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lockgrad_cli.errors import TrainerError
+
+# Tools such as `timeout` deliver one signal twice: to the process, and then to its group.
+_ECHO_SECONDS = 1.0
+
+
+class InterruptedRunError(TrainerError):
+    """A signal ended the run, and a checkpoint was saved."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"interrupted after step {step:,}; a checkpoint is saved")
+        self.exit_code = 128 + signal_number
+
+
+@dataclass
+class Interrupt:
+    signal_number: int | None = None
+    """Set it to ask a run to stop."""
+
+
+@contextlib.contextmanager
+def catching_interrupts() -> Iterator[Interrupt]:
+    """Record a signal in place of its usual effect. Ctrl-C pressed again stops the process at once."""
+    interrupt, first_time = Interrupt(), 0.0
+
+    def record(number: int, frame: object) -> None:
+        nonlocal first_time
+        if interrupt.signal_number is None:
+            interrupt.signal_number, first_time = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - first_time > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, record) for number in numbers}
+    try:
+        yield interrupt
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

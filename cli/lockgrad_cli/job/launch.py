@@ -1,0 +1,46 @@
+"""Starting a run: from a config to a run folder that is ready to train in."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
+from lockgrad_cli.data import Dataset, Encoding, Loading, Task
+from lockgrad_cli.job.machine import step_settings
+from lockgrad_cli.job.model import initial_encoding, load_initial_weights
+from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.record import Record
+from lockgrad_cli.job.training import Training
+from lockgrad_cli.runs import RunFolder, Summary, source_copy
+
+
+def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
+    """The job's data, under the given encoding, or that of the run it starts from, or a new one."""
+    step_settings(config)  # Large data is slow to load, and a refusal should not wait for it.
+    encoding = encoding or initial_encoding(config)
+    with config.blame("data"):
+        task = Task.of(config.loss)
+        return config.data.load(Loading(task=task, dtype=config.dtype, seed=config.seed, encoding=encoding))
+
+
+def new_run(config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer) -> Record:
+    """A run at its start, in a new folder, which is locked until it is closed. A refusal makes none."""
+    training = Training(config, dataset)
+    training.check()
+    for note in [*dataset.notes, *load_initial_weights(training.model, config)]:
+        observer.note(note)
+    summary = Summary(
+        name=config.name, total_steps=training.total_steps, data_fingerprint=dataset.fingerprint
+    )
+    encoding = json.loads(dataset.encoding.to_json())
+    folder = RunFolder.create(out, summary, config_text(training.config), encoding, training.model.sources)
+    return Record(training, folder)
+
+
+def config_text(config: JobConfig) -> str:
+    """The run folder's config.yaml, which names the folder's own copy of a Python model."""
+    network = config.network
+    if isinstance(network, PythonNetwork):
+        copy = Factory(source_copy(network.factory.path), network.factory.name)
+        config = dataclasses.replace(config, network=dataclasses.replace(network, factory=copy))
+    return dump_config(config)

@@ -1,0 +1,121 @@
+"""The training loop."""
+
+import contextlib
+import time
+
+from lockgrad.optim.schedulers import RateError
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.record import Record
+from lockgrad_cli.runs import Status
+
+CHUNK_SECONDS = 0.075
+"""Long enough that Python's share is nothing; short enough that the log is live and Ctrl-C prompt."""
+
+_FASTEST_GROWTH = 16
+
+
+class Loop:
+    """Takes a training from where its record stands to its end."""
+
+    def __init__(self, record: Record, observer: Observer, interrupt: Interrupt) -> None:
+        self.record, self.observer, self.interrupt = record, observer, interrupt
+        self.training, self.standing, self.config = record.training, record.standing, record.training.config
+        every = self.config.train.validate_every or self.training.steps_per_epoch
+        self.validate_every = every if self.training.validation else None
+        self.chunk_steps = 1
+        self.last_saved = time.monotonic()
+
+    def run(self) -> None:
+        """Raises a `TrainerError` unless the run is done. Either way its summary says how it ended."""
+        if self.finished and self.record.was_done:
+            advice = (
+                "`train.early_stopping.patience`" if self._early_stop() else "`train.steps` or `train.epochs`"
+            )
+            self.observer.note(f"The run has nothing to add. To train on, raise {advice} with --set.")
+            return
+        try:
+            with self.record.opened():
+                self._compile()
+                self._train()
+        except InterruptedRunError:
+            raise
+        except BaseException as error:
+            status: Status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            with contextlib.suppress(TrainerError):  # The failure may be a full disk.
+                self.record.summarize(status, str(error) or None)
+            if isinstance(error, RateError):
+                raise TrainerError(str(error)) from error
+            raise
+        finally:
+            self.observer.stopped()
+
+    def _train(self) -> None:
+        record, training = self.record, self.training
+        self.observer.started(self.config.name, training.steps_done, training.total_steps)
+        while not self.finished and self.interrupt.signal_number is None:
+            self._run_chunk()
+            if self._falls_on(self.validate_every):
+                training.schedule.validated(self._validate())
+            if self._falls_on(self.config.checkpoint.every_steps) or self._checkpoint_overdue():
+                record.checkpoint()
+                record.summarize("running")
+                self.last_saved = time.monotonic()
+
+        record.checkpoint()
+        if not self.finished and self.interrupt.signal_number is not None:
+            record.summarize("interrupted")
+            raise InterruptedRunError(self.interrupt.signal_number, training.steps_done)
+
+        # A longer run would not validate here, so the checkpoint that it may go on from was saved first.
+        reason = self._early_stop() if training.steps_done < training.total_steps else None
+        if training.validation and self.standing.validated_step != training.steps_done:
+            self._validate()
+        record.summarize("done", reason)
+
+    @property
+    def finished(self) -> bool:
+        return self.training.steps_done >= self.training.total_steps or self._early_stop() is not None
+
+    def _compile(self) -> None:
+        self.observer.compiling()
+        start = time.perf_counter()
+        self.training.prepare()
+        self.standing.compile_seconds += time.perf_counter() - start
+
+    def _run_chunk(self) -> None:
+        """Run and log the steps up to the next thing that is due, or for about `CHUNK_SECONDS`."""
+        done = self.training.steps_done
+        periods = [period for period in (self.validate_every, self.config.checkpoint.every_steps) if period]
+        count = min(
+            self.chunk_steps, self.training.total_steps - done, *(each - done % each for each in periods)
+        )
+        start = time.perf_counter()
+        chunk = self.training.advance(count)
+        self.record.log_steps(chunk)
+        self.observer.stepped(chunk)
+        seconds = time.perf_counter() - start
+        self.standing.train_seconds += seconds
+        self.chunk_steps = max(
+            1, min(int(count * CHUNK_SECONDS / seconds), self.chunk_steps * _FASTEST_GROWTH)
+        )
+
+    def _validate(self) -> dict[str, float]:
+        metrics = self.training.validate()
+        self.record.log_validation(metrics)
+        self.observer.validated(self.training.steps_done, metrics)
+        return metrics
+
+    def _falls_on(self, period: int | None) -> bool:
+        return period is not None and self.training.steps_done % period == 0
+
+    def _checkpoint_overdue(self) -> bool:
+        return time.monotonic() - self.last_saved >= self.config.checkpoint.every_minutes * 60
+
+    def _early_stop(self) -> str | None:
+        """The reason to stop before the last step, if there is one."""
+        rule, count = self.config.train.early_stopping, self.standing.validations_since_best
+        if rule is None or count < rule.patience:
+            return None
+        return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"

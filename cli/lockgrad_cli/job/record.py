@@ -1,0 +1,203 @@
+"""All that a run writes into its folder, and how it is taken up again from a checkpoint."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lockgrad.core.dtypes import Array
+from lockgrad.optim.schedulers import Scheduler
+from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.job.observer import Chunk
+from lockgrad_cli.job.training import Training
+from lockgrad_cli.runs import (
+    Checkpoint,
+    MetricsWriter,
+    Rows,
+    RunFolder,
+    Status,
+    stored_tensors,
+    write_tensors,
+)
+
+_MODEL, _BEST = "model/", "best/"
+
+
+class DivergedError(TrainerError):
+    """A loss or a weight is no longer a finite number."""
+
+    def __init__(self, what: str, value: float, step: int) -> None:
+        became = "NaN" if math.isnan(value) else "infinite"
+        super().__init__(
+            f"{what} is {became} at step {step}; try a lower learning rate, or `optimizer.grad_clip`"
+        )
+
+
+@dataclass
+class Standing:
+    """How a run stands, apart from its tensors and its schedule. A checkpoint stores these fields."""
+
+    steps: int = 0
+    final: dict[str, float] = field(default_factory=dict)
+    best: dict[str, float] = field(default_factory=dict)
+    """The step and the metrics of the lowest `val_loss`."""
+    validated_step: int = 0
+    validations_since_best: int = 0
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+
+
+class Record:
+    """The log, the weights, the checkpoints and the summary of a training."""
+
+    _log: MetricsWriter
+
+    def __init__(self, training: Training, folder: RunFolder) -> None:
+        self.training, self.folder = training, folder
+        self.standing = Standing()
+        self._summary = folder.read_summary()
+        self._resumed: Checkpoint | None = None
+        self._saved_step: int | None = None
+        # Such a buffer is meant to be so: an attention mask, say.
+        buffers = training.model.module.named_buffers()
+        self._never_finite = {_MODEL + name for name, each in buffers.items() if not _is_finite(each.array)}
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Put the training back where it was. The folder is left as it is until `opened`."""
+        for name, tensor in self.training.state().items():
+            stored = checkpoint.tensors.get(name)
+            if stored is None or stored.shape != tensor.shape:
+                raise InputError(
+                    f"cannot resume: the job now needs `{name}`, which its checkpoint does not hold"
+                )
+            tensor.assign(stored[()])
+        schedule = checkpoint.state["schedule"]
+        if checkpoint.state["watching"] != _watching(self.training.config.scheduler):
+            schedule = self.training.schedule.state() | {"steps": checkpoint.step}
+        self.training.schedule.load_state(schedule)
+        self.training.steps_done = self._saved_step = checkpoint.step
+        self.standing, self._resumed = Standing(**checkpoint.state["standing"]), checkpoint
+
+    @property
+    def was_done(self) -> bool:
+        """Whether the folder already tells of a run that was done at the present step."""
+        return self._summary.status == "done" and self._summary.steps == self.standing.steps
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Take back whatever was written after the present step, and open the log."""
+        standing = self.standing
+        self.summarize("running")
+        with self.folder.metrics_writer(
+            standing.steps, standing.validated_step == standing.steps
+        ) as self._log:
+            self._restore_weight_files()
+            yield
+
+    def log_steps(self, chunk: Chunk) -> None:
+        """Raises `DivergedError` at a loss that is not finite, once the steps before it are logged."""
+        finite = np.logical_and.reduce([np.isfinite(values) for values in chunk.losses.values()])
+        count = len(chunk) if finite.all() else int(finite.argmin())
+        if count:
+            columns = {name: values[:count] for name, values in chunk.columns().items()}
+            self._log.write(columns)
+            self.standing.steps += count
+            self.standing.final |= {name: columns[name][-1].item() for name in (*chunk.losses, "lr")}
+        if count < len(chunk):
+            _require_finite(
+                {name: values[count] for name, values in chunk.losses.items()}, chunk.steps[count]
+            )
+
+    def log_validation(self, metrics: Mapping[str, float]) -> None:
+        standing = self.standing
+        _require_finite(metrics, standing.steps)
+        self._log.write({"step": standing.steps, **metrics})
+        standing.final |= metrics
+        standing.validated_step = standing.steps
+        standing.validations_since_best += 1
+        if metrics.get("val_loss", math.inf) < standing.best.get("val_loss", math.inf):
+            write_tensors(self.folder.best_path, self._weights())
+            standing.best, standing.validations_since_best = {"step": standing.steps, **metrics}, 0
+
+    def checkpoint(self) -> None:
+        """Save the present step. Raises `DivergedError` rather than replace good weights with bad ones."""
+        training, standing = self.training, self.standing
+        if standing.steps == self._saved_step:
+            return
+        arrays = {name: tensor.array for name, tensor in training.state().items()}
+        for name, array in arrays.items():
+            if name not in self._never_finite and not _is_finite(array):
+                worst = math.nan if np.isnan(array).any() else math.inf
+                raise DivergedError(f"`{name.removeprefix(_MODEL)}`", worst, standing.steps)
+        state = {
+            "standing": dataclasses.asdict(standing),
+            "schedule": training.schedule.state(),
+            "watching": _watching(training.config.scheduler),
+        }
+        self._log.sync()
+        keep = training.config.checkpoint.keep
+        self.folder.checkpoints.save(standing.steps, {**arrays, **self._earlier_best()}, state, keep=keep)
+        write_tensors(self.folder.model_path, self._weights())
+        self._saved_step = standing.steps
+
+    def summarize(self, status: Status, reason: str | None = None) -> None:
+        standing = self.standing
+        self.folder.write_summary(
+            dataclasses.replace(
+                self._summary,
+                status=status,
+                reason=reason,
+                steps=standing.steps,
+                total_steps=self.training.total_steps,
+                final=dict(standing.final),
+                best=dict(standing.best),
+                train_seconds=standing.train_seconds,
+                compile_seconds=standing.compile_seconds,
+            )
+        )
+
+    def _weights(self) -> dict[str, Array]:
+        return {name: tensor.array for name, tensor in self.training.model.module.state_dict().items()}
+
+    def _earlier_best(self) -> dict[str, Rows]:
+        """A checkpoint holds the best weights too, since later steps may replace their file."""
+        if (
+            self.standing.best.get("step") in (None, self.standing.steps)
+            or not self.folder.best_path.exists()
+        ):
+            return {}
+        return {_BEST + name: tensor for name, tensor in stored_tensors(self.folder.best_path).items()}
+
+    def _restore_weight_files(self) -> None:
+        stored = self._resumed.tensors if self._resumed else {}
+        best_prefix = _MODEL if self.standing.best.get("step") == self.standing.steps else _BEST
+        for path, prefix in ((self.folder.model_path, _MODEL), (self.folder.best_path, best_prefix)):
+            if weights := {
+                name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)
+            }:
+                write_tensors(path, weights)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def _watching(scheduler: Scheduler | None) -> list[Any] | None:
+    """The metric and the first rate of a scheduler that has a memory, which is void once either changes."""
+    if scheduler is None or scheduler.watches is None:
+        return None
+    rate = getattr(scheduler, "learning_rate", None)
+    return _watching(rate) if isinstance(rate, Scheduler) else [scheduler.watches, rate]
+
+
+def _require_finite(metrics: Mapping[str, float], step: int) -> None:
+    for name, value in metrics.items():
+        if not math.isfinite(value):
+            raise DivergedError(f"`{name}`", value, step)
+
+
+def _is_finite(array: Array) -> bool:
+    # The extremes tell, with no array of flags the size of a large table.
+    return array.size == 0 or bool(np.isfinite(array.min()) and np.isfinite(array.max()))

@@ -1,0 +1,121 @@
+"""Taking a run up again, with the changes that leave it the same run."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lockgrad.optim.schedulers import Scheduler
+from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.launch import config_text, load_data
+from lockgrad_cli.job.model import load_initial_weights, saved_encoding
+from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.record import Record
+from lockgrad_cli.job.training import Training
+from lockgrad_cli.job.updates import scheduled_rate
+from lockgrad_cli.runs import RunFolder
+
+_FIXED_SECTIONS = ("seed", "dtype", "loss", "network")
+_FREE_NETWORK_KEYS = re.compile(
+    r"network\.((?!args\.).*\.(shard|target)(\.\d+)*|(generator|discriminator)\.optimizer\..*)"
+)
+
+
+def reopened_run(
+    folder: RunFolder, overrides: Sequence[str], observer: Observer, dataset: Dataset | None = None
+) -> Record:
+    """The run of a locked folder at its last whole checkpoint, or at its start. A refusal changes nothing."""
+    saved = load_config(folder.config_path)
+    config = load_config(folder.config_path, overrides)
+    _refuse_changes(saved, config)
+    config = _with_scheduler_at_new_rate(saved, config, observer)
+    dataset = dataset or load_data(config, saved_encoding(folder))
+    if dataset.fingerprint != folder.read_summary().data_fingerprint:
+        raise InputError(
+            f"cannot resume {folder.path}: its data has changed since the run began; to train its model "
+            "on the new data, start a run with `network.init_from` set to that folder"
+        )
+    training = Training(config, dataset)
+    training.check()
+    record = Record(training, folder)
+    checkpoint = folder.checkpoints.latest(observer.warning)
+    if checkpoint is None:
+        load_initial_weights(training.model, config)
+    elif checkpoint.step > training.total_steps:
+        key = "train.steps" if config.train.steps else "train.epochs"
+        raise config.error(
+            key, f"ends at step {training.total_steps}, and the run is at step {checkpoint.step}"
+        )
+    else:
+        record.restore(checkpoint)
+    if training.config != saved:
+        folder.write_config(config_text(training.config))
+    return record
+
+
+def _refuse_changes(saved: JobConfig, config: JobConfig) -> None:
+    before, after = _fixed_values(saved), _fixed_values(config)
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    # A new type changes the keys beside it, which need no message of their own.
+    retyped = tuple(key.removesuffix("type") for key in changed if key.endswith(".type"))
+    named = [key for key in changed if key.endswith(".type") or not key.startswith(retyped)][:5]
+    if named:
+        raise ConfigError([problem for key in named for problem in _refusal(config, key, before).problems])
+
+
+def _refusal(config: JobConfig, key: str, before: dict[str, Any]) -> ConfigError:
+    was = f" from {json.dumps(before[key])}" if key in before else ""
+    return config.error(
+        key, f"cannot change{was} when a run is resumed; start a new run with `network.init_from`"
+    )
+
+
+def _fixed_values(config: JobConfig) -> dict[str, Any]:
+    """What the saved tensors and the run's place in its data depend on, by dotted key."""
+    tree = to_tree(config)
+    values = {
+        key: value
+        for section in _FIXED_SECTIONS
+        for key, value in _leaves(section, tree.get(section))
+        if not _FREE_NETWORK_KEYS.fullmatch(key)
+    }
+    for part in ("generator", "discriminator"):
+        own = tree["network"].get(part, {}).get("optimizer")
+        if own and own["type"] != config.optimizer.type_name:
+            values[f"network.{part}.optimizer.type"] = own["type"]
+    return values | {
+        "optimizer.type": config.optimizer.type_name,
+        "data.batch_size": config.data.batch_size,
+        "data.shuffle": config.data.shuffles,
+        "data.prebatched": tree["data"].get("prebatched", False),
+        "train.accumulate": config.train.accumulate,
+    }
+
+
+def _leaves(key: str, tree: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(tree, dict | list):
+        yield key, tree
+        return
+    for name, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield from _leaves(f"{key}.{name}", branch)
+
+
+def _with_scheduler_at_new_rate(saved: JobConfig, config: JobConfig, observer: Observer) -> JobConfig:
+    """The saved scheduler has the optimizer's old rate written into it, where it would outrank a new one."""
+    old, new = scheduled_rate(saved), scheduled_rate(config)
+    if config.scheduler is None or old == new:
+        return config
+    scheduler = _rebased(config.scheduler, old, new)
+    if scheduler == saved.scheduler:
+        observer.warning("The optimizer's new rate has no effect: the scheduler has rates of its own.")
+    return dataclasses.replace(config, scheduler=scheduler)
+
+
+def _rebased(scheduler: Any, old: float, new: float) -> Any:
+    rate = getattr(scheduler, "learning_rate", None)
+    if isinstance(rate, Scheduler):
+        return dataclasses.replace(scheduler, learning_rate=_rebased(rate, old, new))
+    return dataclasses.replace(scheduler, learning_rate=new) if rate == old else scheduler

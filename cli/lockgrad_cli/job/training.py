@@ -1,0 +1,156 @@
+"""`Training`: a job that can be stepped. It knows no files, clocks or terminals."""
+
+import dataclasses
+
+import numpy as np
+
+from lockgrad.core.dtypes import FLOAT64, INT64, Spec, default_float
+from lockgrad.core.random import Stream
+from lockgrad.core.tensor import Tensor
+from lockgrad.optim.schedulers import Schedule
+from lockgrad.step import Step
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.job.batches import batching
+from lockgrad_cli.job.machine import require_memory, step_settings
+from lockgrad_cli.job.model import build_model
+from lockgrad_cli.job.observer import Chunk
+from lockgrad_cli.job.updates import Part, make_update, scheduled_rate
+from lockgrad_cli.job.validation import Validation, fields_read
+
+MOST_STEPS = 2**53
+"""A step's number must survive a reader of JSON that has only floats."""
+
+MOST_PASSES = 256
+"""A step is traced with each of its passes through the network written out."""
+
+
+class Training:
+    """The model, the optimizers, the schedule and the batches of one job.
+
+    Making one allocates nothing and only reads `dataset`, which many may share. `config` is the given one
+    with the scheduler's defaults filled in.
+    """
+
+    def __init__(self, config: JobConfig, dataset: Dataset) -> None:
+        settings, encoding = step_settings(config), dataset.encoding
+        self.model = build_model(config, encoding)
+        self.order, self.feed = batching(
+            dataset.training,
+            fields_read(config, self.model, encoding),
+            dtype=config.dtype,
+            batch_size=None if encoding.prebatched else config.data.batch_size,
+            accumulate=config.train.accumulate,
+            seed=config.seed if config.data.shuffles else None,
+        )
+        self.steps_per_epoch = self.order.steps_per_epoch
+        self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
+        self.steps_done = 0
+        _check_limits(config, self.total_steps)
+        self.config = _with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
+        self.schedule = Schedule(self.config.scheduler or scheduled_rate(config), self.steps_per_epoch)
+        self.update = make_update(config, self.model, encoding.target)
+        # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
+        self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
+        self.step = Step(self._train_step, settings)
+        self.validation: Validation | None = None
+        if dataset.validation is not None:
+            self.validation = Validation(config, self.model, encoding, dataset.validation, settings)
+            _check_watched_metrics(config, self.validation)
+
+    def advance(self, count: int) -> Chunk:
+        """Run the next `count` steps. However they are grouped into calls, the result is the same."""
+        end, chunks = self.steps_done + count, []
+        while self.steps_done < end:
+            chunks.append(self._advance_at_once(end - self.steps_done))
+        return Chunk.joined(chunks)
+
+    def validate(self) -> dict[str, float]:
+        assert self.validation is not None
+        return {f"val_{name}": value for name, value in self.validation.run().items()}
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that a step changes, as `model/NAME` and `optimizer/NAME`. They are not copies."""
+        groups = {prefix: optimizer.state_dict() for prefix, optimizer in self.update.optimizers.items()}
+        groups["model"] = self.model.module.state_dict()
+        return {f"{prefix}/{name}": each for prefix, group in groups.items() for name, each in group.items()}
+
+    def examples(self) -> list[dict[str, Spec]]:
+        """The inputs of each shape of step that the run takes: a full batch's first, then a short one's."""
+        widths = [self.order.width, self.order.last_width][: 1 + (self.total_steps >= self.steps_per_epoch)]
+        counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
+        return [counters | self.feed.example(width) for width in dict.fromkeys(widths)]
+
+    def memory(self) -> int:
+        """An estimate of the bytes that training takes, without data that is read by memory map."""
+        return self.step.memory(**self.examples()[0])
+
+    def check(self) -> None:
+        """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
+        require_memory(self.config, self.memory())
+        for step, example in self._shapes():
+            step.trace(**example)
+
+    def prepare(self) -> None:
+        """Do all that the first steps and the first validation would otherwise wait for."""
+        for tensor in self.state().values():
+            tensor.writable_array()
+        for step, example in self._shapes():
+            step.prepare(**example)
+
+    def _shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
+        shapes = [(self.step, example) for example in self.examples()]
+        if self.validation is not None:
+            shapes += [(self.validation.step, example) for example in self.validation.examples()]
+        return shapes
+
+    def _advance_at_once(self, limit: int) -> Chunk:
+        """One call of the step, for as long as the batches keep their shape and the rates are known."""
+        rows = self.order.following(self.steps_done, limit)
+        rates = self.schedule.rates(len(rows))
+        steps = np.arange(self.steps_done + 1, self.steps_done + 1 + len(rates))
+        losses = self.step.many({"step": steps, "rate": rates, **self.feed.series(rows[: len(rates)])})
+        self.schedule.advance(losses[self.update.watched])
+        self.steps_done += len(steps)
+        return Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses)
+
+    def _train_step(self, /, step: Tensor, rate: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        self.model.module.train()
+        with default_float(self.config.dtype):
+            batches = self.feed.batches(inputs)
+            return self.update(
+                [Part(each, Stream(self._seed, step, first_row=each.first_row)) for each in batches], rate
+            )
+
+
+def _with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -> JobConfig:
+    if config.scheduler is None:
+        return config
+    with config.blame("scheduler"):
+        rate = scheduled_rate(config)
+        filled = config.scheduler.filled(learning_rate=rate, steps=steps, steps_per_epoch=steps_per_epoch)
+    return dataclasses.replace(config, scheduler=filled)
+
+
+def _check_limits(config: JobConfig, total_steps: int) -> None:
+    if total_steps > MOST_STEPS:
+        key = "train.steps" if config.train.steps else "train.epochs"
+        raise config.error(key, f"a run may have at most {MOST_STEPS:,} steps")
+    rounds = getattr(config.network, "discriminator_steps", 1)
+    if config.train.accumulate * rounds > MOST_PASSES:
+        key = "train.accumulate" if config.train.accumulate > rounds else "network.discriminator_steps"
+        passes = f"{config.train.accumulate * rounds:,} passes through the network"
+        raise config.error(key, f"makes {passes} in a step; the limit is {MOST_PASSES}")
+
+
+def _check_watched_metrics(config: JobConfig, validation: Validation) -> None:
+    given = [f"val_{name}" for name in validation.metric_names]
+    watched = {
+        "train.early_stopping": config.train.early_stopping and "val_loss",
+        "scheduler.monitor": config.scheduler and config.scheduler.watches,
+    }
+    for key, name in watched.items():
+        if name not in (None, "loss", *given):
+            raise config.error(
+                key, f"watches `{name}`, and this job's validation gives {' and '.join(given)}"
+            )

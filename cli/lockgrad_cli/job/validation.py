@@ -1,0 +1,118 @@
+"""A model's metrics on rows that it does not train on."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from lockgrad.core.context import no_grad
+from lockgrad.core.dtypes import FLOAT64, Spec, default_float
+from lockgrad.core.random import keyed
+from lockgrad.core.tensor import Tensor
+from lockgrad.step import Settings, Step
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Encoding, Split, Task
+from lockgrad_cli.job.batches import Fields, batching
+from lockgrad_cli.job.model import Gan, Model, Predictor
+from lockgrad_cli.job.updates import discriminator_loss, judged, supervised_loss
+
+
+class Validation:
+    """Passes over a split with no dropout, and with batch norm's running statistics.
+
+    Each metric is a mean over the rows, so the size of the batches does not count.
+    """
+
+    def __init__(
+        self, config: JobConfig, model: Model, encoding: Encoding, split: Split, settings: Settings
+    ) -> None:
+        self._config, self._model, self._encoding = config, model, encoding
+        self.order, self.feed = batching(
+            split,
+            fields_read(config, model, encoding),
+            dtype=config.dtype,
+            batch_size=None if encoding.prebatched else config.data.validation_batch_size,
+        )
+        self.step = Step(self._measure, settings)
+
+    @property
+    def metric_names(self) -> list[str]:
+        if self._config.loss is None:
+            return ["d_loss", "g_loss"]
+        if not self._config.loss.needs_target:
+            return ["loss"]
+        return ["loss", "rmse" if self._encoding.task is Task.VALUES else "accuracy"]
+
+    def examples(self) -> list[dict[str, Spec]]:
+        """The inputs of each shape of step that a pass takes."""
+        return [
+            self.feed.example(width) for width in dict.fromkeys((self.order.width, self.order.last_width))
+        ]
+
+    def run(self) -> dict[str, float]:
+        """The metrics by their names. `rmse` is in the target's own units."""
+        sums: dict[str, float] = defaultdict(float)
+        done = count = 0
+        while done < self.order.steps_per_epoch:
+            rows = self.order.following(done, self.order.steps_per_epoch - done)
+            with np.errstate(all="ignore"):
+                for name, means in self.step.many(self.feed.series(rows)).items():
+                    sums[name] += float(means.sum(dtype=np.float64)) * rows.shape[1]
+            done, count = done + len(rows), count + rows.size
+        metrics = {name: sums[name] / count for name in self.metric_names}
+        if "rmse" in metrics:
+            metrics["rmse"] = math.sqrt(metrics["rmse"]) * self._encoding.target_deviation
+        return metrics
+
+    def _measure(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        """One batch's means. That of `rmse` is still squared."""
+        self._model.module.eval()
+        # Training counts its steps from 1, so these draws are none of its own.
+        with default_float(self._config.dtype), no_grad(), keyed(self._config.seed, 0):
+            (batch,) = self.feed.batches(inputs)
+            if isinstance(self._model, Gan):
+                return _gan_losses(self._model, batch.fields)
+            return self._predictor_metrics(self._model, batch.fields)
+
+    def _predictor_metrics(self, model: Predictor, fields: Fields) -> dict[str, Tensor]:
+        loss, target = self._config.loss, self._encoding.target
+        assert loss is not None
+        output = model(fields)
+        value = supervised_loss(loss, output, fields, target)
+        if target is None or not loss.needs_target:
+            rows = len(output if output.shape else next(iter(fields.values())))
+            return {"loss": value if loss.averages else value / rows}
+        if self._encoding.task is Task.VALUES:
+            return {"loss": value, "rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
+        return {
+            "loss": value,
+            "accuracy": _hits(self._encoding.task, output, fields[target]).astype(FLOAT64).mean(),
+        }
+
+
+def fields_read(config: JobConfig, model: Model, encoding: Encoding) -> set[str]:
+    """The fields that the model and its loss read."""
+    needs_target = config.loss is not None and config.loss.needs_target
+    return {*model.fields, encoding.target} if needs_target and encoding.target else set(model.fields)
+
+
+def _gan_losses(model: Gan, fields: Fields) -> dict[str, Tensor]:
+    samples = model.generate(model.noise(fields), fields)
+    return {
+        "d_loss": discriminator_loss(model, samples, fields),
+        "g_loss": judged(model, samples, fields, real=True),
+    }
+
+
+def _hits(task: Task, logits: Tensor, target: Tensor) -> Tensor:
+    """Where the likeliest class is the target's."""
+    if task is Task.BINARY:
+        guess, truth = logits > 0, target.reshape(logits.shape) > 0.5
+    else:
+        holds_weights = target.shape == logits.shape
+        guess, truth = (
+            logits.argmax(),
+            target.argmax() if holds_weights else target.reshape(logits.shape[:-1]),
+        )
+    hits: Tensor = guess == truth
+    return hits
