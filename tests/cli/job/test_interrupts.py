@@ -1,0 +1,65 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from lockgrad_cli.job import interrupts
+from lockgrad_cli.job.interrupts import catching_interrupts
+from tests.jobs import assert_same_run, linear, regression_rows, run, trainer, write_job
+
+
+def test_a_signal_that_is_delivered_twice_counts_once():
+    with catching_interrupts() as interrupt:
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+    assert interrupt.signal_number == signal.SIGTERM
+
+
+def test_a_later_second_ctrl_c_stops_at_once(monkeypatch):
+    monkeypatch.setattr(interrupts, "_ECHO_SECONDS", -1)
+    with catching_interrupts():
+        signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
+def wait_for_new_steps(process, log):
+    """Until the log has grown twice: the first change may be its cut back to the checkpoint."""
+    sizes = set()
+    while len(sizes) < 4 and process.poll() is None:
+        sizes.add(log.stat().st_size if log.exists() else 0)
+        time.sleep(0.001)
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_at_many_random_moments_ends_as_the_unbroken_one(tmp_path):
+    job = write_job(
+        tmp_path,
+        regression_rows(103),
+        data={"validation": 0.2},
+        layers=[linear(64), "batch_norm", "dropout", linear(64), "tanh", linear(1)],
+        scheduler={"type": "reduce_on_plateau", "patience": 40, "factor": 0.9},
+        train={"steps": 10**7, "validate_every": 5},
+        checkpoint={"every_steps": 3, "keep": 1},
+        mode="static",
+    )
+    folder, chance = tmp_path / "run", random.Random(0)
+    command = [sys.executable, "-c", "from lockgrad_cli.commands import main; main()"]
+    for turn, number in enumerate([signal.SIGKILL] * 16 + [signal.SIGTERM, signal.SIGKILL, signal.SIGINT]):
+        arguments = ["resume", folder] if turn else ["run", job, "--out", folder]
+        with subprocess.Popen(
+            [*command, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        ) as process:
+            wait_for_new_steps(process, folder / "metrics.jsonl")
+            time.sleep(chance.uniform(0, 0.03))
+            os.kill(process.pid, number)
+            assert process.stderr.read() == b""
+        assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+
+    length = f"train.steps={len((folder / 'metrics.jsonl').read_text().splitlines()) + 20}"
+    trainer("resume", folder, "--set", length)
+    assert_same_run(folder, run(job, length, "checkpoint.every_steps=null", out="unbroken"))

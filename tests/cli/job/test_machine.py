@@ -1,0 +1,56 @@
+import re
+
+import numpy as np
+import pytest
+
+from lockgrad_cli.job import machine
+from tests.jobs import MODES, linear, refusal, regression_rows, run, training_of, write_job
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_network_too_large_for_the_machine_is_refused_with_the_estimate(tmp_path, mode):
+    job = write_job(tmp_path, layers=[linear(2_000_000), linear(2_000_000), linear(1)], mode=mode)
+    estimate = re.search(r"needs about ([\d.]+) TB of memory", refusal(job))
+    # The middle layer has 16 TB of weights, and Adam keeps two more such tensors.
+    assert 48 <= float(estimate[1]) <= 160
+
+
+def test_data_that_is_read_by_memory_map_does_not_count(tmp_path):
+    rows = regression_rows(10_000)
+    job = write_job(tmp_path, rows)
+    (tmp_path / "mapped").mkdir()
+    for name, array in rows.items():
+        np.save(tmp_path / "mapped" / name, array)
+    saved = training_of(job).memory() - training_of(job, f"data.path={tmp_path / 'mapped'}").memory()
+    assert saved == sum(array.nbytes for array in rows.values())
+
+
+@pytest.mark.parametrize(("limit", "holds"), [("1000\n", True), ("max\n", False)])
+def test_a_containers_limit_counts(tmp_path, monkeypatch, limit, holds):
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(machine, "_CONTAINER_LIMITS", (tmp_path / "memory.max", tmp_path / "absent"))
+    assert (machine.memory_bytes() == 1000) == holds
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("device=cuda", "device: this release has no CUDA back end"),
+        ("device=cuda:1", "device: this release has no CUDA back end"),
+        ("parallel={strategy: data, devices: 2}", "parallel.devices: this release trains on one device"),
+    ],
+)
+def test_devices_with_no_back_end_are_refused(tmp_path, override, words):
+    assert words in refusal(write_job(tmp_path), override)
+
+
+def test_any_strategy_runs_on_one_automatic_device(tmp_path):
+    folder = run(write_job(tmp_path), "device=auto", "parallel={strategy: semi_auto, devices: 1}")
+    assert (folder / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("count", "words"), [(300, "0.3 kB"), (1_250_000_000, "1.2 GB"), (10**22, "10,000.0 EB")]
+)
+def test_sizes_in_words(count, words):
+    assert machine.size_in_words(count) == words

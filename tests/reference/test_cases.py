@@ -1,0 +1,44 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tests.jobs import assert_same_run, column, sets, trainer, weights_of
+
+CASES = sorted(job.parent for job in Path(__file__).parent.glob("*/*/job.yaml"))
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.name}")
+
+
+def train(case, mode, parent):
+    overrides = sets(f"mode={mode}", "parallel={strategy: none, devices: 1}")
+    trainer("run", case / "job.yaml", "--out", parent / mode, *overrides)
+    return parent / mode
+
+
+def assert_matches(folder, case):
+    expected = json.loads((case / "expected.json").read_text())
+    allowed = {"rtol": expected["rtol"], "atol": expected["atol"]}
+    for name, values in expected["metrics"].items():
+        tolerance = {"rtol": 1e-6, "atol": 1e-10} if name == "lr" else allowed
+        np.testing.assert_allclose(column(folder, name), values, **tolerance, err_msg=name)
+    weights = weights_of(folder)
+    for name, values in load_file(case / "final.safetensors").items():
+        np.testing.assert_allclose(weights[name], values, **allowed, err_msg=name, strict=True)
+
+
+def test_no_case_is_missing():
+    assert len(CASES) == 91
+
+
+@each_case
+def test_eager_matches_the_reference_and_graph_has_its_bits(case, tmp_path):
+    eager = train(case, "eager", tmp_path)
+    assert_matches(eager, case)
+    assert_same_run(train(case, "graph", tmp_path), eager)
+
+
+@each_case
+def test_static_matches_the_reference(case, tmp_path):
+    assert_matches(train(case, "static", tmp_path), case)
