@@ -45,10 +45,14 @@ def example_files(config: Path, destination: Path) -> dict[Path, bytes]:
     return files
 
 
-def write_new_files(config: Path, files: Mapping[Path, bytes]) -> list[Path]:
-    """Write a config and what it needs, and overwrite nothing. Returns the files that were not yet there."""
+def require_new(config: Path) -> None:
     if config.exists() or config.is_symlink():
         raise InputError(f"{config} already exists; choose another name with --out")
+
+
+def write_new_files(config: Path, files: Mapping[Path, bytes]) -> list[Path]:
+    """Write a config and what it needs, and overwrite nothing. Returns the files that were not yet there."""
+    require_new(config)
     for path, content in files.items():
         if path.exists() and not (path.is_file() and path.read_bytes() == content):
             raise InputError(f"{path} already exists and differs; choose another folder with --out")

@@ -153,7 +153,7 @@ def test_networks_that_share_names_count_on():
 
 def test_a_field_may_be_called_self():
     module = network([{"type": "relu", "input": "self"}], {"self": X})
-    np.testing.assert_array_equal(module.forward(**{"self": Tensor(X)}).numpy(), np.maximum(X, 0))
+    np.testing.assert_array_equal(module(self=Tensor(X)).numpy(), np.maximum(X, 0))
 
 
 @pytest.mark.parametrize(

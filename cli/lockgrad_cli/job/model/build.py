@@ -77,7 +77,7 @@ def _build_gan(gan: GanNetwork, fields: Mapping[str, Field], dtype: str) -> Gan:
     if generator.output_shape[1:] != row:
         raise ArgumentError(
             "generator.layers",
-            f"these make samples of shape {list(generator.output_shape[1:])}, and the real ones are {list(row)}",
+            f"these make samples of shape {list(generator.output_shape[1:])}, not the real {list(row)}",
         )
     discriminator = Network(
         gan.discriminator.layers, fields, target_width=1, names=names, path=("discriminator", "layers")

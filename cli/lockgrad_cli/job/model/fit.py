@@ -52,4 +52,4 @@ def _output_key(model: Predictor) -> str:
 def _advice(model: Predictor, encoding: Encoding) -> str:
     if not isinstance(model.module, Network):
         return ""
-    return f"; a last layer `{{type: linear, out: auto}}` gives the {encoding.output_width} that the target needs"
+    return f"; a last `linear` with `out: auto` gives the {encoding.output_width} that the target needs"

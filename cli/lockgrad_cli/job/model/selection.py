@@ -40,7 +40,7 @@ def freeze(model: Model, patterns: Sequence[str]) -> None:
 
 
 def _holders(model: Model) -> dict[str, Collection[str]]:
-    """For each tensor, the names that pick it: `a.b.weight`, `a.b`, `a`, and those of the layers around it."""
+    """For each tensor, the names that pick it: `a.b.weight`, `a.b`, `a`, and the layers around it."""
     enclosing = _enclosing_layers(model.nodes)
     holders: dict[str, Collection[str]] = {}
     for name in model.module.state_dict():

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.nn import Parameter
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Encoding
 from lockgrad_cli.data.wording import listed
@@ -44,7 +45,7 @@ def load_initial_weights(model: Model, config: JobConfig) -> list[str]:
         if name in names:
             with np.errstate(over="ignore"):
                 array = arrays[name].astype(tensor.dtype, copy=False)
-            if not np.isfinite(array).all():
+            if isinstance(tensor, Parameter) and not np.isfinite(array).all():
                 raise config.error("network.init_from", f"`{name}` in {path} holds NaN or infinite values")
             tensor.assign(array)
     return notes

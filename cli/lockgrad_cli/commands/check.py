@@ -1,0 +1,132 @@
+"""`trainer check`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import (
+    Column,
+    Styled,
+    print_json,
+    print_line,
+    print_note,
+    print_table,
+    print_warning,
+)
+from lockgrad_cli.commands.options import job_argument, json_option, set_option
+from lockgrad_cli.config import load_config
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.job.inspection import LayerSummary, doubts, emit, summarize_networks
+from lockgrad_cli.job.launch import load_data
+from lockgrad_cli.job.machine import size_in_words
+from lockgrad_cli.job.model import check_initial_weights
+from lockgrad_cli.job.training import Training
+from lockgrad_cli.runs.wording import count
+
+EXAMPLES = """\b
+Examples:
+  trainer check config.yaml
+  trainer check config.yaml --set network.layers.1.out=512
+  trainer check config.yaml --emit build/step
+"""
+
+
+@click.command("check", epilog=EXAMPLES)
+@job_argument
+@set_option
+@click.option(
+    "--emit",
+    "emit_folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the train step's graph and its generated code there.",
+)
+@json_option
+def command(job: Path, overrides: tuple[str, ...], emit_folder: Path | None, as_json: bool) -> None:
+    """Validate JOB's config, data and shapes, and print its network. Nothing is trained."""
+    config = load_config(job, overrides)
+    dataset = load_data(config)
+    training = Training(config, dataset)
+    training.check()
+    notes = [*dataset.notes, *check_initial_weights(training.model, config)]
+    warnings = list(doubts(training.model, dataset))
+    written = emit(training, emit_folder) if emit_folder else []
+    if as_json:
+        print_json(_as_tree(training, dataset) | {"notes": notes, "warnings": warnings})
+        return
+    _print_data(dataset)
+    for title, layers in summarize_networks(training.model).items():
+        _print_layers(title, layers)
+    for note in notes:
+        print_note(note)
+    for warning in warnings:
+        print_warning(warning)
+    for path in written:
+        print_line(f"Wrote {path}")
+    plan = f"{count(training.total_steps, 'step')} ({training.steps_per_epoch:,} to an epoch)"
+    memory = f"about {size_in_words(training.memory())} of tensors"
+    print_line(Styled("✓ ", "bold green"), f"{config.name} is ready to run: {plan}, with {memory}.")
+
+
+def _print_data(dataset: Dataset) -> None:
+    unit = "batches" if dataset.encoding.prebatched else "rows"
+    sizes = f"{len(dataset.training):,} training {unit}"
+    if dataset.validation is not None:
+        sizes += f", {len(dataset.validation):,} for validation"
+    print_table(
+        [Column("name"), Column("role"), Column("holds")], dataset.encoding.describe(), title=f"Data: {sizes}"
+    )
+    print_line()
+
+
+def _print_layers(title: str, layers: Sequence[LayerSummary]) -> None:
+    columns = [
+        Column("layer"),
+        Column("type"),
+        Column("output"),
+        Column("weights", optional=True),
+        Column("parameters", numeric=True),
+    ]
+    rows: list[list[str | Styled]] = []
+    for layer in layers:
+        indent = "  " * layer.depth
+        if layer.branch:
+            rows.append([Styled(f"{indent[1:]}{layer.branch}:", "dim"), "", "", "", ""])
+        shape = "" if layer.shape is None else str(list(layer.shape))
+        weights = " + ".join("×".join(map(str, sizes)) or "1" for sizes in layer.parameters.values())
+        rows.append([indent + layer.name, layer.type, shape, weights, _parameters(layer.count, layer.frozen)])
+    total = _parameters(sum(layer.count for layer in layers), sum(layer.frozen for layer in layers))
+    print_table(columns, rows, title=title.capitalize(), footer=["total", "", "", "", total or "0"])
+    print_line()
+
+
+def _parameters(total: int, frozen: int) -> str:
+    if not frozen:
+        return f"{total:,}" if total else ""
+    return f"(frozen) {total:,}" if frozen == total else f"({frozen:,} frozen) {total:,}"
+
+
+def _as_tree(training: Training, dataset: Dataset) -> dict[str, object]:
+    layers = [(title, layer) for title, part in summarize_networks(training.model).items() for layer in part]
+    return {
+        "name": training.config.name,
+        "training_rows": len(dataset.training),
+        "validation_rows": 0 if dataset.validation is None else len(dataset.validation),
+        "fields": [field._asdict() for field in dataset.encoding.describe()],
+        "layers": [
+            {
+                "network": title,
+                "name": layer.name,
+                "type": layer.type,
+                "shape": layer.shape,
+                "parameters": layer.count,
+            }
+            for title, layer in layers
+        ],
+        "parameters": sum(layer.count for _, layer in layers),
+        "frozen_parameters": sum(layer.frozen for _, layer in layers),
+        "steps": training.total_steps,
+        "steps_per_epoch": training.steps_per_epoch,
+        "memory_bytes": training.memory(),
+    }

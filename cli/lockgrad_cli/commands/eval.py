@@ -1,0 +1,86 @@
+"""`trainer eval`."""
+
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import Column, Styled, print_json, print_line, print_note, print_table
+from lockgrad_cli.commands.options import json_option, run_argument, set_option
+from lockgrad_cli.commands.results import data_argument, last_option
+from lockgrad_cli.job.inference.evaluation import Confusion, Evaluation, evaluate
+from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.runs.wording import metric
+
+EXAMPLES = """\b
+Examples:
+  trainer eval runs/prices test.csv
+  trainer eval runs/fashion t10k-images-idx3-ubyte --labels t10k-labels-idx1-ubyte --json
+"""
+
+MOST_CLASSES_DRAWN = 20
+MOST_CLASSES_IN_JSON = 1000
+MISTAKES_SHOWN = 10
+_LONGEST_HEADING = 10
+
+
+@click.command("eval", epilog=EXAMPLES)
+@run_argument
+@data_argument
+@click.option("--labels", type=click.Path(path_type=Path), metavar="FILE", help="The labels of IDX pictures.")
+@last_option
+@set_option
+@json_option
+def command(
+    run: Path, data: Path, labels: Path | None, last: bool, overrides: tuple[str, ...], as_json: bool
+) -> None:
+    """Measure RUN's model on DATA, which holds the target: loss, accuracy or RMSE, and confused classes."""
+    trained = Trained.open(run, last=last, overrides=overrides)
+    result = evaluate(trained, data, labels)
+    for note in result.notes:
+        print_note(note)
+    if as_json:
+        print_json(_as_tree(result, trained))
+        return
+    shown = {"weights": trained.weights_path.name, "rows": f"{result.rows:,}"}
+    for name, text in (shown | {name: metric(name, value) for name, value in result.metrics.items()}).items():
+        print_line(Styled(f"{name:<10}", "dim"), text)
+    if result.confusion is not None:
+        print_line()
+        few = len(result.confusion.classes) <= MOST_CLASSES_DRAWN
+        (_print_matrix if few else _print_mistakes)(result.confusion)
+
+
+def _as_tree(result: Evaluation, trained: Trained) -> dict[str, object]:
+    tree: dict[str, object] = {"weights": trained.weights_path.name, "rows": result.rows, **result.metrics}
+    if result.confusion is not None and len(result.confusion.classes) <= MOST_CLASSES_IN_JSON:
+        tree |= {"classes": result.confusion.classes, "confusion": result.confusion.matrix()}
+    return tree
+
+
+def _print_matrix(confusion: Confusion) -> None:
+    names = headings = [_visible(name) for name in confusion.classes]
+    if max(map(len, names)) > _LONGEST_HEADING or sum(len(name) + 2 for name in names) > 6 * _LONGEST_HEADING:
+        headings = [f"#{number}" for number in range(1, len(names) + 1)]
+        names = [f"{heading} {name}" for heading, name in zip(headings, names, strict=True)]
+    rows = []
+    for place, (name, counts) in enumerate(zip(names, confusion.matrix(), strict=True)):
+        cells = [_cell(count, right=column == place) for column, count in enumerate(counts)]
+        rows.append([name, *cells, f"{counts[place] / sum(counts):.1%}" if any(counts) else ""])
+    columns = [Column("true"), *(Column(heading, numeric=True) for heading in (*headings, "recall"))]
+    print_table(columns, rows, title="Confusion: a column for each predicted class")
+
+
+def _cell(count: int, *, right: bool) -> Styled:
+    return Styled(f"{count:,}", "dim" if count == 0 else "green" if right else "red")
+
+
+def _print_mistakes(confusion: Confusion) -> None:
+    mistakes = confusion.mistakes()[:MISTAKES_SHOWN]
+    rows = [[_visible(true), _visible(predicted), f"{count:,}"] for true, predicted, count in mistakes]
+    columns = [Column("true"), Column("predicted"), Column("count", numeric=True)]
+    print_table(columns, rows, title="The most frequent confusions")
+
+
+def _visible(name: str) -> str:
+    """A character model has classes such as the space and the newline."""
+    return name if name.strip() and name.isprintable() else repr(name)

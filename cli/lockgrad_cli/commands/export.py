@@ -1,0 +1,43 @@
+"""`trainer export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lockgrad_cli.commands.display import print_line
+from lockgrad_cli.commands.options import run_argument
+from lockgrad_cli.commands.results import last_option
+from lockgrad_cli.job.inference.exporting import export_onnx
+from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.job.inference.writing import check_destination, write_result
+
+EXAMPLES = """\b
+Examples:
+  trainer export runs/digits --onnx digits.onnx
+"""
+
+
+@click.command("export", epilog=EXAMPLES)
+@run_argument
+@click.option(
+    "--onnx", "out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="The file to write."
+)
+@last_option
+def command(run: Path, out: Path, last: bool) -> None:
+    """Write RUN's model for other runtimes, with an input for each field that it reads and any batch size."""
+    check_destination(out, run)
+    trained = Trained.open(run, last=last)
+    model = export_onnx(trained)
+    write_result(out, [model.SerializeToString()])
+    print_line(f"Wrote {out} from {trained.weights_path.name}")
+    for role, values in (("input", model.graph.input), ("output", model.graph.output)):
+        for value in values:
+            print_line(f"  {role} {value.name}: {_describe(value.type.tensor_type)}")
+
+
+def _describe(tensor: Any) -> str:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    sizes = (str(size.dim_param or size.dim_value or "?") for size in tensor.shape.dim)
+    return f"{tensor_dtype_to_np_dtype(tensor.elem_type)} [{', '.join(sizes)}]"

@@ -1,0 +1,38 @@
+"""`trainer predict`."""
+
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_note
+from lockgrad_cli.commands.options import run_argument, set_option
+from lockgrad_cli.commands.results import data_argument, deliver, last_option, out_option
+from lockgrad_cli.job.inference.predictions import prediction_columns
+from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.job.inference.writing import check_destination, csv_pieces
+
+EXAMPLES = """\b
+Examples:
+  trainer predict runs/prices new.csv --out predictions.csv
+  trainer predict runs/pets photos/
+  trainer predict runs/prices export.csv --set data.encoding=cp1251
+"""
+
+
+@click.command("predict", epilog=EXAMPLES)
+@run_argument
+@data_argument
+@out_option
+@last_option
+@set_option
+def command(run: Path, data: Path, out: Path | None, last: bool, overrides: tuple[str, ...]) -> None:
+    """Write RUN's prediction for each row of DATA, as CSV.
+
+    DATA is of the type that the run trained on, and needs no target.
+    """
+    check_destination(out, run, data)
+    trained = Trained.open(run, last=last, overrides=overrides)
+    rows = trained.read(data, trained.predictor.fields)
+    for note in rows.notes:
+        print_note(note)
+    deliver(csv_pieces(prediction_columns(trained, rows)), out)

@@ -1,0 +1,40 @@
+"""What the commands that use a trained model share: their options, and where their text goes."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_line
+from lockgrad_cli.commands.display.text import printable
+from lockgrad_cli.job.inference.writing import write_result
+
+data_argument = click.argument("data", type=click.Path(path_type=Path))
+
+last_option = click.option(
+    "--last", is_flag=True, help="Use the last weights, and not those that validated best."
+)
+
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The file to write. Default: standard output.",
+)
+
+
+def deliver(pieces: Iterable[str], out: Path | None) -> None:
+    """A file or a pipe gets the text as it is, in UTF-8. A terminal gets it with control codes escaped."""
+    encoded = (piece.encode(errors="backslashreplace") for piece in pieces)
+    if out is not None:
+        write_result(out, encoded)
+        print_line(f"Wrote {out}")
+    elif sys.stdout.isatty():
+        piece = ""
+        for piece in pieces:
+            print(printable(piece, sys.stdout), end="", flush=True)
+        print(end="" if piece.endswith("\n") else "\n")
+    else:
+        sys.stdout.buffer.writelines(encoded)
+        sys.stdout.buffer.flush()

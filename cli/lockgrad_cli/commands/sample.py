@@ -1,0 +1,140 @@
+"""`trainer sample`."""
+
+import itertools
+import math
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_line, print_note
+from lockgrad_cli.commands.options import run_argument, set_option
+from lockgrad_cli.commands.results import deliver, last_option, out_option
+from lockgrad_cli.data import TextEncoding
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.inference import sampling
+from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.job.inference.writing import check_destination, csv_pieces, write_result
+from lockgrad_cli.job.model import Gan
+
+EXAMPLES = """\b
+Examples:
+  trainer sample runs/gan --count 2000 --out samples.csv
+  trainer sample runs/faces --count 64 --out faces.png
+  trainer sample runs/characters --prompt "A wise man" --temperature 0.7 --seed 2
+"""
+
+DEFAULT_ROWS, DEFAULT_PICTURES, DEFAULT_CHARACTERS = 100, 64, 500
+MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
+
+
+@click.command("sample", epilog=EXAMPLES)
+@run_argument
+@click.option(
+    "--count",
+    type=click.IntRange(1, MOST_SAMPLES),
+    metavar="N",
+    help=f"By default {DEFAULT_ROWS} rows, {DEFAULT_PICTURES} pictures, {DEFAULT_CHARACTERS} characters.",
+)
+@out_option
+@click.option(
+    "--seed", type=click.IntRange(0), metavar="N", help="Gives other samples. Default: the run's seed."
+)
+@click.option("--prompt", metavar="TEXT", help="The text to go on from.")
+@click.option(
+    "--temperature",
+    type=click.FloatRange(0),
+    metavar="T",
+    help="For text: below 1 (the default) is safer, and 0 always takes the likeliest character.",
+)
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="For a generator that reads fields such as a label: their rows, one for each sample.",
+)
+@last_option
+@set_option
+def command(
+    run: Path,
+    count: int | None,
+    out: Path | None,
+    seed: int | None,
+    prompt: str | None,
+    temperature: float | None,
+    data: Path | None,
+    last: bool,
+    overrides: tuple[str, ...],
+) -> None:
+    """Make new data with RUN's model: a GAN's rows as CSV or its pictures as a PNG grid, or text."""
+    check_destination(out, run, data)
+    trained = Trained.open(run, last=last, overrides=overrides)
+    seed = trained.config.seed if seed is None else seed
+    if isinstance(trained.model, Gan):
+        _refuse_options("a GAN", prompt=prompt, temperature=temperature)
+        _sample_gan(trained, trained.model, count, seed, data, out)
+    elif isinstance(trained.encoding, TextEncoding):
+        _refuse_options("text", data=data)
+        _sample_text(
+            trained, trained.encoding, count or DEFAULT_CHARACTERS, seed, prompt or "", temperature, out
+        )
+    else:
+        raise InputError(f"{run} holds neither a GAN nor a model of text; use `trainer predict`")
+
+
+def _refuse_options(kind: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"--{name} does not apply to {kind}")
+
+
+def _sample_gan(
+    run: Trained, gan: Gan, count: int | None, seed: int, data: Path | None, out: Path | None
+) -> None:
+    given, suffix = sampling.conditions(run, gan, data), out.suffix.lower() if out else ""
+    for note in given.notes:
+        print_note(note)
+    if gan.noise_width is None:
+        print_note(
+            f"Training took its noise from the field `{gan.noise_field}`; this noise is standard normal."
+        )
+    count = count or max(map(len, given.fields.values()), default=0)
+    if suffix != ".png" and (suffix == ".csv" or not sampling.makes_pictures(run.encoding)):
+        samples = sampling.generate(run, gan, count or DEFAULT_ROWS, seed, given)
+        deliver(csv_pieces(map(run.encoding.decode, samples)), out)
+        return
+    if not sampling.makes_pictures(run.encoding):
+        raise InputError("this GAN's samples are not pictures of 1 or 3 channels; write them to a .csv file")
+    if suffix != ".png" and out is not None:
+        raise InputError(f"pictures are written to a .png or a .csv file, not to {out}")
+    if count > MOST_PICTURES:
+        raise InputError(f"a grid holds at most {MOST_PICTURES:,} pictures, not {count:,}")
+    out = out or _unused_name("samples", ".png")
+    samples = sampling.generate(run, gan, count or DEFAULT_PICTURES, seed, given)
+    write_result(out, [sampling.picture_grid(samples, run.encoding)])
+    print_line(f"Wrote {out}")
+
+
+def _unused_name(stem: str, suffix: str) -> Path:
+    names = (Path(f"{stem}{f'-{number}' if number > 1 else ''}{suffix}") for number in itertools.count(1))
+    return next(path for path in names if not path.exists())
+
+
+def _sample_text(
+    run: Trained,
+    encoding: TextEncoding,
+    count: int,
+    seed: int,
+    prompt: str,
+    temperature: float | None,
+    out: Path | None,
+) -> None:
+    if temperature is not None and not math.isfinite(temperature):
+        raise InputError(f"--temperature must be a finite number, not {temperature}")
+    notes: list[str] = []
+    ids = encoding.to_ids(prompt, "the prompt", notes)
+    for note in notes:
+        print_note(note)
+    text = sampling.continue_text(
+        run, encoding, ids, count, 1.0 if temperature is None else temperature, seed
+    )
+    deliver(itertools.chain([prompt], text), out)

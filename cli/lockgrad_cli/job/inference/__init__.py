@@ -1,0 +1,1 @@
+"""Using a trained model. All of it works from the run folder alone, without the training data."""

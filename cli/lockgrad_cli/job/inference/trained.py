@@ -1,0 +1,103 @@
+"""A run's model with its weights, and passes of new data through it."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from lockgrad.core.context import no_grad
+from lockgrad.core.dtypes import Array
+from lockgrad.core.random import keyed
+from lockgrad.core.tensor import Tensor
+from lockgrad.step import Settings, Step
+from lockgrad_cli.config import JobConfig, Parallel, load_config
+from lockgrad_cli.data import Dialect, Encoding, NewData, Rows, Split
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.batches import batching
+from lockgrad_cli.job.machine import step_settings
+from lockgrad_cli.job.model import Gan, Model, Predictor, build_model, load_weights, saved_encoding
+from lockgrad_cli.runs import RunFolder, read_tensors
+
+_VALUES_PER_CALL = 1 << 22
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: JobConfig
+    encoding: Encoding
+    model: Model
+    weights_path: Path
+    dialect: Dialect
+    """How new files are written, as far as the overrides say."""
+
+    @classmethod
+    def open(cls, path: Path, *, last: bool = False, overrides: Sequence[str] = ()) -> Self:
+        """With the best weights if the run validated, else or on request the last."""
+        folder = RunFolder.open(path)
+        weights_path = folder.weights_path(last=last)
+        config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
+        model = build_model(config, encoding)
+        load_weights(model, read_tensors(weights_path), weights_path)
+        model.module.eval()
+        return cls(config, encoding, model, weights_path, _given_dialect(config, overrides))
+
+    @property
+    def settings(self) -> Settings:
+        """The run's mode, on the CPU: this machine may lack the devices that trained it."""
+        return step_settings(dataclasses.replace(self.config, device="cpu", parallel=Parallel()))
+
+    @property
+    def predictor(self) -> Predictor:
+        if isinstance(self.model, Gan):
+            raise InputError(
+                f"{self.weights_path.parent} holds a GAN, which predicts nothing; use `trainer sample`"
+            )
+        return self.model
+
+    def read(self, path: Path, fields: Collection[str], labels: Path | None = None) -> Rows:
+        """New data, encoded as the training data was."""
+        if labels is not None and self.encoding.type_name != "idx":
+            raise InputError(
+                f"--labels goes with IDX pictures, and this run's data is `{self.config.data.type_name}`"
+            )
+        return self.encoding.read(NewData(path=path, fields=fields, labels=labels, dialect=self.dialect))
+
+    def outputs(self, model: Predictor, rows: Rows) -> Iterator[Array]:
+        """The model's output for each row, in order, some batches at a time."""
+        batch_size = None if rows.prebatched else self.config.data.batch_size
+        order, feed = batching(
+            Split.whole(rows.fields), model.fields, dtype=self.config.dtype, batch_size=batch_size
+        )
+
+        def forward(**inputs: Tensor) -> dict[str, Tensor]:
+            return {"output": self.apply(model, feed.batches(inputs)[0].fields)}
+
+        step, done = Step(forward, self.settings), 0
+        output = step.trace(**feed.example(order.width)).outputs["output"]
+        while done < order.steps_per_epoch:
+            limit = min(order.steps_per_epoch - done, math.ceil(_VALUES_PER_CALL / output.spec.size))
+            numbers = order.following(done, limit)
+            with np.errstate(all="ignore"):
+                stacked = step.many(feed.series(numbers))["output"]
+            if not rows.prebatched and stacked.shape[:2] != numbers.shape:
+                raise InputError(
+                    f"the model gives {list(output.shape)} for a batch, not an output for each row"
+                )
+            yield stacked.reshape(-1, *stacked.shape[2:])
+            done += len(numbers)
+
+    def apply(self, model: Predictor, fields: dict[str, Tensor]) -> Tensor:
+        """One batch, as validation runs it."""
+        with no_grad(), keyed(self.config.seed, 0):
+            return model(fields)
+
+
+def _given_dialect(config: JobConfig, overrides: Sequence[str]) -> Dialect:
+    """The run's own keys describe its training file, which new data need not resemble."""
+    given = {override.partition("=")[0].strip() for override in overrides}
+    keys = [key.name for key in dataclasses.fields(Dialect) if f"data.{key.name}" in given]
+    return Dialect(**{key: getattr(config.data, key, None) for key in keys})

@@ -1,0 +1,59 @@
+"""Results as CSV, and the files that results go to."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from lockgrad.core.dtypes import FLOAT32, Array
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs import RunFolder, atomic_file, csv_text
+
+Columns = dict[str, Array]
+
+_CELLS_AT_ONCE = 100_000
+
+
+def numbered_columns(name: str, rows: Array) -> Columns:
+    """A column for each value of a row: `name` if there is one, else `name_1`, `name_2` and so on."""
+    flat = rows.reshape(len(rows), -1)
+    if flat.shape[1] == 1:
+        return {name: flat[:, 0]}
+    return {f"{name}_{number}": column for number, column in enumerate(flat.T, start=1)}
+
+
+def csv_pieces(parts: Iterable[Columns]) -> Iterator[str]:
+    """One table from parts that have the same columns: its header, and then its rows."""
+    for number, columns in enumerate(parts):
+        if number == 0:
+            yield csv_text([columns])
+        count, stride = len(next(iter(columns.values()))), math.ceil(_CELLS_AT_ONCE / len(columns))
+        for start in range(0, count, stride):
+            cells = [_cells(column[start : start + stride]) for column in columns.values()]
+            yield csv_text(zip(*cells, strict=True))
+
+
+def _cells(column: Array) -> Any:
+    # By way of text, a float32 becomes the shortest number that stands for it: 0.1, not 0.10000000149.
+    return (column.astype(str).astype(float) if column.dtype == FLOAT32 else column).tolist()
+
+
+def check_destination(out: Path | None, run: Path, *inputs: Path | None) -> None:
+    """Refuse to write over the command's own input, or over a part of the run."""
+    if out is None:
+        return
+    folder = RunFolder(run)
+    kept = [*inputs, *(path for path in vars(folder).values() if isinstance(path, Path))]
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; name a file to write")
+    if any(path is not None and path.resolve() == out.resolve() for path in kept):
+        raise InputError(f"{out} is needed as it is; name another file to write")
+
+
+def write_result(out: Path, pieces: Iterable[bytes]) -> None:
+    """The file is replaced only once all of it is made. A pipe or a device is written to as it is."""
+    with contextlib.suppress(OSError):  # Opening the file fails next, and names the cause.
+        out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("wb") if out.exists() and not out.is_file() else atomic_file(out.resolve()) as file:
+        file.writelines(pieces)

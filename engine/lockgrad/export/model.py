@@ -1,0 +1,144 @@
+"""From a function of tensors to an ONNX model."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+from onnx import helper
+
+from lockgrad.core.ops.elementwise import Merge
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Port
+from lockgrad.export.pictures import recognize
+from lockgrad.export.primitives import Lowering
+from lockgrad.export.writer import Writer, element_type
+from lockgrad.graph.graph import StepFunction
+from lockgrad.version import __version__
+
+OPSET = 18
+BATCH = "batch"
+MAX_WEIGHT_BYTES = 2_000_000_000  # an ONNX file is one protobuf message, of at most 2 GiB
+
+Written = ChainMap[Node, str]
+"""The ONNX name of each node that the graph being written can see."""
+
+
+def to_onnx(
+    function: StepFunction, inputs: Mapping[str, Port], weights: Mapping[str, Tensor] | None = None
+) -> onnx.ModelProto:
+    """What `function(**inputs) -> {name: Tensor}` computes, for any batch size.
+
+    The tensors that it closes over are stored with their present values, under their names in `weights`.
+    """
+    batch = AnyBatch(function, inputs)
+    graph = batch.graph
+    _check_exportable(batch)
+    axes = [(name, port.shape.index(None)) for name, port in inputs.items() if None in port.shape]
+    writer = Writer([*inputs, *graph.outputs], axes[0] if axes else None)
+    names = {tensor: name for name, tensor in (weights or {}).items()}
+    written: Written = ChainMap({node: name for name, node in graph.inputs.items()})
+    for tensor, node in graph.states.items():
+        written[node] = writer.weight(names.get(tensor, "tensor"), tensor.array)
+    translator = _Translator(writer, batch)
+    for name, node in graph.outputs.items():
+        writer.op("Identity", translator.write(node, written), output=name)
+    body = helper.make_graph(
+        writer.nodes,
+        "model",
+        [_describe_input(name, port) for name, port in inputs.items()],
+        [translator.describe(name, node) for name, node in graph.outputs.items()],
+        writer.initializers,
+    )
+    return helper.make_model_gen_version(
+        body,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="lockgrad",
+        producer_version=__version__,
+    )
+
+
+def _check_exportable(batch: AnyBatch) -> None:
+    if batch.graph.updates:
+        raise ExportError(
+            "the model assigns to its own tensors outside training, and an ONNX model has no state"
+        )
+    size = sum(tensor.spec.nbytes for tensor in batch.graph.states)
+    if size > MAX_WEIGHT_BYTES:
+        raise ExportError(f"the weights take {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
+
+
+def _describe_input(name: str, port: Port) -> onnx.ValueInfoProto:
+    shape = [BATCH if size is None else size for size in port.shape]
+    return helper.make_tensor_value_info(name, element_type(port.dtype), shape)
+
+
+class _Translator:
+    """Writes nodes on demand. The flat graph's guarded nodes end up inside the branches of an `If`."""
+
+    def __init__(self, writer: Writer, batch: AnyBatch) -> None:
+        self._writer, self._batch = writer, batch
+        self._places = {node: place for place, node in enumerate(batch.graph.nodes)}
+        self._operators = {node: found for node in batch.graph.nodes if (found := recognize(node))}
+
+    def write(self, result: Node, written: Written) -> str:
+        for node in sorted(self._missing(result, written), key=self._places.__getitem__):
+            written[node] = self._write_node(node, written)
+        return written[result]
+
+    def describe(self, name: str, node: Node) -> onnx.ValueInfoProto:
+        shape = [
+            (BATCH if size == Growing(1, 0) else None) if isinstance(size, Growing) else int(size)
+            for size in self._batch.numbers(node, lambda twin: twin.shape)
+        ]
+        return helper.make_tensor_value_info(name, element_type(node.dtype), shape)
+
+    def _inputs(self, node: Node) -> tuple[Node, ...]:
+        return self._operators[node].inputs if node in self._operators else node.inputs
+
+    def _missing(self, result: Node, written: Written) -> set[Node]:
+        """The nodes to write for `result`, but for those that lie inside its branches."""
+        found: set[Node] = set()
+        pending = [result]
+        while pending:
+            node = pending.pop()
+            if node not in found and node not in written:
+                found.add(node)
+                pending += self._before_branches(node) if isinstance(node.op, Merge) else self._inputs(node)
+        return found
+
+    def _before_branches(self, merge: Node) -> Iterable[Node]:
+        """What the branches of a merge read from outside themselves."""
+        seen: set[Node] = set()
+        pending = list(merge.inputs)
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen.add(node)
+                if node.guard in (None, merge.guard):
+                    yield node
+                else:
+                    pending += self._inputs(node)
+
+    def _write_node(self, node: Node, written: Written) -> str:
+        if isinstance(node.op, Merge):
+            return self._write_choice(node.inputs, written)
+        inputs = [written[each] for each in self._inputs(node)]
+        if operator := self._operators.get(node):
+            return self._writer.op(operator.kind, *inputs, **operator.attributes)
+        return Lowering(self._writer, self._batch, node).write(*inputs)
+
+    def _write_choice(self, operands: Sequence[Node], written: Written) -> str:
+        """From `(guard, value, guard, value, ..., otherwise)`."""
+        if len(operands) == 1:
+            return self.write(operands[0], written)
+        guard, value, *others = operands
+        condition = self.write(guard, written)
+        taken, passed = self._branch([value], written), self._branch(others, written)
+        return self._writer.op("If", condition, then_branch=taken, else_branch=passed)
+
+    def _branch(self, operands: Sequence[Node], written: Written) -> onnx.GraphProto:
+        with self._writer.inner_graph() as nodes:
+            # A branch must make its own output, even where that is a value from outside it.
+            result = self._writer.op("Identity", self._write_choice(operands, written.new_child()))
+        return helper.make_graph(nodes, f"{result}_branch", [], [self.describe(result, operands[-1])])

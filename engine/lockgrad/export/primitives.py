@@ -1,0 +1,198 @@
+"""Each of the engine's primitives in ONNX operators."""
+
+import math
+import string
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lockgrad.core.dtypes import BOOL, FLOAT32, INT32
+from lockgrad.core.ops import op, reductions, rows, views
+from lockgrad.core.ops.elementwise import Cast, Elementwise
+from lockgrad.core.tracing import Node
+from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Number
+from lockgrad.export.writer import Writer
+
+_SAME_OPERATOR = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negate": "Neg", "absolute": "Abs",
+    "maximum": "Max", "minimum": "Min", "power": "Pow", "sqrt": "Sqrt", "exp": "Exp", "log": "Log",
+    "sin": "Sin", "cos": "Cos", "tanh": "Tanh", "floor": "Floor", "sigmoid": "Sigmoid", "where": "Where",
+    "less": "Less", "less_equal": "LessOrEqual", "equal": "Equal",
+    "and": "BitwiseAnd", "or": "BitwiseOr", "not": "BitwiseNot",
+}  # fmt: skip
+_PAST_ANY_END = 2**52  # exact in a float64, in which sizes that grow with the batch are computed
+_ON_BOOLEANS = {"and": "And", "multiply": "And", "or": "Or", "not": "Not"}
+# ONNX Runtime lacks these for some other types.
+_ON_FLOAT32 = {"relu": "Relu", "elu": "Elu", "erf": "Erf"}
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """Writes one node. Each method takes the names of the node's inputs, and returns that of its result."""
+
+    writer: Writer
+    batch: AnyBatch
+    node: Node
+
+    def write(self, *inputs: str) -> str:
+        method = _METHODS.get(type(self.node.op))
+        if method is None:
+            raise self.unsupported()
+        return method(self, *inputs)
+
+    def unsupported(self) -> ExportError:
+        place = self.node.scope or "the model"
+        if str(self.node.op) in ("scramble", "shift_right"):
+            return ExportError(f"{place} draws random numbers outside training, which ONNX cannot repeat")
+        return ExportError(f"{place} uses the op `{self.node.op}`, which has no ONNX form")
+
+    @property
+    def op(self) -> Any:
+        return self.node.op
+
+    def numbers(self, read: Callable[[Any], tuple[float, ...]]) -> list[Number]:
+        return self.batch.numbers(self.node, read)
+
+    def literal(self, number: float) -> str:
+        return self.writer.constant(number, self.node.dtype)
+
+    def constant(self) -> str:
+        return self.writer.scalar(*self.numbers(lambda node: (node.op.value,)), dtype=self.node.dtype)
+
+    def arange(self) -> str:
+        count = self.writer.scalar(self.numbers(lambda node: node.shape)[0])
+        return self.writer.op("Range", self.literal(0), count, self.literal(1))
+
+    def cast(self, x: str) -> str:
+        return self.writer.cast(x, self.node.dtype)
+
+    def elementwise(self, *inputs: str) -> str:
+        name, dtype = self.op.name, self.node.inputs[-1].dtype
+        special = _ON_BOOLEANS if dtype == BOOL else _ON_FLOAT32 if dtype == FLOAT32 else {}
+        if name == "where" and dtype == BOOL:
+            choices = (self.writer.cast(choice, INT32) for choice in inputs[1:])
+            return self.cast(self.writer.op("Where", inputs[0], *choices))
+        if kind := special.get(name) or _SAME_OPERATOR.get(name):
+            return self.writer.op(kind, *inputs)
+        if name not in _COMPOSED:
+            raise self.unsupported()
+        return _COMPOSED[name](self, *inputs)
+
+    def relu(self, x: str) -> str:
+        return self.writer.op("Max", x, self.literal(0))
+
+    def elu(self, x: str) -> str:
+        emit = self.writer.op
+        return emit(
+            "Where", emit("Greater", x, self.literal(0)), x, emit("Sub", emit("Exp", x), self.literal(1))
+        )
+
+    def erf(self, x: str) -> str:
+        if self.node.dtype == FLOAT32:
+            return self.writer.op("Erf", x)
+        return self.cast(self.writer.op("Erf", self.writer.cast(x, FLOAT32)))
+
+    def gelu(self, x: str) -> str:
+        emit = self.writer.op
+        share = emit("Add", self.erf(emit("Div", x, self.literal(math.sqrt(2)))), self.literal(1))
+        return emit("Mul", emit("Mul", x, share), self.literal(0.5))
+
+    def logistic_loss(self, logit: str, target: str) -> str:
+        emit = self.writer.op
+        tail = emit("Log", emit("Add", self.literal(1), emit("Exp", emit("Neg", emit("Abs", logit)))))
+        return emit("Add", emit("Sub", self.relu(logit), emit("Mul", logit, target)), tail)
+
+    def reshape(self, x: str) -> str:
+        shape = self.numbers(lambda node: node.shape)
+        if sum(isinstance(size, Growing) for size in shape) == 1:
+            shape = [-1 if isinstance(size, Growing) else size for size in shape]
+        return self.writer.op("Reshape", x, self.writer.vector(shape))
+
+    def transpose(self, x: str) -> str:
+        return self.writer.op("Transpose", x, perm=self.op.order) if self.op.order else x
+
+    def broadcast(self, x: str) -> str:
+        return self.writer.op("Expand", x, self.writer.vector(self.numbers(lambda node: node.shape)))
+
+    def slice(self, x: str) -> str:
+        starts = self.numbers(lambda node: node.op.starts)
+        ends = self.numbers(lambda node: tuple(np.add(node.op.starts, node.shape)))
+        # A slice stops at the end of an axis, so the batch axis needs no size.
+        whole = [size == full for size, full in zip(self.node.shape, self.node.inputs[0].shape, strict=True)]
+        ends = [_PAST_ANY_END if is_whole else end for end, is_whole in zip(ends, whole, strict=True)]
+        return self.writer.op("Slice", x, self.writer.vector(starts), self.writer.vector(ends))
+
+    def pad(self, x: str) -> str:
+        return self.writer.op("Pad", x, self.writer.vector(self.numbers(pad_widths)))
+
+    def windows(self, pictures: str) -> str:
+        _, down, across, height, width, _ = self.node.shape
+        for axis, count, size, stride in zip(
+            (1, 3), (down, across), (height, width), self.op.stride, strict=True
+        ):
+            places = np.arange(count)[:, np.newaxis] * stride + np.arange(size)
+            pictures = self.writer.op("Gather", pictures, self.writer.constant(places), axis=axis)
+        return self.writer.op("Transpose", pictures, perm=(0, 1, 3, 2, 4, 5))
+
+    def reduce(self, x: str, *, kind: str) -> str:
+        return self.writer.op(kind, x, self.writer.constant(self.op.axes), keepdims=1)
+
+    def einsum(self, left: str, right: str) -> str:
+        product = self.op
+        by_matrix = len(product.right) == 2 and product.summed == product.left[-1:] == product.right[0]
+        if by_matrix and product.result == product.left[:-1] + product.right[1]:
+            return self.writer.op("MatMul", left, right)
+        labels = "".join(dict.fromkeys(product.left + product.right))
+        formula = product.formula.translate(str.maketrans(labels, string.ascii_lowercase[: len(labels)]))
+        return self.writer.op("Einsum", left, right, equation=formula)
+
+    def check(self, ids: str) -> str:
+        """Gather refuses an id past the end, but counts a negative one from there: move those past it."""
+        limit = self.writer.scalar(self.numbers(lambda node: (node.op.limit,))[0])
+        return self.writer.op("Where", self.writer.op("Less", ids, self.literal(0)), limit, ids)
+
+    def take(self, table: str, ids: str) -> str:
+        emit, constant = self.writer.op, self.writer.constant
+        if isinstance(self.node.inputs[1].op, rows.Check):
+            return emit("Gather", table, ids)
+        # An id outside the table reads zeros, here from a row added at the end.
+        rank = len(self.node.inputs[0].shape)
+        count = self.writer.scalar(self.numbers(lambda node: node.inputs[0].shape)[0])
+        inside = emit("And", emit("GreaterOrEqual", ids, constant(0)), emit("Less", ids, count))
+        padded = emit("Pad", table, constant([int(place == rank) for place in range(2 * rank)]))
+        return emit("Gather", padded, emit("Where", inside, ids, count))
+
+
+def pad_widths(node: Any) -> tuple[int, ...]:
+    """The zeros that a `Pad` node puts before each axis, and then those after each."""
+    return (*node.op.starts, *(np.subtract(node.shape, node.op.starts) - node.inputs[0].shape).tolist())
+
+
+_COMPOSED: dict[str, Callable[..., str]] = {
+    "relu": Lowering.relu,
+    "elu": Lowering.elu,
+    "erf": Lowering.erf,
+    "gelu": Lowering.gelu,
+    "logistic_loss": Lowering.logistic_loss,
+}
+
+_METHODS: dict[type[op.Op], Callable[..., str]] = {
+    op.Constant: Lowering.constant,
+    op.Arange: Lowering.arange,
+    Cast: Lowering.cast,
+    Elementwise: Lowering.elementwise,
+    views.Reshape: Lowering.reshape,
+    views.Transpose: Lowering.transpose,
+    views.Broadcast: Lowering.broadcast,
+    views.Slice: Lowering.slice,
+    views.Pad: Lowering.pad,
+    views.Windows: Lowering.windows,
+    reductions.Sum: partial(Lowering.reduce, kind="ReduceSum"),
+    reductions.Max: partial(Lowering.reduce, kind="ReduceMax"),
+    reductions.Einsum: Lowering.einsum,
+    rows.Check: Lowering.check,
+    rows.Take: Lowering.take,
+}

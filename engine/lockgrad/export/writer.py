@@ -1,0 +1,83 @@
+"""Collecting the nodes and the constants of an ONNX graph."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from lockgrad.core.dtypes import INT64
+from lockgrad.export.any_batch import Growing, Number
+
+
+def element_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+class Writer:
+    """Each method adds to the graph, and returns the name of the value that it made."""
+
+    def __init__(self, reserved: Collection[str], batch_axis: tuple[str, int] | None) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+        self._taken = set(reserved)
+        self._counter = itertools.count(1)
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._batch_axis = batch_axis
+
+    def fresh_name(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            name = f"{wish}_{next(self._counter)}"
+        self._taken.add(name)
+        return name
+
+    def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        output = output or self.fresh_name(kind.lower())
+        self.nodes.append(helper.make_node(kind, inputs, [output], name=output, **attributes))
+        return output
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", value, to=element_type(dtype))
+
+    def weight(self, wish: str, array: ArrayLike) -> str:
+        name = self.fresh_name(wish)
+        self.initializers.append(numpy_helper.from_array(np.asarray(array), name))
+        return name
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike = INT64) -> str:
+        array = np.array(values, dtype)
+        key = (array.dtype.name, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self.weight("constant", array)
+        return self._constants[key]
+
+    def scalar(self, number: Number, dtype: DTypeLike = INT64) -> str:
+        if not isinstance(number, Growing):
+            return self.constant(number, dtype)
+        return self.op("Squeeze", self.vector([number], dtype))
+
+    def vector(self, numbers: Sequence[Number], dtype: DTypeLike = INT64) -> str:
+        """Numbers such as a shape. Those that grow with the batch are computed from an input's shape."""
+        growing = [each if isinstance(each, Growing) else Growing(0, each) for each in numbers]
+        per_row, fixed = [each.per_row for each in growing], [each.fixed for each in growing]
+        if not any(per_row):
+            return self.constant(fixed, dtype)
+        assert self._batch_axis is not None
+        source, axis = self._batch_axis
+        rows = self.cast(self.op("Shape", source, start=axis, end=axis + 1), np.float64)
+        grown = self.op("Mul", rows, self.constant(per_row, np.float64))
+        return self.cast(self.op("Add", grown, self.constant(fixed, np.float64)), dtype)
+
+    @contextmanager
+    def inner_graph(self) -> Iterator[list[onnx.NodeProto]]:
+        """Collect the nodes of a `with` block apart, for a branch."""
+        outer, self.nodes = self.nodes, []
+        try:
+            yield self.nodes
+        finally:
+            self.nodes = outer

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from lockgrad_cli.job.examples import find_example
+from tests.jobs import linear, regression_rows, trainer, write_job
+from tests.trained_runs import printed_json, write_config, write_shop_job
+
+
+def lines(*arguments):
+    return [" ".join(line.split()) for line in trainer("check", *arguments).splitlines()]
+
+
+def test_it_lists_layers_shapes_and_counts_and_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shown = lines(write_job(tmp_path), "--set=network.freeze=[linear_1]")
+    assert "linear_1 linear [8, 5] 3×5 + 5 (frozen) 20" in shown
+    assert "tanh_1 tanh [8, 5]" in shown
+    assert "total (20 frozen) 26" in shown
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "job.yaml"]
+
+
+def test_json_has_the_same_facts(tmp_path):
+    result = printed_json("check", write_job(tmp_path, data={"validation": 0.25}))
+    assert (result["training_rows"], result["validation_rows"], result["parameters"]) == (17, 6, 26)
+    assert result["layers"][2] == {
+        "network": "network",
+        "name": "linear_2",
+        "type": "linear",
+        "shape": [8, 1],
+        "parameters": 6,
+    }
+    assert result["memory_bytes"] > 3 * 26 * 4
+
+
+def test_it_shows_what_was_fitted_on_a_table(tmp_path):
+    assert any(
+        line.startswith("colour") and "`blue`, `red`" in line
+        for line in lines(write_shop_job(tmp_path, "kind"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("branch", ["when sum(y) == 2:", "default:"]),
+        ("gan", ["Generator", "total 4,417", "Discriminator", "total 97"]),
+        ("python", ["model Reader", "head Linear 128×10 + 10 1,290"]),
+    ],
+)
+def test_it_shows_every_kind_of_network(example, expected):
+    assert set(expected) <= set(lines(find_example(example), "--set=mode=graph"))
+
+
+def test_emit_writes_the_graph_and_the_code(tmp_path):
+    trainer("check", write_job(tmp_path), "--emit", tmp_path / "out" / "step")
+    assert "# linear_1" in (tmp_path / "out" / "step" / "graph.txt").read_text()
+    assert any("define " in path.read_text() for path in (tmp_path / "out" / "step").glob("*.ll"))
+
+
+def test_a_network_too_large_for_memory_is_refused_with_the_estimate(tmp_path):
+    job = write_job(tmp_path, layers=[linear(10**7), linear(10**7), linear(1)])
+    assert "PB of memory" in trainer("check", job, exit_code=2)
+
+
+def test_it_looks_at_init_from(tmp_path):
+    message = trainer("check", write_job(tmp_path), "--set=network.init_from=absent.safetensors", exit_code=2)
+    assert "network.init_from" in message
+
+
+def test_it_warns_of_what_is_seldom_meant(tmp_path):
+    arrays = {"x": regression_rows(6)["x"], "y": np.arange(6) % 2}
+    layers = [{"type": "concat", "with": "y"}, linear(2), "softmax"]
+    first, second = printed_json("check", write_job(tmp_path, arrays, layers=layers, loss="cross_entropy"))[
+        "warnings"
+    ]
+    assert "`softmax_1`" in first
+    assert "reads the target `y`" in second
+    (tmp_path / "text.txt").write_text("abc" * 9)
+    network = {"layers": [{"type": "embedding", "dim": 3}, "attention"]}
+    job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
+    assert "causal: true" in printed_json("check", job)["warnings"][0]

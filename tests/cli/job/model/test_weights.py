@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.jobs import linear, refusal, run, trainer, weights_of, write_job
+from tests.trained_runs import shop_columns, write_shop_job, write_table
+
+STILL = "optimizer={type: sgd, learning_rate: 0}"
+TENSORS = {"fc.weight": np.float32([[1], [2], [3]]), "fc.bias": np.float32([4])}
+
+
+def starting_from(folder, tensors, layers=None):
+    save_file(tensors, folder / "init.safetensors")
+    network = {"init_from": "init.safetensors", "layers": layers or [linear(1, name="fc")]}
+    return write_job(folder, network=network)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_file_gives_the_first_weights_and_may_omit_running_statistics(dtype, tmp_path):
+    tensors = TENSORS | {"bn.weight": np.float32([5]), "bn.bias": np.float32([6])}
+    layers = [linear(1, name="fc"), {"type": "batch_norm", "name": "bn"}]
+    job = starting_from(tmp_path, {name: array.astype(dtype) for name, array in tensors.items()}, layers)
+    saved = weights_of(run(job, STILL))
+    assert {name: saved[name].tolist() for name in tensors} == {
+        name: a.tolist() for name, a in tensors.items()
+    }
+
+
+def test_extra_tensors_are_left_out_with_a_note(tmp_path):
+    job = starting_from(tmp_path, TENSORS | {"old.weight": np.ones(2, np.float32)})
+    assert "Left out `old.weight`" in trainer("run", job, "--out", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("tensors", "words"),
+    [
+        (
+            {"fc.weight": TENSORS["fc.weight"], "fc.b": TENSORS["fc.bias"]},
+            "lacks `fc.bias` (its unused tensors are `fc.b`)",
+        ),
+        (
+            TENSORS | {"fc.weight": np.ones((1, 3), np.float32)},
+            "as [1, 3] where the network needs [3, 1] (a linear",
+        ),
+        (TENSORS | {"fc.bias": np.float32([np.nan])}, "NaN"),
+    ],
+)
+def test_tensors_that_do_not_fit_are_refused(tensors, words, tmp_path):
+    message = refusal(starting_from(tmp_path, tensors))
+    assert "network.init_from" in message
+    assert words in message
+
+
+@pytest.mark.parametrize("name", ["absent.safetensors", "data.npz", "."])
+def test_what_holds_no_weights_is_refused(name, tmp_path):
+    assert "network.init_from" in refusal(write_job(tmp_path), f"network.init_from={tmp_path / name}")
+
+
+def test_fine_tuning_takes_the_best_weights_and_may_renew_a_head(tmp_path):
+    job = write_job(
+        tmp_path, data={"validation": 0.3}, layers=[linear(4, name="body"), linear(1, name="head")]
+    )
+    earlier = run(job, out="earlier")
+    np.savez(tmp_path / "data.npz", x=np.ones((9, 3)), y=np.ones((9, 2)))
+    changes = [f"network.init_from={earlier}", "network.layers.1.out=2", STILL]
+    assert "network.reinitialize" in refusal(job, *changes)
+    tuned = weights_of(run(job, *changes, "network.reinitialize=[head]"))
+    np.testing.assert_array_equal(tuned["body.weight"], weights_of(earlier, "best")["body.weight"])
+    assert tuned["head.weight"].shape == (4, 2)
+
+
+def test_fine_tuning_keeps_the_earlier_scaling(tmp_path):
+    job = write_shop_job(tmp_path, "price")
+    earlier = run(job, out="earlier")
+    write_table(tmp_path / "train.csv", shop_columns(20, seed=5))
+    tuned = run(job, f"network.init_from={earlier}", STILL)
+    assert trainer("predict", tuned, tmp_path / "train.csv") == trainer(
+        "predict", earlier, tmp_path / "train.csv"
+    )
