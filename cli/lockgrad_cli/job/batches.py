@@ -121,6 +121,7 @@ class PrebatchedFeed(Feed):
 
     def batches(self, inputs: Fields) -> list[MicroBatch]:
         count = len(inputs) // len(self.arrays)
+        # The fields need not share a first axis. The longest keeps the parts' random draws apart.
         rows = max(array.shape[1] if array.ndim > 1 else 1 for array in self.arrays.values())
         return [
             MicroBatch(

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop, which a run meets between two steps."""
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop, which a run meets between two steps."""
 
 import contextlib
 import signal
@@ -39,10 +39,16 @@ def catching_interrupts() -> Iterator[Interrupt]:
         elif number == signal.SIGINT and time.monotonic() - first_time > _ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, record) for number in numbers}
+    before = {number: signal.signal(number, record) for number in _signals_to_catch()}
     try:
         yield interrupt
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _signals_to_catch() -> list[signal.Signals]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]

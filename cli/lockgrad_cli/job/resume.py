@@ -18,6 +18,7 @@ from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder
 
+_SCHEDULE_LENGTHS = (".T_max", ".decay_steps", ".total_steps")
 _FIXED_SECTIONS = ("seed", "dtype", "loss", "network")
 _FREE_NETWORK_KEYS = re.compile(
     r"network\.((?!args\.).*\.(shard|target)(\.\d+)*|(generator|discriminator)\.optimizer\..*)"
@@ -33,7 +34,8 @@ def reopened_run(
     _refuse_changes(saved, config)
     config = _with_scheduler_at_new_rate(saved, config, observer)
     dataset = dataset or load_data(config, saved_encoding(folder))
-    if dataset.fingerprint != folder.read_summary().data_fingerprint:
+    summary = folder.read_summary()
+    if dataset.fingerprint != summary.data_fingerprint:
         raise InputError(
             f"cannot resume {folder.path}: its data has changed since the run began; to train its model "
             "on the new data, start a run with `network.init_from` set to that folder"
@@ -51,6 +53,8 @@ def reopened_run(
         )
     else:
         record.restore(checkpoint)
+    if training.total_steps > summary.total_steps:
+        _note_kept_length(saved, training.config, observer)
     if training.config != saved:
         folder.write_config(config_text(training.config))
     return record
@@ -68,9 +72,7 @@ def _refuse_changes(saved: JobConfig, config: JobConfig) -> None:
 
 def _refusal(config: JobConfig, key: str, before: dict[str, Any]) -> ConfigError:
     was = f" from {json.dumps(before[key])}" if key in before else ""
-    return config.error(
-        key, f"cannot change{was} when a run is resumed; start a new run with `network.init_from`"
-    )
+    return config.error(key, f"cannot change{was} when a run is resumed; that needs a new run")
 
 
 def _fixed_values(config: JobConfig) -> dict[str, Any]:
@@ -101,6 +103,14 @@ def _leaves(key: str, tree: Any) -> Iterator[tuple[str, Any]]:
         return
     for name, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
         yield from _leaves(f"{key}.{name}", branch)
+
+
+def _note_kept_length(saved: JobConfig, config: JobConfig, observer: Observer) -> None:
+    """Past its length a cosine rises again, which whoever lengthens a run seldom has in mind."""
+    before = dict(_leaves("scheduler", to_tree(saved.scheduler)))
+    for key, value in _leaves("scheduler", to_tree(config.scheduler)):
+        if key.endswith(_SCHEDULE_LENGTHS) and before.get(key) == value:
+            observer.note(f"The schedule keeps its length of {value:,}. To stretch it, --set {key}=null.")
 
 
 def _with_scheduler_at_new_rate(saved: JobConfig, config: JobConfig, observer: Observer) -> JobConfig:

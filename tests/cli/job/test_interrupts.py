@@ -27,6 +27,17 @@ def test_a_later_second_ctrl_c_stops_at_once(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
 
+@pytest.mark.parametrize(("handler", "caught"), [(signal.SIG_DFL, signal.SIGHUP), (signal.SIG_IGN, None)])
+def test_a_closed_terminal_stops_a_run_unless_it_is_under_nohup(handler, caught):
+    before = signal.signal(signal.SIGHUP, handler)
+    try:
+        with catching_interrupts() as interrupt:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert interrupt.signal_number == caught
+
+
 def wait_for_new_steps(process, log):
     """Until the log has grown twice: the first change may be its cut back to the checkpoint."""
     sizes = set()

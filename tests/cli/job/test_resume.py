@@ -116,8 +116,10 @@ def test_a_parameter_that_no_step_has_used_is_saved_and_resumed(tmp_path):
 
 def test_a_schedule_keeps_the_length_that_it_was_saved_with(tmp_path):
     folder = run(write_job(tmp_path, scheduler={"type": "polynomial_decay", "end_lr": 0}), "train.steps=4")
-    resume(folder, "train.steps=6")
+    assert "--set scheduler.decay_steps=null" in resume(folder, "train.steps=6")
     assert column(folder, "lr") == pytest.approx([0.01, 0.0075, 0.005, 0.0025, 0, 0])
+    assert "keeps its length" not in resume(folder, "train.steps=8", "scheduler.decay_steps=null")
+    assert column(folder, "lr")[6:] == pytest.approx([0.0025, 0.00125])
 
 
 @pytest.mark.parametrize(
