@@ -7,7 +7,14 @@ from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
 from lockgrad_cli.runs.curves import Curve, spans_decades
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
-from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs, refuse_if_occupied, source_copy
+from lockgrad_cli.runs.folder import (
+    DEFAULT_PARENT,
+    RunFolder,
+    find_runs,
+    folder_name,
+    refuse_if_occupied,
+    source_copy,
+)
 from lockgrad_cli.runs.history import History
 from lockgrad_cli.runs.metrics import MetricsWriter, in_reading_order
 from lockgrad_cli.runs.spreadsheet import csv_text, safe_cell
@@ -30,6 +37,7 @@ __all__ = [
     "atomic_file",
     "csv_text",
     "find_runs",
+    "folder_name",
     "in_reading_order",
     "json_text",
     "read_tensors",

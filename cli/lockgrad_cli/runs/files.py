@@ -21,6 +21,15 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def creating(path: Path) -> Iterator[None]:
+    """Refuses a place for results that cannot be made, before any work is done."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot create {path}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once all of it is on the disk."""
     if path.exists() and not path.is_file():

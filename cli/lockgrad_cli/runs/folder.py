@@ -14,16 +14,14 @@ from typing import Any, Self
 
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.checkpoints import Checkpoints
-from lockgrad_cli.runs.files import atomic_file, read_json, sync_folder, write_text
+from lockgrad_cli.runs.files import atomic_file, creating, read_json, sync_folder, write_text
 from lockgrad_cli.runs.history import History
-from lockgrad_cli.runs.lock import LOCK_NAME, FolderLock, is_locked
+from lockgrad_cli.runs.lock import FolderLock, holds_anything, is_locked
 from lockgrad_cli.runs.metrics import MetricsWriter, last_lines, metrics_of
 from lockgrad_cli.runs.summary import Summary, read_summary, write_summary
 
 DEFAULT_PARENT = Path("runs")
 SUMMARY_NAME = "summary.json"
-
-_LONGEST_NAME = 48
 
 
 class RunFolder:
@@ -74,7 +72,8 @@ class RunFolder:
                 f"{path} is not a run folder: {'it is a file' if path.exists() else 'no such folder'}"
             )
         if not folder.summary_path.exists():
-            raise InputError(f"{path} is not a run folder: it has no {SUMMARY_NAME}")
+            advice = f"; `trainer runs {path}` lists the runs in it" if find_runs(path) else ""
+            raise InputError(f"{path} is not a run folder: it has no {SUMMARY_NAME}{advice}")
         folder.read_summary()
         return folder
 
@@ -128,9 +127,11 @@ class RunFolder:
         """The encoding that was fitted on the training data, or None if the run has none."""
         return read_json(self.encoding_path) if self.encoding_path.exists() else None
 
-    def metrics_writer(self, after_step: int = 0) -> contextlib.closing[MetricsWriter]:
+    def metrics_writer(
+        self, after_step: int = 0, validated: bool = True
+    ) -> contextlib.closing[MetricsWriter]:
         """For a `with` block. The log is first cut back to `after_step`."""
-        return contextlib.closing(MetricsWriter(self.metrics_path, after_step))
+        return contextlib.closing(MetricsWriter(self.metrics_path, after_step, validated))
 
     def history(self) -> History:
         return History(self.metrics_path)
@@ -171,15 +172,15 @@ def find_runs(parent: Path) -> list[Path]:
     return sorted(path.parent for path in found)
 
 
-def folder_name(name: str) -> str:
+def folder_name(name: str, longest: int = 48) -> str:
     """A user's text as a name that any file system and any shell take as it is."""
-    return re.sub(r"[^\w.=+-]+", "-", name)[:_LONGEST_NAME].strip("-.") or "run"
+    return re.sub(r"[^\w.=+-]+", "-", name)[:longest].strip("-.") or "run"
 
 
 def unused_folder(name: str) -> Path:
     """Claims a folder under runs/, so that runs which start in the same second get one each."""
     stem = f"{folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
-    with _creating(DEFAULT_PARENT):
+    with creating(DEFAULT_PARENT):
         DEFAULT_PARENT.mkdir(exist_ok=True)
         number = 1
         while True:
@@ -204,7 +205,7 @@ def _refuse_contents(path: Path) -> None:
         raise InputError(
             f"{path} already holds a run; `trainer resume` goes on with it, or choose another --out"
         )
-    if any(entry.name != LOCK_NAME for entry in path.glob("*")):
+    if holds_anything(path):
         raise InputError(f"{path} is not empty; choose another --out")
 
 
@@ -214,7 +215,7 @@ def _staged(path: Path) -> Iterator[Path]:
     if path.exists():
         yield path  # It may be a mount point or the current folder, which cannot be replaced.
         return
-    with _creating(path):
+    with creating(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         staging = Path(tempfile.mkdtemp(prefix=".new-", dir=path.parent))
         try:
@@ -225,11 +226,3 @@ def _staged(path: Path) -> Iterator[Path]:
         finally:
             shutil.rmtree(staging)
     sync_folder(path.parent)
-
-
-@contextlib.contextmanager
-def _creating(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot create {path}: {error.strerror}") from error

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lockgrad_cli.runs.curves import CAPACITY, Curve
-from lockgrad_cli.runs.metrics import Line, metrics_of, parse_lines
+from lockgrad_cli.runs.metrics import VALIDATION_MARK, Line, metrics_of, parse_lines
 
 # A log grows by megabytes a second. Of a long one, each point of a curve needs only a sample.
 _SAMPLE_BYTES = 2048
-_VALIDATION_MARK = b'"val_'
 
 
 class History:
@@ -57,7 +56,7 @@ def _sample(block: bytes) -> bytes:
     """The block's first lines, and all of its validations."""
     end = block.find(b"\n", _SAMPLE_BYTES) + 1 or len(block)
     kept = [block[:end]]
-    while (mark := block.find(_VALIDATION_MARK, end)) >= 0:
+    while (mark := block.find(VALIDATION_MARK, end)) >= 0:
         end = block.find(b"\n", mark) + 1
         kept.append(block[block.rfind(b"\n", 0, mark) + 1 : end])
     return b"".join(kept)

@@ -45,6 +45,11 @@ def is_locked(folder: Path) -> bool:
         return False
 
 
+def holds_anything(folder: Path) -> bool:
+    """Whether it has more than a lock, which is all that a process that never got to write leaves."""
+    return any(entry.name != LOCK_NAME for entry in folder.glob("*"))
+
+
 def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

@@ -14,20 +14,23 @@ from lockgrad_cli.runs.files import writing
 
 Line = dict[str, Any]
 
+VALIDATION_MARK = b'"val_'
+
 _BLOCK_BYTES = 1 << 16
 
 
 class MetricsWriter:
     """Appends to the log, after dropping the lines past `after_step`, which a resumed run writes again.
 
-    Nothing is buffered: a reader sees each line as soon as `write` returns.
+    Unless `validated`, the validation at `after_step` itself is dropped too. Nothing is buffered:
+    a reader sees each line as soon as `write` returns.
     """
 
-    def __init__(self, path: Path, after_step: int = 0) -> None:
+    def __init__(self, path: Path, after_step: int = 0, validated: bool = True) -> None:
         self._path = path
         with writing(path):
             with path.open("a+b") as file:
-                file.truncate(_end_of_step(file, after_step))
+                file.truncate(_end_of_step(file, after_step, validated))
             self._file = path.open("ab", buffering=0)
 
     def write(self, columns: Mapping[str, ArrayLike]) -> None:
@@ -106,11 +109,12 @@ def _blocks_backwards(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
         yield position + start, text[start:end]
 
 
-def _end_of_step(file: BinaryIO, step: int) -> int:
+def _end_of_step(file: BinaryIO, step: int, validated: bool) -> int:
     """The offset just past the last whole line of `step` or of a step before it."""
 
     def reaches_back(line: bytes) -> bool:
-        return any(parsed["step"] <= step for parsed in parse_lines(line))
+        last = step if validated or VALIDATION_MARK not in line else step - 1
+        return any(parsed["step"] <= last for parsed in parse_lines(line))
 
     for offset, text in _blocks_backwards(file):
         # Millions of lines may follow the checkpoint, so a block is judged by its first where it can be.

@@ -23,7 +23,13 @@ from lockgrad_cli.runs.files import atomic_file
 
 BLOCK_BYTES = 8 << 20
 
-_CODES = {"float64": "F64", "float32": "F32", "int64": "I64", "int32": "I32", "uint8": "U8", "bool": "BOOL"}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+_CODES = {dtype.name: code for code, dtype in _DTYPES.items()}
 _LENGTH_BYTES = 8
 _BEFORE_CHECKSUM = b'{"__metadata__":{"sha256":"'
 _CHECKSUM_DIGITS = 64
@@ -95,18 +101,13 @@ def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
     """All of a file's tensors, checked against its checksum if it has one."""
     verify(path, required=False)
     with _opened(path) as file:
-        return {name: file.get_tensor(name) for name in file.offset_keys()}
+        return {name: file.get_tensor(name) for name in _listed(file, path)}
 
 
 def stored_tensors(path: Path) -> dict[str, StoredTensor]:
     """The file's tensors, of which nothing is read yet but their shapes."""
-    dtypes = {code: np.dtype(name) for name, code in _CODES.items()}
     with _opened(path) as file:
-        views = {name: file.get_slice(name) for name in file.offset_keys()}
-        return {
-            name: StoredTensor(path, name, tuple(view.get_shape()), dtypes[view.get_dtype()])
-            for name, view in views.items()
-        }
+        return _listed(file, path)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -123,6 +124,16 @@ def verify(path: Path, *, required: bool = True) -> None:
                 raise DamagedFileError(f"{path} is damaged: it has no checksum")
         elif file.read(_CHECKSUM_DIGITS) != hashlib.file_digest(file, "sha256").hexdigest().encode():
             raise DamagedFileError(f"{path} is damaged: it does not match its checksum")
+
+
+def _listed(file: Any, path: Path) -> dict[str, StoredTensor]:
+    tensors = {}
+    for name in file.offset_keys():
+        view = file.get_slice(name)
+        if (code := view.get_dtype()) not in _DTYPES:
+            raise InputError(f"{path} holds `{name}` as {code}, which NumPy lacks; save it as float32")
+        tensors[name] = StoredTensor(path, name, tuple(view.get_shape()), _DTYPES[code])
+    return tensors
 
 
 def _header(tensors: Mapping[str, Rows], metadata: Mapping[str, str]) -> bytes:
@@ -155,6 +166,6 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except SafetensorError as error:
-        raise DamagedFileError(f"{path} is damaged: {error}") from error
+        raise DamagedFileError(f"{path} is damaged, or is not a safetensors file ({error})") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error

@@ -63,3 +63,11 @@ def test_reading_backwards_skips_a_torn_last_line(tmp_path, monkeypatch, block):
     whole = path.read_bytes()
     path.write_bytes(whole + b'{"step": 41, "ep')
     assert list(last_lines(path)) == strict_lines(whole)[::-1]
+
+
+def test_a_validation_that_came_after_the_checkpoint_is_cut_too(tmp_path):
+    path = sample_run(tmp_path / "run", steps=40).metrics_path
+    MetricsWriter(path, after_step=20, validated=False).close()
+    lines = strict_lines(path.read_bytes())
+    assert lines[-1]["step"] == 20
+    assert [line["step"] for line in lines if "val_loss" in line] == [10]

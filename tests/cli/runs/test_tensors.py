@@ -11,6 +11,7 @@ ARRAYS = {
     'é "quoted".weight': np.arange(35, dtype=np.float32).reshape(7, 5),
     "transposed": np.arange(6, dtype=np.float64).reshape(2, 3).T,
     "count": np.array(7, np.int64),
+    "half": np.arange(3, dtype=np.float16),
     "ids": np.arange(3, dtype=np.int32),
     "no rows": np.empty((0, 3), np.float32),
     "no columns": np.empty((3, 0), np.float32),
@@ -73,3 +74,15 @@ def test_weights_with_a_flipped_bit_are_refused(tmp_path):
 def test_weights_that_another_tool_saved_need_no_checksum(tmp_path):
     save_file({"weight": np.ones(3, np.float32)}, tmp_path / "file")
     assert read_tensors(tmp_path / "file")["weight"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("read", [stored_tensors, read_tensors])
+def test_what_numpy_cannot_hold_is_refused_by_name(tmp_path, read):
+    path = tmp_path / "file"
+    header = b'{"weight":{"dtype":"BF16","shape":[1],"data_offsets":[0,2]}}'
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
+    with pytest.raises(InputError, match="holds `weight` as BF16"):
+        read(path)
+    path.write_bytes(b"PK some other kind of file")
+    with pytest.raises(InputError, match="is not a safetensors file"):
+        read(path)

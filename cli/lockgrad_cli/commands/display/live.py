@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from lockgrad_cli.commands.display.text import Part, Styled, has_colour, has_unicode
+from lockgrad_cli.commands.display.text import Part, Styled, encodable, has_colour, has_unicode
 
 
 class LiveArea:
@@ -31,7 +31,8 @@ class LiveArea:
     def show(self, drawing: str) -> None:
         from rich.text import Text
 
-        self._live.update(Text.from_ansi(drawing, no_wrap=True, overflow="crop"), refresh=True)
+        text = Text.from_ansi(encodable(drawing, sys.stdout), no_wrap=True, overflow="crop")
+        self._live.update(text, refresh=True)
 
     def close(self) -> None:
         self._live.stop()

@@ -1,6 +1,6 @@
 """Line plots of a value against the step."""
 
-import math
+import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lockgrad_cli.commands.display.axes import linear_axis, log_axis, step_axis
 from lockgrad_cli.commands.display.text import (
     Part,
     Styled,
@@ -32,6 +33,7 @@ _MARKERS = "*o+x#@"
 @dataclass(frozen=True)
 class Series:
     label: str
+    """For the legend. A plot whose labels are all empty has none."""
     curve: Curve
 
     @classmethod
@@ -70,6 +72,16 @@ def draw_plot(
     return "\n".join([*legend, _canvas(points, logarithmic, width, height)])
 
 
+def side_by_side(plots: Sequence[str], width: int) -> str:
+    """Drawn plots in columns of `width`."""
+    from rich.text import Text
+
+    rows = itertools.zip_longest(*(plot.splitlines() for plot in plots), fillvalue="")
+    return "\n".join(
+        "".join(line + " " * (width - Text.from_ansi(line).cell_len) for line in row).rstrip() for row in rows
+    )
+
+
 def sparkline(curve: Curve, width: int = 40) -> str:
     """The curve in one line of text."""
     _, values = curve.points(limit=width)
@@ -96,13 +108,11 @@ def _canvas(points: Sequence[np.ndarray], logarithmic: bool, width: int, height:
         figure.draw(figure.signal(steps.tolist(), scale(values).tolist(), marker=marker).lines())
 
     steps, values = np.concatenate(points, axis=1)
-    first, last = _limits(steps)
-    low, high = _limits(values)
-    across = [tick for tick in _ticks(first, last, width // 12) if tick == round(tick)]
-    up = (_log_ticks if logarithmic else _ticks)(low, high, height // 2)
-    figure.ruler("x").lim(first, last).ticks(across, [f"{tick:,.0f}" for tick in across])
-    figure.ruler("y").lim(*scale([low, high]).tolist())
-    figure.ruler("y").ticks(scale(up).tolist(), [wording.round_number(tick) for tick in up])
+    across = step_axis(steps, most=min(width // 8, 8))
+    up = (log_axis if logarithmic else linear_axis)(values, most=height // 2)
+    for name, axis, place in (("x", across, np.asarray), ("y", up, scale)):
+        figure.ruler(name).lim(*place([axis.low, axis.high]).tolist())
+        figure.ruler(name).ticks(place(axis.ticks).tolist(), list(map(wording.round_number, axis.ticks)))
     drawing: str = figure.build().string(colorless=not has_colour(sys.stdout))
     return "\n".join(line.rstrip() for line in drawing.splitlines())
 
@@ -116,35 +126,10 @@ def _marker(index: int) -> str | None:
 
 def _legend(title: str, labels: Sequence[str], logarithmic: bool, width: int) -> list[str]:
     lines: list[list[Part]] = [[Styled(title, "bold"), Styled(" (log scale)" if logarithmic else "", "dim")]]
-    for index, label in enumerate([] if labels == [title] else labels):
+    for index, label in enumerate([] if labels == [title] or not any(labels) else labels):
         key = Styled(f"  {(_marker(index) or '⠒') * 2} ", f"color({COLOURS[index % len(COLOURS)]})")
         used = sum(len(part if isinstance(part, str) else part.text) for part in lines[-1])
         if used + len(key.text) + len(label) > width:
             lines.append([])
         lines[-1] += [key, label]
     return [render(line, sys.stdout) for line in lines]
-
-
-def _limits(values: np.ndarray) -> tuple[float, float]:
-    low, high = float(values.min()), float(values.max())
-    # The local means of a constant differ by rounding alone.
-    margin = (abs(high) / 2 or 1) if math.isclose(low, high, rel_tol=1e-6) else 0
-    return low - margin, high + margin
-
-
-def _ticks(low: float, high: float, most: int) -> list[float]:
-    """Round values in the range: the multiples of 1, 2 or 5 times a power of ten."""
-    least_gap = high / most - low / most
-    decade = 10.0 ** math.floor(math.log10(least_gap))
-    gap = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least_gap)
-    return [index * gap for index in range(math.ceil(low / gap - 1e-9), math.floor(high / gap + 1e-9) + 1)]
-
-
-def _log_ticks(low: float, high: float, most: int) -> list[float]:
-    exponents = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
-    for factors in ((1, 2, 5), (1, 3), (1,)):
-        candidates = (float(f"{factor}e{exponent}") for exponent in exponents for factor in factors)
-        ticks = [tick for tick in candidates if low <= tick <= high]
-        if len(ticks) <= most:
-            break
-    return ticks[:: math.ceil(len(ticks) / most)]

@@ -20,6 +20,7 @@ from lockgrad_cli.commands.display.text import (
     print_note,
     print_warning,
     render,
+    shortened,
 )
 from lockgrad_cli.job.observer import Chunk, Observer
 from lockgrad_cli.runs import wording
@@ -140,7 +141,7 @@ class LiveProgress(_Progress):
             self._area = None
 
     def _draw(self) -> None:
-        name = self._name if len(self._name) <= _LONGEST_NAME else self._name[: _LONGEST_NAME - 1] + "…"
+        name = shortened(self._name, _LONGEST_NAME)
         total = f"{self._total_steps:,}"
         position = f" {int(100 * self._share()):3}%  {self._step:>{len(total)},}/{total}"
         width = max(plot_width() - len(name) - len(position) - 2, 5)

@@ -7,7 +7,7 @@ import sys
 import time
 
 from lockgrad_cli.commands.display.live import LiveArea
-from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, sparkline
+from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
 from lockgrad_cli.commands.display.progress import labelled
 from lockgrad_cli.commands.display.text import Part, Styled, is_terminal, print_line, render, write
 from lockgrad_cli.runs import History, RunFolder, Summary, in_reading_order, wording
@@ -72,7 +72,8 @@ def _draw_screenful(history: History, facts: str) -> str:
 
 
 def _losses(history: History) -> list[Series]:
-    return [Series(name, curve) for name, curve in history.curves.items() if "loss" in name and len(curve)]
+    losses = {name: curve for name, curve in history.curves.items() if "loss" in name and len(curve)}
+    return [Series.of(name, *curve.points(limit=plot_width())) for name, curve in losses.items()]
 
 
 def _draw_curves(history: History, height: int) -> list[str]:

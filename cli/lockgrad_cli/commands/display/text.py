@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
@@ -39,11 +40,20 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def has_unicode(stream: TextIO) -> bool:
-    return (stream.encoding or "utf-8").lower().startswith("utf")
+    return _encoding(stream).lower().startswith("utf")
+
+
+def _encoding(stream: TextIO) -> str:
+    # Under a live display the stream is a stand-in of rich's, which has no encoding of its own.
+    return getattr(stream, "rich_proxied_file", stream).encoding or "utf-8"
 
 
 def terminal_width() -> int:
     return shutil.get_terminal_size().columns
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def printable(text: str, stream: TextIO) -> str:
@@ -52,7 +62,7 @@ def printable(text: str, stream: TextIO) -> str:
 
 
 def encodable(text: str, stream: TextIO) -> str:
-    encoding = stream.encoding or "utf-8"
+    encoding = _encoding(stream)
     if not has_unicode(stream):
         text = text.translate(_ASCII_GLYPHS)
     return text.encode(encoding, "backslashreplace").decode(encoding)
@@ -84,16 +94,23 @@ def print_json(value: object) -> None:
 
 def print_note(text: str) -> None:
     """Notes, warnings and errors go to standard error, which leaves standard output to the result."""
-    _print_message(Styled("Note:", "bold cyan"), text)
+    print_remark(Styled("Note:", "bold cyan"), text, sys.stderr)
 
 
 def print_warning(text: str) -> None:
-    _print_message(Styled("Warning:", "bold yellow"), text)
+    print_remark(Styled("Warning:", "bold yellow"), text, sys.stderr)
 
 
 def print_error(text: str) -> None:
-    _print_message(Styled("Error:", "bold red"), text)
+    print_remark(Styled("Error:", "bold red"), text, sys.stderr)
 
 
-def _print_message(label: Styled, text: str) -> None:
-    write(render([label, " ", text], sys.stderr), sys.stderr)
+def print_remark(label: Styled, text: str, stream: TextIO | None = None) -> None:
+    """A label and its text. In a terminal, a sentence that is too long for a line breaks between words."""
+    stream = stream or sys.stdout
+    # A text of several lines has a layout of its own.
+    if is_terminal(stream) and "\n" not in text:
+        wrapper = textwrap.TextWrapper(terminal_width(), break_long_words=False, break_on_hyphens=False)
+        wrapper.initial_indent, wrapper.subsequent_indent = " " * (len(label.text) + 1), "  "
+        text = wrapper.fill(printable(text, stream)).lstrip()
+    write(render([label, " ", text], stream), stream)

@@ -13,7 +13,8 @@ from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.curves import Floats
 from lockgrad_cli.runs.report.reported import ReportedRun
 
-_POINTS = 300
+_POINTS = 400
+_FEW_RUNS = 3
 _FEW_POINTS = 12
 _GREY = "#7d8590"
 """Legible on a light page and on a dark one."""
@@ -29,7 +30,7 @@ def framed_values(metric: str, runs: Sequence[ReportedRun]) -> Floats:
     """The values that a chart makes room for. A run that diverged may leave the frame."""
     holding = [run for run in runs if len(run.curves.get(metric, ()))]
     sound = [run for run in holding if run.state != "failed"] or holding
-    return np.concatenate([run.curves[metric].points(_POINTS)[1] for run in sound])
+    return np.concatenate([_points(metric, run, len(runs))[1] for run in sound])
 
 
 def chart(metric: str, runs: Sequence[ReportedRun], *, logarithmic: bool, identifier: str) -> str:
@@ -40,7 +41,7 @@ def chart(metric: str, runs: Sequence[ReportedRun], *, logarithmic: bool, identi
     # The first runs are the best of a sweep, so they are drawn last, on top.
     for index, run in reversed(list(enumerate(runs))):
         if len(run.curves.get(metric, ())):
-            steps, values = run.curves[metric].points(_POINTS)
+            steps, values = _points(metric, run, len(runs))
             axes.plot(
                 steps,
                 values,
@@ -55,6 +56,11 @@ def chart(metric: str, runs: Sequence[ReportedRun], *, logarithmic: bool, identi
     axes.autoscale_view()
     _style(axes, logarithmic)
     return _svg(figure, identifier)
+
+
+def _points(metric: str, run: ReportedRun, run_count: int) -> tuple[Floats, Floats]:
+    """Many noisy curves must be smoother than a few, to be told apart. A rate has no noise."""
+    return run.curves[metric].points(_POINTS if metric == "lr" or run_count <= _FEW_RUNS else _POINTS // 5)
 
 
 def _style(axes: Axes, logarithmic: bool) -> None:

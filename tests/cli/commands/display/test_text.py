@@ -1,4 +1,5 @@
 from lockgrad_cli.commands.display import Styled, print_line, print_warning
+from lockgrad_cli.commands.display.text import print_remark
 
 
 def test_a_users_text_steers_nothing(screen):
@@ -28,3 +29,13 @@ def test_what_a_stream_cannot_encode_is_replaced(screen):
 def test_warnings_go_to_standard_error(capsys):
     print_warning("careful")
     assert capsys.readouterr() == ("", "Warning: careful\n")
+
+
+def test_a_long_remark_breaks_between_words_in_a_terminal_only(screen):
+    text = "the file some-folder/a-long-name.csv is empty"
+    output = screen(columns=20)
+    print_remark(Styled("Note:", "bold"), text)
+    assert output.lines == ["Note: the file", "  some-folder/a-long-name.csv", "  is empty"]
+    output = screen(terminal=False, columns=20)
+    print_remark(Styled("Note:", "bold"), text)
+    assert output.lines == [f"Note: {text}"]

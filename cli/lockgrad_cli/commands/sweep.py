@@ -1,0 +1,98 @@
+"""`trainer sweep`."""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_json, print_note
+from lockgrad_cli.commands.display.sweep_progress import sweep_observer
+from lockgrad_cli.commands.display.sweep_view import print_schedules, print_sweep
+from lockgrad_cli.commands.options import job_argument, json_option, set_option
+from lockgrad_cli.config import to_tree
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.interrupts import catching_interrupts
+from lockgrad_cli.job.sweep import (
+    Axes,
+    Plan,
+    SweepFolder,
+    SweepObserver,
+    best_result,
+    make_plan,
+    ranked_results,
+    result_rows,
+    run_trials,
+)
+
+EXAMPLES = """\b
+Examples:
+  trainer sweep config.yaml --schedulers all
+  trainer sweep config.yaml --schedulers all --dry-run
+  trainer sweep config.yaml --optimizers sgd,adam --grid optimizer.lr=0.1,0.01
+  trainer sweep config.yaml --grid data.batch_size=32,128 --seeds 5
+"""
+
+
+@click.command("sweep", epilog=EXAMPLES)
+@job_argument
+@click.option(
+    "--schedulers", metavar="all|A,B", help="Schedulers to try, each fitted to the run's length and rate."
+)
+@click.option("--optimizers", metavar="all|A,B", help="Optimizers to try, at the job's rate and clipping.")
+@click.option(
+    "--grid", multiple=True, metavar="KEY=V1,V2", help="Values to try for any key. May be repeated."
+)
+@click.option("--seeds", type=click.IntRange(min=1), default=1, metavar="N", help="Run each with N seeds.")
+@set_option
+@click.option(
+    "--out", type=click.Path(path_type=Path), metavar="DIR", help="The folder. Default: one under runs/."
+)
+@click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs at a time. Default: one per core."
+)
+@click.option("--dry-run", is_flag=True, help="Plot the schedules, and train nothing.")
+@json_option
+def command(
+    job: Path,
+    schedulers: str | None,
+    optimizers: str | None,
+    grid: tuple[str, ...],
+    seeds: int,
+    overrides: tuple[str, ...],
+    out: Path | None,
+    jobs: int | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Run JOB once for each combination, and rank the runs by their final val_loss, or else by their loss.
+
+    A run that fails stops no other. After an interruption, the same command finishes what is left.
+    """
+    if not (schedulers or optimizers or grid or seeds > 1 or dry_run):
+        raise click.UsageError("say what to vary: --schedulers, --optimizers, --grid or --seeds")
+    plan = make_plan(job, overrides, Axes.parse(schedulers, optimizers, grid, seeds))
+    for note in plan.notes:
+        print_note(note)
+    if dry_run and as_json:
+        print_json({"runs": [{"run": trial.name, "config": to_tree(trial.config)} for trial in plan.trials]})
+    elif dry_run:
+        print_schedules(plan)
+    else:
+        _sweep(plan, out, jobs, as_json)
+
+
+def _sweep(plan: Plan, out: Path | None, jobs: int | None, as_json: bool) -> None:
+    observer = SweepObserver() if as_json else sweep_observer()
+    with contextlib.closing(SweepFolder(out, plan.trials)) as folder, catching_interrupts() as interrupt:
+        results = ranked_results(plan, folder.path, run_trials(plan, folder.path, jobs, observer, interrupt))
+        rows = result_rows(plan, results)
+        folder.write_results([rows[0].keys(), *(row.values() for row in rows)])
+    best = best_result(results)
+    if as_json:
+        print_json({"folder": str(folder.path), "best": best and best.trial.name, "runs": rows})
+    else:
+        print_sweep(plan, folder, results)
+    if interrupt.signal_number:
+        raise click.exceptions.Exit(128 + interrupt.signal_number)
+    if best is None:
+        raise TrainerError("no run of the sweep finished")

@@ -1,0 +1,56 @@
+"""A sweep's folder: a run folder for each trial, sweep.json and results.csv."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.sweep.plan import Trial
+from lockgrad_cli.runs import DEFAULT_PARENT, FORMAT, csv_text, folder_name, json_text, write_text
+from lockgrad_cli.runs.files import creating, read_json
+from lockgrad_cli.runs.lock import FolderLock, holds_anything
+from lockgrad_cli.runs.summary import check_format
+
+
+class SweepFolder:
+    """Creates the folder, or takes it up again, and holds its lock until `close`."""
+
+    def __init__(self, out: Path | None, trials: Sequence[Trial]) -> None:
+        self.path = out or _default_path(trials)
+        self.results_path = self.path / "results.csv"
+        self._record_path = self.path / "sweep.json"
+        digests = {trial.name: trial.digest for trial in trials}
+        self._refuse_another_sweep(digests)
+        with creating(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = FolderLock(self.path)
+        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests}))
+
+    def write_results(self, rows: Iterable[Iterable[object]]) -> None:
+        write_text(self.results_path, csv_text(rows))
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _refuse_another_sweep(self, digests: dict[str, str]) -> None:
+        """A sweep may grow by more values, but every run that it has begun must still be one of its own."""
+        if not self._record_path.exists():
+            if holds_anything(self.path):
+                raise InputError(f"{self.path} is not empty, and holds no sweep; choose another --out")
+            return
+        record = read_json(self._record_path)
+        if not isinstance(record, dict) or not isinstance(record.get("runs"), dict):
+            raise InputError(f"{self._record_path} is not the record of a lockgrad sweep")
+        check_format(self._record_path, record.get("format", FORMAT))
+        for name, digest in record["runs"].items():
+            if digests.get(name) != digest and (self.path / name).exists():
+                cause = "has another config, model or data" if name in digests else "is not part of this one"
+                raise InputError(
+                    f"{self.path} holds another sweep: its run {name} {cause}; choose another --out"
+                )
+
+
+def _default_path(trials: Sequence[Trial]) -> Path:
+    """Named after what it runs and not after the time, so that the same command finds it again."""
+    digest = hashlib.sha256(repr(sorted((trial.name, trial.digest) for trial in trials)).encode())
+    return DEFAULT_PARENT / f"{folder_name(trials[0].config.name)}-sweep-{digest.hexdigest()[:8]}"

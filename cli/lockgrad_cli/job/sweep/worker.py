@@ -1,0 +1,88 @@
+"""One run of a sweep, in a forked process, which inherits the loaded data and the compiled step."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from lockgrad.core.errors import LockgradError
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.job.launch import config_text, new_run
+from lockgrad_cli.job.loop import Loop
+from lockgrad_cli.job.observer import Chunk, Observer
+from lockgrad_cli.job.record import Record
+from lockgrad_cli.job.resume import reopened_run
+from lockgrad_cli.job.sweep.plan import Trial
+from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.lock import is_locked
+
+REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Message:
+    """From a run to its supervisor."""
+
+    step: int | None = None
+    warning: str | None = None
+    failure: str | None = None
+
+
+class Worker(Observer):
+    def __init__(
+        self, trial: Trial, path: Path, threads: int, interrupt: Interrupt, pipe: Connection
+    ) -> None:
+        self._trial, self._path, self._threads = trial, path, threads
+        self._interrupt, self._pipe = interrupt, pipe
+        self._supervisor = os.getpid()
+        self._reported = 0.0
+
+    def run(self, dataset: Dataset) -> None:
+        try:
+            # The runs of a sweep that was killed take a moment to save their checkpoints.
+            while is_locked(self._path):
+                if self._interrupt.signal_number or self._is_orphan():
+                    return
+                time.sleep(REPORT_SECONDS)
+            record = self._record(dataset)
+            with record.folder:
+                Loop(record, self, self._interrupt).run()
+        except (InterruptedRunError, KeyboardInterrupt):
+            return
+        except (TrainerError, LockgradError, OSError, MemoryError) as error:
+            self._send(Message(failure=str(error) or type(error).__name__))
+
+    def warning(self, text: str) -> None:
+        self._send(Message(warning=text))
+
+    def stepped(self, chunk: Chunk) -> None:
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._send(Message(step=int(chunk.steps[-1])))
+            if self._is_orphan():
+                self._interrupt.signal_number = signal.SIGHUP
+
+    def _record(self, dataset: Dataset) -> Record:
+        config = self._trial.config
+        if RunFolder(self._path).summary_path.exists():
+            folder = RunFolder.open(self._path).lock()
+            record = reopened_run(folder, [f"threads={self._threads}"], self, dataset)
+        else:
+            record = new_run(dataclasses.replace(config, threads=self._threads), dataset, self._path, self)
+        # The config that a user takes from the best run should not keep to that run's share of the cores.
+        saved = dataclasses.replace(record.training.config, threads=config.threads)
+        record.folder.write_config(config_text(saved))
+        return record
+
+    def _is_orphan(self) -> bool:
+        return os.getppid() != self._supervisor
+
+    def _send(self, message: Message) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._pipe.send(message)

@@ -1,0 +1,159 @@
+import csv
+import json
+import os
+import signal
+import statistics
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from lockgrad_cli.commands import main
+from lockgrad_cli.config import load_config
+from lockgrad_cli.job.sweep.worker import Worker
+from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.lock import FolderLock
+from tests.cli.job.sweep.jobs import small_job
+from tests.jobs import assert_same_run, trainer
+
+RATES = ["--grid", "optimizer.lr=0.01,1e9,0.1"]
+
+
+@pytest.fixture(autouse=True)
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return small_job(tmp_path)
+
+
+def sweep(*options, out="out", code=0):
+    result = CliRunner().invoke(main, ["sweep", "job.yaml", *options, *(["--out", out] if out else [])])
+    assert result.exit_code == code, result.output
+    return result
+
+
+def rows(out="out"):
+    with Path(out, "results.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(name):
+    return [row[name] for row in rows()]
+
+
+def test_runs_are_ranked_and_one_that_diverges_is_listed_last():
+    output = sweep(*RATES).stdout
+    assert [(row["rank"], row["optimizer.lr"], row["status"]) for row in rows()] == [
+        ("1", "0.1", "done"),
+        ("2", "0.01", "done"),
+        ("3", "1e9", "failed"),
+    ]
+    best = rows()[0]
+    assert (best["scheduler"], best["optimizer"]) == ("none", "sgd")
+    assert (
+        float(best["val_loss"]) == RunFolder.open(Path("out", best["run"])).read_summary().final["val_loss"]
+    )
+    assert "at step" in rows()[2]["reason"]
+    assert "config   out/lr=0.1/config.yaml" in output
+
+
+@pytest.mark.parametrize("mode", ["eager", "static"])
+def test_a_sweeps_run_is_the_run_that_its_config_gives(mode):
+    sweep("--schedulers", "one_cycle_lr,step_decay", "--set", f"mode={mode}")
+    assert load_config(Path("out/step_decay/config.yaml")).threads == "auto"
+    trainer("run", "out/step_decay/config.yaml", "--out", "alone")
+    assert_same_run(Path("alone"), Path("out/step_decay"))
+
+
+def test_without_validation_the_late_loss_ranks():
+    assert "late loss" in sweep("--optimizers", "adadelta,sgd", "--set", "data.validation=null").stdout
+    lines = map(json.loads, Path("out/sgd/metrics.jsonl").read_text().splitlines())
+    assert column("optimizer") == ["sgd", "adadelta"]
+    assert float(column("score")[0]) == pytest.approx(statistics.mean([line["loss"] for line in lines][-3:]))
+
+
+def test_seeds_give_a_mean_and_a_spread():
+    assert "mean ± std of 3 seeds" in sweep("--seeds", "3").stdout
+    losses = list(map(float, column("val_loss")))
+    assert sorted(column("seed")) == ["0", "1", "2"] and losses == sorted(set(losses))
+    assert float(column("score_mean")[0]) == statistics.mean(losses)
+    assert float(column("score_std")[0]) == statistics.stdev(losses)
+
+
+def test_a_sweep_in_which_no_run_finishes_fails():
+    assert "no run of the sweep finished" in sweep("--grid", "optimizer.lr=1e9", code=1).stderr
+    assert column("status") == ["failed"]
+
+
+def test_a_run_whose_process_dies_stops_no_other_and_is_tried_again(monkeypatch):
+    def die(worker, name, step, total_steps):
+        if worker._trial.label == "adam":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "started", die)
+        sweep("--optimizers", "adam,sgd")
+    assert column("status") == ["done", "failed"] and "signal" in column("reason")[1]
+    assert RunFolder.open(Path("out/adam")).read_summary().status == "failed"
+    sweep("--optimizers", "adam,sgd")
+    assert column("status") == ["done", "done"]
+
+
+def test_the_same_command_finishes_an_interrupted_sweep_to_the_same_bits(monkeypatch):
+    def interrupt_the_sweep(worker, step, metrics):
+        if worker._trial.label == "adam" and step == 8:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            os.kill(os.getppid(), signal.SIGINT)
+            signal.raise_signal(signal.sigwait([signal.SIGTERM]))
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    options = ["--optimizers", "sgd,adam,lamb", "--jobs", "1"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "validated", interrupt_the_sweep)
+        sweep(*options, out=None, code=130)
+    (folder,) = Path("runs").iterdir()
+    assert [(row["status"], row["steps"]) for row in rows(folder)] == [
+        ("done", "20"),
+        ("interrupted", "8"),
+        ("pending", "0"),
+    ]
+    untouched = (folder / "sgd" / "summary.json").stat().st_mtime_ns
+    assert "1 done before" in sweep(*options, out=None).stdout
+    assert (folder / "sgd" / "summary.json").stat().st_mtime_ns == untouched
+    sweep(*options)
+    for name in ("adam/metrics.jsonl", "adam/model.safetensors", "adam/config.yaml"):
+        assert (folder / name).read_bytes() == Path("out", name).read_bytes()
+
+
+def test_a_sweep_may_grow_but_not_become_another():
+    sweep("--optimizers", "sgd")
+    assert "1 done before" in sweep("--optimizers", "adam,sgd").stdout
+    before = rows()
+    assert "its run adam is not part" in sweep("--optimizers", "sgd", code=2).stderr
+    assert "has another config" in sweep("--optimizers", "adam,sgd", "--set", "seed=1", code=2).stderr
+    assert rows() == before
+
+
+def test_a_folder_that_is_occupied_or_in_use_is_refused():
+    assert "holds no sweep" in sweep(*RATES, out=".", code=2).stderr
+    Path("out").mkdir()
+    lock = FolderLock(Path("out"))
+    assert "in use" in sweep(*RATES, code=2).stderr
+    lock.release()
+
+
+def test_results_are_safe_in_a_spreadsheet_and_keep_a_swept_loss_apart_from_the_metric():
+    sweep("--grid", "name==1+1", "--grid", "loss=mae")
+    assert (column("name"), column("loss")) == (["'=1+1"], ["mae"])
+    assert float(column("final_loss")[0]) > 0
+
+
+def test_json_is_all_of_the_output():
+    printed = json.loads(sweep(*RATES, "--json").stdout)
+    assert (printed["folder"], printed["best"]) == ("out", "lr=0.1")
+    assert [run["run"] for run in printed["runs"]] == column("run")
+
+
+def test_a_dry_run_plots_every_schedule_and_writes_nothing():
+    output = sweep("--schedulers", "all", "--dry-run").stdout
+    assert output.count("┌") == 16 and "16 runs: 320 steps" in output
+    assert not Path("out").exists()
