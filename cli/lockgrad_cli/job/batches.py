@@ -16,7 +16,7 @@ Fields = dict[str, Tensor]
 Series = dict[str, Array | Indexed]
 
 # Small data has an epoch every few steps, so several epochs are laid out at once.
-_ROWS_LAID_OUT = 1 << 14
+_ROWS_LAID_OUT = 1 << 16
 
 
 class RowOrder:

@@ -29,11 +29,9 @@ class Loop:
 
     def run(self) -> None:
         """Raises a `TrainerError` unless the run is done. Either way its summary says how it ended."""
-        if self.finished and self.record.was_done:
-            advice = (
-                "`train.early_stopping.patience`" if self._early_stop() else "`train.steps` or `train.epochs`"
-            )
-            self.observer.note(f"The run has nothing to add. To train on, raise {advice} with --set.")
+        if self.record.is_complete(self.finished):
+            key = "train.early_stopping.patience" if self._early_stop() else self.training.length_key
+            self.observer.note(f"The run has nothing to add. To train on, raise `{key}` with --set.")
             return
         try:
             with self.record.opened():
@@ -87,19 +85,16 @@ class Loop:
     def _run_chunk(self) -> None:
         """Run and log the steps up to the next thing that is due, or for about `CHUNK_SECONDS`."""
         done = self.training.steps_done
-        periods = [period for period in (self.validate_every, self.config.checkpoint.every_steps) if period]
-        count = min(
-            self.chunk_steps, self.training.total_steps - done, *(each - done % each for each in periods)
-        )
+        periods = (self.training.total_steps, self.validate_every, self.config.checkpoint.every_steps)
+        count = min(self.chunk_steps, *(period - done % period for period in periods if period))
         start = time.perf_counter()
         chunk = self.training.advance(count)
         self.record.log_steps(chunk)
         self.observer.stepped(chunk)
         seconds = time.perf_counter() - start
         self.standing.train_seconds += seconds
-        self.chunk_steps = max(
-            1, min(int(count * CHUNK_SECONDS / seconds), self.chunk_steps * _FASTEST_GROWTH)
-        )
+        fitting = int(count * CHUNK_SECONDS / seconds)
+        self.chunk_steps = max(1, min(fitting, self.chunk_steps * _FASTEST_GROWTH))
 
     def _validate(self) -> dict[str, float]:
         metrics = self.training.validate()

@@ -82,10 +82,14 @@ class Record:
         self.training.steps_done = self._saved_step = checkpoint.step
         self.standing, self._resumed = Standing(**checkpoint.state["standing"]), checkpoint
 
-    @property
-    def was_done(self) -> bool:
-        """Whether the folder already tells of a run that was done at the present step."""
-        return self._summary.status == "done" and self._summary.steps == self.standing.steps
+    def is_complete(self, finished: bool) -> bool:
+        """Whether the folder holds the whole run already, given whether the training has steps left."""
+        summary, folder = self._summary, self.folder
+        if summary.status != "done" or not folder.model_path.exists():
+            return False
+        if not folder.checkpoints.files():  # They were deleted, which is no reason to train again.
+            return summary.total_steps == self.training.total_steps
+        return finished and summary.steps == self.standing.steps
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:

@@ -21,7 +21,11 @@ from lockgrad_cli.runs import RunFolder
 _SCHEDULE_LENGTHS = (".T_max", ".decay_steps", ".total_steps")
 _FIXED_SECTIONS = ("seed", "dtype", "loss", "network")
 _FREE_NETWORK_KEYS = re.compile(
-    r"network\.((?!args\.).*\.(shard|target)(\.\d+)*|(generator|discriminator)\.optimizer\..*)"
+    r"""network\.(
+        (?!args\.).*\.(shard|target)(\.\d+)*  # where a layer lies; a Python model's arguments are no layers
+        | (generator|discriminator)\.optimizer\..*
+    )""",
+    re.VERBOSE,
 )
 
 
@@ -43,21 +47,26 @@ def reopened_run(
     training = Training(config, dataset)
     training.check()
     record = Record(training, folder)
-    checkpoint = folder.checkpoints.latest(observer.warning)
-    if checkpoint is None:
-        load_initial_weights(training.model, config)
-    elif checkpoint.step > training.total_steps:
-        key = "train.steps" if config.train.steps else "train.epochs"
-        raise config.error(
-            key, f"ends at step {training.total_steps}, and the run is at step {checkpoint.step}"
-        )
-    else:
-        record.restore(checkpoint)
+    _go_to_last_checkpoint(record, observer)
     if training.total_steps > summary.total_steps:
         _note_kept_length(saved, training.config, observer)
     if training.config != saved:
         folder.write_config(config_text(training.config))
     return record
+
+
+def _go_to_last_checkpoint(record: Record, observer: Observer) -> None:
+    training = record.training
+    checkpoint = record.folder.checkpoints.latest(observer.warning)
+    if checkpoint is None:
+        if not record.is_complete(finished=False):
+            observer.note("The run has no checkpoint, so it starts again from its first step.")
+            load_initial_weights(training.model, training.config)
+    elif checkpoint.step > training.total_steps:
+        problem = f"ends at step {training.total_steps}, and the run is at step {checkpoint.step}"
+        raise training.config.error(training.length_key, problem)
+    else:
+        record.restore(checkpoint)
 
 
 def _refuse_changes(saved: JobConfig, config: JobConfig) -> None:

@@ -46,7 +46,10 @@ class Training:
         self.steps_per_epoch = self.order.steps_per_epoch
         self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
         self.steps_done = 0
-        _check_limits(config, self.total_steps)
+        self.length_key = "train.steps" if config.train.steps else "train.epochs"
+        if self.total_steps > MOST_STEPS:
+            raise config.error(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
+        _check_passes(config)
         self.config = _with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
         self.schedule = Schedule(self.config.scheduler or scheduled_rate(config), self.steps_per_epoch)
         self.update = make_update(config, self.model, encoding.target)
@@ -132,10 +135,7 @@ def _with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) 
     return dataclasses.replace(config, scheduler=filled)
 
 
-def _check_limits(config: JobConfig, total_steps: int) -> None:
-    if total_steps > MOST_STEPS:
-        key = "train.steps" if config.train.steps else "train.epochs"
-        raise config.error(key, f"a run may have at most {MOST_STEPS:,} steps")
+def _check_passes(config: JobConfig) -> None:
     rounds = getattr(config.network, "discriminator_steps", 1)
     if config.train.accumulate * rounds > MOST_PASSES:
         key = "train.accumulate" if config.train.accumulate > rounds else "network.discriminator_steps"

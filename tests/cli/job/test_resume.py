@@ -186,8 +186,11 @@ def test_changed_data_is_refused(tmp_path):
     assert "its data has changed" in resume(folder, "train.steps=9", exit_code=2)
 
 
-def test_a_finished_run_with_nothing_to_add_is_left_as_it_is(tmp_path):
-    folder = run(restless_job(tmp_path))
+@pytest.mark.parametrize("checkpoints", ["kept", "deleted"])
+def test_a_finished_run_with_nothing_to_add_is_left_as_it_is(tmp_path, checkpoints):
+    folder = run(restless_job(tmp_path), "train.steps=5")
+    if checkpoints == "deleted":
+        shutil.rmtree(folder / "checkpoints")
     before = contents(folder)
     assert "nothing to add" in resume(folder)
     assert contents(folder) == before
@@ -225,9 +228,9 @@ def test_all_that_came_after_the_checkpoint_is_taken_back_with_its_best_weights(
 def test_a_run_with_no_checkpoint_starts_again_from_its_initial_weights(tmp_path):
     job = write_job(tmp_path)
     start = f"network.init_from={run(job, 'seed=3', out='earlier')}"
-    folder = run(job, start)
+    folder = run(job, start, "train.steps=4")
     shutil.rmtree(folder / "checkpoints")
-    resume(folder)
+    assert "starts again" in resume(folder, "train.steps=6")
     assert_same_run(folder, run(job, start, out="unbroken"))
 
 
