@@ -94,8 +94,16 @@ def _print_layers(title: str, layers: Sequence[LayerSummary]) -> None:
         if layer.branch:
             rows.append([Styled(f"{indent[1:]}{layer.branch}:", "dim"), "", "", "", ""])
         shape = "" if layer.shape is None else str(list(layer.shape))
-        weights = " + ".join("×".join(map(str, sizes)) or "1" for sizes in layer.parameters.values())
-        rows.append([indent + layer.name, layer.type, shape, weights, _parameters(layer.count, layer.frozen)])
+        weights = " + ".join("×".join(map(str, each.shape)) or "1" for each in layer.parameters.values())
+        rows.append(
+            [
+                indent + layer.name,
+                layer.type + layer.reads,
+                shape,
+                weights,
+                _parameters(layer.count, layer.frozen),
+            ]
+        )
     total = _parameters(sum(layer.count for layer in layers), sum(layer.frozen for layer in layers))
     print_table(columns, rows, title=title.capitalize(), footer=["total", "", "", "", total or "0"])
     print_line()

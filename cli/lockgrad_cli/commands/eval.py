@@ -62,7 +62,7 @@ def _print_matrix(confusion: Confusion) -> None:
     if max(map(len, names)) > _LONGEST_HEADING or sum(len(name) + 2 for name in names) > 6 * _LONGEST_HEADING:
         headings = [f"#{number}" for number in range(1, len(names) + 1)]
         names = [f"{heading} {name}" for heading, name in zip(headings, names, strict=True)]
-    rows = []
+    rows: list[list[str | Styled]] = []
     for place, (name, counts) in enumerate(zip(names, confusion.matrix(), strict=True)):
         cells = [_cell(count, right=column == place) for column, count in enumerate(counts)]
         rows.append([name, *cells, f"{counts[place] / sum(counts):.1%}" if any(counts) else ""])

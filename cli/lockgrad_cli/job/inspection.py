@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockgrad.network import Layer, Node
 from lockgrad.network.activations import Sigmoid, Softmax
+from lockgrad.network.blocks import Switch
+from lockgrad.network.errors import KeyPath
+from lockgrad.network.joins import Join
 from lockgrad.network.sequences import Attention
 from lockgrad.nn import Module, Parameter
 from lockgrad_cli.data import Dataset, Task, TextEncoding
@@ -13,19 +17,27 @@ from lockgrad_cli.job.model import Gan, Model, Predictor
 from lockgrad_cli.job.training import Training
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LayerSummary:
     name: str
     type: str
     depth: int
     """How many layers enclose it."""
-    branch: str
+    parameters: dict[str, Parameter]
+    shape: tuple[int, ...] | None = None
+    """Of its output for one batch. A Python model's modules have none."""
+    reads: str = ""
+    """Words to follow its type, where it reads more than the layer before it."""
+    branch: str = ""
     """For the first layer of a switch's branch: when that runs."""
-    shape: tuple[int, ...] | None
-    """Of its output for one batch. A Python model's inner modules have none."""
-    parameters: dict[str, tuple[int, ...]]
-    count: int
-    frozen: int
+
+    @property
+    def count(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values())
+
+    @property
+    def frozen(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values() if not parameter.requires_grad)
 
 
 def summarize_networks(model: Model) -> dict[str, list[LayerSummary]]:
@@ -41,18 +53,30 @@ def summarize_networks(model: Model) -> dict[str, list[LayerSummary]]:
 
 
 def _layers(network: Predictor) -> Iterator[LayerSummary]:
-    by_path = {node.path: node.layer for node in network.nodes}
+    branches = {path: label for node in network.nodes for path, label in _branches(node)}
     for node in network.nodes:
-        branch = ""
-        match node.path:
-            case (*outer, "cases", int(case), "layers", 0):
-                branch = f"when {by_path[tuple(outer)].cases[case].when}"  # type: ignore[attr-defined]
-            case (*_, "default", 0):
-                branch = "default"
-        parameters = node.module.named_parameters() if node.module else {}
         yield LayerSummary(
-            node.name, node.layer.type_name, node.depth, branch, node.shape, *_counts(parameters)
+            name=node.name,
+            type=node.layer.type_name,
+            depth=node.depth,
+            parameters=node.module.named_parameters() if node.module else {},
+            shape=node.shape,
+            reads=_reads(node.layer),
+            branch=branches.get(node.path, ""),
         )
+
+
+def _branches(node: Node) -> Iterator[tuple[KeyPath, str]]:
+    """The path of the first layer in each branch of a switch, and when it runs."""
+    if isinstance(node.layer, Switch):
+        for index, case in enumerate(node.layer.cases):
+            yield (*node.path, "cases", index, "layers", 0), f"when {case.when}"
+        yield (*node.path, "default", 0), "default"
+
+
+def _reads(layer: Layer) -> str:
+    other = f" with {layer.with_}" if isinstance(layer, Join) else ""
+    return (f" of {layer.input}" if layer.input else "") + other
 
 
 def _modules(root: Module) -> Iterator[LayerSummary]:
@@ -64,15 +88,9 @@ def _modules(root: Module) -> Iterator[LayerSummary]:
         owned[owner][name.removeprefix(f"{owner}.")] = parameter
     for name, module in modules.items():
         depth = sum(name.startswith(f"{each}.") for each in modules) + bool(name)
-        yield LayerSummary(name or "model", type(module).__name__, depth, "", None, *_counts(owned[name]))
-
-
-def _counts(parameters: dict[str, Parameter]) -> tuple[dict[str, tuple[int, ...]], int, int]:
-    return (
-        {name: parameter.shape for name, parameter in parameters.items()},
-        sum(parameter.size for parameter in parameters.values()),
-        sum(parameter.size for parameter in parameters.values() if not parameter.requires_grad),
-    )
+        yield LayerSummary(
+            name=name or "model", type=type(module).__name__, depth=depth, parameters=owned[name]
+        )
 
 
 def doubts(model: Model, dataset: Dataset) -> Iterator[str]:

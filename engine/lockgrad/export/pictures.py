@@ -57,8 +57,8 @@ def _convolution(node: Node) -> Operator | None:
 
 def _pool(node: Node) -> Operator | None:
     divisor = None
-    if node.op == DIVIDE and isinstance(node.inputs[1].op, Constant):
-        node, divisor = node.inputs[0], node.inputs[1].op.value
+    if node.op == DIVIDE and isinstance(constant := node.inputs[1].op, Constant):
+        node, divisor = node.inputs[0], constant.value
     if not isinstance(node.op, Reshape) or not isinstance(node.inputs[0].op, Max if divisor is None else Sum):
         return None
     found = _pooled_windows(node.inputs[0])

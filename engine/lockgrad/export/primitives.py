@@ -60,7 +60,7 @@ class Lowering:
         return self.writer.constant(number, self.node.dtype)
 
     def constant(self) -> str:
-        return self.writer.scalar(*self.numbers(lambda node: (node.op.value,)), dtype=self.node.dtype)
+        return self.writer.scalar(self.numbers(lambda node: (node.op.value,))[0], self.node.dtype)
 
     def arange(self) -> str:
         count = self.writer.scalar(self.numbers(lambda node: node.shape)[0])

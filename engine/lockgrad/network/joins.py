@@ -1,5 +1,6 @@
 """Layers that combine their input with a field or an earlier layer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lockgrad.core.errors import ArgumentError
@@ -18,14 +19,15 @@ class Join(Layer, abstract=True):
     def connect(self, site: Site) -> Apply:
         name, other = site.find(self.with_, "with")
         rank = self.rank(site.input, other)
-        first, second = _widen(site.input, rank), _widen(other, rank)
+        widen_input, widen_other = _widener(site.input, other, rank), _widener(other, site.input, rank)
+        first, second = widen_input(site.input), widen_other(other)
         if not (first.ndim == second.ndim and self.fits(first.shape, second.shape)):
             raise ArgumentError(
                 "with",
                 f"`{self.with_}` has shape {list(other.shape)}, "
                 f"which `{self.type_name}` cannot combine with the input's {list(site.input.shape)}",
             )
-        return lambda x, values: self.join(_widen(as_floats(x), rank), _widen(as_floats(values[name]), rank))
+        return lambda x, values: self.join(widen_input(as_floats(x)), widen_other(as_floats(values[name])))
 
     def rank(self, first: Tensor, second: Tensor) -> int:
         """How many axes both sides get."""
@@ -84,6 +86,13 @@ class Concat(FeatureJoin):
         return concat([first, second], axis=-1)
 
 
-def _widen(x: Tensor, rank: int) -> Tensor:
-    """Add trailing axes to a value per row, where NumPy's leading ones would turn [N] into [N, N]."""
-    return x.reshape((*x.shape, *[1] * (rank - x.ndim))) if x.ndim <= 1 and x.ndim < rank else x
+def _widener(x: Tensor, other: Tensor, rank: int) -> Callable[[Tensor], Tensor]:
+    """What gives a tensor like `x` the axes that it lacks."""
+    ones = (1,) * (rank - x.ndim)
+    if x.shape[:1] != other.shape[:1]:
+        # It has no batch axis, as a field of prebatched data may not, so all the rows share it.
+        return lambda shared: shared.reshape((*ones, *shared.shape))
+    if x.ndim == 1:
+        # NumPy's leading axes would turn [N] and [N, 1] into [N, N].
+        return lambda per_row: per_row.reshape((*per_row.shape, *ones))
+    return lambda unchanged: unchanged

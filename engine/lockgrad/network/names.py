@@ -1,6 +1,7 @@
 """The names of a model's layers."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from lockgrad.core.errors import ArgumentError
 from lockgrad.network.layer import Layer
@@ -11,6 +12,7 @@ class Names:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
+        self._tensors: set[str] = set()
         self._seen: Counter[str] = Counter()
 
     def __contains__(self, name: str) -> bool:
@@ -25,3 +27,10 @@ class Names:
             raise ArgumentError("name", problem if layer.name else f"{problem}; give this one a `name`")
         self._taken.add(name)
         return name
+
+    def claim_tensors(self, layer: str, keys: Iterable[str]) -> None:
+        """Names may hold dots, so two layers could give a tensor one name: `a.out` and an attention `a`."""
+        for name in (f"{layer}.{key}" for key in keys):
+            if name in self._tensors:
+                raise ArgumentError("name", f"an earlier layer already has a tensor named `{name}`")
+            self._tensors.add(name)

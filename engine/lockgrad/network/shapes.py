@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from lockgrad.core.errors import ArgumentError
 from lockgrad.network.layer import Apply, Layer, Site, require_axes
 
+MAX_AXES = 8
+
 
 @dataclass(frozen=True, kw_only=True)
 class Flatten(Layer):
@@ -26,6 +28,8 @@ class Reshape(Layer):
 
     def check(self) -> None:
         super().check()
+        if len(self.shape) > MAX_AXES:
+            raise ArgumentError("shape", f"may have at most {MAX_AXES} axes, not {len(self.shape)}")
         if self.shape.count(-1) > 1 or any(size < 1 and size != -1 for size in self.shape):
             raise ArgumentError(
                 "shape", f"takes sizes of at least 1 and at most one -1, not {list(self.shape)}"

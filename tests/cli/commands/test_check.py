@@ -42,7 +42,7 @@ def test_it_shows_what_was_fitted_on_a_table(tmp_path):
 @pytest.mark.parametrize(
     ("example", "expected"),
     [
-        ("branch", ["when sum(y) == 2:", "default:"]),
+        ("branch", ["when sum(y) == 2:", "default:", "add_1 add with x [8, 32]"]),
         ("gan", ["Generator", "total 4,417", "Discriminator", "total 97"]),
         ("python", ["model Reader", "head Linear 128×10 + 10 1,290"]),
     ],

@@ -101,6 +101,13 @@ def test_a_value_per_row_is_joined_row_by_row(kind, expected):
     np.testing.assert_allclose(output, expected, rtol=1e-6)
 
 
+def test_a_field_without_a_batch_axis_is_shared_by_the_rows():
+    batch = {"x": X, "scale": np.float32([1, 2, 3, 4])}
+    np.testing.assert_array_equal(
+        run(network([{"type": "multiply", "with": "scale"}], batch), batch), X * batch["scale"]
+    )
+
+
 def test_bytes_do_not_wrap_around():
     batch = {"x": np.full((2, 3), 200, np.uint8)}
     np.testing.assert_array_equal(
@@ -168,6 +175,11 @@ def test_a_field_may_be_called_self():
         ([linear(2, name="linear_2"), linear(2)], "layers.1.name", "give this one a `name`"),
         ([repeat(2, linear(2, name="up")), linear(2, input="up")], "layers.1.input", "did you mean `up_2`"),
         ([repeat(1000, repeat(1000, "relu"))], "layers", "the limit is 2,000"),
+        (
+            [{"type": "attention", "input": "words", "name": "a"}, linear(2, name="a.out")],
+            "layers.1.name",
+            "`a.out.weight`",
+        ),
         ([linear("auto")], "layers.0.out", "no `data.target`"),
         (
             [linear(2, input="y")],
@@ -216,6 +228,7 @@ def test_a_mistake_carries_its_key_path(trees, path, words):
         (linear(2, shard=((2, 4), (4,))), "shard"),
         ({"type": "relu", "shard": ((0, 1),)}, "shard"),
         ({"type": "reshape", "shape": (-1, -1)}, "shape"),
+        ({"type": "reshape", "shape": (1,) * 9}, "shape"),
         (switch(), "cases"),
         (repeat(2), "layers"),
     ],
