@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +17,13 @@ from lockgrad.graph.graph import Graph, StepFunction, trace_step
 from lockgrad.graph.interpreter import Interpreter
 from lockgrad.graph.program import Indexed, Program
 
-__all__ = ["Indexed", "Mode", "Settings", "Step"]
+if TYPE_CHECKING:
+    from lockgrad.backends.cpu import CpuBackend
+
+__all__ = ["CpuTarget", "Indexed", "Mode", "Settings", "Step"]
 
 Mode = Literal["eager", "graph", "static"]
+CpuTarget = Literal["native", "sse4", "avx2", "avx512", "neon"]
 Example = ArrayLike | Tensor | Spec
 _Signature = tuple[tuple[str, Spec], ...]
 
@@ -32,10 +36,13 @@ class Settings:
     device: str = "cpu"
     threads: int | None = None
     """For static mode. By default, as many as the process may use."""
+    cpu_target: CpuTarget = "native"
+    """The instruction set that static mode generates code for."""
 
     def __post_init__(self) -> None:
-        if self.mode not in ("eager", "graph", "static"):
-            raise ArgumentError("mode", f"must be eager, graph or static, not `{self.mode}`")
+        for key, choices in (("mode", get_args(Mode)), ("cpu_target", get_args(CpuTarget))):
+            if getattr(self, key) not in choices:
+                raise ArgumentError(key, f"must be one of {', '.join(choices)}, not `{getattr(self, key)}`")
         if self.threads is not None and self.threads < 1:
             raise ArgumentError("threads", f"must be at least 1, not {self.threads}")
         if self.device != "cpu":
@@ -53,6 +60,7 @@ class Step:
         self.function = function
         self.settings = settings or Settings()
         self._graphs: dict[_Signature, Graph] = {}
+        self._backends: dict[_Signature, CpuBackend] = {}
         self._programs: dict[_Signature, Program] = {}
 
     def __call__(self, /, **inputs: ArrayLike | Tensor) -> dict[str, Array]:
@@ -82,29 +90,33 @@ class Step:
 
     def memory(self, /, **example: Example) -> int:
         """An estimate in bytes of the tensors that the step reads, and of its scratch memory."""
-        from lockgrad.backends import cpu
-
         graph = self.trace(**example)
         held = sum(tensor.spec.nbytes for tensor in graph.states if not is_mapped(tensor.value))
         if self.settings.mode == "static":
-            return held + cpu.scratch_bytes(graph, self.settings.threads)
+            return held + self.backend(**example).scratch_bytes
         return held + Interpreter(graph).peak_bytes()
 
     def sources(self, /, **example: Example) -> dict[str, str]:
         """The step's graph, its kernels and their code, by file name."""
-        from lockgrad.backends import cpu
+        return {"graph.txt": str(self.trace(**example)), **self.backend(**example).sources()}
 
-        graph = self.trace(**example)
-        return {"graph.txt": str(graph), **cpu.sources(graph, self.settings.threads)}
+    def backend(self, /, **example: Example) -> "CpuBackend":
+        """The step as static mode plans it. Nothing is allocated or compiled yet."""
+        from lockgrad.backends.cpu import CpuBackend
+        from lockgrad.compiler.plan import make_plan
+
+        signature = _signature(example)
+        if signature not in self._backends:
+            plan = make_plan(self.trace(**example))
+            self._backends[signature] = CpuBackend(plan, self.settings.cpu_target, self.settings.threads)
+        return self._backends[signature]
 
     def _build(self, example: Mapping[str, Example]) -> Program:
         if self.settings.mode == "eager":
             return EagerProgram(self.function)
         if self.settings.mode == "graph":
             return Interpreter(self.trace(**example))
-        from lockgrad.backends import cpu
-
-        return cpu.build(self.trace(**example), self.settings.threads)
+        return self.backend(**example).build()
 
     def _run(self, inputs: Mapping[str, Array | Indexed], count: int) -> dict[str, Array]:
         series = {name: _indexed(each) for name, each in inputs.items()}

@@ -7,7 +7,8 @@ index. So every mode and every device draws the same ones, and a checkpoint need
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -36,29 +37,31 @@ class Stream:
     step: Tensor | int
     first_row: int = 0
     """Where the rows at hand start in the step's whole batch, if they are only a part of it."""
-    draws: dict[int, Tensor] = field(default_factory=dict)
+    draws: dict[int, Tensor] = field(default_factory=lambda: defaultdict(lambda: constant(0, INT64)))
     """How often each site has drawn. Tensors, since a branch may decide that while the step runs."""
 
     def next_key(self, site: int) -> Key:
-        count = self.draws.setdefault(site, constant(0, INT64))
+        count = self.draws[site]
         key = _key(self.seed, self.step, site, count)
         count.assign(count + 1)
         return key
 
 
-@dataclass
 class _Seeding:
-    seed: int = 0
-    sites: Iterator[int] = field(default_factory=lambda: itertools.count(1))
-    outside_steps: Stream = field(default_factory=lambda: Stream(0, 0))
+    def restart(self, seed: int) -> None:
+        self.seed = seed
+        self.sites = itertools.count(1)
+        # No step number changes these draws, so their counts are state that outlives any trace.
+        self.unkeyed = Stream(seed, 0, draws=defaultdict(lambda: Tensor(0, INT64)))
 
 
 _seeding = _Seeding()
+_seeding.restart(0)
 
 
 def seed(number: int) -> None:
     """Fix the initial weights and the random draws of the models that are built from here on."""
-    _seeding.seed, _seeding.sites, _seeding.outside_steps = number, itertools.count(1), Stream(number, 0)
+    _seeding.restart(number)
 
 
 def current_seed() -> int:
@@ -81,7 +84,7 @@ def drawing_from(stream: Stream) -> AbstractContextManager[None]:
 
 def random_bits(shape: Sequence[int], site: int = 0) -> Tensor:
     """Uniform 32-bit words."""
-    stream = context.stream or _seeding.outside_steps
+    stream = context.stream or _seeding.unkeyed
     indices = arange(math.prod(shape)).reshape(shape)
     if stream.first_row:
         indices = indices + stream.first_row * math.prod(shape[1:])

@@ -48,8 +48,8 @@ class Pointwise(Op):
 @dataclass(frozen=True)
 class Elementwise(Pointwise):
     name: str
-    expression: Callable[..., Any] = field(compare=False)
-    gradients: tuple[Callable[..., "Tensor"] | None, ...] = field(default=(), compare=False)
+    expression: Callable[..., Any] = field(compare=False, repr=False)
+    gradients: tuple[Callable[..., "Tensor"] | None, ...] = field(default=(), compare=False, repr=False)
     """For each input, `lambda gradient, result, *inputs`."""
     cost: int = field(default=1, compare=False)
     """Roughly how many machine instructions it takes."""

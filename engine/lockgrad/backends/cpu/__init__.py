@@ -1,0 +1,36 @@
+"""The CPU back end: kernels through LLVM, run by a pool of threads."""
+
+from lockgrad.backends.cpu import target
+from lockgrad.backends.cpu.codegen import emit_kernel
+from lockgrad.backends.cpu.codegen.ir import module_text
+from lockgrad.backends.cpu.native import kernel_name
+from lockgrad.backends.cpu.pool import MOST_THREADS
+from lockgrad.backends.cpu.program import CpuProgram
+from lockgrad.backends.cpu.schedule import Schedule
+from lockgrad.backends.cpu.threads import available_threads
+from lockgrad.compiler.describe import title
+from lockgrad.compiler.plan import Plan
+
+
+class CpuBackend:
+    """One plan, scheduled for a kind of CPU and a number of threads."""
+
+    def __init__(self, plan: Plan, cpu: str, threads: int | None) -> None:
+        self.cpu = cpu
+        self.schedule = Schedule(plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.schedule.arena_size
+
+    def sources(self) -> dict[str, str]:
+        chosen, functions = self.schedule.target, []
+        for kernel in dict.fromkeys(launch.kernel for launch in self.schedule.plan.launches):
+            functions.append(emit_kernel(kernel, kernel_name(kernel, chosen), chosen))
+            functions[-1].comment = title(kernel)
+        code = f'target triple = "{chosen.triple}"\n\n{module_text(functions)}'
+        return {"schedule.txt": str(self.schedule), "step.ll": code}
+
+    def build(self) -> CpuProgram:
+        target.check_runnable(self.cpu)
+        return CpuProgram(self.schedule)

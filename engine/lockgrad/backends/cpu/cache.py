@@ -1,0 +1,52 @@
+"""Compiled code on disk. A damaged file is a miss: loading one unchecked can give wrong numbers."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+_CHECKSUM_BYTES = 32
+_MOST_BYTES = 256 << 20
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("LOCKGRAD_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "lockgrad").expanduser()
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        stored = (folder() / f"{key}.code").read_bytes()
+    except (OSError, RuntimeError):
+        return None
+    checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return code if checksum == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    """Without a home, or with a full or read-only disk, the code is simply compiled again next time."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        partial = folder() / f"{key}.{os.getpid()}.partial"
+        try:
+            partial.write_bytes(_checksum(key, code) + code)
+            partial.replace(folder() / f"{key}.code")
+        finally:
+            partial.unlink(missing_ok=True)
+        if key.startswith("0"):  # One write in sixteen is often enough.
+            _drop_oldest()
+
+
+def _drop_oldest() -> None:
+    total = 0
+    for status, path in sorted(
+        ((path.stat(), path) for path in folder().glob("*.code")), key=lambda pair: -pair[0].st_mtime
+    ):
+        total += status.st_size
+        if total > _MOST_BYTES:
+            path.unlink(missing_ok=True)

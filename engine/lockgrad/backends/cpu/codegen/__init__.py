@@ -1,0 +1,30 @@
+"""Printing kernels as LLVM IR."""
+
+from lockgrad.backends.cpu.codegen.ir import Function
+from lockgrad.backends.cpu.codegen.loops import emit_loop
+from lockgrad.backends.cpu.codegen.matmul import emit_matmul, matmul_grain
+from lockgrad.backends.cpu.codegen.routines import emit_routine
+from lockgrad.backends.cpu.codegen.signature import KernelFunction
+from lockgrad.backends.cpu.codegen.transposing import emit_transpose, transpose_grain, transposed_axis
+from lockgrad.backends.cpu.target import Target
+from lockgrad.compiler.kernel import Kernel, Routine
+
+
+def emit_kernel(kernel: Kernel, name: str, target: Target) -> Function:
+    function = KernelFunction(name, target)
+    if isinstance(kernel, Routine):
+        emit_routine(function, kernel)
+    elif kernel.product:
+        emit_matmul(function, kernel)
+    elif transposed_axis(kernel) is not None:
+        emit_transpose(function, kernel)
+    else:
+        emit_loop(function, kernel)
+    return function
+
+
+def grain(kernel: Kernel, target: Target) -> int:
+    """A power of two. A range of rows given to the kernel must start on a multiple of it."""
+    if isinstance(kernel, Routine):
+        return 1
+    return kernel.block or (matmul_grain if kernel.product else transpose_grain)(kernel, target)

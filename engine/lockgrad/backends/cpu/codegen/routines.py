@@ -1,0 +1,111 @@
+"""The kernels that are no plain loops."""
+
+import math
+
+from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.codegen.ir import Integer, Variable
+from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.signature import KernelFunction, lanes_for
+from lockgrad.compiler.kernel import Routine
+from lockgrad.core.dtypes import BOOL, INT32, INT64, Shape
+from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
+from lockgrad.core.ops.views import Fold
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits: multiplying by it spreads ids over the top bits
+
+
+def emit_routine(function: KernelFunction, routine: Routine) -> None:
+    pointers = [function.argument(position, spec.dtype) for position, spec in enumerate(routine.arguments)]
+    first, last = routine.arguments[0], routine.arguments[-1]
+    match routine.op:
+        case AddRows():
+            _add_rows(function, first.shape, *pointers)
+        case Check(limit):
+            _check(function, limit, first.size, *pointers)
+        case FirstPlaces():
+            _first_places(function, first.size, last.size, *pointers)
+        case Fold() as fold:
+            _fold(function, fold, first.shape, *pointers)
+
+
+def _clear(function: KernelFunction, start: Pointer, count: Integer) -> None:
+    size = function.number(count * start.dtype.itemsize)
+    function.call_void("llvm.memset.p0.i64", [f"ptr {start.text}", "i8 0", size, "i1 false"])
+
+
+def _add_into(function: KernelFunction, target: Pointer, source: Pointer, length: int) -> None:
+    for index, lanes in function.vectors(0, length, lanes_for(length, function.target.lanes(target.dtype))):
+        old, extra = ((each + index).load(lanes.count, lanes.mask) for each in (target, source))
+        (target + index).store(old + extra, lanes.mask)
+
+
+def _add_rows(function: KernelFunction, shape: Shape, rows: Pointer, ids: Pointer, result: Pointer) -> None:
+    """Each call owns some rows of the result, and goes through all ids in order for those."""
+    width, first, end = math.prod(shape[1:]), function.first_row, function.end_row
+    _clear(function, result + first * width, (end - first) * width)
+    for place in function.loop(0, shape[0]):
+        row = ids[place]
+        with function.when((row >= first) & (row < end)):
+            _add_into(function, result + row * width, rows + place * width, width)
+
+
+def _check(function: KernelFunction, limit: int, count: int, ids: Pointer, result: Pointer) -> None:
+    width = lanes_for(count, function.target.lanes(INT64))
+    outside = Variable(function.number(False, BOOL).spread(width))
+    for index, lanes in function.vectors(0, count, width):
+        values = (ids + index).load(width, lanes.mask)
+        (result + index).store(values, lanes.mask)
+        outside.set(outside.get() | (values < 0) | (values >= limit))
+    any_outside = outside.get()
+    if width > 1:
+        any_outside = function.call(f"llvm.vector.reduce.or.v{width}i1", [any_outside], BOOL)
+    with function.when(any_outside):
+        for index in function.loop(0, count):
+            value = ids[index]
+            with function.when((value < 0) | (value >= limit)):
+                _report(function, value)
+
+
+def _report(function: KernelFunction, value: Integer) -> None:
+    """Only the first thread to find a bad id gets to describe it."""
+    control = Pointer.at(function.bases[table.CONTROL])
+    call = function.value("ptrtoint ptr %call to i64", INT64)
+    with function.when((control + table.FAULT_CALL).exchange_if(0, call)):
+        control[table.FAULT_VALUE] = value
+    function.leave()
+
+
+def _first_places(
+    function: KernelFunction, count: int, slots: int, ids: Pointer, result: Pointer, seen: Pointer
+) -> None:
+    """`seen` is a hash table with linear probing. A slot holds a place plus one, or zero."""
+    _clear(function, seen, slots)
+    for place in function.loop(0, count):
+        wanted = ids[place]
+        slot = Variable(wanted * _GOLDEN_RATIO >> 32)
+        result[place] = place
+        with function.forever() as done:
+            entry = seen + (slot.get() & (slots - 1))
+            earlier = entry.load().astype(INT64) - 1
+            with function.when(earlier < 0):
+                entry.store(function.number(place + 1).astype(INT32))
+            function.go_on_if(earlier >= 0, done)
+            found = ids[earlier] == wanted
+            result[place] = function.select(found, earlier, place)
+            function.go_on_if(~found, done)
+            slot.set(slot.get() + 1)
+
+
+def _fold(function: KernelFunction, fold: Fold, shape: Shape, windows: Pointer, pictures: Pointer) -> None:
+    _, rows, columns, height, width, channels = shape
+    line = fold.picture[1] * channels
+    area, run = fold.picture[0] * line, width * channels
+    for picture in function.loop(function.first_row, function.end_row):
+        _clear(function, pictures + picture * area, area)
+        # With a window's lines innermost, neighbouring turns write different lines and need not wait.
+        for row, column, down in function.nest([(0, rows), (0, columns), (0, height)]):
+            source = (((picture * rows + row) * columns + column) * height + down) * run
+            target = (
+                picture * area + (row * fold.stride[0] + down) * line + column * fold.stride[1] * channels
+            )
+            _add_into(function, pictures + target, windows + source, run)

@@ -1,0 +1,142 @@
+"""The native code that walks the call tables, and the workers' loop.
+
+The leader offers each other task of a phase to its worker, and runs the first itself. Any task that
+its worker has not taken by then, it runs too. So a worker that is asleep, or that has lost its core
+to another process, costs nothing but its help.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.codegen.ir import Function, Value, Variable
+from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.signature import address_in
+from lockgrad.backends.cpu.target import Target
+from lockgrad.core.dtypes import BOOL, INT32, INT64
+
+SYSTEM_FUNCTIONS = ("clock_gettime", "memcpy", "memset", "sched_yield", "usleep")
+
+# A waiting thread spins, then yields, then naps. Spinning alone is ruinous when cores are shared.
+_SPINS, _YIELDS, _NAPS = 200, 2000, 100
+_NAP_MICROSECONDS = 50
+
+
+def runtime_functions(target: Target) -> list[Function]:
+    return [_run_task(), _run_steps(target), _serve(target)]
+
+
+def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
+    function = Function(name, [f"i64 %{each}" for each in parameters])
+    return function, [Value(function, f"%{each}", INT64) for each in parameters]
+
+
+def _run_task() -> Function:
+    function, (task, bases_address) = _with_words("run_task", "task", "bases")
+    bases, cursor = Pointer.at(bases_address), Variable(task)
+    control = Pointer.at(bases[table.CONTROL])
+    profiling = control[table.PROFILING] != 0
+    with function.forever() as done:
+        call = Pointer.at(cursor.get())
+        kernel = call[table.KERNEL]
+        function.go_on_if((kernel != 0) & ((control + table.FAULT_CALL).load_shared() == 0), done)
+        with function.when(Pointer.at(address_in(call + table.GUARD, bases), BOOL).load()):
+            with function.when(profiling):
+                call[table.NANOSECONDS] -= _now(function)
+            function.emit(f"call void {Pointer.at(kernel).text}(ptr {call.text}, ptr {bases.text})")
+            with function.when(profiling):
+                call[table.NANOSECONDS] += _now(function)
+        cursor.set(cursor.get() + call[table.LENGTH] * 8)
+    return function
+
+
+def _run_steps(target: Target) -> Function:
+    function, (phases, rows, width, count, mailboxes) = _with_words(
+        "run_steps", "phases", "rows", "width", "count", "mailboxes"
+    )
+    with _flushing_denormals(function, target):
+        for step in function.loop(0, count):
+            bases, cursor = rows + width * step * 8, Variable(phases)
+            (Pointer.at(bases) + width).prefetch()
+            with function.forever() as done:
+                phase = Pointer.at(cursor.get())
+                function.go_on_if(phase[0] != 0, done)
+                _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
+                cursor.set(cursor.get() + (phase[0] + 1) * 8)
+    return function
+
+
+def _run_phase(function: Function, target: Target, phase: Pointer, bases: Value, mailboxes: Pointer) -> None:
+    def each_worker() -> Iterator[tuple[Pointer, Value]]:
+        for worker in function.loop(1, phase[0]):
+            yield mailboxes + worker * table.MAILBOX_LENGTH, phase[worker + 1]
+
+    for mailbox, task in each_worker():
+        mailbox[table.MAIL_TASK], mailbox[table.MAIL_BASES] = task, bases
+        (mailbox + table.MAIL_STATE).store_shared(table.OFFERED)
+    function.emit(f"call void @run_task({phase[1]}, {bases})")
+    for mailbox, _ in each_worker():
+        _take_offer(function, mailbox)
+    for mailbox, _ in each_worker():
+        waited = Variable(function.number(0))
+        with function.forever() as done:
+            function.go_on_if((mailbox + table.MAIL_STATE).load_shared() != table.IDLE, done)
+            _wait(function, target, waited)
+
+
+def _take_offer(function: Function, mailbox: Pointer) -> Value:
+    """Run the task in the mailbox if nobody has taken it yet. Gives whether there was one."""
+    state = mailbox + table.MAIL_STATE
+    offered = state.load_shared() == table.OFFERED
+    with function.when(offered), function.when(state.exchange_if(table.OFFERED, table.TAKEN)):
+        function.emit(f"call void @run_task({mailbox[table.MAIL_TASK]}, {mailbox[table.MAIL_BASES]})")
+        state.store_shared(table.IDLE)
+    return offered  # type: ignore[no-any-return]
+
+
+def _serve(target: Target) -> Function:
+    """Returns to Python, which has a real way to sleep, once no program has run for a while."""
+    function, (address,) = _with_words("serve", "mailbox")
+    mailbox, waited = Pointer.at(address), Variable(function.number(0))
+    with _flushing_denormals(function, target), function.forever() as done:
+        with function.when(_take_offer(function, mailbox)):
+            waited.set(0)
+        is_awake = (mailbox + table.MAIL_AWAKE).load_shared() != 0
+        function.go_on_if(is_awake | (waited.get() < _SPINS + _YIELDS + _NAPS), done)
+        _wait(function, target, waited)
+    return function
+
+
+def _wait(function: Function, target: Target, waited: Variable) -> None:
+    turns = waited.get()
+    waited.set(turns + 1)
+    with function.when(turns < _SPINS):
+        function.call_void(*(("llvm.x86.sse2.pause",) if target.is_x86 else ("llvm.aarch64.hint", ["i32 1"])))
+    with function.when((turns >= _SPINS) & (turns < _SPINS + _YIELDS)):
+        function.call("sched_yield", [], INT32)
+    with function.when(turns >= _SPINS + _YIELDS):
+        function.call("usleep", [f"i32 {_NAP_MICROSECONDS}"], INT32)
+
+
+def _now(function: Function) -> Value:
+    moment = Pointer.on_stack(function, 2, INT64)
+    function.call("clock_gettime", [f"i32 {time.CLOCK_MONOTONIC}", f"ptr {moment.text}"], INT32)
+    return moment[0] * 10**9 + moment[1]
+
+
+@contextmanager
+def _flushing_denormals(function: Function, target: Target) -> Iterator[None]:
+    """Denormal numbers are slow, and decaying optimizer state is full of them."""
+    if not target.is_x86:
+        before = function.call("llvm.aarch64.get.fpcr", [], INT64)
+        function.call_void("llvm.aarch64.set.fpcr", [before | 1 << 24])
+        yield
+        function.call_void("llvm.aarch64.set.fpcr", [before])
+        return
+    saved, flushing = (Pointer.on_stack(function, 1, INT32) for _ in range(2))
+    function.call_void("llvm.x86.sse.stmxcsr", [f"ptr {saved.text}"])
+    flushing.store(saved.load() | 0x8040)
+    function.call_void("llvm.x86.sse.ldmxcsr", [f"ptr {flushing.text}"])
+    yield
+    function.call_void("llvm.x86.sse.ldmxcsr", [f"ptr {saved.text}"])

@@ -1,0 +1,119 @@
+"""Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
+from lockgrad.backends.cpu.pool import pool
+from lockgrad.backends.cpu.schedule import Call, Schedule
+from lockgrad.compiler.kernel import Routine
+from lockgrad.compiler.plan import Buffer, Launch
+from lockgrad.core.dtypes import INT64, UINT8, Array, Spec
+from lockgrad.core.ops.rows import Check
+from lockgrad.core.storage import allocate
+from lockgrad.core.tensor import Tensor
+from lockgrad.graph.program import Indexed, Program
+
+_WORD = 8
+_ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
+
+
+class CpuProgram(Program):
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.graph = graph = schedule.plan.graph
+        moving = [*graph.inputs.values(), *graph.outputs.values()]
+        self._columns = {buffer: column for column, buffer in enumerate(moving, table.FIRST_MOVING)}
+        self._arena = allocate(Spec((schedule.arena_size,), UINT8), alignment=4096)
+        self._arena.fill(0)
+        self._arena_address: int = self._arena.ctypes.data
+        self._control = allocate(Spec((table.CONTROL_LENGTH,), INT64))
+        self._control.fill(0)
+        self._records: dict[int, Launch] = {}
+        """The launch of each call, by the place of its record."""
+        self._state_words: dict[Buffer, list[int]] = defaultdict(list)
+        self._bound: dict[Tensor, Array] = {}
+        self._words, self._phases = self._write_tables()
+        self._threads = schedule.workers
+        runtime_function("serve", 1)
+        self._bind_states()
+
+    def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
+        self._bind_states()
+        bases = np.zeros((count, table.FIRST_MOVING + len(self._columns)), INT64)
+        bases[:, table.CONTROL] = self._control.ctypes.data
+        arrays = {name: np.ascontiguousarray(inputs[name].array) for name in self.graph.inputs}
+        for name, node in self.graph.inputs.items():
+            bases[:, self._columns[node]] = _addresses(arrays[name], inputs[name].order, node.spec)
+        outputs = {
+            name: np.empty((count, *node.shape), node.dtype) for name, node in self.graph.outputs.items()
+        }
+        for name, node in self.graph.outputs.items():
+            bases[:, self._columns[node]] = _addresses(outputs[name], np.arange(count), node.spec)
+        pool.run(self._phases.ctypes.data, bases, self._threads)
+        if self._control[table.FAULT_CALL]:
+            self._raise_fault()
+        return outputs
+
+    def start_profile(self) -> None:
+        self._control[table.PROFILING] = 1
+
+    def profile(self) -> dict[Launch, float]:
+        """The seconds that each kernel has taken since `start_profile`, summed over the threads."""
+        seconds: dict[Launch, float] = defaultdict(float)
+        for place, launch in self._records.items():
+            seconds[launch] += int(self._words[place + table.NANOSECONDS]) / 1e9
+        return seconds
+
+    def _write_tables(self) -> tuple[Array, Array]:
+        schedule = self.schedule
+        code = kernel_addresses((launch.kernel for launch in schedule.plan.launches), schedule.target)
+        words: list[int] = []
+        starts: list[list[int]] = []
+        for tasks in schedule.phases:
+            starts.append([])
+            for number, task in enumerate(tasks):
+                starts[-1].append(len(words))
+                for call in task.calls:
+                    self._write_call(words, call, code[call.launch.kernel], number)
+                words += [0] * 8  # the end, and a cache line between the threads' records
+        records = np.array(words, INT64)
+        phases = [[len(each), *(records.ctypes.data + _WORD * start for start in each)] for each in starts]
+        return records, np.array([*(word for phase in phases for word in phase), 0], INT64)
+
+    def _write_call(self, words: list[int], call: Call, kernel: int, task: int) -> None:
+        launch = call.launch
+        self._records[len(words)] = launch
+        words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0]
+        for buffer in (launch.guard, *launch.arguments):
+            if buffer is None:
+                words += [table.ABSOLUTE, _ALWAYS.ctypes.data]
+            elif buffer in self._columns:
+                words += [self._columns[buffer], 0]
+            elif (offset := self.schedule.offset(buffer, call, task)) is not None:
+                words += [table.ABSOLUTE, self._arena_address + offset]
+            else:
+                words += [table.ABSOLUTE, 0]
+                self._state_words[buffer].append(len(words) - 1)
+
+    def _bind_states(self) -> None:
+        """Point the calls at each state's memory, which is new if the tensor was assigned outside a step."""
+        for tensor, buffer in self.graph.states.items():
+            if self._bound.get(tensor) is not tensor.value:
+                borrowed = tensor not in self.graph.updates and tensor.array.flags.c_contiguous
+                array = self._bound[tensor] = tensor.array if borrowed else tensor.writable_array()
+                self._words[self._state_words[buffer]] = array.ctypes.data
+
+    def _raise_fault(self) -> None:
+        address, value = (int(self._control[word]) for word in (table.FAULT_CALL, table.FAULT_VALUE))
+        self._control[table.FAULT_CALL] = 0
+        kernel = self._records[(address - self._words.ctypes.data) // _WORD].kernel
+        assert isinstance(kernel, Routine) and isinstance(kernel.op, Check)
+        raise kernel.op.error(value)
+
+
+def _addresses(array: Array, order: Array, each: Spec) -> Array:
+    return np.asarray(array.ctypes.data + order.astype(INT64, copy=False) * each.nbytes)

@@ -1,0 +1,145 @@
+"""Giving each thread its calls, and each buffer its place in the arena."""
+
+import itertools
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+from lockgrad.backends.cpu.codegen import grain
+from lockgrad.backends.cpu.phases import WORTH_SHARING, Chain, Phase, make_phases
+from lockgrad.backends.cpu.target import Target
+from lockgrad.compiler.describe import title
+from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.memory import pack
+from lockgrad.compiler.plan import Buffer, Launch, Plan
+
+_BLOCK_BYTES = (
+    int(os.environ.get("BLOCK", 128)) * 1024
+)  # of the widest buffer, so that a chain's data stays in the core's own cache
+_FEWEST_MATMUL_ROWS = 64  # each block reads all the weights again
+
+
+@dataclass(frozen=True)
+class Call:
+    launch: Launch
+    rows: range
+    private: dict[Buffer, int]
+    """Buffers that exist only for these rows, with their offsets in the task's own scratch memory."""
+
+
+@dataclass
+class Task:
+    calls: list[Call] = field(default_factory=list)
+    cycles: float = 0
+
+
+class Schedule:
+    """The arena holds the buffers that cross a barrier, then some scratch memory for each thread."""
+
+    def __init__(self, plan: Plan, target: Target, threads: int) -> None:
+        self.plan, self.target, self.threads = plan, target, threads
+        phases = make_phases(plan)
+        self._private = _private_buffers(plan, phases)
+        self.scratch_size = 0
+        self.phases = [self._tasks(phase) for phase in phases]
+        buffers = (
+            {buffer for launch in plan.launches for buffer in launch.writes} - plan.external - self._private
+        )
+        moments = (
+            [buffer for chain in phase for launch in chain.launches for buffer in launch.buffers]
+            for phase in phases
+        )
+        self.shared = pack(moments, {buffer: buffer.spec.nbytes for buffer in buffers})
+
+    @property
+    def workers(self) -> int:
+        return max(map(len, self.phases), default=1)
+
+    @property
+    def arena_size(self) -> int:
+        return self.shared.size + self.workers * self.scratch_size
+
+    @property
+    def barriers(self) -> int:
+        return sum(len(tasks) > 1 for tasks in self.phases)
+
+    def offset(self, buffer: Buffer, call: Call, task: int) -> int | None:
+        """Where a call finds a buffer's first element in the arena; `None` if the buffer is not there."""
+        if buffer not in call.private:
+            return self.shared.offsets.get(buffer)
+        rows_before = buffer.spec.nbytes // call.launch.kernel.rows * call.rows.start
+        return self.shared.size + task * self.scratch_size + call.private[buffer] - rows_before
+
+    def _tasks(self, phase: Phase) -> list[Task]:
+        count = min(self.threads, max(int(2 * sum(chain.cycles for chain in phase) / WORTH_SHARING), 1))
+        tasks = [Task() for _ in range(count)]
+        for chain in sorted(phase, key=lambda chain: (not chain.is_shared, -chain.cycles)):
+            step = max(grain(launch.kernel, self.target) for launch in chain.launches)
+            rows = range(chain.launches[0].kernel.rows)
+            parts = _cut(rows, count if chain.is_shared else 1, step)
+            # A thread keeps the same rows from phase to phase where it can, and so keeps them in its cache.
+            takers = tasks if len(parts) == count else sorted(tasks, key=lambda task: task.cycles)
+            for task, part in zip(takers, parts, strict=False):
+                task.calls += self._calls(chain, part, step)
+                task.cycles += chain.cycles * len(part) / len(rows)
+        return [task for task in tasks if task.calls]
+
+    def _calls(self, chain: Chain, rows: range, step: int) -> list[Call]:
+        if not chain.is_shared:
+            return [Call(launch, range(launch.kernel.rows), {}) for launch in chain.launches]
+        blocks = _cut(rows, -(-len(rows) // _block_rows(chain)), step)
+        longest, total = max(map(len, blocks)), chain.launches[0].kernel.rows
+        buffers = self._private & {buffer for launch in chain.launches for buffer in launch.writes}
+        sizes = {buffer: buffer.spec.nbytes // total * longest for buffer in buffers}
+        scratch = pack((launch.buffers for launch in chain.launches), sizes)
+        self.scratch_size = max(self.scratch_size, scratch.size)
+        return [Call(launch, block, scratch.offsets) for block in blocks for launch in chain.launches]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{len(self.plan.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
+        ]
+        for number, tasks in enumerate(self.phases, 1):
+            lines.append(f"\nphase {number}, on {len(tasks)} of {self.threads} threads")
+            calls = Counter(call.launch for task in tasks for call in task.calls)
+            for launch, count in calls.items():
+                notes = [launch.scope, "in a branch" * bool(launch.guard), f"{count} parts" * (count > 1)]
+                lines.append(f"  {title(launch.kernel):<64} {', '.join(filter(None, notes))}".rstrip())
+        return "\n".join(lines) + "\n"
+
+
+def _cut(rows: range, count: int, step: int) -> list[range]:
+    """At most `count` nearly equal parts, which start on multiples of `step`."""
+    inner = (rows.start + round(len(rows) * part / count / step) * step for part in range(count))
+    cuts = sorted({min(cut, rows.stop) for cut in inner} | {rows.stop})
+    return list(itertools.starmap(range, itertools.pairwise(cuts)))
+
+
+def _block_rows(chain: Chain) -> int:
+    rows = chain.launches[0].kernel.rows
+    if len(chain.launches) == 1:
+        return rows
+    widest = max((buffer.spec.nbytes for launch in chain.launches for buffer in launch.row_wise), default=1)
+    products = (
+        kernel for launch in chain.launches if isinstance(kernel := launch.kernel, Loop) and kernel.product
+    )
+    fewest = max(
+        (
+            _FEWEST_MATMUL_ROWS * rows * kernel.shape[kernel.kept[-1]] // kernel.result_size
+            for kernel in products
+            if not kernel.block
+        ),
+        default=1,
+    )
+    return max(_BLOCK_BYTES * rows // widest, fewest, 1)
+
+
+def _private_buffers(plan: Plan, phases: list[Phase]) -> set[Buffer]:
+    """Those that one shared chain alone uses, row by row."""
+    owner: dict[Buffer, Chain | None] = dict.fromkeys(plan.external)
+    for chain in itertools.chain.from_iterable(phases):
+        for launch in chain.launches:
+            for buffer in launch.buffers:
+                alone = owner.get(buffer, chain) is chain
+                owner[buffer] = chain if alone and chain.is_shared and buffer in launch.row_wise else None
+    return {buffer for buffer, chain in owner.items() if chain}

@@ -1,0 +1,74 @@
+"""The CPU that code is generated for."""
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+
+from lockgrad.core.dtypes import DType
+from lockgrad.core.errors import DeviceError
+
+_X86_BASE = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
+_AVX2 = f"{_X86_BASE},+avx,+avx2,+fma,+bmi,+bmi2"
+_AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @functools.cached_property
+    def enabled(self) -> frozenset[str]:
+        return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self.enabled else 32 if "avx" in self.enabled else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and "avx512f" not in self.enabled else 32
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+
+NAMED_TARGETS = {
+    "sse4": ("x86_64", "x86-64-v2", _X86_BASE),
+    "avx2": ("x86_64", "x86-64-v3", _AVX2),
+    "avx512": ("x86_64", "x86-64-v4", _AVX512),
+    "neon": ("aarch64", "generic", "+neon"),
+}
+
+
+@functools.cache
+def host() -> Target:
+    from llvmlite import binding
+
+    if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
+        raise DeviceError("static mode needs Linux or macOS on x86-64 or AArch64; use `mode: graph` here")
+    triple = binding.get_process_triple().replace("arm64", "aarch64")
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on some Arm systems; the CPU's name then implies them.
+        features = ""
+    return Target(triple, binding.get_host_cpu_name(), features)
+
+
+def named(name: str) -> Target:
+    if name == "native":
+        return host()
+    architecture, cpu, features = NAMED_TARGETS[name]
+    return Target(f"{architecture}-{host().triple.partition('-')[2]}", cpu, features)
+
+
+def check_runnable(name: str) -> None:
+    target = named(name)
+    if target.is_x86 != host().is_x86 or (target.is_x86 and not target.enabled <= host().enabled):
+        raise DeviceError(f"this CPU ({host().cpu}) cannot run `{name}` code; use `cpu_target: native`")

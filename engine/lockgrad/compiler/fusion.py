@@ -1,0 +1,160 @@
+"""Grouping nodes into kernels.
+
+Nodes are placed in order. Each joins a group that already has its data at hand, if that leaves the
+groups in a valid order; otherwise it starts a new one. So a bias, an activation or a whole
+optimizer update ends up in the matmul that feeds it.
+"""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lockgrad.compiler.inlining import (
+    PER_ELEMENT,
+    Read,
+    computed,
+    inlined_nodes,
+    loop_shape,
+    reads,
+    takes_same_rows,
+)
+from lockgrad.compiler.ops import InBlocks, unblocked
+from lockgrad.core.ops.op import Constant
+from lockgrad.core.ops.reductions import Einsum, Reduction
+from lockgrad.core.ops.rows import Check, PutRows
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+
+
+class Reducing(NamedTuple):
+    """The reduced axes of a loop, and the size of its blocks."""
+
+    axes: tuple[int, ...]
+    block: int | None
+
+    @property
+    def keeps_rows_apart(self) -> bool:
+        return self.block is not None or 0 not in self.axes
+
+
+@dataclass(eq=False)
+class Group:
+    members: dict[Node, None]
+    """Each after those that it uses."""
+    first: Node
+    """The node that it was started for."""
+    position: int = 0
+    reducing: Reducing | None = None
+    loads: set[Node] = field(default_factory=set)
+    is_awaited: bool = False
+    """Whether another group must come after it. Until then it can move to the end."""
+
+
+def reducing(node: Node) -> Reducing | None:
+    op = unblocked(node.op)
+    if not isinstance(op, Reduction):
+        return None
+    long_axes = [axis for axis, size in enumerate(node.inputs[0].shape) if size != 1]
+    axes = tuple(place for place, axis in enumerate(long_axes) if axis in op.axes)
+    return Reducing(axes, node.op.block if isinstance(node.op, InBlocks) else None)
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    fuser = _Fuser(graph)
+    for node in computed(graph):
+        if node not in fuser.inlined:
+            fuser.place(node)
+    return sorted(set(fuser.group_of.values()), key=lambda group: group.position)
+
+
+class _Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.inlined = inlined_nodes(graph)
+        self.order = {node: position for position, node in enumerate(graph.nodes)}
+        self.replaces = {node: graph.states[tensor] for tensor, node in graph.updates.items()}
+        self.group_of: dict[Node, Group] = {}
+        self.readers: dict[Node, set[Group]] = defaultdict(set)
+        self.checks: set[Group] = set()
+        self.latest: Group | None = None
+        self.positions = itertools.count()
+
+    def place(self, root: Node) -> None:
+        members = self._with_inlined(root)
+        loads = [read for member in members for read in reads(member) if read.source not in self.inlined]
+        needed = {self.group_of[source] for source, _ in loads if source in self.group_of}
+        needed |= self._must_precede_write(root)
+        candidates = self._candidates(loads)
+        group = next((each for each in candidates if self._can_join(each, root, loads, needed)), None)
+        if group is None:
+            group = Group({}, root, next(self.positions))
+        elif any(other.position > group.position for other in needed):
+            group.position = next(self.positions)
+        group.members.update(dict.fromkeys(members))
+        group.reducing = group.reducing or reducing(root)
+        for other in needed - {group}:
+            other.is_awaited = True
+        for source, _ in loads:
+            group.loads.add(source)
+            self.readers[source].add(group)
+        if isinstance(root.op, Check):
+            self.checks.add(group)
+        self.group_of[root] = self.latest = group
+
+    def _with_inlined(self, root: Node) -> list[Node]:
+        members, pending = {root}, [root]
+        while pending:
+            fresh = {source for source, _ in reads(pending.pop()) if source in self.inlined} - members
+            members |= fresh
+            pending += fresh
+        return sorted(members, key=self.order.__getitem__)
+
+    def _must_precede_write(self, root: Node) -> set[Group]:
+        """Those that read what `root` overwrites; and all checks, so that a bad id changes no state."""
+        old = root.inputs[0] if isinstance(root.op, PutRows) else self.replaces.get(root)
+        return set() if old is None else self.readers[old] | self.checks
+
+    def _candidates(self, loads: list[Read]) -> list[Group]:
+        """The groups that compute these values, latest first, and the last group if it loads one too."""
+        aligned = {source for source, aligned in loads if aligned and not isinstance(source.op, Constant)}
+        producers = {self.group_of[source] for source in aligned if source in self.group_of}
+        siblings = [self.latest] if self.latest and not self.latest.loads.isdisjoint(aligned) else []
+        return sorted(producers, key=lambda group: -group.position) + siblings
+
+    def _can_join(self, group: Group, root: Node, loads: list[Read], needed: set[Group]) -> bool:
+        if not _loops_agree(group, root):
+            return False
+        from_group = (read for read in loads if self.group_of.get(read.source) is group)
+        if not all(aligned and _is_in_registers(source) for source, aligned in from_group):
+            return False
+        if isinstance(root.op, PutRows) and not _only_takes_same_rows(group, root):
+            return False
+        return not group.is_awaited or all(other.position <= group.position for other in needed)
+
+
+def _is_in_registers(node: Node) -> bool:
+    """Whether each turn of its loop gives one finished element."""
+    return isinstance(node.op, (*PER_ELEMENT, Einsum))
+
+
+def _loops_agree(group: Group, root: Node) -> bool:
+    first, wanted = group.first, reducing(root)
+    if first.guard is not root.guard or loop_shape(first) != loop_shape(root):
+        return False
+    if group.reducing and not group.reducing.keeps_rows_apart:
+        return wanted == group.reducing
+    if not (_is_in_registers(first) or group.reducing or isinstance(first.op, PutRows)):
+        return False
+    if wanted is None:
+        return isinstance(root.op, (*PER_ELEMENT, PutRows))
+    return wanted.keeps_rows_apart and group.reducing in (None, wanted) and not isinstance(first.op, Einsum)
+
+
+def _only_takes_same_rows(group: Group, write: Node) -> bool:
+    table = write.inputs[0]
+    return table not in group.loads or all(
+        takes_same_rows(member, write)
+        for member in group.members
+        if any(source is table for source, _ in reads(member))
+    )

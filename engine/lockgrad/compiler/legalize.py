@@ -1,0 +1,143 @@
+"""Rewrites that leave only what a kernel can do, on operands that lie as it needs them."""
+
+import math
+from dataclasses import replace
+
+from lockgrad.compiler.blocks import product_block, reduction_block
+from lockgrad.compiler.layout import layout_of
+from lockgrad.compiler.ops import Copy, InBlocks, squeezed
+from lockgrad.core.ops.elementwise import MULTIPLY
+from lockgrad.core.ops.op import Op, State
+from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
+from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces, PutRows, Take
+from lockgrad.core.ops.views import Fold, Pad, Reshape, Transpose, View
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+from lockgrad.graph.rewrite import Rewriter
+
+# These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
+ROUTINES = (AddRows, Check, FirstPlaces, Fold)
+
+
+class Legalize(Rewriter):
+    def emit(self, op: Op, *inputs: Node) -> Node:
+        match op:
+            case Reshape(shape) if not layout_of(inputs[0]).reshaped(shape):
+                return self.add(op, self.add(Copy(), *inputs))
+            case Einsum():
+                return self._einsum(op, *inputs)
+            case Reduction():
+                return self._reduction(op, *inputs)
+            case Take() | Pad():
+                return self.add(op, *map(self._stored, inputs))
+            case PutRows(in_place):
+                table, ids, rows = inputs
+                if not (in_place and isinstance(table.op, State | PutRows)):
+                    table = self._unguarded_copy(table) if in_place else self.add(Copy(object()), table)
+                return self.add(PutRows(in_place=True), table, self._stored(ids), rows)
+        return self.add(op, *(map(self._whole, inputs) if isinstance(op, ROUTINES) else inputs))
+
+    def as_guard(self, node: Node) -> Node:
+        return self._whole(node)
+
+    def finish(self, graph: Graph) -> Graph:
+        """Make each result a computed node of its own, so that it can be computed where it belongs."""
+        outputs = {name: self.add(Copy(name), node) for name, node in graph.outputs.items()}
+        updates, used = {}, set()
+        for tensor, node in graph.updates.items():
+            state = graph.states[tensor]
+            if node is state or not node.spec.size:
+                continue
+            in_place = written_table(node) is state
+            if not in_place and (node in used or not node.inputs or isinstance(node.op, View | PutRows)):
+                node = self.add(Copy(state), node)
+            updates[tensor] = node
+            used.add(node)
+        return replace(graph, outputs=outputs, updates=updates)
+
+    def _stored(self, node: Node) -> Node:
+        return node if layout_of(node).stored else self.add(Copy(), node)
+
+    def _whole(self, node: Node) -> Node:
+        layout = layout_of(node)
+        return node if layout.stored and layout.is_whole else self.add(Copy(), node)
+
+    def _unguarded_copy(self, table: Node) -> Node:
+        """The table must be there afterwards even if the branch that replaces its rows does not run."""
+        guard, self.guard = self.guard, table.guard
+        copy = self.add(Copy(object()), table)
+        self.guard = guard
+        return copy
+
+    def _reduction(self, op: Reduction, x: Node) -> Node:
+        first = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
+        reduced = math.prod(x.shape[axis] for axis in op.axes)
+        if reduced == 1:
+            return x
+        block = reduction_block(squeezed(x.shape), reduced) if first in op.axes else None
+        return self._in_blocks(op, block, x)
+
+    def _in_blocks(self, op: Reduction | Einsum, block: int | None, *inputs: Node) -> Node:
+        if block is None:
+            return self.add(op, *inputs)
+        parts = self.add(InBlocks(op, block), *inputs)
+        total = replace(op, axes=(0,)) if isinstance(op, Reduction) else Sum((0,))
+        return self.reshape(self.add(total, parts), parts.shape[1:])
+
+    def _einsum(self, op: Einsum, left: Node, right: Node) -> Node:
+        """The right operand of a matmul kernel runs along the result's last axis, with stride 1."""
+        sizes = op.sizes(left.shape, right.shape)
+        if 1 in sizes.values():
+            terms = (
+                "".join(label for label in term if sizes[label] != 1)
+                for term in (op.left, op.right, op.result)
+            )
+            operands = (self.reshape(each, squeezed(each.shape)) for each in (left, right))
+            return self.reshape(self._einsum(Einsum(*terms), *operands), tuple(sizes[x] for x in op.result))
+        if not (op.summed and op.own(op.left) and op.own(op.right)):
+            return self._multiply_and_sum(op, left, right)
+        last = op.result[-1]
+        if last in op.shared:
+            order = op.shared + op.own(op.left) + op.own(op.right)
+            return self._arranged(self._einsum(replace(op, result=order), left, right), order, op.result)
+        if last in op.left:
+            return self._einsum(Einsum(op.right, op.left, op.result), right, left)
+        layout = layout_of(right)
+        if not layout.stored or layout.strides[op.right.index(last)] != 1:
+            order = op.shared + op.summed + op.own(op.right)
+            right, op = self.add(Copy(), self._arranged(right, op.right, order)), replace(op, right=order)
+        return self._in_blocks(op, _einsum_block(op, sizes), self._stored(left), right)
+
+    def _multiply_and_sum(self, op: Einsum, left: Node, right: Node) -> Node:
+        """A dot, a matrix times a vector, or an outer product would leave a register tile empty."""
+        larger = op.left if op.own(op.left) else op.right
+        order = larger if op.summed else op.result
+        product = self.add(
+            MULTIPLY, self._arranged(left, op.left, order), self._arranged(right, op.right, order)
+        )
+        total = self.emit(Sum(tuple(sorted(map(order.index, op.summed)))), product)
+        kept = "".join(label for label in order if label in op.result)
+        return self._arranged(self.reshape(total, squeezed(total.shape)), kept, op.result)
+
+    def _arranged(self, node: Node, labels: str, wanted: str) -> Node:
+        """A view with the axes in the wanted order, and of size 1 for each label that it lacks."""
+        order = tuple(labels.index(label) for label in wanted if label in labels)
+        ordered = node if order == tuple(sorted(order)) else self.add(Transpose(order), node)
+        return self.reshape(ordered, tuple(node.shape[labels.index(x)] if x in labels else 1 for x in wanted))
+
+
+def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
+    if op.shared or op.left[0] not in op.summed:
+        return None
+    summed, height, width = (
+        math.prod(sizes[label] for label in labels)
+        for labels in (op.summed, op.own(op.left), op.own(op.right))
+    )
+    return product_block(sizes[op.left[0]], summed, height, width)
+
+
+def written_table(node: Node) -> Node:
+    """The node in whose memory `node` lies, after any rows were replaced in it."""
+    while isinstance(node.op, PutRows):
+        node = node.inputs[0]
+    return node

@@ -1,0 +1,147 @@
+"""Spelling a group of nodes as a kernel."""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from lockgrad.compiler.fusion import Group
+from lockgrad.compiler.inlining import loop_shape, read_of
+from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Product, Store, Term
+from lockgrad.compiler.layout import Layout, layout_of, row_major
+from lockgrad.compiler.ops import InBlocks, unblocked
+from lockgrad.core.dtypes import INT32, INT64, DType, Shape
+from lockgrad.core.ops.elementwise import AND, LESS, LESS_EQUAL, Pointwise
+from lockgrad.core.ops.op import Arange, Constant
+from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
+from lockgrad.core.ops.rows import PutRows, Take
+from lockgrad.core.ops.views import Pad
+from lockgrad.core.tracing import Node
+
+
+def lower(group: Group, stored: Container[Node]) -> tuple[Loop, list[Node]]:
+    """The group's loop, with its axes not yet merged, and the node behind each of its arguments."""
+    lowering = _Lowering(group)
+    for member in group.members:
+        lowering.compute(member)
+        if member in stored:
+            lowering.store(member)
+    return lowering.loop(), list(lowering.arguments)
+
+
+class _Lowering:
+    def __init__(self, group: Group) -> None:
+        self.arguments: dict[Node, int] = {}
+        self.terms: dict[Term, int] = {}
+        self.values: dict[Node, int] = {}
+        self.stores: list[Store] = []
+        self.shape = loop_shape(group.first)
+        self.reduced, self.block = group.reducing or ((), None)
+        if isinstance(op := unblocked(group.first.op), Einsum):
+            self._start_product(op, group.first)
+
+    def loop(self) -> Loop:
+        kept = [axis for axis in range(len(self.shape)) if axis not in self.reduced]
+        split = self.reduced[0] if self.block else kept[0] if kept else None
+        rows = 1 if split is None else self.shape[split]
+        return Loop(self.shape, self.reduced, tuple(self.terms), tuple(self.stores), split, rows, self.block)
+
+    def compute(self, node: Node) -> None:
+        match unblocked(node.op):
+            case Pointwise() as op:
+                operands = (self._operand(node, position) for position in range(len(node.inputs)))
+                self.values[node] = self._term(Apply(op, tuple(operands)))
+            case Take():
+                self.values[node] = self._term(Load(self._row_address(node, node.shape)))
+            case Pad(starts):
+                self.values[node] = self._term(Load(self._padded_address(node, starts)))
+            case Reduction():
+                self.values[node] = self._operand(node, 0)
+            case PutRows():
+                self.values[node] = self._operand(node, 2)
+
+    def store(self, node: Node) -> None:
+        op, term = unblocked(node.op), self.values[node]
+        if isinstance(op, PutRows):
+            address = self._row_address(node, node.inputs[2].shape)
+            self.stores.append(Store(term, replace(address, argument=self._argument(node))))
+            return
+        whole = op.spec(*(each.spec for each in node.inputs)).shape
+        layout = Layout(node, whole, row_major(whole))
+        if isinstance(op, Reduction):
+            address = self._address(layout.broadcast(node.inputs[0].shape))
+            self.stores.append(Store(term, address, "sum" if isinstance(op, Sum) else "max"))
+        else:
+            self.stores.append(Store(term, self._address(layout)))
+
+    def _start_product(self, op: Einsum, node: Node) -> None:
+        sizes = op.sizes(*(each.shape for each in node.inputs))
+        labels = op.result + op.summed
+        self.shape = tuple(sizes[label] for label in labels)
+        self.reduced = tuple(range(len(op.result), len(labels)))
+        self.block = node.op.block if isinstance(node.op, InBlocks) else None
+
+        def operand(source: Node, term: str) -> Address:
+            layout = layout_of(source)
+            strides = tuple(layout.strides[term.index(label)] if label in term else 0 for label in labels)
+            return self._address(replace(layout, shape=self.shape, strides=strides))
+
+        self.values[node] = self._term(Product(*map(operand, node.inputs, (op.left, op.right))))
+
+    def _operand(self, node: Node, position: int) -> int:
+        source, aligned = read_of(node, position)
+        if aligned and source in self.values:
+            return self.values[source]
+        operand = node.inputs[position]
+        return self._load(
+            layout_of(operand).broadcast(node.shape if isinstance(node.op, Pointwise) else operand.shape)
+        )
+
+    def _load(self, layout: Layout) -> int:
+        match layout.base.op:
+            case Constant(value, dtype):
+                return self._term(Number(value, dtype))
+            case Arange():
+                return self._term(Index(self._strides(layout), layout.offset, INT64))
+        return self._term(Load(self._address(layout)))
+
+    def _row_address(self, node: Node, shape: Shape) -> Address:
+        """Of `table[ids]`, which are the node's first two inputs."""
+        table, ids = map(layout_of, node.inputs[:2])
+        row = self._load(replace(ids, shape=shape, strides=ids.strides + (0,) * (len(table.shape) - 1)))
+        within_row = self._address(
+            replace(table, shape=shape, strides=(0,) * len(ids.shape) + table.strides[1:])
+        )
+        mask = self._in_range(row, table.shape[0], INT64)
+        return replace(within_row, row=row, row_stride=table.strides[0], mask=mask)
+
+    def _padded_address(self, node: Node, starts: Shape) -> Address:
+        source = layout_of(node.inputs[0])
+        mask = None
+        for axis, size in enumerate(source.shape):
+            if size != node.shape[axis]:
+                along = tuple(int(each == axis) for each in range(len(node.shape)))
+                strides = self._strides(replace(source, shape=node.shape, strides=along))
+                inside = self._in_range(self._term(Index(strides, -starts[axis], INT32)), size, INT32)
+                mask = inside if mask is None else self._term(Apply(AND, (mask, inside)))
+        shift = sum(start * stride for start, stride in zip(starts, source.strides, strict=True))
+        return replace(
+            self._address(replace(source, shape=node.shape, offset=source.offset - shift)), mask=mask
+        )
+
+    def _in_range(self, term: int, limit: int, dtype: DType) -> int:
+        not_negative = self._term(Apply(LESS_EQUAL, (self._term(Number(0, dtype)), term)))
+        below = self._term(Apply(LESS, (term, self._term(Number(limit, dtype)))))
+        return self._term(Apply(AND, (not_negative, below)))
+
+    def _address(self, layout: Layout) -> Address:
+        return Address(self._argument(layout.base), layout.base.dtype, self._strides(layout), layout.offset)
+
+    def _strides(self, layout: Layout) -> Shape:
+        """For the loop's axes: it has none of size 1, and a product's summed ones come last."""
+        strides = [stride for size, stride in zip(layout.shape, layout.strides, strict=True) if size != 1]
+        return (*strides, *(0,) * (len(self.shape) - len(strides)))
+
+    def _argument(self, node: Node) -> int:
+        return self.arguments.setdefault(node, len(self.arguments))
+
+    def _term(self, term: Term) -> int:
+        return self.terms.setdefault(term, len(self.terms))

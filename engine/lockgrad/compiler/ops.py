@@ -1,0 +1,48 @@
+"""Two ops that only the compiler makes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lockgrad.core.dtypes import Shape, Spec
+from lockgrad.core.ops.elementwise import Pointwise
+from lockgrad.core.ops.op import Op
+from lockgrad.core.ops.reductions import Einsum, Reduction
+
+
+@dataclass(frozen=True)
+class Copy(Pointwise):
+    """Gives a view, or a constant, memory of its own, in row-major order."""
+
+    owner: object = field(default=None, repr=False)
+    """Copies with different owners are never shared, so each may be written to."""
+
+    def evaluate(self, math: Any, *operands: Any) -> Any:
+        return operands[0]
+
+    def __str__(self) -> str:
+        return "copy"
+
+
+@dataclass(frozen=True)
+class InBlocks(Op):
+    """A reduction or an einsum, done apart for each block of `block` rows, along a new first axis.
+
+    The rows are the first axis of more than one element, which the op would reduce. Threads take
+    whole blocks, so the order of the sum depends on the shapes alone.
+    """
+
+    op: Reduction | Einsum
+    block: int
+
+    def spec(self, *inputs: Spec) -> Spec:
+        whole = self.op.spec(*inputs)
+        rows = squeezed(inputs[0].shape)[0]
+        return Spec((-(-rows // self.block), *whole.shape), whole.dtype)
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def unblocked(op: Op) -> Op:
+    return op.op if isinstance(op, InBlocks) else op
