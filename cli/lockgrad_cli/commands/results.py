@@ -29,7 +29,8 @@ def deliver(pieces: Iterable[str], out: Path | None) -> None:
     encoded = (piece.encode(errors="backslashreplace") for piece in pieces)
     if out is not None:
         write_result(out, encoded)
-        print_line(f"Wrote {out}")
+        if out.is_file():
+            print_line(f"Wrote {out}")
     elif sys.stdout.isatty():
         piece = ""
         for piece in pieces:

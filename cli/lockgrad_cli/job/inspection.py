@@ -104,6 +104,8 @@ def doubts(model: Model, dataset: Dataset) -> Iterator[str]:
     ]
     if peeking and isinstance(encoding, TextEncoding):
         yield f"Without `causal: true`, `{peeking[0]}` sees the characters that it is to predict."
+    if not model.trainable():
+        yield "The network has no parameters, so training changes nothing."
     if isinstance(model, Predictor) and encoding.target in model.fields:
         yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
 

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import given, settings
 
 import lockgrad
 from lockgrad import Tensor, nn
@@ -12,8 +13,8 @@ from lockgrad.export import ExportError, Port, to_onnx
 from lockgrad.network import Layer
 from lockgrad.nn import functional
 from tests.engine.network.building import linear, network, normal, run
+from tests.engine.network.random_networks import ACTIVATIONS, random_networks
 
-ACTIVATIONS = ["relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid", "softmax"]
 JOINS = ["add", "multiply", "concat", "dot"]
 
 
@@ -212,3 +213,13 @@ def test_python_ifs_are_decided_in_the_runtime():
 def test_what_onnx_cannot_express_is_refused(function, words):
     with pytest.raises(ExportError, match=words):
         export(function, {"x": normal(2, 4)})
+
+
+@settings(max_examples=25)
+@given(random_networks())
+def test_random_networks_give_the_same_in_onnx_runtime(case):
+    module = network(case.trees, case.batch(0, "float32")).eval()
+    session = session_of(export(module, case.batch(0, "float32")))
+    for rows in (1, 6):
+        batch = case.batch(rows, "float32", rows)
+        np.testing.assert_allclose(session.run(None, batch)[0], run(module, batch), rtol=1e-4, atol=1e-4)
