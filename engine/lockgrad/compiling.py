@@ -51,7 +51,7 @@ class _Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else functools.partial(self, instance)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if context.gradients is not None:  # Called inside another step, it becomes part of that one.
             return every_path(lambda: self.function(*arguments, **keywords))
         inputs: dict[str, Any] = {}

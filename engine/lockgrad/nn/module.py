@@ -43,7 +43,7 @@ class Module:
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if context.calls is not None:
             context.calls[id(self)] = self
         with scope(self.scope_name or context.scope), refusing_side_effects(self, self.forward):
