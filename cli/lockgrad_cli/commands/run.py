@@ -42,17 +42,16 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None) -> None:
         refuse_if_occupied(out)
     observer, dataset = progress_observer(), load_data(config)
     with catching_interrupts() as interrupt:
-        record = new_run(config, dataset, out, observer)
-        with record.folder:
-            train(record, observer, interrupt)
+        train(new_run(config, dataset, out, observer), observer, interrupt)
 
 
 def train(record: Record, observer: Observer, interrupt: Interrupt) -> None:
-    """Run the loop, and show how it ended."""
+    """Run the loop, let go of the folder, and show how the run ended."""
     try:
         Loop(record, observer, interrupt).run()
     except InterruptedRunError as interrupted:
         raise click.exceptions.Exit(interrupted.exit_code) from None
     finally:
+        record.folder.close()  # If a full disk kept the summary at `running`, the lock would confirm it.
         with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
             print_ending(record.folder)

@@ -241,7 +241,9 @@ def test_a_full_disk_fails_the_run_and_the_checkpoint_before_it_resumes(tmp_path
     job, folder = restless_job(tmp_path), tmp_path / "run"
     with pytest.MonkeyPatch.context() as patch:
         after_step(patch, 7, lambda: patch.setattr(os, "fsync", no_space))
-        assert "No space left" in trainer("run", job, "--out", folder, exit_code=1)
+        output = trainer("run", job, "--out", folder, exit_code=1)
+    assert "No space left" in output
+    assert "trainer resume" in output
     assert list(checkpoints_of(folder)) == [4]
     resume(folder)
     assert_same_run(folder, run(job, out="unbroken"))

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from lockgrad.graph import graph
 from lockgrad_cli.job.observer import Chunk
 from tests.jobs import (
     MODES,
@@ -43,12 +42,11 @@ def test_one_training_can_be_restarted_from_the_state_of_another(tmp_path):
     np.testing.assert_equal(follower.advance(3).losses, leader.advance(3).losses)
 
 
-def test_nothing_is_compiled_once_training_has_begun_though_the_rate_changes(tmp_path, monkeypatch):
+def test_nothing_is_compiled_once_training_has_begun_though_the_rate_changes(tmp_path):
     job = write_job(tmp_path, data={"validation": 0.2}, scheduler="cosine_annealing_decay", mode="static")
     training = training_of(job)
     training.prepare()
-    monkeypatch.setattr(graph, "Trace", None)
-    monkeypatch.setattr("lockgrad.backends.cpu.build", None)
+    training.step.function = training.validation.step.function = None  # Nothing can be traced now.
     assert len(set(training.advance(6).rates)) == 6
     assert np.isfinite(training.validate()["val_loss"])
 
