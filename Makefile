@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS ?= .venv-peers
+EXTRAS := onnx
+PYTEST := $(BIN)/pytest -q -n auto
+
+.PHONY: run test test-slow test-all lint docs lock bench
+
+run: .venv/.installed  ## Train the digits example
+	$(BIN)/trainer run configs/digits.yaml
+
+test: .venv/.installed-dev  ## The quick tests
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.installed-dev  ## The tests that take long or need other tools
+	$(PYTEST) -m slow -rs
+
+test-all: test test-slow
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.installed  ## Write the config reference from the schema
+	$(BIN)/trainer schema --markdown > docs/config.md
+
+lock: .venv/.installed-dev  ## Pin the dependencies anew
+	$(BIN)/pip install -q uv
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.lock
+
+bench: .venv/.installed $(PEERS)/.installed  ## Race PyTorch and JAX; needs an idle machine
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/race.py $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lockgrad needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e ".[$(EXTRAS)]"
+	touch $@
+
+.venv/.installed-dev: pyproject.toml requirements.lock | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e ".[$(EXTRAS),dev]"
+	touch $@ .venv/.installed
+
+$(PEERS)/.installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q --disable-pip-version-check -r $<
+	touch $@
