@@ -20,12 +20,16 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# What other encodings look like when read as Windows-1252: bytes that it lacks, runs of accented letters
-# (other scripts), a sign or an odd capital inside a word (other Latin code pages), or a UTF-8 sequence.
-NOT_WESTERN = (
-    "\ufffd|[^\0-\x7f\xa0€£–—…‘’“”„«»]{4}|[ƒ†‡ˆ‰˜¤¦¨¬¯¶¸]|[a-z][ŠŒŽŸ¢£¥§©±³¹¼½¾¿][a-z]|[a-z][ŠŒŽŸ]"
-    "|[ÂÃ][\xa0-\xbf]|â€"
+# What other encodings look like when they are read as Windows-1252.
+NOT_WESTERN = "|".join(
+    (
+        "[\ufffdƒ†‡ˆ‰˜¤¦¨¬¯¶¸Ÿ]",  # bytes that it lacks, and signs that hardly any text has
+        "[^\0-\x7f\xa0€£–—…‘’“”„«»]{4}|[ŒœŠšŽž‹][^\0-\x7f]",  # runs of accented letters: another script
+        "[a-z][¢£¥§©±³¹¼½¾¿][a-z]|[a-z][ŠŒŽ]",  # a sign or a capital within a word: another Latin code page
+        "[ÂÃ][\xa0-\xbf]|â€",  # UTF-8
+    )
 )
+CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x1a]|\0+")
 ADVICE = "set `data.encoding` to the file's encoding (such as cp1250, cp1251, shift_jis or gbk)"
 
 
@@ -46,6 +50,7 @@ def find_encoding(path: Path, notes: list[str], usual: str | None = None) -> str
         even, odd = start[0::2].count(0), start[1::2].count(0)
         if max(even, odd) > len(start) / 16 and min(even, odd) <= max(even, odd) / 8:
             return "utf-16-be" if even > odd else "utf-16-le"
+    if len(CONTROL_BYTES.findall(start)) > max(len(start) / 20, 2):
         raise InputError(f"{path}: holds binary data, not text")
     if _is_utf8(path):
         return "utf-8"

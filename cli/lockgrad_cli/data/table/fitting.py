@@ -26,8 +26,7 @@ RowNumbers = NDArray[np.int64]
 
 
 def load_table(source: Table, loading: Loading) -> Dataset:
-    named = [*filter(None, [source.target]), *(source.features or []), *source.categorical, *source.ids]
-    table = open_table(source.path, source, named)
+    table = open_table(source.path, source, source.named_columns)
     fitter = Fitter(source, loading, table)
     with parse(table, fitter.parsers()) as parsed:
         classes = fitter.classes(parsed)

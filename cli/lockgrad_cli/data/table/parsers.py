@@ -15,7 +15,7 @@ def feature_parser(name: str, survey: Survey, asked_for: bool) -> Parser | None:
     """None, with a note, for a column that is left out."""
     sample = survey.samples[name]
     if reason := sample.why_left_out(asked_for):
-        is_padding = not len(sample.text) and name == f"column_{survey.table.place(name) + 1}"
+        is_padding = not len(sample.text) and name == f"unnamed_{survey.table.place(name) + 1}"
         if not is_padding:
             survey.table.note(f"Left out {quoted(name)}: {reason}.")
         return None
@@ -31,7 +31,7 @@ def target_parser(name: str, survey: Survey, task: Task) -> Parser:
         return LabelParser(survey.blanks)
     if survey.samples[name].holds_numbers:
         return survey.number_parser(
-            name, advice=". Mend it, or list it in `data.blanks` if it means a missing value"
+            name, advice=". Mend it, or list it in `data.blanks` if it means no value"
         )
     return survey.number_parser(name, advice=", as this loss needs; for classes, use `loss: cross_entropy`")
 

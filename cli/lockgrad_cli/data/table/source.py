@@ -35,6 +35,10 @@ class Table(Dialect, Source):
     validation: Share | TableFile | None = None
     """A seeded random share of the rows, or the keys that differ, such as `{path: test.csv}`."""
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [*filter(None, [self.target]), *(self.features or []), *self.categorical, *self.ids]
+
     def check(self) -> None:
         super().check()
         roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}

@@ -24,9 +24,9 @@ ID_NAME = re.compile(
 )
 ROW_NAME = re.compile(
     r"(?i)#|index|idx|rows?|row.?names?|(.*[\W_])?(no|nr|number)\.?|serial|record"
-    r"|column_1|unnamed: \d+|__index_level_\d+__"
+    r"|unnamed_1|unnamed: \d+|__index_level_\d+__"
 )
-ADVICE = ". Mend it, list it in `data.blanks` if it means a missing value, or list the column in `data.categorical`"
+ADVICE = ". Mend it, list it in `data.blanks` if it means no value, or list the column in `data.categorical`"
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Survey:
         )
 
     def _decimal_mark(self, name: str, usual: DecimalMark | None, evidence: Evidence) -> DecimalMark | None:
-        """The mark that the column proves, else the file's, else the training file's; never a doubtful one."""
+        """The mark that the column proves, else the file's, else the training file's, else a refusal."""
         if self.keys.decimal:
             return self.keys.decimal
         proven: DecimalMark = "." if evidence.point >= evidence.comma else ","

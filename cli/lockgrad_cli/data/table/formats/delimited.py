@@ -62,15 +62,15 @@ class Delimited(Reader):
         return f" (the names come from {how}; `data.header_row` and `data.separator` change that)"
 
     def blocks(self) -> Iterator[Block]:
-        held = None
-        for block in self._all_blocks():
-            block = self._without_repeated_header(_without_empty_rows(block))
-            if len(block):
-                if held is not None:
-                    yield held
-                held = block
-        if held is not None:
-            yield self._without_total(held)
+        tidied = (self._without_repeated_header(_without_empty_rows(block)) for block in self._all_blocks())
+        blocks = filter(len, tidied)
+        if (first := next(blocks, None)) is None:
+            return
+        held = first
+        for block in blocks:
+            yield held
+            held = block
+        yield self._without_total(held, first)
 
     def _all_blocks(self) -> Iterator[Block]:
         with opened_text(self.path, self.encoding) as file:
@@ -183,20 +183,17 @@ class Delimited(Reader):
             self.note(f"Skipped the rows of {self.path.name} that repeat its header.")
         return block.where(~repeats)
 
-    def _without_total(self, block: Block) -> Block:
-        for cells in block.columns:
-            if label := cells[-1].as_py().strip():
-                if (
-                    TOTAL.fullmatch(label)
-                    and len(block) > 2
-                    and pc.sum(pc.equal(cells, cells[-1])).as_py() == 1
-                ):
-                    self.note(
-                        f"Skipped the last row of {self.path.name}, {quoted(label)}, as a row of totals."
-                    )
-                    return block.where(np.arange(len(block)) < len(block) - 1)
-                break
-        return block
+    def _without_total(self, last: Block, first: Block) -> Block:
+        """A last row that starts with a word such as `Total` is no data, unless other rows use that word."""
+        place = next((place for place, cells in enumerate(last.columns) if cells[-1].as_py().strip()), 0)
+        label = last.columns[place][-1].as_py()
+        others = pa.concat_arrays(
+            [last.columns[place][:-1], first.columns[place][: 0 if first is last else None]]
+        )
+        if not TOTAL.fullmatch(label.strip()) or not len(others) or label in others.to_pylist():
+            return last
+        self.note(f"Skipped the last row of {self.path.name}, {quoted(label)}, as a row of totals.")
+        return last.where(np.arange(len(last)) < len(last) - 1)
 
 
 def _without_empty_rows(block: Block) -> Block:

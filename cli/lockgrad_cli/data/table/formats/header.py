@@ -89,7 +89,9 @@ def _header(lines: list[str], separator: str, header_row: int | None, wanted: se
     below = [len(record.cells) == len(top.cells) for record in records if record.line > top.line]
     regularity = sum(below) / len(below) if below else 1.0
     if header_row == 0:
-        return Header(separator, [""] * len(top.cells), 0, 0, 0, regularity)
+        return Header(
+            separator, [f"column_{place + 1}" for place in range(len(top.cells))], 0, 0, 0, regularity
+        )
     # NumPy's savetxt writes its header as a comment.
     names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
     return Header(separator, names, top.line, top.last_line, _hits(top, wanted), regularity)

@@ -81,7 +81,7 @@ class Reader:
 
     def set_names(self, names: Iterable[str]) -> None:
         tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
-        self.names = [name or f"column_{place}" for place, name in enumerate(tidy, 1)]
+        self.names = [name or f"unnamed_{place}" for place, name in enumerate(tidy, 1)]
         if not 0 < len(self.names) <= MOST_COLUMNS:
             raise self.refusal(f"has {len(self.names):,} columns; a table has from 1 to {MOST_COLUMNS:,}")
 

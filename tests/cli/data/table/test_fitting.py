@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad_cli.data import Loading, Table, Task
+from lockgrad_cli.data.table import parsed
+from lockgrad_cli.data.table.source import TableFile
+from lockgrad_cli.errors import InputError
+from tests.data_files import SALES, assert_same_fields, column_table, feature_values, load_table, written
+
+
+def test_numbers_are_standardized_and_categories_are_one_hot(tmp_path):
+    dataset = load_table(tmp_path, "a,b,price\n1,red,10\n3,,30\n1,blue,10\n3,NA,30\n")
+    expected = [[-1, 0, 0, 1, 0], [1, 0, 0, 0, 1], [-1, 0, 1, 0, 0], [1, 1, 0, 0, 0]]
+    assert_same_fields(
+        dataset.training.fields, {"x": np.float32(expected), "price": np.float32([-1, 1, -1, 1])}
+    )
+    assert dataset.encoding.in_own_units(dataset.training.fields["price"]).tolist() == [10, 30, 10, 30]
+    assert [tuple(line) for line in dataset.encoding.describe()] == [
+        ("a", "number", "mean 2, deviation 1"),
+        ("b", "category", "4 categories: `NA`, `blue`, `red`, and blank"),
+        ("price", "target", "mean 20, deviation 10"),
+    ]
+
+
+def test_a_large_offset_loses_no_precision(tmp_path):
+    dataset = load_table(tmp_path, column_table([10**12 + 1, 10**12 + 3]))
+    assert dataset.training.fields["x"].tolist() == [[-1], [1]]
+
+
+def test_a_constant_column_gives_no_nan(tmp_path):
+    fields = load_table(tmp_path, "a,price\n" + "0.1,0.7\n" * 3).training.fields
+    assert (fields["x"].tolist(), fields["price"].tolist()) == ([[0]] * 3, [0] * 3)
+
+
+def test_everything_is_fitted_on_the_training_rows_alone(tmp_path):
+    content = "a,b,user,price\n" + "".join(f"{row**2},b{row},{row},{row**3}\n" for row in range(8))
+    dataset = load_table(tmp_path, content, ids=["user"], validation=0.25)
+    rows, (number, category) = dataset.training.rows, dataset.encoding.features
+    assert (number.mean, number.deviation) == (np.mean(rows**2), np.std(rows**2))
+    assert dataset.encoding.target_mean == np.mean(rows**3)
+    assert category.values == [f"b{row}" for row in rows]
+    assert dataset.validation.fields["user"][dataset.validation.rows].tolist() == [6, 6]
+    assert dataset.encoding.fields["user"].vocabulary == 7
+
+
+def test_a_validation_file_has_its_own_dialect_and_the_training_scale(tmp_path):
+    other = TableFile(path=written(tmp_path, "price;a\n5;1.000\n", "other.csv"), decimal=",")
+    fields = load_table(tmp_path, "a,price\n-1,0\n1,2\n", validation=other).validation.fields
+    assert (fields["x"].tolist(), fields["price"].tolist()) == ([[1000]], [4])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "numbers"),
+    [
+        (["9", "3", "5", "3"], ["3", "5", "9"], [2, 0, 1, 0]),
+        (["10", "-1", "9", "9.0", "NA"], ["-1", "9", "10"], [2, 0, 1, 1]),
+        (["=1+1", "<script>", "", "cat "], ["<script>", "=1+1", "cat"], [1, 0, 2]),
+        (["TRUE", "FALSE", "true"], ["FALSE", "TRUE"], [1, 0, 1]),
+        (["007", "7"], ["007", "7"], [0, 1]),
+    ],
+)
+def test_classes_are_sorted_and_spelled_as_in_the_data(tmp_path, labels, classes, numbers):
+    dataset = load_table(tmp_path, column_table(labels), Task.CLASSES, target="a")
+    assert (dataset.encoding.classes, dataset.training.fields["a"].tolist()) == (classes, numbers)
+
+
+def test_rows_with_no_target_are_skipped_before_fitting(tmp_path):
+    dataset = load_table(tmp_path, "a,price\n1,1\n100,\n3,2\n100,NA\n")
+    assert dataset.training.fields["x"].tolist() == [[-1], [1]]
+    assert dataset.notes == ["Skipped 2 rows of table.csv with no `price`."]
+
+
+def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
+    rows = (f"{7 * row + 3},A-{row},review {row % 500},{row},,{row % 2}\n" for row in range(1500))
+    content = "OrderID,code,review,size,unused,price\n" + "".join(rows)
+    dataset = load_table(tmp_path, content)
+    assert [column.name for column in dataset.encoding.features] == ["size"]
+    assert [note.split(":")[0] for note in dataset.notes] == [
+        f"Left out `{name}`" for name in ("OrderID", "code", "review", "unused")
+    ]
+    asked = load_table(tmp_path, content, features=["OrderID", "review"], categorical=["review"])
+    assert asked.encoding.fields["x"].shape == (501,)
+
+
+def test_codes_that_are_often_numbers_are_no_number_column(tmp_path):
+    cells = [f"PC {row}" if row % 4 == 0 else row for row in range(40)]
+    content = "a,b,price\n" + "".join(f"{cell},1,2\n" for cell in cells)
+    assert load_table(tmp_path, content).notes[0].startswith("Left out `a`")
+
+
+def test_numbers_can_be_categories(tmp_path):
+    dataset = load_table(tmp_path, column_table([10, 2, "3+", "2.0"]), categorical=["a"])
+    assert feature_values(dataset) == ["10", "2", "3+", "2"]
+
+
+def test_ids_need_no_features(tmp_path):
+    fields = load_table(tmp_path, column_table([20, 3, "", 20]), ids=["a"]).training.fields
+    assert (list(fields), fields["a"].tolist()) == (["a", "price"], [1, 0, 2, 1])
+
+
+def test_a_target_called_x_gives_way_to_the_features(tmp_path):
+    dataset = load_table(tmp_path, "x,y\n1,7\n3,5\n", target="x")
+    fields = dataset.training.fields
+    assert (fields["x"].tolist(), fields[dataset.encoding.target].tolist()) == ([[1], [-1]], [-1, 1])
+
+
+def test_columns_that_wait_on_disk_come_back_the_same(tmp_path, monkeypatch):
+    expected = load_table(tmp_path, SALES).training.fields
+    monkeypatch.setattr(parsed, "SPILL_BYTES", 1)
+    assert_same_fields(load_table(tmp_path, SALES).training.fields, expected)
+
+
+def test_fine_tuning_keeps_the_earlier_scaling_and_classes(tmp_path):
+    earlier = load_table(tmp_path, "a,price\n1,p\n3,q\n1,r\n3,r\n", Task.CLASSES).encoding
+    loading = Loading(task=Task.CLASSES, encoding=earlier)
+    fields = Table(path=written(tmp_path, "a,price\n5,r\n"), target="price").load(loading).training.fields
+    assert (fields["x"].tolist(), fields["price"].tolist()) == ([[3]], [2])
+    other = Table(path=written(tmp_path, "b,price\n5,s\n7,t\n"), target="price").load(loading)
+    assert (other.encoding.classes, feature_values(other, "b")) == (["s", "t"], [5, 7])
+    assert "anew" in other.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "task", "keys", "message"),
+    [
+        (SALES, Task.VALUES, {"target": "city"}, "`Zürich` is not a number.* use `loss: cross_entropy`"),
+        (SALES, Task.BINARY, {"target": "city"}, "has 3 classes .* needs two"),
+        (SALES, Task.VALUES, {"ids": ["citty"]}, r"did you mean `city`\?"),
+        (SALES, Task.VALUES, {"features": []}, "has no column to learn from"),
+        (SALES, Task.VALUES, {"features": ["PRICE"]}, "is the target or an id too"),
+        ("a,price\n1,\n", Task.VALUES, {}, "is blank in every row"),
+        ("a,price\n1,\n", Task.CLASSES, {}, "is blank in every row"),
+        ("a,price\n1,p\n2,p\n", Task.CLASSES, {}, "is always `p`"),
+        ("x,b,price\n1,2,3\n", Task.VALUES, {"ids": ["x"]}, "the id column `x`"),
+        (column_table(range(200)), Task.CLASSES, {}, "200 different values .* use `loss: mse`"),
+        (column_table(range(2001)), Task.VALUES, {"categorical": ["a"]}, "list it in `data.ids`"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_refusals(tmp_path, content, task, keys, message):
+    with pytest.raises(InputError, match=message):
+        load_table(tmp_path, content, task, **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"features": ["price"]}, "would give it away"),
+        ({"ids": ["a", "a"]}, "lists `a` twice"),
+        ({"ids": ["a"], "categorical": ["a"]}, "in `ids` too"),
+        ({"features": ["a"], "categorical": ["b"]}, "not in `features`"),
+        ({"separator": "::"}, "one ASCII character"),
+    ],
+)
+def test_keys_that_contradict_each_other(tmp_path, keys, message):
+    with pytest.raises(ArgumentError, match=message):
+        Table(path=tmp_path, target="price", **keys)

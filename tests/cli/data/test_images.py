@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from lockgrad_cli.data import Images, Loading
+from lockgrad_cli.data.source import OtherPath
+from lockgrad_cli.errors import InputError
+from tests.data_files import CLASSES, read_new, save_picture
+
+
+@pytest.fixture
+def pets(tmp_path):
+    save_picture(tmp_path / "pets/cat/a.png", "red")
+    save_picture(tmp_path / "pets/dog/b.png", "blue")
+    return tmp_path / "pets"
+
+
+def colours(fields):
+    return (fields["x"].mean(axis=(2, 3)) * 255).round()
+
+
+def test_mixed_sizes_formats_and_modes_become_one_array(tmp_path):
+    save_picture(tmp_path / "10/a.JPG", (200, 30, 30), (90, 40))
+    save_picture(tmp_path / "10/b.bmp", 100, (3, 3), "L")
+    save_picture(tmp_path / "10/c.gif", (0, 255, 0))
+    save_picture(tmp_path / "9/a.png", (0, 0, 0, 0), mode="RGBA")
+    save_picture(tmp_path / "9/b.png", 257 * 50, mode="I;16")
+    save_picture(tmp_path / "9/deeper/c.tiff", (255, 0, 255, 0), mode="CMYK")
+    dataset = Images(path=tmp_path, size=[8, 5]).load(CLASSES)
+    fields = dataset.training.fields
+    assert (fields["x"].shape, fields["x"].dtype) == ((6, 3, 8, 5), np.float32)
+    expected = [[200, 30, 30], [100] * 3, [0, 255, 0], [255] * 3, [50] * 3, [0, 255, 0]]
+    np.testing.assert_allclose(colours(fields), expected, atol=2)
+    assert (dataset.encoding.classes, fields["y"].tolist()) == (["9", "10"], [1, 1, 1, 0, 0, 0])
+
+
+@pytest.mark.parametrize(("sizes", "shape"), [([(6, 4), (6, 4)], (1, 4, 6)), ([(6, 4), (5, 5)], (1, 64, 64))])
+def test_the_default_shape_follows_the_pictures(tmp_path, sizes, shape):
+    for number, size in enumerate(sizes):
+        save_picture(tmp_path / f"{number}/a.png", 7, size, "L")
+    assert Images(path=tmp_path).load(CLASSES).encoding.fields["x"].shape == shape
+
+
+def test_a_picture_is_turned_as_its_exif_data_says(tmp_path):
+    upright = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
+    dataset = Images(path=tmp_path).load(Loading())
+    np.testing.assert_array_equal((dataset.training.fields["x"][0, 0] * 255).round(), upright)
+    assert dataset.encoding.target is None
+
+
+def test_stray_files_are_skipped_with_a_note(pets):
+    for name in ("cat/Thumbs.db", "README.txt", "cat/._a.png", ".DS_Store"):
+        (pets / name).write_text("no picture")
+    save_picture(pets / "cover.png", "white")
+    (pets / "dog/loop").symlink_to(pets)
+    dataset = Images(path=pets).load(CLASSES)
+    assert len(dataset.training) == 2
+    assert dataset.notes == [
+        "Skipped 2 stray files: `README.txt`, `cat/Thumbs.db`.",
+        "Skipped 1 picture in no class's folder: `cover.png`.",
+    ]
+
+
+@pytest.mark.parametrize("kept", [0, 20, 50])
+def test_a_broken_picture_is_named(pets, kept):
+    path = pets / "dog/b.png"
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"dog/b\.png: the picture is broken"):
+        Images(path=pets, size=4).load(CLASSES)
+
+
+def test_new_pictures_need_no_class_folders(pets, tmp_path):
+    dataset = Images(path=pets).load(CLASSES)
+    path = save_picture(tmp_path / "new/z.png", 60, (30, 30), "L")
+    for rows in (read_new(dataset, path), read_new(dataset, path.parent)):
+        assert (rows.names, rows.fields["x"].shape) == (["z.png"], (1, 3, 4, 6))
+        assert colours(rows.fields).tolist() == [[60, 60, 60]]
+    with pytest.raises(InputError, match="a folder for each class"):
+        read_new(dataset, path.parent, labelled=True)
+
+
+def test_a_validation_folder_keeps_the_training_classes(pets, tmp_path):
+    source = Images(path=pets, validation=OtherPath(path=tmp_path / "other"))
+    save_picture(tmp_path / "other/dog/a.png", "blue")
+    assert source.load(CLASSES).validation.fields["y"].tolist() == [1]
+    save_picture(tmp_path / "other/dogs/a.png", "blue")
+    with pytest.raises(InputError, match=r"no class `dogs`; did you mean `dog`\?"):
+        source.load(CLASSES)
+
+
+def test_a_size_that_cannot_fit_is_refused(pets):
+    with pytest.raises(InputError, match=r"GB of memory.*lower `data.size`"):
+        Images(path=pets, size=10**7).load(CLASSES)

@@ -1,0 +1,54 @@
+import gzip
+
+import pytest
+
+from lockgrad_cli.data import Text
+from lockgrad_cli.data.source import OtherPath
+from lockgrad_cli.errors import InputError
+from tests.data_files import CLASSES, written
+
+TEXT = "the café 🙂\nis shut\n"
+
+
+def load(folder, content=TEXT, **keys):
+    return Text(path=written(folder, content, "text.txt"), context=4, **keys).load(CLASSES)
+
+
+def windows(dataset, split, name):
+    return [dataset.encoding.to_text(row) for row in split.fields[name][split.rows]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        gzip.compress(TEXT.encode()),
+    ],
+    ids=["plain", "windows", "utf-16", "gzipped"],
+)
+def test_windows_do_not_overlap_and_the_target_is_one_ahead(tmp_path, content):
+    dataset = load(tmp_path, content)
+    assert windows(dataset, dataset.training, "x") == ["the ", "café", " 🙂\ni", "s sh"]
+    assert windows(dataset, dataset.training, "y") == ["he c", "afé ", "🙂\nis", " shu"]
+    assert dataset.encoding.characters == sorted(set(TEXT))
+    assert dataset.encoding.fields["x"].vocabulary == dataset.encoding.output_width == len(set(TEXT))
+
+
+def test_a_validation_share_is_the_tail(tmp_path):
+    dataset = load(tmp_path, validation=0.25)
+    assert windows(dataset, dataset.training, "x") == ["the ", "café", " 🙂\ni"]
+    assert windows(dataset, dataset.validation, "x") == ["s sh"]
+
+
+def test_characters_that_training_never_saw_are_left_out_with_a_note(tmp_path):
+    dataset = load(tmp_path, validation=OtherPath(path=written(tmp_path, "caZt is", "other.txt")))
+    assert windows(dataset, dataset.validation, "x") == ["cat "]
+    assert dataset.notes == ["Left out 1 character of other.txt that training never saw: `Z`."]
+
+
+@pytest.mark.parametrize("content", ["", "four"])
+def test_a_text_needs_one_whole_window(tmp_path, content):
+    with pytest.raises(InputError, match="`context: 4` needs 5"):
+        load(tmp_path, content)
