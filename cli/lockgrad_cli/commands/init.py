@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_line
+from lockgrad_cli.commands.display import print_line, print_note
+from lockgrad_cli.commands.options import set_option
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job import examples
 
@@ -28,22 +29,61 @@ class InitCommand(click.Command):
 Examples:
   trainer init && trainer run config.yaml
   trainer init gan --out gan/config.yaml
+  trainer init --data sales.csv --target price
+  trainer init --data sales.csv --target stars --set loss=mse --set data.date_order=dmy
+  trainer init --data photos/
 """,
 )
 @click.argument("example", required=False)
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Write a config for this table, text, .npz file, or folder of pictures or arrays.",
+)
+@click.option("--target", metavar="COLUMN", help="The column or array to predict; for IDX, the labels' file.")
+@set_option
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
     help="Where to write the config. Default: config.yaml.",
 )
-def command(example: str | None, out: Path | None) -> None:
-    """Write a commented config that runs as it is, with the data that it needs. Nothing is overwritten."""
-    source = examples.find_example(example or examples.DEFAULT_EXAMPLE)
-    config = _destination(out, source.suffix)
-    for path in examples.write_new_files(config, examples.example_files(source, config)):
+def command(
+    example: str | None, data: Path | None, target: str | None, overrides: tuple[str, ...], out: Path | None
+) -> None:
+    """Write a commented config that runs as it is: an example, or one that suits your own data.
+
+    Nothing is overwritten. With --data, --set takes `loss` and the `data.` keys.
+    """
+    if data is None:
+        if target is not None or overrides:
+            raise click.UsageError("--target and --set go with --data")
+        source = examples.find_example(example or examples.DEFAULT_EXAMPLE)
+        config = _destination(out, source.suffix)
+        files = examples.example_files(source, config)
+    elif example is not None:
+        raise click.UsageError("give either an EXAMPLE or --data, not both")
+    else:
+        config = _destination(out, ".yaml")
+        files = {config: _suggested(data, target, overrides, config)}
+    for path in examples.write_new_files(config, files):
         print_line(f"Wrote {path}")
     print_line(f"Next: trainer run {shlex.quote(str(config))}")
+
+
+def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], config: Path) -> bytes:
+    from lockgrad_cli.job.suggest import render, suggest
+
+    examples.require_new(config)
+    recipe = suggest(data, target, overrides)
+    for note in recipe.dataset.notes:
+        print_note(note)
+    print_line(recipe.title)
+    for summary in recipe.dataset.encoding.describe():
+        if summary.role == "target":
+            print_line(f"Target: {summary.detail}. Loss: {recipe.loss}.")
+    return render(recipe, config).encode()
 
 
 def _destination(out: Path | None, suffix: str) -> Path:

@@ -1,0 +1,124 @@
+"""A recipe as commented YAML."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lockgrad_cli.config import to_tree
+from lockgrad_cli.config.dump import to_yaml
+from lockgrad_cli.data import Source, Task
+from lockgrad_cli.data.wording import counted, quoted
+from lockgrad_cli.job.suggest.recipe import Commented, Recipe
+
+WIDTH = 110
+COMMENT_COLUMN = 36
+MOST_COLUMNS_SHOWN = 40
+FIRST_KEYS = ("type", "path", "images", "labels", "target")
+LAST_KEYS = ("batch_size", "validation")
+
+
+def render(recipe: Recipe, destination: Path) -> str:
+    """The config's text. Data below its folder gets a relative path, so that the two can move together."""
+    comments = {"validation": "held out of training, to judge the model by"} | recipe.data_comments
+    data = _data_keys(recipe.source, destination.absolute().parent)
+    lines = [
+        *_introduction(recipe),
+        f"name: {_flow(Path(data.get('path') or data['images']).name.partition('.')[0] or 'job')}",
+        "",
+        "data:",
+        *(_line(f"  {key}: {_flow(value)}", comments.get(key, "")) for key, value in data.items()),
+        "",
+        "network:",
+        _line("  layers:", "each reads the one before it; input sizes are inferred"),
+        *_layer_lines(recipe.layers, "    "),
+        "",
+        _line(f"loss: {recipe.loss}", _about_loss(recipe)),
+        f"optimizer: {_flow(recipe.optimizer)}",
+        _line("scheduler: cosine_annealing_decay", "eases the rate down to zero over the run"),
+        f"train: {_flow(recipe.length)}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _introduction(recipe: Recipe) -> Iterator[str]:
+    dataset = recipe.dataset
+    held_out = f", and {len(dataset.validation):,} to validate on" if dataset.validation else ""
+    yield from _comment(recipe.title)
+    yield "#"
+    yield f"# It has {counted(len(dataset.training), 'row')} to train on{held_out}:"
+    summaries = dataset.encoding.describe()
+    shown = (
+        summaries
+        if len(summaries) <= MOST_COLUMNS_SHOWN
+        else summaries[: MOST_COLUMNS_SHOWN - 1] + summaries[-1:]
+    )
+    names = [quoted(summary.name).strip("`") for summary in shown]
+    for name, summary in zip(names, shown, strict=True):
+        yield f"#   {name:{max(map(len, names))}}  {summary.role:8}  {_printable(summary.detail)}"
+    if len(shown) < len(summaries):
+        yield f"#   and {len(summaries) - len(shown):,} more, which `trainer check` lists"
+    if dataset.notes:
+        yield "#"
+    for note in dataset.notes[:MOST_COLUMNS_SHOWN]:
+        yield from _comment(note)
+
+
+def _about_loss(recipe: Recipe) -> str:
+    if recipe.source.type_name not in ("table", "arrays"):
+        return ""
+    if recipe.dataset.encoding.task is Task.VALUES:
+        return "the target is a number; for classes, use cross_entropy"
+    return "the target holds classes; for a number, use mse"
+
+
+def _data_keys(source: Source, folder: Path) -> dict[str, Any]:
+    """The keys that are worth reading: all but those that keep their defaults."""
+    defaults = {key.name: key.default for key in dataclasses.fields(source)} | {"shuffle": True}
+    tree = {
+        key: value
+        for key, value in to_tree(source).items()
+        if key in ("batch_size", "context", "features") or value not in (defaults.get(key), [])
+    }
+    middle = [key for key in tree if key not in (*FIRST_KEYS, *LAST_KEYS)]
+    return _relative({key: tree[key] for key in (*FIRST_KEYS, *middle, *LAST_KEYS) if key in tree}, folder)
+
+
+def _relative(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            _relative(value, folder)
+        elif key in ("path", "images", "labels") and Path(value).is_relative_to(folder):
+            keys[key] = Path(value).relative_to(folder).as_posix()
+    return keys
+
+
+def _layer_lines(layers: list[Any], indent: str) -> Iterator[str]:
+    for entry in layers:
+        layer, comment = entry if isinstance(entry, Commented) else (entry, "")
+        if isinstance(layer, dict) and "layers" in layer:
+            for place, (key, value) in enumerate(layer.items()):
+                yield f"{indent}{' ' if place else '-'} {key}:{'' if key == 'layers' else f' {_flow(value)}'}"
+            yield from _layer_lines(layer["layers"], indent + "    ")
+        else:
+            yield _line(f"{indent}- {_flow(layer)}", comment)
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    return to_yaml([value]).strip()[1:-1]
+
+
+def _line(text: str, comment: str) -> str:
+    return f"{text:{COMMENT_COLUMN - 2}}  # {comment}" if comment else text
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(_printable(text), WIDTH, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _printable(text: str) -> str:
+    """A line break in a file's or a column's name must not end the comment."""
+    return "".join(character if character.isprintable() else " " for character in text)
