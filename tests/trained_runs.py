@@ -45,17 +45,12 @@ def shop_columns(count, seed=0):
 
 
 def write_config(folder, data, network=None, **sections):
-    config = {
-        "mode": "graph",
-        "data": data,
-        "network": network or {"layers": [linear(8), "tanh", linear("auto")]},
-        "loss": "cross_entropy",
-        "optimizer": {"type": "adam", "learning_rate": 0.05},
-        "train": {"steps": 60},
-    } | sections
-    path = folder / "job.yaml"
-    path.write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
-    return path
+    """A job that learns quickly from `data`: by default, to tell its classes apart."""
+    usual = {"loss": "cross_entropy", "optimizer": {"type": "adam", "lr": 0.05}, "train": {"steps": 60}}
+    network = network or {"layers": [linear(8), "tanh", linear("auto")]}
+    config = {"mode": "graph", "data": data, "network": network, **usual, **sections}
+    (folder / "job.yaml").write_text(json.dumps(config))
+    return folder / "job.yaml"
 
 
 def write_shop_job(folder, target, **sections):

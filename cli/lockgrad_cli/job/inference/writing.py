@@ -4,9 +4,8 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-from lockgrad.core.dtypes import FLOAT32, Array
+from lockgrad.core.dtypes import Array
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import RunFolder, atomic_file, csv_text
 
@@ -31,12 +30,20 @@ def csv_pieces(parts: Iterable[Columns]) -> Iterator[str]:
         count, stride = len(next(iter(columns.values()))), math.ceil(_CELLS_AT_ONCE / len(columns))
         for start in range(0, count, stride):
             cells = [_cells(column[start : start + stride]) for column in columns.values()]
-            yield csv_text(zip(*cells, strict=True))
+            yield "\n".join(map(",".join, zip(*cells, strict=True))) + "\n"
 
 
-def _cells(column: Array) -> Any:
-    # By way of text, a float32 becomes the shortest number that stands for it: 0.1, not 0.10000000149.
-    return (column.astype(str).astype(float) if column.dtype == FLOAT32 else column).tolist()
+def _cells(column: Array) -> list[str]:
+    """A column at a time, which is several times faster than a cell at a time."""
+    import pyarrow
+
+    if column.dtype.kind in "fiu":
+        # Each is the shortest text that stands for it in its own precision: 0.1, not 0.10000000149.
+        numbers: list[str] = pyarrow.array(column).cast(pyarrow.string()).to_pylist()
+        return numbers
+    values = column.tolist()
+    written = {value: csv_text([[value]]).removesuffix("\n") for value in set(values)}
+    return [written[value] for value in values]
 
 
 def check_destination(out: Path | None, run: Path, *inputs: Path | None) -> None:
