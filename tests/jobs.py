@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from safetensors.numpy import load_file
 
@@ -13,6 +14,11 @@ from lockgrad_cli.job.launch import load_data
 from lockgrad_cli.job.training import Training
 
 MODES = ["eager", "graph", "static"]
+
+# The reference cases already hold `graph` to `eager`'s bits.
+each_mode = pytest.mark.parametrize(
+    "mode", ["eager", pytest.param("graph", marks=pytest.mark.slow), "static"]
+)
 
 
 def trainer(*arguments, exit_code=0):

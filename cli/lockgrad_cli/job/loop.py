@@ -78,9 +78,8 @@ class Loop:
 
     def _compile(self) -> None:
         self.observer.compiling()
-        start = time.perf_counter()
         self.training.prepare()
-        self.standing.compile_seconds += time.perf_counter() - start
+        self.standing.compile_seconds += self.training.compile_seconds
 
     def _run_chunk(self) -> None:
         """Run and log the steps up to the next thing that is due, or for about `CHUNK_SECONDS`."""

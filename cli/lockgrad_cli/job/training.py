@@ -1,6 +1,9 @@
-"""`Training`: a job that can be stepped. It knows no files, clocks or terminals."""
+"""`Training`: a job that can be stepped. It knows no files or terminals."""
 
+import contextlib
 import dataclasses
+import time
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -46,6 +49,7 @@ class Training:
         self.steps_per_epoch = self.order.steps_per_epoch
         self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
         self.steps_done = 0
+        self.compile_seconds = 0.0
         self.length_key = "train.steps" if config.train.steps else "train.epochs"
         if self.total_steps > MOST_STEPS:
             raise config.error(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
@@ -90,16 +94,24 @@ class Training:
 
     def check(self) -> None:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
-        require_memory(self.config, self.memory())
-        for step, example in self._shapes():
-            step.trace(**example)
+        with self._compiling():
+            require_memory(self.config, self.memory())
+            for step, example in self._shapes():
+                step.trace(**example)
 
     def prepare(self) -> None:
         """Do all that the first steps and the first validation would otherwise wait for."""
         for tensor in self.state().values():
             tensor.writable_array()
-        for step, example in self._shapes():
-            step.prepare(**example)
+        with self._compiling():
+            for step, example in self._shapes():
+                step.prepare(**example)
+
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.compile_seconds += time.perf_counter() - start
 
     def _shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
         shapes = [(self.step, example) for example in self.examples()]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lockgrad.core.random import permutation
 from lockgrad_cli.job.batches import RowOrder
-from tests.jobs import MODES, assert_close_weights, column, linear, regression_rows, run, write_job
+from tests.jobs import assert_close_weights, column, each_mode, linear, regression_rows, run, write_job
 
 
 def batches_of(order, steps, limit):
@@ -34,7 +34,7 @@ def test_a_late_epoch_needs_none_of_those_before_it():
     assert rows.tolist() == [permutation(8, 5, 10**6).tolist()]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize(("count", "sizes"), [(103, [32, 32, 32, 7]), (5, [5])])
 def test_every_row_trains_and_a_short_batch_is_averaged_over_its_own_rows(tmp_path, mode, count, sizes):
     x = np.arange(count, dtype=np.float32)[:, None]

@@ -4,11 +4,11 @@ import pytest
 from lockgrad_cli.job import loop
 from lockgrad_cli.job.training import Training
 from tests.jobs import (
-    MODES,
     assert_close_weights,
     assert_same_run,
     checkpoints_of,
     column,
+    each_mode,
     linear,
     regression_rows,
     run,
@@ -88,6 +88,8 @@ def test_early_stopping_ends_the_run_and_the_best_weights_are_kept_apart(tmp_pat
     assert "stopped early" in summary["reason"]
     assert weights_of(folder, "best")["linear_1.weight"] == 1
     assert weights_of(folder)["linear_1.weight"] == 1.75
+    trainer("predict", folder, tmp_path / "held_out.npz", "--out", tmp_path / "predicted.csv")
+    assert np.loadtxt(tmp_path / "predicted.csv", skiprows=1).tolist() == [1, 1]
 
 
 def test_a_run_that_stopped_early_goes_on_only_with_more_patience(tmp_path):
@@ -140,7 +142,7 @@ def test_patience_counts_from_the_end_of_a_warm_up(tmp_path):
     assert column(run(job, "train.steps=9"), "lr") == [0, 0.25, 0.5, 0.75, 1, 1, 1, 1, 0.5]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_a_loss_that_is_not_finite_fails_the_run_and_the_last_good_checkpoint_stays(tmp_path, mode):
     rows = regression_rows(56)
     rows["x"][50] = 1e30

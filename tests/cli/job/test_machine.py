@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.job import machine
-from tests.jobs import MODES, linear, refusal, regression_rows, run, training_of, write_job
+from tests.jobs import each_mode, linear, refusal, regression_rows, run, training_of, write_job
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_a_network_too_large_for_the_machine_is_refused_with_the_estimate(tmp_path, mode):
     job = write_job(tmp_path, layers=[linear(2_000_000), linear(2_000_000), linear(1)], mode=mode)
     estimate = re.search(r"needs about ([\d.]+) TB of memory", refusal(job))

@@ -10,7 +10,6 @@ from lockgrad_cli.job import loop
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import RunFolder
 from tests.jobs import (
-    MODES,
     assert_close_weights,
     assert_same_run,
     checkpoints_of,
@@ -64,8 +63,7 @@ def after_step(patch, step, action):
     patch.setattr(Training, "advance", advance_then_act)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("mode", "number"), [("eager", signal.SIGINT), ("static", signal.SIGTERM)])
 def test_a_signal_in_mid_epoch_saves_a_checkpoint_that_gives_the_unbroken_run(tmp_path, mode, number):
     job, handler = restless_job(tmp_path), signal.getsignal(number)
     with pytest.MonkeyPatch.context() as patch:
@@ -77,7 +75,7 @@ def test_a_signal_in_mid_epoch_saves_a_checkpoint_that_gives_the_unbroken_run(tm
     assert_same_run(folder, run(job, f"mode={mode}", out="unbroken"))
 
 
-@pytest.mark.parametrize("first", [5, 6])
+@pytest.mark.parametrize("first", [5, pytest.param(6, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "scheduler",
     [

@@ -18,6 +18,10 @@ def stored(request, tmp_path):
 def test_a_stored_run_opens(stored):
     assert "pottery done: 6 steps" in trainer("show", stored / "run")
     assert "nothing to add" in trainer("resume", stored / "run")
+    trainer("predict", stored / "run", stored / "data.csv", "--out", stored / "kinds.csv")
+    _, *rows = (stored / "kinds.csv").read_text().splitlines()
+    assert len(rows) == 30
+    assert {row.split(",")[0] for row in rows} <= {"cup", "jug", "pot"}
 
 
 @pytest.mark.parametrize("mode", ["graph", "static"])

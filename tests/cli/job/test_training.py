@@ -5,6 +5,7 @@ from lockgrad_cli.job.observer import Chunk
 from tests.jobs import (
     MODES,
     column,
+    each_mode,
     linear,
     refusal,
     regression_rows,
@@ -18,7 +19,7 @@ from tests.jobs import (
 LAYERS = [linear(5), "tanh", {"type": "dropout", "p": 0.3}, linear(1)]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize("scheduler", ["cosine_annealing_decay", "{type: reduce_on_plateau, patience: 1}"])
 def test_the_grouping_of_steps_into_calls_changes_no_bit(tmp_path, mode, scheduler):
     job = write_job(tmp_path, layers=LAYERS, train={"steps": 14}, mode=mode)
@@ -51,7 +52,7 @@ def test_nothing_is_compiled_once_training_has_begun_though_the_rate_changes(tmp
     assert np.isfinite(training.validate()["val_loss"])
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_each_step_uses_the_rate_that_it_logs(tmp_path, mode):
     job = write_job(
         tmp_path,
@@ -73,7 +74,7 @@ def test_dropout_draws_a_new_mask_at_each_step_and_the_same_in_every_mode(tmp_pa
     assert len(set(eager)) > 3
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize(
     ("user", "label", "named"),
     [(-1, 0, ("user", -1)), (5, 0, ("user", 5)), (0, 3, ("y", 3)), (0, -1, ("y", -1))],

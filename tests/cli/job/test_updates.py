@@ -7,6 +7,7 @@ from tests.jobs import (
     assert_close_weights,
     assert_same_run,
     column,
+    each_mode,
     linear,
     log_of,
     refusal,
@@ -21,7 +22,7 @@ from tests.jobs import (
 DROPOUT = {"type": "dropout", "p": 0.3}
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize("loss", ["mse", "sum"])
 def test_accumulating_equals_the_large_batch_with_its_dropout_and_its_short_end(tmp_path, mode, loss):
     optimizer = {"type": "momentum", "lr": 0.01, "grad_clip": {"type": "global_norm", "clip_norm": 5}}
@@ -49,7 +50,7 @@ def embedding_job(folder, ids, optimizer, steps=3):
     return write_job(folder, arrays, layers=layers, optimizer=optimizer, train={"steps": steps})
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize("optimizer", ["adagrad", "adam"])
 def test_the_gradients_of_a_repeated_id_are_summed_before_they_are_squared(tmp_path, mode, optimizer):
     job = embedding_job(tmp_path, [3, 3, 3], {"type": optimizer, "lr": 0.1}, steps=1)
@@ -58,7 +59,7 @@ def test_the_gradients_of_a_repeated_id_are_summed_before_they_are_squared(tmp_p
     np.testing.assert_allclose(table, [[1, 1]] * 3 + [[0.9, 0.9], [1, 1]], rtol=1e-5)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 @pytest.mark.parametrize(
     "clip", ["{type: global_norm, clip_norm: 0.1}", "{type: norm, clip_norm: 0.1}", "{type: value, max: 0.1}"]
 )
@@ -73,7 +74,7 @@ def test_sparse_gradients_accumulate(tmp_path):
     assert_close_weights(run(job, "data.batch_size=2", "train.accumulate=3"), run(job, out="large"), 1e-6)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_a_branch_that_would_give_nan_and_is_not_taken_leaves_the_gradients_finite(tmp_path, mode):
     rows = regression_rows(8) | {"huge": np.full((8, 3), 3e38, np.float32)}
     overflowing = [{"type": "multiply", "with": "huge"}] * 3 + ["layer_norm"]
@@ -141,7 +142,7 @@ def test_a_gan_advances_its_scheduler_and_logs_once_a_step_though_it_updates_twi
     assert [each.item() for name, each in training.state().items() if name.endswith("/count")] == counts
 
 
-@pytest.mark.parametrize("updates", ["own", "all"])
+@pytest.mark.parametrize("updates", ["own", pytest.param("all", marks=pytest.mark.slow)])
 def test_a_gan_with_dropout_and_batch_norm_is_the_same_in_every_mode(tmp_path, updates):
     layers = [linear(4, bias=False), "batch_norm", "tanh", DROPOUT, linear("auto")]
     job = write_gan(

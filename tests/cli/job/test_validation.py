@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tests.jobs import (
-    MODES,
     assert_close_weights,
     column,
+    each_mode,
     linear,
     log_of,
     refusal,
@@ -24,7 +24,7 @@ def outputs(folder, x):
     return x.astype(np.float64) @ weights["linear_1.weight"] + weights["linear_1.bias"]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_each_row_weighs_the_same_and_none_is_dropped_out(tmp_path, mode):
     held_out = regression_rows(1001, seed=1)
     held_out["y"][-1] = 300
@@ -80,7 +80,7 @@ def test_a_loss_that_sums_is_given_per_row(tmp_path, prebatched):
     )
 
 
-@pytest.mark.parametrize("mode", MODES)
+@each_mode
 def test_validating_leaves_training_as_it_would_have_been(tmp_path, mode):
     np.savez(tmp_path / "held_out.npz", **regression_rows(9, seed=1))
     job = write_job(tmp_path, layers=[linear(4), "batch_norm", "dropout", linear(1)], mode=mode)
