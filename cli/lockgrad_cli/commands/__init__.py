@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import lockgrad_cli.commands.blas  # noqa: F401 (it must come before NumPy)
 from lockgrad.version import __version__
 from lockgrad_cli.commands.failures import reported_failures
 
@@ -14,6 +15,7 @@ COMMANDS = {
     "check": "Validate a job and print its network; train nothing.",
     "run": "Train the job that a config file describes.",
     "resume": "Go on with a run from its last checkpoint.",
+    "compare": "Prove that two modes train alike, or find where they differ.",
     "sweep": "Try schedulers, optimizers or a grid of values; rank the runs.",
     "predict": "Write a run's prediction for each row of new data.",
     "eval": "Measure a run's model on data that holds the target.",
