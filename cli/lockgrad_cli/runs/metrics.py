@@ -35,10 +35,17 @@ class MetricsWriter:
 
     def write(self, columns: Mapping[str, ArrayLike]) -> None:
         """Logs a line for each position in the columns, which are of one length, or one line of numbers."""
-        text = memoryview(format_lines(columns))
+        text, written = format_lines(columns), 0
         with writing(self._path):
-            while text:
-                text = text[self._file.write(text) :]
+            try:
+                while written < len(text):
+                    written += self._file.write(text[written:])
+            except OSError:
+                # A disk that fills up takes a part of a line.
+                torn = written - (text.rfind(b"\n", 0, written) + 1)
+                with contextlib.suppress(OSError):
+                    self._file.truncate(self._file.tell() - torn)
+                raise
 
     def sync(self) -> None:
         """Puts the lines on the disk. Do so before a checkpoint, so that it is never ahead of the log."""

@@ -1,10 +1,23 @@
 """Run folders made without training anything."""
 
+import contextlib
 import dataclasses
+import resource
 
 import numpy as np
 
 from lockgrad_cli.runs import RunFolder, Summary
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """No file may grow past so many bytes, as on a disk that is nearly full."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def log_steps(writer, first, last, scale=1.0):

@@ -1,11 +1,11 @@
 import math
-import resource
 
 import numpy as np
 import pytest
 
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.runs import Checkpoints, write_tensors
+from tests.cli.runs.samples import room_for
 
 
 def save(checkpoints, step, keep=3, size=4):
@@ -64,13 +64,8 @@ def test_a_damaged_later_checkpoint_takes_no_place_of_a_good_one(checkpoints):
 
 
 def test_a_write_that_finds_no_room_leaves_the_previous_checkpoint(checkpoints):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
-    try:
-        with pytest.raises(TrainerError, match="cannot write"):
-            save(checkpoints, 30, keep=1, size=10_000)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with pytest.raises(TrainerError, match="cannot write"), room_for(4096):
+        save(checkpoints, 30, keep=1, size=10_000)
     assert checkpoints.latest(pytest.fail).step == 20
     assert len(list(checkpoints.path.iterdir())) == 2
 

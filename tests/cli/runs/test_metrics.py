@@ -4,9 +4,10 @@ import json
 import numpy as np
 import pytest
 
+from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.runs import MetricsWriter, metrics
 from lockgrad_cli.runs.metrics import format_lines, last_lines
-from tests.cli.runs.samples import log_steps, sample_run
+from tests.cli.runs.samples import log_steps, room_for, sample_run
 
 
 def strict_lines(text):
@@ -71,3 +72,11 @@ def test_a_validation_that_came_after_the_checkpoint_is_cut_too(tmp_path):
     lines = strict_lines(path.read_bytes())
     assert lines[-1]["step"] == 20
     assert [line["step"] for line in lines if "val_loss" in line] == [10]
+
+
+def test_a_full_disk_leaves_whole_lines(tmp_path):
+    with contextlib.closing(MetricsWriter(tmp_path / "log")) as writer:
+        log_steps(writer, 1, 1)
+        with pytest.raises(TrainerError, match="cannot write"), room_for(130):
+            log_steps(writer, 2, 9)
+    assert [line["step"] for line in strict_lines((tmp_path / "log").read_bytes())] == [1, 2]

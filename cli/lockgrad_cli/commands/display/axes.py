@@ -38,11 +38,10 @@ def linear_axis(values: Floats, most: int) -> Axis:
 def log_axis(values: Floats, most: int) -> Axis:
     low, high = float(values.min()), float(values.max())
     exponents = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
-    for factors in ((1, 2, 5), (1, 3), (1,)):
-        candidates = (float(f"{factor}e{exponent}") for exponent in exponents for factor in factors)
-        ticks = [tick for tick in candidates if low <= tick <= high]
-        if len(ticks) <= most:
-            break
+    decades = math.log10(high) - math.log10(low)
+    factors = next((each for each in ((1, 2, 5), (1, 3)) if len(each) * decades <= most - 2), (1,))
+    candidates = (float(f"{factor}e{exponent}") for exponent in exponents for factor in factors)
+    ticks = [tick for tick in candidates if low <= tick <= high]
     return Axis(low, high, ticks[:: math.ceil(len(ticks) / most)])
 
 

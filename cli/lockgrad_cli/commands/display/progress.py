@@ -26,6 +26,8 @@ from lockgrad_cli.job.observer import Chunk, Observer
 from lockgrad_cli.runs import wording
 
 _SPEED_WINDOW_SECONDS = 10
+_LEAST_TIMED_SECONDS = 0.1
+"""A lone first step is slow, and would promise a run many times too long."""
 _LONGEST_NAME = 24
 
 
@@ -93,7 +95,7 @@ class _Progress(Observer):
     def _pace(self) -> list[str]:
         """The recent speed and the time left, once they are known."""
         (then, earlier), (now, step) = self._marks[0], self._marks[-1]
-        if step == earlier or now == then:
+        if step == earlier or now - then < _LEAST_TIMED_SECONDS:
             return []
         left = (self._total_steps - step) * (now - then) / (step - earlier)
         return [wording.speed(step - earlier, now - then), f"{wording.clock(left)} left"]

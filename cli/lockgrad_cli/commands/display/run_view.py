@@ -95,6 +95,9 @@ def _draw_facts(folder: RunFolder, state: str, summary: Summary, *, with_reason:
     best = dict(summary.best)
     if (best_step := best.pop("step", None)) and best_step != summary.steps:
         facts["best"] = [*labelled(best), Styled(f"  at step {best_step:,.0f}", "dim")]
+    # The times of a run that has not ended are only those of its last checkpoint.
+    if summary.status != "running" and summary.steps and summary.train_seconds:
+        facts["time"] = _times(summary)
     facts["folder"] = [Styled(str(folder.path), "bold")]
     if state in ("interrupted", "killed"):
         facts["go on"] = [f"trainer resume {shlex.quote(str(folder.path))}"]
@@ -107,16 +110,11 @@ def _headline(state: str, summary: Summary) -> list[Part]:
     if summary.steps < summary.total_steps:
         steps = f"{summary.steps:,} of {wording.count(summary.total_steps, 'step')}"
     style = f"bold {STATE_STYLES[state]}"
-    parts: list[Part] = [
-        Styled(_MARKS[state], style),
-        Styled(f" {summary.name} ", "bold"),
-        Styled(state, style),
-        f": {steps}",
-    ]
-    # The times of a run that has not ended are those of its last checkpoint.
-    if summary.status != "running" and (speed := wording.speed(summary.steps, summary.train_seconds)):
-        compiled = (
-            f", compiled in {wording.duration(summary.compile_seconds)}" if summary.compile_seconds else ""
-        )
-        parts += [f" in {wording.duration(summary.train_seconds)}", Styled(f" ({speed}{compiled})", "dim")]
-    return parts
+    name = Styled(f" {summary.name} ", "bold")
+    return [Styled(_MARKS[state], style), name, Styled(state, style), f": {steps}"]
+
+
+def _times(summary: Summary) -> list[Part]:
+    details = [wording.speed(summary.steps, summary.train_seconds)]
+    details += [f"compiled in {wording.duration(summary.compile_seconds)}"] if summary.compile_seconds else []
+    return [wording.duration(summary.train_seconds), Styled("".join(f" · {each}" for each in details), "dim")]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import multiprocessing
-import os
 import signal
 from collections import deque
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.core.errors import LockgradError
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.interrupts import Interrupt
@@ -73,7 +73,8 @@ class _Supervisor:
         self._observer.started(self._plan, trials, jobs)
         if not trials:
             return
-        self._compile_ahead(trials[0], jobs)
+        if trials[0].config.device == "cpu":  # A GPU that was opened before a fork is unusable after it.
+            self._compile_ahead(trials[0], jobs)
         waiting = deque(trials)
         while (waiting or self._children) and not self._interrupt.signal_number:
             if waiting and len(self._children) < jobs:
@@ -98,7 +99,7 @@ class _Supervisor:
             with contextlib.suppress(InputError, LockgradError):  # The run itself will report it.
                 needs.append(Training(trial.config, self._plan.datasets.of(trial.config)).memory())
         threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
-        return max(1, min(usable_cores() // threads, memory_bytes() // max(needs)))
+        return max(1, min(available_threads() // threads, memory_bytes() // max(needs)))
 
     def _compile_ahead(self, trial: Trial, jobs: int) -> None:
         """Every run then inherits the loaded compiler, and the code too unless its graph is another."""
@@ -149,12 +150,8 @@ class _Supervisor:
         self._observer.ended(result_of(trial, self._folder, self.failures.get(trial.name)))
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def _threads(trial: Trial, jobs: int) -> int:
-    return max(1, usable_cores() // jobs) if trial.config.threads == "auto" else trial.config.threads
+    return max(1, available_threads() // jobs) if trial.config.threads == "auto" else trial.config.threads
 
 
 def _mark_failed(path: Path, reason: str) -> None:

@@ -52,7 +52,8 @@ def chart(metric: str, runs: Sequence[ReportedRun], *, logarithmic: bool, identi
                 gid=f"{identifier}-run-{index}",
             )
     framed = framed_values(metric, runs)
-    axes.dataLim.intervaly = framed.min(), framed.max()
+    # The local means of a constant differ by rounding, which is not to fill the chart.
+    axes.dataLim.intervaly = float(f"{framed.min():.9g}"), float(f"{framed.max():.9g}")
     axes.autoscale_view()
     _style(axes, logarithmic)
     return _svg(figure, identifier)

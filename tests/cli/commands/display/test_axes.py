@@ -25,5 +25,5 @@ def test_a_linear_axis_encloses_its_values_in_round_ticks(values, ticks):
 
 
 def test_a_log_axis_thins_its_ticks_as_the_range_grows():
-    assert log_axis(np.array([0.1, 5]), most=7).ticks == [0.1, 0.2, 0.5, 1, 2, 5]
+    assert log_axis(np.array([0.1, 5]), most=8).ticks == [0.1, 0.2, 0.5, 1, 2, 5]
     assert log_axis(np.array([1e-6, 1]), most=4).ticks == [1e-6, 1e-4, 1e-2, 1]

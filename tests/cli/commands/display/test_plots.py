@@ -20,7 +20,7 @@ def test_values_that_span_decades_get_a_log_scale(screen):
     print_plot("loss", [Series.of("train", STEPS, 10.0 ** (-STEPS / 250)), Series.of("[b]", [500], [0.5])])
     assert output.lines[0] == "loss (log scale)  ⠒⠒ train  ⠒⠒ [b]"
     ticks = [line.split("┤")[0].strip() for line in output.lines if "┤" in line]
-    assert ticks == ["0.3", "0.1", "0.03", "0.01", "0.003", "0.001", "0.0003"]
+    assert ticks == ["0.1", "0.01", "0.001"]
 
 
 def test_without_colour_each_series_has_its_own_mark(screen):

@@ -9,10 +9,11 @@ def test_the_ending_has_the_curve_the_metrics_and_the_folder(screen, tmp_path):
     output = screen()
     print_ending(sample_run(tmp_path / "run", best={"step": 40, "val_loss": 0.015}, compile_seconds=0.25))
     assert output.lines[0] == "loss (log scale)  ⠒⠒ loss  ⠒⠒ val_loss"
-    assert output.lines[-4:] == [
-        "✓ sample done: 100 steps in 2.00 s (50.0 steps/s, compiled in 0.25 s)",
+    assert output.lines[-5:] == [
+        "✓ sample done: 100 steps",
         "  final   loss 0.01000 · val_loss 0.02000 · val_accuracy 99.00% · lr 0.01",
         "  best    val_loss 0.01500  at step 40",
+        "  time    2.00 s · 50.0 steps/s · compiled in 0.25 s",
         f"  folder  {tmp_path / 'run'}",
     ]
 

@@ -1,0 +1,177 @@
+"""What a comparison found: curves, speeds, the largest differences, and last of all the verdict."""
+
+import math
+import shlex
+from collections.abc import Sequence
+
+from lockgrad_cli.commands.display.plots import Series, print_plot
+from lockgrad_cli.commands.display.tables import Column, print_table
+from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_remark, shortened
+from lockgrad_cli.job.compare import Comparison, Difference, FreeRun, Gap
+from lockgrad_cli.runs import wording
+
+_MOST_TENSORS = 8
+_LONGEST_SIDE = 24
+_PLOT_HEIGHT = 11
+_SURPRISING = 1e-3
+"""A relative difference that a reader would not take for rounding without a word on why."""
+
+_AGREE, _DIFFER = Styled("✓ Agree.", "bold green"), Styled("✗ Differ.", "bold red")
+
+
+def print_comparison(comparison: Comparison) -> None:
+    first, second = (Styled(side, "bold") for side in comparison.sides)
+    print_line("Comparing ", first, " with ", second, " on ", Styled(comparison.name, "bold"))
+    _print_curves(comparison)
+    print_line()
+    _print_speeds(comparison)
+    if comparison.gaps and not comparison.same_bits:
+        print_line()
+        _print_gaps(comparison.gaps)
+    print_line()
+    if comparison.difference:
+        _print_difference(comparison.difference, comparison.sides)
+    else:
+        print_remark(_AGREE, _agreement(comparison))
+
+
+def print_examples(comparisons: Sequence[Comparison]) -> None:
+    sides, steps = comparisons[0].sides, max(each.steps for each in comparisons)
+    speeds = [Column(shortened(side, _LONGEST_SIDE), numeric=True, optional=True) for side in sides]
+    columns = [Column("example"), Column("verdict"), Column("relative", numeric=True), *speeds]
+    print_table(columns, list(map(_example_row, comparisons)), title=f"{sides[0]} against {sides[1]}")
+    print_line()
+    if differing := [each for each in comparisons if each.difference]:
+        print_line(f"{len(differing)} of {len(comparisons)} examples differ. The first is:\n")
+        print_comparison(differing[0])
+    else:
+        checked = f"on all {len(comparisons)} examples, over {wording.count(steps, 'step')} of each"
+        print_remark(_AGREE, f"The rate, the losses, the weights and the optimizer's state match {checked}.")
+    command = shlex.join(["trainer", "compare", *sides, "config.yaml"])
+    print_line("\nTo check a job of your own: ", Styled(command, "bold"))
+
+
+def _example_row(comparison: Comparison) -> list[Part]:
+    widest = max((gap.relative for gap in comparison.gaps), default=0)
+    verdict = _verdict(not comparison.agree, widest)
+    if comparison.difference:
+        verdict = verdict._replace(
+            text=f"✗ step {comparison.difference.step:,}: {comparison.difference.tensor}"
+        )
+    return [comparison.name, verdict, _rough(widest), *map(_speed, comparison.runs)]
+
+
+def _print_curves(comparison: Comparison) -> None:
+    chunks = [run.chunk for run in comparison.runs]
+    columns = [chunk.columns() for chunk in chunks]
+    names = list(dict.fromkeys(name for chunk in chunks for name in chunk.losses))
+    for name in names + ["lr"] * bool((chunks[0].rates != chunks[1].rates).any()):
+        series = [
+            Series.of(side, each["step"], each[name])
+            for side, each in zip(comparison.sides, columns, strict=True)
+            if name in each
+        ]
+        print_line()
+        print_plot(name, series, height=_PLOT_HEIGHT)
+
+
+def _print_speeds(comparison: Comparison) -> None:
+    slowest = max(run.seconds for run in comparison.runs)
+    rows = [
+        [side, _last_losses(run), _speed(run), f"{slowest / run.seconds:,.1f}×"]
+        for side, run in zip(comparison.sides, comparison.runs, strict=True)
+    ]
+    last = Column(f"at step {len(comparison.runs[0].chunk):,}, by itself", optional=True)
+    print_table([Column("side"), last, Column("speed", numeric=True), Column("", numeric=True)], rows)
+
+
+def _print_gaps(gaps: Sequence[Gap]) -> None:
+    numbers = [Column(heading, numeric=True) for heading in ("step", "difference", "relative")]
+    rows: list[list[Part]] = [
+        [
+            gap.tensor,
+            f"{gap.step:,}",
+            _rough(gap.largest),
+            _rough(gap.relative),
+            _verdict(gap.differs, gap.largest),
+        ]
+        for gap in gaps[:_MOST_TENSORS]
+    ]
+    some = f" ({len(rows)} of {len(gaps)} tensors)" if len(rows) < len(gaps) else ""
+    print_table([Column("tensor"), *numbers, Column("verdict")], rows, title=f"Largest differences{some}")
+    if any(gap.relative > _SURPRISING and not gap.differs for gap in gaps[:_MOST_TENSORS]):
+        print_remark(
+            Styled("Why rounding:", "dim"),
+            "the same step, rounded otherwise, moves those tensors as far. "
+            "A gradient that is all noise does that, and so does a value on relu's kink.",
+        )
+
+
+def _agreement(comparison: Comparison) -> str:
+    how = "bit for bit" if comparison.same_bits else "to within rounding"
+    steps = wording.count(comparison.steps, "step")
+    text = f"The rate, the losses, the weights and the optimizer's state match {how} over {steps}"
+    if comparison.diverged:
+        return f"{text}. There the loss is no longer finite on either side, so the check ends."
+    if comparison.steps < comparison.total_steps:
+        return f"{text} of the job's {comparison.total_steps:,}; --steps checks more."
+    return f"{text}, the whole job."
+
+
+def _print_difference(difference: Difference, sides: Sequence[str]) -> None:
+    layer = f", in layer {difference.layer}" if difference.layer else ""
+    print_remark(_DIFFER, f"First at step {difference.step:,}: {difference.tensor}{layer}.")
+    for label, text in _evidence(difference, sides):
+        print_remark(Styled(f"  {label}:", "dim"), text)
+
+
+def _evidence(difference: Difference, sides: Sequence[str]) -> list[tuple[str, str]]:
+    if not difference.values:
+        shapes = [
+            "no such tensor" if shape is None else f"shape {list(shape)}" for shape in difference.shapes
+        ]
+        return list(zip(sides, shapes, strict=True))
+    labels = ("one call", "single calls") if difference.kind == "grouping" else sides
+    lines = [(label, f"{value:.9g}") for label, value in zip(labels, difference.values, strict=True)]
+    if difference.expected is not None and difference.allowed is not None:
+        lines.append(
+            ("float64", f"{difference.expected:.9g}, and rounding explains ±{_rough(difference.allowed)}")
+        )
+    if shape := difference.shapes[0]:
+        share = f"{difference.elements:,} of {math.prod(shape):,} differ"
+        lines.insert(0, ("element", f"{list(difference.index)} ({share})"))
+    if difference.seen_in:
+        lines.append(("shows in", difference.seen_in))
+    return [*lines, ("so", _conclusion(difference, [sides[number] for number in difference.wrong]))]
+
+
+def _conclusion(difference: Difference, wrong: Sequence[str]) -> str:
+    if difference.kind == "grouping":
+        return f"under {wrong[0]}, a call of many steps does not equal as many single calls."
+    if difference.kind == "start":
+        return "the sides do not start from the same state."
+    if not wrong:
+        return "the two sides do not ask for the same training."
+    if wrong == ["eager"]:
+        return (
+            "eager departs from the traced step. Does the model read something that changes, outside tensors?"
+        )
+    return f"{' and '.join(wrong)} {'is' if len(wrong) == 1 else 'are'} wrong."
+
+
+def _verdict(differs: bool, apart: float) -> Styled:
+    return (
+        Styled("✗ differs", "red") if differs else Styled("✓ rounding" if apart else "✓ same bits", "green")
+    )
+
+
+def _last_losses(run: FreeRun) -> str:
+    return "  ".join(f"{name} {values[-1]:.6g}" for name, values in run.chunk.losses.items())
+
+
+def _speed(run: FreeRun) -> str:
+    return wording.speed(len(run.chunk), run.seconds)
+
+
+def _rough(value: float) -> str:
+    return wording.round_number(float(f"{value:.2g}")) if math.isfinite(value) else "inf"
