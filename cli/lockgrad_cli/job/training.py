@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lockgrad.core.dtypes import FLOAT64, INT64, Spec, default_float
+from lockgrad.core.dtypes import FLOAT64, INT64, Array, Spec, default_float
 from lockgrad.core.random import Stream
 from lockgrad.core.tensor import Tensor
 from lockgrad.optim.schedulers import Schedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
-from lockgrad_cli.job.batches import batching
+from lockgrad_cli.job.batches import Series, batching
 from lockgrad_cli.job.machine import require_memory, step_settings
 from lockgrad_cli.job.model import build_model
 from lockgrad_cli.job.observer import Chunk
@@ -88,6 +88,11 @@ class Training:
         counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
         return [counters | self.feed.example(width) for width in dict.fromkeys(widths)]
 
+    def step_inputs(self, done: int, rates: Array) -> Series:
+        """For the steps after `done`, one at each rate. Their batches must have one shape."""
+        steps = np.arange(done + 1, done + 1 + len(rates))
+        return {"step": steps, "rate": rates, **self.feed.series(self.order.following(done, len(rates)))}
+
     def memory(self) -> int:
         """An estimate of the bytes that training takes, without data that is read by memory map."""
         return self.step.memory(**self.examples()[0])
@@ -121,10 +126,9 @@ class Training:
 
     def _advance_at_once(self, limit: int) -> Chunk:
         """One call of the step, for as long as the batches keep their shape and the rates are known."""
-        rows = self.order.following(self.steps_done, limit)
-        rates = self.schedule.rates(len(rows))
+        rates = self.schedule.rates(len(self.order.following(self.steps_done, limit)))
         steps = np.arange(self.steps_done + 1, self.steps_done + 1 + len(rates))
-        losses = self.step.many({"step": steps, "rate": rates, **self.feed.series(rows[: len(rates)])})
+        losses = self.step.many(self.step_inputs(self.steps_done, rates))
         self.schedule.advance(losses[self.update.watched])
         self.steps_done += len(steps)
         return Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses)

@@ -1,0 +1,154 @@
+"""One case compared from start to end."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lockgrad.optim.schedulers import RateError
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.compare.cases import Case
+from lockgrad_cli.job.compare.findings import Comparison, Difference, FreeRun
+from lockgrad_cli.job.compare.grouping import grouping_difference, run_freely
+from lockgrad_cli.job.compare.lockstep import Lockstep
+from lockgrad_cli.job.compare.referee import Referee
+from lockgrad_cli.job.compare.sides import Side, Snapshot, open_side
+from lockgrad_cli.job.machine import require_memory
+from lockgrad_cli.job.sweep.datasets import Datasets
+from lockgrad_cli.job.training import Training
+
+FEWEST_STEPS = 3
+"""However slow they are: what was frozen at the first step shows only in the next."""
+
+_COPIES_OF_A_RUN = 10
+"""In memory at once: two sides, their snapshots before and after a step, and the referee's wider arrays."""
+
+
+@dataclass(frozen=True)
+class Length:
+    """How long to compare, if the job is no shorter."""
+
+    steps: int
+    seconds: float | None = None
+    """Once the steps have taken this long, no more are begun."""
+
+    def reached(self, steps: int, seconds: float) -> bool:
+        late = self.seconds is not None and seconds >= self.seconds
+        return steps >= self.steps or (late and steps >= FEWEST_STEPS)
+
+
+class CompareObserver:
+    """Follows a comparison. This one shows nothing."""
+
+    def working(self, name: str, task: str, share: float) -> None:
+        """The case of this name has come so far, from 0 to 1."""
+
+    def stopped(self) -> None:
+        """There is nothing more to follow."""
+
+
+def compare(case: Case, length: Length, observer: CompareObserver) -> Comparison:
+    try:
+        return _Comparer(case, length, observer).run()
+    except RateError as error:
+        raise TrainerError(str(error)) from error
+
+
+class _Comparer:
+    def __init__(self, case: Case, length: Length, observer: CompareObserver) -> None:
+        self._case, self._observer, self._alike = case, observer, case.alike
+        self._report("loading", 0)
+        datasets = Datasets()
+        jobs = [(config, datasets.of(config)) for config in case.configs]
+        # The coarser side leads, since the finer one can take its state without loss.
+        self._swapped = [config.dtype for config in case.configs] == ["float64", "float32"]
+        self._jobs: Sequence[tuple[JobConfig, Dataset]] = jobs[::-1] if self._swapped else jobs
+        self._referee = Referee(*self._jobs[0])
+        require_memory(case.configs[0], _COPIES_OF_A_RUN * self._state_bytes())
+        self._total_steps = min(self._referee.training.total_steps, Training(*self._jobs[1]).total_steps)
+        self._length = dataclasses.replace(length, steps=min(length.steps, self._total_steps))
+
+    def run(self) -> Comparison:
+        self._report("compiling", 0)
+        with self._opened() as sides:
+            lockstep = Lockstep(sides, self._referee, alike=self._alike)
+            starts = lockstep.states
+            difference = lockstep.check_start() or self._step_together(lockstep)
+            steps = lockstep.states[0].steps_done
+            self._report("running each side by itself", 1)
+            plotted = self._steps_to_plot(sides, starts) if difference else steps
+            runs = [run_freely(side, start, plotted) for side, start in zip(sides, starts, strict=True)]
+            difference = difference or self._check_grouping(sides, starts, runs)
+        if difference and difference.kind == "step":
+            self._report("locating the difference", 1)
+            difference = self._located(difference, lockstep.before)
+        return Comparison(
+            name=self._case.name,
+            sides=self._case.sides,
+            steps=steps,
+            total_steps=self._total_steps,
+            difference=difference and self._as_given(difference),
+            gaps=sorted(lockstep.gaps.values(), key=lambda gap: (not gap.differs, -gap.relative)),
+            runs=tuple(runs[::-1] if self._swapped else runs),
+            diverged=lockstep.diverged,
+        )
+
+    @contextlib.contextmanager
+    def _opened(self, *, exposed: bool = False) -> Iterator[list[Side]]:
+        with contextlib.ExitStack() as stack:
+            yield [
+                stack.enter_context(contextlib.closing(open_side(*job, exposed=exposed)))
+                for job in self._jobs
+            ]
+
+    def _step_together(self, lockstep: Lockstep) -> Difference | None:
+        length, began, steps = self._length, time.monotonic(), 0
+        while not (length.reached(steps, seconds := time.monotonic() - began) or lockstep.diverged):
+            steps += 1
+            share = max((steps - 1) / length.steps, seconds / length.seconds if length.seconds else 0)
+            self._report(f"step {steps:,}", min(share, 1))
+            if difference := lockstep.step():
+                return difference
+        return None
+
+    def _steps_to_plot(self, sides: Sequence[Side], starts: Sequence[Snapshot]) -> int:
+        """Past a difference the curves go on, to show what it does to the run."""
+        if self._length.seconds is None:
+            return self._length.steps
+        each = sum(run_freely(side, start, 1).seconds for side, start in zip(sides, starts, strict=True))
+        return min(self._length.steps, max(FEWEST_STEPS, int(self._length.seconds / each)))
+
+    def _check_grouping(
+        self, sides: Sequence[Side], starts: Sequence[Snapshot], runs: Sequence[FreeRun]
+    ) -> Difference | None:
+        for number, (side, start, run) in enumerate(zip(sides, starts, runs, strict=True)):
+            if difference := grouping_difference(side, start, run, self._referee.layer_of):
+                return dataclasses.replace(difference, wrong=(number,))
+        return None
+
+    def _located(self, difference: Difference, before: Sequence[Snapshot]) -> Difference:
+        """The step once more, in builds that show its inner tensors. If those agree, it stays as it was."""
+        with self._opened(exposed=True) as sides:
+            for side, snapshot in zip(sides, before, strict=True):
+                side.load(snapshot)
+            inner = Lockstep(sides, Referee(*self._jobs[0], exposed=True), alike=self._alike).step()
+        if inner is None or inner.tensor == difference.tensor:
+            return difference
+        return dataclasses.replace(inner, seen_in=difference.tensor)
+
+    def _as_given(self, difference: Difference) -> Difference:
+        """With the sides in the user's order."""
+        if not self._swapped:
+            return difference
+        if difference.kind == "grouping":
+            return dataclasses.replace(difference, wrong=tuple(1 - each for each in difference.wrong))
+        return dataclasses.replace(difference, shapes=difference.shapes[::-1], values=difference.values[::-1])
+
+    def _state_bytes(self) -> int:
+        return sum(tensor.spec.nbytes for tensor in self._referee.training.state().values())
+
+    def _report(self, task: str, share: float) -> None:
+        self._observer.working(self._case.name, task, share)

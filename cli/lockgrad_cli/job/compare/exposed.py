@@ -1,0 +1,97 @@
+"""A build of the train step that also gives what passes between its layers.
+
+More outputs mean other kernels, so this build never judges. It only locates a difference already found.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+
+from lockgrad.core import gradients
+from lockgrad.core.dtypes import Spec
+from lockgrad.core.ops.elementwise import Merge
+from lockgrad.core.ops.op import Constant
+from lockgrad.core.ops.views import Broadcast
+from lockgrad.core.sparse import RowGradient
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+from lockgrad.step import Example, Step
+from lockgrad_cli.job.training import Training
+
+RATE = "lr"
+GRADIENT = " gradient"
+"""After a parameter's name, this names its gradient."""
+
+
+class ExposedStep(Step):
+    def __init__(self, training: Training) -> None:
+        plain, parameters = training.step, training.model.trainable()
+
+        def with_gradients(**inputs: Tensor) -> dict[str, Tensor]:
+            results = {**plain.function(**inputs), RATE: inputs["rate"]}
+            for name, parameter in parameters.items():
+                if isinstance(gradient := parameter.grad, RowGradient):
+                    gradient = gradients.coalesced(gradient).rows
+                if gradient is not None:
+                    results[name + GRADIENT] = gradient
+            return results
+
+        # Eager mode has no graph to add outputs to, and graph mode has its bits.
+        mode = "graph" if plain.settings.mode == "eager" else plain.settings.mode
+        super().__init__(with_gradients, dataclasses.replace(plain.settings, mode=mode))
+
+    def trace(self, /, **example: Example) -> Graph:
+        graph = super().trace(**example)
+        inner: dict[str, Node] = {}
+        for name, node in _between_layers(graph):
+            numbered = (f"{name} {number}" for number in itertools.count(2))
+            inner[next(each for each in itertools.chain([name], numbered) if each not in inner)] = node
+        return _with_outputs(graph, inner)
+
+
+def in_layer(node: Node) -> bool:
+    return node.scope not in ("", "loss") and not _in_optimizer(node)
+
+
+def _in_optimizer(node: Node) -> bool:
+    return node.scope == "optimizer" or node.scope.endswith(" update")
+
+
+def _between_layers(graph: Graph) -> Iterator[tuple[str, Node]]:
+    """The choices of branches, the layers' outputs and the gradients that they pass back, each named."""
+    forward, guards = _forward_nodes(graph), {node.guard for node in graph.nodes}
+    for node, users in graph.users().items():
+        outside = [user for user in users if user.scope != node.scope]
+        if node in guards:
+            yield f"{node.scope} branch".lstrip(), node
+        elif not in_layer(node) or node.dtype.kind != "f" or not node.shape:
+            continue
+        elif node in forward:
+            if not forward.isdisjoint(outside):
+                yield f"{node.scope} output", node
+        elif any(map(in_layer, outside)):
+            yield f"{node.scope} input{GRADIENT}", node
+
+
+def _forward_nodes(graph: Graph) -> set[Node]:
+    """What the losses are made of, short of the updates that a GAN's second loss comes after."""
+    found = {node for name, node in graph.outputs.items() if not name.endswith(GRADIENT)}
+    for node in reversed(graph.nodes):
+        if node in found and not _in_optimizer(node):
+            found.update(node.needs)
+    return found
+
+
+def _with_outputs(graph: Graph, wanted: Mapping[str, Node]) -> Graph:
+    """A node in a branch gives zeros at the steps that skip it, and keeps its place in the order."""
+    nodes, always = [], {node: node for node in wanted.values()}
+    for node in graph.nodes:
+        nodes.append(node)
+        if node in always and node.guard:
+            zero = Node(Constant(0, node.dtype), (), Spec((), node.dtype))
+            zeros = Node(Broadcast(node.shape), (zero,), node.spec)
+            always[node] = Node(Merge(), (node.guard, node, zeros), node.spec, scope=node.scope)
+            nodes += [zero, zeros, always[node]]
+    outputs = graph.outputs | {name: always[node] for name, node in wanted.items()}
+    return dataclasses.replace(graph, nodes=nodes, outputs=outputs)
