@@ -74,8 +74,8 @@ def _is_utf8(path: Path) -> bool:
 
 
 def _require_western(path: Path) -> None:
-    with opened(path) as file:
-        for number, line in enumerate(io.TextIOWrapper(file, "cp1252", errors="replace"), 1):
+    with opened(path) as file, io.TextIOWrapper(file, "cp1252", errors="replace") as text:
+        for number, line in enumerate(text, 1):
             if not line.isascii() and (odd := re.search(NOT_WESTERN, line)):
                 near = quoted(line[max(odd.start() - 10, 0) : odd.end() + 10].strip())
                 raise InputError(
@@ -87,9 +87,8 @@ def _require_western(path: Path) -> None:
 @contextlib.contextmanager
 def opened_text(path: Path, encoding: str) -> Iterator[io.TextIOBase]:
     """A file's text, without a byte-order mark, and with every kind of line end as `\\n`."""
-    with opened(path) as file:
+    with opened(path) as file, io.TextIOWrapper(file, encoding) as text:
         try:
-            text = io.TextIOWrapper(file, encoding)
             if text.read(1) != "\ufeff":
                 text.seek(0)
             yield text

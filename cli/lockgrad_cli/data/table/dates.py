@@ -146,7 +146,9 @@ class DateParser:
         text = trimmed(cells, self.blanks)
         values = seconds(text, self.order)
         how = (
-            f" in the order {self.order} (`data.date_order`)" if self.order else " that has only one reading"
+            f" in the order {self.order} (`data.date_order`)"
+            if self.order
+            else " in a known form, or needs `data.date_order`"
         )
         refuse_first(np.isnan(values) & np.asarray(text.is_valid()), f"is not a date{how}{self.advice}")
         return pa.array(values)

@@ -18,6 +18,7 @@ LARGEST = 1e140
 SPACE = "[ \xa0\u2009\u202f]"
 CURRENCY = r"[A-Z]{0,2}\p{Sc}"
 UNIT = rf"^[^\pL]*\d(?P<unit>{SPACE}[\pL°][\pL°/²³.]{{0,7}}|°[CF]?|[kcm]?[gml])$"
+PLAIN = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"
 COMMON_BLANKS = pa.array(["", "NA", "N/A", "null", "NULL"])
 
 
@@ -47,7 +48,10 @@ class Evidence:
 
     @classmethod
     def of(cls, text: pa.Array) -> "Evidence":
-        point, comma = matching(text, _pattern(".")), matching(text, _pattern(","))
+        if matching(text, PLAIN).all():  # the full patterns are slow to compile for each of many columns
+            point, comma = np.ones(len(text), bool), matching(text, r"^-?(\d+|[1-9]\d{0,2}\.\d{3})([eE].*)?$")
+        else:
+            point, comma = matching(text, _pattern(".")), matching(text, _pattern(","))
         ambiguous = text.filter(point & comma & matching(text, "[.,]"))
         return cls(point | comma, int((point & ~comma).sum()), int((comma & ~point).sum()), ambiguous)
 

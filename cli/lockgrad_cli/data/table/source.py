@@ -41,6 +41,8 @@ class Table(Dialect, Source):
 
     def check(self) -> None:
         super().check()
+        if self.target == "":
+            raise ArgumentError("target", "is empty; a column without a name is `unnamed_1`, by its place")
         roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
         for key, names in roles.items():
             if twice := [name for name in names if names.count(name) > 1]:

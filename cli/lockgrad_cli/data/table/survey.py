@@ -42,7 +42,7 @@ class Sample:
 
     @functools.cached_property
     def unit(self) -> str:
-        return shared_unit(self.text.unique()) if matching(self.text[:32], r"[\pL°]\W?$").any() else ""
+        return shared_unit(self.text.unique()) if matching(self.text[:32], r"\d.*\D$").any() else ""
 
     @functools.cached_property
     def evidence(self) -> Evidence:

@@ -10,13 +10,19 @@ OUTPUT = Commented({"type": "linear", "out": "auto"}, "as many outputs as the ta
 SPARSE_FROM = 2000
 
 
-def dense(rows: int, after_embeddings: bool) -> list[Any]:
+def dense(rows: int, after_embeddings: bool, has_outliers: bool = False) -> list[Any]:
     """Hidden layers, wider for more rows. Embeddings have many parameters already, and get just one."""
     first, second = (64, 32) if rows < 5000 else (128, 64) if rows < 200_000 else (256, 128)
     narrow = [{"type": "linear", "out": max(second, 64) if after_embeddings else second}, "relu"]
     if after_embeddings:
         return [{"type": "dropout", "p": 0.3}, *narrow]
-    return [{"type": "linear", "out": first}, "relu", *narrow]
+    taming = [Commented("layer_norm", "keeps the data's outliers from giving wild predictions")]
+    return [{"type": "linear", "out": first}, *(taming if has_outliers else []), "relu", *narrow]
+
+
+def dense_optimizer(vocabularies: Mapping[str, int]) -> dict[str, Any]:
+    optimizer = {"type": "adamw", "learning_rate": 0.005, "weight_decay": 0.01 if vocabularies else 0.1}
+    return optimizer | ({"lazy_mode": True} if max(vocabularies.values(), default=0) >= SPARSE_FROM else {})
 
 
 def inputs(vocabularies: Mapping[str, int], others: Sequence[str], counted: bool = True) -> list[Any]:

@@ -85,7 +85,9 @@ def for_arrays(source: Arrays, wishes: Wishes) -> Recipe:
     fields = {name: array for name, array in dataset.training.fields.items() if name != target}
     if not fields:
         raise InputError(f"{source.path}: has no field to learn from, but for the target {quoted(target)}")
-    layers = _layers_for({"x": fields["x"]} if "x" in fields else fields, len(labels))
+    fields = {"x": fields["x"]} if "x" in fields else fields
+    vocabularies = {name: int(array.max()) + 1 for name, array in fields.items() if _holds_ids(array)}
+    layers = _layers_for(fields, vocabularies, len(labels))
     if labels.ndim > 2:
         row = labels.shape[1:]
         layers[-1:] = [{"type": "linear", "out": math.prod(row)}, {"type": "reshape", "shape": list(row)}]
@@ -95,9 +97,9 @@ def for_arrays(source: Arrays, wishes: Wishes) -> Recipe:
         dataset=dataset,
         layers=layers,
         loss=wishes.loss_name(holds_classes),
-        optimizer={"type": "adamw", "learning_rate": 0.005},
+        optimizer=networks.dense_optimizer(vocabularies),
         steps=3000,
-        most_epochs=10 if any(map(_holds_ids, fields.values())) else 60,
+        most_epochs=10 if vocabularies else 60,
     )
 
 
@@ -118,8 +120,7 @@ def _holds_ids(array: NDArray[Any]) -> bool:
     return array.ndim == 1 and array.dtype.kind == "i" and 0 <= array.min() <= array.max() < 10 * len(array)
 
 
-def _layers_for(fields: dict[str, NDArray[Any]], rows: int) -> list[Any]:
-    vocabularies = {name: int(array.max()) + 1 for name, array in fields.items() if _holds_ids(array)}
+def _layers_for(fields: dict[str, NDArray[Any]], vocabularies: dict[str, int], rows: int) -> list[Any]:
     others = [name for name in fields if name not in vocabularies]
     scaling = []
     if any(not 0.1 < np.abs(fields[name][:SAMPLE_ROWS]).max() < 20 for name in others):

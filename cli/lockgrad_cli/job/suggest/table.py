@@ -18,6 +18,7 @@ CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re
 AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
 MISSING_SIGNS = {"?", "-", "--", ".", "..", "–", "—"}
 FEW_VALUES = 30
+OUTLIER_DEVIATIONS = 8
 MOST_NUMBERED_CLASSES = 200
 DATA_COMMENTS = {
     "ids": "numbered for the embeddings below",
@@ -48,14 +49,16 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
     assert isinstance(encoding, TableEncoding)
     vocabularies = {name: field.vocabulary for name, field in encoding.fields.items() if field.vocabulary}
     layers = networks.inputs(vocabularies, ["x"] if encoding.features else [])
-    is_sparse = max(vocabularies.values(), default=0) >= networks.SPARSE_FROM
+    x = dataset.training.fields.get("x")
+    has_outliers = x is not None and max(x.max(), -x.min()) > OUTLIER_DEVIATIONS
+    layers += networks.dense(rows, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
     return Recipe(
         title=f"Predict {quoted(target)} from the other columns of {quoted(source.path.name)}.",
         source=source,
         dataset=dataset,
-        layers=[*layers, *networks.dense(rows, after_embeddings=bool(vocabularies)), networks.OUTPUT],
+        layers=[*layers, networks.OUTPUT],
         loss=wishes.loss_name(holds_classes),
-        optimizer={"type": "adamw", "learning_rate": 0.005} | ({"lazy_mode": True} if is_sparse else {}),
+        optimizer=networks.dense_optimizer(vocabularies),
         # Embeddings learn their rows by heart within a few epochs.
         steps=1500 if vocabularies else 3000 if rows < 5000 else 12_000,
         most_epochs=20 if vocabularies else 300 if rows < 100 else 100,

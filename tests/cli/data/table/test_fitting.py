@@ -150,9 +150,10 @@ def test_refusals(tmp_path, content, task, keys, message):
         ({"ids": ["a", "a"]}, "lists `a` twice"),
         ({"ids": ["a"], "categorical": ["a"]}, "in `ids` too"),
         ({"features": ["a"], "categorical": ["b"]}, "not in `features`"),
+        ({"target": ""}, "is empty"),
         ({"separator": "::"}, "one ASCII character"),
     ],
 )
 def test_keys_that_contradict_each_other(tmp_path, keys, message):
     with pytest.raises(ArgumentError, match=message):
-        Table(path=tmp_path, target="price", **keys)
+        Table(path=tmp_path, **{"target": "price"} | keys)

@@ -72,6 +72,12 @@ def test_signs_for_missing_values_and_open_ended_counts_get_their_keys(tmp_path)
     assert (source.blanks, source.categorical, source.validation) == (["?"], ["children"], None)
 
 
+@pytest.mark.parametrize(("last", "is_tamed"), [(100, False), (10_000, True)])
+def test_outliers_get_a_norm(tmp_path, last, is_tamed):
+    data = table(tmp_path, a=[*range(99), last], y=np.arange(100) / 2)
+    assert ("layer_norm" in init(data, "--target", "y").read_text()) == is_tamed
+
+
 def test_awkward_names_stay_text(tmp_path):
     data = written(tmp_path, 'no,"a: {b}\x1b#",c\n1,x,1.5\n1,y,2.5\n', "my 'data'\nloss: sum #.csv")
     config = load_config(init(data, "--target", "no", "--set", "data.categorical=[c]"))

@@ -29,7 +29,7 @@ TOTAL = re.compile(
     re.IGNORECASE,
 )
 # Comments, code fences, and the rulers and row counts that database consoles print.
-REMARK = re.compile(r"#.*|```\w*|[-+|=, ;\t]*---[-+|=, ;\t]*|\(\d+ rows?( affected)?\)|\x1a")
+REMARK = re.compile(r"#.*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)|\x1a")
 
 
 class Delimited(Reader):

@@ -102,7 +102,7 @@ def _likeliest(records: list[Record], wanted: set[str]) -> Record:
     widths = collections.Counter(len(record.cells) for record in records)
     width = max(widths, key=lambda width: (widths[width], width))
     most_filled = max(record.filled for record in records if len(record.cells) == width)
-    full = [record for record in records if 2 * record.filled > most_filled]
+    full = [record for record in records if len(record.cells) >= most_filled < 2 * record.filled]
     most_hits = max(_hits(record, wanted) for record in records)
     candidates = [record for record in records if _hits(record, wanted) == most_hits] if most_hits else full
     # A row of numbers is data even if a cell spells an expected name: a header never lies below it.

@@ -47,6 +47,7 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.notes: list[str] = []
+        self._places: dict[str, list[int]] = {}
 
     def blocks(self) -> Iterator[Block]:
         raise NotImplementedError
@@ -60,9 +61,8 @@ class Reader:
 
     def matches(self, name: str) -> list[int]:
         """The places of the columns of that name, or else of those that differ only in case or spaces."""
-        if name in self.names:
-            return [place for place, known in enumerate(self.names) if known == name]
-        return [place for place, known in enumerate(self.names) if loose(known) == loose(name)]
+        alike = self._places.get(loose(name), [])
+        return [place for place in alike if self.names[place] == name] or alike
 
     def place(self, name: str) -> int:
         places = self.matches(name)
@@ -82,6 +82,8 @@ class Reader:
     def set_names(self, names: Iterable[str]) -> None:
         tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
         self.names = [name or f"unnamed_{place}" for place, name in enumerate(tidy, 1)]
+        for place, name in enumerate(self.names):
+            self._places.setdefault(loose(name), []).append(place)
         if not 0 < len(self.names) <= MOST_COLUMNS:
             raise self.refusal(f"has {len(self.names):,} columns; a table has from 1 to {MOST_COLUMNS:,}")
 

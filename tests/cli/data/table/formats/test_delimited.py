@@ -78,6 +78,7 @@ def test_what_is_skipped_is_noted(tmp_path, twin, note):
         (SALES.replace("0.75,9", "0,75,9"), "line 5: .* has 6 cells, and the table 5 columns"),
         (SALES.replace(",12000", ""), "line 3: .* has 4 cells"),
         (SALES.replace(ROWS[1], "Lost\n"), "line 3: the row `Lost` has 1 cell"),
+        (SALES + "-" * 100_000 + "1\n", "line 6: .* has 1 cell"),
         (SALES.replace(",20\n", ',"20\n'), "line 3: a quote opens a cell and never closes it"),
         (SALES.replace(",40\n", ',"40'), "line 5: a quote opens"),
         (SALES.replace("São", '"São').replace("New York", '"New York"'), "line 3: a quote opens"),
@@ -114,6 +115,13 @@ def test_a_file_without_names_asks_for_the_header_row(tmp_path):
     assert feature_values(
         load_table(tmp_path, "1,2\n3,4\n", target="column_2", header_row=0), "column_1"
     ) == [1, 3]
+
+
+def test_a_title_is_told_from_the_header_with_no_name_to_go_by(tmp_path):
+    assert feature_values(load_table(tmp_path, "Report, 2024\n\na,b,c\n1,2,3\n3,4,4\n", target=None)) == [
+        1,
+        3,
+    ]
 
 
 def test_the_header_row_can_be_given(tmp_path):
