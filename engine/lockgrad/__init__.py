@@ -14,6 +14,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.version import __version__
 
 __all__ = [
-    "LockgradError", "Tensor", "__version__", "arange", "compile", "concat", "default_float", "einsum", "full",
-    "maximum", "minimum", "nn", "no_grad", "ones", "optim", "rand", "randn", "seed", "stack", "where", "zeros",
+    "LockgradError", "Tensor", "__version__", "arange", "compile", "concat", "default_float", "einsum",
+    "full", "maximum", "minimum", "nn", "no_grad", "ones", "optim", "rand", "randn", "seed", "stack",
+    "where", "zeros",
 ]  # fmt: skip

@@ -49,7 +49,7 @@ def _with_strides(loop: Loop, change: Callable[[Shape], Shape]) -> Loop:
 
 
 def stays_in_row(loop: Loop, address: Address, size: int) -> bool:
-    """Whether row r of the loop touches only the r-th of as many equal parts of a buffer of `size` elements."""
+    """Whether each row of the loop touches only its own equal share of a buffer of `size` elements."""
     if loop.split is None or address.row is not None:
         return False
     part = address.strides[loop.split]

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from lockgrad.compiler.fusion import Group
+from lockgrad.compiler.fusion import Group, Reducing
 from lockgrad.compiler.inlining import loop_shape, read_of
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Product, Store, Term
 from lockgrad.compiler.layout import Layout, layout_of, row_major
@@ -16,6 +16,8 @@ from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.ops.views import Pad
 from lockgrad.core.tracing import Node
 
+_LARGE_WEIGHT = 1 << 16  # elements
+
 
 def lower(group: Group, stored: Container[Node]) -> tuple[Loop, list[Node]]:
     """The group's loop, with its axes not yet merged, and the node behind each of its arguments."""
@@ -27,6 +29,20 @@ def lower(group: Group, stored: Container[Node]) -> tuple[Loop, list[Node]]:
     return lowering.loop(), list(lowering.arguments)
 
 
+def _shares_columns(shape: Shape, product: Product) -> bool:
+    """Whether threads should take a matmul's columns and not its rows.
+
+    A layer that is wider than its batch then has each thread read and update its own part of the
+    weights, which stays in that core's cache from step to step.
+    """
+    if len(shape) != 3:
+        return False
+    rows, columns, depth = shape
+    is_weight_gradient = product.left.strides[0] == 1
+    batch, inputs = (depth, rows) if is_weight_gradient else (rows, depth)
+    return columns >= batch and columns * inputs >= _LARGE_WEIGHT
+
+
 class _Lowering:
     def __init__(self, group: Group) -> None:
         self.arguments: dict[Node, int] = {}
@@ -34,13 +50,16 @@ class _Lowering:
         self.values: dict[Node, int] = {}
         self.stores: list[Store] = []
         self.shape = loop_shape(group.first)
-        self.reduced, self.block = group.reducing or ((), None)
+        self.reduced, self.block = group.reducing or Reducing((), None)
         if isinstance(op := unblocked(group.first.op), Einsum):
             self._start_product(op, group.first)
 
     def loop(self) -> Loop:
         kept = [axis for axis in range(len(self.shape)) if axis not in self.reduced]
         split = self.reduced[0] if self.block else kept[0] if kept else None
+        product = next(iter(self.terms))
+        if isinstance(product, Product) and not self.block and _shares_columns(self.shape, product):
+            split = 1
         rows = 1 if split is None else self.shape[split]
         return Loop(self.shape, self.reduced, tuple(self.terms), tuple(self.stores), split, rows, self.block)
 

@@ -57,7 +57,7 @@ def _drop_idle(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None
         return inputs[0]
     if op in _NEUTRAL:
         for kept, other in (inputs, inputs[::-1])[: 1 if op == SUBTRACT else 2]:
-            if isinstance(other.op, Constant) and other.op.value == _NEUTRAL[op]:  # type: ignore[index]
+            if isinstance(other.op, Constant) and other.op.value == _NEUTRAL[op]:
                 return kept
     return None
 

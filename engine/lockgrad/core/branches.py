@@ -34,7 +34,7 @@ def switch(
         return next((body for condition, body in cases if condition()), default)()
 
     def trace_cases() -> Result:
-        outcomes = []
+        outcomes: list[tuple[Node | None, Result]] = []
         with changed(trace, guard=trace.guard):
             for condition, body in cases:
                 taken, passed = _split(trace, as_tensor(every_path(condition)))

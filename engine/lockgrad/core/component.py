@@ -44,7 +44,7 @@ class Component:
             cls.types = {}
         elif not abstract:
             cls.type_name = name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
-            cls.types[cls.type_name] = cls
+            cls.types[cls.type_name] = typing.cast(Any, cls)
 
     def __post_init__(self) -> None:
         check_bounds(self)

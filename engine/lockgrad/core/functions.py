@@ -18,8 +18,8 @@ from lockgrad.core.products import einsum
 from lockgrad.core.tensor import Operand, Tensor, as_tensor, constant, elementwise, promote
 
 __all__ = [
-    "arange", "checked_ids", "concat", "einsum", "full", "maximum", "minimum", "ones", "pad", "stack", "take",
-    "where", "zeros",
+    "arange", "checked_ids", "concat", "einsum", "full", "maximum", "minimum", "ones", "pad", "stack",
+    "take", "where", "zeros",
 ]  # fmt: skip
 
 

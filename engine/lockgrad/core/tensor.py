@@ -134,10 +134,10 @@ class Tensor(Variable):
         return (x.shape[axis] - first.astype(INT64)).squeeze(axis)
 
     def any(self, axis: Axes = None) -> "Tensor":
-        return (self != 0).sum(axis) > 0
+        return self.astype(BOOL).sum(axis) > 0
 
     def all(self, axis: Axes = None) -> "Tensor":
-        return (self == 0).sum(axis) == 0
+        return ~(~self.astype(BOOL)).any(axis)
 
     def _axes(self, axis: Axes) -> tuple[int, ...]:
         listed = range(self.ndim) if axis is None else _spread((axis,))
@@ -206,10 +206,10 @@ class Tensor(Variable):
     def __neg__(self) -> "Tensor": return elementwise(ops.NEGATE, self)
     def __abs__(self) -> "Tensor": return elementwise(ops.ABSOLUTE, self)
 
-    def __lt__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS, self, other)
-    def __le__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS_EQUAL, self, other)
-    def __gt__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS, other, self)
-    def __ge__(self, other: Operand) -> "Tensor": return elementwise(ops.LESS_EQUAL, other, self)
+    def __lt__(self, other: Any) -> "Tensor": return elementwise(ops.LESS, self, other)
+    def __le__(self, other: Any) -> "Tensor": return elementwise(ops.LESS_EQUAL, self, other)
+    def __gt__(self, other: Any) -> "Tensor": return elementwise(ops.LESS, other, self)
+    def __ge__(self, other: Any) -> "Tensor": return elementwise(ops.LESS_EQUAL, other, self)
     def __ne__(self, other: Any) -> Any: return other is None or ~(self == other)
     def __and__(self, other: Operand) -> "Tensor": return _logical(ops.AND, self, other)
     def __or__(self, other: Operand) -> "Tensor": return _logical(ops.OR, self, other)
@@ -245,7 +245,7 @@ def as_tensor(operand: Operand) -> Tensor:
 
 def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
     """The operands as tensors of one type."""
-    given = [each.item() if isinstance(each, np.generic) else each for each in operands]
+    given: list[Any] = [each.item() if isinstance(each, np.generic) else each for each in operands]
     given = [each if isinstance(each, int | float) else as_tensor(each) for each in given]
     dtype = dtypes.common(
         [each.dtype for each in given if isinstance(each, Tensor) and each.shape],

@@ -9,7 +9,7 @@ from lockgrad.nn.norms import BatchNorm, LayerNorm
 from lockgrad.nn.pictures import AvgPool2d, Conv2d, MaxPool2d
 
 __all__ = [
-    "ELU", "GELU", "Attention", "AvgPool2d", "BatchNorm", "Buffer", "Conv2d", "Dropout", "Embedding", "Flatten",
-    "LayerNorm", "LeakyReLU", "Linear", "MaxPool2d", "Module", "Parameter", "Positions", "ReLU", "Sequential",
-    "SiLU", "Sigmoid", "Softmax", "Tanh", "functional", "init",
+    "ELU", "GELU", "Attention", "AvgPool2d", "BatchNorm", "Buffer", "Conv2d", "Dropout", "Embedding",
+    "Flatten", "LayerNorm", "LeakyReLU", "Linear", "MaxPool2d", "Module", "Parameter", "Positions", "ReLU",
+    "Sequential", "SiLU", "Sigmoid", "Softmax", "Tanh", "functional", "init",
 ]  # fmt: skip

@@ -6,8 +6,9 @@ from lockgrad.core.ops.elementwise import ELU, GELU, LOGISTIC_LOSS
 from lockgrad.core.tensor import Operand, Tensor, as_tensor, elementwise
 
 __all__ = [
-    "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss", "leaky_relu",
-    "log_softmax", "mse_loss", "one_hot", "relu", "sigmoid", "silu", "softmax", "softplus", "tanh",
+    "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss",
+    "leaky_relu", "log_softmax", "mse_loss", "one_hot", "relu", "sigmoid", "silu", "softmax", "softplus",
+    "tanh",
 ]  # fmt: skip
 
 relu = Tensor.relu

@@ -74,7 +74,8 @@ class Module:
             tensor.assign(values[name])
 
     def train(self, training: bool = True) -> Self:
-        for module in (self, *self.named_modules().values()):
+        self.training = training
+        for module in self.named_modules().values():
             module.training = training
         return self
 

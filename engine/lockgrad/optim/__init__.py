@@ -8,6 +8,6 @@ from lockgrad.optim.optimizer import Optimizer
 from lockgrad.optim.sgd import SGD, Momentum
 
 __all__ = [
-    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "GlobalNorm", "GradClip", "Lamb", "Momentum", "Norm",
-    "Optimizer", "RMSProp", "Value", "schedulers",
+    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "GlobalNorm", "GradClip", "Lamb", "Momentum",
+    "Norm", "Optimizer", "RMSProp", "Value", "schedulers",
 ]  # fmt: skip

@@ -75,7 +75,7 @@ class Optimizer(Component):
         """Whether a sparse update may leave alone the rows that are not in the batch."""
         return False
 
-    def __post_init__(self, parameters: Parameters, lr: float | None) -> None:  # type: ignore[override]
+    def __post_init__(self, parameters: Parameters, lr: float | None) -> None:
         if lr is not None:
             vars(self)["learning_rate"] = lr
         super().__post_init__()

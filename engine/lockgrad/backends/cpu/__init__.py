@@ -16,7 +16,7 @@ class CpuBackend:
     """One plan, scheduled for a kind of CPU and a number of threads."""
 
     def __init__(self, plan: Plan, cpu: str, threads: int | None) -> None:
-        self.cpu = cpu
+        self.cpu, self.threads = cpu, threads
         self.schedule = Schedule(plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS))
 
     @property
@@ -33,4 +33,4 @@ class CpuBackend:
 
     def build(self) -> CpuProgram:
         target.check_runnable(self.cpu)
-        return CpuProgram(self.schedule)
+        return CpuProgram(self.schedule, may_use_fewer_threads=self.threads is None)

@@ -29,17 +29,17 @@ class _Pool:
 
     def run(self, phases: int, bases: Array, threads: int) -> None:
         """Run a step for each row of `bases`."""
-        arguments = (phases, bases.ctypes.data, bases.shape[1], len(bases), self._address)
-        run_steps = runtime_function("run_steps", len(arguments))
+        arguments = (phases, bases.ctypes.data, bases.shape[1], len(bases))
+        run_steps = runtime_function("run_steps", len(arguments) + 1)
         if threads == 1:
-            run_steps(*arguments)
+            run_steps(*arguments, 0)
             return
         with self._in_use:
             awake: Array = self._mailboxes[1:threads, table.MAIL_AWAKE]
             try:
                 awake.fill(1)
                 self._wake(threads - 1)
-                run_steps(*arguments)
+                run_steps(*arguments, self._address)
             finally:
                 awake.fill(0)
 

@@ -1,5 +1,6 @@
 """Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
 
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
+from lockgrad.backends.cpu.pacing import Pacer
 from lockgrad.backends.cpu.pool import pool
 from lockgrad.backends.cpu.schedule import Call, Schedule
 from lockgrad.compiler.kernel import Routine
@@ -18,11 +20,12 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.graph.program import Indexed, Program
 
 _WORD = 8
+_SHORT_STEP = 400_000  # cycles; a longer one always gains from threads
 _ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
 
 
 class CpuProgram(Program):
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, may_use_fewer_threads: bool) -> None:
         self.schedule = schedule
         self.graph = graph = schedule.plan.graph
         moving = [*graph.inputs.values(), *graph.outputs.values()]
@@ -38,6 +41,8 @@ class CpuProgram(Program):
         self._bound: dict[Tensor, Array] = {}
         self._words, self._phases = self._write_tables()
         self._threads = schedule.workers
+        is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
+        self._pacer = Pacer(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
         runtime_function("serve", 1)
         self._bind_states()
 
@@ -53,10 +58,20 @@ class CpuProgram(Program):
         }
         for name, node in self.graph.outputs.items():
             bases[:, self._columns[node]] = _addresses(outputs[name], np.arange(count), node.spec)
-        pool.run(self._phases.ctypes.data, bases, self._threads)
+        self._run_steps(bases)
         if self._control[table.FAULT_CALL]:
             self._raise_fault()
         return outputs
+
+    def _run_steps(self, bases: Array) -> None:
+        if self._pacer is None:
+            pool.run(self._phases.ctypes.data, bases, self._threads)
+        while self._pacer and len(bases):
+            count = min(self._pacer.steps_until_review(), len(bases))
+            started = time.perf_counter()
+            pool.run(self._phases.ctypes.data, bases[:count], self._threads if self._pacer.together else 1)
+            self._pacer.record(count, time.perf_counter() - started)
+            bases = bases[count:]
 
     def start_profile(self) -> None:
         self._control[table.PROFILING] = 1

@@ -1,7 +1,6 @@
 """Giving each thread its calls, and each buffer its place in the arena."""
 
 import itertools
-import os
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -13,9 +12,7 @@ from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, Plan
 
-_BLOCK_BYTES = (
-    int(os.environ.get("BLOCK", 128)) * 1024
-)  # of the widest buffer, so that a chain's data stays in the core's own cache
+_BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
 _FEWEST_MATMUL_ROWS = 64  # each block reads all the weights again
 
 
@@ -60,6 +57,10 @@ class Schedule:
         return self.shared.size + self.workers * self.scratch_size
 
     @property
+    def cycles(self) -> float:
+        return sum(task.cycles for tasks in self.phases for task in tasks)
+
+    @property
     def barriers(self) -> int:
         return sum(len(tasks) > 1 for tasks in self.phases)
 
@@ -71,7 +72,7 @@ class Schedule:
         return self.shared.size + task * self.scratch_size + call.private[buffer] - rows_before
 
     def _tasks(self, phase: Phase) -> list[Task]:
-        count = min(self.threads, max(int(2 * sum(chain.cycles for chain in phase) / WORTH_SHARING), 1))
+        count = min(self.threads, max(int(sum(chain.cycles for chain in phase) / WORTH_SHARING), 1))
         tasks = [Task() for _ in range(count)]
         for chain in sorted(phase, key=lambda chain: (not chain.is_shared, -chain.cycles)):
             step = max(grain(launch.kernel, self.target) for launch in chain.launches)

@@ -75,7 +75,7 @@ class Elementwise(Pointwise):
 class Cast(Pointwise):
     dtype: DType
 
-    def evaluate(self, math: Any, x: Any) -> Any:  # type: ignore[override]
+    def evaluate(self, math: Any, x: Any) -> Any:
         return x.astype(self.dtype)
 
     def spec(self, x: Spec) -> Spec:  # type: ignore[override]
@@ -193,7 +193,7 @@ SIGMOID = _real("sigmoid", _sigmoid, lambda g, y, x: g * y * (1 - y), cost=22)
 GELU = _real(
     "gelu", lambda math, x: x * _normal_share(math, x), lambda g, y, x: g * x.apply(GELU_SLOPE), cost=24
 )
-GELU_SLOPE = _real(
+GELU_SLOPE: Elementwise = _real(
     "gelu_slope",
     lambda math, x: _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi),
     cost=42,

@@ -50,6 +50,14 @@ class Body:
                 else:
                     pointer.scatter(offsets, value, mask)
 
+    def fetch(self, place: Place) -> None:
+        """Ask for the cache lines that the elements at this place will be loaded from or stored to."""
+        written = [store.address for store in self.loop.stores if store.reduction is None]
+        read = [term.address for term in self.loop.terms if isinstance(term, Load)]
+        for address in (*written, *read):
+            if address.row is None and all(address.strides[axis] for axis in self.loop.kept):
+                self.pointer(address, place).prefetch(to_write=address in written)
+
     def pointer(self, address: Address, place: Place) -> Pointer:
         return self.arguments[address.argument] + weighted_sum(address.strides, place) + address.offset
 

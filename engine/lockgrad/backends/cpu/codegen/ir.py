@@ -99,8 +99,10 @@ class Value:
 
     def astype(self, dtype: DType) -> "Value":
         old, signed = self.dtype, self.dtype.kind == "i"
-        if dtype == old or dtype == BOOL:
-            return self if dtype == old else self != 0
+        if dtype == old:
+            return self
+        if dtype == BOOL:
+            return self._binary("!=", self, 0)
         if dtype.kind == "f":
             wider = "fpext" if dtype.itemsize > old.itemsize else "fptrunc"
             return self._converted(wider if old.kind == "f" else "sitofp" if signed else "uitofp", dtype)

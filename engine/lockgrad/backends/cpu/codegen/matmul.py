@@ -7,7 +7,6 @@ multiply-adds in the order of the summed axes, however it is tiled or shared amo
 
 import itertools
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,9 +20,13 @@ from lockgrad.backends.cpu.target import Target
 from lockgrad.backends.cpu.work import element_cost
 from lockgrad.compiler.kernel import Loop, Product
 from lockgrad.compiler.layout import row_major
+from lockgrad.core.storage import CACHE_LINE
 
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
-_LARGEST_PACKED_PANEL = 256 * 1024  # bytes, on the stack
+_LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
+_VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
+_CORE_CACHE = 1024 * 1024  # bytes
+_LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,11 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
         return total, -rows
 
     heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
+    widths = (1, 2, 4) if loop.split == column_axis else range(1, 7)
     fitting = [
-        (h, w) for h in heights for w in range(1, 7) if (h + 1) * w <= free and w <= across and h < 2 * length
+        (h, w) for h in heights for w in widths if (h + 1) * w <= free and w <= across and h < 2 * length
     ]
     rows, vectors = min(fitting, key=cycles)
-    if os.environ.get("TILE"):
-        rows, vectors = map(int, os.environ["TILE"].split("x"))
     whole: list[int] = []
     for axis in reversed(others):
         height = length * math.prod(loop.shape[each] for each in (*whole, axis))
@@ -76,7 +78,9 @@ def _pieces(length: int, size: int) -> list[tuple[int, int]]:
 
 def matmul_grain(loop: Loop, target: Target) -> int:
     tiling = choose_tiling(loop, target)
-    return tiling.rows // math.gcd(tiling.rows, loop.row_size) if tiling.row_axis == loop.split else 1
+    sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.vectors * tiling.lanes}
+    side = 1 if loop.split is None else sides.get(loop.split, 1)
+    return side // math.gcd(side, loop.row_size)
 
 
 def emit_matmul(function: KernelFunction, loop: Loop) -> None:
@@ -101,6 +105,7 @@ class _Matmul:
         self.left, self.right = product.left, product.right
         self.tiling = choose_tiling(self.loop, self.function.target)
         self.column_axis = self.loop.kept[-1]
+        self.depth = math.prod(self.loop.shape[axis] for axis in self.loop.reduced)
 
     def emit(self) -> None:
         tiling, loop = self.tiling, self.loop
@@ -115,7 +120,9 @@ class _Matmul:
 
     def _panels(self, ranges: Ranges, outer: Place) -> Iterator[_Panel]:
         lanes, length = self.tiling.lanes, self.loop.shape[self.column_axis]
-        for column, width in self.function.tiles(0, length, lanes * self.tiling.vectors, length):
+        for column, width in self.function.tiles(
+            *ranges[self.column_axis], lanes * self.tiling.vectors, length
+        ):
             vectors = [self.function.first_lanes(lanes, left) for left in range(width, 0, -lanes)]
             start = self.body.pointer(self.right, {**outer, self.column_axis: column})
             panel = _Panel(column, vectors, start, self.right.strides)
@@ -123,16 +130,12 @@ class _Matmul:
 
     def _is_worth_packing(self, panel: _Panel) -> bool:
         """Rows of a panel that lie far apart compete for a few cache sets, and defeat the prefetcher."""
-        width = len(panel.lanes) * self.tiling.lanes
-        depth = math.prod(self.loop.shape[axis] for axis in self.loop.reduced)
-        fits = depth * width * self.right.dtype.itemsize <= _LARGEST_PACKED_PANEL
-        spread = depth * self.right.strides[-1] * self.right.dtype.itemsize
-        is_scattered = self.right.strides[-1] > width and spread > 32 * 1024
-        if os.environ.get("PACK") == "0":
-            return False
-        return (
-            fits and is_scattered and self.loop.block is None and self.loop.shape[self.tiling.row_axis] >= 32
+        width, size = len(panel.lanes) * self.tiling.lanes, self.right.dtype.itemsize
+        is_scattered = (
+            self.right.strides[-1] > width and self.depth * self.right.strides[-1] * size > _CORE_CACHE
         )
+        is_reused = self.loop.shape[self.tiling.row_axis] >= 4 * self.tiling.rows and self.loop.block is None
+        return is_scattered and is_reused and self.depth * width * size <= _LARGEST_PACKED_PANEL
 
     def _packed(self, panel: _Panel, ranges: Ranges) -> _Panel:
         count, loop = self.tiling.lanes, self.loop
@@ -162,10 +165,25 @@ class _Matmul:
             offsets = [
                 dict(zip(sides, each, strict=True)) for each in itertools.product(*map(range, sides.values()))
             ]
+            if self.depth >= _LONG_SUM and self.loop.block is None:
+                self._fetch_tile(corner, sides, panel)
             sums = self._multiply(ranges, corner, offsets, panel)
             for offset, products in self._rows_of_tile(sides, offsets, sums):
                 place = {**corner, **{each: corner[each] + offset[each] for each in sides}}
                 self._finish_row(place, panel, products, shift)
+
+    def _fetch_tile(self, corner: Place, sides: dict[int, int], panel: _Panel) -> None:
+        """What the epilogue reads and writes then arrives while the tile is multiplied."""
+        for place in places(
+            self.function,
+            {axis: (corner[axis], corner[axis] + side) for axis, side in sides.items()},
+            list(sides),
+            corner,
+        ):
+            for column in range(
+                0, len(panel.lanes) * self.tiling.lanes, CACHE_LINE // self.left.dtype.itemsize
+            ):
+                self.body.fetch({**place, self.column_axis: panel.column + column})
 
     def _multiply(
         self, ranges: Ranges, corner: Place, offsets: list[dict[int, int]], panel: _Panel
@@ -177,6 +195,7 @@ class _Matmul:
         for term in places(self.function, ranges, self.loop.reduced, {}):
             left = left_start + weighted_sum(self.left.strides, term)
             right = panel.start + weighted_sum(panel.strides, term)
+            self._fetch_ahead(left, right, panel)
             columns = [
                 (right + vector * count).load(count, None if panel.is_packed else lanes.mask)
                 for vector, lanes in enumerate(panel.lanes)
@@ -186,6 +205,17 @@ class _Matmul:
                 for total, column in zip(row, columns, strict=True):
                     total.set(multiply_add(factor, column, total.get()))
         return [[total.get() for total in row] for row in sums]
+
+    def _fetch_ahead(self, left: Pointer, right: Pointer, panel: _Panel) -> None:
+        """In a long sum, terms that lie on different cache lines outrun the CPU's own prefetcher."""
+        if self.depth < _VERY_LONG_SUM:
+            return
+        line = CACHE_LINE // self.left.dtype.itemsize
+        if self.left.strides[-1] >= line:
+            (left + _TERMS_AHEAD * self.left.strides[-1]).prefetch()
+        if self.right.strides[-1] > 4 * line and not panel.is_packed:
+            for column in range(0, len(panel.lanes) * self.tiling.lanes, line):
+                (right + _TERMS_AHEAD * self.right.strides[-1] + column).prefetch()
 
     def _rows_of_tile(
         self, sides: dict[int, int], offsets: list[dict[int, int]], sums: list[list[Value]]

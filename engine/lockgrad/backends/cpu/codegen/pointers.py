@@ -83,9 +83,11 @@ class Pointer:
         outcome = self.function.named(f"cmpxchg ptr {self.text}, i64 {expected}, {new} acq_rel acquire")
         return self.function.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", BOOL)
 
-    def prefetch(self) -> None:
+    def prefetch(self, to_write: bool = False) -> None:
         """Ask for the cache line. Any address is harmless."""
-        self.function.call_void("llvm.prefetch.p0", [f"ptr {self.text}", "i32 0", "i32 3", "i32 1"])
+        self.function.call_void(
+            "llvm.prefetch.p0", [f"ptr {self.text}", f"i32 {int(to_write)}", "i32 3", "i32 1"]
+        )
 
     @property
     def _align(self) -> str:

@@ -52,6 +52,7 @@ def _run_task() -> Function:
 
 
 def _run_steps(target: Target) -> Function:
+    """Without mailboxes, the calling thread runs every task itself."""
     function, (phases, rows, width, count, mailboxes) = _with_words(
         "run_steps", "phases", "rows", "width", "count", "mailboxes"
     )
@@ -62,7 +63,11 @@ def _run_steps(target: Target) -> Function:
             with function.forever() as done:
                 phase = Pointer.at(cursor.get())
                 function.go_on_if(phase[0] != 0, done)
-                _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
+                with function.when(mailboxes != 0):
+                    _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
+                with function.when(mailboxes == 0):
+                    for task in function.loop(0, phase[0]):
+                        function.emit(f"call void @run_task({phase[task + 1]}, {bases})")
                 cursor.set(cursor.get() + (phase[0] + 1) * 8)
     return function
 
