@@ -1,0 +1,69 @@
+import re
+
+import numpy as np
+import pytest
+
+from lockgrad import einsum
+from lockgrad.backends.cpu import native, target
+from lockgrad.backends.cpu.codegen import emit_kernel
+from lockgrad.backends.cpu.codegen.runtime import runtime_functions
+from lockgrad.nn import functional
+from tests.modes import assert_modes_agree, every_cpu, normal, schedule_of
+from tests.training_steps import cnn, gpt, training_step
+
+SHAPES = {
+    "ragged": (13, 67, 7),
+    "narrow": (301, 3, 10),
+    "in blocks": (10, 9, 5001),
+    "by columns": (40, 333, 257),
+    "packed": (35, 150, 1801),
+}
+
+
+@every_cpu
+@pytest.mark.parametrize("formula", ["mk,kn->mn", "km,kn->mn", "mk,nk->nm"])
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_product_with_a_short_and_a_long_epilogue(name, formula, cpu_target):
+    sizes = dict(zip("mnk", SHAPES[name], strict=True))
+    left, right, result = ([sizes[label] for label in term] for term in re.split(",|->", formula))
+
+    def products(a, b, bias):
+        return [einsum(formula, a, b) + bias, functional.gelu(einsum(formula, a * 2, b) + bias)]
+
+    arrays = normal(*left), normal(*right, seed=1), normal(result[-1])
+    plain, _ = assert_modes_agree(products, *arrays, cpu_target=cpu_target)
+    np.testing.assert_allclose(plain, np.einsum(formula, *arrays[:2], dtype=float) + arrays[2], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("neon", r"fmla(\.4s\s+v\d+|\s+v\d+\.4s)"),
+        ("avx2", r"vfmadd\d+ps.*%ymm"),
+        ("avx512", r"vfmadd\d+ps.*%zmm"),
+    ],
+)
+def test_the_code_for_each_cpu_is_vectorized(name, instruction):
+    schedule = schedule_of(lambda a, b: functional.gelu(a @ b).softmax(), normal(64, 128), normal(128, 96))
+    chosen = target.named(name)
+    codes = [
+        native.assembly([emit_kernel(launch.kernel, "kernel", chosen)], chosen)
+        for launch in schedule.plan.launches
+    ]
+    matmul, _, exponentials, *_ = (len(re.findall(instruction, code)) for code in codes)
+    assert matmul >= 12
+    assert exponentials >= 6
+
+
+@pytest.mark.slow
+def test_whole_steps_and_the_runtime_compile_for_aarch64():
+    neon, ids = target.named("neon"), np.zeros((4, 64), int)
+    schedules = [
+        schedule_of(training_step(cnn()), normal(64, 1, 28, 28), ids[0]),
+        schedule_of(training_step(gpt(1)), ids, ids),
+    ]
+    kernels = {launch.kernel for schedule in schedules for launch in schedule.plan.launches}
+    functions = [emit_kernel(kernel, f"kernel{number}", neon) for number, kernel in enumerate(kernels)]
+    code = native.assembly([*functions, *runtime_functions(neon)], neon)
+    assert len(re.findall(r"^_?kernel\d+:", code, re.MULTILINE)) == len(kernels)
+    assert "FPCR" in code

@@ -1,0 +1,39 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.modes import as_step, named, normal, run
+
+X = normal(200, 200)
+
+
+def shared_step():
+    step = as_step(lambda x: (x @ x).tanh() @ x.T, threads=3)
+    assert step.backend(**named([X])).schedule.workers == 3
+    return lambda: step(**named([X]))["0"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_gets_workers_of_its_own():
+    step = shared_step()
+    expected = step()
+    if not (child := os.fork()):
+        os._exit(int(not np.array_equal(step(), expected)))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("one_each", [True, False])
+def test_steps_may_be_called_from_several_threads(one_each):
+    first = shared_step()
+    expected, steps = first(), [shared_step() if one_each else first for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(lambda step: step(), steps * 20))
+    assert all(np.array_equal(result, expected) for result in results)
+
+
+def test_denormals_are_flushed_inside_a_step_and_not_after_it():
+    small = np.float32([1e-30])
+    assert run(lambda x: x * 1e-10, small)[0] == 0
+    assert small * np.float32(1e-10) > 0

@@ -1,0 +1,106 @@
+"""What holds for every optimizer. The reference cases check each rule's numbers."""
+
+import numpy as np
+import pytest
+
+import lockgrad
+from lockgrad import nn, optim
+from lockgrad.core.errors import ArgumentError
+from tests.modes import MODES, as_step, assert_close, assert_same_bits, named, normal, schedule_of
+
+every_optimizer = pytest.mark.parametrize("kind", optim.Optimizer.types.values())
+IDS = np.array([[3, 3, 3, 0, 8], [1, 8, 8, 1, 2], [0, 0, 0, 0, 0]])
+
+
+def table_step(table, optimizer):
+    def step(ids):
+        loss = ((table(ids) - 0.5) ** 2).sum() + table(ids[:2]).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def trained_table(kind, mode, sparse, **arguments):
+    lockgrad.seed(0)
+    table = nn.Embedding(9, 19, sparse=sparse)
+    optimizer = kind(table, lr=0.05, **arguments)
+    as_step(table_step(table, optimizer), mode=mode).many(named([IDS]))
+    return [table.weight.numpy(), *(tensor.numpy() for tensor in optimizer.state_dict().values())]
+
+
+@every_optimizer
+@pytest.mark.parametrize("clip", [None, optim.GlobalNorm(clip_norm=2), optim.Value(max=1.5)])
+def test_a_sparse_gradient_gives_the_dense_result(kind, clip):
+    decay = {"weight_decay": 0.1} if isinstance(clip, optim.Value) and kind is not optim.Lamb else {}
+    eager, graph, static = (trained_table(kind, mode, True, grad_clip=clip, **decay) for mode in MODES)
+    assert_close(eager, trained_table(kind, "eager", False, grad_clip=clip, **decay))
+    assert_same_bits(graph, eager)
+    assert_close(static, eager)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_lazy_mode_leaves_other_rows_and_the_tables_memory_alone(mode):
+    table = nn.Embedding(9, 4, sparse=True)
+    step = as_step(table_step(table, optim.AdamW(table, lazy_mode=True)), mode=mode)
+    step(**named([IDS[0]]))
+    before, memory = table.weight.numpy(), table.weight.array
+    step(**named([IDS[1]]))
+    assert np.flatnonzero((table.weight.numpy() != before).any(1)).tolist() == [1, 2, 8]
+    assert table.weight.array is memory
+
+
+def sparse_schedule(kind, vocab, **arguments):
+    table = nn.Embedding(vocab, 32, sparse=True)
+    return schedule_of(table_step(table, kind(table, **arguments)), np.zeros(256, int))
+
+
+@every_optimizer
+def test_static_mode_holds_no_table_sized_gradient(kind):
+    schedule = sparse_schedule(kind, 10**6, grad_clip=optim.GlobalNorm(clip_norm=1))
+    assert schedule.arena_size < 10**6 * 32 * 4 / 10
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"), [(optim.SGD, {}), (optim.Adagrad, {}), (optim.AdamW, {"lazy_mode": True})]
+)
+def test_the_work_of_a_row_wise_update_does_not_depend_on_the_vocabulary(kind, arguments):
+    small, large = (sparse_schedule(kind, vocab, **arguments) for vocab in (10**6, 10**7))
+    assert (large.arena_size, large.cycles) == (small.arena_size, small.cycles)
+
+
+@pytest.mark.parametrize(("kind", "key"), [(optim.SGD, "weight_decay"), (optim.Lamb, "lamb_weight_decay")])
+def test_no_decay_spares_parameters_by_name_and_frozen_ones_stay(kind, key):
+    layer = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    layer.layers[1].weight.requires_grad = False
+    before = {name: tensor.tolist() for name, tensor in layer.state_dict().items()}
+    kind(layer, lr=0.1, no_decay=("*.bias",), **{key: 0.5}).step()
+    assert [name for name, tensor in layer.state_dict().items() if tensor.tolist() != before[name]] == [
+        "0.weight"
+    ]
+
+
+@every_optimizer
+def test_an_optimizer_goes_on_from_a_copy_of_its_state(kind):
+    def take_step(weight, optimizer):
+        optimizer.zero_grad()
+        (weight**2).sum().backward()
+        optimizer.step()
+
+    first = nn.Parameter(normal(5))
+    optimizer = kind([first], lr=0.1)
+    take_step(first, optimizer)
+    second = nn.Parameter(first.numpy())
+    copy = optimizer.over([second])
+    for name, tensor in copy.state_dict().items():
+        tensor.assign(optimizer.state_dict()[name])
+    take_step(first, optimizer)
+    take_step(second, copy)
+    assert first.tolist() == second.tolist()
+
+
+@pytest.mark.parametrize("arguments", [{"lr": -1}, {"beta1": 1.0}, {"epsilon": float("nan")}])
+def test_bad_arguments_are_refused_without_a_config(arguments):
+    with pytest.raises(ArgumentError, match="must be"):
+        optim.Adam([], **arguments)
