@@ -141,10 +141,13 @@ class _Errors:
         """A sum's error grows with its terms, even if they cancel. Terms of one sign can all err one way."""
         value = node.op.compute(*operands)
         size = node.op.compute(*(np.abs(each) if each.dtype.kind == "f" else each for each in operands))
-        one_sided = np.square(np.square(value / np.maximum(size, np.finfo(size.dtype).tiny)))
-        epsilons = ERROR_IN_EPSILONS + min(_terms(node), LONGEST_CHAIN) / 8 * one_sided
+        precision = np.finfo(size.dtype)
+        one_sided = np.square(np.square(value / np.maximum(size, precision.tiny)))
+        reach = size * (ERROR_IN_EPSILONS + min(_terms(node), LONGEST_CHAIN) / 8 * one_sided)
+        if self._flushes_denormals:  # Each term may be one, and be lost whole.
+            reach = reach + np.minimum(size, _terms(node) * precision.tiny) / precision.eps
         noise = self._noise(size, spare_round_numbers=not isinstance(node.op, Einsum))
-        return np.asarray(value + size * (epsilons * noise))
+        return np.asarray(value + reach * noise)
 
     def _noise(self, value: Array, *, spare_round_numbers: bool = True) -> Array:
         """Between minus and plus epsilon, as a hash of each number's last bits.
