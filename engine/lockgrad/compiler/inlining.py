@@ -7,7 +7,6 @@ from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.ops import squeezed, unblocked
 from lockgrad.core.dtypes import Shape
 from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import State
 from lockgrad.core.ops.reductions import Reduction
 from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.ops.views import Pad, Reshape, View
@@ -95,11 +94,13 @@ def _made_of_state(nodes: list[Node], graph: Graph) -> set[Node]:
     Computing one twice is no slower than storing it, and needs no table-sized scratch memory.
     """
     at_hand = set(graph.updates.values())
+    simple = at_hand | set(graph.states.values())
     found: set[Node] = set()
     for node in nodes:
         if isinstance(node.op, Pointwise) and node.spec.size >= _WORTH_RECOMPUTING and node not in at_hand:
             sources = [each for each in node.inputs if each.spec.size > 1]
-            simple = all(each in at_hand or each in found or isinstance(each.op, State) for each in sources)
-            if simple and any(each in at_hand or each in found for each in sources):
-                found.add(node)
+            if simple.issuperset(sources):
+                simple.add(node)
+                if any(each in at_hand or each in found for each in sources):
+                    found.add(node)
     return found

@@ -31,7 +31,9 @@ def switch(
     """Run the body of the first (condition, body) whose condition holds, or else `default`."""
     trace = context.trace
     if trace is None:
-        return next((body for condition, body in cases if condition()), default)()
+        with changed(context, has_branched=False):
+            chosen = next((body for condition, body in cases if condition()), default)
+        return cast(Result, map_leaves(_renewed, every_path(chosen)))
 
     def trace_cases() -> Result:
         outcomes: list[tuple[Node | None, Result]] = []
@@ -59,6 +61,7 @@ def decide(condition: Tensor) -> bool:
     """`bool(condition)`. While tracing it says yes, and leaves a fork to be traced with a no."""
     trace = context.trace
     if trace is None:
+        context.has_branched = True
         return bool(_truth(condition).item())
     journal = trace.journal
     if journal is None:
@@ -83,7 +86,16 @@ def decide(condition: Tensor) -> bool:
 def every_path(function: Callable[[], Result]) -> Result:
     """Call `function`; while tracing, once for each way through its `if`s on tensors."""
     trace = context.trace
-    return function() if trace is None else once(lambda: _trace_paths(trace, function))
+    if trace is not None:
+        return once(lambda: _trace_paths(trace, function))
+    with changed(context, has_branched=False):
+        result = function()
+        return cast(Result, map_leaves(_renewed, result)) if context.has_branched else result
+
+
+def _renewed(leaf: Any) -> Any:
+    """A merge sums the gradients of its users before it passes them on. This keeps that order without one."""
+    return leaf.apply(Reshape(leaf.shape)) if isinstance(leaf, Tensor) and leaf.requires_grad else leaf
 
 
 def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
@@ -147,7 +159,7 @@ def _merge(trace: Trace, outcomes: Sequence[tuple[Node | None, Result]]) -> Resu
 
     def merge_leaves(*leaves: Any) -> Any:
         if all(leaf is leaves[0] for leaf in leaves):
-            return leaves[0]
+            return _renewed(leaves[0])
         _check_alike(leaves)
         dtype, operands = common([as_tensor(leaf).dtype for leaf in leaves]), []
         for position, guard in enumerate(guards):
@@ -165,6 +177,8 @@ def _check_alike(leaves: Sequence[Any]) -> None:
     def describe(leaf: Any) -> str:
         if isinstance(leaf, Tensor | int | float):
             return str(list(as_tensor(leaf).shape))
+        if isinstance(leaf, dict | tuple | list):
+            return f"a {type(leaf).__name__} of {sorted(leaf) if isinstance(leaf, dict) else len(leaf)}"
         return "nothing" if leaf is None else f"a {type(leaf).__name__}"
 
     found = list(dict.fromkeys(map(describe, leaves)))

@@ -18,6 +18,7 @@ class _Context(threading.local):
     trace: "Trace | None" = None
     scope = ""
     records_gradients = True
+    has_branched = False  # whether the innermost `forward` has met an `if` on a tensor, outside a trace
     default_float: np.dtype[Any] = np.dtype(np.float32)
     stream: "Stream | None" = None
     calls: dict[int, object] | None = None  # the modules that were called, where someone is collecting them

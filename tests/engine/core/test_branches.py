@@ -31,7 +31,25 @@ def nested(x, y):
 
 @pytest.mark.parametrize("y", [2, 0.5, -1])
 def test_each_path_through_nested_ifs_agrees_with_eager(y):
-    assert_modes_agree(with_gradients(nested), normal(5), np.float32(y))
+    assert_modes_agree(with_gradients(lambda x, y: nested(x, y) + y), normal(5), np.float32(y))
+
+
+class Skipping(nn.Module):
+    def forward(self, x):
+        return x.sin() if x.mean() > 9 else x
+
+
+@pytest.mark.parametrize(
+    "skip",
+    [Skipping(), lambda x: switch([(lambda: x.mean() > 9, x.sin)], lambda: x)],
+    ids=["if", "switch"],
+)
+def test_a_branch_that_passes_its_input_on_sums_its_gradient_in_eagers_order(skip):
+    def function(x):
+        passed = skip(x)
+        return passed.exp() * passed.cos() * x.tanh()
+
+    assert_modes_agree(with_gradients(function), normal(200))
 
 
 @every_mode
