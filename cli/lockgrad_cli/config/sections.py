@@ -12,6 +12,7 @@ from lockgrad.core.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Adam, Optimizer
 from lockgrad.optim.schedulers import Scheduler
+from lockgrad.step import CpuTarget
 from lockgrad_cli.config.hints import Pattern
 from lockgrad_cli.config.networks import GanNetwork, NetworkConfig
 from lockgrad_cli.config.nodes import KeyPath, Node, split_key
@@ -94,6 +95,8 @@ class JobConfig:
     """The precision of the weights and of the arithmetic."""
     threads: Count | Literal["auto"] = "auto"
     """How many threads a compiled step uses. It changes no bit of the result."""
+    cpu_target: CpuTarget = "native"
+    """The instruction set that a step is compiled for. `native` uses all that this CPU has."""
     data: Source
     """Where the rows come from, and how they are batched."""
     network: NetworkConfig

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
 from lockgrad_cli.data import Dataset, Encoding, Loading, Task
-from lockgrad_cli.job.machine import step_settings
+from lockgrad_cli.job.machine import require_runnable, step_settings
 from lockgrad_cli.job.model import initial_encoding, load_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.record import Record
@@ -25,6 +25,7 @@ def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
 
 def new_run(config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer) -> Record:
     """A run at its start, in a new folder, which is locked until it is closed. A refusal makes none."""
+    require_runnable(config)
     training = Training(config, dataset)
     training.check()
     for note in [*dataset.notes, *load_initial_weights(training.model, config)]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+from lockgrad.core.errors import DeviceError
 from lockgrad.step import Settings
 from lockgrad_cli.config import JobConfig
 
@@ -18,7 +19,21 @@ def step_settings(config: JobConfig) -> Settings:
     if config.parallel.devices > 1:
         advice = "use `parallel: {strategy: none, devices: 1}`"
         raise config.error("parallel.devices", f"this release trains on one device; {advice}")
-    return Settings(mode=config.mode, threads=None if config.threads == "auto" else config.threads)
+    threads = None if config.threads == "auto" else config.threads
+    return Settings(mode=config.mode, threads=threads, cpu_target=config.cpu_target)
+
+
+def require_runnable(config: JobConfig) -> None:
+    """A step can be checked and printed for a processor that is not here, but not run."""
+    if config.mode == "static":
+        from lockgrad.backends.cpu.target import check_runnable
+
+        try:
+            check_runnable(config.cpu_target)
+        except DeviceError as error:
+            raise config.error(
+                "mode" if config.cpu_target == "native" else "cpu_target", str(error)
+            ) from None
 
 
 def require_memory(config: JobConfig, needed: int) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lockgrad.optim.schedulers import Scheduler
@@ -11,18 +11,19 @@ from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.launch import config_text, load_data
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import load_initial_weights, saved_encoding
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs import RunFolder, dotted_values
 
 _SCHEDULE_LENGTHS = (".T_max", ".decay_steps", ".total_steps")
 _FIXED_SECTIONS = ("seed", "dtype", "loss", "network")
 _FREE_NETWORK_KEYS = re.compile(
     r"""network\.(
-        (?!args\.).*\.(shard|target)(\.\d+)*  # where a layer lies; a Python model's arguments are no layers
+        (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
         | (generator|discriminator)\.optimizer\..*
     )""",
     re.VERBOSE,
@@ -36,6 +37,7 @@ def reopened_run(
     saved = load_config(folder.config_path)
     config = load_config(folder.config_path, overrides)
     _refuse_changes(saved, config)
+    require_runnable(config)
     config = _with_scheduler_at_new_rate(saved, config, observer)
     dataset = dataset or load_data(config, saved_encoding(folder))
     summary = folder.read_summary()
@@ -90,7 +92,7 @@ def _fixed_values(config: JobConfig) -> dict[str, Any]:
     values = {
         key: value
         for section in _FIXED_SECTIONS
-        for key, value in _leaves(section, tree.get(section))
+        for key, value in dotted_values(section, tree.get(section))
         if not _FREE_NETWORK_KEYS.fullmatch(key)
     }
     for part in ("generator", "discriminator"):
@@ -106,18 +108,10 @@ def _fixed_values(config: JobConfig) -> dict[str, Any]:
     }
 
 
-def _leaves(key: str, tree: Any) -> Iterator[tuple[str, Any]]:
-    if not isinstance(tree, dict | list):
-        yield key, tree
-        return
-    for name, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield from _leaves(f"{key}.{name}", branch)
-
-
 def _note_kept_length(saved: JobConfig, config: JobConfig, observer: Observer) -> None:
     """Past its length a cosine rises again, which whoever lengthens a run seldom has in mind."""
-    before = dict(_leaves("scheduler", to_tree(saved.scheduler)))
-    for key, value in _leaves("scheduler", to_tree(config.scheduler)):
+    before = dict(dotted_values("scheduler", to_tree(saved.scheduler)))
+    for key, value in dotted_values("scheduler", to_tree(config.scheduler)):
         if key.endswith(_SCHEDULE_LENGTHS) and before.get(key) == value:
             observer.note(f"The schedule keeps its length of {value:,}. To stretch it, --set {key}=null.")
 

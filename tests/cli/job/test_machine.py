@@ -3,8 +3,9 @@ import re
 import numpy as np
 import pytest
 
+from lockgrad.backends.cpu.target import host
 from lockgrad_cli.job import machine
-from tests.jobs import each_mode, linear, refusal, regression_rows, run, training_of, write_job
+from tests.jobs import each_mode, linear, refusal, regression_rows, run, trainer, training_of, write_job
 
 
 @each_mode
@@ -54,3 +55,11 @@ def test_any_strategy_runs_on_one_automatic_device(tmp_path):
 )
 def test_sizes_in_words(count, words):
     assert machine.size_in_words(count) == words
+
+
+def test_a_step_for_another_processor_is_printed_but_not_run(tmp_path):
+    cpu, architecture = ("neon", "aarch64") if host().is_x86 else ("avx2", "x86_64")
+    job = write_job(tmp_path, mode="static", cpu_target=cpu)
+    assert "cpu_target: this CPU" in refusal(job)
+    trainer("check", job, "--emit", tmp_path / "code")
+    assert f'target triple = "{architecture}' in (tmp_path / "code" / "step.ll").read_text()

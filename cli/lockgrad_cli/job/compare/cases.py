@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from lockgrad.core.wording import did_you_mean
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import Scheduler, propose
 from lockgrad.step import Mode
-from lockgrad_cli.config import JobConfig, did_you_mean, load_config, to_tree
+from lockgrad_cli.config import JobConfig, load_config, to_tree
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.examples import find_example
 
-_HOW_IT_RUNS = ("mode", "device", "threads", "parallel")
+_HOW_IT_RUNS = ("mode", "device", "threads", "cpu_target", "parallel")
 """The keys that promise to change no result."""
 
 _SCHEDULED_RATE = 0.5

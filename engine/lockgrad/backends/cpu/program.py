@@ -1,5 +1,6 @@
 """Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
 from lockgrad.backends.cpu.pacing import Pacer
 from lockgrad.backends.cpu.pool import pool
+from lockgrad.backends.cpu.profile import KernelTime
 from lockgrad.backends.cpu.schedule import Call, Schedule
 from lockgrad.compiler.kernel import Routine
 from lockgrad.compiler.plan import Buffer, Launch
@@ -39,6 +41,7 @@ class CpuProgram(Program):
         """The launch of each call, by the place of its record."""
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
         self._bound: dict[Tensor, Array] = {}
+        self._in_use = threading.Lock()  # Native code runs without the interpreter's, and there is one arena.
         self._words, self._phases = self._write_tables()
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
@@ -47,7 +50,6 @@ class CpuProgram(Program):
         self._bind_states()
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
-        self._bind_states()
         bases = np.zeros((count, table.FIRST_MOVING + len(self._columns)), INT64)
         bases[:, table.CONTROL] = self._control.ctypes.data
         arrays = {name: np.ascontiguousarray(inputs[name].array) for name in self.graph.inputs}
@@ -58,9 +60,11 @@ class CpuProgram(Program):
         }
         for name, node in self.graph.outputs.items():
             bases[:, self._columns[node]] = _addresses(outputs[name], np.arange(count), node.spec)
-        self._run_steps(bases)
-        if self._control[table.FAULT_CALL]:
-            self._raise_fault()
+        with self._in_use:
+            self._bind_states()
+            self._run_steps(bases)
+            if self._control[table.FAULT_CALL]:
+                self._raise_fault()
         return outputs
 
     def _run_steps(self, bases: Array) -> None:
@@ -76,12 +80,19 @@ class CpuProgram(Program):
     def start_profile(self) -> None:
         self._control[table.PROFILING] = 1
 
-    def profile(self) -> dict[Launch, float]:
-        """The seconds that each kernel has taken since `start_profile`, summed over the threads."""
-        seconds: dict[Launch, float] = defaultdict(float)
+    def profile(self) -> list[KernelTime]:
+        """What each kernel has done since `start_profile`."""
+        places = defaultdict(list)
         for place, launch in self._records.items():
-            seconds[launch] += int(self._words[place + table.NANOSECONDS]) / 1e9
-        return seconds
+            places[launch].append(place)
+
+        def total(launch: Launch, word: int) -> int:
+            return int(self._words[word:][places[launch]].sum())
+
+        return [
+            KernelTime.of(launch, total(launch, table.NANOSECONDS) / 1e9, total(launch, table.ROWS_DONE))
+            for launch in places
+        ]
 
     def _write_tables(self) -> tuple[Array, Array]:
         schedule = self.schedule
@@ -102,7 +113,7 @@ class CpuProgram(Program):
     def _write_call(self, words: list[int], call: Call, kernel: int, task: int) -> None:
         launch = call.launch
         self._records[len(words)] = launch
-        words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0]
+        words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0, 0]
         for buffer in (launch.guard, *launch.arguments):
             if buffer is None:
                 words += [table.ABSOLUTE, _ALWAYS.ctypes.data]

@@ -14,8 +14,9 @@ LENGTH = 1  # of this record
 FIRST_ROW = 2
 END_ROW = 3
 NANOSECONDS = 4  # summed over the steps, if they are profiled
-GUARD = 5  # the address of a byte; the call is skipped if it is zero
-ARGUMENTS = 7  # an address each
+ROWS_DONE = 5  # likewise
+GUARD = 6  # the address of a byte; the call is skipped if it is zero
+ARGUMENTS = 8  # an address each
 
 # An address is two words: a column of the step's row of bases, and an offset in bytes from that base.
 ABSOLUTE = 0  # the column that holds zero

@@ -19,10 +19,10 @@ def tiny():
 @pytest.mark.parametrize(
     ("make_step", "batch", "kernels", "barriers", "kilobytes"),
     [
-        (tiny, (normal(10000, 10), normal(10000, 10)), 15, 1, 450),
-        (lambda: training_step(mlp()), (normal(128, 784), labels(128)), 30, 4, 600),
-        (lambda: training_step(cnn()), (normal(64, 1, 28, 28), labels(64)), 58, 4, 13_000),
-        (lambda: training_step(gpt(4)), (labels(12, 64), labels(12, 64)), 335, 5, 41_000),
+        (tiny, (normal(10000, 10), normal(10000, 10)), 12, 1, 450),
+        (lambda: training_step(mlp()), (normal(128, 784), labels(128)), 28, 3, 600),
+        (lambda: training_step(cnn()), (normal(64, 1, 28, 28), labels(64)), 56, 8, 7_000),
+        (lambda: training_step(gpt(4)), (labels(12, 64), labels(12, 64)), 319, 5, 41_000),
     ],
     ids=["tiny", "mlp", "cnn", "gpt"],
 )

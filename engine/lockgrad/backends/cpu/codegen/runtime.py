@@ -47,6 +47,7 @@ def _run_task() -> Function:
             function.emit(f"call void {Pointer.at(kernel).text}(ptr {call.text}, ptr {bases.text})")
             with function.when(profiling):
                 call[table.NANOSECONDS] += _now(function)
+                call[table.ROWS_DONE] += call[table.END_ROW] - call[table.FIRST_ROW]
         cursor.set(cursor.get() + call[table.LENGTH] * 8)
     return function
 

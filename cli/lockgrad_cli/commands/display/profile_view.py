@@ -1,0 +1,35 @@
+"""The table of `trainer run --profile`."""
+
+from collections.abc import Sequence
+
+from lockgrad.backends.cpu.profile import KernelTime
+from lockgrad_cli.commands.display.tables import Column, print_table
+from lockgrad_cli.commands.display.text import print_line
+
+_COLUMNS = (
+    Column("share", numeric=True),
+    Column("µs a step", numeric=True, optional=True),
+    Column("speed", numeric=True),
+    Column("layer"),
+    Column("kernel"),
+)
+
+
+def print_profile(kernels: Sequence[KernelTime], steps: int) -> None:
+    total = sum(each.seconds for each in kernels)
+    if not total or not steps:
+        return
+
+    def times(seconds: float) -> list[str]:
+        return [f"{seconds / total:.1%}", f"{seconds / steps * 1e6:,.1f}"]
+
+    rows = [[*times(each.seconds), _speed(each), each.layer, each.title] for each in kernels]
+    print_line()
+    print_table(_COLUMNS, rows, title="Kernels, slowest first", footer=[*times(total), "", "", ""])
+    print_line("Times are summed over the threads, so a speed is that of one core.")
+
+
+def _speed(kernel: KernelTime) -> str:
+    if kernel.operations:
+        return f"{kernel.operations / kernel.seconds / 1e9:,.1f} GFLOP/s"
+    return f"{kernel.bytes / kernel.seconds / 1e9:,.1f} GB/s   "
