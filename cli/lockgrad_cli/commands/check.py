@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from lockgrad.core.wording import counted
 from lockgrad_cli.commands.display import (
     Column,
     Styled,
@@ -22,7 +23,6 @@ from lockgrad_cli.job.launch import load_data
 from lockgrad_cli.job.machine import size_in_words
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.training import Training
-from lockgrad_cli.runs.wording import count
 
 EXAMPLES = """\b
 Examples:
@@ -64,7 +64,7 @@ def command(job: Path, overrides: tuple[str, ...], emit_folder: Path | None, as_
         print_warning(warning)
     for path in written:
         print_line(f"Wrote {path}")
-    plan = f"{count(training.total_steps, 'step')} ({training.steps_per_epoch:,} to an epoch)"
+    plan = f"{counted(training.total_steps, 'step')} ({training.steps_per_epoch:,} to an epoch)"
     memory = f"about {size_in_words(training.memory())} of tensors"
     print_line(Styled("✓ ", "bold green"), f"{config.name} is ready to run: {plan}, with {memory}.")
 

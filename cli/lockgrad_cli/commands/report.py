@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from lockgrad.core.wording import counted
 from lockgrad_cli.commands.display import Styled, print_line, print_warning
 from lockgrad_cli.job.report import write_report
-from lockgrad_cli.runs import wording
 
 EXAMPLES = """\b
 Examples:
@@ -30,4 +30,4 @@ def command(runs: tuple[Path, ...], out: Path) -> None:
     Each RUN is a run folder, or a folder of runs such as a sweep's, whose runs are listed best first.
     """
     count = write_report(runs, out, print_warning)
-    print_line(f"Wrote a report of {wording.count(count, 'run')} to ", Styled(str(out), "bold"))
+    print_line(f"Wrote a report of {counted(count, 'run')} to ", Styled(str(out), "bold"))

@@ -10,7 +10,7 @@ from lockgrad_cli.config.networks import (
     PythonNetwork,
     SequentialNetwork,
 )
-from lockgrad_cli.config.problems import ConfigError, Problem, did_you_mean
+from lockgrad_cli.config.problems import ConfigError, Problem
 from lockgrad_cli.config.sections import Checkpoint, EarlyStopping, JobConfig, Parallel, Train
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "PythonNetwork",
     "SequentialNetwork",
     "Train",
-    "did_you_mean",
     "dump_config",
     "load_config",
     "parse_config",

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
+from lockgrad.core.wording import did_you_mean
 from lockgrad_cli.config.nodes import MAX_BYTES, TOO_LARGE
-from lockgrad_cli.config.problems import Origin, did_you_mean
+from lockgrad_cli.config.problems import Origin
 from lockgrad_cli.data.charset import BYTE_ORDER_MARKS
 
 _QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lockgrad_cli.config.problems import Origin, Problem, shorten
+from lockgrad.core.wording import shortened
+from lockgrad_cli.config.problems import Origin, Problem
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
@@ -50,7 +51,7 @@ class Node:
 
     def problem(self, path: KeyPath, text: str) -> Problem:
         """A problem with this node, which lies at `path`."""
-        return Problem(self.origin, ".".join(shorten(str(part)) for part in path), text)
+        return Problem(self.origin, ".".join(shortened(str(part)) for part in path), text)
 
     def problem_at(self, path: KeyPath, text: str, above: KeyPath = ()) -> Problem:
         """A problem with a key below this node, which lies at `above`, on the line nearest to that key."""

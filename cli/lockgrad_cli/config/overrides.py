@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from lockgrad.core.component import Component
+from lockgrad.core.wording import shortened
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.nodes import MAX_DEPTH, SYNONYMS, TOO_DEEP, Node
-from lockgrad_cli.config.problems import ConfigError, Origin, Problem, shorten
+from lockgrad_cli.config.problems import ConfigError, Origin, Problem
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.config.yaml_reader import read_yaml
 
@@ -16,7 +17,7 @@ _USERS_OWN_KEYS = {("network", "args"), ("data", "fields")}
 
 def apply_override(root: Node, override: str, problems: list[Problem]) -> Node:
     """`root` with one key set. The value is checked later, with the rest of the config."""
-    origin = Origin(f"--set {shorten(override)}", Path())
+    origin = Origin(f"--set {shortened(override)}", Path())
     key, equals, text = override.partition("=")
     path = tuple(key.strip().split("."))
     if not equals or not all(path):

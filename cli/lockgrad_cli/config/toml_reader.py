@@ -6,8 +6,9 @@ import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from lockgrad.core.wording import shortened
 from lockgrad_cli.config.nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, KeyPath, Node
-from lockgrad_cli.config.problems import ConfigError, Origin, shorten
+from lockgrad_cli.config.problems import ConfigError, Origin
 
 # Closing quotes are optional, so that the scan of a broken file is linear too.
 _TOKEN = r"""(?sx)
@@ -139,4 +140,4 @@ def _syntax_error(message: str, text: str, origin: Origin) -> ConfigError:
         cause = "a key is given twice"
     elif cause == "Invalid value":
         cause = "the value is not valid; text needs quotes, and a number a digit on each side of its point"
-    return origin.at(line).refusal(f"this is not valid TOML: {cause}: `{shorten(lines[line - 1].strip())}`")
+    return origin.at(line).refusal(f"this is not valid TOML: {cause}: `{shortened(lines[line - 1].strip())}`")

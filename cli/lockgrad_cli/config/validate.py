@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import nearest
 from lockgrad_cli.config import wording
 from lockgrad_cli.config.hints import Form, fold, forms_of, keys_of
 from lockgrad_cli.config.nodes import SYNONYMS, KeyPath, Node, split_key
-from lockgrad_cli.config.problems import Problem, nearest
+from lockgrad_cli.config.problems import Problem
 from lockgrad_cli.config.scalars import is_scalar, read_scalar
 
 INVALID: Any = object()

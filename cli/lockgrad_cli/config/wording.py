@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from lockgrad.core.wording import did_you_mean, nearest, shortened
 from lockgrad.expression import Expression
 from lockgrad_cli.config.hints import Form, forms_of
 from lockgrad_cli.config.networks import Factory
 from lockgrad_cli.config.nodes import Node
-from lockgrad_cli.config.problems import did_you_mean, nearest, shorten
 from lockgrad_cli.config.yaml_reader import resolve
 
 _NOUNS = {
@@ -59,8 +59,8 @@ def _given(node: Node) -> str:
     if isinstance(node.value, bool):
         return str(node.value).lower()
     if isinstance(node.value, str):
-        return f'"{shorten(node.value)}"'
-    return "empty" if node.value is None else shorten(node.spelling or str(node.value))
+        return f'"{shortened(node.value)}"'
+    return "empty" if node.value is None else shortened(node.spelling or str(node.value))
 
 
 def _advice(node: Node, forms: Sequence[Form]) -> str | None:
@@ -70,7 +70,7 @@ def _advice(node: Node, forms: Sequence[Form]) -> str | None:
     if not isinstance(node.value, str):
         return None
     if all(form.is_list for form in forms):
-        return f"write [{shorten(node.value)}]"
+        return f"write [{shortened(node.value)}]"
     if kinds & {int, float, bool} and isinstance(resolve(node.value), int | float):
         return "remove the quotes"
     if kinds & {int, float} and re.fullmatch(r"[-+]?\d[\d,.' ]*%?", node.value):
@@ -103,7 +103,7 @@ def missing_type(table: Node, known: Collection[str]) -> str:
         if key in known:
             return f"is missing; write `type: {key}`, with that type's keys beside it"
         if key != "type" and nearest(key, ["type"]):
-            return f"is missing; did you mean `type` for `{shorten(key)}`?"
+            return f"is missing; did you mean `type` for `{shortened(key)}`?"
     return f"is missing; {_types(known)}"
 
 

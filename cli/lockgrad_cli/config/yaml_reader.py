@@ -14,8 +14,9 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
+from lockgrad.core.wording import shortened
 from lockgrad_cli.config.nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, KeyPath, Node
-from lockgrad_cli.config.problems import ConfigError, Origin, Problem, shorten
+from lockgrad_cli.config.problems import ConfigError, Origin, Problem
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = {_TAG_PREFIX + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
@@ -88,7 +89,7 @@ class _Reader:
         if isinstance(event, events.AliasEvent):
             return self._alias(event)
         if event.tag is not None and event.tag not in _TAGS:
-            tag = shorten(event.tag.replace(_TAG_PREFIX, "!!"))
+            tag = shortened(event.tag.replace(_TAG_PREFIX, "!!"))
             raise ConfigError(
                 [Node(None, origin).problem(path, f"the tag `{tag}` is not allowed in a config")]
             )
@@ -106,7 +107,7 @@ class _Reader:
 
     def _alias(self, event: Any) -> Node:
         if event.anchor not in self._anchors:
-            name = shorten(event.anchor)
+            name = shortened(event.anchor)
             problem = (
                 f"`*{name}` is an alias, but no `&{name}` ends before it; if it is text, put it in quotes"
             )

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import choices, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.npy import read_arrays
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
-from lockgrad_cli.data.wording import choices, quoted
 from lockgrad_cli.errors import InputError
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, first_bytes, opened
-from lockgrad_cli.data.wording import quoted
 from lockgrad_cli.errors import InputError
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.

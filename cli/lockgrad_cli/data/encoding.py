@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.component import Component
+from lockgrad.core.wording import counted, listed
 from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.wording import counted, listed
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:

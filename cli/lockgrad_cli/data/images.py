@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from lockgrad.core.component import Count
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import choices, counted, listed, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows, Task
 from lockgrad_cli.data.files import entries, require_memory
 from lockgrad_cli.data.labels import in_sorted_order
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
-from lockgrad_cli.data.wording import choices, counted, listed, quoted
 from lockgrad_cli.errors import InputError
 
 SUFFIXES = {

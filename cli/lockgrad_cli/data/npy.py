@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.encoding import Fields
 from lockgrad_cli.data.files import entries, first_bytes, require_memory
-from lockgrad_cli.data.wording import quoted
 from lockgrad_cli.errors import InputError
 
 # NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from lockgrad.core.component import Component, Count
 from lockgrad.core.random import permutation
+from lockgrad.core.wording import counted, listed
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, Task
-from lockgrad_cli.data.wording import counted, listed
 from lockgrad_cli.errors import InputError
 
 Share = Annotated[float, Gt(0), Lt(1)]

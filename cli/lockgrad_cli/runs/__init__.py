@@ -6,6 +6,7 @@ docs/run-folder.md gives the format.
 from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
 from lockgrad_cli.runs.curves import Curve, spans_decades
+from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
 from lockgrad_cli.runs.folder import (
     DEFAULT_PARENT,
@@ -36,6 +37,7 @@ __all__ = [
     "Summary",
     "atomic_file",
     "csv_text",
+    "dotted_values",
     "find_runs",
     "folder_name",
     "in_reading_order",

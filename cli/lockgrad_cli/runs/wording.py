@@ -27,10 +27,6 @@ def metric(name: str, value: float | None) -> str:
     return round_number(float(f"{value:.3g}")) if name == "lr" else number(value)
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     if seconds < 0.01:
         return f"{seconds * 1000:.1f} ms"

@@ -1,7 +1,6 @@
 """Building a list of layers: each is run once on tensors without values, which gives the next its shape."""
 
 import dataclasses
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import numpy as np
 from lockgrad.core.errors import ArgumentError, ShapeError
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import scope
+from lockgrad.core.wording import did_you_mean, listed
 from lockgrad.network.errors import KeyPath, LayerError
 from lockgrad.network.layer import Apply, Layer, Values
 from lockgrad.network.names import Names
@@ -118,11 +118,9 @@ class Block:
                 f"`{name}` lies in a branch of a `switch` or in another network, so it may not have run; "
                 "only later layers of that branch can read it"
             )
-        problem = f"no field or earlier layer is named `{name}`"
-        if close := difflib.get_close_matches(name, self.visible, n=1, cutoff=0.65):
-            return f"{problem}; did you mean `{close[0]}`?"
-        fields = ", ".join(f"`{key}`" for key, source in self.visible.items() if source.is_field)
-        return f"{problem}; the fields are {fields or 'none'}"
+        fields = [key for key, source in self.visible.items() if source.is_field]
+        advice = did_you_mean(name, self.visible) or f"the fields are {listed(fields, 20) or 'none'}"
+        return f"no field or earlier layer is named `{name}`; {advice}"
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import sys
 import time
 from collections.abc import Sequence
 
+from lockgrad.core.wording import shortened
 from lockgrad_cli.commands.display.live import LiveArea, bar
 from lockgrad_cli.commands.display.plots import plot_width
-from lockgrad_cli.commands.display.text import Styled, is_terminal, render, shortened
+from lockgrad_cli.commands.display.text import Styled, is_terminal, render
 from lockgrad_cli.job.compare import CompareObserver
 
 _PAUSE_SECONDS = 0.1

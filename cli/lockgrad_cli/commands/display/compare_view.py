@@ -4,9 +4,10 @@ import math
 import shlex
 from collections.abc import Sequence
 
+from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.plots import Series, print_plot
 from lockgrad_cli.commands.display.tables import Column, print_table
-from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_remark, shortened
+from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_remark
 from lockgrad_cli.job.compare import Comparison, Difference, FreeRun, Gap
 from lockgrad_cli.runs import wording
 
@@ -45,7 +46,7 @@ def print_examples(comparisons: Sequence[Comparison]) -> None:
         print_line(f"{len(differing)} of {len(comparisons)} examples differ. The first is:\n")
         print_comparison(differing[0])
     else:
-        checked = f"on all {len(comparisons)} examples, over {wording.count(steps, 'step')} of each"
+        checked = f"on all {len(comparisons)} examples, over {counted(steps, 'step')} of each"
         print_remark(_AGREE, f"The rate, the losses, the weights and the optimizer's state match {checked}.")
     command = shlex.join(["trainer", "compare", *sides, "config.yaml"])
     print_line("\nTo check a job of your own: ", Styled(command, "bold"))
@@ -109,7 +110,7 @@ def _print_gaps(gaps: Sequence[Gap]) -> None:
 
 def _agreement(comparison: Comparison) -> str:
     how = "bit for bit" if comparison.same_bits else "to within rounding"
-    steps = wording.count(comparison.steps, "step")
+    steps = counted(comparison.steps, "step")
     text = f"The rate, the losses, the weights and the optimizer's state match {how} over {steps}"
     if comparison.diverged:
         return f"{text}. There the loss is no longer finite on either side, so the check ends."

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.live import LiveArea, bar
 from lockgrad_cli.commands.display.plots import plot_width
 from lockgrad_cli.commands.display.text import (
@@ -20,7 +21,6 @@ from lockgrad_cli.commands.display.text import (
     print_note,
     print_warning,
     render,
-    shortened,
 )
 from lockgrad_cli.job.observer import Chunk, Observer
 from lockgrad_cli.runs import wording
@@ -113,7 +113,7 @@ class PlainProgress(_Progress):
         super().started(name, step, total_steps)
         verb, start = ("Resuming", f", from step {step:,}") if step else ("Training", "")
         with contextlib.suppress(OSError):
-            print_line(f"{verb} {name}: {wording.count(total_steps, 'step')}{start}")
+            print_line(f"{verb} {name}: {counted(total_steps, 'step')}{start}")
 
     def _draw(self) -> None:
         position = [f"step {self._step:,}/{self._total_steps:,}", f"epoch {self._epoch:,}"]

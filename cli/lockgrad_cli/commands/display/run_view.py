@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 
+from lockgrad.core.wording import counted
 from lockgrad_cli.commands.display.live import LiveArea
 from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
 from lockgrad_cli.commands.display.progress import labelled
@@ -106,9 +107,9 @@ def _draw_facts(folder: RunFolder, state: str, summary: Summary, *, with_reason:
 
 
 def _headline(state: str, summary: Summary) -> list[Part]:
-    steps = wording.count(summary.steps, "step")
+    steps = counted(summary.steps, "step")
     if summary.steps < summary.total_steps:
-        steps = f"{summary.steps:,} of {wording.count(summary.total_steps, 'step')}"
+        steps = f"{summary.steps:,} of {counted(summary.total_steps, 'step')}"
     style = f"bold {STATE_STYLES[state]}"
     name = Styled(f" {summary.name} ", "bold")
     return [Styled(_MARKS[state], style), name, Styled(state, style), f": {steps}"]

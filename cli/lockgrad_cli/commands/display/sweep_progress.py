@@ -5,17 +5,10 @@ import sys
 import time
 from collections.abc import Sequence
 
+from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.live import LiveArea, bar
 from lockgrad_cli.commands.display.plots import plot_width
-from lockgrad_cli.commands.display.text import (
-    Part,
-    Styled,
-    is_terminal,
-    print_line,
-    print_warning,
-    render,
-    shortened,
-)
+from lockgrad_cli.commands.display.text import Part, Styled, is_terminal, print_line, print_warning, render
 from lockgrad_cli.job.sweep import Plan, Result, SweepObserver, Trial
 from lockgrad_cli.runs import wording
 
@@ -31,7 +24,7 @@ class _Sweep(SweepObserver):
 
     def started(self, plan: Plan, left: Sequence[Trial], jobs: int) -> None:
         self._total, self._ended = len(plan.trials), len(plan.trials) - len(left)
-        facts = [wording.count(self._total, "run")]
+        facts = [counted(self._total, "run")]
         facts += [f"{self._ended:,} done before"] if self._ended else []
         facts += [f"{jobs} at a time"] if left else []
         with contextlib.suppress(OSError):

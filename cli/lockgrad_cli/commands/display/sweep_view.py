@@ -4,18 +4,11 @@ import itertools
 import shlex
 from collections.abc import Sequence
 
+from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.plots import COLOURS, Series, draw_plot, plot_width, side_by_side
 from lockgrad_cli.commands.display.run_view import STATE_STYLES
 from lockgrad_cli.commands.display.tables import Column, print_table
-from lockgrad_cli.commands.display.text import (
-    Part,
-    Styled,
-    print_line,
-    print_note,
-    print_remark,
-    shortened,
-    write,
-)
+from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_note, print_remark, write
 from lockgrad_cli.job.sweep import (
     Group,
     Plan,
@@ -46,9 +39,7 @@ def print_sweep(plan: Plan, folder: SweepFolder, results: Sequence[Result]) -> N
         if result.state == "failed":
             print_remark(Styled(f"✗ {result.trial.label}:", "bold red"), result.reason or "failed")
     if left := sum(result.state not in ("done", "failed") for result in results):
-        unfinished = (
-            f"{left} of {wording.count(len(results), 'run')} left; the same command finishes the sweep"
-        )
+        unfinished = f"{left} of {counted(len(results), 'run')} left; the same command finishes the sweep"
         print_line(Styled("■ interrupted", "bold yellow"), f": {unfinished}")
     if best and best.folder:
         print_line(
@@ -78,8 +69,8 @@ def print_schedules(plan: Plan) -> None:
         write(side_by_side(plots[start : start + columns], width + 1) + "\n")
     if any(trial.config.scheduler and trial.config.scheduler.watches for trial in plan.trials):
         print_note("reduce_on_plateau lowers the rate when its metric stalls, which only training can show.")
-    steps = wording.count(sum(trial.total_steps for trial in plan.trials), "step")
-    print_line(f"Without --dry-run, this trains {wording.count(len(plan.trials), 'run')}: {steps} in all.")
+    steps = counted(sum(trial.total_steps for trial in plan.trials), "step")
+    print_line(f"Without --dry-run, this trains {counted(len(plan.trials), 'run')}: {steps} in all.")
 
 
 def _print_curves(groups: Sequence[Group], scored: str) -> None:

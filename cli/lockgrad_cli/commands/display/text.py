@@ -52,10 +52,6 @@ def terminal_width() -> int:
     return shutil.get_terminal_size().columns
 
 
-def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
 def printable(text: str, stream: TextIO) -> str:
     """The text with escapes for control codes, and for what the stream cannot encode."""
     return encodable(_CONTROL_CODES.sub(lambda found: ascii(found[0])[1:-1], text), stream)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.encoding import Encoding, Fields, FieldSummary, NewData, Rows
 from lockgrad_cli.data.files import require_memory
 from lockgrad_cli.data.labels import BLANKS, canonical
 from lockgrad_cli.data.table.columns import FARTHEST, UNKNOWN, Category, Feature, Id, Labels, Number
 from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
     from lockgrad_cli.data.table.parsed import Parsed

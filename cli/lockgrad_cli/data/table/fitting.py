@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Field, NewData, Task
 from lockgrad_cli.data.labels import BLANKS, canonical
@@ -20,7 +21,6 @@ from lockgrad_cli.data.table.parsed import LabelParser, Parsed, Parser, parse
 from lockgrad_cli.data.table.parsers import feature_parser, fitted_parser, target_parser
 from lockgrad_cli.data.table.source import Table, TableFile
 from lockgrad_cli.data.table.survey import Survey
-from lockgrad_cli.data.wording import counted, listed, quoted
 
 RowNumbers = NDArray[np.int64]
 

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.labels import canonical
 from lockgrad_cli.data.table.cells import CellError, as_text
 from lockgrad_cli.data.table.columns import Labels
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import Block, Reader
 from lockgrad_cli.data.table.numbers import NumberParser
-from lockgrad_cli.data.wording import quoted
 from lockgrad_cli.errors import InputError
 
 SPILL_BYTES = 1 << 24

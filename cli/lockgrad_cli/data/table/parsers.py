@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.encoding import Task
 from lockgrad_cli.data.table.columns import Date, Feature, Id, Number
 from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.data.table.parsed import LabelParser, Parser
 from lockgrad_cli.data.table.survey import Survey
-from lockgrad_cli.data.wording import quoted
 
 
 def feature_parser(name: str, survey: Survey, asked_for: bool) -> Parser | None:

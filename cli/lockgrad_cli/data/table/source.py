@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.dataset import Dataset
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source
 from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.wording import quoted
 
 
 @dataclass(frozen=True, kw_only=True)

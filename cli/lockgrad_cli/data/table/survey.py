@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.table import dates
 from lockgrad_cli.data.table.cells import matching, trimmed
 from lockgrad_cli.data.table.columns import why_no_categories
 from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.keys import DateOrder, DecimalMark, Dialect
 from lockgrad_cli.data.table.numbers import Evidence, NumberParser, shared_unit, without_unit
-from lockgrad_cli.data.wording import quoted
 
 SAMPLE_CELLS = 4096
 ID_NAME = re.compile(

@@ -9,9 +9,9 @@ import numpy as np
 
 from lockgrad.core.dtypes import Array
 from lockgrad.core.random import keyed, rand, randn
+from lockgrad.core.wording import listed
 from lockgrad.step import Step
 from lockgrad_cli.data import Encoding, Rows, TextEncoding
-from lockgrad_cli.data.wording import listed
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.model import Gan

@@ -8,10 +8,10 @@ import numpy as np
 from lockgrad.core.dtypes import default_float
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.random import new_site, seed
+from lockgrad.core.wording import listed
 from lockgrad.network import Field, LayerError, Names, Network
 from lockgrad_cli.config import GanNetwork, JobConfig, PythonNetwork, SequentialNetwork
 from lockgrad_cli.data import Encoding
-from lockgrad_cli.data.wording import listed
 from lockgrad_cli.job.model.fit import check_fit
 from lockgrad_cli.job.model.models import NOISE, SAMPLES, Adversaries, Gan, Model, Predictor
 from lockgrad_cli.job.model.python_source import fields_named, make_module

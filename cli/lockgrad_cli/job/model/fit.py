@@ -6,10 +6,10 @@ from lockgrad.core.errors import BoundsError, ShapeError
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Trace
+from lockgrad.core.wording import listed
 from lockgrad.network import Field, Network
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Encoding, Task
-from lockgrad_cli.data.wording import listed
 from lockgrad_cli.job.model.models import Predictor
 
 

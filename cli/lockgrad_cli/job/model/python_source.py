@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from lockgrad.core.errors import ArgumentError, BoundsError, LockgradError
+from lockgrad.core.wording import listed
 from lockgrad.nn import Module
 from lockgrad_cli.config.networks import PythonNetwork
-from lockgrad_cli.data.wording import listed
 from lockgrad_cli.errors import InputError
 
 # Not the file's stem, which may be the name of a library.

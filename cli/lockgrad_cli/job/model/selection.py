@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import did_you_mean
 from lockgrad.network import Node
 from lockgrad.nn import BatchNorm
-from lockgrad_cli.config import did_you_mean
 from lockgrad_cli.job.model.models import Model
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.errors import ArgumentError
+from lockgrad.core.wording import listed
 from lockgrad.nn import Parameter
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Encoding
-from lockgrad_cli.data.wording import listed
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.model.models import Model
 from lockgrad_cli.job.model.selection import select

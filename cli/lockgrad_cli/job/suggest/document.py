@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lockgrad.core.wording import counted, quoted
 from lockgrad_cli.config import to_tree
 from lockgrad_cli.config.dump import to_yaml
 from lockgrad_cli.data import Source, Task
-from lockgrad_cli.data.wording import counted, quoted
 from lockgrad_cli.job.suggest.recipe import Commented, Recipe
 
 WIDTH = 110

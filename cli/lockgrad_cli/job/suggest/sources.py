@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lockgrad.core.wording import listed, quoted
 from lockgrad_cli.data import Arrays, Idx, Images, Text
 from lockgrad_cli.data.idx import read_idx
 from lockgrad_cli.data.images import find_pictures
 from lockgrad_cli.data.npy import read_arrays
 from lockgrad_cli.data.text import read_text
-from lockgrad_cli.data.wording import listed, quoted
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.suggest import networks
 from lockgrad_cli.job.suggest.recipe import Commented, Recipe, Wishes

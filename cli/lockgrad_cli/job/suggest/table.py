@@ -4,12 +4,12 @@ import dataclasses
 import re
 from collections import Counter
 
+from lockgrad.core.wording import listed, quoted
 from lockgrad_cli.data import Table, TableEncoding
 from lockgrad_cli.data.labels import are_numbers
 from lockgrad_cli.data.table.formats import open_table
 from lockgrad_cli.data.table.parsed import LabelParser, parse
 from lockgrad_cli.data.table.survey import Sample, Survey
-from lockgrad_cli.data.wording import listed, quoted
 from lockgrad_cli.job.suggest import networks
 from lockgrad_cli.job.suggest.recipe import Recipe, Wishes
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from lockgrad.core.wording import did_you_mean
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import Scheduler
-from lockgrad_cli.config import did_you_mean
 from lockgrad_cli.config.hints import fold
 from lockgrad_cli.errors import InputError
 

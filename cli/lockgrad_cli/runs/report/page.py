@@ -5,6 +5,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
+from lockgrad.core.wording import counted
 from lockgrad.version import __version__
 from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.curves import spans_decades
@@ -22,7 +23,7 @@ def report_page(title: str, runs: Sequence[ReportedRun]) -> str:
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(title),
-        subtitle=f"{wording.count(len(runs), 'run')} · lockgrad {__version__}",
+        subtitle=f"{counted(len(runs), 'run')} · lockgrad {__version__}",
         run_rules="".join(_RUN_RULES.substitute(index=n, colour=run_colour(n)) for n in range(len(runs))),
         legend="\n".join(_legend_entry(index, run) for index, run in enumerate(runs)),
         charts="\n".join(_charts(runs)),

@@ -1,11 +1,12 @@
 """What a report knows of a run, and where the runs' configs differ."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lockgrad_cli.runs.curves import Curve
+from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.summary import Summary
 
 
@@ -21,18 +22,12 @@ class ReportedRun:
 
 def differences(configs: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     """For each config, its values of the dotted keys on which the configs do not all agree."""
-    flat = [dict(_leaves(config, "")) for config in configs]
+    flat = [{key: _text(value) for key, value in dotted_values("", config)} for config in configs]
     return [
         {key: value for key, value in own.items() if any(other.get(key) != value for other in flat)}
         for own in flat
     ]
 
 
-def _leaves(tree: Any, key: str) -> Iterator[tuple[str, str]]:
-    if isinstance(tree, list) and any(isinstance(item, Mapping) for item in tree):
-        tree = dict(enumerate(tree))
-    if isinstance(tree, Mapping):
-        for name, value in tree.items():
-            yield from _leaves(value, f"{key}.{name}" if key else str(name))
-    else:
-        yield key, tree if isinstance(tree, str) else json.dumps(tree, ensure_ascii=False, default=str)
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from lockgrad.core.wording import counted, quoted
 from lockgrad_cli.data.charset import opened_text
 from lockgrad_cli.data.table.formats.header import find_header
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
 from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.wording import counted, quoted
 
 HEADER_SEARCH_LINES = 100
 TOTAL = re.compile(

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.table.formats.reader import Reader, loose
 from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.wording import quoted
 
 SEPARATORS = ",;\t|"
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)

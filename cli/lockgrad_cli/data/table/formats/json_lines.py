@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.charset import opened_text
 from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, Block, Reader, loose
-from lockgrad_cli.data.wording import quoted
 
 
 class JsonLines(Reader):

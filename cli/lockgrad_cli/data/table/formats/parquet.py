@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from lockgrad.core.wording import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
 from lockgrad_cli.data.table.formats.reader import Block, Reader
-from lockgrad_cli.data.wording import quoted
 
 BLOCK_CELLS = 1 << 19
 

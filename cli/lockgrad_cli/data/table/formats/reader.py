@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lockgrad_cli.data.wording import choices, quoted
+from lockgrad.core.wording import choices, quoted
 from lockgrad_cli.errors import InputError
 
 CHUNK_CHARACTERS = 1 << 21
