@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import workloads
-from contenders import PEERS, our_step_time, peer_step_time
+from contenders import PEERS, our_step_time, peer_step_time, step_size
+from limit import operations_per_second
 
 # What holds each library to AVX2: PyTorch's own kernels, its oneDNN and MKL, and XLA.
 AVX2_ONLY = {
@@ -22,8 +23,8 @@ AVX2_ONLY = {
 }
 
 
-def race(job, peers, rounds, settings):
-    """Print and return one job's ratio and step times."""
+def race(job, peers, rounds, settings, limit):
+    """Print and return one job's ratio, its step times, and our share of the arithmetic limit."""
     if job.stem == "cnn":  # Scan is ten times slower than the other peers there.
         peers = [name for name in peers if name != "jax-scan"]
     results = [
@@ -33,8 +34,9 @@ def race(job, peers, rounds, settings):
     times = {name: median(result[name] for result in results) for name in results[0]}
     ratio = min(times[name] for name in peers) / times["ours"]
     listed = ", ".join(f"{name} {microseconds:.0f} us" for name, microseconds in times.items())
-    print(f"{job.stem}: {ratio:.2f}x ({listed})", flush=True)
-    return {"ratio": ratio, "microseconds": times}
+    share = step_size(job)[1] / times["ours"] * 1e6 / limit
+    print(f"{job.stem}: {ratio:.2f}x ({listed}), {share:.0%} of the limit", flush=True)
+    return {"ratio": ratio, "microseconds": times, "share_of_limit": share}
 
 
 def main():
@@ -49,11 +51,12 @@ def main():
     if options.avx2:
         os.environ.update(AVX2_ONLY)
     settings = ["cpu_target=avx2"] if options.avx2 else []
-    results = {}
+    results, limit = {}, operations_per_second(widest_lanes=8 if options.avx2 else 16)
+    print(f"arithmetic limit: {limit / 1e9:.0f} GFLOP/s", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.names:
             job = workloads.write(Path(folder), name, **(workloads.ODD_SIZES[name] if options.odd else {}))
-            results[name] = race(job, options.peers, options.rounds, settings)
+            results[name] = race(job, options.peers, options.rounds, settings, limit)
     print(f"geometric mean: {geometric_mean(each['ratio'] for each in results.values()):.2f}x")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
