@@ -1,7 +1,8 @@
 """`Step`: one function of tensors, run in any mode."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
@@ -19,6 +20,7 @@ from lockgrad.graph.program import Indexed, Program
 
 if TYPE_CHECKING:
     from lockgrad.backends.cpu import CpuBackend
+    from lockgrad.backends.cuda import CudaBackend
 
 __all__ = ["CpuTarget", "Indexed", "Mode", "Settings", "Step"]
 
@@ -30,14 +32,17 @@ _Signature = tuple[tuple[str, Spec], ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How a step is run. None of this changes what it computes."""
+    """How a step is run. None of this but `tf32` changes what it computes."""
 
     mode: Mode = "static"
     device: str = "cpu"
+    """`cpu`, `cuda` or `cuda:N`."""
     threads: int | None = None
     """For static mode. By default, as many as the process may use."""
     cpu_target: CpuTarget = "native"
     """The instruction set that static mode generates code for."""
+    tf32: bool = False
+    """Whether cuBLAS may round the factors of a float32 product to 10 bits of fraction."""
 
     def __post_init__(self) -> None:
         for key, choices in (("mode", get_args(Mode)), ("cpu_target", get_args(CpuTarget))):
@@ -45,8 +50,14 @@ class Settings:
                 raise ArgumentError(key, f"must be one of {', '.join(choices)}, not `{getattr(self, key)}`")
         if self.threads is not None and self.threads < 1:
             raise ArgumentError("threads", f"must be at least 1, not {self.threads}")
-        if self.device != "cpu":
-            raise DeviceError(f"there is no back end for the device `{self.device}`; use `cpu`")
+        if not re.fullmatch("cpu|cuda(:[0-9]+)?", self.device):
+            advice = "use `cpu`, `cuda` or `cuda:N`"
+            raise DeviceError(f"there is no back end for the device `{self.device}`; {advice}")
+
+    @property
+    def gpu(self) -> int | None:
+        """The GPU's number, if the device is one."""
+        return None if self.device == "cpu" else int(self.device.partition(":")[2] or 0)
 
 
 class Step:
@@ -60,7 +71,7 @@ class Step:
         self.function = function
         self.settings = settings or Settings()
         self._graphs: dict[_Signature, Graph] = {}
-        self._backends: dict[_Signature, CpuBackend] = {}
+        self._backends: dict[_Signature, CpuBackend | CudaBackend] = {}
         self._programs: dict[_Signature, Program] = {}
 
     def __call__(self, /, **inputs: ArrayLike | Tensor) -> dict[str, Array]:
@@ -100,18 +111,19 @@ class Step:
         """The step's graph, its kernels and their code, by file name."""
         return {"graph.txt": str(self.trace(**example)), **self.backend(**example).sources()}
 
-    def backend(self, /, **example: Example) -> "CpuBackend":
+    def backend(self, /, **example: Example) -> "CpuBackend | CudaBackend":
         """The step as static mode plans it. Nothing is allocated or compiled yet."""
-        from lockgrad.backends.cpu import CpuBackend
-        from lockgrad.compiler.plan import make_plan
-
         signature = _signature(example)
         if signature not in self._backends:
-            plan = make_plan(self.trace(**example))
-            self._backends[signature] = CpuBackend(plan, self.settings.cpu_target, self.settings.threads)
+            self._backends[signature] = _backend(self.trace(**example), self.settings)
         return self._backends[signature]
 
     def _build(self, example: Mapping[str, Example]) -> Program:
+        if self.settings.gpu is not None and self.settings.mode != "static":
+            from lockgrad.backends.cuda import op_by_op
+
+            step = self.function if self.settings.mode == "eager" else self.trace(**example)
+            return op_by_op(step, self.settings.gpu, tf32=self.settings.tf32)
         if self.settings.mode == "eager":
             return EagerProgram(self.function)
         if self.settings.mode == "graph":
@@ -123,12 +135,23 @@ class Step:
         return self.prepare(**{name: each.spec for name, each in series.items()}).run(series, count)
 
 
+def _backend(graph: Graph, settings: Settings) -> "CpuBackend | CudaBackend":
+    from lockgrad.backends.cpu import CpuBackend
+    from lockgrad.compiler.plan import make_plan
+
+    if settings.gpu is None:
+        return CpuBackend(make_plan(graph), settings.cpu_target, settings.threads)
+    from lockgrad.backends.cuda import CudaBackend
+
+    return CudaBackend(make_plan(graph), settings.gpu, settings.threads, tf32=settings.tf32)
+
+
 def _indexed(series: Array | Indexed) -> Indexed:
     if not isinstance(series, Indexed):
         return Indexed(as_array(series), np.arange(len(series)))
     if series.order.min() < 0 or series.order.max() >= len(series.array):
         raise ShapeError(f"an input's order must lie from 0 to {len(series.array) - 1}")
-    return Indexed(as_array(series.array), series.order)
+    return replace(series, array=as_array(series.array))
 
 
 def _signature(example: Mapping[str, Example]) -> _Signature:

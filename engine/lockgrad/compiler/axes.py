@@ -23,14 +23,14 @@ def _joined(loop: Loop, axis: int) -> Loop:
         return old - (old > axis)
 
     return replace(
-        _with_strides(loop, lambda strides: strides[:axis] + strides[axis + 1 :]),
+        with_strides(loop, lambda strides: strides[:axis] + strides[axis + 1 :]),
         shape=(*loop.shape[:axis], loop.shape[axis] * loop.shape[axis + 1], *loop.shape[axis + 2 :]),
         reduced=tuple(dict.fromkeys(map(renumbered, loop.reduced))),
         split=None if loop.split is None else renumbered(loop.split),
     )
 
 
-def _with_strides(loop: Loop, change: Callable[[Shape], Shape]) -> Loop:
+def with_strides(loop: Loop, change: Callable[[Shape], Shape]) -> Loop:
     def address(old: Address) -> Address:
         return replace(old, strides=change(old.strides))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from lockgrad.core.devices import Device
     from lockgrad.core.random import Stream
     from lockgrad.core.sparse import Gradient
     from lockgrad.core.tensor import Tensor
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 class _Context(threading.local):
     trace: "Trace | None" = None
+    device: "Device | None" = None  # where eager ops run, if not on NumPy
     scope = ""
     records_gradients = True
     has_branched = False  # whether the innermost `forward` has met an `if` on a tensor, outside a trace

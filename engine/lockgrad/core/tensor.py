@@ -39,7 +39,10 @@ class Tensor(Variable):
 
     def detach(self) -> "Tensor":
         """The same numbers, through which no gradient flows."""
-        return Tensor(self.array if context.trace is None else self.node, name=self.name)
+        if context.trace is not None:
+            return Tensor(self.node, name=self.name)
+        stays = context.device and context.device.holds(self.value)
+        return Tensor(self.value if stays else self.array, name=self.name)
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
         wanted = dtypes.supported(dtype)

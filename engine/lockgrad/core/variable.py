@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lockgrad.core import dtypes
-from lockgrad.core.context import context
+from lockgrad.core.context import changed, context
+from lockgrad.core.devices import HOST_UPDATE, Device, Remote
 from lockgrad.core.dtypes import Array, DType, Shape, Spec
 from lockgrad.core.errors import ShapeError
 from lockgrad.core.ops.op import Op
-from lockgrad.core.ops.rows import PutRows
+from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.storage import Deferred, aligned_copy
 from lockgrad.core.tracing import Node, once, untraceable
@@ -29,7 +30,7 @@ class Origin:
 
     op: Op
     inputs: tuple["Tensor", ...]
-    values: list[Array] | list[Node]
+    values: list[Array] | list[Node] | list[Remote]
     """The inputs as they were then; a parameter may have been assigned since."""
     creation: int
     guard: Node | None
@@ -39,17 +40,17 @@ class Origin:
 class Variable:
     """An array, or while tracing a node, that remembers the op that made it."""
 
-    __slots__ = ("__weakref__", "_grad", "_owned", "name", "origin", "requires_grad", "spec", "value")
+    __slots__ = ("__weakref__", "_grad", "_owned", "name", "on_host", "origin", "requires_grad", "spec", "value")
 
     def __init__(
         self,
-        data: "ArrayLike | Variable | Node | Deferred",
+        data: "ArrayLike | Variable | Node | Deferred | Remote",
         dtype: DTypeLike | None = None,
         requires_grad: bool = False,
         name: str | None = None,
     ) -> None:
-        if isinstance(data, Node | Deferred):
-            self.value: Array | Node | Deferred = data
+        if isinstance(data, Node | Deferred | Remote):
+            self.value: Array | Node | Deferred | Remote = data
             self.spec: Spec = data.spec
         else:
             self.value = as_array(data, dtype)
@@ -58,6 +59,8 @@ class Variable:
             raise ShapeError(f"only float tensors have gradients, and this one holds {self.dtype}")
         self.requires_grad = requires_grad
         self.name = name
+        self.on_host = False
+        """Whether it stays in the host's memory when its step runs on a GPU."""
         self.origin: Origin | None = None
         self._grad: Gradient | None = None
         self._owned = False
@@ -98,7 +101,7 @@ class Variable:
 
     @property
     def array(self) -> Array:
-        """The tensor's own memory, not a copy: a later step may change it."""
+        """The tensor's own memory, not a copy: a later step may change it. It leaves any GPU for this."""
         if context.trace is not None:
             raise untraceable(
                 "a tensor has no numbers while its step is being compiled, so `.item()`, `.numpy()`, "
@@ -107,8 +110,22 @@ class Variable:
         if isinstance(self.value, Node):
             raise untraceable("this tensor was made inside a compiled step; return it from the step")
         if isinstance(self.value, Deferred):
-            self.value, self._owned = self.value.materialize(), True
+            with changed(context, device=None):  # so that first weights have the same bits everywhere
+                self.value, self._owned = self.value.materialize(), True
+        elif isinstance(self.value, Remote):
+            self.value, self._owned = self.value.fetch(), False
         return self.value
+
+    def move_into(self, memory: Array | Remote) -> None:
+        """From now on this memory, which holds its numbers already, is the tensor's own."""
+        self.value, self._owned = memory, True
+
+    def _on(self, device: Device) -> Remote:
+        if self.on_host:
+            return device.place(self.array)
+        if not device.holds(self.value):
+            self.move_into(device.place(self.array))
+        return cast(Remote, self.value)
 
     def writable_array(self) -> Array:
         """Like `array`, but aligned, and never memory that the caller lent to the constructor."""
@@ -145,6 +162,8 @@ class Variable:
             self.value = Deferred(self.spec, value.elements)
         elif context.trace is not None:
             once(lambda: self._assign_node(_new(value).astype(self.dtype).node))
+        elif context.device and not self.on_host and isinstance(value, Variable):
+            self.move_into(_new(value).astype(self.dtype)._on(context.device).copy())
         else:
             self.value, self._owned = aligned_copy(as_array(value, self.dtype)), True
         return self
@@ -152,11 +171,14 @@ class Variable:
     def assign_rows(self, ids: "Tensor", rows: "Tensor") -> None:
         """Replace the rows at distinct `ids`, in a time that does not depend on the table's size."""
         op = PutRows(in_place=True)
-        if context.trace is None:
-            op.compute(self.writable_array(), ids.array, rows.array)
-        else:
-            trace = context.trace
+        if (trace := context.trace) is not None:
             once(lambda: self._assign_node(trace.record(op, self.node, ids.node, rows.node)))
+        elif (device := context.device) and not self.on_host:
+            table = self._on(device)
+            table = table if self._owned else table.copy()
+            self.move_into(device.compute(op, table, ids._on(device), rows._on(device)))
+        else:
+            op.compute(self.writable_array(), ids.array, rows.array)
 
     def _assign_node(self, node: Node) -> None:
         assert context.trace is not None
@@ -218,10 +240,17 @@ def _new(data: Any) -> "Tensor":
     return data if isinstance(data, Tensor) else Tensor(data)
 
 
+def _is_for_host(op: Op, inputs: tuple["Tensor", ...]) -> bool:
+    return context.scope.endswith(HOST_UPDATE) or (isinstance(op, Take) and inputs[0].on_host)
+
+
 def _run(op: Op, inputs: tuple["Tensor", ...]) -> "Tensor":
     trace = context.trace
-    values: list[Array] | list[Node]
-    if trace is None:
+    values: list[Array] | list[Node] | list[Remote]
+    if trace is None and (device := context.device) and not _is_for_host(op, inputs):
+        values = remotes = [each._on(device) for each in inputs]
+        result = _new(device.compute(op, *remotes))
+    elif trace is None:
         op.spec(*(each.spec for each in inputs))
         values = arrays = [each.array for each in inputs]
         with np.errstate(all="ignore"):

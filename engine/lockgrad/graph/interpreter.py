@@ -14,14 +14,20 @@ from lockgrad.graph.graph import Graph
 from lockgrad.graph.program import StepwiseProgram
 
 
+def last_needed(graph: Graph) -> dict[Node, list[Node]]:
+    """For each node, the values that can be dropped once it is computed."""
+    kept = set(graph.results)
+    finished: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
+    for node, users in graph.users().items():
+        if users and node not in kept:
+            finished[users[-1]].append(node)
+    return finished
+
+
 class Interpreter(StepwiseProgram):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        kept = set(graph.results)
-        self._last_needed: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-        for node, users in graph.users().items():
-            if users and node not in kept:
-                self._last_needed[users[-1]].append(node)
+        self._last_needed = last_needed(graph)
 
     def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         graph = self.graph

@@ -15,6 +15,8 @@ class Indexed:
 
     array: Array
     order: Array
+    lasting: bool = False
+    """A promise that the array never changes, so that a GPU may keep its copy from call to call."""
 
     @property
     def spec(self) -> Spec:

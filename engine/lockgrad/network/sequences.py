@@ -40,6 +40,7 @@ class Embedding(Layer):
                 "name a field of ids in `input` (a table's are the columns in `data.ids`)"
             )
         module = nn.Embedding(self._rows(site.vocab), self.dim, sparse=self.sparse, init=self.init)
+        module.weight.on_host = self.target == "cpu"
         site.own(module)
         return lambda ids, values: module(ids)
 

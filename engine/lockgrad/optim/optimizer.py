@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 from lockgrad.core import gradients
 from lockgrad.core.component import Component, NonNegative, check_bounds
 from lockgrad.core.context import context, no_grad
+from lockgrad.core.devices import HOST_UPDATE
 from lockgrad.core.dtypes import FLOAT64, INT64
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.functions import take, zeros
@@ -54,7 +55,7 @@ class Optimizer(Component):
     unique: bool = True
     """Sum a sparse gradient's repeated ids before the update. The result is the same either way."""
     target: Literal["device", "cpu"] = "device"
-    """Where the tables of sparse embeddings are updated."""
+    """With `cpu`, a GPU leaves sparse and host embeddings, and their state, to the host to update."""
 
     decouples_decay: ClassVar[bool] = False
     """Whether the rule applies the decay itself. If not, the decay is added to the gradient."""
@@ -86,6 +87,9 @@ class Optimizer(Component):
             }
             for name, each in self.trained.items()
         }
+        for name in filter(self._updates_on_host, self.trained):
+            for tensor in (self.trained[name], *self._states[name].values()):
+                tensor.on_host = True
         self._count = Tensor(0, INT64)
         self._rate = Tensor(self.learning_rate, FLOAT64)
 
@@ -130,10 +134,14 @@ class Optimizer(Component):
             found = self._clipped_gradients()
             for name in self.trained:
                 spared = any(fnmatchcase(name, pattern) for pattern in self.no_decay)
-                with scope(f"{name} update"):
+                with scope(name + (HOST_UPDATE if self._updates_on_host(name) else " update")):
                     self._update(
                         name, found.get(name), Update(rate, self._count, 0 if spared else self.decay)
                     )
+
+    def _updates_on_host(self, name: str) -> bool:
+        parameter = self.trained[name]
+        return self.target == "cpu" and (parameter.on_host or getattr(parameter, "sparse", False))
 
     def _clipped_gradients(self) -> dict[str, Gradient]:
         found = {

@@ -1,0 +1,36 @@
+"""The base functions of elementwise expressions, as CUDA C. None is one of the fast, coarse intrinsics."""
+
+from collections.abc import Callable
+
+from lockgrad.backends.cuda.codegen.code import Operand, Value
+from lockgrad.core.dtypes import FLOAT32
+
+
+def _library(name: str) -> Callable[..., Value]:
+    def call(first: Value, *others: Operand) -> Value:
+        operands = ", ".join(map(str, first.code.alike(first, *others)))
+        return first.code.value(f"{name}{'f' * (first.dtype == FLOAT32)}({operands})", first.dtype)
+
+    return call
+
+
+cos, erf, exp, floor, log = map(_library, ("cos", "erf", "exp", "floor", "log"))
+power, sin, sqrt, tanh = map(_library, ("pow", "sin", "sqrt", "tanh"))
+
+
+def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    first, second = condition.code.alike(chosen, otherwise)
+    return condition.code.value(f"{condition} ? {first} : {second}", first.dtype)
+
+
+def maximum(a: Value, b: Value) -> Value:
+    """Unlike `fmax`, it passes a NaN on."""
+    return a.code.value(f"{a} > {b} || {a} != {a} ? {a} : {b}", a.dtype)
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return a.code.value(f"{a} < {b} || {a} != {a} ? {a} : {b}", a.dtype)
+
+
+def absolute(x: Value) -> Value:
+    return _library("fabs")(x) if x.dtype.kind == "f" else where(x < 0, -x, x)

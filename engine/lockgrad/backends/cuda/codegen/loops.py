@@ -1,0 +1,95 @@
+"""Fused elementwise loops and reductions. Each function returns the number of blocks to launch."""
+
+import math
+
+import numpy as np
+
+from lockgrad.backends.cuda.codegen import c_math
+from lockgrad.backends.cuda.codegen.body import Body
+from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code, Value, literal, parts
+from lockgrad.compiler.kernel import Loop, Store
+
+_WARP = 32
+_FEWEST_TERMS = 4  # for a thread; with fewer, its team's barriers take longer than its additions
+_ENOUGH_THREADS = 1 << 17  # about as many as a large GPU runs at once
+
+
+def emit_elementwise(code: Code, loop: Loop) -> int:
+    """A thread for each element."""
+    body, count = Body(code, loop), math.prod(loop.shape)
+    code.define(element=f"(index)blockIdx.x * {THREADS} + (index)threadIdx.x")
+    with code.block(f"if (element < {count})"):
+        code.unravel("element", body.sizes(loop.kept))
+        body.compute()
+        body.store_elements()
+    return parts(count, THREADS)
+
+
+def emit_reduction(code: Code, loop: Loop) -> int:
+    """A team of threads for each result. Each member takes every so many terms, and a tree joins them.
+
+    The shapes alone fix the team's size, and so the order of every sum.
+    """
+    body = Body(code, loop)
+    results = body.blocks * loop.result_size
+    team, spacing = _team(body, results)
+    teams = THREADS // team
+    code.define(thread="threadIdx.x", member=f"thread / {spacing} % {team}")
+    code.define(result=f"(index)blockIdx.x * {teams} + thread {f'/ {team}' if spacing == 1 else f'% {teams}'}")
+    code.unravel("result", {"block": body.blocks, **body.sizes(loop.kept)})
+    body.define_block_range()
+    reductions = [store for store in loop.stores if store.reduction]
+    totals = {store: Value(code, f"total{n}", store.address.dtype) for n, store in enumerate(reductions)}
+    for store, total in totals.items():
+        code.write(f"{TYPES[total.dtype]} {total} = {literal(_neutral(store), total.dtype)};")
+    with code.block(f"if (result < {results})"), code.loop("term", "first + member", "end", team):
+        code.unravel("term", body.sizes(loop.reduced))
+        body.compute()
+        body.store_elements()
+        for store, total in totals.items():
+            _combine(store, total, body.values[store.term])
+    if team > 1:
+        _join_team(code, totals, team, spacing)
+    with code.block(f"if (result < {results} && member == 0)"):
+        for store, total in totals.items():
+            code.write(f"{body.result(store.address)} = {total};")
+    return parts(results, teams)
+
+
+def _team(body: Body, results: int) -> tuple[int, int]:
+    """Its size, and how far apart its threads are: neighbouring threads should read neighbouring memory."""
+    team = min(_power_of_two_below(body.block_length // _FEWEST_TERMS), THREADS)
+    if len(body.loop.shape) - 1 in body.loop.reduced:
+        return min(team, max(_power_of_two_below(_ENOUGH_THREADS // results), _WARP)), 1
+    side_by_side = min(_power_of_two_below(body.loop.shape[-1]), _WARP)
+    team = min(team, THREADS // side_by_side, _power_of_two_below(_ENOUGH_THREADS // results))
+    return team, THREADS // team
+
+
+def _join_team(code: Code, totals: dict[Store, Value], team: int, spacing: int) -> None:
+    """Leaves the team's result with its first member. A round writes only places that it does not read."""
+    for total in totals.values():
+        code.write(f"__shared__ {TYPES[total.dtype]} shared_{total}[{THREADS}];")
+    with code.block(f"for (index half = {team // 2}; half > 0; half /= 2)"):
+        with code.block("if (member >= half && member < 2 * half)"):
+            for total in totals.values():
+                code.write(f"shared_{total}[thread] = {total};")
+        code.write("__syncthreads();")
+        with code.block("if (member < half)"):
+            for store, total in totals.items():
+                _combine(store, total, code.value(f"shared_{total}[thread + half * {spacing}]", total.dtype))
+
+
+def _combine(store: Store, total: Value, term: Value) -> None:
+    total.code.write(f"{total} = {total + term if store.reduction == 'sum' else c_math.maximum(total, term)};")
+
+
+def _neutral(store: Store) -> float:
+    dtype = store.address.dtype
+    if store.reduction == "sum" or dtype.kind in "bu":
+        return 0
+    return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
+
+
+def _power_of_two_below(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)
