@@ -121,9 +121,11 @@ class _Dispute:
         self._drop_explained()
 
     def admit(self, rerun: Array) -> None:
-        """Allow what this rerun shows that rounding can do."""
-        reach = self._least + MARGIN * distance(_at(rerun, self.places), self._expected)
-        self._allowed = np.maximum(self._allowed, reach)
+        """Allow what this rerun shows that rounding can do. If it overflows, that excuses only the same."""
+        scatter = distance(_at(rerun, self.places), self._expected)
+        overflowed = np.isinf(scatter)
+        self._distances[np.isinf(self._distances) & overflowed] = 0
+        self._allowed = np.maximum(self._allowed, self._least + MARGIN * np.where(overflowed, 0, scatter))
         self._drop_explained()
 
     def ruling(self) -> Ruling:

@@ -135,7 +135,7 @@ class _Errors:
         return (lambda *operands: self._nudged(function(*operands))) if name in _APPROXIMATED else function
 
     def _nudged(self, value: Array) -> Array:
-        return np.asarray(value + value * (ERROR_IN_EPSILONS * self._noise(np.asarray(value))))
+        return _moved(value, value * (ERROR_IN_EPSILONS * self._noise(np.asarray(value))))
 
     def _sum(self, node: Node, operands: Operands) -> Array:
         """A sum's error grows with its terms, even if they cancel. Terms of one sign can all err one way."""
@@ -147,7 +147,7 @@ class _Errors:
         if self._flushes_denormals:  # Each term may be one, and be lost whole.
             reach = reach + np.minimum(size, _terms(node) * precision.tiny) / precision.eps
         noise = self._noise(size, spare_round_numbers=not isinstance(node.op, Einsum))
-        return np.asarray(value + reach * noise)
+        return _moved(value, reach * noise)
 
     def _noise(self, value: Array, *, spare_round_numbers: bool = True) -> Array:
         """Between minus and plus epsilon, as a hash of each number's last bits.
@@ -165,6 +165,12 @@ class _Errors:
         if not self._flushes_denormals:
             return value
         return np.asarray(value * (np.abs(value) >= np.finfo(value.dtype).tiny))
+
+
+def _moved(value: Array, error: Array) -> Array:
+    """An infinity, such as a causal mask holds, stays what it is."""
+    finite = np.isfinite(error)
+    return np.asarray(value + (error if finite.all() else np.where(finite, error, 0)))
 
 
 def _terms(node: Node) -> int:
