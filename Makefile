@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-peers
-EXTRAS := onnx
+EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto
 
 .PHONY: run test test-slow test-all lint docs lock bench

@@ -1,10 +1,16 @@
 """The errors that end a command with a message and an exit code, not with a traceback."""
 
+from typing import Any
+
 
 class TrainerError(Exception):
     """The job began and failed."""
 
     exit_code = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A rank sends its error to another process. By default that would run a subclass's `__init__`."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class InputError(TrainerError):

@@ -13,6 +13,7 @@ from lockgrad_cli.commands.failures import reported_failures
 COMMANDS = {
     "init": "Write a commented config that runs as it is.",
     "check": "Validate a job and print its network; train nothing.",
+    "plan": "Print how a job is split over devices; start none.",
     "run": "Train the job that a config file describes.",
     "resume": "Go on with a run from its last checkpoint.",
     "compare": "Prove that two modes train alike, or find where they differ.",

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import progress_observer
 from lockgrad_cli.commands.options import run_argument, set_option
-from lockgrad_cli.commands.run import train
+from lockgrad_cli.commands.ranks import launched_team, observer_for
+from lockgrad_cli.commands.run import train, train_on_own_ranks
+from lockgrad_cli.config import load_config
 from lockgrad_cli.job.interrupts import catching_interrupts
-from lockgrad_cli.job.resume import reopened_run
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.job.ranks.running import checked_resumed_run, starts_own_ranks
+from lockgrad_cli.job.resume import locked_by_leader, reopened_run
 
 EXAMPLES = """\b
 Examples:
@@ -25,11 +26,16 @@ Examples:
 def command(run: Path, overrides: tuple[str, ...]) -> None:
     """Go on with the run in the folder RUN from its last checkpoint, as if it had never stopped.
 
-    The length, the rates and the mode may change. The data, the seed, the network, the loss and the
-    optimizer's type may not.
+    The length, the rates, the mode and the devices may change. The data, the seed, the network, the loss
+    and the optimizer's type may not.
     """
-    observer = progress_observer()
-    with RunFolder.open(run).lock() as folder:
-        record = reopened_run(folder, overrides, observer)
+    with launched_team() as team, locked_by_leader(run, team) as folder:
+        config = load_config(folder.config_path, overrides)
+        if starts_own_ranks(config, team):
+            folder.close()  # Rank 0 takes the lock.
+            train_on_own_ranks(config, checked_resumed_run(folder, overrides))
+            return
+        observer = observer_for(team)
+        record = reopened_run(folder, overrides, observer, team=team)
         with catching_interrupts() as interrupt:
             train(record, observer, interrupt)

@@ -1,25 +1,29 @@
 """`trainer run`."""
 
 import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
 from lockgrad_cli.commands.display import print_ending, progress_observer
 from lockgrad_cli.commands.options import job_argument, set_option
-from lockgrad_cli.config import load_config
+from lockgrad_cli.commands.ranks import launched_team, observer_for
+from lockgrad_cli.config import JobConfig, load_config
 from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError, catching_interrupts
 from lockgrad_cli.job.launch import load_data, new_run
 from lockgrad_cli.job.loop import Loop
 from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.ranks.running import Opener, RunOnRanks, checked_new_run, starts_own_ranks
 from lockgrad_cli.job.record import Record
-from lockgrad_cli.runs import refuse_if_occupied
+from lockgrad_cli.runs import RunFolder, refuse_if_occupied
 
 EXAMPLES = """\b
 Examples:
   trainer run config.yaml
   trainer run config.yaml --set optimizer.lr=3e-4 --out runs/slower
   trainer run config.toml --set mode=eager --set train.steps=10
+  trainer run config.yaml --set "parallel={strategy: data, devices: 4}"
 """
 
 
@@ -37,21 +41,39 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None) -> None:
 
     Ctrl-C saves a checkpoint, from which `trainer resume` goes on.
     """
-    config = load_config(job, overrides)
-    if out is not None:
-        refuse_if_occupied(out)
-    observer, dataset = progress_observer(), load_data(config)
-    with catching_interrupts() as interrupt:
-        train(new_run(config, dataset, out, observer), observer, interrupt)
+    with launched_team() as team:
+        config = load_config(job, overrides)
+        if out is not None:
+            team.ask_leader(lambda: refuse_if_occupied(out))
+        if starts_own_ranks(config, team):
+            train_on_own_ranks(config, checked_new_run(config, out))
+            return
+        observer, dataset = observer_for(team), load_data(config)
+        with catching_interrupts() as interrupt:
+            train(new_run(config, dataset, out, observer, team), observer, interrupt)
 
 
 def train(record: Record, observer: Observer, interrupt: Interrupt) -> None:
     """Run the loop, let go of the folder, and show how the run ended."""
-    try:
+    # If a full disk kept the summary at `running`, a lock that is still held would confirm it.
+    with _ending(lambda: record.folder if record.training.team.leads else None), record.folder:
         Loop(record, observer, interrupt).run()
+
+
+def train_on_own_ranks(config: JobConfig, opener: Opener) -> None:
+    with catching_interrupts() as interrupt:
+        run = RunOnRanks(config.parallel.devices, progress_observer(), interrupt)
+        with _ending(lambda: run.folder):
+            run.train(opener)
+
+
+@contextlib.contextmanager
+def _ending(folder: Callable[[], RunFolder | None]) -> Iterator[None]:
+    try:
+        yield
     except InterruptedRunError as interrupted:
         raise click.exceptions.Exit(interrupted.exit_code) from None
     finally:
-        record.folder.close()  # If a full disk kept the summary at `running`, the lock would confirm it.
         with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
-            print_ending(record.folder)
+            if shown := folder():
+                print_ending(shown)

@@ -64,13 +64,31 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """What `auto` and `trainer plan` assume of each device, and of the links between them."""
+
+    memory_gb: Positive | None = None
+    """A device's memory. Default: an even share of its machine's."""
+    gflops: Positive = 100.0
+    """A device's speed in a matrix product."""
+    link_gb_per_second: Positive = 5.0
+    """How fast a device sends."""
+    link_latency_us: Positive = 10.0
+    """The microseconds that the smallest message takes."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Parallel:
     """How the job is split over devices."""
 
     strategy: Literal["none", "data", "semi_auto", "auto"] = "none"
     """`data` splits the batch, `semi_auto` follows the layers' `shard` keys, and `auto` chooses."""
     devices: Count = 1
-    """How many devices share the job."""
+    """How many devices share the job. Each is a process: an MPI rank."""
+    split_optimizer: bool = False
+    """Whether the devices divide the optimizer's state for the parameters that each holds whole."""
+    hardware: Hardware = field(default_factory=Hardware)
+    """What `auto` and `trainer plan` assume of each device, and of the links between them."""
 
     def __post_init__(self) -> None:
         if self.strategy == "none" and self.devices > 1:
@@ -93,7 +111,7 @@ class JobConfig:
     dtype: Literal["float32", "float64"] = "float32"
     """The precision of the weights and of the arithmetic."""
     threads: Count | Literal["auto"] = "auto"
-    """How many threads a compiled step uses. It changes no bit of the result."""
+    """How many threads a compiled step uses, which changes no bit of it. A machine's ranks divide them."""
     data: Source
     """Where the rows come from, and how they are batched."""
     network: NetworkConfig

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from lockgrad_cli.errors import TrainerError
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 # Tools such as `timeout` deliver one signal twice: to the process, and then to its group.
 _ECHO_SECONDS = 1.0
 
@@ -51,4 +53,4 @@ def _signals_to_catch() -> list[signal.Signals]:
     if threading.current_thread() is not threading.main_thread():
         return []
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    return [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
 from lockgrad_cli.data import Dataset, Encoding, Loading, Task
+from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.machine import step_settings
 from lockgrad_cli.job.model import initial_encoding, load_initial_weights
 from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import RunFolder, Summary, source_copy
@@ -23,18 +25,35 @@ def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
         return config.data.load(Loading(task=task, dtype=config.dtype, seed=config.seed, encoding=encoding))
 
 
-def new_run(config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer) -> Record:
+def new_run(
+    config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer, team: Team = ALONE
+) -> Record:
     """A run at its start, in a new folder, which is locked until it is closed. A refusal makes none."""
-    training = Training(config, dataset)
+    require_one_job(config, dataset, team)
+    training = Training(config, dataset, team)
     training.check()
-    for note in [*dataset.notes, *load_initial_weights(training.model, config)]:
+    for note in [*dataset.notes, *load_initial_weights(training.model, config, training.holdings)]:
         observer.note(note)
+    folder = _new_folder(training, dataset, out) if team.leads else None
+    path = team.agreed(folder.path if folder else Path())
+    return Record(training, folder or RunFolder(path))
+
+
+def _new_folder(training: Training, dataset: Dataset, out: Path | None) -> RunFolder:
     summary = Summary(
-        name=config.name, total_steps=training.total_steps, data_fingerprint=dataset.fingerprint
+        name=training.config.name, total_steps=training.total_steps, data_fingerprint=dataset.fingerprint
     )
     encoding = json.loads(dataset.encoding.to_json())
-    folder = RunFolder.create(out, summary, config_text(training.config), encoding, training.model.sources)
-    return Record(training, folder)
+    return RunFolder.create(out, summary, config_text(training.config), encoding, training.model.sources)
+
+
+def require_one_job(config: JobConfig, dataset: Dataset, team: Team) -> None:
+    """Each rank reads the config and the data for itself, perhaps from its own host's disk."""
+    if team.size > 1:
+        for what, own in (("config", dump_config(config)), ("data", dataset.fingerprint)):
+            first, *others = team.gathered(own)
+            if strangers := [rank for rank, theirs in enumerate(others, start=1) if theirs != first]:
+                raise InputError(f"rank {strangers[0]} has read other {what} than rank 0; give each the same")
 
 
 def config_text(config: JobConfig) -> str:

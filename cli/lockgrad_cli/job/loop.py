@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop. Every rank of a job runs it, and they agree on whatever a clock or a signal decides."""
 
 import contextlib
 import time
@@ -22,6 +22,7 @@ class Loop:
     def __init__(self, record: Record, observer: Observer, interrupt: Interrupt) -> None:
         self.record, self.observer, self.interrupt = record, observer, interrupt
         self.training, self.standing, self.config = record.training, record.standing, record.training.config
+        self.team = self.training.team
         every = self.config.train.validate_every or self.training.steps_per_epoch
         self.validate_every = every if self.training.validation else None
         self.chunk_steps = 1
@@ -52,7 +53,8 @@ class Loop:
     def _train(self) -> None:
         record, training = self.record, self.training
         self.observer.started(self.config.name, training.steps_done, training.total_steps)
-        while not self.finished and self.interrupt.signal_number is None:
+        signal_number = None
+        while not self.finished and (signal_number := self._stop_signal()) is None:
             self._run_chunk()
             if self._falls_on(self.validate_every):
                 training.schedule.validated(self._validate())
@@ -62,9 +64,9 @@ class Loop:
                 self.last_saved = time.monotonic()
 
         record.checkpoint()
-        if not self.finished and self.interrupt.signal_number is not None:
+        if signal_number is not None:
             record.summarize("interrupted")
-            raise InterruptedRunError(self.interrupt.signal_number, training.steps_done)
+            raise InterruptedRunError(signal_number, training.steps_done)
 
         # A longer run would not validate here, so the checkpoint that it may go on from was saved first.
         reason = self._early_stop() if training.steps_done < training.total_steps else None
@@ -93,7 +95,7 @@ class Loop:
         seconds = time.perf_counter() - start
         self.standing.train_seconds += seconds
         fitting = int(count * CHUNK_SECONDS / seconds)
-        self.chunk_steps = max(1, min(fitting, self.chunk_steps * _FASTEST_GROWTH))
+        self.chunk_steps = self.team.agreed(max(1, min(fitting, self.chunk_steps * _FASTEST_GROWTH)))
 
     def _validate(self) -> dict[str, float]:
         metrics = self.training.validate()
@@ -105,7 +107,12 @@ class Loop:
         return period is not None and self.training.steps_done % period == 0
 
     def _checkpoint_overdue(self) -> bool:
-        return time.monotonic() - self.last_saved >= self.config.checkpoint.every_minutes * 60
+        minutes = (time.monotonic() - self.last_saved) / 60
+        return self.team.agreed(minutes >= self.config.checkpoint.every_minutes)
+
+    def _stop_signal(self) -> int | None:
+        """The signal that any of the ranks has had."""
+        return next(filter(None, self.team.gathered(self.interrupt.signal_number)), None)
 
     def _early_stop(self) -> str | None:
         """The reason to stop before the last step, if there is one."""

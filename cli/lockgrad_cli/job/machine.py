@@ -6,29 +6,49 @@ from pathlib import Path
 
 from lockgrad.step import Settings
 from lockgrad_cli.config import JobConfig
+from lockgrad_cli.job.ranks.team import ALONE, Team
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_ASSUMED_DEVICES_PER_HOST = 8
 _UNITS = ("kB", "MB", "GB", "TB", "PB", "EB")
 
 
-def step_settings(config: JobConfig) -> Settings:
+def step_settings(config: JobConfig, team: Team = ALONE) -> Settings:
     """How the job's steps are run. Devices that have no back end are refused here."""
     if config.device.startswith("cuda"):
         raise config.error("device", "this release has no CUDA back end; use `cpu`")
+    return Settings(mode=config.mode, threads=_threads(config, team))
+
+
+def _threads(config: JobConfig, team: Team) -> int | None:
+    """A machine's ranks divide its threads among them."""
+    if config.threads != "auto":
+        return max(1, config.threads // team.neighbours)
+    if team.size == 1:
+        return None
+    from lockgrad.backends.cpu.threads import available_threads
+
+    return max(1, available_threads() // team.rivals)
+
+
+def device_memory(config: JobConfig, team: Team) -> int:
+    """The bytes that each device may fill, which are the same on every rank."""
+    if (given := config.parallel.hardware.memory_gb) is not None:
+        return int(given * 1e9)
+    sharing = team.neighbours if team.size > 1 else min(config.parallel.devices, _ASSUMED_DEVICES_PER_HOST)
+    return min(team.gathered(memory_bytes() // sharing))
+
+
+def require_memory(config: JobConfig, needed: int, ranks: int = 1) -> None:
+    """Refuse a job whose `ranks` on this machine, at an estimate of `needed` bytes each, do not fit."""
+    if needed * ranks <= (present := memory_bytes()):
+        return
+    share, advice = "to train", "make the network or `data.batch_size` smaller"
     if config.parallel.devices > 1:
-        advice = "use `parallel: {strategy: none, devices: 1}`"
-        raise config.error("parallel.devices", f"this release trains on one device; {advice}")
-    return Settings(mode=config.mode, threads=None if config.threads == "auto" else config.threads)
-
-
-def require_memory(config: JobConfig, needed: int) -> None:
-    """Refuse a job that is estimated to need more bytes than there are."""
-    if needed > (present := memory_bytes()):
-        raise config.error(
-            "network",
-            f"needs about {size_in_words(needed)} of memory to train, and this machine has "
-            f"{size_in_words(present)}; make the network or `data.batch_size` smaller",
-        )
+        share = f"on each of {ranks:,} ranks" if ranks > 1 else "on each device"
+        advice += ", or spread the ranks over more hosts; `trainer plan` shows what each holds"
+    problem = f"needs about {size_in_words(needed)} of memory {share}"
+    raise config.error("network", f"{problem}, and this machine has {size_in_words(present)}; {advice}")
 
 
 def memory_bytes() -> int:

@@ -5,11 +5,12 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lockgrad.core.dtypes import Array
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.observer import Chunk
@@ -52,19 +53,22 @@ class Standing:
 
 
 class Record:
-    """The log, the weights, the checkpoints and the summary of a training."""
+    """The log, the weights, the checkpoints and the summary of a training.
 
-    _log: MetricsWriter
+    Every rank keeps one, and rank 0's alone writes.
+    """
+
+    _log: MetricsWriter | None = None
 
     def __init__(self, training: Training, folder: RunFolder) -> None:
-        self.training, self.folder = training, folder
+        self.training, self.folder, self._team = training, folder, training.team
         self.standing = Standing()
-        self._summary = folder.read_summary()
+        self._summary = self._team.ask_leader(folder.read_summary)
         self._resumed: Checkpoint | None = None
         self._saved_step: int | None = None
         # Such a buffer is meant to be so: an attention mask, say.
         buffers = training.model.module.named_buffers()
-        self._never_finite = {_MODEL + name for name, each in buffers.items() if not _is_finite(each.array)}
+        self._never_finite = {_MODEL + name for name in training.holdings.not_finite(buffers)}
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put the training back where it was. The folder is left as it is until `opened`."""
@@ -74,7 +78,7 @@ class Record:
                 raise InputError(
                     f"cannot resume: the job now needs `{name}`, which its checkpoint does not hold"
                 )
-            tensor.assign(stored[()])
+            self.training.holdings.load(tensor, stored)
         schedule = checkpoint.state["schedule"]
         if checkpoint.state["watching"] != _watching(self.training.config.scheduler):
             schedule = self.training.schedule.state() | {"steps": checkpoint.step}
@@ -84,6 +88,9 @@ class Record:
 
     def is_complete(self, finished: bool) -> bool:
         """Whether the folder holds the whole run already, given whether the training has steps left."""
+        return self._team.ask_leader(lambda: self._is_complete(finished))
+
+    def _is_complete(self, finished: bool) -> bool:
         summary, folder = self._summary, self.folder
         if summary.status != "done" or not folder.model_path.exists():
             return False
@@ -94,6 +101,9 @@ class Record:
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Take back whatever was written after the present step, and open the log."""
+        if not self._team.leads:
+            yield
+            return
         standing = self.standing
         self.summarize("running")
         with self.folder.metrics_writer(
@@ -108,7 +118,8 @@ class Record:
         count = len(chunk) if finite.all() else int(finite.argmin())
         if count:
             columns = {name: values[:count] for name, values in chunk.columns().items()}
-            self._log.write(columns)
+            if self._log:
+                self._log.write(columns)
             self.standing.steps += count
             self.standing.final |= {name: columns[name][-1].item() for name in (*chunk.losses, "lr")}
         if count < len(chunk):
@@ -119,12 +130,13 @@ class Record:
     def log_validation(self, metrics: Mapping[str, float]) -> None:
         standing = self.standing
         _require_finite(metrics, standing.steps)
-        self._log.write({"step": standing.steps, **metrics})
+        if self._log:
+            self._log.write({"step": standing.steps, **metrics})
         standing.final |= metrics
         standing.validated_step = standing.steps
         standing.validations_since_best += 1
         if metrics.get("val_loss", math.inf) < standing.best.get("val_loss", math.inf):
-            write_tensors(self.folder.best_path, self._weights())
+            self._save_weights(self.folder.best_path)
             standing.best, standing.validations_since_best = {"step": standing.steps, **metrics}, 0
 
     def checkpoint(self) -> None:
@@ -132,11 +144,16 @@ class Record:
         training, standing = self.training, self.standing
         if standing.steps == self._saved_step:
             return
-        arrays = {name: tensor.array for name, tensor in training.state().items()}
-        for name, array in arrays.items():
-            if name not in self._never_finite and not _is_finite(array):
-                worst = math.nan if np.isnan(array).any() else math.inf
+        for name, worst in training.holdings.not_finite(training.state()).items():
+            if name not in self._never_finite:
                 raise DivergedError(f"`{name.removeprefix(_MODEL)}`", worst, standing.steps)
+        training.holdings.hand_to_leader(training.state(), self._save_checkpoint)
+        self._save_weights(self.folder.model_path)
+        self._saved_step = standing.steps
+
+    def _save_checkpoint(self, tensors: Mapping[str, Rows]) -> None:
+        training, standing = self.training, self.standing
+        assert self._log is not None
         state = {
             "standing": dataclasses.asdict(standing),
             "schedule": training.schedule.state(),
@@ -144,11 +161,11 @@ class Record:
         }
         self._log.sync()
         keep = training.config.checkpoint.keep
-        self.folder.checkpoints.save(standing.steps, {**arrays, **self._earlier_best()}, state, keep=keep)
-        write_tensors(self.folder.model_path, self._weights())
-        self._saved_step = standing.steps
+        self.folder.checkpoints.save(standing.steps, {**tensors, **self._earlier_best()}, state, keep=keep)
 
     def summarize(self, status: Status, reason: str | None = None) -> None:
+        if not self._team.leads:
+            return
         standing = self.standing
         self.folder.write_summary(
             dataclasses.replace(
@@ -164,8 +181,9 @@ class Record:
             )
         )
 
-    def _weights(self) -> dict[str, Array]:
-        return {name: tensor.array for name, tensor in self.training.model.module.state_dict().items()}
+    def _save_weights(self, path: Path) -> None:
+        weights = self.training.model.module.state_dict()
+        self.training.holdings.hand_to_leader(weights, partial(write_tensors, path))
 
     def _earlier_best(self) -> dict[str, Rows]:
         """A checkpoint holds the best weights too, since later steps may replace their file."""
@@ -200,8 +218,3 @@ def _require_finite(metrics: Mapping[str, float], step: int) -> None:
     for name, value in metrics.items():
         if not math.isfinite(value):
             raise DivergedError(f"`{name}`", value, step)
-
-
-def _is_finite(array: Array) -> bool:
-    # The extremes tell, with no array of flags the size of a large table.
-    return array.size == 0 or bool(np.isfinite(array.min()) and np.isfinite(array.max()))

@@ -4,15 +4,17 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.launch import config_text, load_data
+from lockgrad_cli.job.launch import config_text, load_data, require_one_job
 from lockgrad_cli.job.model import load_initial_weights, saved_encoding
 from lockgrad_cli.job.observer import Observer
+from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
@@ -29,39 +31,60 @@ _FREE_NETWORK_KEYS = re.compile(
 )
 
 
+def locked_by_leader(path: Path, team: Team) -> RunFolder:
+    folder = RunFolder.open(path)
+    return folder.lock() if team.leads else folder
+
+
 def reopened_run(
-    folder: RunFolder, overrides: Sequence[str], observer: Observer, dataset: Dataset | None = None
+    folder: RunFolder,
+    overrides: Sequence[str],
+    observer: Observer,
+    dataset: Dataset | None = None,
+    team: Team = ALONE,
 ) -> Record:
     """The run of a locked folder at its last whole checkpoint, or at its start. A refusal changes nothing."""
-    saved = load_config(folder.config_path)
-    config = load_config(folder.config_path, overrides)
-    _refuse_changes(saved, config)
-    config = _with_scheduler_at_new_rate(saved, config, observer)
-    dataset = dataset or load_data(config, saved_encoding(folder))
-    summary = folder.read_summary()
-    if dataset.fingerprint != summary.data_fingerprint:
-        raise InputError(
-            f"cannot resume {folder.path}: its data has changed since the run began; to train its model "
-            "on the new data, start a run with `network.init_from` set to that folder"
-        )
-    training = Training(config, dataset)
+    saved, summary = load_config(folder.config_path), folder.read_summary()
+    training = resumed_training(folder, overrides, observer, dataset, team)
     training.check()
     record = Record(training, folder)
     _go_to_last_checkpoint(record, observer)
     if training.total_steps > summary.total_steps:
         _note_kept_length(saved, training.config, observer)
-    if training.config != saved:
+    if training.config != saved and team.leads:
         folder.write_config(config_text(training.config))
     return record
 
 
+def resumed_training(
+    folder: RunFolder,
+    overrides: Sequence[str],
+    observer: Observer,
+    dataset: Dataset | None = None,
+    team: Team = ALONE,
+) -> Training:
+    """The run's job under the overrides, at its first step. The folder is only read."""
+    saved = load_config(folder.config_path)
+    config = load_config(folder.config_path, overrides)
+    _refuse_changes(saved, config)
+    config = _with_scheduler_at_new_rate(saved, config, observer)
+    dataset = dataset or load_data(config, saved_encoding(folder))
+    require_one_job(config, dataset, team)
+    if dataset.fingerprint != folder.read_summary().data_fingerprint:
+        raise InputError(
+            f"cannot resume {folder.path}: its data has changed since the run began; to train its model "
+            "on the new data, start a run with `network.init_from` set to that folder"
+        )
+    return Training(config, dataset, team)
+
+
 def _go_to_last_checkpoint(record: Record, observer: Observer) -> None:
     training = record.training
-    checkpoint = record.folder.checkpoints.latest(observer.warning)
+    checkpoint = training.team.ask_leader(lambda: record.folder.checkpoints.latest(observer.warning))
     if checkpoint is None:
         if not record.is_complete(finished=False):
             observer.note("The run has no checkpoint, so it starts again from its first step.")
-            load_initial_weights(training.model, training.config)
+            load_initial_weights(training.model, training.config, training.holdings)
     elif checkpoint.step > training.total_steps:
         problem = f"ends at step {training.total_steps}, and the run is at step {checkpoint.step}"
         raise training.config.error(training.length_key, problem)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,8 +19,14 @@ from lockgrad_cli.job.batches import Series, batching
 from lockgrad_cli.job.machine import require_memory, step_settings
 from lockgrad_cli.job.model import build_model
 from lockgrad_cli.job.observer import Chunk
+from lockgrad_cli.job.ranks.holdings import Holdings
+from lockgrad_cli.job.ranks.splitting import blaming_shards, partition_of
+from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.updates import Part, make_update, scheduled_rate
 from lockgrad_cli.job.validation import Validation, fields_read
+
+if TYPE_CHECKING:
+    from lockgrad.shard import Partition
 
 MOST_STEPS = 2**53
 """A step's number must survive a reader of JSON that has only floats."""
@@ -32,11 +39,13 @@ class Training:
     """The model, the optimizers, the schedule and the batches of one job.
 
     Making one allocates nothing and only reads `dataset`, which many may share. `config` is the given one
-    with the scheduler's defaults filled in.
+    with the scheduler's defaults filled in. A job for several devices can be measured by one process, and
+    stepped only by a `team` of as many.
     """
 
-    def __init__(self, config: JobConfig, dataset: Dataset) -> None:
-        settings, encoding = step_settings(config), dataset.encoding
+    def __init__(self, config: JobConfig, dataset: Dataset, team: Team = ALONE) -> None:
+        self.team = team
+        encoding = dataset.encoding
         self.model = build_model(config, encoding)
         self.order, self.feed = batching(
             dataset.training,
@@ -59,7 +68,14 @@ class Training:
         self.update = make_update(config, self.model, encoding.target)
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
         self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
+        self.partition: Partition | None = None
+        if config.parallel.devices > 1:
+            self.partition = partition_of(config, encoding, self.model, self.update.optimizers.values(), team)
+        self.holdings = Holdings(team, self.partition)
+        settings = dataclasses.replace(step_settings(config, team), partition=self.partition)
         self.step = Step(self._train_step, settings)
+        if self.partition:
+            self._split(self.partition)
         self.validation: Validation | None = None
         if dataset.validation is not None:
             self.validation = Validation(config, self.model, encoding, dataset.validation, settings)
@@ -74,7 +90,7 @@ class Training:
 
     def validate(self) -> dict[str, float]:
         assert self.validation is not None
-        return {f"val_{name}": value for name, value in self.validation.run().items()}
+        return {f"val_{name}": value for name, value in self.team.agreed(self.validation.run()).items()}
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes, as `model/NAME` and `optimizer/NAME`. They are not copies."""
@@ -94,20 +110,21 @@ class Training:
         return {"step": steps, "rate": rates, **self.feed.series(self.order.following(done, len(rates)))}
 
     def memory(self) -> int:
-        """An estimate of the bytes that training takes, without data that is read by memory map."""
+        """An estimate of the bytes that a device takes, without data that is read by memory map."""
         return self.step.memory(**self.examples()[0])
 
     def check(self) -> None:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
         with self._compiling():
-            require_memory(self.config, self.memory())
+            require_memory(self.config, self.memory(), self.team.neighbours)
             for step, example in self._shapes():
                 step.trace(**example)
 
     def prepare(self) -> None:
         """Do all that the first steps and the first validation would otherwise wait for."""
-        for tensor in self.state().values():
-            tensor.writable_array()
+        if not self.partition:  # A split step allocates its own pieces.
+            for tensor in self.state().values():
+                tensor.writable_array()
         with self._compiling():
             for step, example in self._shapes():
                 step.prepare(**example)
@@ -117,6 +134,13 @@ class Training:
         start = time.perf_counter()
         yield
         self.compile_seconds += time.perf_counter() - start
+
+    def _split(self, partition: "Partition") -> None:
+        """The step for a full batch fixes how the state is split, for the other steps too."""
+        with blaming_shards(self.config, self.model):
+            partition.plan(self.step.trace(**self.examples()[0]))
+        if self.team.communicator is not None:
+            partition.join(self.team.communicator)
 
     def _shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
         shapes = [(self.step, example) for example in self.examples()]
@@ -129,6 +153,7 @@ class Training:
         rates = self.schedule.rates(len(self.order.following(self.steps_done, limit)))
         steps = np.arange(self.steps_done + 1, self.steps_done + 1 + len(rates))
         losses = self.step.many(self.step_inputs(self.steps_done, rates))
+        losses = self.team.agreed(losses)  # They steer the schedule, and end a run that diverges.
         self.schedule.advance(losses[self.update.watched])
         self.steps_done += len(steps)
         return Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses)

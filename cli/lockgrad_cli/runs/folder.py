@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
-from lockgrad_cli.errors import InputError
+from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.runs.checkpoints import Checkpoints
 from lockgrad_cli.runs.files import atomic_file, creating, read_json, sync_folder, write_text
 from lockgrad_cli.runs.history import History
@@ -114,6 +114,14 @@ class RunFolder:
         for line in reversed(recent):
             summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics_of(line))
         return "running" if alive or is_locked(self.path) else "killed", summary
+
+    def mark_failed(self, reason: str) -> None:
+        """For a run whose process could not say so itself. Any other is left as it is."""
+        with contextlib.suppress(TrainerError):
+            state, summary = self.current_summary()
+            if state == "killed":
+                with self.lock():
+                    self.write_summary(dataclasses.replace(summary, status="failed", reason=reason))
 
     def describe(self) -> dict[str, Any]:
         """The current summary for `--json`, with the folder as `run` and the state as `status`."""

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.errors import ArgumentError
@@ -15,7 +14,9 @@ from lockgrad_cli.data.wording import listed
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.model.models import Model
 from lockgrad_cli.job.model.selection import select
-from lockgrad_cli.runs import RunFolder, read_tensors, stored_tensors
+from lockgrad_cli.job.ranks.holdings import WHOLE, Holdings
+from lockgrad_cli.runs import RunFolder, stored_tensors
+from lockgrad_cli.runs.tensors import verify
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -37,17 +38,18 @@ def check_initial_weights(model: Model, config: JobConfig) -> list[str]:
     return _plan(model, config)[2]
 
 
-def load_initial_weights(model: Model, config: JobConfig) -> list[str]:
+def load_initial_weights(model: Model, config: JobConfig, holdings: Holdings = WHOLE) -> list[str]:
     """Apply `init_from`, if the config has one. Returns notes."""
     path, names, notes = _plan(model, config)
-    arrays = read_tensors(path) if path else {}
+    if path is None:
+        return notes
+    holdings.team.ask_leader(lambda: verify(path, required=False))
+    stored = stored_tensors(path)
     for name, tensor in model.module.state_dict().items():
         if name in names:
-            with np.errstate(over="ignore"):
-                array = arrays[name].astype(tensor.dtype, copy=False)
-            if isinstance(tensor, Parameter) and not np.isfinite(array).all():
+            holdings.load(tensor, stored[name])
+            if isinstance(tensor, Parameter) and holdings.not_finite({name: tensor}):
                 raise config.error("network.init_from", f"`{name}` in {path} holds NaN or infinite values")
-            tensor.assign(array)
     return notes
 
 

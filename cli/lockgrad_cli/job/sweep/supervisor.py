@@ -13,7 +13,7 @@ from pathlib import Path
 
 from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.core.errors import LockgradError
-from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.interrupts import Interrupt
 from lockgrad_cli.job.machine import memory_bytes
 from lockgrad_cli.job.sweep.plan import Plan, Trial
@@ -97,12 +97,16 @@ class _Supervisor:
         needs = [1]
         for trial in [*trials[-1:], *trials[:1]]:
             with contextlib.suppress(InputError, LockgradError):  # The run itself will report it.
-                needs.append(Training(trial.config, self._plan.datasets.of(trial.config)).memory())
+                training = Training(trial.config, self._plan.datasets.of(trial.config))
+                needs.append(training.memory() * trial.config.parallel.devices)
         threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
-        return max(1, min(available_threads() // threads, memory_bytes() // max(needs)))
+        devices = max((trial.config.parallel.devices for trial in trials), default=1)
+        return max(1, min(available_threads() // max(threads, devices), memory_bytes() // max(needs)))
 
     def _compile_ahead(self, trial: Trial, jobs: int) -> None:
         """Every run then inherits the loaded compiler, and the code too unless its graph is another."""
+        if trial.config.parallel.devices > 1:  # Ranks are new processes, which inherit nothing.
+            return
         config = dataclasses.replace(trial.config, threads=_threads(trial, jobs))
         with contextlib.suppress(InputError, LockgradError):
             training = Training(config, self._plan.datasets.of(config))
@@ -145,20 +149,10 @@ class _Supervisor:
         if code := child.process.exitcode:
             how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
             self.failures[trial.name] = f"its process {how}"
-            _mark_failed(self._folder / trial.name, self.failures[trial.name])
+            RunFolder(self._folder / trial.name).mark_failed(self.failures[trial.name])
         child.process.close()
         self._observer.ended(result_of(trial, self._folder, self.failures.get(trial.name)))
 
 
 def _threads(trial: Trial, jobs: int) -> int:
     return max(1, available_threads() // jobs) if trial.config.threads == "auto" else trial.config.threads
-
-
-def _mark_failed(path: Path, reason: str) -> None:
-    """For a run whose process could not say so itself."""
-    with contextlib.suppress(TrainerError):
-        folder = RunFolder.open(path)
-        state, summary = folder.current_summary()
-        if state == "killed":
-            with folder.lock():
-                folder.write_summary(dataclasses.replace(summary, status="failed", reason=reason))

@@ -6,19 +6,24 @@ import os
 import signal
 import time
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from lockgrad.core.errors import LockgradError
+from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError
-from lockgrad_cli.job.launch import config_text, new_run
+from lockgrad_cli.job.launch import config_text, load_data, new_run
 from lockgrad_cli.job.loop import Loop
 from lockgrad_cli.job.observer import Chunk, Observer
+from lockgrad_cli.job.ranks.running import RunOnRanks, check_for_this_machine, starts_own_ranks
+from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
-from lockgrad_cli.job.resume import reopened_run
+from lockgrad_cli.job.resume import locked_by_leader, reopened_run
 from lockgrad_cli.job.sweep.plan import Trial
+from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import RunFolder
 from lockgrad_cli.runs.lock import is_locked
 
@@ -50,9 +55,7 @@ class Worker(Observer):
                 if self._interrupt.signal_number or self._is_orphan():
                     return
                 time.sleep(REPORT_SECONDS)
-            record = self._record(dataset)
-            with record.folder:
-                Loop(record, self, self._interrupt).run()
+            self._train(dataset)
         except (InterruptedRunError, KeyboardInterrupt):
             return
         except (TrainerError, LockgradError, OSError, MemoryError) as error:
@@ -68,17 +71,16 @@ class Worker(Observer):
             if self._is_orphan():
                 self._interrupt.signal_number = signal.SIGHUP
 
-    def _record(self, dataset: Dataset) -> Record:
+    def _train(self, dataset: Dataset) -> None:
         config = self._trial.config
-        if RunFolder(self._path).summary_path.exists():
-            folder = RunFolder.open(self._path).lock()
-            record = reopened_run(folder, [f"threads={self._threads}"], self, dataset)
-        else:
-            record = new_run(dataclasses.replace(config, threads=self._threads), dataset, self._path, self)
-        # The config that a user takes from the best run should not keep to that run's share of the cores.
-        saved = dataclasses.replace(record.training.config, threads=config.threads)
-        record.folder.write_config(config_text(saved))
-        return record
+        opener = partial(_record, config, self._path, self._threads)
+        if starts_own_ranks(config, ALONE):
+            check_for_this_machine(Training(config, dataset))
+            RunOnRanks(config.parallel.devices, self, self._interrupt).train(opener)
+            return
+        record = opener(self, ALONE, dataset)
+        with record.folder:
+            Loop(record, self, self._interrupt).run()
 
     def _is_orphan(self) -> bool:
         return os.getppid() != self._supervisor
@@ -86,3 +88,23 @@ class Worker(Observer):
     def _send(self, message: Message) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._pipe.send(message)
+
+
+def _record(
+    config: JobConfig,
+    path: Path,
+    threads: int,
+    observer: Observer,
+    team: Team,
+    dataset: Dataset | None = None,
+) -> Record:
+    dataset = dataset or load_data(config)
+    if team.ask_leader(RunFolder(path).summary_path.exists):
+        record = reopened_run(locked_by_leader(path, team), [f"threads={threads}"], observer, dataset, team)
+    else:
+        record = new_run(dataclasses.replace(config, threads=threads), dataset, path, observer, team)
+    # The config that a user takes from the best run should not keep to that run's share of the cores.
+    if team.leads:
+        saved = dataclasses.replace(record.training.config, threads=config.threads)
+        record.folder.write_config(config_text(saved))
+    return record

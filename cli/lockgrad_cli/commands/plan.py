@@ -1,0 +1,36 @@
+"""`trainer plan`."""
+
+from pathlib import Path
+
+import click
+
+from lockgrad_cli.commands.display import print_json
+from lockgrad_cli.commands.display.plan_view import print_plan
+from lockgrad_cli.commands.options import job_argument, json_option, set_option
+from lockgrad_cli.config import load_config
+from lockgrad_cli.job.launch import load_data
+from lockgrad_cli.job.ranks.forecast import Forecast
+
+EXAMPLES = """\b
+Examples:
+  trainer plan config.yaml
+  trainer plan config.yaml --set "parallel={strategy: auto, devices: 1024}"
+  trainer plan config.yaml --set parallel.hardware.memory_gb=16 --json
+"""
+
+
+@click.command("plan", epilog=EXAMPLES)
+@job_argument
+@set_option
+@json_option
+def command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Print how JOB is split: each layer's layout, each collective, and a device's memory.
+
+    It starts no ranks and needs no MPI, so it serves for any number of devices.
+    """
+    config = load_config(job, overrides)
+    forecast = Forecast.of(config, load_data(config))
+    if as_json:
+        print_json(forecast.as_tree())
+    else:
+        print_plan(forecast)

@@ -1,0 +1,57 @@
+"""What `trainer plan` finds out about a job's split. It starts no rank and allocates no tensor."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.job.machine import device_memory
+from lockgrad_cli.job.ranks.splitting import partition_of
+from lockgrad_cli.job.training import Training
+
+if TYPE_CHECKING:
+    from lockgrad.shard import Plan
+
+
+@dataclass(frozen=True)
+class Forecast:
+    training: Training
+    plan: "Plan"
+    """Of the train step for a full batch."""
+
+    @classmethod
+    def of(cls, config: JobConfig, dataset: Dataset) -> "Forecast":
+        training = Training(config, dataset)
+        partition = training.partition or partition_of(
+            config, dataset.encoding, training.model, training.update.optimizers.values(), training.team
+        )
+        return cls(training, partition.plan(training.step.trace(**training.examples()[0])))
+
+    @property
+    def memory_limit(self) -> int:
+        return device_memory(self.training.config, self.training.team)
+
+    def as_tree(self) -> dict[str, Any]:
+        config, plan = self.training.config, self.plan
+        return {
+            "name": config.name,
+            "strategy": config.parallel.strategy,
+            "devices": config.parallel.devices,
+            "bytes_per_step": plan.bytes_per_step,
+            "parameter_bytes": plan.parameter_bytes,
+            "state_bytes": plan.state_bytes,
+            "memory_bytes": plan.memory,
+            "fits": plan.memory <= self.memory_limit,
+            "predicted_seconds": {
+                "compute": plan.compute_seconds,
+                "communication": plan.communication_seconds,
+                "step": plan.seconds,
+            },
+            "layers": [
+                {"name": name, "shard": layout.operands, "output": layout.output}
+                for name, layout in plan.layers.items()
+            ],
+            "tensors": plan.tensors,
+            "collectives": [dataclasses.asdict(each) for each in plan.collectives],
+        }
