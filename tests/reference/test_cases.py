@@ -6,6 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.jobs import assert_same_run, column, sets, trainer, weights_of
+from tests.ranks import on
 
 CASES = sorted(job.parent for job in Path(__file__).parent.glob("*/*/job.yaml"))
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.name}")
@@ -42,3 +43,21 @@ def test_eager_matches_the_reference_and_graph_has_its_bits(case, tmp_path):
 @each_case
 def test_static_matches_the_reference(case, tmp_path):
     assert_matches(train(case, "static", tmp_path), case)
+
+
+def on_several_devices():
+    """The `control_flow` cases as they are written, and one case in nine of the others under `data`."""
+    for case in CASES:
+        if case.parent.name == "control_flow":
+            yield from ((case, mode, []) for mode in ("eager", "static"))
+    for number, case in enumerate(CASES[2::9]):
+        yield case, "graph" if number % 3 == 2 else "static", [on(2 + number % 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "mode", "overrides"), list(on_several_devices()), ids=lambda value: getattr(value, "name", None)
+)
+def test_several_devices_match_the_reference(case, mode, overrides, tmp_path):
+    trainer("run", case / "job.yaml", "--out", tmp_path / "run", *sets(f"mode={mode}", *overrides))
+    assert_matches(tmp_path / "run", case)

@@ -69,10 +69,11 @@ class Training:
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
         self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
         self.partition: Partition | None = None
+        settings = step_settings(config, team)
         if config.parallel.devices > 1:
             self.partition = partition_of(config, encoding, self.model, self.update.optimizers.values(), team)
+            settings = dataclasses.replace(settings, partition=self.partition)
         self.holdings = Holdings(team, self.partition)
-        settings = dataclasses.replace(step_settings(config, team), partition=self.partition)
         self.step = Step(self._train_step, settings)
         if self.partition:
             self._split(self.partition)

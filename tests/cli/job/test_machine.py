@@ -37,7 +37,6 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, limit, holds):
     [
         ("device=cuda", "device: this release has no CUDA back end"),
         ("device=cuda:1", "device: this release has no CUDA back end"),
-        ("parallel={strategy: data, devices: 2}", "parallel.devices: this release trains on one device"),
     ],
 )
 def test_devices_with_no_back_end_are_refused(tmp_path, override, words):
