@@ -7,7 +7,7 @@ from pathlib import Path
 from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
 from lockgrad_cli.data import Dataset, Encoding, Loading, Task
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.machine import step_settings
+from lockgrad_cli.job.machine import require_runnable, step_settings
 from lockgrad_cli.job.model import initial_encoding, load_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.team import ALONE, Team
@@ -29,6 +29,7 @@ def new_run(
     config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer, team: Team = ALONE
 ) -> Record:
     """A run at its start, in a new folder, which is locked until it is closed. A refusal makes none."""
+    require_runnable(config)
     require_one_job(config, dataset, team)
     training = Training(config, dataset, team)
     training.check()

@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+from lockgrad.core.errors import DeviceError
 from lockgrad.step import Settings
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.job.ranks.team import ALONE, Team
@@ -17,7 +18,20 @@ def step_settings(config: JobConfig, team: Team = ALONE) -> Settings:
     """How the job's steps are run. Devices that have no back end are refused here."""
     if config.device.startswith("cuda"):
         raise config.error("device", "this release has no CUDA back end; use `cpu`")
-    return Settings(mode=config.mode, threads=_threads(config, team))
+    return Settings(mode=config.mode, threads=_threads(config, team), cpu_target=config.cpu_target)
+
+
+def require_runnable(config: JobConfig) -> None:
+    """A step can be checked and printed for a processor that is not here, but not run."""
+    if config.mode == "static":
+        from lockgrad.backends.cpu.target import check_runnable
+
+        try:
+            check_runnable(config.cpu_target)
+        except DeviceError as error:
+            raise config.error(
+                "mode" if config.cpu_target == "native" else "cpu_target", str(error)
+            ) from None
 
 
 def _threads(config: JobConfig, team: Team) -> int | None:

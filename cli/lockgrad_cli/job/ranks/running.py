@@ -9,7 +9,7 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.job.interrupts import Interrupt
 from lockgrad_cli.job.launch import load_data, new_run
 from lockgrad_cli.job.loop import Loop
-from lockgrad_cli.job.machine import require_memory
+from lockgrad_cli.job.machine import require_memory, require_runnable
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.mpi import local_launcher
@@ -57,6 +57,7 @@ def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> Opener:
 
 def check_for_this_machine(training: Training) -> None:
     """Refuse a job that cannot be split as it asks, or whose ranks together would not fit here."""
+    require_runnable(training.config)
     training.check()
     require_memory(training.config, training.memory() + PROCESS_BYTES, training.config.parallel.devices)
 
