@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.ranks import TRAINER, started
+from tests.ranks import TRAINER, started, wait_until
 
 ADDRESSES = ("192.0.2.1", "192.0.2.2")
 _OWN = ("--net", "--uts", "--ipc", "--mount")
@@ -28,6 +28,8 @@ class Hosts:
             self._shell(address, f"echo {address} > /proc/sys/kernel/hostname && ip link set lo up")
             self._shell(address, f"ip address add {address}/24 dev {_CABLE} && ip link set {_CABLE} up")
             self._shell(address, "mount -t sysfs sysfs /sys")  # MPI looks there for the host's devices.
+        states = [Path(f"/proc/{holder}/root/sys/class/net/{_CABLE}/operstate") for holder in holders]
+        wait_until(lambda: all(state.read_text() == "up\n" for state in states))
         self._remote_shell = folder / "ssh"
         enter_second = " ".join(self._inside(second))
         self._remote_shell.write_text(f'#!/bin/sh\nshift 2  # -x HOST\nexec {enter_second} sh -c "$*"\n')
@@ -41,8 +43,8 @@ class Hosts:
         transport = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": _CABLE}
         command = [*self._inside(ADDRESSES[0]), *launcher, *places, *TRAINER, *arguments]
         with started(*command, env=os.environ | transport) as process:
-            _, errors = process.communicate(timeout=240)
-        assert process.returncode == 0, errors
+            output, errors = process.communicate(timeout=240)
+        assert process.returncode == 0, output + errors
 
     def bytes_sent(self):
         """By each host so far, as the kernel counts them: with the packets' headers."""

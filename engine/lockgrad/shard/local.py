@@ -1,0 +1,137 @@
+"""One rank's graph: each op on that rank's pieces, and each pack of transfers as one collective."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lockgrad.core.dtypes import BOOL, INT64, DType, Shape, Spec
+from lockgrad.core.ops.elementwise import SUBTRACT, Cast, Merge
+from lockgrad.core.ops.foreign import ForeignCalls
+from lockgrad.core.ops.op import Constant, Op, State
+from lockgrad.core.ops.reductions import Max
+from lockgrad.core.ops.rows import AddRows, Check, PutRows, Take
+from lockgrad.core.ops.views import Broadcast, Pad, Reshape, Slice
+from lockgrad.core.storage import Deferred
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+from lockgrad.graph.rewrite import Rewriter
+from lockgrad.shard.layout import Box
+from lockgrad.shard.messages import Message, message_for
+from lockgrad.shard.packing import Pack, communicates
+from lockgrad.shard.placing import Placed
+from lockgrad.shard.transfers import Transfer
+
+LAST_TURN = "last collective"
+"""An output that depends on every collective, so that no rank drops one whose result it does not need."""
+
+
+@dataclass(frozen=True)
+class LocalStep:
+    graph: Graph
+    messages: dict[Tensor, Message]
+    """Each by the state that must hold the address of its calls."""
+
+
+def localize(placed: Placed, packs: list[Pack], rank: int, piece_of: Callable[[Tensor], Tensor]) -> LocalStep:
+    localizer, whole = _Localizer(placed, rank), placed.graph
+    for pack in packs:
+        localizer.visit(pack)
+    new = localizer.new
+    held = {tensor: piece_of(tensor) for tensor, node in whole.states.items() if new[node].spec.size}
+    graph = Graph(
+        localizer.nodes,
+        {name: new[node] for name, node in whole.inputs.items() if node.spec.size},
+        {piece: new[whole.states[tensor]] for tensor, piece in held.items()} | localizer.tables,
+        {held[tensor]: new[node] for tensor, node in whole.updates.items() if tensor in held},
+        {name: new[node] for name, node in whole.outputs.items()} | localizer.last_turn(),
+    )
+    return LocalStep(graph.pruned(), localizer.messages)
+
+
+class _Localizer(Rewriter):
+    def __init__(self, placed: Placed, rank: int) -> None:
+        super().__init__()
+        self.placed, self.rank = placed, rank
+        self.new: dict[Node, Node] = {}
+        self.tables: dict[Tensor, Node] = {}
+        self.messages: dict[Tensor, Message] = {}
+        self._numbers = itertools.count(-1, -1)
+        self._checks = {node.inputs[0]: node for node in placed.graph.nodes if isinstance(node.op, Check)}
+        self._turns: list[Node] = []
+        """What the next collective must wait for: the last one, or the check of ids that took its turn."""
+
+    def visit(self, pack: Pack) -> None:
+        node = pack[0]
+        self.guard, self.scope = node.guard and self.new[node.guard], node.scope
+        if communicates(node):
+            self._collective(pack)
+        elif node not in self.new:
+            self.new[node] = self._local(node, [self.new[source] for source in node.inputs])
+
+    def last_turn(self) -> Mapping[str, Node]:
+        if not self._turns:
+            return {}
+        last = self._turns[-1]
+        self.guard = last.guard
+        flat = self.reshape(last, (last.spec.size,))
+        flag = self.add(Cast(BOOL), self.reshape(self.add(Slice((0,), (1,)), flat), ()))
+        self.guard = None
+        return {LAST_TURN: self.add(Merge(), last.guard, flag, last.guard) if last.guard else flag}
+
+    def _box(self, node: Node) -> Box:
+        return self.placed.mesh.box(node.shape, self.placed.layouts[node], self.rank)
+
+    def _local(self, node: Node, inputs: list[Node]) -> Node:
+        op, box = node.op, self._box(node)
+        if not box.size or not all(each.spec.size for each in inputs):
+            if isinstance(op, PutRows):
+                return inputs[0]
+            return self._filled(box.shape, _lowest(node.dtype) if isinstance(op, Max) else 0, node.dtype)
+        if isinstance(op, Take | PutRows | AddRows):
+            table = box if isinstance(op, AddRows) else self._box(node.inputs[0])
+            if first_row := table.starts[0]:
+                inputs[1] = self.add(SUBTRACT, inputs[1], self.add(Constant(first_row, inputs[1].dtype)))
+        if isinstance(op, Transfer):
+            op = Slice(*self._box(node.inputs[0]).part(box))
+        made = self.add(_resized(op, Spec(box.shape, node.dtype)), *inputs)
+        assert made.shape == box.shape, (node, made)
+        return made
+
+    def _filled(self, shape: Shape, value: float, dtype: DType) -> Node:
+        return self.add(Broadcast(shape), self.add(Constant(value, dtype)))
+
+    def _collective(self, pack: Pack) -> None:
+        given = [piece for node in pack if (piece := self.new[node.inputs[0]]).spec.size]
+        message = message_for(pack, self.placed.mesh, self.rank, len(given) + len(self._turns))
+        table = Tensor(Deferred.filled(Spec((), INT64), 0))
+        self.tables[table], self.messages[table] = self.add(State(next(self._numbers), table.spec)), message
+        calls = ForeignCalls(Spec((max(message.starts[-1], 1),), message.dtype), message.scratch_bytes)
+        flat = self.add(calls, self.tables[table], *given, *self._turns)
+        self._turns = [flat]
+        for node, start in zip(pack, message.starts, strict=False):
+            box = self._box(node)
+            piece = flat if flat.shape == (box.size,) else self.add(Slice((start,), (box.size,)), flat)
+            self.new[node] = self.reshape(piece, box.shape)
+        if message.kind == "check" and pack[0].spec.size:
+            check = self._checks[pack[0]]
+            self._turns = [self.add(check.op, self.new[pack[0]])]
+            self.new[check] = self._turns[0]
+
+
+def _resized(op: Op, piece: Spec) -> Op:
+    match op:
+        case Reshape() | Broadcast() | Slice() | Pad():
+            return replace(op, shape=piece.shape)
+        case AddRows():
+            return AddRows(piece.shape[0])
+        case State():
+            return replace(op, given=piece)
+    return op
+
+
+def _lowest(dtype: DType) -> float:
+    return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)

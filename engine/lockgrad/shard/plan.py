@@ -1,0 +1,176 @@
+"""What a split step will send, hold and take, worked out from shapes alone."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockgrad.core.dtypes import Array, Shape
+from lockgrad.core.ops.elementwise import Pointwise
+from lockgrad.core.ops.reductions import Einsum, Reduction
+from lockgrad.core.ops.rows import PutRows, Take
+from lockgrad.core.ops.views import Pad, View
+from lockgrad.core.storage import is_mapped
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.graph.graph import Graph
+from lockgrad.shard.costs import ELEMENT_OPERATIONS, Machine
+from lockgrad.shard.layout import PARTIAL
+from lockgrad.shard.packing import Pack, communicates
+from lockgrad.shard.placing import Placed
+from lockgrad.shard.propagation import Storage
+from lockgrad.shard.requests import layers_of, main_op, operands
+from lockgrad.shard.transfers import Transfer, bytes_sent
+
+
+@dataclass(frozen=True)
+class Collective:
+    kind: str
+    """`all_reduce`, `reduce_scatter`, `all_gather`, `all_to_all` or `broadcast`."""
+    devices: int
+    """In each of the groups that make it among themselves."""
+    bytes: int
+    """What the busiest device sends."""
+    tensors: int
+    """How many are packed into it."""
+    layers: tuple[str, ...]
+    """Those whose values it carries."""
+    in_branch: bool
+
+
+@dataclass(frozen=True)
+class LayerLayout:
+    operands: tuple[Shape, ...]
+    """The cuts along each axis of the main op's operands, as a `shard` gives them."""
+    output: Shape
+    """The cuts along each axis of that op's result."""
+    partial: int
+    """How many devices' results must be added up to give it."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Bytes are those of the busiest device. Every branch counts as if it ran."""
+
+    layers: dict[str, LayerLayout]
+    tensors: dict[str, Shape]
+    """The cuts along each axis of each of the model's tensors."""
+    collectives: list[Collective]
+    bytes_per_step: int
+    parameter_bytes: int
+    state_bytes: int
+    """Of the optimizers."""
+    memory: int
+    """An estimate: those two, the data that is held in memory, and the step's own values."""
+    compute_seconds: float
+    communication_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.compute_seconds + self.communication_seconds
+
+
+def make_plan(
+    traced: Graph,
+    placed: Placed,
+    packs: list[Pack],
+    storage: Storage,
+    tensors: Mapping[str, Tensor],
+    machine: Machine,
+) -> Plan:
+    mesh = placed.mesh
+
+    def held(tensor: Tensor) -> int:
+        return mesh.box(tensor.shape, storage.layouts.get(tensor, mesh.whole)).size * tensor.dtype.itemsize
+
+    sent = {pack: _bytes_sent(pack, placed) for pack in packs if _sends(pack[0])}
+    collectives = [_collective(pack, placed, round(each.max())) for pack, each in sent.items()]
+    kept = {*tensors.values(), *storage.slots, *placed.graph.states}
+    return Plan(
+        layers=_layers(traced, placed),
+        tensors={
+            name: mesh.cuts(tensor.shape, storage.layouts.get(tensor, mesh.whole))
+            for name, tensor in tensors.items()
+        },
+        collectives=collectives,
+        bytes_per_step=round(sum(sent.values(), np.zeros(1)).max()),
+        parameter_bytes=sum(map(held, tensors.values())),
+        state_bytes=sum(map(held, storage.slots)),
+        memory=sum(held(each) for each in kept if not is_mapped(each.value)) + _peak_bytes(placed, packs),
+        compute_seconds=sum(_operations(node, placed) for node in placed.graph.nodes) / machine.flops,
+        communication_seconds=sum(
+            machine.collective_seconds(each.kind, each.devices, each.bytes) for each in collectives
+        ),
+    )
+
+
+def _sends(node: Node) -> bool:
+    return isinstance(node.op, Transfer) and bool(node.op.axes)
+
+
+def _bytes_sent(pack: Pack, placed: Placed) -> Array:
+    return np.asarray(np.sum([bytes_sent(node.op, node.spec, placed.mesh) for node in pack], axis=0))
+
+
+def _collective(pack: Pack, placed: Placed, sent: int) -> Collective:
+    first = pack[0]
+    assert isinstance(first.op, Transfer)
+    layers = tuple(dict.fromkeys(node.scope for node in pack if node.scope))
+    devices = placed.mesh.count(first.op.axes)
+    return Collective(first.op.kind, devices, sent, len(pack), layers, first.guard is not None)
+
+
+def _layers(traced: Graph, placed: Placed) -> dict[str, LayerLayout]:
+    def cuts(node: Node) -> Shape:
+        return placed.mesh.cuts(node.shape, placed.layouts[node])
+
+    layers = {}
+    for name, nodes in layers_of(traced).items():
+        main = main_op(nodes)
+        if name == "optimizer" or name.endswith(" update") or not (made := placed.origins.get(main)):
+            continue
+        if main.shape and made.op == main.op:
+            given = tuple(cuts(made.inputs[main.inputs.index(each.node)]) for each in operands(main))
+            layers[name] = LayerLayout(given, cuts(made), placed.mesh.count(placed.layouts[made].along(PARTIAL)))
+    return layers
+
+
+def _piece(node: Node, placed: Placed) -> Shape:
+    return placed.mesh.box(node.shape, placed.layouts[node]).shape
+
+
+def _is_view(node: Node) -> bool:
+    return isinstance(node.op, View | Transfer) and not communicates(node)
+
+
+def _operations(node: Node, placed: Placed) -> int:
+    if not node.inputs or _is_view(node):
+        return 0
+    if isinstance(node.op, Einsum):
+        return 2 * math.prod(node.op.sizes(*(_piece(each, placed) for each in node.inputs)).values())
+    looped = node.inputs[-1] if isinstance(node.op, Reduction | PutRows) else node
+    return ELEMENT_OPERATIONS * math.prod(_piece(looped, placed))
+
+
+def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
+    """As in compiled code, views and in-place updates take no memory, nor what its one reader computes."""
+    nodes = [node for pack in packs for node in pack]
+    users, updates = placed.graph.users(), set(placed.graph.updates.values())
+    last_read: dict[Node, int] = {}
+    changes = [0] * (len(nodes) + 1)
+    for position, node in reversed(list(enumerate(nodes))):
+        is_fused = isinstance(node.op, Pointwise | Take | Pad) and all(
+            isinstance(user.op, Pointwise | Reduction) for user in users[node]
+        )
+        passes_on = _is_view(node) or (is_fused and len(users[node]) == 1 and node not in updates)
+        end = last_read.get(node, position)
+        for source in node.inputs:
+            last_read[source] = max(last_read.get(source, 0), end if passes_on else position)
+        in_place = node.op == PutRows(in_place=True) or (node in updates and not communicates(node))
+        if node.inputs and not passes_on and not in_place:
+            size = math.prod(_piece(node, placed)) * node.dtype.itemsize
+            changes[position] += size
+            changes[end + 1] -= size
+    return max(itertools.accumulate(changes))

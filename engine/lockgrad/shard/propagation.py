@@ -1,0 +1,198 @@
+"""Choosing how each op is split, from the layouts of its inputs and from what was chosen beforehand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lockgrad.core.ops.elementwise import ADD, SUBTRACT, Merge
+from lockgrad.core.ops.reductions import Einsum, Sum
+from lockgrad.core.ops.rows import AddRows, PutRows, Take
+from lockgrad.core.ops.views import Broadcast, Reshape, Transpose
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.shard.costs import Machine, moving_seconds
+from lockgrad.shard.labels import RESULT, TERMS, Choice, Label, labels_of
+from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
+from lockgrad.shard.placing import Placed, Placer
+from lockgrad.shard.survey import Survey
+
+# Choices are compared by their bytes alone: small collectives get packed, so their latency is shared.
+_BYTES = Machine(bandwidth=1, latency=0)
+
+
+@dataclass
+class Storage:
+    """The layouts that tensors keep from step to step. The first op to read a parameter decides its own."""
+
+    mesh: Mesh
+    splittable: set[Tensor]
+    slots: Mapping[Tensor, Tensor]
+    """Each tensor of an optimizer's state, with its parameter."""
+    split_optimizer: bool
+    layouts: dict[Tensor, Layout] = field(default_factory=dict)
+
+    def layout(self, tensor: Tensor, wanted: Layout) -> Layout:
+        if tensor not in self.layouts:
+            if parameter := [self.slots[tensor]] if tensor in self.slots else []:
+                self.layouts[tensor] = self._for_slots(parameter[0], self.layout(parameter[0], wanted))
+            else:
+                self.layouts[tensor] = wanted if tensor in self.splittable else self.mesh.whole
+        return self.layouts[tensor]
+
+    def _for_slots(self, parameter: Tensor, layout: Layout) -> Layout:
+        # Updating a sparse table in pieces would send all of it at each step, and not just a few rows.
+        if not self.split_optimizer or getattr(parameter, "sparse", False) or parameter.size <= 1:
+            return layout
+        piece, spare = self.mesh.box(parameter.shape, layout).shape, layout.along(WHOLE)
+        uncut = [axis for axis in range(len(piece)) if axis not in layout.places] or [0]
+        axis = max(uncut, key=lambda axis: min(piece[axis], 8 * self.mesh.count(spare)))
+        return layout.changed(dict.fromkeys(spare, axis))
+
+
+def propagate(
+    survey: Survey, storage: Storage, fixed: Mapping[Node, Choice], batch_axes: int | None = None
+) -> Placed:
+    """Ops without a `fixed` choice split the batch over the first `batch_axes` mesh axes, or over all."""
+    propagation = _Propagation(survey, storage, fixed, batch_axes)
+    for node in survey.graph.nodes:
+        propagation.visit(node)
+    return propagation.placer.finish()
+
+
+class _Propagation:
+    def __init__(
+        self, survey: Survey, storage: Storage, fixed: Mapping[Node, Choice], batch_axes: int | None
+    ) -> None:
+        self.survey, self.storage, self.mesh = survey, storage, storage.mesh
+        self.chosen = dict(fixed)
+        self.batch_axes = self.mesh.axes[:batch_axes]
+        self.placer = Placer(survey, self.mesh, storage.layout)
+        self.updating = survey.updating(storage.slots)
+        self.slot_of = {parameter: slot for slot, parameter in storage.slots.items()}
+        self.unsplit: Choice = (None,) * len(self.mesh.sizes)
+
+    def visit(self, node: Node) -> None:
+        if node in self.survey.weights or (node in self.survey.tensors and node not in self.survey.derivable):
+            return
+        if depth := self.survey.derivable.get(node):
+            return
+        if depth == 0 and node not in self.survey.tensors:
+            self.placer.place(node, self.unsplit)
+        elif depth == 0:
+            self.placer.get(node, self.mesh.whole)
+        elif not self._can_wait(node):
+            self.placer.place(node, self._choose(node))
+
+    def _can_wait(self, node: Node) -> bool:
+        """A broadcast is made in whichever layout its readers want."""
+        return isinstance(node.op, Broadcast) and node not in self.survey.guards
+
+    def _choose(self, node: Node) -> Choice:
+        leader = self.survey.leaders.get(node, node)
+        if leader in self.chosen:
+            return self.chosen[leader]
+        passing = self._passing(node)
+        for source in node.inputs:
+            if TERMS not in passing and (wish := self._wish(source)) and self.placer.layout(source):
+                self.placer.settle(source, wish)
+        base = _filled(self._forced(node), passing)
+        followed = self._followed(node)
+        if isinstance(node.op, Einsum):
+            self.chosen[leader] = self._with_batch(_filled(base, *followed), self.survey.leading_label(node))
+            return self.chosen[leader]
+        if node in self.updating and self._wish(node) and not isinstance(node.op, AddRows):
+            return base
+        batch = self._batch_label(node)
+        candidates = [self._with_batch(_filled(base, first, *followed), batch) for first in followed or [base]]
+        distinct = list(dict.fromkeys([*candidates, base] if isinstance(node.op, AddRows) else candidates))
+        return distinct[0] if len(distinct) == 1 else min(distinct, key=lambda each: self._cost(node, each))
+
+    def _known(self, node: Node) -> Layout | None:
+        """The layout that a node has, or that it will have at no cost."""
+        if layout := self.placer.layout(node):
+            return layout
+        if node in self.survey.tensors:
+            tensor = self.survey.tensors[node]
+            decided = self.storage.slots.get(tensor, tensor) in self.storage.layouts
+            return self.storage.layout(tensor, self.mesh.whole) if decided else None
+        if node not in self.survey.derivable and (source := self._known(node.inputs[0])):
+            labels = labels_of(node)
+            return labels.layout(RESULT, labels.followed(0, source), self.mesh)
+        return None
+
+    def _wish(self, node: Node) -> Layout | None:
+        """An update is worked out where its optimizer's state lies."""
+        tensor = self.updating.get(node)
+        if tensor is None or tensor not in self.storage.layouts:
+            return None
+        kept = self.storage.layouts[tensor]
+        return self.storage.layout(self.slot_of[tensor], kept) if tensor in self.slot_of else kept
+
+    def _forced(self, node: Node) -> Choice:
+        """A table stays where it is."""
+        labels = labels_of(node)
+        table = self._known(node.inputs[0]) if isinstance(node.op, Take | PutRows) else None
+        if table and (isinstance(node.op, PutRows) or node.inputs[0] in self.survey.weights):
+            return labels.followed(0, table)
+        wish = self._wish(node)
+        return labels.followed(RESULT, wish) if wish else self.unsplit
+
+    def _passing(self, node: Node) -> Choice:
+        """Partial sums are added up locally before any is sent."""
+        if node.op not in (ADD, SUBTRACT) and not isinstance(node.op, Sum | Reshape | Transpose):
+            return self.unsplit
+        layouts = [self.placer.layout(source) or self.mesh.whole for source in node.inputs]
+        if any(self.placer.has(source, each.summed) for source, each in zip(node.inputs, layouts, strict=True)):
+            return self.unsplit
+        return tuple(
+            TERMS if all(layout.places[axis] == PARTIAL for layout in layouts) else None
+            for axis in self.mesh.axes
+        )
+
+    def _followed(self, node: Node) -> list[Choice]:
+        """What each input suggests: a product's weight first, and then the larger before the smaller."""
+        labels, is_product = labels_of(node), isinstance(node.op, Einsum)
+
+        def urgency(position: int) -> tuple[bool, int]:
+            source = node.inputs[position]
+            return is_product and source in self.survey.weights, source.spec.size
+
+        choices = []
+        for position in sorted(range(len(node.inputs)), key=urgency, reverse=True):
+            if (layout := self._known(node.inputs[position])) and not layout.is_whole:
+                choice = labels.followed(position, layout)
+                natural = labels.layout(position, choice, self.mesh)
+                choices.append(
+                    tuple(
+                        label if label is None or natural.grain(place) in (1, layout.grain(place)) else None
+                        for label, place in zip(choice, layout.places, strict=True)
+                    )
+                )
+        return [] if isinstance(node.op, PutRows) else choices
+
+    def _batch_label(self, node: Node) -> Label | None:
+        """Where the step's inputs first meet something else, unless that already holds the batch."""
+        label = self.survey.batch_label(node)
+        for term, source in zip(labels_of(node).terms, node.inputs, strict=False):
+            if label in term and source in self.placer.placed and source not in self.survey.derivable:
+                return None
+        return None if isinstance(node.op, Merge | PutRows) else label
+
+    def _with_batch(self, choice: Choice, label: Label | None) -> Choice:
+        return _filled(choice, tuple(label if axis in self.batch_axes else None for axis in self.mesh.axes))
+
+    def _cost(self, node: Node, choice: Choice) -> float:
+        labels = labels_of(node)
+        result = labels.layout(RESULT, choice, self.mesh)
+        cost = moving_seconds(_BYTES, self.mesh, node.spec, result, result.summed)
+        for position, source in enumerate(node.inputs):
+            wanted = labels.layout(position, choice, self.mesh)
+            if (layout := self._known(source)) and not self.placer.has(source, wanted):
+                cost += moving_seconds(_BYTES, self.mesh, source.spec, layout, wanted)
+        return cost
+
+
+def _filled(*choices: Choice) -> Choice:
+    """On each mesh axis, the first label that any of them gives."""
+    return tuple(
+        next((label for label in labels if label is not None), None) for labels in zip(*choices, strict=True)
+    )

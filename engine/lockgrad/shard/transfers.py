@@ -1,0 +1,93 @@
+"""From one layout to another: which collectives it takes, and how many bytes they send."""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lockgrad.core.dtypes import Array, Spec
+from lockgrad.core.ops.op import Op
+from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh, MeshAxes
+
+Kind = Literal["slice", "check", "broadcast", "all_reduce", "reduce_scatter", "all_gather", "all_to_all"]
+
+
+@dataclass(frozen=True)
+class Transfer(Op):
+    """The same tensor in another layout.
+
+    A `slice` needs nothing from other devices. Nor does a `check`, which only takes its turn among
+    the collectives: all ranks then meet a bad id between the same two, and none is left waiting.
+    """
+
+    kind: Kind
+    axes: MeshAxes
+    """Those along which devices talk to each other."""
+    source: Layout
+    target: Layout
+
+    def spec(self, x: Spec) -> Spec:
+        return x
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def route(source: Layout, target: Layout) -> tuple[Transfer, ...]:
+    """The transfers that lead to `target`, which is a partial sum only where `source` is."""
+    if source == target:
+        return ()
+    first = _summing(source, target) or _moving(source, target)
+    return (first, *route(first.target, target))
+
+
+def _summing(source: Layout, target: Layout) -> Transfer | None:
+    summed = tuple(axis for axis in source.along(PARTIAL) if target.places[axis] != PARTIAL)
+    if cut := tuple(axis for axis in summed if target.places[axis] != WHOLE):
+        scattered = source.changed({axis: target.places[axis] for axis in cut})
+        if not _straying(source, scattered):
+            return Transfer("reduce_scatter", cut, source, scattered)
+    whole = source.changed(dict.fromkeys(summed, WHOLE))
+    return Transfer("all_reduce", summed, source, whole) if summed else None
+
+
+def _moving(source: Layout, target: Layout) -> Transfer:
+    axes = _straying(source, target)
+    gathers = all(target.places[axis] == WHOLE for axis in axes)
+    return Transfer("slice" if not axes else "all_gather" if gathers else "all_to_all", axes, source, target)
+
+
+def _straying(source: Layout, target: Layout) -> MeshAxes:
+    """The mesh axes along which a device must look to find all of its new piece."""
+    axes: list[int] = []
+    for axis in set(source.places) - {WHOLE, PARTIAL}:
+        old, new = source.along(axis), target.along(axis)
+        kept = len(old) if source.grain(axis) == target.grain(axis) else 0
+        while old[:kept] != new[:kept]:
+            kept -= 1
+        axes += old[kept:]
+    return tuple(sorted(axes))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def bytes_sent(transfer: Transfer, spec: Spec, mesh: Mesh) -> Array:
+    """By each rank, if no byte goes a detour. An all-reduce is a reduce-scatter and then an all-gather."""
+    groups, count = mesh.groups(transfer.axes), mesh.count(transfer.axes)
+    old, new = (mesh.bounds(spec.shape, layout, groups) for layout in (transfer.source, transfer.target))
+    held = (old[1] - old[0]).prod(axis=-1)
+    if transfer.kind == "all_reduce":
+        elements = held * 2 * (count - 1) / count
+    elif transfer.kind == "broadcast":
+        elements = held * (count - 1) * (groups == groups[:, :1])
+    elif transfer.kind == "all_gather":
+        elements = _overlap(old, new) * (count - 1)
+    else:
+        senders, receivers = tuple(each[:, :, None] for each in old), tuple(each[:, None] for each in new)
+        elements = _overlap(senders, receivers).sum(axis=2) - _overlap(old, new)
+    sent = np.zeros(mesh.devices)
+    sent[groups] = elements * spec.dtype.itemsize
+    return sent
+
+
+def _overlap(first: tuple[Array, ...], second: tuple[Array, ...]) -> Array:
+    sides = np.minimum(first[1], second[1]) - np.maximum(first[0], second[0])
+    return np.asarray(sides.clip(min=0).prod(axis=-1))

@@ -1,0 +1,108 @@
+"""Collectives as calls of MPI's C functions, which compiled and interpreted steps both make by address."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from mpi4py import MPI
+
+from lockgrad.core.dtypes import Array, DType
+from lockgrad.core.ops.foreign import Call, Place, call_table
+from lockgrad.shard.layout import Mesh, MeshAxes
+from lockgrad.shard.messages import Message, Segment, Side
+
+
+def function_address(name: str) -> int:
+    """In the very library that mpi4py has loaded."""
+    return int(ctypes.cast(getattr(ctypes.CDLL(MPI.__file__), name), ctypes.c_void_p).value or 0)
+
+
+class Transport:
+    """Every rank makes the same calls here, in the same order."""
+
+    def __init__(self, communicator: MPI.Intracomm, mesh: Mesh) -> None:
+        self.communicator, self._mesh = communicator, mesh
+        self._groups: dict[MeshAxes, MPI.Comm] = {}
+        self._types: dict[object, MPI.Datatype] = {}
+        self._arrays: list[Array] = []
+        """Those that the calls point into."""
+        self._addresses: dict[str, int] = {}
+
+    def table_address(self, message: Message) -> int:
+        sent, received, scratch = message.sent, message.received, message.scratch
+        source = sent.run or scratch
+        target = received.run or Place(scratch.buffer, sent.staging_bytes)
+        calls = [
+            *self._copies(sent, message.dtype, source, packing=True),
+            *self._exchange(message, source, target),
+            *self._copies(received, message.dtype, target, packing=False),
+        ]
+        return self._keep(call_table(calls))
+
+    def close(self) -> None:
+        """MPI has room for only a few thousand communicators."""
+        if not MPI.Is_finalized():
+            for handle in (*self._groups.values(), *self._types.values()):
+                handle.free()
+
+    def _exchange(self, message: Message, source: Place, target: Place) -> list[Call]:
+        element, count = _element(message.dtype).handle, message.sent.counts[0]
+        copy = self._call("memcpy", target, source, count * message.dtype.itemsize)
+        if message.kind == "check":
+            return [copy]
+        group, total = self._group(message.axes).handle, MPI.SUM.handle
+        if message.kind == "broadcast":
+            return [copy, self._call("MPI_Bcast", target, count, element, 0, group)]
+        if message.kind == "all_reduce":
+            return [self._call("MPI_Allreduce", source, target, count, element, total, group)]
+        sent, received = self._counts(message.sent), self._counts(message.received)
+        if message.kind == "reduce_scatter":
+            return [self._call("MPI_Reduce_scatter", source, target, sent[0], element, total, group)]
+        if message.kind == "all_gather":
+            return [self._call("MPI_Allgatherv", source, count, element, target, *received, element, group)]
+        return [self._call("MPI_Alltoallv", source, *sent, element, target, *received, element, group)]
+
+    def _copies(self, side: Side, dtype: DType, staging: Place, packing: bool) -> Iterator[Call]:
+        for segment in () if side.run else side.segments:
+            size = segment.box.size * dtype.itemsize
+            if start := side.start_of(segment):
+                yield self._call("memcpy", *((staging, start) if packing else (start, staging)), size)
+            else:  # A gather among one rank is MPI's way to copy from one data type to another.
+                boxed = (segment.place, 1, self._box_type(segment, dtype))
+                flat = (staging, segment.box.size, _element(dtype).handle)
+                ends = (*boxed, *flat) if packing else (*flat, *boxed)
+                yield self._call("MPI_Allgather", *ends, MPI.COMM_SELF.handle)
+            staging = Place(staging.buffer, staging.offset + size)
+
+    def _group(self, axes: MeshAxes) -> MPI.Comm:
+        if axes not in self._groups:
+            rank = self.communicator.rank
+            group = self._groups[axes] = self.communicator.Split(self._mesh.peers(rank, axes)[0], rank)
+            group.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # Nothing reads what the calls return.
+        return self._groups[axes]
+
+    def _box_type(self, segment: Segment, dtype: DType) -> int:
+        key = (segment.shape, segment.box, dtype)
+        if key not in self._types:
+            boxed = _element(dtype).Create_subarray(segment.shape, segment.box.shape, segment.box.starts)
+            self._types[key] = boxed.Commit()
+        return self._types[key].handle
+
+    def _counts(self, side: Side) -> tuple[int, int]:
+        """The addresses of the slots' lengths, and of their starts."""
+        starts = list(itertools.accumulate(side.counts, initial=0))
+        return self._keep(np.array(side.counts, np.intc)), self._keep(np.array(starts, np.intc))
+
+    def _keep(self, array: Array) -> int:
+        self._arrays.append(array)
+        return int(array.ctypes.data)
+
+    def _call(self, name: str, *arguments: Place | int) -> Call:
+        if name not in self._addresses:
+            self._addresses[name] = function_address(name)
+        return self._addresses[name], arguments
+
+
+def _element(dtype: DType) -> MPI.Datatype:
+    return MPI.Datatype.fromcode(dtype.char)
