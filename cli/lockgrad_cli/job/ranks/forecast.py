@@ -32,6 +32,10 @@ class Forecast:
     def memory_limit(self) -> int:
         return device_memory(self.training.config, self.training.team)
 
+    @property
+    def fits(self) -> bool:
+        return self.plan.memory <= self.memory_limit
+
     def as_tree(self) -> dict[str, Any]:
         config, plan = self.training.config, self.plan
         return {
@@ -42,14 +46,14 @@ class Forecast:
             "parameter_bytes": plan.parameter_bytes,
             "state_bytes": plan.state_bytes,
             "memory_bytes": plan.memory,
-            "fits": plan.memory <= self.memory_limit,
+            "fits": self.fits,
             "predicted_seconds": {
                 "compute": plan.compute_seconds,
                 "communication": plan.communication_seconds,
                 "step": plan.seconds,
             },
             "layers": [
-                {"name": name, "shard": layout.operands, "output": layout.output}
+                {"name": name, "shard": layout.operands, "output": layout.output, "partial": layout.partial}
                 for name, layout in plan.layers.items()
             ],
             "tensors": plan.tensors,
