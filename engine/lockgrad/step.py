@@ -19,6 +19,7 @@ from lockgrad.graph.program import Indexed, Program
 
 if TYPE_CHECKING:
     from lockgrad.backends.cpu import CpuBackend
+    from lockgrad.shard import Partition
 
 __all__ = ["CpuTarget", "Indexed", "Mode", "Settings", "Step"]
 
@@ -36,6 +37,8 @@ class Settings:
     device: str = "cpu"
     threads: int | None = None
     """For static mode. By default, as many as the process may use."""
+    partition: "Partition | None" = None
+    """Splits the step over several devices. Eager mode then runs its graph op by op."""
     cpu_target: CpuTarget = "native"
     """The instruction set that static mode generates code for."""
 
@@ -60,6 +63,7 @@ class Step:
         self.function = function
         self.settings = settings or Settings()
         self._graphs: dict[_Signature, Graph] = {}
+        self._shares: dict[_Signature, Graph] = {}
         self._backends: dict[_Signature, CpuBackend] = {}
         self._programs: dict[_Signature, Program] = {}
 
@@ -81,16 +85,26 @@ class Step:
             self._graphs[signature] = trace_step(self.function, dict(signature))
         return self._graphs[signature]
 
+    def local(self, /, **example: Example) -> Graph:
+        """What this device runs: the step's graph, or under a partition its share of that."""
+        signature, partition = _signature(example), self.settings.partition
+        if partition and signature not in self._shares:
+            self._shares[signature] = partition.local(self.trace(**example))
+        return self._shares[signature] if partition else self.trace(**example)
+
     def prepare(self, /, **example: Example) -> Program:
         """Do all that the first step would wait for."""
         signature = _signature(example)
         if signature not in self._programs:
-            self._programs[signature] = self._build(example)
+            program, partition = self._build(example), self.settings.partition
+            self._programs[signature] = (
+                partition.connect(self.local(**example), program) if partition else program
+            )
         return self._programs[signature]
 
     def memory(self, /, **example: Example) -> int:
         """An estimate in bytes of the tensors that the step reads, and of its scratch memory."""
-        graph = self.trace(**example)
+        graph = self.local(**example)
         held = sum(tensor.spec.nbytes for tensor in graph.states if not is_mapped(tensor.value))
         if self.settings.mode == "static":
             return held + self.backend(**example).scratch_bytes
@@ -98,7 +112,7 @@ class Step:
 
     def sources(self, /, **example: Example) -> dict[str, str]:
         """The step's graph, its kernels and their code, by file name."""
-        return {"graph.txt": str(self.trace(**example)), **self.backend(**example).sources()}
+        return {"graph.txt": str(self.local(**example)), **self.backend(**example).sources()}
 
     def backend(self, /, **example: Example) -> "CpuBackend":
         """The step as static mode plans it. Nothing is allocated or compiled yet."""
@@ -107,15 +121,15 @@ class Step:
 
         signature = _signature(example)
         if signature not in self._backends:
-            plan = make_plan(self.trace(**example))
+            plan = make_plan(self.local(**example))
             self._backends[signature] = CpuBackend(plan, self.settings.cpu_target, self.settings.threads)
         return self._backends[signature]
 
     def _build(self, example: Mapping[str, Example]) -> Program:
-        if self.settings.mode == "eager":
+        if self.settings.mode == "eager" and not self.settings.partition:
             return EagerProgram(self.function)
-        if self.settings.mode == "graph":
-            return Interpreter(self.trace(**example))
+        if self.settings.mode != "static":
+            return Interpreter(self.local(**example))
         return self.backend(**example).build()
 
     def _run(self, inputs: Mapping[str, Array | Indexed], count: int) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from lockgrad.compiler.blocks import product_block, reduction_block
 from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, squeezed
 from lockgrad.core.ops.elementwise import MULTIPLY
+from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.core.ops.op import Op, State
 from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
 from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces, PutRows, Take
@@ -16,7 +17,7 @@ from lockgrad.graph.graph import Graph
 from lockgrad.graph.rewrite import Rewriter
 
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
-ROUTINES = (AddRows, Check, FirstPlaces, Fold)
+ROUTINES = (AddRows, Check, FirstPlaces, Fold, ForeignCalls)
 
 
 class Legalize(Rewriter):

@@ -11,7 +11,8 @@ from lockgrad.compiler.legalize import ROUTINES, Legalize, written_table
 from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Copy
 from lockgrad.compiler.simplify import Simplify
-from lockgrad.core.dtypes import INT32, Spec
+from lockgrad.core.dtypes import INT32, UINT8, Spec
+from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.core.ops.op import Op, State
 from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
 from lockgrad.core.ops.views import Fold
@@ -94,7 +95,9 @@ def _lower(group: Group, stored: set[Node]) -> _Lowered:
     specs = [*(each.spec for each in node.inputs), node.spec]
     if isinstance(node.op, FirstPlaces):  # A hash table that is at most a quarter full.
         specs.append(Spec((4 << node.spec.size.bit_length(),), INT32))
-        arguments.append(Node(Op(), (), specs[-1]))
+    elif isinstance(node.op, ForeignCalls):
+        specs.append(Spec((node.op.scratch_bytes,), UINT8))
+    arguments += [Node(Op(), (), scratch) for scratch in specs[len(arguments) :]]
     rows = node.shape[0] if isinstance(node.op, AddRows | Fold) else 1
     return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments)
 

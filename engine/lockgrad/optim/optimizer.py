@@ -112,6 +112,10 @@ class Optimizer(Component):
         }
         return {"count": self._count, **slots}
 
+    def slots(self) -> dict[Tensor, Tensor]:
+        """Each tensor that the rule keeps, with the parameter that it is for."""
+        return {each: self.trained[name] for name, state in self._states.items() for each in state.values()}
+
     def zero_grad(self) -> None:
         for parameter in self.trained.values():
             parameter.grad = None

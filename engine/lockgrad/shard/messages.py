@@ -45,7 +45,9 @@ class Side:
     def run(self) -> Place | None:
         """Where that run starts, if the segments already lie in a row. If not, they need copying."""
         places = list(map(self.start_of, self.segments))
-        for (place, segment), following in zip(zip(places, self.segments, strict=True), places[1:], strict=False):
+        for (place, segment), following in zip(
+            zip(places, self.segments, strict=True), places[1:], strict=False
+        ):
             if not place or following != (place.buffer, place.offset + segment.box.size * self.itemsize):
                 return None
         return places[0] if places else None
@@ -97,5 +99,7 @@ def message_for(pack: Pack, mesh: Mesh, rank: int, buffers: int) -> Message:
         starts.append(starts[-1] + new.size)
     sides = Side(sent, dtype.itemsize), Side(received, dtype.itemsize)
     if (largest := max(sum(side.counts) for side in sides)) > _MOST_ELEMENTS:
-        raise ShardError(f"MPI cannot send {largest:,} elements at once; split this layer", pack[0].scope or None)
+        raise ShardError(
+            f"MPI cannot send {largest:,} elements at once; split this layer", pack[0].scope or None
+        )
     return Message(kind, axes, dtype, *sides, starts, Place(buffers + 2))

@@ -1,7 +1,7 @@
 """`Partition`: how one model is split over the devices, for all the steps that use it."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -13,7 +13,8 @@ from lockgrad.graph.program import Indexed, Program
 from lockgrad.optim import Optimizer
 from lockgrad.shard.costs import Machine
 from lockgrad.shard.layout import Mesh
-from lockgrad.shard.local import LAST_TURN, LocalStep, localize
+from lockgrad.shard.local import LAST_TURN, localize
+from lockgrad.shard.messages import Message
 from lockgrad.shard.packing import Pack, packed
 from lockgrad.shard.pieces import Gathered, Piece, Rows
 from lockgrad.shard.placing import Placed
@@ -60,7 +61,9 @@ class Partition:
         machine: Machine | None = None,
     ) -> None:
         if strategy not in get_args(Strategy):
-            raise ArgumentError("strategy", f"must be one of {', '.join(get_args(Strategy))}, not `{strategy}`")
+            raise ArgumentError(
+                "strategy", f"must be one of {', '.join(get_args(Strategy))}, not `{strategy}`"
+            )
         if devices < 1:
             raise ArgumentError("devices", f"must be at least 1, not {devices}")
         self.strategy, self.mesh, self.machine = strategy, Mesh.of(devices), machine or Machine()
@@ -72,8 +75,8 @@ class Partition:
         self._storage = Storage(self.mesh, splittable, slots, split_optimizer)
         self._splits: dict[int, _Split] = {}
         """By the identity of the graph, which each keeps alive."""
-        self._locals: dict[tuple[int, int], LocalStep] = {}
-        self._pieces: dict[tuple[Tensor, int], Piece] = {}
+        self._messages: dict[Tensor, Message] = {}
+        self._pieces: dict[Tensor, Piece] = {}
         self._transport: Transport | None = None
 
     def plan(self, graph: Graph) -> Plan:
@@ -86,6 +89,8 @@ class Partition:
 
         if communicator.size != self.mesh.devices:
             raise ShardError(f"the plan is for {self.mesh.devices} devices, not {communicator.size} ranks")
+        if self._pieces or self._messages:
+            raise ShardError("a partition must `join` its ranks before a step is measured or prepared")
         self._transport = Transport(communicator, self.mesh)
         weakref.finalize(self, self._transport.close).atexit = False
 
@@ -107,17 +112,22 @@ class Partition:
 
     def local(self, graph: Graph) -> Graph:
         """This rank's share of a step."""
-        return self._local(graph).graph
 
-    def program(self, graph: Graph, build: Callable[[], Program]) -> Program:
-        """Connect this rank's share of a step to the other ranks. `build` makes its program."""
+        def held(tensor: Tensor) -> Tensor:
+            return piece.tensor if (piece := self._piece(tensor)) else tensor
+
+        split = self._split(graph)
+        share = localize(split.placed, split.packs, self._rank, held)
+        self._messages |= share.messages
+        return share.graph
+
+    def connect(self, share: Graph, program: Program) -> Program:
+        """Let the program that was built from this rank's share of a step talk to the other ranks."""
         transport = self._joined()
-        for table, message in self._local(graph).messages.items():
-            table.assign(transport.table_address(message))
-        pieces = [piece for tensor in graph.states if (piece := self._piece(tensor))]
-        for piece in pieces:
-            piece.refresh()
-        return _SplitProgram(build(), pieces, self)
+        for table in share.states:
+            if table in self._messages:
+                table.assign(transport.table_address(self._messages[table]))
+        return _SplitProgram(program, list(self._pieces.values()), self)
 
     @property
     def _rank(self) -> int:
@@ -130,18 +140,9 @@ class Partition:
 
     def _piece(self, tensor: Tensor) -> Piece | None:
         layout = self._storage.layouts.get(tensor, self.mesh.whole)
-        if not layout.is_whole and (tensor, self._rank) not in self._pieces:
-            self._pieces[tensor, self._rank] = Piece(tensor, self.mesh.box(tensor.shape, layout, self._rank))
-        return self._pieces.get((tensor, self._rank))
-
-    def _local(self, graph: Graph) -> LocalStep:
-        def held(tensor: Tensor) -> Tensor:
-            return piece.tensor if (piece := self._piece(tensor)) else tensor
-
-        split = self._split(graph)
-        if (key := (id(graph), self._rank)) not in self._locals:
-            self._locals[key] = localize(split.placed, split.packs, self._rank, held)
-        return self._locals[key]
+        if not layout.is_whole and tensor not in self._pieces:
+            self._pieces[tensor] = Piece(tensor, self.mesh.box(tensor.shape, layout, self._rank))
+        return self._pieces.get(tensor)
 
     def _split(self, graph: Graph) -> _Split:
         if (key := id(graph)) not in self._splits:

@@ -133,7 +133,9 @@ def _layers(traced: Graph, placed: Placed) -> dict[str, LayerLayout]:
             continue
         if main.shape and made.op == main.op:
             given = tuple(cuts(made.inputs[main.inputs.index(each.node)]) for each in operands(main))
-            layers[name] = LayerLayout(given, cuts(made), placed.mesh.count(placed.layouts[made].along(PARTIAL)))
+            layers[name] = LayerLayout(
+                given, cuts(made), placed.mesh.count(placed.layouts[made].along(PARTIAL))
+            )
     return layers
 
 

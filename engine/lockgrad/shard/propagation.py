@@ -102,7 +102,9 @@ class _Propagation:
         if node in self.updating and self._wish(node) and not isinstance(node.op, AddRows):
             return base
         batch = self._batch_label(node)
-        candidates = [self._with_batch(_filled(base, first, *followed), batch) for first in followed or [base]]
+        candidates = [
+            self._with_batch(_filled(base, first, *followed), batch) for first in followed or [base]
+        ]
         distinct = list(dict.fromkeys([*candidates, base] if isinstance(node.op, AddRows) else candidates))
         return distinct[0] if len(distinct) == 1 else min(distinct, key=lambda each: self._cost(node, each))
 
@@ -141,7 +143,9 @@ class _Propagation:
         if node.op not in (ADD, SUBTRACT) and not isinstance(node.op, Sum | Reshape | Transpose):
             return self.unsplit
         layouts = [self.placer.layout(source) or self.mesh.whole for source in node.inputs]
-        if any(self.placer.has(source, each.summed) for source, each in zip(node.inputs, layouts, strict=True)):
+        if any(
+            self.placer.has(source, each.summed) for source, each in zip(node.inputs, layouts, strict=True)
+        ):
             return self.unsplit
         return tuple(
             TERMS if all(layout.places[axis] == PARTIAL for layout in layouts) else None

@@ -33,7 +33,9 @@ class Survey:
         families: dict[object, Node] = {}
         for node in graph.nodes:
             if isinstance(node.op, Einsum):
-                terms = zip((node.op.left, node.op.right, node.op.result), labels_of(node).shapes, strict=True)
+                terms = zip(
+                    (node.op.left, node.op.right, node.op.result), labels_of(node).shapes, strict=True
+                )
                 self.leaders[node] = families.setdefault((node.scope, frozenset(terms)), node)
             elif node in self.tensors and self.tensors[node] in owned and node.spec.size > 1:
                 self.weights[node] = self.tensors[node]
@@ -52,7 +54,9 @@ class Survey:
     def leading_label(self, node: Node) -> Label | None:
         """Of a product or a lookup: the first of the operand that is no weight, if the result keeps it."""
         terms = labels_of(node).terms
-        data = next((term for term, each in zip(terms, node.inputs, strict=False) if each not in self.weights), ())
+        data = next(
+            (term for term, each in zip(terms, node.inputs, strict=False) if each not in self.weights), ()
+        )
         return data[0] if data and data[0] in terms[RESULT] else None
 
     def updating(self, slots: Mapping[Tensor, Tensor]) -> dict[Node, Tensor]:
@@ -68,13 +72,17 @@ class Survey:
     def _derive(self, node: Node) -> None:
         op = node.op
         if not node.inputs or isinstance(op, Check):
-            if not (isinstance(op, State) and self.tensors[node] in self.graph.updates and node.spec.size > 1):
+            if not (
+                isinstance(op, State) and self.tensors[node] in self.graph.updates and node.spec.size > 1
+            ):
                 self.derivable[node] = 0
         elif node.spec.size <= 1 and all(each in self.derivable for each in node.inputs):
             if all(each.spec.size <= _SMALL_REDUCTION for each in node.inputs):
                 self.derivable[node] = 0
         elif isinstance(op, Pointwise | View | Take | Pad | Reduction):
-            depths = [self.derivable.get(each, _LONGEST_DERIVATION * (each.spec.size > 1)) for each in node.inputs]
+            depths = [
+                self.derivable.get(each, _LONGEST_DERIVATION * (each.spec.size > 1)) for each in node.inputs
+            ]
             if max(depths) < _LONGEST_DERIVATION and node.spec.size > 1 and not isinstance(op, Reduction):
                 self.derivable[node] = max(depths) + 1
         if node in self.derivable and (axis := self._batch_axis(node)) is not None:

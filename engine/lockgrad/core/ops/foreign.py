@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lockgrad.core.dtypes import INT64, Array, Spec
+from lockgrad.core.dtypes import Array, Spec
 from lockgrad.core.ops.op import Op
 
 MOST_ARGUMENTS = 9
@@ -61,8 +61,8 @@ class ForeignCalls(Op):
 
 def call_table(calls: Sequence[Call]) -> Array:
     """A row for each call, and one of zeros."""
-    table = np.zeros((len(calls) + 1, CALL_WORDS), INT64)
+    table = np.zeros((len(calls) + 1, CALL_WORDS), np.uint64)
     for row, (function, arguments) in zip(table, calls, strict=False):
         places = (each if isinstance(each, Place) else Place(0, each) for each in arguments)
-        row[: 1 + 2 * len(arguments)] = [function, *(word for place in places for word in place)]
+        row[: 1 + 2 * len(arguments)] = [function, *(word % 2**64 for place in places for word in place)]
     return table

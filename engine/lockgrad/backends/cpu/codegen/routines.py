@@ -5,9 +5,10 @@ import math
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.codegen.ir import Integer, Variable
 from lockgrad.backends.cpu.codegen.pointers import Pointer
-from lockgrad.backends.cpu.codegen.signature import KernelFunction, lanes_for
+from lockgrad.backends.cpu.codegen.signature import KernelFunction, address_in, lanes_for
 from lockgrad.compiler.kernel import Routine
 from lockgrad.core.dtypes import BOOL, INT32, INT64, Shape
+from lockgrad.core.ops.foreign import CALL_WORDS, ForeignCalls
 from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
 from lockgrad.core.ops.views import Fold
 
@@ -26,6 +27,8 @@ def emit_routine(function: KernelFunction, routine: Routine) -> None:
             _first_places(function, first.size, last.size, *pointers)
         case Fold() as fold:
             _fold(function, fold, first.shape, *pointers)
+        case ForeignCalls():
+            _foreign_calls(function, *pointers)
 
 
 def _clear(function: KernelFunction, start: Pointer, count: Integer) -> None:
@@ -109,3 +112,17 @@ def _fold(function: KernelFunction, fold: Fold, shape: Shape, windows: Pointer, 
                 picture * area + (row * fold.stride[0] + down) * line + column * fold.stride[1] * channels
             )
             _add_into(function, pictures + target, windows + source, run)
+
+
+def _foreign_calls(function: KernelFunction, table_address: Pointer, *buffers: Pointer) -> None:
+    bases = Pointer.on_stack(function, 1 + len(buffers), INT64)
+    bases[0] = 0
+    for number, buffer in enumerate(buffers, 1):
+        bases[number] = function.value(f"ptrtoint ptr {buffer.text} to i64", INT64)
+    cursor = Variable(table_address[0])
+    with function.forever() as done:
+        call = Pointer.at(cursor.get())
+        function.go_on_if(call[0] != 0, done)
+        arguments = ", ".join(str(address_in(call + word, bases)) for word in range(1, CALL_WORDS, 2))
+        function.emit(f"call void {Pointer.at(call[0]).text}({arguments})")
+        cursor.set(cursor.get() + CALL_WORDS * INT64.itemsize)
