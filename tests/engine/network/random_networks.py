@@ -10,7 +10,7 @@ from tests.engine.network.building import linear
 ACTIVATIONS = ["relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid", "softmax"]
 VOCAB = 11
 
-sizes = st.sampled_from([1, 2, 3, 5, 7, 15, 16, 17])
+AWKWARD_SIZES = st.sampled_from([1, 2, 3, 5, 7, 15, 16, 17])
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 
 
@@ -62,7 +62,7 @@ def same_shape(draw, width, depth=2, extra=()):
 
 
 @st.composite
-def picture_layers(draw):
+def picture_layers(draw, sizes):
     """For pictures of at least 7×7."""
     padding = draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))
     stride = draw(st.sampled_from([1, 2, (1, 2)]))
@@ -76,7 +76,7 @@ def picture_layers(draw):
 
 
 @st.composite
-def sequence_layers(draw):
+def sequence_layers(draw, sizes):
     heads = draw(st.integers(1, 3))
     width = heads * draw(sizes)
     attention = {"type": "attention", "heads": heads, "causal": draw(st.booleans())}
@@ -85,13 +85,13 @@ def sequence_layers(draw):
 
 
 @st.composite
-def random_networks(draw):
+def random_networks(draw, sizes=AWKWARD_SIZES):
     """Each reads `x`, and gives three scores for each row's class `y`."""
     kind, width = draw(st.sampled_from(["rows", "pictures", "ids"])), draw(sizes)
     if kind == "pictures":
-        row_shape, trees = (draw(st.integers(1, 3)), draw(st.integers(7, 9)), 8), draw(picture_layers())
+        row_shape, trees = (draw(st.integers(1, 3)), draw(st.integers(7, 9)), 8), draw(picture_layers(sizes))
     else:
-        row_shape, trees = (draw(sizes),), draw(sequence_layers()) if kind == "ids" else []
+        row_shape, trees = (draw(sizes),), draw(sequence_layers(sizes)) if kind == "ids" else []
     trees += ["flatten", linear(width, name="trunk"), *draw(same_shape(width))]
     trees += [{"type": draw(st.sampled_from(["add", "multiply", "concat", "dot"])), "with": "trunk"}]
     trees += [{"type": "reshape", "shape": (-1,)}, linear(3)]
