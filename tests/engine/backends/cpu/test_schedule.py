@@ -64,3 +64,10 @@ def test_the_thread_count_changes_no_bit(make_model, batch):
     alone = trained(1)
     for threads in (2, 3, 7, None):
         assert_same_bits(trained(threads), alone)
+
+
+def test_two_threads_get_nearly_equal_shares_of_an_awkward_width():
+    model = nn.Sequential(nn.Linear(700, 300), nn.ReLU(), nn.Linear(300, 10))
+    schedule = schedule_of(training_step(model), normal(100, 700), labels(100), threads=2)
+    longest = sum(max(task.cycles for task in tasks) for tasks in schedule.phases)
+    assert longest <= 0.55 * schedule.cycles

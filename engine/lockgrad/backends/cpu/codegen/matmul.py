@@ -7,7 +7,7 @@ multiply-adds in the order of the summed axes, however it is tiled or shared amo
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lockgrad.backends.cpu.codegen.body import Body, Place, weighted_sum
@@ -27,6 +27,7 @@ _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
 _VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
 _CORE_CACHE = 1024 * 1024  # bytes
 _LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
+_WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
         return total, -rows
 
     heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
-    widths = (1, 2, 4) if loop.split == column_axis else range(1, 7)
+    widths: Sequence[int] = range(1, 7)
+    if loop.split == column_axis:
+        widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
     fitting = [
         (h, w) for h in heights for w in widths if (h + 1) * w <= free and w <= across and h < 2 * length
     ]
