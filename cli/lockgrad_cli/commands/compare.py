@@ -77,7 +77,7 @@ def _report(comparison: Comparison) -> dict[str, Any]:
         "sides": [
             {
                 "side": side,
-                "steps_per_second": len(run.chunk) / run.seconds,
+                "steps_per_second": run.steps_per_second,
                 "curves": {name: values.tolist() for name, values in run.chunk.columns().items()},
             }
             for side, run in zip(comparison.sides, comparison.runs, strict=True)

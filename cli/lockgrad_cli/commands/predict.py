@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.display import print_note
-from lockgrad_cli.commands.options import run_argument, set_option
+from lockgrad_cli.commands.options import json_option, run_argument, set_option
 from lockgrad_cli.commands.results import data_argument, deliver, last_option, out_option
 from lockgrad_cli.job.inference.predictions import prediction_columns
 from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_destination, csv_pieces
+from lockgrad_cli.job.inference.writing import check_csv_name, check_destination, csv_pieces, json_pieces
 
 EXAMPLES = """\b
 Examples:
@@ -24,15 +24,21 @@ Examples:
 @data_argument
 @out_option
 @last_option
+@json_option
 @set_option
-def command(run: Path, data: Path, out: Path | None, last: bool, overrides: tuple[str, ...]) -> None:
+def command(
+    run: Path, data: Path, out: Path | None, last: bool, as_json: bool, overrides: tuple[str, ...]
+) -> None:
     """Write RUN's prediction for each row of DATA, as CSV.
 
     DATA is of the type that the run trained on, and needs no target.
     """
     check_destination(out, run, data)
+    if not as_json:
+        check_csv_name(out)
     trained = Trained.open(run, last=last, overrides=overrides)
     rows = trained.read(data, trained.predictor.fields)
     for note in rows.notes:
         print_note(note)
-    deliver(csv_pieces(prediction_columns(trained, rows)), out)
+    columns = prediction_columns(trained, rows)
+    deliver(json_pieces(columns) if as_json else csv_pieces(columns), out)

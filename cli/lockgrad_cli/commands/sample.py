@@ -13,7 +13,7 @@ from lockgrad_cli.data import TextEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.inference import sampling
 from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_destination, csv_pieces, write_result
+from lockgrad_cli.job.inference.writing import check_csv_name, check_destination, csv_pieces, write_result
 from lockgrad_cli.job.model import Gan
 
 EXAMPLES = """\b
@@ -99,6 +99,7 @@ def _sample_gan(
         )
     count = count or max(map(len, given.fields.values()), default=0)
     if suffix != ".png" and (suffix == ".csv" or not sampling.makes_pictures(run.encoding)):
+        check_csv_name(out)
         samples = sampling.generate(run, gan, count or DEFAULT_ROWS, seed, given)
         deliver(csv_pieces(map(run.encoding.decode, samples)), out)
         return

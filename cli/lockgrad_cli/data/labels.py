@@ -20,6 +20,16 @@ def canonical(label: str) -> str:
     return label.lower() if label.lower() in ("true", "false") else label
 
 
+def look_alikes(labels: Iterable[str]) -> list[str]:
+    """The first two labels that differ only in case, width or a last full stop. `a` and `A` may mean to."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if len(plain) > 1 and seen.setdefault(plain, label) != label:
+            return [seen[plain], label]
+    return []
+
+
 def are_numbers(labels: Iterable[str]) -> bool:
     try:
         return all(math.isfinite(float(label)) for label in labels)

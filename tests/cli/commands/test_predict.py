@@ -7,6 +7,7 @@ from tests.trained_runs import (
     CLASSES,
     moved_run,
     printed,
+    printed_json,
     records,
     shop_columns,
     write_config,
@@ -66,6 +67,19 @@ def test_out_is_written_but_never_over_the_input_or_the_run(kinds, tmp_path):
         before = kept.read_bytes()
         assert "is needed as it is" in trainer("predict", kinds, data, "--out", kept, exit_code=2)
         assert kept.read_bytes() == before
+
+
+def test_json_has_an_object_for_each_row_with_the_classes_as_they_are(kinds, tmp_path):
+    data = write_table(tmp_path / "new.csv", NEW)
+    rows, name = printed_json("predict", kinds, data), "probability_-1"
+    assert [row["prediction"] for row in rows] == list(NEW["kind"])
+    np.testing.assert_allclose(numbers(rows, name), numbers(predict(kinds, data), name), rtol=1e-6)
+
+
+def test_csv_is_not_written_under_the_name_of_another_format(kinds, tmp_path):
+    data, out = write_table(tmp_path / "new.csv", NEW), tmp_path / "out.xlsx"
+    assert "such as out.csv" in trainer("predict", kinds, data, "--out", out, exit_code=2)
+    assert not out.exists()
 
 
 def test_a_missing_column_is_named(kinds, tmp_path):

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 
-from lockgrad.core.wording import counted, shortened
+from lockgrad.core.wording import counted
 from lockgrad_cli.commands.display.plots import Series, print_plot
 from lockgrad_cli.commands.display.tables import Column, print_table
 from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_remark
@@ -12,7 +12,8 @@ from lockgrad_cli.job.compare import Comparison, Difference, FreeRun, Gap
 from lockgrad_cli.runs import wording
 
 _MOST_TENSORS = 8
-_LONGEST_SIDE = 24
+_LONGEST_HEADING = 9
+"""With longer ones, the table of the examples would not fit in 80 columns."""
 _PLOT_HEIGHT = 11
 _SURPRISING = 1e-3
 """A relative difference that a reader would not take for rounding without a word on why."""
@@ -21,12 +22,11 @@ _AGREE, _DIFFER = Styled("✓ Agree.", "bold green"), Styled("✗ Differ.", "bol
 
 
 def print_comparison(comparison: Comparison) -> None:
-    first, second = (Styled(side, "bold") for side in comparison.sides)
-    print_line("Comparing ", first, " with ", second, " on ", Styled(comparison.name, "bold"))
+    _print_heading(comparison.sides, Styled(comparison.name, "bold"))
     _print_curves(comparison)
     print_line()
     _print_speeds(comparison)
-    if comparison.gaps and not comparison.same_bits:
+    if not comparison.same_bits:
         print_line()
         _print_gaps(comparison.gaps)
     print_line()
@@ -38,11 +38,18 @@ def print_comparison(comparison: Comparison) -> None:
 
 def print_examples(comparisons: Sequence[Comparison]) -> None:
     sides, steps = comparisons[0].sides, max(each.steps for each in comparisons)
-    speeds = [Column(shortened(side, _LONGEST_SIDE), numeric=True, optional=True) for side in sides]
+    differing = [each for each in comparisons if each.difference]
+    _print_heading(sides, "the built-in examples")
+    if not differing:
+        _print_curves(comparisons[0], prefix=f"{comparisons[0].name}: ")
+    headings = sides if max(map(len, sides)) <= _LONGEST_HEADING else ("first", "second")
+    speeds = [Column(heading, numeric=True, optional=True) for heading in headings]
     columns = [Column("example"), Column("verdict"), Column("relative", numeric=True), *speeds]
-    print_table(columns, list(map(_example_row, comparisons)), title=f"{sides[0]} against {sides[1]}")
+    title = "The largest relative difference in any tensor, and each side's steps a second"
     print_line()
-    if differing := [each for each in comparisons if each.difference]:
+    print_table(columns, list(map(_example_row, comparisons)), title=title)
+    print_line()
+    if differing:
         print_line(f"{len(differing)} of {len(comparisons)} examples differ. The first is:\n")
         print_comparison(differing[0])
     else:
@@ -52,6 +59,11 @@ def print_examples(comparisons: Sequence[Comparison]) -> None:
     print_line("\nTo check a job of your own: ", Styled(command, "bold"))
 
 
+def _print_heading(sides: Sequence[str], subject: Part) -> None:
+    first, second = (Styled(side, "bold") for side in sides)
+    print_line("Comparing ", first, " with ", second, " on ", subject)
+
+
 def _example_row(comparison: Comparison) -> list[Part]:
     widest = max((gap.relative for gap in comparison.gaps), default=0)
     verdict = _verdict(not comparison.agree, widest)
@@ -59,10 +71,11 @@ def _example_row(comparison: Comparison) -> list[Part]:
         verdict = verdict._replace(
             text=f"✗ step {comparison.difference.step:,}: {comparison.difference.tensor}"
         )
-    return [comparison.name, verdict, _rough(widest), *map(_speed, comparison.runs)]
+    speeds = (wording.round_number(float(f"{run.steps_per_second:.3g}")) for run in comparison.runs)
+    return [comparison.name, verdict, _rough(widest), *speeds]
 
 
-def _print_curves(comparison: Comparison) -> None:
+def _print_curves(comparison: Comparison, prefix: str = "") -> None:
     chunks = [run.chunk for run in comparison.runs]
     columns = [chunk.columns() for chunk in chunks]
     names = list(dict.fromkeys(name for chunk in chunks for name in chunk.losses))
@@ -73,7 +86,7 @@ def _print_curves(comparison: Comparison) -> None:
             if name in each
         ]
         print_line()
-        print_plot(name, series, height=_PLOT_HEIGHT)
+        print_plot(prefix + name, series, height=_PLOT_HEIGHT)
 
 
 def _print_speeds(comparison: Comparison) -> None:
@@ -87,6 +100,7 @@ def _print_speeds(comparison: Comparison) -> None:
 
 
 def _print_gaps(gaps: Sequence[Gap]) -> None:
+    shown = [gap for gap in gaps if gap.largest][:_MOST_TENSORS]
     numbers = [Column(heading, numeric=True) for heading in ("step", "difference", "relative")]
     rows: list[list[Part]] = [
         [
@@ -96,11 +110,11 @@ def _print_gaps(gaps: Sequence[Gap]) -> None:
             _rough(gap.relative),
             _verdict(gap.differs, gap.largest),
         ]
-        for gap in gaps[:_MOST_TENSORS]
+        for gap in shown
     ]
     some = f" ({len(rows)} of {len(gaps)} tensors)" if len(rows) < len(gaps) else ""
     print_table([Column("tensor"), *numbers, Column("verdict")], rows, title=f"Largest differences{some}")
-    if any(gap.relative > _SURPRISING and not gap.differs for gap in gaps[:_MOST_TENSORS]):
+    if any(gap.relative > _SURPRISING and not gap.differs for gap in shown):
         print_remark(
             Styled("Why rounding:", "dim"),
             "the same step, rounded otherwise, moves those tensors as far. "
@@ -122,8 +136,11 @@ def _agreement(comparison: Comparison) -> str:
 def _print_difference(difference: Difference, sides: Sequence[str]) -> None:
     layer = f", in layer {difference.layer}" if difference.layer else ""
     print_remark(_DIFFER, f"First at step {difference.step:,}: {difference.tensor}{layer}.")
-    for label, text in _evidence(difference, sides):
-        print_remark(Styled(f"  {label}:", "dim"), text)
+    evidence = _evidence(difference, sides)
+    width = max(len(label) for label, _ in evidence)
+    for label, text in evidence:
+        print_remark(Styled(f"  {label:<{width}} ", "dim"), text)
+    print_remark(Styled("  So", ""), _conclusion(difference, [sides[number] for number in difference.wrong]))
 
 
 def _evidence(difference: Difference, sides: Sequence[str]) -> list[tuple[str, str]]:
@@ -143,7 +160,7 @@ def _evidence(difference: Difference, sides: Sequence[str]) -> list[tuple[str, s
         lines.insert(0, ("element", f"{list(difference.index)} ({share})"))
     if difference.seen_in:
         lines.append(("shows in", difference.seen_in))
-    return [*lines, ("so", _conclusion(difference, [sides[number] for number in difference.wrong]))]
+    return lines
 
 
 def _conclusion(difference: Difference, wrong: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """What all the parsers of cells share."""
 
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from lockgrad_cli.data.labels import BLANKS
 
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+OTHER_DIGIT = r"[^\P{Nd}0-9]"
+# The signs that go with full-width digits, and Arabic's decimal and thousands marks.
+OTHER_SIGNS = str.maketrans("．，－＋％／：（）٫٬٪", ".,-+%/:().'%")
 
 
 @dataclass
@@ -40,10 +44,17 @@ def as_floats(cells: pa.Array) -> NDArray[np.float64]:
 
 
 def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
-    """The cells' text without its padding, and null for each spelling of a blank."""
-    text = pc.utf8_trim(as_text(cells), PADDING)
+    """The cells' text in ASCII digits and without its padding, and null for each spelling of a blank."""
+    text = _in_ascii_digits(pc.utf8_trim(as_text(cells), PADDING))
     spellings = pa.array([*BLANKS, *(blank.strip().lower() for blank in blanks)])
     return pc.if_else(pc.is_in(pc.utf8_lower(text), spellings), None, text)
+
+
+def _in_ascii_digits(text: pa.Array) -> pa.Array:
+    if not pc.string_is_ascii(text).false_count or not matching(text, OTHER_DIGIT).any():
+        return text
+    signed = (cell.translate(OTHER_SIGNS) for cell in text.to_pylist())
+    return pa.array("".join(str(unicodedata.decimal(sign, sign)) for sign in cell) for cell in signed)
 
 
 def matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -144,6 +144,9 @@ class Date(Standardized):
     def describe(self) -> str:
         places = f", with the place in the {', '.join(self.cycles)}" if self.cycles else ""
         middle = np.datetime64(round(self.mean), "s").astype("datetime64[D]")
+        if 0 <= self.mean < DAY and self.deviation < DAY:
+            clock = f"{self.mean // 3600:02.0f}:{self.mean % 3600 // 60:02.0f}"
+            return f"mean {clock}, deviation {self.deviation / 3600:.4g} hours{places}"
         return f"mean {middle}, deviation {self.deviation / DAY:.4g} days{places}"
 
 

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Field, NewData, Task
-from lockgrad_cli.data.labels import BLANKS, canonical
+from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
 from lockgrad_cli.data.source import Loading, check_class_count, divide_rows
 from lockgrad_cli.data.table import columns
+from lockgrad_cli.data.table.cells import PADDING
 from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
@@ -99,7 +100,7 @@ class Fitter:
         if self.earlier and self.earlier.classes and set(names) <= set(map(canonical, self.earlier.classes)):
             return self.earlier.classes
         first_spellings = dict(zip(labels.names[::-1], labels.spellings[::-1], strict=True))
-        classes = [first_spellings[name].strip() for name in names]
+        classes = [first_spellings[name].strip(PADDING) for name in names]
         target = f"the target {quoted(self.source.target)}"
         if len(classes) == 1:
             raise self.table.refusal(f"{target} is always {quoted(classes[0])}, so there is nothing to learn")
@@ -110,6 +111,7 @@ class Fitter:
             self.table.note(
                 f"Took {listed(doubtful)} as a class; if it means a missing value, list it in `data.blanks`."
             )
+        self._note_look_alikes(self.source.target, classes)
         if classes:
             check_class_count(classes, self.loading.task, f"{self.table.path}: {target}")
         return classes
@@ -171,7 +173,14 @@ class Fitter:
         elif len(values) > columns.MOST_CATEGORIES:
             self.table.note(f"Left out {quoted(name)}: {columns.why_no_categories(len(values), len(rows))}.")
             return None
+        self._note_look_alikes(name, values)
         return Category(name=name, values=values)
+
+    def _note_look_alikes(self, name: str, labels: list[str]) -> None:
+        if alike := look_alikes(labels):
+            self.table.note(
+                f"Kept {listed(alike)} apart in {quoted(name)}; if they mean the same, spell them alike."
+            )
 
     def _target(
         self, parsed: Parsed, rows: RowNumbers, classes: list[str] | None

@@ -22,6 +22,11 @@ def feature_parser(name: str, survey: Survey, asked_for: bool) -> Parser | None:
     if sample.holds_numbers:
         if sample.is_named_as_id and not asked_for:
             survey.table.note(f"Took {quoted(name)} as a quantity; if it holds ids, list it in `data.ids`.")
+        elif sample.counts_rows and not asked_for:
+            survey.table.note(
+                f"Took {quoted(name)} as a quantity, though it counts the rows; "
+                "if it only identifies them, list the other columns in `data.features`."
+            )
         return survey.number_parser(name)
     return survey.date_parser(name) if sample.holds_dates else LabelParser(survey.blanks)
 

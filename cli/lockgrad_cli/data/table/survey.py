@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.table import dates
-from lockgrad_cli.data.table.cells import matching, trimmed
+from lockgrad_cli.data.table.cells import as_floats, matching, trimmed
 from lockgrad_cli.data.table.columns import why_no_categories
 from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.keys import DateOrder, DecimalMark, Dialect
@@ -23,9 +23,13 @@ ID_NAME = re.compile(
     r"|^(user|item|movie|row|customer|product)id$)|[a-z]I[dD]$"
 )
 ROW_NAME = re.compile(
-    r"(?i)#|index|idx|rows?|row.?names?|(.*[\W_])?(no|nr|number)\.?|serial|record"
+    r"(?i)#|index|idx|rows?|row.?names?|(.*[\W_])?(no|nr|number|code)\.?|serial|record"
+    r"|n[°º]|n[uú]m[eé]ro|.*nummer|c[oó]digo|codice|kod|№|номер|код|.*(番号|编号|編號|序号|번호)"
     r"|unnamed_1|unnamed: \d+|__index_level_\d+__"
 )
+# Phone numbers and bar codes have one great length. So have times since 1970, which begin with a 1.
+CODE_DIGITS = 10
+FEWEST_TO_JUDGE = 50
 ADVICE = ". Mend it, list it in `data.blanks` if it means no value, or list the column in `data.categorical`"
 
 
@@ -77,10 +81,25 @@ class Sample:
             return "it has no values"
         if not self.holds_numbers:
             return None if self.holds_dates else why_no_categories(self.distinct, len(self.text))
-        named = self.is_named_as_id or ROW_NAME.fullmatch(self.name)
-        if named and not asked_for and self.distinct == len(self.text) and self.holds_whole_numbers:
+        if asked_for or self.distinct < len(self.text) or not self.holds_whole_numbers:
+            return None
+        if self.is_named_as_id or ROW_NAME.fullmatch(self.name) or self._holds_long_codes:
             return "it identifies the rows. To use it, list it in `data.features`"
         return None
+
+    @property
+    def _holds_long_codes(self) -> bool:
+        digits = len(self.text[0].as_py())
+        if digits < CODE_DIGITS or len(self.text) < FEWEST_TO_JUDGE:
+            return False
+        return bool(matching(self.text, rf"^\d{{{digits}}}$").all() and matching(self.text, "^[^1]").any())
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether each value is the one before it plus 1, as an identifier's is, but a year's too."""
+        if len(self.text) < FEWEST_TO_JUDGE or not matching(self.text, r"^\d+$").all():
+            return False
+        return bool((np.diff(as_floats(self.text)) == 1).all())
 
 
 class Survey:

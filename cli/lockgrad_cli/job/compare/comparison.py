@@ -12,11 +12,12 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.job.compare.cases import Case
 from lockgrad_cli.job.compare.findings import Comparison, Difference, FreeRun
-from lockgrad_cli.job.compare.grouping import grouping_difference, run_freely
+from lockgrad_cli.job.compare.grouping import grouping_difference, outcome, run_freely
 from lockgrad_cli.job.compare.lockstep import Lockstep
 from lockgrad_cli.job.compare.referee import Referee
 from lockgrad_cli.job.compare.sides import Side, Snapshot, open_side
 from lockgrad_cli.job.machine import require_memory
+from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.sweep.datasets import Datasets
 from lockgrad_cli.job.training import Training
 
@@ -81,7 +82,7 @@ class _Comparer:
             self._report("running each side by itself", 1)
             plotted = self._steps_to_plot(sides, starts) if difference else steps
             runs = [run_freely(side, start, plotted) for side, start in zip(sides, starts, strict=True)]
-            difference = difference or self._check_grouping(sides, starts, runs)
+            difference = difference or self._check_grouping(sides, starts, runs, lockstep)
         if difference and difference.kind == "step":
             self._report("locating the difference", 1)
             difference = self._located(difference, lockstep.before)
@@ -122,10 +123,11 @@ class _Comparer:
         return min(self._length.steps, max(FEWEST_STEPS, int(self._length.seconds / each)))
 
     def _check_grouping(
-        self, sides: Sequence[Side], starts: Sequence[Snapshot], runs: Sequence[FreeRun]
+        self, sides: Sequence[Side], starts: Sequence[Snapshot], runs: Sequence[FreeRun], lockstep: Lockstep
     ) -> Difference | None:
+        made = [outcome(Chunk.joined(lockstep.led), lockstep.states[0]), None]
         for number, (side, start, run) in enumerate(zip(sides, starts, runs, strict=True)):
-            if difference := grouping_difference(side, start, run, self._referee.layer_of):
+            if difference := grouping_difference(side, start, run, self._referee.layer_of, made[number]):
                 return dataclasses.replace(difference, wrong=(number,))
         return None
 

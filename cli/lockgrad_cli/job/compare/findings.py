@@ -81,6 +81,10 @@ class FreeRun:
     chunk: Chunk
     seconds: float
 
+    @property
+    def steps_per_second(self) -> float:
+        return len(self.chunk) / self.seconds
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:

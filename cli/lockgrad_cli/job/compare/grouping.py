@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from lockgrad.core.dtypes import Array
 from lockgrad_cli.job.compare.findings import Difference, FreeRun
 from lockgrad_cli.job.compare.referee import unequal
-from lockgrad_cli.job.compare.sides import Side, Snapshot
+from lockgrad_cli.job.compare.sides import Side, Snapshot, Tensors
 from lockgrad_cli.job.observer import Chunk
 
 
@@ -19,11 +19,19 @@ def run_freely(side: Side, start: Snapshot, steps: int) -> FreeRun:
     return FreeRun(chunk, time.perf_counter() - began)
 
 
+def outcome(steps: Chunk, end: Snapshot) -> Tensors:
+    """Each metric of the steps, and each tensor after them."""
+    return {**steps.columns(), **end.tensors}
+
+
 def grouping_difference(
-    side: Side, start: Snapshot, run: FreeRun, layer_of: Callable[[str], str | None]
+    side: Side, start: Snapshot, run: FreeRun, layer_of: Callable[[str], str | None], singles: Tensors | None
 ) -> Difference | None:
-    """`side` has just made `run` from `start`. One step's code runs either way, so every bit must match."""
-    if not any(_mismatches(side, start, run.chunk)):
+    """`side` has just made `run` from `start`. One step's code runs either way, so every bit must match.
+
+    `singles` is the outcome of those steps in single calls, if they have been made already.
+    """
+    if not any(_mismatches(side, start, run.chunk, singles)):
         return None
 
     def mismatches_after(steps: int) -> Iterator[tuple[str, list[Array]]]:
@@ -41,11 +49,14 @@ def grouping_difference(
     )
 
 
-def _mismatches(side: Side, start: Snapshot, at_once: Chunk) -> Iterator[tuple[str, list[Array]]]:
-    """Each metric and tensor that comes out otherwise if the steps just run are run again one by one."""
-    grouped = at_once.columns() | dict(side.snapshot().tensors)
-    side.load(start)
-    singles = Chunk.joined([side.advance(1) for _ in range(len(at_once))])
-    for name, single in (singles.columns() | dict(side.snapshot().tensors)).items():
+def _mismatches(
+    side: Side, start: Snapshot, at_once: Chunk, singles: Tensors | None = None
+) -> Iterator[tuple[str, list[Array]]]:
+    """Each metric and tensor that comes out otherwise if the steps just run are run one by one."""
+    grouped = outcome(at_once, side.snapshot())
+    if singles is None:
+        side.load(start)
+        singles = outcome(Chunk.joined([side.advance(1) for _ in range(len(at_once))]), side.snapshot())
+    for name, single in singles.items():
         if unequal(grouped[name], single).any():
             yield name, [grouped[name], single]

@@ -11,6 +11,7 @@ from lockgrad_cli.job.compare.exposed import RATE
 from lockgrad_cli.job.compare.findings import Difference, Gap, shown_name
 from lockgrad_cli.job.compare.referee import PLAIN_ROUNDING, Referee, distance, unequal
 from lockgrad_cli.job.compare.sides import Side, Snapshot, Tensors
+from lockgrad_cli.job.observer import Chunk
 
 _RATE_ROUNDING = 1e-12
 """Rates are worked out in float64, and two schedulers may reach the same one by different formulas."""
@@ -28,6 +29,8 @@ class Lockstep:
         self.states = [side.snapshot() for side in sides]
         self.before = self.states
         """What each side started the last step from."""
+        self.led: list[Chunk] = []
+        """The first side's steps, which are a run of single calls from its start."""
         self.gaps: dict[str, Gap] = {}
         self.diverged = False
 
@@ -53,6 +56,7 @@ class Lockstep:
         self._sides[1].load(self.before[1])
         chunks = [side.advance(1) for side in self._sides]
         self.states = [side.snapshot() for side in self._sides]
+        self.led.append(chunks[0])
         self.diverged = all(
             not all(np.isfinite(values).all() for values in chunk.losses.values()) for chunk in chunks
         )

@@ -1,6 +1,7 @@
 """Results as CSV, and the files that results go to."""
 
 import contextlib
+import json
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from lockgrad_cli.runs import RunFolder, atomic_file, csv_text
 Columns = dict[str, Array]
 
 _CELLS_AT_ONCE = 100_000
+_OTHER_FORMATS = (".gz", ".json", ".jsonl", ".npy", ".npz", ".parquet", ".tsv", ".xls", ".xlsx", ".zip")
 
 
 def numbered_columns(name: str, rows: Array) -> Columns:
@@ -46,6 +48,16 @@ def _cells(column: Array) -> list[str]:
     return [written[value] for value in values]
 
 
+def json_pieces(parts: Iterable[Columns]) -> Iterator[str]:
+    """The same table as a JSON array, with an object for each row."""
+    before = "[\n"
+    for columns in parts:
+        for row in zip(*(column.tolist() for column in columns.values()), strict=True):
+            yield before + json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False)
+            before = ",\n"
+    yield "\n]\n"
+
+
 def check_destination(out: Path | None, run: Path, *inputs: Path | None) -> None:
     """Refuse to write over the command's own input, or over a part of the run."""
     if out is None:
@@ -56,6 +68,12 @@ def check_destination(out: Path | None, run: Path, *inputs: Path | None) -> None
         raise InputError(f"{out} is a folder; name a file to write")
     if any(path is not None and path.resolve() == out.resolve() for path in kept):
         raise InputError(f"{out} is needed as it is; name another file to write")
+
+
+def check_csv_name(out: Path | None) -> None:
+    """Other programs go by a file's name, and could not open CSV under that of another format."""
+    if out is not None and out.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"the result is CSV, not {out.suffix}; name a file such as {out.stem}.csv")
 
 
 def write_result(out: Path, pieces: Iterable[bytes]) -> None:

@@ -57,6 +57,7 @@ def test_a_validation_file_has_its_own_dialect_and_the_training_scale(tmp_path):
         (["10", "-1", "9", "9.0", "NA"], ["-1", "9", "10"], [2, 0, 1, 1]),
         (["=1+1", "<script>", "", "cat "], ["<script>", "=1+1", "cat"], [1, 0, 2]),
         (["TRUE", "FALSE", "true"], ["FALSE", "TRUE"], [1, 0, 1]),
+        (["cat\0", "dog", "cat"], ["cat", "dog"], [0, 1, 0]),
         (["007", "7"], ["007", "7"], [0, 1]),
     ],
 )
@@ -81,6 +82,37 @@ def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
     ]
     asked = load_table(tmp_path, content, features=["OrderID", "review"], categorical=["review"])
     assert asked.encoding.fields["x"].shape == (501,)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "step", "note"),
+    [
+        ("Kundennummer", 1, 3, "Left out"),
+        ("注文番号", 1, 3, "Left out"),
+        ("ean", 4_006_381_333_931, 977, "Left out"),
+        ("ticket", 1000, 1, "though it counts the rows"),
+        ("seconds", 1_700_000_000, 977, None),
+        ("weight", 1000, 3, None),
+    ],
+)
+def test_whole_numbers_that_never_repeat(tmp_path, name, first, step, note):
+    content = f"{name},a,price\n" + "".join(f"{first + step * row},{row % 3},1\n" for row in range(60))
+    dataset = load_table(tmp_path, content)
+    assert len(dataset.encoding.features) == (1 if note == "Left out" else 2)
+    assert [note in each for each in dataset.notes] == ([True] if note else [])
+
+
+@pytest.mark.parametrize("other", ["dream", "Dream.", "Ｄｒｅａｍ"])
+@pytest.mark.parametrize(("task", "target"), [(Task.VALUES, "price"), (Task.CLASSES, "a")])
+def test_labels_that_look_alike_stay_apart_with_a_note(tmp_path, other, task, target):
+    dataset = load_table(tmp_path, column_table(["Dream", other, "a", "A", "Dream"]), task, target=target)
+    [note] = dataset.notes
+    assert all(words in note for words in ("`Dream`", f"`{other}`", "apart in `a`"))
+
+
+def test_a_time_of_day_is_described_by_the_clock(tmp_path):
+    [line, _] = load_table(tmp_path, column_table(["08:30", "12:30"])).encoding.describe()
+    assert tuple(line) == ("a", "date", "mean 10:30, deviation 2 hours, with the place in the day")
 
 
 def test_codes_that_are_often_numbers_are_no_number_column(tmp_path):

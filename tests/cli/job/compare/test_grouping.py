@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from lockgrad.graph.program import Indexed
 from lockgrad.step import Step
@@ -6,7 +7,10 @@ from tests.cli.job.compare.faults import compared
 from tests.jobs import linear, regression_rows, write_job
 
 
-def test_a_rate_that_stands_still_within_a_call_is_caught_where_it_first_matters(tmp_path, monkeypatch):
+@pytest.mark.parametrize("sides", [("eager", "static"), ("static", "eager")])
+def test_a_rate_that_stands_still_within_a_call_is_caught_where_it_first_matters(
+    tmp_path, monkeypatch, sides
+):
     many = Step.many
 
     def with_first_rate(step, inputs):
@@ -17,8 +21,8 @@ def test_a_rate_that_stands_still_within_a_call_is_caught_where_it_first_matters
     monkeypatch.setattr(Step, "many", with_first_rate)
     scheduler = {"type": "step_decay", "step_size": 6}
     job = write_job(tmp_path, regression_rows(24), layers=[linear(1, name="fc")], scheduler=scheduler)
-    difference = compared(job, "train.steps=20").difference
-    assert (difference.kind, difference.step, difference.wrong) == ("grouping", 7, (1,))
+    difference = compared(job, "train.steps=20", sides=sides).difference
+    assert (difference.kind, difference.step, difference.wrong) == ("grouping", 7, (sides.index("static"),))
     assert (difference.tensor, difference.layer) == ("fc.weight", "fc")
 
 

@@ -45,9 +45,10 @@ def test_a_gradient_that_is_all_noise_raises_no_alarm(tmp_path, optimizer, dtype
     assert comparison.agree and widest(comparison) > 0.01
 
 
-def test_attentions_key_bias_raises_no_alarm_and_hides_no_fault(tmp_path, monkeypatch):
+@pytest.mark.parametrize("causal", [False, True])
+def test_attentions_key_bias_and_mask_raise_no_alarm_and_hide_no_fault(tmp_path, monkeypatch, causal):
     x = np.random.default_rng(0).standard_normal((16, 5, 4), dtype=np.float32)
-    layers = [{"type": "attention", "heads": 2}, "flatten", linear(1, name="top")]
+    layers = [{"type": "attention", "heads": 2, "causal": causal}, "flatten", linear(1, name="top")]
     job = write_job(tmp_path, {"x": x, "y": 10 * x.sum((1, 2))}, layers=layers)
     comparison = compared(job)
     assert comparison.agree and widest(comparison) > 1e-3

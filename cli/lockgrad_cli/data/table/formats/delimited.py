@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from lockgrad.core.wording import counted, quoted
 from lockgrad_cli.data.charset import opened_text
-from lockgrad_cli.data.table.formats.header import find_header
+from lockgrad_cli.data.table.formats.header import find_header, find_units
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
 from lockgrad_cli.data.table.keys import Dialect
 
@@ -53,6 +53,10 @@ class Delimited(Reader):
             self.note(
                 f"Took line {self.header.line} of {path.name} as its header; `data.header_row` changes that."
             )
+        units = find_units(lines, self.header, keys.blanks or usual.blanks or [])
+        self._lines_above_rows = (units or self.header).last_line
+        if units:
+            self.note(f"Skipped line {units.line} of {path.name}, as the units of its columns.")
 
     @property
     def header_advice(self) -> str:
@@ -74,9 +78,9 @@ class Delimited(Reader):
 
     def _all_blocks(self) -> Iterator[Block]:
         with opened_text(self.path, self.encoding) as file:
-            for _ in range(self.header.last_line):
+            for _ in range(self._lines_above_rows):
                 self.read_line(file)
-            line = self.header.last_line + 1
+            line = self._lines_above_rows + 1
             footer: list[tuple[int, list[str]]] = []
             while text := self.read_chunk(file):
                 block = None if footer else self._read_tidy(text, line)
@@ -93,6 +97,8 @@ class Delimited(Reader):
 
     def _read_tidy(self, text: str, first_line: int) -> Block | None:
         if self.separator == " " or ('"' in text and (f'{self.separator} "' in text or '\n "' in text)):
+            return None
+        if len(self.names) == 1 and re.search(r"(?m)^\s*$\n", text):
             return None
         content = text.encode()
         names = [str(place) for place in range(len(self.names))]
@@ -120,7 +126,7 @@ class Delimited(Reader):
         width, end = len(self.names), line + text.count("\n")
         rows, lines = [], []
         for cells, taken in self._records(itertools.chain(io.StringIO(text), self._lines(file)), line):
-            if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
+            if len(cells) >= width and taken[0].strip() and not "".join(cells[width:]).strip():
                 if footer and "".join(cells).strip():
                     raise self._ragged(*footer[0])
                 rows.append(cells[:width])
@@ -197,7 +203,8 @@ class Delimited(Reader):
 
 
 def _without_empty_rows(block: Block) -> Block:
-    empty = np.ones(len(block), bool)
+    """In a table of one column, an empty line never gets here, and `""` is a row with a blank."""
+    empty = np.full(len(block), len(block.columns) > 1)
     for cells in block.columns:
         if not empty.any():
             break

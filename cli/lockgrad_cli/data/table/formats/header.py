@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from lockgrad.core.wording import quoted
+from lockgrad_cli.data.labels import BLANKS
 from lockgrad_cli.data.table.formats.reader import Reader, loose
 from lockgrad_cli.data.table.keys import Dialect
 
 SEPARATORS = ",;\t|"
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+UNIT = re.compile(r"(\D|(?<=[a-z^])-?[1-3](?!\d)){0,16}")
 # Excel's own way to be told the separator.
 SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
 
@@ -70,6 +72,25 @@ def find_header(
         advice = "set `data.header_row` to their line, or to 0 if there are none"
         raise table.refusal(f"holds numbers where the column names should be; {advice}", best.line)
     return best
+
+
+def find_units(lines: list[str], header: Header, blanks: Collection[str]) -> Record | None:
+    """The row right below the names, if it has no number above any column of numbers, but words."""
+    records = _records(lines, header.separator)
+    rows = [row for row in records if row.line > header.line and len(row.cells) == len(header.names)]
+    if not header.line or len(rows) < 3 or rows[0].line != header.last_line + 1:
+        return None
+    units, missing = [], {*BLANKS, *map(str.lower, blanks)}
+    for column in zip(*(row.cells for row in rows), strict=True):
+        first, *others = (cell.strip().lower() for cell in column)
+        filled = set(others) - missing
+        if first in filled:
+            return None
+        if filled and all(map(NUMBER.fullmatch, filled)):
+            units.append(first)
+    # One word among numbers is a mistake in the data, which is refused with its place.
+    is_units = sum(unit not in missing for unit in units) > 1 and all(map(UNIT.fullmatch, units))
+    return rows[0] if is_units else None
 
 
 def _are_values(cells: list[str]) -> bool:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from lockgrad_cli.data import Task
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
-from tests.data_files import SALES, assert_same_fields, damaged, feature_values, load_table
+from tests.data_files import SALES, assert_same_fields, damaged, feature_values, load_table, read_new, written
 
 HEADER, *ROWS = SALES.splitlines(keepends=True)
 BODY = "".join(ROWS)
@@ -40,6 +40,8 @@ TWINS = {
     "a NUL after a cell": SALES.replace("York", "York\0"),
     "capital names": HEADER.upper() + BODY,
     "a repeated header": HEADER + ROWS[0] + SALES.replace(ROWS[0], ""),
+    "units": HEADER + ",kg/m3,-,,EUR\n" + BODY,
+    "full-width digits": SALES.replace("1234.5", "１２３４．５").replace("2024-01-15", "２０２４／１／１５"),
     "totals": SALES + "Total,1136,12019,,3071.25\n",
     "a footnote": SALES + "\nSource: our own books\n",
     "a database console": HEADER + "----,----\n" + BODY + "(4 rows)\n",
@@ -63,6 +65,7 @@ def test_a_file_reads_as_its_clean_twin(tmp_path, twin, chunks):
     ("twin", "note"),
     [
         ("a title", "Took line 3"),
+        ("units", "Skipped line 2"),
         ("totals", "row of totals"),
         ("a footnote", "from line 7"),
         ("comments", "comment"),
@@ -84,6 +87,8 @@ def test_what_is_skipped_is_noted(tmp_path, twin, note):
         (SALES.replace("São", '"São').replace("New York", '"New York"'), "line 3: a quote opens"),
         (SALES.replace("count", "weight"), "columns 2 and 3 are both called `weight`"),
         (SALES.replace("price", "prize"), r"has no column `price`; did you mean `prize`\?"),
+        (SALES.replace("1234.5,3,", "twelve,,"), "`twelve` is not a number"),
+        (SALES.replace("1234.5,3,2024-01-15,10.5", "heavy,few,2024-01-15,low"), "`heavy` is not a number"),
         (HEADER, "has column names, but no rows"),
         ("\n\n", "is empty"),
         (b"PK\x03\x04" + bytes(30), "is a workbook"),
@@ -101,6 +106,12 @@ def test_a_bad_cell_is_named_by_its_own_line(tmp_path, chunks):
     content = "Title\n\n" + TWINS["a line break in a cell"] + "\nOslo,twelve,1,2024-01-01,5\n"
     with pytest.raises(InputError, match=r"row 5 \(line 10\), column `weight`: `twelve`"):
         load_table(tmp_path, content)
+
+
+def test_in_one_column_an_empty_line_is_no_row_and_an_empty_cell_is_one(tmp_path, chunks):
+    dataset = load_table(tmp_path, "a,price\n1,1\n3,2\n")
+    rows = read_new(dataset, written(tmp_path, 'a\n1\n\n""\n  \n3\n\n', "new.csv"))
+    assert rows.fields["x"].tolist() == [[-1], [0], [1]]
 
 
 def test_an_overlong_line_is_refused(tmp_path, monkeypatch):
