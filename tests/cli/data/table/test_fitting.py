@@ -73,7 +73,7 @@ def test_rows_with_no_target_are_skipped_before_fitting(tmp_path):
 
 
 def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
-    rows = (f"{7 * row + 3},A-{row},review {row % 500},{row},,{row % 2}\n" for row in range(1500))
+    rows = (f"{7 * row + 3},A-{row},review {row % 500},{row % 900},,{row % 2}\n" for row in range(1500))
     content = "OrderID,code,review,size,unused,price\n" + "".join(rows)
     dataset = load_table(tmp_path, content)
     assert [column.name for column in dataset.encoding.features] == ["size"]
