@@ -51,7 +51,7 @@ def command(
     cases = [job_case(job, (a, b), overrides)] if job else built_in_cases((a, b), overrides, length.steps)
     observer = CompareObserver() if as_json else compare_observer([case.name for case in cases])
     try:
-        comparisons = [compare(case, length, observer) for case in cases]
+        comparisons = compare(cases, length, observer)
     finally:
         observer.stopped()
     if as_json:

@@ -190,6 +190,11 @@ class Decaying(Optimizer, abstract=True):
         return self.weight_decay
 
 
+def in_optimizer(scope_name: str) -> bool:
+    """Whether the nodes traced under this scope come from `Optimizer.step`."""
+    return scope_name == "optimizer" or scope_name.endswith(" update")
+
+
 def _by_name(parameters: Parameters) -> Mapping[str, Tensor]:
     if isinstance(parameters, Module):
         return parameters.named_parameters()

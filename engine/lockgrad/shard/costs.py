@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lockgrad.core.dtypes import Spec
 from lockgrad.shard.layout import Layout, Mesh
@@ -24,6 +24,11 @@ class Machine:
     """The bytes that it sends in a second."""
     latency: float = 10e-6
     """The seconds that the smallest message takes."""
+
+    @property
+    def without_latency(self) -> "Machine":
+        """For collectives that get packed with others, and so share their latency."""
+        return replace(self, latency=0)
 
     def collective_seconds(self, kind: str, devices: int, sent: float) -> float:
         rounds = devices - 1 if kind == "all_to_all" else math.ceil(math.log2(devices))

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Literal, get_args
 from lockgrad.core.dtypes import Array
 from lockgrad.core.errors import ArgumentError, ShapeError
 from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
 from lockgrad.graph.program import Indexed, Program
 from lockgrad.optim import Optimizer
 from lockgrad.shard.costs import Machine
+from lockgrad.shard.labels import Choice
 from lockgrad.shard.layout import Mesh
 from lockgrad.shard.local import LAST_TURN, localize
 from lockgrad.shard.messages import Message
@@ -21,6 +23,8 @@ from lockgrad.shard.placing import Placed
 from lockgrad.shard.plan import Plan, make_plan
 from lockgrad.shard.propagation import Storage, propagate
 from lockgrad.shard.requests import Shard, ShardError, check_sizes, requested
+from lockgrad.shard.schemes import Estimator, Scheme
+from lockgrad.shard.search import best_scheme
 from lockgrad.shard.survey import Survey
 
 if TYPE_CHECKING:
@@ -73,6 +77,7 @@ class Partition:
         self._owned = {*tensors.values(), *slots}
         splittable = set() if strategy == "data" else set(tensors.values())
         self._storage = Storage(self.mesh, splittable, slots, split_optimizer)
+        self._scheme = Scheme(len(self.mesh.sizes), {})
         self._splits: dict[int, _Split] = {}
         """By the identity of the graph, which each keeps alive."""
         self._messages: dict[Tensor, Message] = {}
@@ -150,14 +155,24 @@ class Partition:
                 check_sizes(graph, self._shards, self.mesh, self._batch_size)
             fixed = requested(graph, self._shards, self.mesh)
             survey = Survey(graph, self._owned, fixed)
-            storage = replace(self._storage, layouts=dict(self._storage.layouts))
-            placed = propagate(survey, storage, fixed)
-            packs = packed(placed)
-            plan = make_plan(graph, placed, packs, storage, self._tensors, self.machine)
-            self._splits[key] = split = _Split(graph, placed, packs, storage, plan)
+            if self.strategy == "auto" and not self._splits:
+                self._scheme = best_scheme(
+                    Estimator(survey, fixed, self.mesh, self.machine),
+                    lambda scheme: self._split_by(scheme, survey, fixed).plan,
+                    self.mesh,
+                    self.machine,
+                )
+            self._splits[key] = split = self._split_by(self._scheme, survey, fixed)
             # What the first step does not read stays whole: it may be in use before a later one is traced.
             self._storage = replace(split.storage, splittable=set(), split_optimizer=False)
         return self._splits[key]
+
+    def _split_by(self, scheme: Scheme, survey: Survey, fixed: dict[Node, Choice]) -> _Split:
+        storage = replace(self._storage, layouts=dict(self._storage.layouts))
+        placed = propagate(survey, storage, scheme.choices(survey, self.mesh) | fixed)
+        packs = packed(placed)
+        plan = make_plan(survey.graph, placed, packs, storage, self._tensors, self.machine)
+        return _Split(survey.graph, placed, packs, storage, plan)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from lockgrad.core.storage import is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
+from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.shard.costs import ELEMENT_OPERATIONS, Machine
 from lockgrad.shard.layout import PARTIAL
 from lockgrad.shard.packing import Pack, communicates
@@ -129,7 +130,7 @@ def _layers(traced: Graph, placed: Placed) -> dict[str, LayerLayout]:
     layers = {}
     for name, nodes in layers_of(traced).items():
         main = main_op(nodes)
-        if name == "optimizer" or name.endswith(" update") or not (made := placed.origins.get(main)):
+        if in_optimizer(name) or not (made := placed.origins.get(main)):
             continue
         if main.shape and made.op == main.op:
             given = tuple(cuts(made.inputs[main.inputs.index(each.node)]) for each in operands(main))

@@ -48,23 +48,18 @@ class Storage:
         return layout.changed(dict.fromkeys(spare, axis))
 
 
-def propagate(
-    survey: Survey, storage: Storage, fixed: Mapping[Node, Choice], batch_axes: int | None = None
-) -> Placed:
-    """Ops without a `fixed` choice split the batch over the first `batch_axes` mesh axes, or over all."""
-    propagation = _Propagation(survey, storage, fixed, batch_axes)
+def propagate(survey: Survey, storage: Storage, fixed: Mapping[Node, Choice]) -> Placed:
+    """Ops without a `fixed` choice follow their inputs, and split the batch over the mesh axes left."""
+    propagation = _Propagation(survey, storage, fixed)
     for node in survey.graph.nodes:
         propagation.visit(node)
     return propagation.placer.finish()
 
 
 class _Propagation:
-    def __init__(
-        self, survey: Survey, storage: Storage, fixed: Mapping[Node, Choice], batch_axes: int | None
-    ) -> None:
+    def __init__(self, survey: Survey, storage: Storage, fixed: Mapping[Node, Choice]) -> None:
         self.survey, self.storage, self.mesh = survey, storage, storage.mesh
         self.chosen = dict(fixed)
-        self.batch_axes = self.mesh.axes[:batch_axes]
         self.placer = Placer(survey, self.mesh, storage.layout)
         self.updating = survey.updating(storage.slots)
         self.slot_of = {parameter: slot for slot, parameter in storage.slots.items()}
@@ -182,7 +177,7 @@ class _Propagation:
         return None if isinstance(node.op, Merge | PutRows) else label
 
     def _with_batch(self, choice: Choice, label: Label | None) -> Choice:
-        return _filled(choice, tuple(label if axis in self.batch_axes else None for axis in self.mesh.axes))
+        return _filled(choice, (label,) * len(choice))
 
     def _cost(self, node: Node, choice: Choice) -> float:
         labels = labels_of(node)

@@ -38,7 +38,9 @@ class Trainee:
         self.job = job
         self.data = {name: Tensor(array, name=name) for name, array in job.data.items()}
         with default_float(np.float64):
-            self.module = network(job.trees, {name: each[: job.batch_sizes[0]] for name, each in job.data.items()})
+            self.module = network(
+                job.trees, {name: each[: job.batch_sizes[0]] for name, each in job.data.items()}
+            )
             clip = job.clip and _made(GradClip, job.clip)
             self.optimizer = _made(Optimizer, job.optimizer, grad_clip=clip, lr=0.01).over(self.module)
         self.partition = devices and Partition(
@@ -120,7 +122,9 @@ def check_outcomes(job, outcomes):
     for found, _ in outcomes:
         assert found.keys() == expected.keys()
         for name, values in found.items():
-            np.testing.assert_allclose(values, expected[name], rtol=1e-7, atol=1e-9, err_msg=f"{name} in {job}")
+            np.testing.assert_allclose(
+                values, expected[name], rtol=1e-7, atol=1e-9, err_msg=f"{name} in {job}"
+            )
             np.testing.assert_array_equal(values, outcomes[0][0][name], err_msg=f"{name} in {job}")
     plan = Trainee(job, len(outcomes)).plan()
     calls, sent = np.max([traffic for _, traffic in outcomes], axis=0)

@@ -33,7 +33,11 @@ CLIPS = [
 @st.composite
 def legal_shard(draw, given_operands, devices):
     """Each cut divides its axis, and all of them together the devices."""
-    sizes = {label: size for each in given_operands for label, size in zip(each.labels, each.node.shape, strict=True)}
+    sizes = {
+        label: size
+        for each in given_operands
+        for label, size in zip(each.labels, each.node.shape, strict=True)
+    }
     counts = {}
     for label in draw(st.permutations(list(sizes))):
         most = math.gcd(sizes[label], devices // math.prod(counts.values()))

@@ -19,7 +19,9 @@ def on_ranks(count, function, *arguments):
         path = Path(folder, "call.pickle")
         path.write_bytes(pickle.dumps((function, arguments)))
         command = [launcher, "-n", count, sys.executable, "-m", "mpi4py", "-m", __name__, path]
-        with started(*command, cwd=Path(__file__).parents[3], env=os.environ | _SHARED_MEMORY_ONLY) as process:
+        with started(
+            *command, cwd=Path(__file__).parents[3], env=os.environ | _SHARED_MEMORY_ONLY
+        ) as process:
             said = process.communicate(timeout=3 * PATIENCE_SECONDS)
         if process.returncode:
             raise subprocess.SubprocessError("".join(said))

@@ -1,9 +1,8 @@
 """One case compared from start to end."""
 
-import contextlib
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lockgrad.optim.schedulers import RateError
@@ -15,7 +14,8 @@ from lockgrad_cli.job.compare.findings import Comparison, Difference, FreeRun
 from lockgrad_cli.job.compare.grouping import grouping_difference, outcome, run_freely
 from lockgrad_cli.job.compare.lockstep import Lockstep
 from lockgrad_cli.job.compare.referee import Referee
-from lockgrad_cli.job.compare.sides import Side, Snapshot, open_side
+from lockgrad_cli.job.compare.sides import Side, Snapshot
+from lockgrad_cli.job.compare.stages import Stages
 from lockgrad_cli.job.machine import require_memory
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.sweep.datasets import Datasets
@@ -51,16 +51,17 @@ class CompareObserver:
         """There is nothing more to follow."""
 
 
-def compare(case: Case, length: Length, observer: CompareObserver) -> Comparison:
+def compare(cases: Sequence[Case], length: Length, observer: CompareObserver) -> list[Comparison]:
     try:
-        return _Comparer(case, length, observer).run()
+        with Stages() as stages:
+            return [_Comparer(case, length, observer, stages).run() for case in cases]
     except RateError as error:
         raise TrainerError(str(error)) from error
 
 
 class _Comparer:
-    def __init__(self, case: Case, length: Length, observer: CompareObserver) -> None:
-        self._case, self._observer, self._alike = case, observer, case.alike
+    def __init__(self, case: Case, length: Length, observer: CompareObserver, stages: Stages) -> None:
+        self._case, self._observer, self._stages, self._alike = case, observer, stages, case.alike
         self._report("loading", 0)
         datasets = Datasets()
         jobs = [(config, datasets.of(config)) for config in case.configs]
@@ -74,15 +75,15 @@ class _Comparer:
 
     def run(self) -> Comparison:
         self._report("compiling", 0)
-        with self._opened() as sides:
-            lockstep = Lockstep(sides, self._referee, alike=self._alike)
-            starts = lockstep.states
-            difference = lockstep.check_start() or self._step_together(lockstep)
-            steps = lockstep.states[0].steps_done
-            self._report("running each side by itself", 1)
-            plotted = self._steps_to_plot(sides, starts) if difference else steps
-            runs = [run_freely(side, start, plotted) for side, start in zip(sides, starts, strict=True)]
-            difference = difference or self._check_grouping(sides, starts, runs, lockstep)
+        sides = self._open(exposed=False)
+        lockstep = Lockstep(sides, self._referee, alike=self._alike)
+        starts = lockstep.states
+        difference = lockstep.check_start() or self._step_together(lockstep)
+        steps = lockstep.states[0].steps_done
+        self._report("running each side by itself", 1)
+        plotted = self._steps_to_plot(sides, starts) if difference else steps
+        runs = [run_freely(side, start, plotted) for side, start in zip(sides, starts, strict=True)]
+        difference = difference or self._check_grouping(sides, starts, runs, lockstep)
         if difference and difference.kind == "step":
             self._report("locating the difference", 1)
             difference = self._located(difference, lockstep.before)
@@ -97,13 +98,8 @@ class _Comparer:
             diverged=lockstep.diverged,
         )
 
-    @contextlib.contextmanager
-    def _opened(self, *, exposed: bool = False) -> Iterator[list[Side]]:
-        with contextlib.ExitStack() as stack:
-            yield [
-                stack.enter_context(contextlib.closing(open_side(*job, exposed=exposed)))
-                for job in self._jobs
-            ]
+    def _open(self, *, exposed: bool) -> list[Side]:
+        return [self._stages.open(number, *job, exposed=exposed) for number, job in enumerate(self._jobs)]
 
     def _step_together(self, lockstep: Lockstep) -> Difference | None:
         length, began, steps = self._length, time.monotonic(), 0
@@ -133,10 +129,10 @@ class _Comparer:
 
     def _located(self, difference: Difference, before: Sequence[Snapshot]) -> Difference:
         """The step once more, in builds that show its inner tensors. If those agree, it stays as it was."""
-        with self._opened(exposed=True) as sides:
-            for side, snapshot in zip(sides, before, strict=True):
-                side.load(snapshot)
-            inner = Lockstep(sides, Referee(*self._jobs[0], exposed=True), alike=self._alike).step()
+        sides = self._open(exposed=True)
+        for side, snapshot in zip(sides, before, strict=True):
+            side.load(snapshot)
+        inner = Lockstep(sides, Referee(*self._jobs[0], exposed=True), alike=self._alike).step()
         if inner is None or inner.tensor == difference.tensor:
             return difference
         return dataclasses.replace(inner, seen_in=difference.tensor)

@@ -16,6 +16,7 @@ from lockgrad.core.sparse import RowGradient
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
+from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.step import Example, Step
 from lockgrad_cli.job.training import Training
 
@@ -51,11 +52,7 @@ class ExposedStep(Step):
 
 
 def in_layer(node: Node) -> bool:
-    return node.scope not in ("", "loss") and not _in_optimizer(node)
-
-
-def _in_optimizer(node: Node) -> bool:
-    return node.scope == "optimizer" or node.scope.endswith(" update")
+    return node.scope not in ("", "loss") and not in_optimizer(node.scope)
 
 
 def _between_layers(graph: Graph) -> Iterator[tuple[str, Node]]:
@@ -78,7 +75,7 @@ def _forward_nodes(graph: Graph) -> set[Node]:
     """What the losses are made of, short of the updates that a GAN's second loss comes after."""
     found = {node for name, node in graph.outputs.items() if not name.endswith(GRADIENT)}
     for node in reversed(graph.nodes):
-        if node in found and not _in_optimizer(node):
+        if node in found and not in_optimizer(node.scope):
             found.update(node.needs)
     return found
 

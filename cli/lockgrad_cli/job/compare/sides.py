@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lockgrad.core.dtypes import Array
 from lockgrad.core.tensor import Tensor
-from lockgrad_cli.config import JobConfig
-from lockgrad_cli.data import Dataset
 from lockgrad_cli.job.compare.exposed import ExposedStep
 from lockgrad_cli.job.model import load_initial_weights
 from lockgrad_cli.job.observer import Chunk
@@ -41,41 +41,31 @@ class Side(ABC):
     def advance(self, count: int) -> Chunk:
         """Run the next `count` steps, in as few calls as a run would."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
 
 class LocalSide(Side):
     """The very object that `trainer run` steps, in this process."""
 
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: Training, *, exposed: bool) -> None:
+        """An `exposed` side gives its inner tensors beside its losses."""
         self._training = training
         self._state: dict[str, Tensor] = training.state()
+        if exposed:
+            training.step = ExposedStep(training)
+        training.check()
+        load_initial_weights(training.model, training.config, training.holdings)
+        for example in training.examples():
+            training.step.prepare(**example)
 
     def snapshot(self) -> Snapshot:
-        tensors = {name: tensor.numpy() for name, tensor in self._state.items()}
+        whole = self._training.holdings.rows
+        tensors = {name: np.array(whole(tensor)[()]) for name, tensor in self._state.items()}
         return Snapshot(self._training.steps_done, self._training.schedule.state(), tensors)
 
     def load(self, snapshot: Snapshot) -> None:
         self._training.steps_done = snapshot.steps_done
         self._training.schedule.load_state(snapshot.schedule)
         for name, tensor in self._state.items():
-            tensor.assign(snapshot.tensors[name])
+            self._training.holdings.load(tensor, snapshot.tensors[name])
 
     def advance(self, count: int) -> Chunk:
         return self._training.advance(count)
-
-    def close(self) -> None:
-        """It holds nothing but memory."""
-
-
-def open_side(config: JobConfig, dataset: Dataset, *, exposed: bool = False) -> Side:
-    """The job at its start, ready to step. An `exposed` side gives its inner tensors beside its losses."""
-    training = Training(config, dataset)
-    if exposed:
-        training.step = ExposedStep(training)
-    training.check()
-    load_initial_weights(training.model, config)
-    for example in training.examples():
-        training.step.prepare(**example)
-    return LocalSide(training)

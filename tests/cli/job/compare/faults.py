@@ -14,7 +14,7 @@ from lockgrad_cli.job.compare import CompareObserver, Length, compare, job_case
 
 
 def compared(job, *overrides, sides=("eager", "static"), steps=200):
-    return compare(job_case(job, sides, overrides), Length(steps), CompareObserver())
+    return compare([job_case(job, sides, overrides)], Length(steps), CompareObserver())[0]
 
 
 def plant(monkeypatch, fault, *arguments):
