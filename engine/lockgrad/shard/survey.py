@@ -60,7 +60,7 @@ class Survey:
         return data[0] if data and data[0] in terms[RESULT] else None
 
     def updating(self, slots: Mapping[Tensor, Tensor]) -> dict[Node, Tensor]:
-        """The nodes that go element by element into a parameter or its optimizer's state, with that parameter."""
+        """The nodes that go element by element into a parameter or its state, with that parameter."""
         found = {node: slots.get(tensor, tensor) for tensor, node in self.graph.updates.items()}
         for node in reversed(self.graph.nodes):
             if node in found and isinstance(node.op, Pointwise):
