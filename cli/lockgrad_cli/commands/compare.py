@@ -51,7 +51,7 @@ def command(
     cases = [job_case(job, (a, b), overrides)] if job else built_in_cases((a, b), overrides, length.steps)
     observer = CompareObserver() if as_json else compare_observer([case.name for case in cases])
     try:
-        comparisons = [compare(case, length, observer) for case in cases]
+        comparisons = compare(cases, length, observer)
     finally:
         observer.stopped()
     if as_json:
@@ -77,7 +77,7 @@ def _report(comparison: Comparison) -> dict[str, Any]:
         "sides": [
             {
                 "side": side,
-                "steps_per_second": len(run.chunk) / run.seconds,
+                "steps_per_second": run.steps_per_second,
                 "curves": {name: values.tolist() for name, values in run.chunk.columns().items()},
             }
             for side, run in zip(comparison.sides, comparison.runs, strict=True)

@@ -116,6 +116,10 @@ class Optimizer(Component):
         }
         return {"count": self._count, **slots}
 
+    def slots(self) -> dict[Tensor, Tensor]:
+        """Each tensor that the rule keeps, with the parameter that it is for."""
+        return {each: self.trained[name] for name, state in self._states.items() for each in state.values()}
+
     def zero_grad(self) -> None:
         for parameter in self.trained.values():
             parameter.grad = None
@@ -192,6 +196,11 @@ class Decaying(Optimizer, abstract=True):
     @property
     def decay(self) -> float:
         return self.weight_decay
+
+
+def in_optimizer(scope_name: str) -> bool:
+    """Whether the nodes traced under this scope come from `Optimizer.step`."""
+    return scope_name == "optimizer" or scope_name.endswith(" update")
 
 
 def _by_name(parameters: Parameters) -> Mapping[str, Tensor]:
