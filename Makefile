@@ -1,19 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS ?= .venv-peers
+GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: run test test-slow test-all lint docs lock bench
+.PHONY: run test test-slow test-all lint docs lock bench gpu-check
 
 run: .venv/.installed  ## Train the digits example
 	$(BIN)/trainer run configs/digits.yaml
 
 test: .venv/.installed-dev  ## The quick tests
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not gpu"
 
 test-slow: .venv/.installed-dev  ## The tests that take long or need other tools
-	$(PYTEST) -m slow -rs
+	$(PYTEST) -m "slow or gpu" -rs
 
 test-all: test test-slow
 
@@ -34,6 +35,11 @@ lock: .venv/.installed-dev  ## Pin the dependencies anew
 bench: .venv/.installed $(PEERS)/.installed  ## Race PyTorch and JAX; needs an idle machine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/race.py $(ARGS)
 
+gpu-check: .venv/.installed-dev .venv/.installed-cuda $(GPU_PEERS)/.installed  ## Test and race on a GPU
+	$(BIN)/python -c 'from lockgrad.backends.cuda import require_gpu; require_gpu(0)'
+	$(BIN)/pytest -q -n 4 -m gpu -rs
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(GPU_PEERS)/bin/python benchmarks/race_gpu.py $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("lockgrad needs Python 3.11 or later")'
 	$(PYTHON) -m venv .venv
@@ -45,6 +51,15 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e ".[$(EXTRAS),dev]"
 	touch $@ .venv/.installed
+
+.venv/.installed-cuda: .venv/.installed-dev
+	$(BIN)/pip install -q --disable-pip-version-check -c requirements.lock -e ".[cuda]"
+	touch $@
+
+$(GPU_PEERS)/.installed:
+	$(PYTHON) -m venv $(GPU_PEERS)
+	$(GPU_PEERS)/bin/pip install -q --disable-pip-version-check numpy pyyaml torch
+	touch $@
 
 $(PEERS)/.installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -95,46 +95,51 @@ class Lamb:
             p.sub_(r * (p.norm() / r.norm()), alpha=self.lr)
 
 
-def optimizer(spec, net):
+def optimizer(spec, net, **options):
     params, lr = list(net.parameters()), spec["learning_rate"]
     if spec.get("lazy_mode"):
         return torch.optim.SparseAdam(params, lr)
     if spec["type"] == "lamb":
         return Lamb(params, lr)
-    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[spec["type"]](params, lr, fused=True)
+    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[spec["type"]](params, lr, fused=True, **options)
 
 
-def minimize(loss, opt):
+def minimize(loss, opt, read=torch.Tensor.item):
     opt.zero_grad()
     loss.backward()
     opt.step()
-    return loss.item()
+    return read(loss)
 
 
-def build(job, batches, variant):
-    torch.set_flush_denormal(True)
-    wrap = torch.compile if variant == "compile" else lambda f: f
-    batches = [{name: torch.from_numpy(array) for name, array in batch.items()} for batch in batches]
-    network, first = job["network"], batches[0]
+def make_step(job, first, wrap=lambda f: f, read=torch.Tensor.item, **options):
+    """`wrap` is applied to each loss function, and `read` to each loss. `options` are the optimizer's."""
+    network = job["network"]
     if network.get("type") == "gan":
         g, d = Net(network["generator"]["layers"]), Net(network["discriminator"]["layers"])
         d(g(first["z"], {}), {})
-        g_opt, d_opt = optimizer(job["optimizer"], g), optimizer(job["optimizer"], d)
+        g_opt, d_opt = (optimizer(job["optimizer"], each, **options) for each in (g, d))
         d_loss = wrap(
             lambda b: F.softplus(-d(b["x"], {})).mean() + F.softplus(d(g(b["z"], {}).detach(), {})).mean()
         )
         g_loss = wrap(lambda b: F.softplus(-d(g(b["z"], {}), {})).mean())
 
         def step(batch):
-            minimize(d_loss(batch), d_opt)
-            return minimize(g_loss(batch), g_opt)
+            minimize(d_loss(batch), d_opt, read)
+            return minimize(g_loss(batch), g_opt, read)
     else:
         net = Net(network["layers"])
         net(first.get("x"), first)
-        opt = optimizer(job["optimizer"], net)
+        opt = optimizer(job["optimizer"], net, **options)
         loss = wrap(lambda b: LOSSES[job["loss"]](net(b.get("x"), b), b.get("label")))
 
         def step(batch):
-            return minimize(loss(batch), opt)
+            return minimize(loss(batch), opt, read)
 
+    return step
+
+
+def build(job, batches, variant):
+    torch.set_flush_denormal(True)
+    batches = [{name: torch.from_numpy(array) for name, array in batch.items()} for batch in batches]
+    step = make_step(job, batches[0], torch.compile if variant == "compile" else lambda f: f)
     return lambda steps: [step(batches[i % len(batches)]) for i in range(steps)]

@@ -2,11 +2,21 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import lockgrad_cli.commands.blas  # noqa: F401 (tests compute as the command does)
+from lockgrad.backends.cuda import require_gpu
+from lockgrad.core.errors import DeviceError
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            require_gpu(0)
+        except DeviceError as error:
+            pytest.skip(f"needs a GPU: {error}")
 
 
 @pytest.fixture(scope="session", autouse=True)

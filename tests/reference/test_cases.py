@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.jobs import assert_same_run, column, sets, trainer, weights_of
+from tests.jobs import MODES, assert_same_run, column, sets, trainer, weights_of
 from tests.ranks import on
 
 CASES = sorted(job.parent for job in Path(__file__).parent.glob("*/*/job.yaml"))
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.name}")
 
 
-def train(case, mode, parent):
-    overrides = sets(f"mode={mode}", "parallel={strategy: none, devices: 1}")
+def train(case, mode, parent, device="cpu"):
+    overrides = sets(f"mode={mode}", f"device={device}", "parallel={strategy: none, devices: 1}")
     trainer("run", case / "job.yaml", "--out", parent / mode, *overrides)
     return parent / mode
 
@@ -43,6 +43,13 @@ def test_eager_matches_the_reference_and_graph_has_its_bits(case, tmp_path):
 @each_case
 def test_static_matches_the_reference(case, tmp_path):
     assert_matches(train(case, "static", tmp_path), case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", MODES)
+@each_case
+def test_a_gpu_matches_the_reference(case, mode, tmp_path):
+    assert_matches(train(case, mode, tmp_path, "cuda"), case)
 
 
 def on_several_devices():

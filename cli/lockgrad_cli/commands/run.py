@@ -14,6 +14,7 @@ from lockgrad_cli.config import JobConfig, load_config
 from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError, catching_interrupts
 from lockgrad_cli.job.launch import load_data, new_run
 from lockgrad_cli.job.loop import Loop
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.profile import Profile, require_profilable
 from lockgrad_cli.job.ranks.running import Opener, RunOnRanks, checked_new_run, starts_own_ranks
@@ -56,6 +57,7 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None, profile: bo
         if starts_own_ranks(config, team):
             train_on_own_ranks(config, checked_new_run(config, out))
             return
+        require_runnable(config, team)  # Large data is slow to load, and a refusal should not wait for it.
         observer, dataset = observer_for(team), load_data(config)
         with catching_interrupts() as interrupt:
             record = new_run(config, dataset, out, observer, team)

@@ -65,6 +65,16 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Cuda:
+    """What counts only on a GPU."""
+
+    check_first_step: bool = True
+    """Whether a run first checks one step against the CPU, and stops if they differ."""
+    tf32: bool = False
+    """Whether large float32 products may round their factors to 10 bits of fraction, for speed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hardware:
     """What `auto` and `trainer plan` assume of each device, and of the links between them."""
 
@@ -108,13 +118,15 @@ class JobConfig:
     mode: Literal["eager", "graph", "static"] = "static"
     """`eager` runs op by op, `graph` runs the traced step on the same kernels, and `static` compiles it."""
     device: Device = "cpu"
-    """Where the step runs."""
+    """Where the step runs. `auto` takes a GPU if one works, and otherwise the CPU."""
     dtype: Literal["float32", "float64"] = "float32"
     """The precision of the weights and of the arithmetic."""
     threads: Count | Literal["auto"] = "auto"
     """How many threads a compiled step uses, which changes no bit of it. A machine's ranks divide them."""
     cpu_target: CpuTarget = "native"
     """The instruction set that a step is compiled for. `native` uses all that this CPU has."""
+    cuda: Cuda = field(default_factory=Cuda)
+    """What counts only on a GPU."""
     data: Source
     """Where the rows come from, and how they are batched."""
     network: NetworkConfig

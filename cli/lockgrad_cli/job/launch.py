@@ -7,7 +7,8 @@ from pathlib import Path
 from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
 from lockgrad_cli.data import Dataset, Encoding, Loading, Task
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.machine import require_runnable, step_settings
+from lockgrad_cli.job.devices import device_note
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import initial_encoding, load_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.team import ALONE, Team
@@ -18,7 +19,6 @@ from lockgrad_cli.runs import RunFolder, Summary, source_copy
 
 def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
     """The job's data, under the given encoding, or that of the run it starts from, or a new one."""
-    step_settings(config)  # Large data is slow to load, and a refusal should not wait for it.
     encoding = encoding or initial_encoding(config)
     with config.blame("data"):
         task = Task.of(config.loss)
@@ -29,15 +29,27 @@ def new_run(
     config: JobConfig, dataset: Dataset, out: Path | None, observer: Observer, team: Team = ALONE
 ) -> Record:
     """A run at its start, in a new folder, which is locked until it is closed. A refusal makes none."""
-    require_runnable(config)
+    require_runnable(config, team)
     require_one_job(config, dataset, team)
     training = Training(config, dataset, team)
     training.check()
     for note in [*dataset.notes, *load_initial_weights(training.model, config, training.holdings)]:
         observer.note(note)
+    try_device(training, observer)
     folder = _new_folder(training, dataset, out) if team.leads else None
     path = team.agreed(folder.path if folder else Path())
     return Record(training, folder or RunFolder(path))
+
+
+def try_device(training: Training, observer: Observer) -> None:
+    """Say which device the job has got, and hold a GPU to the CPU's first step."""
+    config = training.config
+    if note := device_note(config, training.team):
+        observer.note(note)
+    if training.step.settings.gpu is not None and config.cuda.check_first_step:
+        from lockgrad_cli.job.compare.first_step import check_first_step
+
+        check_first_step(config, training.dataset, training.team)
 
 
 def _new_folder(training: Training, dataset: Dataset, out: Path | None) -> RunFolder:

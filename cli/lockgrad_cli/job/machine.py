@@ -7,6 +7,7 @@ from pathlib import Path
 from lockgrad.core.errors import DeviceError
 from lockgrad.step import Settings
 from lockgrad_cli.config import JobConfig
+from lockgrad_cli.job.devices import device_of, require_device
 from lockgrad_cli.job.ranks.team import ALONE, Team
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
@@ -15,15 +16,19 @@ _UNITS = ("kB", "MB", "GB", "TB", "PB", "EB")
 
 
 def step_settings(config: JobConfig, team: Team = ALONE) -> Settings:
-    """How the job's steps are run. Devices that have no back end are refused here."""
-    if config.device.startswith("cuda"):
-        raise config.error("device", "this release has no CUDA back end; use `cpu`")
-    return Settings(mode=config.mode, threads=_threads(config, team), cpu_target=config.cpu_target)
+    return Settings(
+        mode=config.mode,
+        device=device_of(config, team),
+        threads=_threads(config, team),
+        cpu_target=config.cpu_target,
+        tf32=config.cuda.tf32,
+    )
 
 
-def require_runnable(config: JobConfig) -> None:
+def require_runnable(config: JobConfig, team: Team = ALONE) -> None:
     """A step can be checked and printed for a processor that is not here, but not run."""
-    if config.mode == "static":
+    require_device(config, team)
+    if config.mode == "static" and device_of(config, team) == "cpu":
         from lockgrad.backends.cpu.target import check_runnable
 
         try:

@@ -11,7 +11,7 @@ from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.launch import config_text, load_data, require_one_job
+from lockgrad_cli.job.launch import config_text, load_data, require_one_job, try_device
 from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import load_initial_weights, saved_encoding
 from lockgrad_cli.job.observer import Observer
@@ -48,6 +48,7 @@ def reopened_run(
     saved, summary = load_config(folder.config_path), folder.read_summary()
     training = resumed_training(folder, overrides, observer, dataset, team)
     training.check()
+    try_device(training, observer)
     record = Record(training, folder)
     _go_to_last_checkpoint(record, observer)
     if training.total_steps > summary.total_steps:
@@ -68,7 +69,7 @@ def resumed_training(
     saved = load_config(folder.config_path)
     config = load_config(folder.config_path, overrides)
     _refuse_changes(saved, config)
-    require_runnable(config)
+    require_runnable(config, team)
     config = _with_scheduler_at_new_rate(saved, config, observer)
     dataset = dataset or load_data(config, saved_encoding(folder))
     require_one_job(config, dataset, team)

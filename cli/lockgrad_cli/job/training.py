@@ -44,7 +44,7 @@ class Training:
     """
 
     def __init__(self, config: JobConfig, dataset: Dataset, team: Team = ALONE) -> None:
-        self.team = team
+        self.team, self.dataset = team, dataset
         encoding = dataset.encoding
         self.model = build_model(config, encoding)
         self.order, self.feed = batching(
@@ -105,6 +105,13 @@ class Training:
         counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
         return [counters | self.feed.example(width) for width in dict.fromkeys(widths)]
 
+    def shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
+        """Each step that the run takes, with the inputs of each of its shapes."""
+        shapes = [(self.step, example) for example in self.examples()]
+        if self.validation is not None:
+            shapes += [(self.validation.step, example) for example in self.validation.examples()]
+        return shapes
+
     def step_inputs(self, done: int, rates: Array) -> Series:
         """For the steps after `done`, one at each rate. Their batches must have one shape."""
         steps = np.arange(done + 1, done + 1 + len(rates))
@@ -118,7 +125,7 @@ class Training:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
         with self._compiling():
             require_memory(self.config, self.memory(), self.team.neighbours)
-            for step, example in self._shapes():
+            for step, example in self.shapes():
                 step.trace(**example)
 
     def prepare(self) -> None:
@@ -127,7 +134,7 @@ class Training:
             for tensor in self.state().values():
                 tensor.writable_array()
         with self._compiling():
-            for step, example in self._shapes():
+            for step, example in self.shapes():
                 step.prepare(**example)
 
     @contextlib.contextmanager
@@ -142,12 +149,6 @@ class Training:
             partition.plan(self.step.trace(**self.examples()[0]))
         if self.team.communicator is not None:
             partition.join(self.team.communicator)
-
-    def _shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
-        shapes = [(self.step, example) for example in self.examples()]
-        if self.validation is not None:
-            shapes += [(self.validation.step, example) for example in self.validation.examples()]
-        return shapes
 
     def _advance_at_once(self, limit: int) -> Chunk:
         """One call of the step, for as long as the batches keep their shape and the rates are known."""

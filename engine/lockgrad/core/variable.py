@@ -12,6 +12,7 @@ from lockgrad.core.context import changed, context
 from lockgrad.core.devices import HOST_UPDATE, Device, Remote
 from lockgrad.core.dtypes import Array, DType, Shape, Spec
 from lockgrad.core.errors import ShapeError
+from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.core.ops.op import Op
 from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.sparse import Gradient
@@ -241,7 +242,8 @@ def _new(data: Any) -> "Tensor":
 
 
 def _is_for_host(op: Op, inputs: tuple["Tensor", ...]) -> bool:
-    return context.scope.endswith(HOST_UPDATE) or (isinstance(op, Take) and inputs[0].on_host)
+    looks_up_host_table = isinstance(op, Take) and inputs[0].on_host
+    return looks_up_host_table or isinstance(op, ForeignCalls) or context.scope.endswith(HOST_UPDATE)
 
 
 def _run(op: Op, inputs: tuple["Tensor", ...]) -> "Tensor":

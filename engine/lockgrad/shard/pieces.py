@@ -36,6 +36,7 @@ class Piece:
     def __init__(self, whole: Tensor, box: Box) -> None:
         self.whole, self.box = whole, box
         self.tensor = Tensor(Deferred.filled(Spec(box.shape, whole.dtype), 0), name=whole.name)
+        self.tensor.on_host = whole.on_host
         self._emptied = Deferred(whole.spec, _refuse)
 
     def refresh(self) -> None:

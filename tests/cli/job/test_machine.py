@@ -33,19 +33,8 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, limit, holds):
     assert (machine.memory_bytes() == 1000) == holds
 
 
-@pytest.mark.parametrize(
-    ("override", "words"),
-    [
-        ("device=cuda", "device: this release has no CUDA back end"),
-        ("device=cuda:1", "device: this release has no CUDA back end"),
-    ],
-)
-def test_devices_with_no_back_end_are_refused(tmp_path, override, words):
-    assert words in refusal(write_job(tmp_path), override)
-
-
-def test_any_strategy_runs_on_one_automatic_device(tmp_path):
-    folder = run(write_job(tmp_path), "device=auto", "parallel={strategy: semi_auto, devices: 1}")
+def test_any_strategy_runs_on_one_device(tmp_path):
+    folder = run(write_job(tmp_path), "parallel={strategy: semi_auto, devices: 1}")
     assert (folder / "model.safetensors").exists()
 
 

@@ -11,7 +11,7 @@ from tests.engine.network.building import network
 from tests.engine.network.random_networks import random_networks
 
 
-def train(case, mode, dtype):
+def train(case, mode, dtype, **settings):
     """The losses of three steps, and the tensors after them."""
     with default_float(dtype):
         module = network(case.trees, case.batch(0, dtype))
@@ -25,7 +25,7 @@ def train(case, mode, dtype):
             optimizer.step()
             return {"loss": loss}
 
-        step = Step(update, Settings(mode=mode))
+        step = Step(update, Settings(mode=mode, **settings))
         losses = [step(**case.batch(number, dtype), number=number)["loss"] for number in (1, 2, 3)]
     return {"losses": np.array(losses)} | {name: each.numpy() for name, each in module.state_dict().items()}
 

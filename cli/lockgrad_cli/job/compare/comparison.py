@@ -16,16 +16,13 @@ from lockgrad_cli.job.compare.lockstep import Lockstep
 from lockgrad_cli.job.compare.referee import Referee
 from lockgrad_cli.job.compare.sides import Side, Snapshot
 from lockgrad_cli.job.compare.stages import Stages
-from lockgrad_cli.job.machine import require_memory
+from lockgrad_cli.job.machine import require_memory, require_runnable
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.sweep.datasets import Datasets
 from lockgrad_cli.job.training import Training
 
 FEWEST_STEPS = 3
 """However slow they are: what was frozen at the first step shows only in the next."""
-
-_COPIES_OF_A_RUN = 10
-"""In memory at once: two sides, their snapshots before and after a step, and the referee's wider arrays."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +60,15 @@ class _Comparer:
     def __init__(self, case: Case, length: Length, observer: CompareObserver, stages: Stages) -> None:
         self._case, self._observer, self._stages, self._alike = case, observer, stages, case.alike
         self._report("loading", 0)
+        for config in case.configs:
+            require_runnable(config)
         datasets = Datasets()
         jobs = [(config, datasets.of(config)) for config in case.configs]
         # The coarser side leads, since the finer one can take its state without loss.
         self._swapped = [config.dtype for config in case.configs] == ["float64", "float32"]
         self._jobs: Sequence[tuple[JobConfig, Dataset]] = jobs[::-1] if self._swapped else jobs
         self._referee = Referee(*self._jobs[0])
-        require_memory(case.configs[0], _COPIES_OF_A_RUN * self._state_bytes())
+        require_memory(case.configs[0], self._referee.comparison_bytes)
         self._total_steps = min(self._referee.training.total_steps, Training(*self._jobs[1]).total_steps)
         self._length = dataclasses.replace(length, steps=min(length.steps, self._total_steps))
 
@@ -144,9 +143,6 @@ class _Comparer:
         if difference.kind == "grouping":
             return dataclasses.replace(difference, wrong=tuple(1 - each for each in difference.wrong))
         return dataclasses.replace(difference, shapes=difference.shapes[::-1], values=difference.values[::-1])
-
-    def _state_bytes(self) -> int:
-        return sum(tensor.spec.nbytes for tensor in self._referee.training.state().values())
 
     def _report(self, task: str, share: float) -> None:
         self._observer.working(self._case.name, task, share)

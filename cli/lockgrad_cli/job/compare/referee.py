@@ -25,6 +25,9 @@ MOST_RERUNS = 24
 MARGIN = 2
 """A side may be this many times as far from the float64 step as the furthest rerun."""
 
+_COPIES_OF_A_RUN = 10
+"""In memory at once: two sides, their snapshots before and after a step, and the referee's wider arrays."""
+
 _FLUSHED_TERMS = 1024
 """Static mode takes denormal numbers for zero, and a sum may lose many of them."""
 
@@ -52,6 +55,11 @@ class Referee:
         self._step = ExposedStep(self.training) if exposed else self.training.step
         self._state = self.training.state()
         self._reruns: dict[tuple[Spec, ...], Reruns] = {}
+
+    @property
+    def comparison_bytes(self) -> int:
+        """About the memory that a comparison of this job takes."""
+        return _COPIES_OF_A_RUN * sum(tensor.spec.nbytes for tensor in self._state.values())
 
     def rule(self, before: Snapshot, rate: float, sides: Sequence[Tensors]) -> dict[str, Ruling]:
         """Rulings against what two sides made of the step after `before`, in the order of computation."""

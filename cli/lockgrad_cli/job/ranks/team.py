@@ -24,7 +24,10 @@ class Team:
         self.leads = self.rank == 0
         """Whether this is the rank that draws the progress and writes the run folder."""
         host, cores = socket.gethostname(), _cores()
-        nearby = [theirs for name, theirs in self.gathered((host, cores)) if name == host]
+        everyone = self.gathered((host, cores))
+        nearby = [theirs for name, theirs in everyone if name == host]
+        self.place = sum(name == host for name, _ in everyone[: self.rank])
+        """Its number among the ranks on this machine."""
         self.neighbours = len(nearby)
         """How many ranks share this machine, this one included."""
         self.rivals = sum(1 for theirs in nearby if theirs & cores)

@@ -15,6 +15,8 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, Axes, Combination
 from lockgrad_cli.job.sweep.datasets import Datasets, data_key
+from lockgrad_cli.job.devices import look_from_child
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder, folder_name
@@ -120,6 +122,7 @@ def _dropped_arguments(optimizer: Optimizer) -> list[str]:
 
 
 def _training(job: Path, draft: _Draft, datasets: Datasets) -> Training:
+    look_from_child(draft.config)
     dataset = datasets.of(draft.config)
     training = Training(draft.config, dataset)
     type_name = draft.combination.scheduler
@@ -137,6 +140,7 @@ def _check_any(trials: Sequence[Trial], datasets: Datasets) -> list[str]:
     for trial in trials:
         dataset = datasets.of(trial.config)
         try:
+            require_runnable(trial.config)
             training = Training(trial.config, dataset)
             training.check()
             return [*dataset.notes, *check_initial_weights(training.model, trial.config)]

@@ -4,12 +4,14 @@ Importing it, and printing a step's code, need none of NVIDIA's packages.
 """
 
 from lockgrad.backends.cuda.codegen import MOVE, module_text
-from lockgrad.backends.cuda.gpu import open_gpu
+from lockgrad.backends.cuda.gpu import open_gpu, require_gpu
 from lockgrad.backends.cuda.program import CudaProgram
 from lockgrad.backends.cuda.schedule import Schedule
 from lockgrad.backends.cuda.stepwise import GpuOps, OpByOp, as_function
 from lockgrad.compiler.plan import Plan
 from lockgrad.graph.graph import Graph, StepFunction
+
+__all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu"]
 
 
 class CudaBackend:

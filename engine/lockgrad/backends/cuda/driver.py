@@ -74,17 +74,21 @@ def count_gpus() -> int:
     return int(_call("cuDeviceGetCount"))
 
 
+def describe_gpu(number: int) -> tuple[str, int]:
+    """Its name, and its architecture: 80 for sm_80."""
+    device, attributes = _call("cuDeviceGet", number), _bindings().CUdevice_attribute
+    major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+    minor = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+    return _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(), 10 * major + minor
+
+
 class Driver:
     """One GPU. Memory is known by its address."""
 
     def __init__(self, number: int) -> None:
         self._cuda = cuda = _bindings()
-        device, attributes = _call("cuDeviceGet", number), cuda.CUdevice_attribute
-        self.name: str = _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
-        major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-        minor = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-        self.architecture: int = 10 * major + minor
-        self._context = _call("cuDevicePrimaryCtxRetain", device)
+        self.name, self.architecture = describe_gpu(number)
+        self._context = _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", number))
         self._stream = self._call("cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self._blas_handle = 0
 

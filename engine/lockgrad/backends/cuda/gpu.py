@@ -14,7 +14,7 @@ import numpy as np
 
 from lockgrad.backends.cuda import nvrtc
 from lockgrad.backends.cuda.codegen import Source, module_text
-from lockgrad.backends.cuda.driver import Driver, OutOfMemoryError, count_gpus
+from lockgrad.backends.cuda.driver import Driver, OutOfMemoryError, count_gpus, describe_gpu
 from lockgrad.core.devices import Remote
 from lockgrad.core.dtypes import Array, Spec
 from lockgrad.core.errors import DeviceError
@@ -59,16 +59,20 @@ class GpuArray(Remote):
         return copy
 
 
-@functools.cache
-def open_gpu(number: int) -> "Gpu":
-    """Raises a `DeviceError` that names the cause if this GPU cannot be used."""
+def require_gpu(number: int) -> None:
+    """Raises a `DeviceError` that names the cause if this GPU cannot be used. It takes none of its memory."""
     if number >= (count := count_gpus()):
         there = {0: "no GPU", 1: "only `cuda:0`"}.get(count, f"only `cuda:0` to `cuda:{count - 1}`")
         raise DeviceError(f"NVIDIA's driver finds {there}")
-    driver = Driver(number)
-    if driver.architecture not in nvrtc.architectures():
-        raise DeviceError(f"the installed NVRTC cannot compile for {driver.name} (sm_{driver.architecture})")
-    return Gpu(driver)
+    name, architecture = describe_gpu(number)
+    if architecture not in nvrtc.architectures():
+        raise DeviceError(f"the installed NVRTC cannot compile for {name} (sm_{architecture})")
+
+
+@functools.cache
+def open_gpu(number: int) -> "Gpu":
+    require_gpu(number)
+    return Gpu(Driver(number))
 
 
 class Gpu:

@@ -1,4 +1,4 @@
-"""The part of a step that updates tables on the host, compiled by the CPU back end."""
+"""A part of a step that updates tables on the host or calls MPI, compiled by the CPU back end."""
 
 from collections.abc import Mapping
 

@@ -8,6 +8,8 @@ from lockgrad.backends.cuda.blas import BlasCall, through_blas
 from lockgrad.backends.cuda.codegen import Source, source_of
 from lockgrad.backends.cuda.codegen.code import parts
 from lockgrad.compiler.describe import title
+from lockgrad.compiler.kernel import Routine
+from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, Plan
 from lockgrad.core.devices import HOST_UPDATE
@@ -74,7 +76,9 @@ class Schedule:
 
 
 def _runs_on_host(launch: Launch) -> bool:
-    return launch.scope.endswith(HOST_UPDATE)
+    """MPI is given the host's memory, since not every build of it can read a GPU's."""
+    calls_mpi = isinstance(launch.kernel, Routine) and isinstance(launch.kernel.op, ForeignCalls)
+    return calls_mpi or launch.scope.endswith(HOST_UPDATE)
 
 
 def _host_part(plan: Plan, launches: list[Launch]) -> HostPart:

@@ -24,6 +24,7 @@ from lockgrad.graph.interpreter import last_needed
 from lockgrad.graph.program import Indexed, Program
 
 _IN_PLACE = PutRows(in_place=True)
+_SKIPPED = Tensor(0)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ def _apply(node: Node, values: Mapping[Node, Tensor]) -> Tensor:
         return values[next((value for guard, value in pairs if values[guard]), node.inputs[-1])]
     if not node.inputs:
         return Tensor.generate(node.op)
-    first, *others = (values[each] for each in node.inputs)
+    # A collective waits for the one before it, which may lie in a branch that did not run.
+    first, *others = (values.get(each, _SKIPPED) for each in node.inputs)
     if node.op == _IN_PLACE:
         first.assign_rows(*others)
         return first

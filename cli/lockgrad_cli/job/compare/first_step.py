@@ -1,0 +1,43 @@
+"""The check with which a run on a GPU begins: one step there, against the same step on the CPU."""
+
+import dataclasses
+import gc
+
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.compare.findings import Difference
+from lockgrad_cli.job.compare.lockstep import Lockstep
+from lockgrad_cli.job.compare.referee import Referee
+from lockgrad_cli.job.compare.sides import LocalSide
+from lockgrad_cli.job.machine import memory_bytes, size_in_words
+from lockgrad_cli.job.ranks.team import Team
+from lockgrad_cli.job.training import Training
+
+_KEY = "cuda.check_first_step"
+
+
+def check_first_step(config: JobConfig, dataset: Dataset, team: Team) -> None:
+    """Raises a `TrainerError` if they differ by more than rounding."""
+    difference = team.agreed(_first_difference(config, dataset, team))
+    gc.collect()  # The run needs the GPU's memory.
+    if difference:
+        on_cpu, on_gpu = difference.values
+        raise TrainerError(
+            f"the GPU's first step is not the CPU's: `{difference.tensor}` is {on_gpu:.9g} there, and "
+            f"{on_cpu:.9g} on the CPU. `trainer compare device=cpu device=cuda JOB` shows where it starts. "
+            f"Use `device: cpu`, or to train all the same, set `{_KEY}: false`"
+        )
+
+
+def _first_difference(config: JobConfig, dataset: Dataset, team: Team) -> Difference | None:
+    # TF32 is meant to differ from the CPU. All but cuBLAS's own arithmetic is the same without it.
+    on_gpu = dataclasses.replace(config, cuda=dataclasses.replace(config.cuda, tf32=False))
+    on_cpu = dataclasses.replace(on_gpu, device="cpu", mode="graph")
+    referee = Referee(on_cpu, dataset)
+    if (needed := referee.comparison_bytes * team.neighbours) > memory_bytes():
+        problem = f"needs about {size_in_words(needed)} of the host's memory, which is more than it has"
+        raise config.error(_KEY, f"{problem}; set it to false")
+    sides = [LocalSide(Training(each, dataset, team), exposed=False) for each in (on_cpu, on_gpu)]
+    lockstep = Lockstep(sides, referee)
+    return lockstep.check_start() or lockstep.step()

@@ -1,0 +1,105 @@
+"""Jobs on a GPU, and jobs that ask for one in vain. `tests/stand_in_gpu` runs the first kind without one."""
+
+import sys
+
+import pytest
+
+from lockgrad.backends.cuda import driver, gpu
+from lockgrad.backends.cuda.codegen import c_math, source_of
+from lockgrad_cli.job import devices
+from tests.jobs import assert_same_run, each_mode, refusal, run, sets, trainer, write_gan, write_job
+from tests.ranks import assert_close_runs, on, write_uneven_job
+
+needs_gpu = pytest.mark.gpu
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Sets how many the driver finds."""
+    monkeypatch.setattr(devices, "_faults", {})
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda count: monkeypatch.setattr(gpu, "count_gpus", lambda: count)
+
+
+@pytest.mark.parametrize(
+    ("count", "overrides", "cause"),
+    [
+        (0, ["device=cuda"], "finds no GPU"),
+        (1, ["device=cuda:1"], "finds only `cuda:0`"),
+        (2, ["device=cuda", on(3)], "each rank needs a GPU, and NVIDIA's driver finds only `cuda:0` to `cuda:1`"),
+    ],
+)
+def test_a_gpu_that_is_not_there_is_refused_with_the_way_out(tmp_path, gpus, count, overrides, cause):
+    gpus(count)
+    message = refusal(write_job(tmp_path), *overrides)
+    assert cause in message and "`device: cpu`" in message
+
+
+def test_a_missing_extra_gives_the_install_command(tmp_path, gpus, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setattr(driver, "_bindings", driver._bindings.__wrapped__)
+    assert "pip install 'lockgrad[cuda]'" in refusal(write_job(tmp_path), "device=cuda")
+
+
+def test_compare_and_sweep_are_refused_too(tmp_path, gpus):
+    gpus(0)
+    job = write_job(tmp_path)
+    sweep = ["sweep", job, "--set", "device=cuda", "--seeds", 2, "--out", tmp_path / "sweep"]
+    for command in (sweep, ["compare", "device=cpu", "device=cuda", job]):
+        assert "finds no GPU" in trainer(*command, exit_code=2)
+
+
+def test_auto_says_why_it_takes_the_cpu(tmp_path, gpus):
+    gpus(0)
+    output = trainer("run", write_job(tmp_path), "--set", "device=auto", "--out", tmp_path / "run")
+    assert "takes the CPU: NVIDIA's driver finds no GPU" in output
+
+
+@needs_gpu
+@each_mode
+def test_auto_takes_the_gpu_which_trains_and_validates_as_the_cpu_does(tmp_path, mode):
+    job, folder = write_uneven_job(tmp_path), tmp_path / "run"
+    assert "Using cuda:0" in trainer("run", job, "--out", folder, *sets("device=auto", f"mode={mode}"))
+    assert_close_runs(folder, run(job, out="cpu"))
+
+
+@needs_gpu
+def test_a_resume_is_exact_and_a_checkpoint_moves_between_devices(tmp_path):
+    job = write_gan(tmp_path, mode="static", device="cuda", dtype="float64", cuda={"check_first_step": False})
+    folder = run(job, "train.steps=2")
+    trainer("resume", folder, "--set", "train.steps=6")
+    assert_same_run(folder, run(job, out="unbroken"))
+    trainer("resume", folder, *sets("device=cpu", "train.steps=8"))
+    trainer("resume", folder, *sets("device=cuda", "train.steps=10"))
+    assert_close_runs(folder, run(job, "device=cpu", "train.steps=10", out="cpu"))
+
+
+@needs_gpu
+def test_a_wrong_kernel_stops_the_run_before_it_begins(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(c_math, "tanh", c_math.sin)
+    source_of.cache_clear()
+    request.addfinalizer(source_of.cache_clear)
+    job = write_job(tmp_path, mode="static", device="cuda")
+    assert "first step is not the CPU's: `loss`" in trainer("run", job, "--out", tmp_path / "run", exit_code=1)
+    assert not (tmp_path / "run").exists()
+    assert (run(job, "cuda.check_first_step=false") / "model.safetensors").exists()
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["graph", "static"])
+def test_each_rank_takes_a_gpu(tmp_path, mode):
+    if driver.count_gpus() < 2:
+        pytest.skip("needs two GPUs")
+    job = write_uneven_job(tmp_path)
+    split = [on(2, "semi_auto"), "network.layers.0.shard=[[1, 1], [1, 2]]"]
+    assert_close_runs(run(job, "device=cuda", f"mode={mode}", *split), run(job, out="cpu"))
+
+
+@needs_gpu
+def test_compare_finds_the_gpu_at_one_with_the_cpu_on_a_job(tmp_path):
+    assert "Agree" in trainer("compare", "device=cpu", "device=cuda", write_gan(tmp_path, mode="static"))
+
+
+@needs_gpu
+def test_compare_finds_the_gpu_at_one_with_the_cpu_on_the_examples():
+    assert "Agree" in trainer("compare", "device=cpu", "device=cuda")
