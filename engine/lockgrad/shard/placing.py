@@ -41,6 +41,7 @@ class Placer:
         self.placed: dict[Node, Node] = {}
         self._versions: dict[Node, dict[Layout, Node]] = {}
         self._agreed: set[Node] = set()
+        self._states: dict[Tensor, Node] = {}
 
     def layout(self, node: Node) -> Layout | None:
         """Of a traced node, if it has been placed."""
@@ -62,7 +63,10 @@ class Placer:
 
     def get(self, node: Node, layout: Layout) -> Node:
         if node not in self.placed and node in self.survey.tensors:
-            self.placed[node] = self._add(node, node.op, (), self._stored(self.survey.tensors[node], layout))
+            tensor = self.survey.tensors[node]
+            self.placed[node] = self._states[tensor] = self._add(
+                node, node.op, (), self._stored(tensor, layout)
+            )
         versions = self._versions.setdefault(node, {})
         if layout not in versions:
             if node in self.placed:
@@ -88,7 +92,7 @@ class Placer:
             self.get(traced.states[tensor], stored)
             updates[tensor] = self.get(node, stored)
         inputs = {name: self.get(node, whole) for name, node in traced.inputs.items()}
-        states = {tensor: self.placed[node] for tensor, node in traced.states.items()}
+        states = {tensor: self._states[tensor] for tensor in traced.states if tensor in self._states}
         origins = {node: next(iter(made.values())) for node, made in self._versions.items()} | self.placed
         graph = Graph(list(self.layouts), inputs, states, updates, outputs)
         return Placed(self.mesh, graph.pruned(), self.layouts, origins)

@@ -1,7 +1,7 @@
 """The splits that `auto` chooses among, and a quick estimate that proposes the promising ones.
 
-A scheme gives the first mesh axes to the batch. On the others each weight is kept whole, so that they
-split the batch further, or is cut by its columns or by its rows.
+A scheme gives the first mesh axes to the batch. On the others each weight is cut by its columns or by its
+rows, or is kept whole. They then split its batch further, or all repeat the same work.
 """
 
 import math
@@ -19,12 +19,12 @@ from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
 from lockgrad.shard.requests import is_lookup
 from lockgrad.shard.survey import Survey
 
-Role = Literal["whole", "columns", "rows"]
+Role = Literal["batch", "repeat", "columns", "rows"]
 
 _UPDATE_OPERATIONS = 8 * ELEMENT_OPERATIONS  # for each element of a weight, as in a typical optimizer
 # A product cut by columns gives cut features, which one cut by rows takes: such a pair sends nothing between.
-_TAKES: dict[Role, Role | None] = {"whole": "whole", "columns": None, "rows": "rows"}
-_GIVES: dict[Role, Role | None] = {"whole": "whole", "columns": "rows", "rows": None}
+_TAKES: dict[Role, Role] = {"batch": "batch", "repeat": "repeat", "columns": "repeat", "rows": "rows"}
+_GIVES: dict[Role, Role] = {"batch": "batch", "repeat": "repeat", "columns": "rows", "rows": "repeat"}
 
 
 class Product(NamedTuple):
@@ -34,12 +34,10 @@ class Product(NamedTuple):
     weight: Tensor
     weight_position: int
     labels: Mapping[Role, Label | None]
-    """What each role that it can have splits. `whole` splits the batch, if there is one."""
+    """What each role that it can have splits."""
 
-    def choice(self, role: Role | None, batch_axes: int, mesh: Mesh) -> Choice:
-        """With no role, the devices past the batch's axes do the same work."""
-        label = self.labels.get(role) if role else None
-        return tuple(self.labels["whole"] if axis < batch_axes else label for axis in mesh.axes)
+    def choice(self, role: Role, batch_axes: int, mesh: Mesh) -> Choice:
+        return tuple(self.labels.get("batch" if axis < batch_axes else role) for axis in mesh.axes)
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def products(survey: Survey) -> Iterator[Product]:
 
 def _product(node: Node, position: int, survey: Survey) -> Product:
     labels = labels_of(node)
-    roles: dict[Role, Label | None] = {"whole": survey.leading_label(node)}
+    roles: dict[Role, Label | None] = {"batch": survey.leading_label(node), "repeat": None}
     cuttable = [label for label in labels.terms[position] if label is not None]
     for label in sorted(cuttable, key=labels.sizes.__getitem__):  # The longest axis has the last word.
         roles["columns" if label in labels.terms[RESULT] else "rows"] = label
@@ -100,7 +98,7 @@ class Estimator:
 
         for product in self._chain:
             longer = {}
-            for role in product.labels if batch_axes < len(self._mesh.sizes) else ["whole"]:
+            for role in list(product.labels)[: None if batch_axes < len(self._mesh.sizes) else 1]:
                 own, size = self._cost(product, product.choice(role, batch_axes, self._mesh))
                 ways = (
                     (seconds + own + self._meeting(product, last, role, batch_axes), held + size, roles)

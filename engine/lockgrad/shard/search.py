@@ -48,6 +48,6 @@ def _proposals(estimator: Estimator, mesh: Mesh, machine: Machine) -> list[Propo
     for batch_axes in reversed(mesh.axes):
         for price in _MEMORY_PRICES:
             proposal = estimator.propose(batch_axes, price / machine.bandwidth)
-            if set(proposal.scheme.roles.values()) - {"whole"} and proposal not in found:
+            if {"columns", "rows"} & set(proposal.scheme.roles.values()) and proposal not in found:
                 found.append(proposal)
     return found

@@ -31,11 +31,8 @@ def test_the_example_keeps_its_shards_and_the_tables_say_what_the_json_says():
     assert shards(plan).items() >= {"stem": [[2, 4], [4, 1]], "rows": [[8, 1]]}.items()
     assert plan["tensors"]["stem.weight"] == [4, 1]
     rows = [line.split() for line in tables.splitlines()]
-    sent = [
-        (row[0], int(row[3].replace(",", "")))
-        for row in rows
-        if (row and "_" in row[0]) or "broadcast" in row
-    ]
+    kinds = {each["kind"] for each in plan["collectives"]}
+    sent = [(row[0], int(row[3].replace(",", ""))) for row in rows if row and row[0] in kinds]
     assert sent == [(each["kind"], each["bytes"]) for each in plan["collectives"]]
     assert ["stem", "linear", "[[2,", "4],", "[4,", "1]]"] in [row[:6] for row in rows]
     assert f"{plan['bytes_per_step']:,}" in tables

@@ -29,4 +29,6 @@ def test_the_8_device_example_agrees_with_one_device():
 
 def test_under_a_launcher_it_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "2")
-    assert "starts its own ranks" in trainer("compare", "graph", on(2), write_uneven_job(tmp_path), exit_code=2)
+    assert "starts its own ranks" in trainer(
+        "compare", "graph", on(2), write_uneven_job(tmp_path), exit_code=2
+    )

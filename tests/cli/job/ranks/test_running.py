@@ -208,7 +208,7 @@ class TestRefusals:
             ([[1, 1], [1, 4]], ["axis 1", "6", "4"]),
             ([[3, 1], [1, 1]], ["3", "4"]),
             ([[8, 1], [1, 1]], ["8", "4"]),
-            ([[2, 1]], ["2 inputs"]),
+            ([[2, 1]], ["for the input and one for the weight"]),
         ],
     )
     def test_an_impossible_shard_names_the_layer_and_the_sizes(self, tmp_path, shard, words):
