@@ -101,7 +101,9 @@ def optimizer(spec, net, **options):
         return torch.optim.SparseAdam(params, lr)
     if spec["type"] == "lamb":
         return Lamb(params, lr)
-    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[spec["type"]](params, lr, fused=True, **options)
+    return {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[spec["type"]](
+        params, lr, fused=True, **options
+    )
 
 
 def minimize(loss, opt, read=torch.Tensor.item):

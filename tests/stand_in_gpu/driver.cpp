@@ -57,8 +57,8 @@ const Entry *kernel;
 const unsigned long long *arguments;
 bool may_wait;
 
-[[gnu::noinline]] void jump(void **to) { __builtin_longjmp(to, 1); }
-[[gnu::noinline]] void switch_to(void **to, void **from) { if (!__builtin_setjmp(from)) jump(to); }
+[[gnu::noipa]] void jump(void **to) { __builtin_longjmp(to, 1); }
+[[gnu::noipa]] void switch_to(void **to, void **from) { if (!__builtin_setjmp(from)) jump(to); }
 
 void serve() {
     for (Thread &own = threads[threadIdx.x];; own.done = true) {
@@ -67,7 +67,7 @@ void serve() {
     }
 }
 
-[[gnu::noinline]] void start_thread() {
+[[gnu::noipa]] void start_thread() {
     ucontext_t start;
     getcontext(&start);
     start.uc_stack = {malloc(STACK_BYTES), 0, STACK_BYTES};

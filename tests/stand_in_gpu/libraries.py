@@ -14,7 +14,12 @@ import pytest
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-_NAMES = {"driver": "libcuda.so.1", "nvrtc": "libnvrtc.so.13", "cublas": "libcublas.so.13"}
+_SOURCES = {
+    "libcuda.so.1": HERE / "driver.cpp",
+    "libnvrtc.so.13": HERE / "nvrtc.cpp",
+    "libcublas.so.13": HERE / "cublas.cpp",
+    "libcublasLt.so.13": os.devnull,  # The bindings only look for it.
+}
 _COMPILE = "g++ -std=c++20 -shared -fPIC -w"
 _SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 
@@ -32,9 +37,9 @@ class StandIn:
         if sys.platform != "linux" or not shutil.which("g++"):
             pytest.skip("running CUDA kernels on the host needs Linux and g++")
         self._folder = folder
-        for source, name in _NAMES.items():
+        for name, source in _SOURCES.items():
             output = ["-O2", "-fcf-protection=none", f"-Wl,-soname,{name}", "-o", folder / name]
-            subprocess.run([*_COMPILE.split(), *output, HERE / f"{source}.cpp"], check=True)
+            subprocess.run([*_COMPILE.split(), *output, "-xc++", source], check=True)
         for name, flags in {"plain": "-O0", "sanitized": f"-O0 {_SANITIZE}"}.items():
             header = shlex.quote(str(HERE / "device.h"))
             (folder / name).write_text(_COMPILER.format(command=f"{_COMPILE} {flags}", header=header))
@@ -42,7 +47,7 @@ class StandIn:
 
     def environment(self, *, sanitized=False, **settings):
         """`settings` are those that driver.cpp reads, such as STAND_IN_GPUS."""
-        preloaded = [str(self._folder / name) for name in _NAMES.values()]
+        preloaded = [str(self._folder / name) for name in _SOURCES]
         if sanitized:
             preloaded.insert(0, subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True))
         return os.environ | {

@@ -32,7 +32,9 @@ def stand_in(tmp_path_factory):
 
 
 def assert_pass(stand_in, *arguments, **settings):
-    output = stand_in.python("-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "gpu", *arguments, **settings)
+    output = stand_in.python(
+        "-m", "pytest", "-qx", "-p", "no:cacheprovider", "-m", "gpu", *arguments, **settings
+    )
     assert re.search(r"\d+ passed", output) and "skipped" not in output, output
 
 
@@ -65,7 +67,9 @@ def test_jobs(stand_in):
 )
 def test_what_the_driver_refuses_is_explained(stand_in, tmp_path, setting, words, exit_code):
     job = write_job(tmp_path, mode="static", device="cuda")
-    output = stand_in.python(*TRAINER[1:], "run", job, "--out", tmp_path / "run", exit_code=exit_code, **setting)
+    output = stand_in.python(
+        *TRAINER[1:], "run", job, "--out", tmp_path / "run", exit_code=exit_code, **setting
+    )
     assert words in output and "Traceback" not in output
 
 

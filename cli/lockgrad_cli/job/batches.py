@@ -114,7 +114,10 @@ class PrebatchedFeed(Feed):
     """A row is a whole batch, which the step reads where it lies."""
 
     def series(self, rows: Array) -> Series:
-        return {key: Indexed(array, rows[:, part], lasting=True) for key, array, part in self._inputs(rows.shape[1])}
+        return {
+            key: Indexed(array, rows[:, part], lasting=True)
+            for key, array, part in self._inputs(rows.shape[1])
+        }
 
     def example(self, width: int) -> dict[str, Spec]:
         return {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._inputs(width)}

@@ -41,7 +41,17 @@ class Origin:
 class Variable:
     """An array, or while tracing a node, that remembers the op that made it."""
 
-    __slots__ = ("__weakref__", "_grad", "_owned", "name", "on_host", "origin", "requires_grad", "spec", "value")
+    __slots__ = (
+        "__weakref__",
+        "_grad",
+        "_owned",
+        "name",
+        "on_host",
+        "origin",
+        "requires_grad",
+        "spec",
+        "value",
+    )
 
     def __init__(
         self,

@@ -26,7 +26,11 @@ def gpus(monkeypatch):
     [
         (0, ["device=cuda"], "finds no GPU"),
         (1, ["device=cuda:1"], "finds only `cuda:0`"),
-        (2, ["device=cuda", on(3)], "each rank needs a GPU, and NVIDIA's driver finds only `cuda:0` to `cuda:1`"),
+        (
+            2,
+            ["device=cuda", on(3)],
+            "each rank needs a GPU, and NVIDIA's driver finds only `cuda:0` to `cuda:1`",
+        ),
     ],
 )
 def test_a_gpu_that_is_not_there_is_refused_with_the_way_out(tmp_path, gpus, count, overrides, cause):
@@ -80,7 +84,9 @@ def test_a_wrong_kernel_stops_the_run_before_it_begins(tmp_path, monkeypatch, re
     source_of.cache_clear()
     request.addfinalizer(source_of.cache_clear)
     job = write_job(tmp_path, mode="static", device="cuda")
-    assert "first step is not the CPU's: `loss`" in trainer("run", job, "--out", tmp_path / "run", exit_code=1)
+    assert "first step is not the CPU's: `loss`" in trainer(
+        "run", job, "--out", tmp_path / "run", exit_code=1
+    )
     assert not (tmp_path / "run").exists()
     assert (run(job, "cuda.check_first_step=false") / "model.safetensors").exists()
 

@@ -12,11 +12,11 @@ from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import propose
 from lockgrad_cli.config import GanNetwork, JobConfig, load_config, to_tree
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.devices import look_from_child
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, Axes, Combination
 from lockgrad_cli.job.sweep.datasets import Datasets, data_key
-from lockgrad_cli.job.devices import look_from_child
-from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder, folder_name

@@ -55,7 +55,9 @@ def through_blas(launch: Launch) -> list[Launch | BlasCall]:
         return [BlasCall(shape, right, left, launch.arguments[sums.argument], launch.scope)]
     scratch = Node(Op(), (), Spec(kept, shape.dtype))
     rest = replace(loop, terms=(Load(replace(sums, argument=len(launch.arguments))), *loop.terms[1:]))
-    rest = replace(with_strides(rest, lambda strides: strides[:-1]), shape=kept, reduced=(), split=None, rows=1)
+    rest = replace(
+        with_strides(rest, lambda strides: strides[:-1]), shape=kept, reduced=(), split=None, rows=1
+    )
     return [
         BlasCall(shape, right, left, scratch, launch.scope),
         replace(launch, kernel=merge_axes(rest), arguments=(*launch.arguments, scratch)),

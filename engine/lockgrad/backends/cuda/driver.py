@@ -142,7 +142,9 @@ class Driver:
         """Each argument has 64 bits. The driver takes a list of their addresses, and copies them at once."""
         values = np.array(arguments, np.uint64)
         places = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
-        self._call("cuLaunchKernel", function, *blocks, 1, THREADS, 1, 1, 0, self._stream, places.ctypes.data, 0)
+        self._call(
+            "cuLaunchKernel", function, *blocks, 1, THREADS, 1, 1, 0, self._stream, places.ctypes.data, 0
+        )
 
     def capture(self, work: Callable[[], None]) -> object:
         """A graph of the launches that `work` makes. They do not run yet."""
@@ -175,7 +177,8 @@ class Driver:
 
     def multiply(self, shape: Multiplication, a: int, b: int, result: int, *, tf32: bool) -> None:
         nvmath = _nvmath()
-        cublas, types, exact = nvmath.bindings.cublas, nvmath.CudaDataType, nvmath.ComputeType
+        cublas, types = nvmath.bindings.cublas, nvmath.CudaDataType
+        exact = cublas.ComputeType  # `nvmath.ComputeType` has the same names for other numbers.
         if shape.dtype == FLOAT64:
             number, stored, computed = ctypes.c_double, types.CUDA_R_64F, exact.COMPUTE_64F
         else:

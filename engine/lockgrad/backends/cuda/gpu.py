@@ -154,7 +154,9 @@ class Gpu:
             return ask(size)
         except OutOfMemoryError:
             free, total = self.driver.free_and_total_bytes()
-            left = f"; {self.driver.name} has {free / 1e6:,.0f} of {total / 1e6:,.0f} MB free" * (kind == "GPU")
+            left = f"; {self.driver.name} has {free / 1e6:,.0f} of {total / 1e6:,.0f} MB free" * (
+                kind == "GPU"
+            )
             raise OutOfMemoryError(
                 f"out of {kind} memory: the step asks for {size / 1e6:,.1f} MB more{left}. Make the network, the "
                 "batch or the data smaller, keep large embeddings on the host with `target: cpu`, or use the "

@@ -16,7 +16,9 @@ class HostProgram:
 
     def __init__(self, part: HostPart, graph: Graph, threads: int | None) -> None:
         tables = {buffer: tensor for tensor, buffer in graph.states.items() if tensor.on_host}
-        self._copies = {each: Tensor(Deferred.filled(each.spec, 0)) for each in part.shared if each not in tables}
+        self._copies = {
+            each: Tensor(Deferred.filled(each.spec, 0)) for each in part.shared if each not in tables
+        }
         self._written = {buffer for launch in part.launches for buffer in launch.writes}
         states = {(self._copies | tables)[buffer]: buffer for buffer in part.shared}
         updates = {tensor: buffer for tensor, buffer in states.items() if buffer in self._written}

@@ -23,14 +23,17 @@ class CudaProgram(Program):
         self._arena = gpu.allocate(schedule.arena.size)
         self._homes = {tensor: _home(gpu, tensor) for tensor in self._graph.states}
         self._addresses = {buffer: self._arena.address + at for buffer, at in schedule.arena.offsets.items()}
-        self._addresses |= {self._graph.states[each]: home.memory.address for each, home in self._homes.items()}
+        self._addresses |= {
+            self._graph.states[each]: home.memory.address for each, home in self._homes.items()
+        }
         self._series = Series(gpu, self._graph, self._addresses)
         self._bring_states()
         self._host_programs = [HostProgram(part, self._graph, threads) for part in schedule.host_parts]
         # cuBLAS loads its kernels when they are first used, which must not happen during a capture.
         self._caller.send((call for call in schedule.calls if isinstance(call, BlasCall)), self._addresses)
         self._stages = [
-            gpu.capture(self, functools.partial(self._send_stage, number)) for number in range(len(schedule.stages))
+            gpu.capture(self, functools.partial(self._send_stage, number))
+            for number in range(len(schedule.stages))
         ]
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:

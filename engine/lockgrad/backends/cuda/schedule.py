@@ -9,10 +9,10 @@ from lockgrad.backends.cuda.codegen import Source, source_of
 from lockgrad.backends.cuda.codegen.code import parts
 from lockgrad.compiler.describe import title
 from lockgrad.compiler.kernel import Routine
-from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, Plan
 from lockgrad.core.devices import HOST_UPDATE
+from lockgrad.core.ops.foreign import ForeignCalls
 
 ALIGNMENT = 256
 """That of the driver's own allocations. cuBLAS may choose other kernels for operands with less."""

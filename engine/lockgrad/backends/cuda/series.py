@@ -34,7 +34,9 @@ class Series:
         largest = max((buffer.spec.nbytes for buffer in buffers), default=0)
         blocks = min(max(parts(largest, _BYTES_PER_THREAD * THREADS), 1), MOVE.blocks)
         cursors = [self._cursors.address, self._cursors.address + _WORD]
-        self._gpu.driver.launch(function, (blocks, max(len(buffers), 1)), cursors[::-1] if outputs else cursors)
+        self._gpu.driver.launch(
+            function, (blocks, max(len(buffers), 1)), cursors[::-1] if outputs else cursors
+        )
 
     def send(self, inputs: Mapping[str, Indexed], count: int) -> None:
         graph, steps = self._graph, np.arange(count)
@@ -59,7 +61,9 @@ class Series:
 
     def receive(self) -> dict[str, Array]:
         """Waits for the last step."""
-        parcel = np.empty(max((start + spec.nbytes for start, spec in self._outputs.values()), default=0), UINT8)
+        parcel = np.empty(
+            max((start + spec.nbytes for start, spec in self._outputs.values()), default=0), UINT8
+        )
         self._gpu.driver.download(parcel, self._returned.address)
         return {name: _view(parcel, *place) for name, place in self._outputs.items()}
 

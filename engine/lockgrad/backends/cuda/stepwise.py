@@ -62,7 +62,9 @@ class GpuOps(Device):
 @functools.lru_cache(maxsize=4096)
 def _compiled(ops: GpuOps, op: Op, specs: tuple[Spec, ...]) -> tuple[Schedule, Caller, dict[Tensor, int]]:
     """A step of this one op, and the tensors that stand for its operands there."""
-    states = {Tensor(Deferred.filled(spec, 0)): Node(State(at, spec), (), spec) for at, spec in enumerate(specs)}
+    states = {
+        Tensor(Deferred.filled(spec, 0)): Node(State(at, spec), (), spec) for at, spec in enumerate(specs)
+    }
     node = Node(op, tuple(states.values()), op.spec(*specs))
     updates, outputs = ({next(iter(states)): node}, {}) if op == _IN_PLACE else ({}, {"result": node})
     schedule = Schedule(make_plan(Graph([*node.inputs, node], {}, states, updates, outputs)))

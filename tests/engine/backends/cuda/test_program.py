@@ -11,7 +11,16 @@ from lockgrad.core.random import seed
 from tests.engine.network.random_networks import random_networks
 from tests.engine.network.test_modes import train
 from tests.engine.test_random_expressions import Expression
-from tests.modes import as_step, assert_close, assert_same_bits, every_mode, named, normal, run, with_gradients
+from tests.modes import (
+    as_step,
+    assert_close,
+    assert_same_bits,
+    every_mode,
+    named,
+    normal,
+    run,
+    with_gradients,
+)
 from tests.training_steps import training_step
 
 pytestmark = pytest.mark.gpu
@@ -26,7 +35,9 @@ def assert_as_on_cpu(function, *arrays, **settings):
 @pytest.mark.parametrize("number", range(40))
 def test_random_expressions_and_their_gradients(number):
     expression = Expression(number, np.float64 if number % 4 == 0 else np.float32)
-    assert_as_on_cpu(with_gradients(expression), normal(*expression.shape, seed=number, dtype=expression.dtype))
+    assert_as_on_cpu(
+        with_gradients(expression), normal(*expression.shape, seed=number, dtype=expression.dtype)
+    )
 
 
 @settings(max_examples=8)
@@ -37,7 +48,9 @@ def test_random_networks_train_as_on_the_cpu(case):
         np.testing.assert_allclose(found[name], expected, rtol=1e-7, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((5000, 3), None), ((700, 37), 0), ((3, 1100), 1), ((9, 260, 5), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((5000, 3), None), ((700, 37), 0), ((3, 1100), 1), ((9, 260, 5), 1)]
+)
 def test_long_reductions_repeat_their_bits_and_keep_a_nan(shape, axis):
     def reductions(x):
         return [x.sum(axis), x.max(axis)]
@@ -51,7 +64,11 @@ def test_long_reductions_repeat_their_bits_and_keep_a_nan(shape, axis):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("formula", "left", "right"),
-    [("ik,kj->ij", (33, 17), (17, 9)), ("ki,kj->ij", (4096, 5), (4096, 7)), ("bik,bjk->bij", (3, 5, 7), (3, 4, 7))],
+    [
+        ("ik,kj->ij", (33, 17), (17, 9)),
+        ("ki,kj->ij", (4096, 5), (4096, 7)),
+        ("bik,bjk->bij", (3, 5, 7), (3, 4, 7)),
+    ],
 )
 def test_products_through_cublas(monkeypatch, formula, left, right, dtype):
     monkeypatch.setattr(blas, "FEWEST_OPERATIONS", 1)
@@ -61,7 +78,7 @@ def test_products_through_cublas(monkeypatch, formula, left, right, dtype):
     assert_as_on_cpu(function, *arrays)
 
 
-def test_a_product_in_a_branch_has_large_tiles_and_ragged_edges():
+def test_a_product_with_large_tiles_and_ragged_edges():
     assert_as_on_cpu(lambda a, b: a @ b, normal(530, 19), normal(19, 515, seed=1))
 
 
@@ -106,7 +123,10 @@ def test_a_bad_id_is_named_and_changes_nothing(mode, bad):
 @every_mode
 def test_a_tensor_may_be_read_and_assigned_between_steps(mode):
     total = Tensor(np.zeros(2, np.float32))
-    step, one = as_step(lambda x: total.assign(total + x) * 1, mode=mode, device="cuda"), np.ones(2, np.float32)
+    step, one = (
+        as_step(lambda x: total.assign(total + x) * 1, mode=mode, device="cuda"),
+        np.ones(2, np.float32),
+    )
     step(input=one)
     assert total.tolist() == [1, 1]
     step(input=one)

@@ -104,7 +104,9 @@ def _reach(kernel: Kernel) -> int:
     if not isinstance(kernel, Loop):
         return max(spec.size for spec in kernel.arguments)
     walks = [*kernel.addresses(), *(term for term in kernel.terms if isinstance(term, Index))]
-    spans = (abs(walk.offset) + sum(map(math.prod, zip(kernel.shape, walk.strides, strict=True))) for walk in walks)
+    spans = (
+        abs(walk.offset) + sum(map(math.prod, zip(kernel.shape, walk.strides, strict=True))) for walk in walks
+    )
     whole = math.prod(kernel.shape)
     if kernel.product and not kernel.block:  # Its results and the terms of their sums are counted apart.
         whole = max(kernel.result_size, whole // kernel.result_size)

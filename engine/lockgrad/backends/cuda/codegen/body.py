@@ -24,7 +24,9 @@ class Body:
         """`first` and `end`: the terms of the sum, counted through the reduced axes, in number `block`."""
         length = self.block_length
         ragged = f"first + {length} < {self.summed} ? first + {length} : {self.summed}"
-        self.code.define(first=f"block * {length}", end=ragged if self.summed % length else f"first + {length}")
+        self.code.define(
+            first=f"block * {length}", end=ragged if self.summed % length else f"first + {length}"
+        )
 
     def compute(self, product: Value | None = None) -> None:
         self.values = [] if product is None else [product]

@@ -35,7 +35,9 @@ def emit_reduction(code: Code, loop: Loop) -> int:
     team, spacing = _team(body, results)
     teams = THREADS // team
     code.define(thread="threadIdx.x", member=f"thread / {spacing} % {team}")
-    code.define(result=f"(index)blockIdx.x * {teams} + thread {f'/ {team}' if spacing == 1 else f'% {teams}'}")
+    code.define(
+        result=f"(index)blockIdx.x * {teams} + thread {f'/ {team}' if spacing == 1 else f'% {teams}'}"
+    )
     code.unravel("result", {"block": body.blocks, **body.sizes(loop.kept)})
     body.define_block_range()
     reductions = [store for store in loop.stores if store.reduction]
@@ -81,7 +83,9 @@ def _join_team(code: Code, totals: dict[Store, Value], team: int, spacing: int) 
 
 
 def _combine(store: Store, total: Value, term: Value) -> None:
-    total.code.write(f"{total} = {total + term if store.reduction == 'sum' else c_math.maximum(total, term)};")
+    total.code.write(
+        f"{total} = {total + term if store.reduction == 'sum' else c_math.maximum(total, term)};"
+    )
 
 
 def _neutral(store: Store) -> float:
