@@ -16,9 +16,13 @@ from lockgrad.backends.cuda.codegen.matmul import emit_matmul
 from lockgrad.backends.cuda.codegen.routines import emit_routine
 from lockgrad.compiler.describe import title
 from lockgrad.compiler.kernel import Index, Kernel, Loop
+from lockgrad.core.dtypes import BOOL
 from lockgrad.core.ops.rows import Check
 
 _NARROW_INDICES = 1 << 30  # with room for the threads and tiles that reach past the end
+
+# A merge loads what a skipped branch never wrote, and C allows a `bool` only two values.
+_STORED = TYPES | {BOOL: "uint8"}
 
 _PRELUDE = """\
 typedef unsigned char uint8;
@@ -74,7 +78,7 @@ def source_of(kernel: Kernel) -> Source:
     with code.block("if ((!guard || *guard) && !(fault && *fault))"):
         code.write(f"typedef {'int32' if _reach(kernel) < _NARROW_INDICES else 'int64'} index;")
         blocks = _emit(code, kernel)
-    parameters = ", ".join(["const bool *guard", "const int64 *fault", *_parameters(kernel)])
+    parameters = ", ".join(["const uint8 *guard", "const int64 *fault", *_parameters(kernel)])
     rest = f"({parameters}) {{\n" + "".join(f"    {line}\n" for line in code.lines) + "}\n"
     name = f"kernel_{hashlib.sha256(rest.encode()).hexdigest()[:24]}"
     comment = f"// {title(kernel)}: <<<{blocks}, {THREADS}>>>".replace("×", "x").replace("…", "...")
@@ -92,10 +96,10 @@ def _emit(code: Code, kernel: Kernel) -> int:
 
 def _parameters(kernel: Kernel) -> list[str]:
     if not isinstance(kernel, Loop):
-        arguments = [f"{TYPES[spec.dtype]} *a{place}" for place, spec in enumerate(kernel.arguments)]
+        arguments = [f"{_STORED[spec.dtype]} *a{place}" for place, spec in enumerate(kernel.arguments)]
         return arguments + ["int64 *report", "int64 number"] * isinstance(kernel.op, Check)
-    types = {address.argument: f"const {TYPES[address.dtype]}" for address in kernel.loaded()}
-    types |= {store.address.argument: TYPES[store.address.dtype] for store in kernel.stores}
+    types = {address.argument: f"const {_STORED[address.dtype]}" for address in kernel.loaded()}
+    types |= {store.address.argument: _STORED[store.address.dtype] for store in kernel.stores}
     return [f"{types.get(place, 'const void')} *a{place}" for place in range(max(types) + 1)]
 
 
