@@ -22,7 +22,7 @@ def best_scheme(
 ) -> Scheme:
     """If none fits, the one that comes closest."""
     data_parallel, *others = _proposals(estimator, mesh, machine)
-    leanest = min(data_parallel, *others, key=lambda each: each.weight_bytes)
+    leanest = min([data_parallel, *others], key=lambda each: each.weight_bytes)
     pending = sorted(others, key=lambda each: each.seconds)
     planned = [(data_parallel, plan_of(data_parallel.scheme))]
 

@@ -27,7 +27,9 @@ pytestmark = pytest.mark.slow
 def launched(count, *arguments):
     """This launcher and this transport open no port. `test_hosts.py` uses `mpiexec` itself."""
     shared_memory = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
-    return started(local_launcher(), "-n", count, *TRAINER, *arguments, env=os.environ | shared_memory)
+    command = [local_launcher(), "-n", count, *TRAINER, *arguments]
+    # The launcher passes on nothing after a byte that is not ASCII.
+    return started(*command, env=os.environ | shared_memory | {"PYTHONIOENCODING": "ascii"})
 
 
 def ended(count, *arguments, exit_code=0):
@@ -87,5 +89,5 @@ def test_a_rank_that_dies_ends_them_all(tmp_path):
         others = descendants(process.pid)
         os.kill(ranks_under(process.pid)[1], signal.SIGKILL)
         process.communicate(timeout=60)
-    assert process.returncode != 0
     wait_until(lambda: not any(map(state_of, others)))
+    assert summary_of(folder)["status"] != "done"

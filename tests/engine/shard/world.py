@@ -7,9 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from lockgrad_cli.job.ranks.mpi import join
 from tests.ranks import PATIENCE_SECONDS, started
 
-_SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm", "OPENBLAS_NUM_THREADS": "1"}
+_SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
 
 
 def on_ranks(count, function, *arguments):
@@ -29,10 +30,9 @@ def on_ranks(count, function, *arguments):
 
 
 def _serve(path):
-    from mpi4py import MPI
-
+    communicator = join().communicator
     function, arguments = pickle.loads(path.read_bytes())
-    if results := MPI.COMM_WORLD.gather(function(MPI.COMM_WORLD, *arguments)):
+    if results := communicator.gather(function(communicator, *arguments)):
         path.write_bytes(pickle.dumps(results))
 
 

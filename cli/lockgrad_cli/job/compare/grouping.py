@@ -31,7 +31,7 @@ def grouping_difference(
 
     `singles` is the outcome of those steps in single calls, if they have been made already.
     """
-    if not any(_mismatches(side, start, run.chunk, singles)):
+    if not (at_end := next(_mismatches(side, start, run.chunk, singles), None)):
         return None
 
     def mismatches_after(steps: int) -> Iterator[tuple[str, list[Array]]]:
@@ -39,7 +39,7 @@ def grouping_difference(
 
     lengths = range(1, len(run.chunk))
     step = 1 + bisect.bisect_left(lengths, True, key=lambda steps: any(mismatches_after(steps)))
-    name, arrays = next(mismatches_after(step))
+    name, arrays = next(mismatches_after(step), at_end)  # What comes by chance may not come again.
     apart = unequal(*arrays)
     found = Difference.at(
         "grouping", step, name, layer_of(name), arrays, int(apart.argmax()), int(apart.sum())

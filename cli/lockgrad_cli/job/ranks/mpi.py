@@ -56,6 +56,9 @@ def join() -> Team:
 
     expected = launched_ranks()
     os.environ.setdefault("MPIR_CVAR_SUPPRESS_ABORT_MESSAGE", "1")
+    # After a few calls MPICH would turn to collectives that sum in another order, so that a resume
+    # changed bits. They also spin, which is 20 times slower where ranks outnumber the cores.
+    os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     mpi4py.rc.thread_level = "serialized"
     try:
         from mpi4py import MPI

@@ -95,6 +95,14 @@ def test_a_checkpoint_from_8_devices_resumes_on_1_2_and_4(tmp_path):
         assert_close_runs(first, run(job, f"train.steps={steps}", out=f"alone until {steps}"))
 
 
+@slow
+def test_a_resume_on_as_many_devices_keeps_every_bit(tmp_path):
+    job = write_uneven_job(tmp_path, dtype="float32", parallel={"strategy": "data", "devices": 4})
+    folder = run(job, "train.steps=3")
+    trainer("resume", folder, "--set", "train.steps=9")
+    assert_same_run(folder, run(job, "train.steps=9", out="unbroken"))
+
+
 def assert_resumes(job, folder):
     length = f"train.steps={max(checkpoints_of(folder)) + 5}"
     trainer("resume", folder, "--set", length)
