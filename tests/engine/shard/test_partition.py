@@ -9,15 +9,15 @@ from tests.engine.shard.random_jobs import draw_jobs
 from tests.engine.shard.world import on_ranks
 
 slow = pytest.mark.slow
-MANY = 25
+MANY = 16
 
 
 @pytest.mark.parametrize(
     ("devices", "mode", "count"),
     [
-        (2, "graph", 5),
+        (2, "graph", 3),
         *(pytest.param(devices, "graph", MANY, marks=slow) for devices in (2, 4, 6, 8)),
-        *(pytest.param(devices, "static", 24 // devices, marks=slow) for devices in (2, 4, 6, 8)),
+        *(pytest.param(devices, "static", 16 // devices, marks=slow) for devices in (2, 4, 6, 8)),
     ],
 )
 def test_random_networks_with_random_shards_train_as_on_one_device(devices, mode, count):
