@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from llvmlite import binding
 
 CHAINS = 12  # independent sums, enough to hide the latency of each
-TURNS = 100_000_000
+TURNS = 10_000_000
 
 
 def loop_text(lanes):
@@ -59,7 +59,7 @@ def operations_per_second(widest_lanes=16):
             list(pool.map(spin, [(ctypes.c_float * lanes)() for _ in range(cores)]))
         return time.perf_counter() - started
 
-    return cores * TURNS * CHAINS * lanes * 2 / min(seconds() for _ in range(8))
+    return cores * TURNS * CHAINS * lanes * 2 / min(seconds() for _ in range(100))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,7 +72,7 @@ class _Localizer(Rewriter):
         elif node not in self.new:
             self.new[node] = self._local(node, [self.new[source] for source in node.inputs])
 
-    def last_turn(self) -> Mapping[str, Node]:
+    def last_turn(self) -> dict[str, Node]:
         if not self._turns:
             return {}
         last = self._turns[-1]

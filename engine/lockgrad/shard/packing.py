@@ -107,7 +107,9 @@ def _kind(node: Node) -> object:
 
 def _with_readers_first(graph: Graph) -> dict[Node, set[Node]]:
     """What each node needs. One that replaces rows in place also waits for those that read the old ones."""
-    needs, readers, bases = {}, defaultdict(list), {}
+    needs: dict[Node, set[Node]] = {}
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    bases: dict[Node, Node] = {}
     for node in graph.nodes:
         needs[node] = set(node.needs)
         is_view = isinstance(node.op, View | Transfer) and not communicates(node)

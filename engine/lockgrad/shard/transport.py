@@ -43,8 +43,10 @@ class Transport:
     def close(self) -> None:
         """MPI has room for only a few thousand communicators."""
         if not MPI.Is_finalized():
-            for handle in (*self._groups.values(), *self._types.values()):
-                handle.free()
+            for group in self._groups.values():
+                group.free()
+            for datatype in self._types.values():
+                datatype.free()
 
     def _exchange(self, message: Message, source: Place, target: Place) -> list[Call]:
         element, count = _element(message.dtype).handle, message.sent.counts[0]

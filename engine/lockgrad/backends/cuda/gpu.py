@@ -118,7 +118,7 @@ class Gpu:
         address, seen_from_gpu = self._obtain(self.driver.allocate_on_host, max(size, 1), "locked host")
         block = (ctypes.c_uint8 * size).from_address(address)
         weakref.finalize(block, self._releases.append, functools.partial(self.driver.free_on_host, address))
-        return Allocation(seen_from_gpu, size, np.frombuffer(block, np.uint8))
+        return Allocation(seen_from_gpu, size, np.frombuffer(memoryview(block), np.uint8))
 
     def empty(self, spec: Spec) -> GpuArray:
         return GpuArray(self, spec, self.allocate(spec.nbytes))
@@ -158,7 +158,7 @@ class Gpu:
                 kind == "GPU"
             )
             raise OutOfMemoryError(
-                f"out of {kind} memory: the step asks for {size / 1e6:,.1f} MB more{left}. Make the network, the "
-                "batch or the data smaller, keep large embeddings on the host with `target: cpu`, or use the "
-                "device `cpu`"
+                f"out of {kind} memory: the step asks for {size / 1e6:,.1f} MB more{left}. Make the network, "
+                "the batch or the data smaller, keep large embeddings on the host with `target: cpu`, or use "
+                "the device `cpu`"
             ) from None

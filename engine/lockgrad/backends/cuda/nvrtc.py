@@ -24,7 +24,7 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
         raise DeviceError(f"NVRTC answered {name} with {status.name}")
-    return results
+    return list(results)
 
 
 def architectures() -> list[int]:

@@ -86,13 +86,12 @@ def as_function(graph: Graph) -> StepFunction:
     """The traced step as eager ops again, so that graph mode has eager mode's kernels and its bits."""
     finished = last_needed(graph)
 
-    @no_grad()
     def step(**inputs: Tensor) -> dict[str, Tensor]:
         values = {node: inputs[name] for name, node in graph.inputs.items()}
         values |= {node: tensor for tensor, node in graph.states.items()}
         for node in graph.nodes:
             if node not in values and (node.guard is None or values[node.guard]):
-                with scope(node.scope):
+                with no_grad(), scope(node.scope):
                     values[node] = _apply(node, values)
             for each in finished[node]:
                 values.pop(each, None)

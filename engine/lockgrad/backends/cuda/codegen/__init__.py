@@ -7,6 +7,7 @@ a bad id has been found; either may be null. A check also takes where to report 
 import functools
 import hashlib
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from lockgrad.backends.cuda.codegen.loops import emit_elementwise, emit_reductio
 from lockgrad.backends.cuda.codegen.matmul import emit_matmul
 from lockgrad.backends.cuda.codegen.routines import emit_routine
 from lockgrad.compiler.describe import title
-from lockgrad.compiler.kernel import Index, Kernel, Loop
+from lockgrad.compiler.kernel import Address, Index, Kernel, Loop
 from lockgrad.core.dtypes import BOOL
 from lockgrad.core.ops.rows import Check
 
@@ -58,7 +59,8 @@ extern "C" __global__ void __launch_bounds__({THREADS}) move(const uint64 *curso
     const uint64 from = row[0], to = row[1], bytes = row[2];
     const uint64 first = blockIdx.x * {THREADS} + threadIdx.x, threads = gridDim.x * {THREADS};
     if ((from | to | bytes) % 4 == 0)
-        for (uint64 at = first; at < bytes / 4; at += threads) ((uint32 *)to)[at] = ((const uint32 *)from)[at];
+        for (uint64 at = first; at < bytes / 4; at += threads)
+            ((uint32 *)to)[at] = ((const uint32 *)from)[at];
     else
         for (uint64 at = first; at < bytes; at += threads) ((uint8 *)to)[at] = ((const uint8 *)from)[at];
     if (first == 0 && blockIdx.y == 0) *other_cursor = (uint64)(row + 3 * gridDim.y);
@@ -107,9 +109,10 @@ def _reach(kernel: Kernel) -> int:
     """A bound on the indices that it works out. Ids, and so the rows of tables, always have 64 bits."""
     if not isinstance(kernel, Loop):
         return max(spec.size for spec in kernel.arguments)
-    walks = [*kernel.addresses(), *(term for term in kernel.terms if isinstance(term, Index))]
+    walks: list[Address | Index] = [term for term in kernel.terms if isinstance(term, Index)]
+    walks += kernel.addresses()
     spans = (
-        abs(walk.offset) + sum(map(math.prod, zip(kernel.shape, walk.strides, strict=True))) for walk in walks
+        abs(walk.offset) + sum(map(operator.mul, kernel.shape, map(abs, walk.strides))) for walk in walks
     )
     whole = math.prod(kernel.shape)
     if kernel.product and not kernel.block:  # Its results and the terms of their sums are counted apart.
