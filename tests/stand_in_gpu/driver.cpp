@@ -163,6 +163,7 @@ Status cuCtxSetCurrent(void *given) { return context = given, SUCCESS; }
 Status cuStreamCreate(void **made, unsigned) { return *made = &stream, context ? SUCCESS : INVALID_CONTEXT; }
 Status cuStreamSynchronize(void *given) { return given == &stream ? drain() : INVALID_VALUE; }
 
+Status cuDeviceTotalMem(size_t *total, int) { return *total = capacity(), SUCCESS; }
 Status cuMemGetInfo(size_t *free, size_t *total) { return *free = (*total = capacity()) - used, SUCCESS; }
 Status cuMemAlloc(void **address, size_t size) { return allocate(address, size, size); }
 Status cuMemHostAlloc(void **address, size_t size, unsigned) { return allocate(address, size, 0); }

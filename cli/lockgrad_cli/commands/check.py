@@ -18,6 +18,7 @@ from lockgrad_cli.commands.display import (
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
+from lockgrad_cli.job.devices import missing_gpu_warning
 from lockgrad_cli.job.inspection import LayerSummary, doubts, emit, summarize_networks
 from lockgrad_cli.job.launch import load_data
 from lockgrad_cli.job.machine import size_in_words
@@ -50,7 +51,7 @@ def command(job: Path, overrides: tuple[str, ...], emit_folder: Path | None, as_
     training = Training(config, dataset)
     training.check()
     notes = [*dataset.notes, *check_initial_weights(training.model, config)]
-    warnings = list(doubts(training.model, dataset))
+    warnings = [*doubts(training.model, dataset), *filter(None, [missing_gpu_warning(config)])]
     written = emit(training, emit_folder) if emit_folder else []
     if as_json:
         print_json(_as_tree(training, dataset) | {"notes": notes, "warnings": warnings})

@@ -79,7 +79,7 @@ class Hardware:
     """What `auto` and `trainer plan` assume of each device, and of the links between them."""
 
     memory_gb: Positive | None = None
-    """A device's memory. Default: an even share of its machine's."""
+    """A device's memory. Default: its GPU's, or an even share of its machine's."""
     gflops: Positive = 100.0
     """A device's speed in a matrix product."""
     link_gb_per_second: Positive = 5.0

@@ -1,6 +1,7 @@
 """Which device a job's steps run on."""
 
 import os
+from typing import NamedTuple
 
 from lockgrad.core.errors import DeviceError
 from lockgrad_cli.config import JobConfig
@@ -8,8 +9,15 @@ from lockgrad_cli.job.ranks.team import ALONE, Team
 
 _WAY_OUT = "To train without a GPU, set `device: cpu`"
 
-_faults: dict[int, str | None] = {}
-"""For each GPU that has been looked for: why it cannot be used."""
+
+class _Finding(NamedTuple):
+    fault: str | None
+    """Why the GPU cannot be used."""
+    memory: int
+
+
+_findings: dict[int, _Finding] = {}
+"""For each GPU that has been looked for."""
 
 
 def device_of(config: JobConfig, team: Team) -> str:
@@ -36,13 +44,24 @@ def device_note(config: JobConfig, team: Team) -> str | None:
     return f"Using cuda:{number}, {open_gpu(number).driver.name}. The CUDA back end is experimental."
 
 
+def gpu_memory(config: JobConfig, team: Team) -> int | None:
+    """In bytes, if the job has a GPU."""
+    return None if config.device == "cpu" or _why_no_gpu(config, team) else _finding(config, team).memory
+
+
+def missing_gpu_warning(config: JobConfig) -> str | None:
+    """For a job that is only checked here, and may be run elsewhere."""
+    cause = config.device.startswith("cuda") and _why_no_gpu(config, ALONE)
+    return f"This machine cannot run it on `{config.device}`: {cause}." if cause else None
+
+
 def look_from_child(config: JobConfig) -> None:
     """Look for the job's GPU without starting the driver here, which would be of no use after a fork."""
-    if config.device != "cpu" and (number := _gpu_numbers(config, ALONE)[-1]) not in _faults:
+    if config.device != "cpu" and (number := _gpu_numbers(config, ALONE)[-1]) not in _findings:
         import multiprocessing
 
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            _faults[number] = pool.apply(_fault_of, [number])
+            _findings[number] = pool.apply(_look_for, [number])
 
 
 def _gpu_numbers(config: JobConfig, team: Team) -> range:
@@ -56,17 +75,21 @@ def _gpu_numbers(config: JobConfig, team: Team) -> range:
 
 def _why_no_gpu(config: JobConfig, team: Team) -> str | None:
     """The same on every rank."""
-    if (number := _gpu_numbers(config, team)[-1]) not in _faults:
-        _faults[number] = _fault_of(number)
-    cause = next(filter(None, team.gathered(_faults[number])), None)
+    cause = next(filter(None, team.gathered(_finding(config, team).fault)), None)
     return f"each rank needs a GPU, and {cause}" if cause and config.parallel.devices > 1 else cause
 
 
-def _fault_of(number: int) -> str | None:
-    from lockgrad.backends.cuda import require_gpu
+def _finding(config: JobConfig, team: Team) -> _Finding:
+    if (number := _gpu_numbers(config, team)[-1]) not in _findings:
+        _findings[number] = _look_for(number)
+    return _findings[number]
+
+
+def _look_for(number: int) -> _Finding:
+    from lockgrad.backends.cuda import require_gpu, total_bytes
 
     try:
         require_gpu(number)
+        return _Finding(None, total_bytes(number))
     except DeviceError as error:
-        return str(error)
-    return None
+        return _Finding(str(error), 0)

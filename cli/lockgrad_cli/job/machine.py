@@ -7,8 +7,11 @@ from pathlib import Path
 from lockgrad.core.errors import DeviceError
 from lockgrad.step import Settings
 from lockgrad_cli.config import JobConfig
-from lockgrad_cli.job.devices import device_of, require_device
+from lockgrad_cli.job.devices import device_of, gpu_memory, require_device
 from lockgrad_cli.job.ranks.team import ALONE, Team
+
+PROCESS_BYTES = 100_000_000
+"""About what a rank takes apart from its tensors: Python, NumPy, LLVM and MPI."""
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _ASSUMED_DEVICES_PER_HOST = 8
@@ -55,7 +58,12 @@ def device_memory(config: JobConfig, team: Team) -> int:
     if (given := config.parallel.hardware.memory_gb) is not None:
         return int(given * 1e9)
     sharing = team.neighbours if team.size > 1 else min(config.parallel.devices, _ASSUMED_DEVICES_PER_HOST)
-    return min(team.gathered(memory_bytes() // sharing))
+    return min(team.gathered(gpu_memory(config, team) or memory_share(sharing)))
+
+
+def memory_share(ranks: int) -> int:
+    """What each of so many ranks on this machine has for its tensors."""
+    return max(memory_bytes() // ranks - PROCESS_BYTES, 1)
 
 
 def require_memory(config: JobConfig, needed: int, ranks: int = 1) -> None:

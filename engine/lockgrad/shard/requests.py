@@ -119,9 +119,11 @@ def _counts(layer: str, given: Sequence[Operand], shard: Shard, mesh: Mesh) -> d
                     layer,
                 )
     if mesh.devices % (pieces := math.prod(counts.values())):
-        factors = " × ".join(map(str, counts.values()))
-        problem = f"{[list(cuts) for cuts in shard]} asks for {factors} = {pieces} pieces"
-        raise ShardError(f"{problem}, which does not divide the {mesh.devices} devices", layer)
+        raise ShardError(
+            f"{[list(cuts) for cuts in shard]} cuts its work into {pieces} pieces, which {mesh.devices} devices "
+            f"cannot share evenly; use fewer cuts, or a multiple of {pieces} devices",
+            layer,
+        )
     return counts
 
 

@@ -30,11 +30,10 @@ def best_scheme(
         return plan.memory <= machine.memory
 
     while pending and len(planned) < _MOST_PLANS and sum(fits(plan) for _, plan in planned) < _FITTING_PLANS:
-        proposal, plan = planned[-1]
+        _, plan = planned[-1]
         if not fits(plan):  # Nor would those whose weights, with their optimizer's state, are too large.
             growth = 1 + plan.state_bytes / max(plan.parameter_bytes, 1)
-            most = min(machine.memory / growth, proposal.weight_bytes)
-            pending = [each for each in pending if each.weight_bytes <= most]
+            pending = [each for each in pending if each.weight_bytes * growth <= machine.memory]
         planned += [(each, plan_of(each.scheme)) for each in pending[:1]]
         del pending[:1]
     if not any(fits(plan) or each is leanest for each, plan in planned):

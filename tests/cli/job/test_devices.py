@@ -7,7 +7,18 @@ import pytest
 from lockgrad.backends.cuda import driver, gpu
 from lockgrad.backends.cuda.codegen import c_math, source_of
 from lockgrad_cli.job import devices
-from tests.jobs import assert_same_run, each_mode, refusal, run, sets, trainer, write_gan, write_job
+from lockgrad_cli.job.compare.lockstep import Lockstep
+from tests.jobs import (
+    assert_same_run,
+    each_mode,
+    refusal,
+    run,
+    sets,
+    trainer,
+    training_of,
+    write_gan,
+    write_job,
+)
 from tests.ranks import assert_close_runs, on, write_uneven_job
 
 needs_gpu = pytest.mark.gpu
@@ -16,7 +27,7 @@ needs_gpu = pytest.mark.gpu
 @pytest.fixture
 def gpus(monkeypatch):
     """Sets how many the driver finds."""
-    monkeypatch.setattr(devices, "_faults", {})
+    monkeypatch.setattr(devices, "_findings", {})
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda count: monkeypatch.setattr(gpu, "count_gpus", lambda: count)
 
@@ -51,6 +62,16 @@ def test_compare_and_sweep_are_refused_too(tmp_path, gpus):
     sweep = ["sweep", job, "--set", "device=cuda", "--seeds", 2, "--out", tmp_path / "sweep"]
     for command in (sweep, ["compare", "device=cpu", "device=cuda", job]):
         assert "finds no GPU" in trainer(*command, exit_code=2)
+
+
+def test_check_passes_a_job_for_another_machines_gpu_with_a_warning(tmp_path, gpus):
+    gpus(0)
+    assert "cannot run it on `cuda`" in trainer("check", write_job(tmp_path), "--set", "device=cuda")
+
+
+def test_a_split_is_planned_within_the_gpus_memory(tmp_path, gpus):
+    devices._findings[1] = devices._Finding(None, 123_456)
+    assert training_of(write_job(tmp_path), "device=cuda", on(2)).partition.machine.memory == 123_456
 
 
 def test_auto_says_why_it_takes_the_cpu(tmp_path, gpus):
@@ -89,6 +110,25 @@ def test_a_wrong_kernel_stops_the_run_before_it_begins(tmp_path, monkeypatch, re
     )
     assert not (tmp_path / "run").exists()
     assert (run(job, "cuda.check_first_step=false") / "model.safetensors").exists()
+
+
+@needs_gpu
+def test_the_check_outlasts_a_rate_of_zero(tmp_path, monkeypatch):
+    warm_up = {"type": "linear_warmup", "warmup_steps": 4, "start_lr": 0, "end_lr": 0.1}
+    job = write_job(tmp_path, mode="static", device="cuda", optimizer="sgd", scheduler=warm_up)
+    rates, step = [], Lockstep.step
+    monkeypatch.setattr(Lockstep, "step", lambda self: step(self) or rates.append(self.led[-1].rates[0]))
+    run(job)
+    assert rates == [0, 0.025]
+
+
+@needs_gpu
+def test_a_resume_needs_no_first_weights(tmp_path):
+    job = write_job(tmp_path, mode="static")
+    start = run(job, out="first") / "model.safetensors"
+    folder = run(job, f"network.init_from={start}")
+    start.unlink()
+    assert "Using cuda:0" in trainer("resume", folder, *sets("device=cuda", "train.steps=8"))
 
 
 @needs_gpu

@@ -26,7 +26,7 @@ def print_plan(forecast: Forecast) -> None:
     _print_memory(plan, forecast.memory_limit)
     print_line()
     parts = f"{_time(plan.compute_seconds)} computing, {_time(plan.communication_seconds)} sending"
-    print_line(Styled("Predicted step: ", "bold"), f"{_time(plan.seconds)} ({parts}), on `parallel.hardware`")
+    print_line(Styled("Predicted step: ", "bold"), f"{_time(plan.seconds)} ({parts})")
     if not forecast.fits:
         print_warning(
             "The job does not fit in a device's memory. Use more devices, a smaller batch, "
@@ -44,7 +44,8 @@ def _print_layers(layers: Sequence[LayerSummary], forecast: Forecast) -> None:
             for name, each in layer.parameters.items()
             if max(cuts[each], default=1) > 1
         )
-        layout = _layout(plan.layers[layer.name]) if layer.name in plan.layers else ["", ""]
+        has_layout = layer.name in plan.layers and layer.type != "switch"  # Its own op is its condition.
+        layout = _layout(plan.layers[layer.name]) if has_layout else ["", ""]
         whole = Styled("whole" if layer.parameters else "", "dim")
         rows.append(["  " * layer.depth + layer.name, layer.type, *layout, held or whole])
     columns = [

@@ -1,6 +1,7 @@
 """Line plots of a value against the step."""
 
 import itertools
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -114,7 +115,8 @@ def _canvas(points: Sequence[np.ndarray], logarithmic: bool, width: int, height:
         figure.ruler(name).lim(*place([axis.low, axis.high]).tolist())
         figure.ruler(name).ticks(place(axis.ticks).tolist(), list(map(wording.round_number, axis.ticks)))
     drawing: str = figure.build().string(colorless=not has_colour(sys.stdout))
-    return "\n".join(line.rstrip() for line in drawing.splitlines())
+    # plotext paints a coloured frame on white, whatever the terminal's own background is.
+    return "\n".join(line.rstrip() for line in re.sub(r"\x1b\[48;[\d;]*m", "", drawing).splitlines())
 
 
 def _marker(index: int) -> str | None:

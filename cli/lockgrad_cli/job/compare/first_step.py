@@ -32,7 +32,10 @@ def check_first_step(config: JobConfig, dataset: Dataset, team: Team) -> None:
 
 def _first_difference(config: JobConfig, dataset: Dataset, team: Team) -> Difference | None:
     # TF32 is meant to differ from the CPU. All but cuBLAS's own arithmetic is the same without it.
-    on_gpu = dataclasses.replace(config, cuda=dataclasses.replace(config.cuda, tf32=False))
+    exact = dataclasses.replace(config.cuda, tf32=False)
+    # Fresh weights try the same kernels, and a run that is resumed may have lost those that it began with.
+    fresh = dataclasses.replace(config.network, init_from=None, reinitialize=())
+    on_gpu = dataclasses.replace(config, cuda=exact, network=fresh)
     on_cpu = dataclasses.replace(on_gpu, device="cpu", mode="graph")
     referee = Referee(on_cpu, dataset)
     if (needed := referee.comparison_bytes * team.neighbours) > memory_bytes():
@@ -40,4 +43,7 @@ def _first_difference(config: JobConfig, dataset: Dataset, team: Team) -> Differ
         raise config.error(_KEY, f"{problem}; set it to false")
     sides = [LocalSide(Training(each, dataset, team), exposed=False) for each in (on_cpu, on_gpu)]
     lockstep = Lockstep(sides, referee)
-    return lockstep.check_start() or lockstep.step()
+    difference = lockstep.check_start() or lockstep.step()
+    if not difference and lockstep.led[0].rates[0] == 0 and referee.training.total_steps > 1:
+        return lockstep.step()  # A warm-up's first step moves no weight, and so shows no gradient.
+    return difference

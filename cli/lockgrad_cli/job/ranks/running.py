@@ -1,19 +1,21 @@
 """A run on ranks that this process starts. It checks the job first, and then only watches."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lockgrad_cli.config import JobConfig
+from lockgrad_cli.job.devices import gpu_memory
 from lockgrad_cli.job.interrupts import Interrupt
 from lockgrad_cli.job.launch import load_data, new_run
 from lockgrad_cli.job.loop import Loop
-from lockgrad_cli.job.machine import require_memory, require_runnable
+from lockgrad_cli.job.machine import PROCESS_BYTES, memory_share, require_memory, require_runnable
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.mpi import local_launcher
-from lockgrad_cli.job.ranks.team import Team
+from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.resume import locked_by_leader, reopened_run, resumed_training
 from lockgrad_cli.job.training import Training
@@ -24,9 +26,6 @@ if TYPE_CHECKING:
 
 Opener = Callable[[Observer, Team], Record]
 """Makes or reopens a run, on every rank. It is pickled to get there."""
-
-PROCESS_BYTES = 100_000_000
-"""About what a rank takes apart from its tensors: Python, NumPy, LLVM and MPI."""
 
 
 def starts_own_ranks(config: JobConfig, team: Team) -> bool:
@@ -57,9 +56,14 @@ def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> Opener:
 
 def check_for_this_machine(training: Training) -> None:
     """Refuse a job that cannot be split as it asks, or whose ranks together would not fit here."""
-    require_runnable(training.config)
+    config, parallel = training.config, training.config.parallel
+    require_runnable(config)
+    if parallel.strategy == "auto" and not (parallel.hardware.memory_gb or gpu_memory(config, ALONE)):
+        # As the ranks will plan it, once they know that they all share this machine.
+        hardware = replace(parallel.hardware, memory_gb=memory_share(parallel.devices) / 1e9)
+        training = Training(replace(config, parallel=replace(parallel, hardware=hardware)), training.dataset)
     training.check()
-    require_memory(training.config, training.memory() + PROCESS_BYTES, training.config.parallel.devices)
+    require_memory(config, training.memory() + PROCESS_BYTES, parallel.devices)
 
 
 class RunOnRanks:

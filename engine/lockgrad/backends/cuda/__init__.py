@@ -4,6 +4,7 @@ Importing it, and printing a step's code, need none of NVIDIA's packages.
 """
 
 from lockgrad.backends.cuda.codegen import MOVE, module_text
+from lockgrad.backends.cuda.driver import total_bytes
 from lockgrad.backends.cuda.gpu import open_gpu, require_gpu
 from lockgrad.backends.cuda.program import CudaProgram
 from lockgrad.backends.cuda.schedule import Schedule
@@ -11,7 +12,7 @@ from lockgrad.backends.cuda.stepwise import GpuOps, OpByOp, as_function
 from lockgrad.compiler.plan import Plan
 from lockgrad.graph.graph import Graph, StepFunction
 
-__all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu"]
+__all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu", "total_bytes"]
 
 
 class CudaBackend:

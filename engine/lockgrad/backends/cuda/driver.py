@@ -82,6 +82,10 @@ def describe_gpu(number: int) -> tuple[str, int]:
     return _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(), 10 * major + minor
 
 
+def total_bytes(number: int) -> int:
+    return int(_call("cuDeviceTotalMem", _call("cuDeviceGet", number)))
+
+
 class Driver:
     """One GPU. Memory is known by its address."""
 

@@ -23,6 +23,12 @@ def test_values_that_span_decades_get_a_log_scale(screen):
     assert ticks == ["0.1", "0.01", "0.001"]
 
 
+def test_a_plot_keeps_the_terminals_background(screen):
+    output = screen()
+    print_plot("loss", [Series.of("loss", [1, 9], [2, 1])])
+    assert "\x1b[38;" in output.raw_text and "\x1b[48;" not in output.raw_text
+
+
 def test_without_colour_each_series_has_its_own_mark(screen):
     output = screen(terminal=False)
     print_plot("loss", [Series.of("a", [1, 9], [1, 2]), Series.of("b", [1, 9], [2, 1])])
