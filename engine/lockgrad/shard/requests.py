@@ -120,8 +120,8 @@ def _counts(layer: str, given: Sequence[Operand], shard: Shard, mesh: Mesh) -> d
                 )
     if mesh.devices % (pieces := math.prod(counts.values())):
         raise ShardError(
-            f"{[list(cuts) for cuts in shard]} cuts its work into {pieces} pieces, which {mesh.devices} devices "
-            f"cannot share evenly; use fewer cuts, or a multiple of {pieces} devices",
+            f"{[list(cuts) for cuts in shard]} cuts its work into {pieces} pieces, which {mesh.devices} "
+            f"devices cannot share evenly; use fewer cuts, or a multiple of {pieces} devices",
             layer,
         )
     return counts
