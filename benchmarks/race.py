@@ -15,10 +15,12 @@ from contenders import PEERS, our_step_time, peer_step_time, step_size
 from limit import operations_per_second
 
 # What holds each library to AVX2: PyTorch's own kernels, its oneDNN and MKL, and XLA.
+# `torch.compile` must not find code in its cache that it built for wider vectors.
 AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "TORCHINDUCTOR_CACHE_DIR": str(Path(tempfile.gettempdir(), "torchinductor-avx2")),
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 
