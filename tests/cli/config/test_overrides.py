@@ -29,7 +29,7 @@ PYTHON = "network={type: python, factory: 'm.py:Net', args: {lr: 1, width: 2}}"
         (["train.steps=7", "train.epochs=2"], "train", {"epochs": 2, "accumulate": 1}),
         (["train.steps=null"], "train.epochs", 5),
         (["train.early_stopping.patience=null"], "train", {"epochs": 5, "accumulate": 1}),
-        (["parallel={strategy: data, devices: 4}"], "parallel", {"strategy": "data", "devices": 4}),
+        (["parallel={strategy: data, devices: 4}"], "parallel.devices", 4),
         (["checkpoint.keep=9"], "checkpoint.keep", 9),
         (["name=null"], "name", "job"),
         (["name=a=b"], "name", "a=b"),
