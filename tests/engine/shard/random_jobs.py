@@ -79,4 +79,11 @@ def draw_jobs(count, devices, number=0):
         jobs.append(job)
 
     collect()
-    return jobs[3::4]  # Neighbours are often variations of one job.
+    chosen = jobs[3::4]  # Neighbours are often variations of one job.
+    return [job if place % 4 else _hardened(job) for place, job in enumerate(chosen)]
+
+
+def _hardened(job):
+    """With all that is hardest to split, which chance alone might leave out."""
+    trees = [*job.trees[:-1], "batch_norm", "dropout", job.trees[-1]]
+    return dataclasses.replace(job, trees=trees, optimizer=OPTIMIZERS[0], clip=CLIPS[0], strategy="semi_auto")
