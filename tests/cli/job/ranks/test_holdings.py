@@ -1,4 +1,4 @@
-import os
+import sys
 
 import numpy as np
 import pytest
@@ -9,14 +9,20 @@ from tests.ranks import TRAINER, on, started
 
 ROWS, WIDTH = 1_000_000, 125
 
+# A process's peak starts at its parent's, so a small one stands between the tests and the command.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def peak_bytes(*arguments):
     """Runs the command. Returns the most memory that it, or any process under it, ever had."""
-    with started(*TRAINER, *arguments) as process:
-        errors = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, errors
-    return usage.ru_maxrss * 1024
+    with started(sys.executable, "-c", _MEASURE, *TRAINER, *arguments) as process:
+        output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return int(output.splitlines()[-1]) * 1024
 
 
 @pytest.mark.slow
