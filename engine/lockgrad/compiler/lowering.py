@@ -14,6 +14,7 @@ from lockgrad.core.ops.op import Arange, Constant
 from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
 from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.ops.views import Pad
+from lockgrad.core.storage import CACHE_LINE
 from lockgrad.core.tracing import Node
 
 _LARGE_WEIGHT = 1 << 16  # elements
@@ -33,12 +34,15 @@ def _shares_columns(shape: Shape, product: Product) -> bool:
     """Whether threads should take a matmul's columns and not its rows.
 
     A layer that is wider than its batch then has each thread read and update its own part of the
-    weights, which stays in that core's cache from step to step.
+    weights, which stays in that core's cache from step to step. But where the weights' rows do not
+    start on cache lines, two threads would write to one line in every row.
     """
     if len(shape) != 3:
         return False
     rows, columns, depth = shape
     is_weight_gradient = product.left.strides[0] == 1
+    if is_weight_gradient and columns * product.left.dtype.itemsize % CACHE_LINE:
+        return False
     batch, inputs = (depth, rows) if is_weight_gradient else (rows, depth)
     return columns >= batch and columns * inputs >= _LARGE_WEIGHT
 

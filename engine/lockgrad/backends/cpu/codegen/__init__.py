@@ -2,9 +2,11 @@
 
 from lockgrad.backends.cpu.codegen.ir import Function
 from lockgrad.backends.cpu.codegen.loops import emit_loop
-from lockgrad.backends.cpu.codegen.matmul import emit_matmul, matmul_grain
+from lockgrad.backends.cpu.codegen.matmul import emit_matmul
 from lockgrad.backends.cpu.codegen.routines import emit_routine
+from lockgrad.backends.cpu.codegen.sections import emit_in_sections, needs_sections
 from lockgrad.backends.cpu.codegen.signature import KernelFunction
+from lockgrad.backends.cpu.codegen.tiling import matmul_grain
 from lockgrad.backends.cpu.codegen.transposing import emit_transpose, transpose_grain, transposed_axis
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Kernel, Routine
@@ -15,7 +17,7 @@ def emit_kernel(kernel: Kernel, name: str, target: Target) -> Function:
     if isinstance(kernel, Routine):
         emit_routine(function, kernel)
     elif kernel.product:
-        emit_matmul(function, kernel)
+        (emit_in_sections if needs_sections(kernel) else emit_matmul)(function, kernel)
     elif transposed_axis(kernel) is not None:
         emit_transpose(function, kernel)
     else:

@@ -250,6 +250,15 @@ class Function:
         self.jump(after)
         self.place(after)
 
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """Write an if and its else: the body of a Python `for` over this runs for True, then for False."""
+        otherwise, after = self.new_label(), self.new_label()
+        self.go_on_if(condition, otherwise)
+        for holds, following in ((True, otherwise), (False, after)):
+            yield holds
+            self.jump(after)
+            self.place(following)
+
     @contextmanager
     def forever(self) -> Iterator[str]:
         """Gives the label after the loop, for `go_on_if`."""

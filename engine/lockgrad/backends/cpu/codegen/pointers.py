@@ -1,5 +1,6 @@
 """Loads and stores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from lockgrad.backends.cpu.codegen.ir import Function, Integer, Operand, Value, suffix, type_name
@@ -22,6 +23,10 @@ class Pointer:
     @classmethod
     def on_stack(cls, function: Function, count: int, dtype: DType) -> "Pointer":
         return cls(function, function.stack_slot(f"[{count * dtype.itemsize} x i8]"), dtype)
+
+    @property
+    def address(self) -> Value:
+        return self.function.value(f"ptrtoint ptr {self.text} to i64", INT64)
 
     @property
     def _stored(self) -> DType:
@@ -61,6 +66,11 @@ class Pointer:
             name = f"llvm.masked.store.{suffix(self._stored, value.lanes)}.p0"
             self.function.call_void(name, [stored, f"ptr {self._align} {self.text}", mask])
 
+    def store_all(self, vectors: Iterable[Value]) -> None:
+        """One after another."""
+        for position, vector in enumerate(vectors):
+            (self + position * vector.lanes).store(vector)
+
     def gather(self, offsets: Value, mask: Value | None) -> Value:
         pointers, mask = self._each_lane(offsets, mask)
         return self._masked_load("gather", f"v{mask.lanes}p0", pointers, mask).astype(self.dtype)
@@ -82,6 +92,10 @@ class Pointer:
         new = self.function.number(value)
         outcome = self.function.named(f"cmpxchg ptr {self.text}, i64 {expected}, {new} acq_rel acquire")
         return self.function.value(f"extractvalue {{ i64, i1 }} {outcome}, 1", BOOL)
+
+    def take_number(self) -> Value:
+        """Atomically add one to the word. Gives what it held."""
+        return self.function.value(f"atomicrmw add ptr {self.text}, i64 1 monotonic", INT64)
 
     def prefetch(self, to_write: bool = False) -> None:
         """Ask for the cache line. Any address is harmless."""

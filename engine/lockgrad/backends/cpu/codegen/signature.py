@@ -69,7 +69,9 @@ class KernelFunction(Function):
         elif left:
             yield whole, left
 
-    def nest(self, ranges: Sequence[tuple[Integer, Integer]]) -> Iterator[tuple[Integer, ...]]:
+    def nest(
+        self, ranges: Sequence[tuple[Integer, Integer] | tuple[Integer, Integer, int]]
+    ) -> Iterator[tuple[Integer, ...]]:
         """Loops within loops, the first outermost."""
         if not ranges:
             yield ()

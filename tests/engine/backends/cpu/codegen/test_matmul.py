@@ -8,7 +8,7 @@ from lockgrad.backends.cpu import native, target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.nn import functional
-from tests.modes import assert_modes_agree, every_cpu, normal, schedule_of
+from tests.modes import assert_modes_agree, assert_same_bits, every_cpu, normal, run, schedule_of
 from tests.training_steps import cnn, gpt, training_step
 
 SHAPES = {
@@ -16,7 +16,10 @@ SHAPES = {
     "narrow": (301, 3, 10),
     "in blocks": (10, 9, 5001),
     "by columns": (40, 333, 257),
-    "packed": (35, 150, 1801),
+    "sections of an odd sum": (35, 150, 1801),
+    "sections on every axis": (301, 201, 258),
+    "one section of the sum": (131, 400, 66),
+    "packed": (31, 150, 1801),
 }
 
 
@@ -33,6 +36,12 @@ def test_a_product_with_a_short_and_a_long_epilogue(name, formula, cpu_target):
     arrays = normal(*left), normal(*right, seed=1), normal(result[-1])
     plain, _ = assert_modes_agree(products, *arrays, cpu_target=cpu_target)
     np.testing.assert_allclose(plain, np.einsum(formula, *arrays[:2], dtype=float) + arrays[2], atol=1e-3)
+
+
+def test_sections_change_no_bit():
+    left, right = normal(70, 300), normal(300, 210, seed=1)
+    (whole,), (few_rows,) = (run(lambda a, b: a @ b, rows, right, mode="static") for rows in (left, left[:9]))
+    assert_same_bits([whole[:9]], [few_rows])
 
 
 @pytest.mark.parametrize(
