@@ -14,7 +14,7 @@ from lockgrad.backends.cpu.work import cycles
 from lockgrad.compiler.plan import Buffer, Launch, Plan
 
 WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
-_PHASE_BYTES = 64 << 20  # All of a phase's buffers are live at once, so a phase may not take on too many.
+_PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
 
 
 @dataclass(frozen=True, eq=False)

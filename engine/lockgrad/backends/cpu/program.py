@@ -37,6 +37,9 @@ class CpuProgram(Program):
         self._arena_address: int = self._arena.ctypes.data
         self._control = allocate(Spec((table.CONTROL_LENGTH,), INT64))
         self._control.fill(0)
+        self._control[table.COLUMN_COUNT] = table.FIRST_MOVING + len(moving)
+        self._control[table.FIRST_SCRATCH] = self._arena_address + schedule.shared.size
+        self._control[table.SCRATCH_SIZE] = schedule.scratch_size
         self._records: dict[int, Launch] = {}
         """The launch of each call, by the place of its record."""
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
@@ -50,7 +53,7 @@ class CpuProgram(Program):
         self._bind_states()
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
-        bases = np.zeros((count, table.FIRST_MOVING + len(self._columns)), INT64)
+        bases = np.zeros((count, self._control[table.COLUMN_COUNT]), INT64)
         bases[:, table.CONTROL] = self._control.ctypes.data
         arrays = {name: np.ascontiguousarray(inputs[name].array) for name in self.graph.inputs}
         for name, node in self.graph.inputs.items():
@@ -96,21 +99,26 @@ class CpuProgram(Program):
 
     def _write_tables(self) -> tuple[Array, Array]:
         schedule = self.schedule
-        code = kernel_addresses((launch.kernel for launch in schedule.plan.launches), schedule.target)
+        launches = schedule.plan.launches
+        addresses = kernel_addresses((launch.kernel for launch in launches), schedule.target)
+        code = {launch: addresses[launch.kernel] for launch in launches}  # A kernel is slow to hash.
         words: list[int] = []
         starts: list[list[int]] = []
         for tasks in schedule.phases:
             starts.append([])
-            for number, task in enumerate(tasks):
+            for task in tasks:
                 starts[-1].append(len(words))
                 for call in task.calls:
-                    self._write_call(words, call, code[call.launch.kernel], number)
+                    self._write_call(words, call, code[call.launch])
                 words += [0] * 8  # the end, and a cache line between the threads' records
         records = np.array(words, INT64)
-        phases = [[len(each), *(records.ctypes.data + _WORD * start for start in each)] for each in starts]
-        return records, np.array([*(word for phase in phases for word in phase), 0], INT64)
+        phases: list[int] = []
+        for each in starts:
+            phases += [min(len(each), schedule.threads), len(each)]
+            phases += [records.ctypes.data + _WORD * start for start in each]
+        return records, np.array([*phases, 0, 0], INT64)
 
-    def _write_call(self, words: list[int], call: Call, kernel: int, task: int) -> None:
+    def _write_call(self, words: list[int], call: Call, kernel: int) -> None:
         launch = call.launch
         self._records[len(words)] = launch
         words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0, 0]
@@ -119,7 +127,9 @@ class CpuProgram(Program):
                 words += [table.ABSOLUTE, _ALWAYS.ctypes.data]
             elif buffer in self._columns:
                 words += [self._columns[buffer], 0]
-            elif (offset := self.schedule.offset(buffer, call, task)) is not None:
+            elif buffer in call.private:
+                words += [table.SCRATCH, call.scratch_offset(buffer)]
+            elif (offset := self.schedule.shared.offsets.get(buffer)) is not None:
                 words += [table.ABSOLUTE, self._arena_address + offset]
             else:
                 words += [table.ABSOLUTE, 0]

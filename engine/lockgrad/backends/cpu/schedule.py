@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lockgrad.backends.cpu.codegen import grain
@@ -13,7 +14,9 @@ from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, Plan
 
 _BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
-_FEWEST_MATMUL_ROWS = 64  # each block reads all the weights again
+_FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
+_LONG_SHARE = 1_000_000  # cycles a thread; in a shorter phase, it gains more by keeping its rows
+_TAKEN_OF_REST, _SMALLEST_TASK = 2 / 3, 1 / 8  # of a thread's even share
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,11 @@ class Call:
     launch: Launch
     rows: range
     private: dict[Buffer, int]
-    """Buffers that exist only for these rows, with their offsets in the task's own scratch memory."""
+    """Buffers that exist only for these rows, with their offsets in the thread's own scratch memory."""
+
+    def scratch_offset(self, buffer: Buffer) -> int:
+        """Where a private buffer's first row would lie."""
+        return self.private[buffer] - buffer.spec.nbytes // self.launch.kernel.rows * self.rows.start
 
 
 @dataclass
@@ -50,7 +57,7 @@ class Schedule:
 
     @property
     def workers(self) -> int:
-        return max(map(len, self.phases), default=1)
+        return min(max(map(len, self.phases), default=1), self.threads)
 
     @property
     def arena_size(self) -> int:
@@ -64,19 +71,29 @@ class Schedule:
     def barriers(self) -> int:
         return sum(len(tasks) > 1 for tasks in self.phases)
 
-    def offset(self, buffer: Buffer, call: Call, task: int) -> int | None:
-        """Where a call finds a buffer's first element in the arena; `None` if the buffer is not there."""
-        if buffer not in call.private:
-            return self.shared.offsets.get(buffer)
-        rows_before = buffer.spec.nbytes // call.launch.kernel.rows * call.rows.start
-        return self.shared.size + task * self.scratch_size + call.private[buffer] - rows_before
-
     def _tasks(self, phase: Phase) -> list[Task]:
-        count = min(self.threads, max(int(sum(chain.cycles for chain in phase) / WORTH_SHARING), 1))
+        total = sum(chain.cycles for chain in phase)
+        if self.threads > 1 and total >= self.threads * _LONG_SHARE:
+            return list(self._shrinking_tasks(phase, total))
+        return self._equal_tasks(phase, min(self.threads, max(int(total / WORTH_SHARING), 1)))
+
+    def _shrinking_tasks(self, phase: Phase, total: float) -> Iterator[Task]:
+        """More tasks than threads, so that a slow core, or one that is shared, holds up no other."""
+        left = total
+        for chain in sorted(phase, key=lambda chain: (chain.is_shared, -chain.cycles)):
+            rows, step, start = chain.launches[0].kernel.rows, self._grain(chain), 0
+            while start < rows:
+                wanted = max(left * _TAKEN_OF_REST, total * _SMALLEST_TASK) / self.threads
+                length = max(round(rows * wanted / chain.cycles / step), 1) * step
+                part = range(start, min(start + length, rows) if chain.is_shared else rows)
+                task = Task(self._calls(chain, part, step), chain.cycles * len(part) / rows)
+                start, left = part.stop, left - task.cycles
+                yield task
+
+    def _equal_tasks(self, phase: Phase, count: int) -> list[Task]:
         tasks = [Task() for _ in range(count)]
         for chain in sorted(phase, key=lambda chain: (not chain.is_shared, -chain.cycles)):
-            step = max(grain(launch.kernel, self.target) for launch in chain.launches)
-            rows = range(chain.launches[0].kernel.rows)
+            rows, step = range(chain.launches[0].kernel.rows), self._grain(chain)
             parts = _cut(rows, count if chain.is_shared else 1, step)
             # A thread keeps the same rows from phase to phase where it can, and so keeps them in its cache.
             takers = tasks if len(parts) == count else sorted(tasks, key=lambda task: task.cycles)
@@ -84,6 +101,9 @@ class Schedule:
                 task.calls += self._calls(chain, part, step)
                 task.cycles += chain.cycles * len(part) / len(rows)
         return [task for task in tasks if task.calls]
+
+    def _grain(self, chain: Chain) -> int:
+        return max(grain(launch.kernel, self.target) for launch in chain.launches)
 
     def _calls(self, chain: Chain, rows: range, step: int) -> list[Call]:
         if not chain.is_shared:
@@ -101,7 +121,7 @@ class Schedule:
             f"{len(self.plan.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
         ]
         for number, tasks in enumerate(self.phases, 1):
-            lines.append(f"\nphase {number}, on {len(tasks)} of {self.threads} threads")
+            lines.append(f"\nphase {number}, on {min(len(tasks), self.threads)} of {self.threads} threads")
             calls = Counter(call.launch for task in tasks for call in task.calls)
             for launch, count in calls.items():
                 notes = [launch.scope, "in a branch" * bool(launch.guard), f"{count} parts" * (count > 1)]

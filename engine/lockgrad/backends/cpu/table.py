@@ -2,11 +2,19 @@
 
 A step is a list of phases, and a phase a list of tasks that may run at once:
 
-    step:  task count, task, task, ..., task count, task, ..., 0
+    step:  phase, phase, ..., 0
+    phase: thread count, task count, task, task, ...
     task:  call, call, ..., 0
+
+Each thread starts with the task of its own number. Any further ones go to whichever thread is free first.
 
 The code does not depend on the number of threads. Only these tables do.
 """
+
+# A phase.
+THREAD_COUNT = 0
+TASK_COUNT = 1
+TASKS = 2
 
 # A call.
 KERNEL = 0
@@ -21,18 +29,24 @@ ARGUMENTS = 8  # an address each
 # An address is two words: a column of the step's row of bases, and an offset in bytes from that base.
 ABSOLUTE = 0  # the column that holds zero
 CONTROL = 1  # the column that holds the address of the control block
-FIRST_MOVING = 2  # then comes a column for each input and each output
+SCRATCH = 2  # the column that each thread, in its copy of the row, points at its own scratch memory
+FIRST_MOVING = 3  # then comes a column for each input and each output
 
 # The control block.
 FAULT_CALL = 0  # the address of the call that found a bad id, or zero
 FAULT_VALUE = 1
 PROFILING = 2
-CONTROL_LENGTH = 8
+COLUMN_COUNT = 3  # in a row of bases
+FIRST_SCRATCH = 4  # the address of thread 0's
+SCRATCH_SIZE = 5
+NEXT_TASK = 16  # the first that no thread has taken; apart from the words that every call reads
+CONTROL_LENGTH = 24
 
-# A worker's mailbox. The leader offers it a task, which goes to whichever of the two takes it first.
+# A worker's mailbox. The leader offers it its part in a phase, which goes to whichever takes it first.
 MAIL_STATE = 0
-MAIL_TASK = 1
+MAIL_PHASE = 1
 MAIL_BASES = 2
-MAIL_AWAKE = 3  # set while a program runs, so that the worker stays in native code
+MAIL_THREAD = 3  # its number
+MAIL_AWAKE = 4  # set while a program runs, so that the worker stays in native code
 MAILBOX_LENGTH = 16  # two cache lines, as CPUs fetch them in pairs
 IDLE, OFFERED, TAKEN = range(3)

@@ -22,7 +22,7 @@ def tiny():
         (tiny, (normal(10000, 10), normal(10000, 10)), 12, 1, 450),
         (lambda: training_step(mlp()), (normal(128, 784), labels(128)), 28, 3, 600),
         (lambda: training_step(cnn()), (normal(64, 1, 28, 28), labels(64)), 56, 8, 7_000),
-        (lambda: training_step(gpt(4)), (labels(12, 64), labels(12, 64)), 319, 5, 41_000),
+        (lambda: training_step(gpt(4)), (labels(12, 64), labels(12, 64)), 319, 3, 38_000),
     ],
     ids=["tiny", "mlp", "cnn", "gpt"],
 )
@@ -51,8 +51,9 @@ def test_a_small_step_is_not_shared_out():
         (mlp, (normal(3, 100, 784), labels(3, 100))),
         (cnn, (normal(3, 37, 1, 28, 28), labels(3, 37))),
         (lambda: gpt(1, width=72, heads=3), (labels(3, 5, 50), labels(3, 5, 50))),
+        (lambda: gpt(2), (labels(3, 13, 64), labels(3, 13, 64))),
     ],
-    ids=["mlp", "cnn", "gpt"],
+    ids=["mlp", "cnn", "gpt", "gpt with spare tasks"],
 )
 def test_the_thread_count_changes_no_bit(make_model, batch):
     def trained(threads):
@@ -71,3 +72,17 @@ def test_two_threads_get_nearly_equal_shares_of_an_awkward_width():
     schedule = schedule_of(training_step(model), normal(100, 700), labels(100), threads=2)
     longest = sum(max(task.cycles for task in tasks) for tasks in schedule.phases)
     assert longest <= 0.55 * schedule.cycles
+
+
+@pytest.mark.parametrize("speeds", [(1, 1), (1, 0.6), (1, 1, 0.5)])
+def test_a_long_step_is_shared_by_what_each_core_can_do(speeds):
+    schedule = schedule_of(training_step(gpt(4)), labels(24, 64), labels(24, 64), threads=len(speeds))
+
+    def duration(tasks):
+        busy = [0] * len(speeds)
+        for task in tasks:
+            first_free = busy.index(min(busy))
+            busy[first_free] += task.cycles / speeds[first_free]
+        return max(busy)
+
+    assert sum(map(duration, schedule.phases)) <= 1.15 * schedule.cycles / sum(speeds)

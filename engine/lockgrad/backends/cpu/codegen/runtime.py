@@ -1,7 +1,7 @@
 """The native code that walks the call tables, and the workers' loop.
 
-The leader offers each other task of a phase to its worker, and runs the first itself. Any task that
-its worker has not taken by then, it runs too. So a worker that is asleep, or that has lost its core
+The leader offers each worker its part in a phase, and runs the first part itself. Any part that its
+worker has not taken by then, it runs too. So a worker that is asleep, or that has lost its core
 to another process, costs nothing but its help.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lockgrad.backends.cpu import table
-from lockgrad.backends.cpu.codegen.ir import Function, Value, Variable
+from lockgrad.backends.cpu.codegen.ir import Function, Integer, Value, Variable
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.codegen.signature import address_in
 from lockgrad.backends.cpu.target import Target
@@ -24,7 +24,7 @@ _NAP_MICROSECONDS = 50
 
 
 def runtime_functions(target: Target) -> list[Function]:
-    return [_run_task(), _run_steps(target), _serve(target)]
+    return [_run_task(), _run_part(), _run_steps(target), _serve(target)]
 
 
 def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
@@ -52,6 +52,28 @@ def _run_task() -> Function:
     return function
 
 
+def _run_part() -> Function:
+    """One thread's part in a phase: its own task, and then any that are left."""
+    function, (phase_address, thread, shared_bases) = _with_words("run_part", "phase", "thread", "bases")
+    phase, control = Pointer.at(phase_address), Pointer.at(Pointer.at(shared_bases)[table.CONTROL])
+    columns = control[table.COLUMN_COUNT]
+    bases = Pointer(function, function.named(f"alloca i64, {columns}"), INT64)
+    for column in function.loop(0, columns):
+        bases[column] = Pointer.at(shared_bases)[column]
+    bases[table.SCRATCH] = control[table.FIRST_SCRATCH] + thread * control[table.SCRATCH_SIZE]
+    task = Variable(thread)
+    with function.forever() as done:
+        function.emit(f"call void @run_task({phase[task.get() + table.TASKS]}, {bases.address})")
+        function.go_on_if(phase[table.TASK_COUNT] > phase[table.THREAD_COUNT], done)
+        task.set((control + table.NEXT_TASK).take_number())
+        function.go_on_if(task.get() < phase[table.TASK_COUNT], done)
+    return function
+
+
+def _call_part(phase: Value, thread: Integer, bases: Value) -> None:
+    phase.function.emit(f"call void @run_part({phase}, {phase.function.number(thread)}, {bases})")
+
+
 def _run_steps(target: Target) -> Function:
     """Without mailboxes, the calling thread runs every task itself."""
     function, (phases, rows, width, count, mailboxes) = _with_words(
@@ -63,25 +85,29 @@ def _run_steps(target: Target) -> Function:
             (Pointer.at(bases) + width).prefetch()
             with function.forever() as done:
                 phase = Pointer.at(cursor.get())
-                function.go_on_if(phase[0] != 0, done)
+                threads, tasks = phase[table.THREAD_COUNT], phase[table.TASK_COUNT]
+                function.go_on_if(threads != 0, done)
+                with function.when(tasks > threads):
+                    Pointer.at(Pointer.at(bases)[table.CONTROL])[table.NEXT_TASK] = threads
                 with function.when(mailboxes != 0):
                     _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
                 with function.when(mailboxes == 0):
-                    for task in function.loop(0, phase[0]):
-                        function.emit(f"call void @run_task({phase[task + 1]}, {bases})")
-                cursor.set(cursor.get() + (phase[0] + 1) * 8)
+                    for thread in function.loop(0, threads):
+                        _call_part(phase.address, thread, bases)
+                cursor.set((phase + (tasks + table.TASKS)).address)
     return function
 
 
 def _run_phase(function: Function, target: Target, phase: Pointer, bases: Value, mailboxes: Pointer) -> None:
-    def each_worker() -> Iterator[tuple[Pointer, Value]]:
-        for worker in function.loop(1, phase[0]):
-            yield mailboxes + worker * table.MAILBOX_LENGTH, phase[worker + 1]
+    def each_worker() -> Iterator[tuple[Pointer, Integer]]:
+        for thread in function.loop(1, phase[table.THREAD_COUNT]):
+            yield mailboxes + thread * table.MAILBOX_LENGTH, thread
 
-    for mailbox, task in each_worker():
-        mailbox[table.MAIL_TASK], mailbox[table.MAIL_BASES] = task, bases
+    for mailbox, thread in each_worker():
+        mailbox[table.MAIL_PHASE], mailbox[table.MAIL_BASES] = phase.address, bases
+        mailbox[table.MAIL_THREAD] = thread
         (mailbox + table.MAIL_STATE).store_shared(table.OFFERED)
-    function.emit(f"call void @run_task({phase[1]}, {bases})")
+    _call_part(phase.address, 0, bases)
     for mailbox, _ in each_worker():
         _take_offer(function, mailbox)
     for mailbox, _ in each_worker():
@@ -92,11 +118,11 @@ def _run_phase(function: Function, target: Target, phase: Pointer, bases: Value,
 
 
 def _take_offer(function: Function, mailbox: Pointer) -> Value:
-    """Run the task in the mailbox if nobody has taken it yet. Gives whether there was one."""
+    """Run the part in the mailbox if nobody has taken it yet. Gives whether there was one."""
     state = mailbox + table.MAIL_STATE
     offered = state.load_shared() == table.OFFERED
     with function.when(offered), function.when(state.exchange_if(table.OFFERED, table.TAKEN)):
-        function.emit(f"call void @run_task({mailbox[table.MAIL_TASK]}, {mailbox[table.MAIL_BASES]})")
+        _call_part(mailbox[table.MAIL_PHASE], mailbox[table.MAIL_THREAD], mailbox[table.MAIL_BASES])
         state.store_shared(table.IDLE)
     return offered  # type: ignore[no-any-return]
 
