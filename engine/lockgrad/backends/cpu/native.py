@@ -4,19 +4,26 @@ import ctypes
 import ctypes.util
 import functools
 import hashlib
+import marshal
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from lockgrad.backends.cpu import cache
+from lockgrad.backends.cpu import assembler, cache
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.ir import Function, module_text
 from lockgrad.backends.cpu.codegen.runtime import SYSTEM_FUNCTIONS, runtime_functions
 from lockgrad.backends.cpu.codegen.vector_math import LIBRARY_FUNCTIONS
+from lockgrad.backends.cpu.helpers import compile_modules
 from lockgrad.backends.cpu.target import Target, host
-from lockgrad.compiler.kernel import Kernel
+from lockgrad.backends.cpu.work import cycles
+from lockgrad.compiler.kernel import Kernel, Loop
 from lockgrad.core.ops import elementwise
+
+_KERNELS_WORTH_A_PROCESS = 20
+_MARSHAL_VERSION = 4  # Every Python that may share the cache reads it.
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
@@ -27,17 +34,17 @@ def kernel_name(kernel: Kernel, target: Target) -> str:
     return f"kernel_{_digest(repr(kernel), repr(target))[:24]}"
 
 
-def kernel_addresses(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, int]:
+def kernel_addresses(kernels: Iterable[Kernel], target: Target, cores: int = 1) -> dict[Kernel, int]:
     """Compile those that this process has not loaded yet, or read them from the disk cache."""
-    names = {kernel: kernel_name(kernel, target) for kernel in kernels}
+    names = {kernel: kernel_name(kernel, target) for kernel in dict.fromkeys(kernels)}
+
+    def text_of(part: list[Kernel]) -> str:
+        return module_text(emit_kernel(kernel, names[kernel], target) for kernel in part)
+
     with _lock:
-        missing = {name: kernel for kernel, name in names.items() if name not in _addresses}
-        if missing:
-            _load(
-                sorted(missing),
-                target,
-                lambda: (emit_kernel(missing[name], name, target) for name in missing),
-            )
+        if missing := [kernel for kernel, name in names.items() if name not in _addresses]:
+            writers = [functools.partial(text_of, part) for part in _parts(missing, cores)]
+            _load(sorted(names[kernel] for kernel in missing), target, writers)
     return {kernel: _addresses[name] for kernel, name in names.items()}
 
 
@@ -46,63 +53,45 @@ def runtime_function(name: str, parameters: int) -> Callable[..., None]:
     """Calling it releases the interpreter's lock."""
     with _lock:
         if name not in _addresses:
-            _load(["run_steps", "serve"], host(), lambda: runtime_functions(host()))
+            _load(["run_steps", "serve"], host(), [lambda: module_text(runtime_functions(host()))])
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * parameters)(_addresses[name])
 
 
 def assembly(functions: Iterable[Function], target: Target) -> str:
-    return str(_machine(target).emit_assembly(_optimized(functions, target)))
+    machine = assembler.machine_for(*astuple(target))
+    return str(machine.emit_assembly(assembler.optimized(module_text(functions), machine)))
 
 
-def _load(names: list[str], target: Target, functions: Callable[[], Iterable[Function]]) -> None:
-    llvm = _llvm()
+def _parts(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
+    """Shares that take about equally long to compile. Matmuls take longest, and large ones most of all."""
+    count = max(min(cores, len(kernels) // _KERNELS_WORTH_A_PROCESS), 1)
+    ordered = sorted(kernels, key=lambda each: (isinstance(each, Loop) and bool(each.product), cycles(each)))
+    return [ordered[start::count] for start in range(count)]
+
+
+def _load(names: list[str], target: Target, writers: Sequence[Callable[[], str]]) -> None:
+    llvm = _llvm_with_symbols()
     key = _digest(_generator_version(), repr(target), *names)
-    code = cache.read(key)
-    if code is None:
-        code = _machine(target).emit_object(_optimized(functions(), target))
-        cache.write(key, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    if stored := cache.read(key):
+        modules = marshal.loads(stored)
+    else:
+        modules = compile_modules(writers, target)
+        cache.write(key, marshal.dumps(modules, _MARSHAL_VERSION))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), assembler.machine_for(*astuple(host())))
+    for code in modules:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
     _addresses.update({name: engine.get_function_address(name) for name in names})
 
 
-def _optimized(functions: Iterable[Function], target: Target) -> Any:
-    """The IR is already tiled and vectorized, so a few quick passes do as well as the whole of -O3."""
-    llvm, machine = _llvm(), _machine(target)
-    module = llvm.parse_assembly(module_text(functions))
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return module
-
-
-def _machine(target: Target) -> Any:
-    if target.triple != host().triple:
-        _llvm().initialize_all_targets()
-        _llvm().initialize_all_asmprinters()
-    architecture = _llvm().Target.from_triple(target.triple)
-    return architecture.create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
-    )
-
-
 @functools.cache
-def _llvm() -> Any:
-    from llvmlite import binding
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    process = ctypes.CDLL(None)
+def _llvm_with_symbols() -> Any:
+    llvm, process = assembler.llvm(), ctypes.CDLL(None)
     for name in (*SYSTEM_FUNCTIONS, *LIBRARY_FUNCTIONS):
         library = process if hasattr(process, name) else ctypes.CDLL(ctypes.util.find_library("m"))
-        binding.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
-    return binding
+        llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
+    return llvm
 
 
 @functools.cache

@@ -100,7 +100,9 @@ class CpuProgram(Program):
     def _write_tables(self) -> tuple[Array, Array]:
         schedule = self.schedule
         launches = schedule.plan.launches
-        addresses = kernel_addresses((launch.kernel for launch in launches), schedule.target)
+        addresses = kernel_addresses(
+            (launch.kernel for launch in launches), schedule.target, schedule.threads
+        )
         code = {launch: addresses[launch.kernel] for launch in launches}  # A kernel is slow to hash.
         words: list[int] = []
         starts: list[list[int]] = []

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad.backends.cpu import cache, native
+from lockgrad.backends.cpu import assembler, cache, native
 from tests.modes import run
 
 
@@ -11,8 +11,8 @@ def compiles(tmp_path, monkeypatch):
     native.runtime_function("run_steps", 5)
     native.runtime_function("serve", 1)
     monkeypatch.setenv("LOCKGRAD_CACHE", str(tmp_path / "code"))
-    calls, optimize = [], native._optimized
-    monkeypatch.setattr(native, "_optimized", lambda *arguments: calls.append(1) or optimize(*arguments))
+    calls, optimize = [], assembler.optimized
+    monkeypatch.setattr(assembler, "optimized", lambda *arguments: calls.append(1) or optimize(*arguments))
 
     def compiles(factor=3):
         calls.clear()
