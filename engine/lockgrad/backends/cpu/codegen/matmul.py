@@ -18,13 +18,16 @@ from lockgrad.backends.cpu.codegen.signature import KernelFunction, Lanes
 from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.backends.cpu.codegen.vector_math import multiply_add
 from lockgrad.backends.cpu.work import element_cost
-from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.core.storage import CACHE_LINE
 
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
 _VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
+_LINES_AHEAD_IN_A_SET = 4
+_MULTIPLY_ADDS_A_TURN = 24
+_CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
 _CORE_CACHE = 1024 * 1024  # bytes
 _LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
 
@@ -127,14 +130,20 @@ class Matmul:
             for total, column in zip(row, columns, strict=True):
                 total.set(multiply_add(factor, column, total.get()))
 
+    def terms_a_turn(self, multiply_adds: int) -> int:
+        """How far to unroll the sum, so that counting takes few of the CPU's slots from the arithmetic."""
+        tiling, shape = self.tiling, self.loop.shape
+        each = tiling.rows * tiling.vectors * math.prod(shape[axis] for axis in tiling.whole_axes)
+        return next((n for n in (4, 2) if round(multiply_adds / each) >= n and shape[-1] % n == 0), 1)
+
     def fetch_left(self, tile: Tile, term: Place) -> None:
-        """Terms that lie on different cache lines outrun the CPU's own prefetcher."""
+        """Ask for a later term. Those on different cache lines outrun the CPU's own prefetcher."""
         if self.left.strides[-1] >= self.line:
-            self.body.pointer(self.left, {**tile.corner, **term}).prefetch()
+            (self.body.pointer(self.left, {**tile.corner, **term}) + self._ahead(self.left)).prefetch()
 
     def fetch_right(self, panel: Panel, term: Place) -> None:
         for column in range(0, len(panel.lanes) * self.tiling.lanes, self.line):
-            (panel.at(term) + column).prefetch()
+            (panel.at(term) + (self._ahead(self.right) + column)).prefetch()
 
     def fetch_row(self, tile: Tile, row: Place) -> None:
         """What the epilogue reads and writes there then arrives while the tile is multiplied."""
@@ -172,14 +181,23 @@ class Matmul:
             rows = {axis: (tile.corner[axis], tile.corner[axis] + side) for axis, side in tile.sides.items()}
             for row in places(self.function, rows, list(rows), tile.corner):
                 self.fetch_row(tile, row)
-        last = self.loop.reduced[-1]
-        for term in places(self.function, ranges, self.loop.reduced, {}):
-            if self.depth >= _VERY_LONG_SUM:
-                later = {**term, last: term[last] + _TERMS_AHEAD}
-                self.fetch_left(tile, later)
-                if source.strides[last] > 4 * self.line:
-                    self.fetch_right(source, later)
-            self.add_term(tile, term, source.load(term))
+        *outer, last = self.loop.reduced
+        is_whole = last != self.loop.split
+        times = self.terms_a_turn(_MULTIPLY_ADDS_A_TURN) if is_whole and self.depth >= _LONG_SUM else 1
+        for place in places(self.function, ranges, outer, {}):
+            for index in self.function.unrolled(*ranges[last], times):
+                term = {**place, last: index}
+                if self.depth >= _VERY_LONG_SUM:
+                    self.fetch_left(tile, term)
+                    if source.strides[last] > 4 * self.line:
+                        self.fetch_right(source, term)
+                self.add_term(tile, term, source.load(term))
+
+    def _ahead(self, operand: Address) -> int:
+        """In elements. Terms that crowd into a few cache sets would evict each other if fetched too early."""
+        stride = operand.strides[-1]
+        sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * operand.dtype.itemsize)
+        return min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
 
     def _rows_of(self, tile: Tile) -> Iterator[tuple[Place, list[Value]]]:
         """Each row of sums: straight from the registers, or for a long epilogue in a loop over a copy."""

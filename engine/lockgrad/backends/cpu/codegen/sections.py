@@ -19,8 +19,7 @@ _ROW, _COLUMN, _TERM = range(3)
 _LONGEST_SIDES = (128, 192, 128)
 _FEWEST_ROWS, _FEWEST_TERMS = 32, 64  # with fewer, a panel is not worth packing
 _LARGE_OPERAND = 1 << 14  # elements
-_TERMS_AHEAD = 16
-_TERMS_A_TURN = 2
+_MULTIPLY_ADDS_A_TURN = 48
 
 
 def needs_sections(loop: Loop) -> bool:
@@ -43,7 +42,7 @@ def _even_part(length: int, longest: int, unit: int) -> int:
 class _Sections:
     def __init__(self, matmul: Matmul) -> None:
         self.matmul, self.function = matmul, matmul.function
-        self.unrolled = 1 if matmul.depth % _TERMS_A_TURN else _TERMS_A_TURN
+        self.unrolled = matmul.terms_a_turn(_MULTIPLY_ADDS_A_TURN)
         units = (matmul.tiling.rows, matmul.tiling.columns, self.unrolled)
         self.sides = tuple(map(_even_part, matmul.loop.shape, _LONGEST_SIDES, units))
 
@@ -91,12 +90,11 @@ class _Sections:
         is_first = function.number(tile.corner[_ROW]) == section[_ROW][0]
         for start, stop in self._stretches(tile, section, is_last):
             for packs in function.branches(is_first):
-                for term in self._terms(start, stop, 1 if packs else self.unrolled):
-                    later = {_TERM: term + _TERMS_AHEAD}
-                    matmul.fetch_left(tile, later)
+                for term in function.unrolled(start, stop, 1 if packs else self.unrolled):
+                    matmul.fetch_left(tile, {_TERM: term})
                     columns = (tile.panel if packs else packed).load({_TERM: term})
                     if packs:
-                        matmul.fetch_right(tile.panel, later)
+                        matmul.fetch_right(tile.panel, {_TERM: term})
                         packed.store({_TERM: term}, columns)
                     matmul.add_term(tile, {_TERM: term}, columns)
 
@@ -112,7 +110,3 @@ class _Sections:
                 self.matmul.fetch_row(tile, {_ROW: tile.corner[_ROW] + row})
             start = first + row * length
             yield start, self.function.smaller(start + length, end)
-
-    def _terms(self, start: Integer, stop: Integer, unrolled: int) -> Iterator[Integer]:
-        for term in self.function.loop(start, stop, unrolled):
-            yield from (term + each for each in range(unrolled))

@@ -69,6 +69,11 @@ class KernelFunction(Function):
         elif left:
             yield whole, left
 
+    def unrolled(self, start: Integer, stop: Integer, times: int) -> Iterator[Integer]:
+        """A loop whose body is written several times over. The range must hold whole turns."""
+        for index in self.loop(start, stop, times):
+            yield from (index + each for each in range(times))
+
     def nest(
         self, ranges: Sequence[tuple[Integer, Integer] | tuple[Integer, Integer, int]]
     ) -> Iterator[tuple[Integer, ...]]:
