@@ -76,6 +76,7 @@ class Step:
         self._graphs: dict[_Signature, Graph] = {}
         self._shares: dict[_Signature, Graph] = {}
         self._backends: dict[_Signature, CpuBackend | CudaBackend] = {}
+        self._compiled: dict[_Signature, Program] = {}
         self._programs: dict[_Signature, Program] = {}
 
     def __call__(self, /, **inputs: ArrayLike | Tensor) -> dict[str, Array]:
@@ -103,11 +104,19 @@ class Step:
             self._shares[signature] = partition.local(self.trace(**example))
         return self._shares[signature] if partition else self.trace(**example)
 
+    def compile(self, /, **example: Example) -> Program:
+        """The program of this device alone. It is ready to run only after `prepare`."""
+        signature = _signature(example)
+        if signature not in self._compiled:
+            self._compiled[signature] = self._build(example)
+        return self._compiled[signature]
+
     def prepare(self, /, **example: Example) -> Program:
         """Do all that the first step would wait for."""
         signature = _signature(example)
         if signature not in self._programs:
-            program, partition = self._build(example), self.settings.partition
+            program, partition = self.compile(**example), self.settings.partition
+            program.claim_memory()
             self._programs[signature] = (
                 partition.connect(self.local(**example), program) if partition else program
             )

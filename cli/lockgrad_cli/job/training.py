@@ -133,9 +133,10 @@ class Training:
         if not self.partition:  # A split step allocates its own pieces.
             for tensor in self.state().values():
                 tensor.writable_array()
-        with self._compiling():
-            for step, example in self.shapes():
-                step.prepare(**example)
+        for step, example in self.shapes():
+            with self._compiling():
+                step.compile(**example)
+            step.prepare(**example)
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:

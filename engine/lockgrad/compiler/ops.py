@@ -1,5 +1,6 @@
 """Two ops that only the compiler makes."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,6 +41,7 @@ class InBlocks(Op):
         return Spec((-(-rows // self.block), *whole.shape), whole.dtype)
 
 
+@functools.lru_cache(maxsize=1024)
 def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 

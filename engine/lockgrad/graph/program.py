@@ -28,6 +28,9 @@ class Program(ABC):
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         """Run `count` steps. Each output gets a first axis that counts them."""
 
+    def claim_memory(self) -> None:  # noqa: B027 (most programs have none to claim)
+        """Have the system hand over the scratch memory now, and not during the first step."""
+
 
 class StepwiseProgram(Program):
     """A program that comes back to Python after each step."""

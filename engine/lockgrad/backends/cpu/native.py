@@ -66,7 +66,8 @@ def _parts(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
     """Shares that take about equally long to compile. Matmuls take longest, and large ones most of all."""
     count = max(min(cores, len(kernels) // _KERNELS_WORTH_A_PROCESS), 1)
     ordered = sorted(kernels, key=lambda each: (isinstance(each, Loop) and bool(each.product), cycles(each)))
-    return [ordered[start::count] for start in range(count)]
+    # The last share is the last to start, so it is dealt the lightest of each round.
+    return [ordered[::-1][start::count] for start in range(count)]
 
 
 def _load(names: list[str], target: Target, writers: Sequence[Callable[[], str]]) -> None:

@@ -33,7 +33,6 @@ class CpuProgram(Program):
         moving = [*graph.inputs.values(), *graph.outputs.values()]
         self._columns = {buffer: column for column, buffer in enumerate(moving, table.FIRST_MOVING)}
         self._arena = allocate(Spec((schedule.arena_size,), UINT8), alignment=4096)
-        self._arena.fill(0)
         self._arena_address: int = self._arena.ctypes.data
         self._control = allocate(Spec((table.CONTROL_LENGTH,), INT64))
         self._control.fill(0)
@@ -51,6 +50,9 @@ class CpuProgram(Program):
         self._pacer = Pacer(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
         runtime_function("serve", 1)
         self._bind_states()
+
+    def claim_memory(self) -> None:
+        self._arena.fill(0)
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         bases = np.zeros((count, self._control[table.COLUMN_COUNT]), INT64)

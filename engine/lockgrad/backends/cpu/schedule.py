@@ -103,7 +103,7 @@ class Schedule:
         return [task for task in tasks if task.calls]
 
     def _grain(self, chain: Chain) -> int:
-        return max(grain(launch.kernel, self.target) for launch in chain.launches)
+        return max(grain(kernel, self.target) for kernel in {launch.kernel for launch in chain.launches})
 
     def _calls(self, chain: Chain, rows: range, step: int) -> list[Call]:
         if not chain.is_shared:

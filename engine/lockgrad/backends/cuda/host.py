@@ -24,6 +24,7 @@ class HostProgram:
         updates = {tensor: buffer for tensor, buffer in states.items() if buffer in self._written}
         plan = Plan(Graph([], {}, states, updates, {}), part.launches)
         self._program = CpuBackend(plan, "native", threads).build()
+        self._program.claim_memory()
 
     def run(self, driver: Driver, addresses: Mapping[Buffer, int]) -> None:
         driver.wait()

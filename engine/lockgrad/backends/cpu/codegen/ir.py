@@ -5,6 +5,7 @@ expression prints as scalar code where its operands do not vary along the vector
 code where they do.
 """
 
+import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ _INSTRUCTIONS = {  # for floats, signed integers, and unsigned integers or boole
 }
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f":
         scalar = "float" if dtype.itemsize == 4 else "double"
@@ -119,6 +121,8 @@ class Value:
         )
 
     def _binary(self, symbol: str, left: Operand, right: Operand) -> "Value":
+        if self.dtype == INT64 and isinstance(right, int) and (symbol, right) in (("+", 0), ("*", 1)):
+            return self
         first, second = self.function.alike(left, right)
         instruction = _INSTRUCTIONS[symbol]["fi".find(first.dtype.kind)]
         dtype = BOOL if "cmp" in instruction else first.dtype
@@ -163,6 +167,8 @@ class Function:
         self.declarations: set[str] = set()
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
+        self.known: dict[Variable, Value] = {}
+        """What variables hold in the block at hand. Not loading them again leaves LLVM less to read."""
         self._count = 0
 
     def __str__(self) -> str:
@@ -185,7 +191,7 @@ class Function:
         return number if isinstance(number, Value) else Value(self, _literal(number, dtype), dtype)
 
     def numbers(self, numbers: Iterable[float], dtype: DType) -> Value:
-        items = [str(self.number(each, dtype)) for each in numbers]
+        items = [f"{type_name(dtype)} {_literal(each, dtype)}" for each in numbers]
         return Value(self, f"<{', '.join(items)}>", dtype, len(items))
 
     def alike(self, *operands: Operand, lanes: int = 1) -> list[Value]:
@@ -231,6 +237,7 @@ class Function:
 
     def place(self, label: str) -> None:
         self._lines.append(f"{label}:")
+        self.known.clear()
 
     def leave(self) -> None:
         """Return early."""
@@ -299,11 +306,14 @@ class Variable:
 
     def get(self) -> Value:
         like = self._initial
+        if self in like.function.known:
+            return like.function.known[self]
         return like.function.value(f"load {like.type}, ptr {self._slot}", like.dtype, like.lanes)
 
     def set(self, value: Operand) -> None:
         function = self._initial.function
-        function.emit(f"store {function.alike(self._initial, value)[1]}, ptr {self._slot}")
+        function.known[self] = function.alike(self._initial, value)[1]
+        function.emit(f"store {function.known[self]}, ptr {self._slot}")
 
 
 def module_text(functions: Iterable[Function]) -> str:

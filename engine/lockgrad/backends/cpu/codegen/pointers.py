@@ -36,7 +36,7 @@ class Pointer:
     def __add__(self, elements: Integer) -> "Pointer":
         if isinstance(elements, int) and elements == 0:
             return self
-        return replace(self, text=self._offset(self.function.number(elements)))
+        return Pointer(self.function, self._offset(self.function.number(elements)), self.dtype)
 
     def __getitem__(self, index: Integer) -> Value:
         return (self + index).load()

@@ -88,9 +88,10 @@ class _Sections:
         """The first tile packs the panel as it goes, so that the copying hides behind its arithmetic."""
         function, matmul = self.function, self.matmul
         is_first = function.number(tile.corner[_ROW]) == section[_ROW][0]
+        is_whole = (len(tile.sums), len(packed.lanes)) == (matmul.tiling.rows, matmul.tiling.vectors)
         for start, stop in self._stretches(tile, section, is_last):
             for packs in function.branches(is_first):
-                for term in function.unrolled(start, stop, 1 if packs else self.unrolled):
+                for term in function.unrolled(start, stop, self.unrolled if is_whole and not packs else 1):
                     matmul.fetch_left(tile, {_TERM: term})
                     columns = (tile.panel if packs else packed).load({_TERM: term})
                     if packs:

@@ -1,7 +1,7 @@
 """Copies that transpose, done in square tiles of registers."""
 
 from lockgrad.backends.cpu.codegen.body import Body
-from lockgrad.backends.cpu.codegen.ir import Value
+from lockgrad.backends.cpu.codegen.ir import Value, suffix
 from lockgrad.backends.cpu.codegen.loops import places
 from lockgrad.backends.cpu.codegen.signature import KernelFunction, lanes_for
 from lockgrad.backends.cpu.target import Target
@@ -56,8 +56,16 @@ def _transposed(vectors: list[Value]) -> list[Value]:
         low = [side + lane - span if lane & span else lane for lane in range(side)]
         high = [side + lane if lane & span else lane + span for lane in range(side)]
         vectors = [
-            vectors[index & ~span].shuffle(vectors[index | span], high if index & span else low)
+            _fenced(vectors[index & ~span].shuffle(vectors[index | span], high if index & span else low))
             for index in range(side)
         ]
         span //= 2
     return vectors
+
+
+def _fenced(vector: Value) -> Value:
+    """LLVM would search long, and in vain, for a better chain of shuffles."""
+    if vector.dtype.kind != "f":
+        return vector
+    name = f"llvm.arithmetic.fence.{suffix(vector.dtype, vector.lanes)}"
+    return vector.function.call(name, [vector], vector.dtype, vector.lanes)
