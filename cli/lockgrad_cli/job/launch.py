@@ -36,7 +36,7 @@ def new_run(
     for note in [*dataset.notes, *load_initial_weights(training.model, config, training.holdings)]:
         observer.note(note)
     try_device(training, observer)
-    folder = _new_folder(training, dataset, out) if team.leads else None
+    folder = _new_folder(training, out) if team.leads else None
     path = team.agreed(folder.path if folder else Path())
     return Record(training, folder or RunFolder(path))
 
@@ -52,7 +52,8 @@ def try_device(training: Training, observer: Observer) -> None:
         check_first_step(config, training.dataset, training.team)
 
 
-def _new_folder(training: Training, dataset: Dataset, out: Path | None) -> RunFolder:
+def _new_folder(training: Training, out: Path | None) -> RunFolder:
+    dataset = training.dataset
     summary = Summary(
         name=training.config.name, total_steps=training.total_steps, data_fingerprint=dataset.fingerprint
     )

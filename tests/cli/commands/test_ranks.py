@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lockgrad_cli.job.ranks.mpi import local_launcher
+from lockgrad_cli.job.ranks.mpi import SHARED_MEMORY_ONLY, local_launcher
 from tests.jobs import checkpoints_of, run, summary_of, write_job
 from tests.ranks import (
     TRAINER,
@@ -26,10 +26,9 @@ pytestmark = pytest.mark.slow
 
 def launched(count, *arguments):
     """This launcher and this transport open no port. `test_hosts.py` uses `mpiexec` itself."""
-    shared_memory = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
     command = [local_launcher(), "-n", count, *TRAINER, *arguments]
     # The launcher passes on nothing after a byte that is not ASCII.
-    return started(*command, env=os.environ | shared_memory | {"PYTHONIOENCODING": "ascii"})
+    return started(*command, env=os.environ | SHARED_MEMORY_ONLY | {"PYTHONIOENCODING": "ascii"})
 
 
 def ended(count, *arguments, exit_code=0):

@@ -7,10 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lockgrad_cli.job.ranks.mpi import join
+from lockgrad_cli.job.ranks.mpi import SHARED_MEMORY_ONLY, join
 from tests.ranks import PATIENCE_SECONDS, started
-
-_SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
 
 
 def on_ranks(count, function, *arguments):
@@ -20,9 +18,7 @@ def on_ranks(count, function, *arguments):
         path = Path(folder, "call.pickle")
         path.write_bytes(pickle.dumps((function, arguments)))
         command = [launcher, "-n", count, sys.executable, "-m", "mpi4py", "-m", __name__, path]
-        with started(
-            *command, cwd=Path(__file__).parents[3], env=os.environ | _SHARED_MEMORY_ONLY
-        ) as process:
+        with started(*command, cwd=Path(__file__).parents[3], env=os.environ | SHARED_MEMORY_ONLY) as process:
             said = process.communicate(timeout=3 * PATIENCE_SECONDS)
         if process.returncode:
             raise subprocess.SubprocessError("".join(said))

@@ -17,7 +17,12 @@ from lockgrad_cli.job.interrupts import STOP_SIGNALS, Interrupt
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.member import Member
 from lockgrad_cli.job.ranks.messages import Call, Event, Failure, Result, Stop
-from lockgrad_cli.job.ranks.mpi import LAUNCHER_VARIABLES, local_launcher, unlink_shared_memory
+from lockgrad_cli.job.ranks.mpi import (
+    LAUNCHER_VARIABLES,
+    SHARED_MEMORY_ONLY,
+    local_launcher,
+    unlink_shared_memory,
+)
 from lockgrad_cli.job.ranks.processes import end_group, suspended_together
 
 Arguments = ParamSpec("Arguments")
@@ -142,5 +147,4 @@ class LocalRanks:
 def _environment(count: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLES.fullmatch(name)}
     defaults = {"OMP_NUM_THREADS": str(max(1, available_threads() // count))}
-    # Shared memory is the only transport, so nothing listens on the network.
-    return defaults | inherited | {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
+    return defaults | inherited | SHARED_MEMORY_ONLY

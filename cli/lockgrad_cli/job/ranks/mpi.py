@@ -17,6 +17,9 @@ INSTALL_COMMAND = "pip install 'lockgrad[mpi]'"
 LAUNCHER_VARIABLES = re.compile(r"(PMI|PMIX|OMPI|HYDI|HYDRA|SLURM_STEP|MPI_LOCAL)[A-Z_]*")
 """How a launcher tells a process that it is a rank."""
 
+SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
+"""With this in the ranks' environment, none of them listens on the network."""
+
 _LOCAL_LAUNCHER = "mpiexec.gforker"
 _SHARED_MEMORY_FILE = re.compile(r"/dev/shm/mpich_shm\S*$", re.MULTILINE)
 
