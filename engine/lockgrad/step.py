@@ -105,7 +105,7 @@ class Step:
         return self._shares[signature] if partition else self.trace(**example)
 
     def compile(self, /, **example: Example) -> Program:
-        """The program of this device alone. It is ready to run only after `prepare`."""
+        """This device's own program. `prepare` also claims its memory, and connects it to other ranks."""
         signature = _signature(example)
         if signature not in self._compiled:
             self._compiled[signature] = self._build(example)

@@ -29,7 +29,7 @@ class Program(ABC):
         """Run `count` steps. Each output gets a first axis that counts them."""
 
     def claim_memory(self) -> None:  # noqa: B027 (most programs have none to claim)
-        """Have the system hand over the scratch memory now, and not during the first step."""
+        """Have the system hand over the pages that a step works in now, and not during the first one."""
 
 
 class StepwiseProgram(Program):

@@ -38,13 +38,14 @@ def kernel_addresses(kernels: Iterable[Kernel], target: Target, cores: int = 1) 
     """Compile those that this process has not loaded yet, or read them from the disk cache."""
     names = {kernel: kernel_name(kernel, target) for kernel in dict.fromkeys(kernels)}
 
-    def text_of(part: list[Kernel]) -> str:
-        return module_text(emit_kernel(kernel, names[kernel], target) for kernel in part)
+    def text_of(module: list[Kernel]) -> str:
+        return module_text(emit_kernel(kernel, names[kernel], target) for kernel in module)
 
     with _lock:
-        if missing := [kernel for kernel, name in names.items() if name not in _addresses]:
-            writers = [functools.partial(text_of, part) for part in _parts(missing, cores)]
-            _load(sorted(names[kernel] for kernel in missing), target, writers)
+        # By name, since kernels that differ only in a copy's tag are the same code.
+        if missing := {name: kernel for kernel, name in names.items() if name not in _addresses}:
+            writers = [functools.partial(text_of, module) for module in _modules([*missing.values()], cores)]
+            _load(sorted(missing), target, writers)
     return {kernel: _addresses[name] for kernel, name in names.items()}
 
 
@@ -62,11 +63,11 @@ def assembly(functions: Iterable[Function], target: Target) -> str:
     return str(machine.emit_assembly(assembler.optimized(module_text(functions), machine)))
 
 
-def _parts(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
-    """Shares that take about equally long to compile. Matmuls take longest, and large ones most of all."""
+def _modules(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
+    """Groups that take about equally long to compile. Matmuls take longest, and large ones most of all."""
     count = max(min(cores, len(kernels) // _KERNELS_WORTH_A_PROCESS), 1)
     ordered = sorted(kernels, key=lambda each: (isinstance(each, Loop) and bool(each.product), cycles(each)))
-    # The last share is the last to start, so it is dealt the lightest of each round.
+    # The last group is the last to start, so it is dealt the lightest of each round.
     return [ordered[::-1][start::count] for start in range(count)]
 
 

@@ -13,6 +13,7 @@ from lockgrad.backends.cpu.pacing import Pacer
 from lockgrad.backends.cpu.pool import pool
 from lockgrad.backends.cpu.profile import KernelTime
 from lockgrad.backends.cpu.schedule import Call, Schedule
+from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.compiler.kernel import Routine
 from lockgrad.compiler.plan import Buffer, Launch
 from lockgrad.core.dtypes import INT64, UINT8, Array, Spec
@@ -52,7 +53,8 @@ class CpuProgram(Program):
         self._bind_states()
 
     def claim_memory(self) -> None:
-        self._arena.fill(0)
+        with self._in_use:  # Another thread may have got ahead, and be running a step already.
+            self._arena.fill(0)
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         bases = np.zeros((count, self._control[table.COLUMN_COUNT]), INT64)
@@ -102,9 +104,8 @@ class CpuProgram(Program):
     def _write_tables(self) -> tuple[Array, Array]:
         schedule = self.schedule
         launches = schedule.plan.launches
-        addresses = kernel_addresses(
-            (launch.kernel for launch in launches), schedule.target, schedule.threads
-        )
+        cores = min(schedule.threads, available_threads())
+        addresses = kernel_addresses((launch.kernel for launch in launches), schedule.target, cores)
         code = {launch: addresses[launch.kernel] for launch in launches}  # A kernel is slow to hash.
         words: list[int] = []
         starts: list[list[int]] = []

@@ -15,8 +15,9 @@ from lockgrad.compiler.plan import Buffer, Launch, Plan
 
 _BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
 _FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
-_LONG_SHARE = 1_000_000  # cycles a thread; in a shorter phase, it gains more by keeping its rows
-_TAKEN_OF_REST, _SMALLEST_TASK = 2 / 3, 1 / 8  # of a thread's even share
+_LONG_SHARE = 1_000_000  # cycles a thread; with fewer, keeping the same rows in cache beats balancing
+_TAKEN_OF_REST = 2 / 3  # of a thread's even share of what is left
+_SMALLEST_TASK = 1 / 8  # of a thread's even share of the whole phase
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _ROW, _COLUMN, _TERM = range(3)
 _LONGEST_SIDES = (128, 192, 128)
 _FEWEST_ROWS, _FEWEST_TERMS = 32, 64  # with fewer, a panel is not worth packing
 _LARGE_OPERAND = 1 << 14  # elements
-_MULTIPLY_ADDS_A_TURN = 48
+_MULTIPLY_ADDS_A_TURN = 48  # more than in small matmuls: the time to compile them pays here
 
 
 def needs_sections(loop: Loop) -> bool:
@@ -78,8 +78,8 @@ class _Sections:
             for position, total in enumerate(sums):
                 total.set((waiting + position * lanes).load(lanes))
         self._multiply(tile, packed, section, is_last)
-        for last in function.branches(is_last):
-            if last:
+        for finishes in function.branches(is_last):
+            if finishes:
                 self.matmul.finish(tile)
             else:
                 waiting.store_all(total.get() for total in sums)
