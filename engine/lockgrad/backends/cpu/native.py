@@ -34,7 +34,7 @@ def kernel_name(kernel: Kernel, target: Target) -> str:
     return f"kernel_{_digest(repr(kernel), repr(target))[:24]}"
 
 
-def kernel_addresses(kernels: Iterable[Kernel], target: Target, cores: int = 1) -> dict[Kernel, int]:
+def kernel_addresses(kernels: Iterable[Kernel], target: Target, cores: int) -> dict[Kernel, int]:
     """Compile those that this process has not loaded yet, or read them from the disk cache."""
     names = {kernel: kernel_name(kernel, target) for kernel in dict.fromkeys(kernels)}
 

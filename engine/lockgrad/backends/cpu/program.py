@@ -118,8 +118,8 @@ class CpuProgram(Program):
                 words += [0] * 8  # the end, and a cache line between the threads' records
         records = np.array(words, INT64)
         phases: list[int] = []
-        for each in starts:
-            phases += [min(len(each), schedule.threads), len(each)]
+        for tasks, each in zip(schedule.phases, starts, strict=True):
+            phases += [schedule.threads_for(tasks), len(tasks)]
             phases += [records.ctypes.data + _WORD * start for start in each]
         return records, np.array([*phases, 0, 0], INT64)
 

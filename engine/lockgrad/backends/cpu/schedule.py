@@ -58,7 +58,7 @@ class Schedule:
 
     @property
     def workers(self) -> int:
-        return min(max(map(len, self.phases), default=1), self.threads)
+        return max(map(self.threads_for, self.phases), default=1)
 
     @property
     def arena_size(self) -> int:
@@ -71,6 +71,10 @@ class Schedule:
     @property
     def barriers(self) -> int:
         return sum(len(tasks) > 1 for tasks in self.phases)
+
+    def threads_for(self, tasks: list[Task]) -> int:
+        """How many threads work on a phase with these tasks."""
+        return min(len(tasks), self.threads)
 
     def _tasks(self, phase: Phase) -> list[Task]:
         total = sum(chain.cycles for chain in phase)
@@ -122,7 +126,7 @@ class Schedule:
             f"{len(self.plan.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
         ]
         for number, tasks in enumerate(self.phases, 1):
-            lines.append(f"\nphase {number}, on {min(len(tasks), self.threads)} of {self.threads} threads")
+            lines.append(f"\nphase {number}, on {self.threads_for(tasks)} of {self.threads} threads")
             calls = Counter(call.launch for task in tasks for call in task.calls)
             for launch, count in calls.items():
                 notes = [launch.scope, "in a branch" * bool(launch.guard), f"{count} parts" * (count > 1)]

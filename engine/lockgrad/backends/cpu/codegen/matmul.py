@@ -45,6 +45,11 @@ class Panel:
     start: Pointer
     strides: tuple[int, ...]
 
+    @property
+    def width(self) -> int:
+        """In columns, with any lanes that are masked off."""
+        return sum(each.count for each in self.lanes)
+
     def at(self, term: Place) -> Pointer:
         return self.start + weighted_sum(self.strides, term)
 
@@ -107,7 +112,7 @@ class Matmul:
 
     def room_for(self, panel: Panel, first_term: Place, terms: int) -> Panel:
         """Memory on the stack for so many of the panel's terms, one after another."""
-        loop, width = self.loop, len(panel.lanes) * self.tiling.lanes
+        loop, width = self.loop, panel.width
         strides = row_major((*(1,) * len(loop.kept), *(loop.shape[axis] for axis in loop.reduced), width))
         start = Pointer.on_stack(self.function, terms * width, self.right.dtype)
         whole = [Lanes(self.tiling.lanes)] * len(panel.lanes)
@@ -142,12 +147,12 @@ class Matmul:
             (self.body.pointer(self.left, {**tile.corner, **term}) + self._ahead(self.left)).prefetch()
 
     def fetch_right(self, panel: Panel, term: Place) -> None:
-        for column in range(0, len(panel.lanes) * self.tiling.lanes, self.line):
+        for column in range(0, panel.width, self.line):
             (panel.at(term) + (self._ahead(self.right) + column)).prefetch()
 
     def fetch_row(self, tile: Tile, row: Place) -> None:
         """What the epilogue reads and writes there then arrives while the tile is multiplied."""
-        for column in range(0, len(tile.panel.lanes) * self.tiling.lanes, self.line):
+        for column in range(0, tile.panel.width, self.line):
             self.body.fetch({**row, self.column_axis: tile.panel.column + column})
 
     def finish(self, tile: Tile, shift: Integer = 0) -> None:
@@ -163,7 +168,7 @@ class Matmul:
 
     def _is_worth_packing(self, panel: Panel) -> bool:
         """Rows of a panel that lie far apart compete for a few cache sets, and defeat the prefetcher."""
-        width, size = len(panel.lanes) * self.tiling.lanes, self.right.dtype.itemsize
+        width, size = panel.width, self.right.dtype.itemsize
         is_scattered = (
             self.right.strides[-1] > width and self.depth * self.right.strides[-1] * size > _CORE_CACHE
         )
@@ -206,9 +211,9 @@ class Matmul:
             yield from zip(tile.offsets, sums, strict=True)
             return
         count, vectors = self.tiling.lanes, len(sums[0])
-        copy = Pointer.on_stack(self.function, len(sums) * vectors * count, self.left.dtype)
+        copy = Pointer.on_stack(self.function, len(sums) * tile.panel.width, self.left.dtype)
         copy.store_all(itertools.chain.from_iterable(sums))
-        strides = row_major((*tile.sides.values(), vectors * count))
+        strides = row_major((*tile.sides.values(), tile.panel.width))
         for indices in self.function.nest([(0, side) for side in tile.sides.values()]):
             row = copy + weighted_sum(strides, dict(enumerate(indices)))
             yield (

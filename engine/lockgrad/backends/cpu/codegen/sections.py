@@ -55,7 +55,7 @@ class _Sections:
                 packed = matmul.room_for(panel, {_TERM: section[_TERM][0]}, self.sides[_TERM])
                 for tile in matmul.tiles(section, {}, panel):
                     self._compute(tile, packed, section, waiting + used.get())
-                    used.set(used.get() + len(tile.sums) * len(panel.lanes) * matmul.tiling.lanes)
+                    used.set(used.get() + len(tile.sums) * panel.width)
 
     def _sections(self) -> Iterator[Ranges]:
         whole = [self.matmul.body.range(axis) for axis in (_ROW, _COLUMN, _TERM)]
