@@ -1,4 +1,4 @@
-"""Loading a table for training: which columns to use, and what each learns from the training rows."""
+"""Which columns of a training table to use, and what each learns from the training rows."""
 
 import dataclasses
 
@@ -6,46 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.wording import counted, listed, quoted
-from lockgrad_cli.data.dataset import Dataset, Split
-from lockgrad_cli.data.encoding import Field, NewData, Task
+from lockgrad_cli.data.encoding import Field, Task
 from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
-from lockgrad_cli.data.source import Loading, check_class_count, divide_rows
+from lockgrad_cli.data.source import Loading, check_class_count
 from lockgrad_cli.data.table import columns
 from lockgrad_cli.data.table.cells import PADDING
 from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
-from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
-from lockgrad_cli.data.table.formats import Reader, open_table
+from lockgrad_cli.data.table.encoding import TableEncoding
+from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.data.table.numbers import NumberParser
-from lockgrad_cli.data.table.parsed import LabelParser, Parsed, Parser, parse
+from lockgrad_cli.data.table.parsed import LabelParser, Parsed, Parser
 from lockgrad_cli.data.table.parsers import feature_parser, fitted_parser, target_parser
-from lockgrad_cli.data.table.source import Table, TableFile
+from lockgrad_cli.data.table.source import Table
 from lockgrad_cli.data.table.survey import Survey
 
 RowNumbers = NDArray[np.int64]
-
-
-def load_table(source: Table, loading: Loading) -> Dataset:
-    table = open_table(source.path, source, source.named_columns)
-    fitter = Fitter(source, loading, table)
-    with parse(table, fitter.parsers()) as parsed:
-        classes = fitter.classes(parsed)
-        if source.target is not None:
-            skip_rows_without(source.target, parsed, classes)
-        training_rows, held_out_rows = divide_rows(parsed.count, source.validation, loading.seed)
-        encoding = fitter.fit(parsed, training_rows, classes)
-        fields = encoding.encode(parsed, encoding.fields)
-    held_out = None if held_out_rows is None else Split(fields, held_out_rows)
-    if isinstance(source.validation, TableFile):
-        keys = source.validation.over(source)
-        rows = encoding.read(NewData(path=source.validation.path, fields=list(fields), dialect=keys))
-        held_out = Split.whole(rows.fields)
-        for note in rows.notes:
-            table.note(note)
-    return Dataset(
-        training=Split(fields, training_rows), validation=held_out, encoding=encoding, notes=table.notes
-    )
 
 
 class Fitter:

@@ -57,6 +57,6 @@ class Table(Dialect, Source):
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")
 
     def load(self, loading: Loading) -> Dataset:
-        from lockgrad_cli.data.table.fitting import load_table
+        from lockgrad_cli.data.table.loading import load_table
 
         return load_table(self, loading)
