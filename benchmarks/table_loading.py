@@ -25,7 +25,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from lockgrad_cli.data import Loading, Table
-from lockgrad_cli.data.table.fitting import load_table
+from lockgrad_cli.data.table.loading import load_table
 
 FORMATS = ("csv", "csv.gz", "parquet", "jsonl")
 BLOCK_ROWS = 100_000
