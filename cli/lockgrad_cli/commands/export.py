@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from lockgrad_cli.commands.display import print_line
+from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.commands.options import run_argument
 from lockgrad_cli.commands.results import last_option
-from lockgrad_cli.job.inference.exporting import export_onnx
+from lockgrad_cli.job.inference.exporting import ONNX_FILE, export_onnx
 from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_destination, write_result
+from lockgrad_cli.runs.outputs import check_output, write_output
 
 EXAMPLES = """\b
 Examples:
@@ -23,13 +24,14 @@ Examples:
 @click.option(
     "--onnx", "out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="The file to write."
 )
+@force_option
 @last_option
-def command(run: Path, out: Path, last: bool) -> None:
+def command(run: Path, out: Path, force: bool, last: bool) -> None:
     """Write RUN's model for other runtimes, with an input for each field that it reads and any batch size."""
-    check_destination(out, run)
     trained = Trained.open(run, last=last)
+    check_output(out, ONNX_FILE, force=force, inputs=trained.data_paths)
     model = export_onnx(trained)
-    write_result(out, [model.SerializeToString()])
+    write_output(out, ONNX_FILE, [model.SerializeToString()])
     print_line(f"Wrote {out} from {trained.weights_path.name}")
     for role, values in (("input", model.graph.input), ("output", model.graph.output)):
         for value in values:

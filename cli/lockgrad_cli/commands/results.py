@@ -8,7 +8,7 @@ import click
 
 from lockgrad_cli.commands.display import print_line
 from lockgrad_cli.commands.display.text import printable
-from lockgrad_cli.job.inference.writing import write_result
+from lockgrad_cli.runs.outputs import OutputKind, write_output
 
 data_argument = click.argument("data", type=click.Path(path_type=Path))
 
@@ -24,11 +24,11 @@ out_option = click.option(
 )
 
 
-def deliver(pieces: Iterable[str], out: Path | None) -> None:
+def deliver(pieces: Iterable[str], out: Path | None, kind: OutputKind) -> None:
     """A file or a pipe gets the text as it is, in UTF-8. A terminal gets it with control codes escaped."""
     encoded = (piece.encode(errors="backslashreplace") for piece in pieces)
     if out is not None:
-        write_result(out, encoded)
+        write_output(out, kind, encoded)
         if out.is_file():
             print_line(f"Wrote {out}")
     elif sys.stdout.isatty():

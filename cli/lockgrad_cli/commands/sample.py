@@ -7,14 +7,16 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.display import print_line, print_note
+from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.commands.options import run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.inference import sampling
 from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_csv_name, check_destination, csv_pieces, write_result
+from lockgrad_cli.job.inference.writing import check_csv_name, csv_pieces
 from lockgrad_cli.job.model import Gan
+from lockgrad_cli.runs.outputs import check_output, write_output
 
 EXAMPLES = """\b
 Examples:
@@ -36,6 +38,7 @@ MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
     help=f"By default {DEFAULT_ROWS} rows, {DEFAULT_PICTURES} pictures, {DEFAULT_CHARACTERS} characters.",
 )
 @out_option
+@force_option
 @click.option(
     "--seed", type=click.IntRange(0), metavar="N", help="Gives other samples. Default: the run's seed."
 )
@@ -58,6 +61,7 @@ def command(
     run: Path,
     count: int | None,
     out: Path | None,
+    force: bool,
     seed: int | None,
     prompt: str | None,
     temperature: float | None,
@@ -66,8 +70,8 @@ def command(
     overrides: tuple[str, ...],
 ) -> None:
     """Make new data with RUN's model: a GAN's rows as CSV or its pictures as a PNG grid, or text."""
-    check_destination(out, run, data)
     trained = Trained.open(run, last=last, overrides=overrides)
+    check_output(out, sampling.SAMPLE_FILE, force=force, inputs=[data, *trained.data_paths])
     seed = trained.config.seed if seed is None else seed
     if isinstance(trained.model, Gan):
         _refuse_options("a GAN", prompt=prompt, temperature=temperature)
@@ -101,7 +105,7 @@ def _sample_gan(
     if suffix != ".png" and (suffix == ".csv" or not sampling.makes_pictures(run.encoding)):
         check_csv_name(out)
         samples = sampling.generate(run, gan, count or DEFAULT_ROWS, seed, given)
-        deliver(csv_pieces(map(run.encoding.decode, samples)), out)
+        deliver(csv_pieces(map(run.encoding.decode, samples)), out, sampling.SAMPLE_FILE)
         return
     if not sampling.makes_pictures(run.encoding):
         raise InputError("this GAN's samples are not pictures of 1 or 3 channels; write them to a .csv file")
@@ -111,7 +115,7 @@ def _sample_gan(
         raise InputError(f"a grid holds at most {MOST_PICTURES:,} pictures, not {count:,}")
     out = out or _unused_name("samples", ".png")
     samples = sampling.generate(run, gan, count or DEFAULT_PICTURES, seed, given)
-    write_result(out, [sampling.picture_grid(samples, run.encoding)])
+    write_output(out, sampling.SAMPLE_FILE, [sampling.picture_grid(samples, run.encoding)])
     print_line(f"Wrote {out}")
 
 
@@ -138,4 +142,4 @@ def _sample_text(
     text = sampling.continue_text(
         run, encoding, ids, count, 1.0 if temperature is None else temperature, seed
     )
-    deliver(itertools.chain([prompt], text), out)
+    deliver(itertools.chain([prompt], text), out, sampling.SAMPLE_FILE)

@@ -42,7 +42,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{target.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
+            with _named_when_whole(partial) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -50,6 +50,24 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     sync_folder(target.parent)
+
+
+@contextlib.contextmanager
+def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
+    """A new file that has no name while it is written, so that even SIGKILL leaves nothing of it.
+
+    Where the system has no such files (O_TMPFILE is Linux's), it is at `path` from the start.
+    """
+    try:
+        descriptor = os.open(path.parent, getattr(os, "O_TMPFILE", 0) | os.O_WRONLY, 0o666)
+    except OSError:
+        descriptor = None
+    with path.open("wb") if descriptor is None else os.fdopen(descriptor, "wb") as file:
+        yield file
+        if descriptor is not None:
+            path.unlink(missing_ok=True)
+            # Given a descriptor, which an absolute path ignores, Python calls linkat and follows the link.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
 def sync_folder(path: Path) -> None:

@@ -65,7 +65,7 @@ def test_out_is_written_but_never_over_the_input_or_the_run(kinds, tmp_path):
     assert records(out.read_text()) == predict(kinds, data)
     for kept in (data, kinds / "model.safetensors"):
         before = kept.read_bytes()
-        assert "is needed as it is" in trainer("predict", kinds, data, "--out", kept, exit_code=2)
+        assert "--force" in trainer("predict", kinds, data, "--out", kept, exit_code=2)
         assert kept.read_bytes() == before
 
 

@@ -10,11 +10,15 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.model import Gan, Predictor
 from lockgrad_cli.job.model.models import NOISE
+from lockgrad_cli.runs.outputs import OutputKind
 
 if TYPE_CHECKING:
     import onnx
 
     from lockgrad.export import Port
+
+# The file's first two fields are the version of its format and the name of its producer.
+ONNX_FILE = OutputKind("an ONNX file that lockgrad exported", rb"\x08.\x12\x08lockgrad")
 
 
 def export_onnx(run: Trained) -> "onnx.ModelProto":

@@ -10,8 +10,17 @@ from lockgrad_cli.data import Encoding, Rows, Task, TextEncoding
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.inference.writing import Columns, numbered_columns
+from lockgrad_cli.runs.outputs import OutputKind
 
 MOST_PROBABILITY_COLUMNS = 1000
+
+# A table of other columns and a last one called `prediction` may be someone's data, so it takes a receipt.
+PREDICTIONS = OutputKind(
+    "a file of predictions",
+    rb"(file,)?prediction(_\d+)?(,prediction_\d+)*\r?\n"
+    rb'|([^\n]*,)?prediction(_\d+)?,(probability|"?probability_[^\n]*,"?probability_[^\n]*)\r?\n'
+    rb'|\[\n\{("file": "[^\n]*", )?"prediction(_1)?": ',
+)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.model import Gan
 from lockgrad_cli.job.model.models import SAMPLES
+from lockgrad_cli.runs.outputs import OutputKind
+
+SAMPLE_FILE = OutputKind("a sample that this command wrote")
 
 _NOISE_AT_ONCE = 1 << 20
 _GRID_GAP = 2

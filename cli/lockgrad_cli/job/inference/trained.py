@@ -51,6 +51,13 @@ class Trained:
         return step_settings(dataclasses.replace(self.config, device="cpu", parallel=Parallel()))
 
     @property
+    def data_paths(self) -> list[Path]:
+        """The files and folders that the run trained and validated on, where its config says they are."""
+        sections = [self.config.data, self.config.data.validation]
+        values = (value for section in sections for value in getattr(section, "__dict__", {}).values())
+        return [value for value in values if isinstance(value, Path)]
+
+    @property
     def predictor(self) -> Predictor:
         if isinstance(self.model, Gan):
             raise InputError(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lockgrad.core.dtypes import Array
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import RunFolder, atomic_file, csv_text
+from lockgrad_cli.runs import atomic_file, csv_text
 
 Columns = dict[str, Array]
 
@@ -56,18 +56,6 @@ def json_pieces(parts: Iterable[Columns]) -> Iterator[str]:
             yield before + json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False)
             before = ",\n"
     yield "\n]\n"
-
-
-def check_destination(out: Path | None, run: Path, *inputs: Path | None) -> None:
-    """Refuse to write over the command's own input, or over a part of the run."""
-    if out is None:
-        return
-    folder = RunFolder(run)
-    kept = [*inputs, *(path for path in vars(folder).values() if isinstance(path, Path))]
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file to write")
-    if any(path is not None and path.resolve() == out.resolve() for path in kept):
-        raise InputError(f"{out} is needed as it is; name another file to write")
 
 
 def check_csv_name(out: Path | None) -> None:
