@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+NEW_CLASS = -1
+"""The target of a row whose class the training data lacks. It counts as wrong, and is never trained on."""
+
 Fields = dict[str, NDArray[Any]]
 
 
@@ -82,6 +85,10 @@ class Rows:
     names: list[str] | None = None
     """What each row is called, where rows have names: pictures have their files'."""
     prebatched: bool = False
+    new_classes: list[str] = field(default_factory=list)
+    """For each row whose target is `NEW_CLASS`, in order, its class as the data spells it."""
+    without_target: int = 0
+    """How many rows were left out because their target is blank."""
 
 
 @dataclass(frozen=True, kw_only=True)
