@@ -14,7 +14,7 @@ from lockgrad.core.wording import choices, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.npy import read_arrays
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
 from lockgrad_cli.errors import InputError
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
@@ -30,6 +30,8 @@ class ArraySource(Source, abstract=True):
     """The field that the loss compares with."""
     prebatched: bool = False
     """Whether the first axis counts whole batches, so that the fields of a batch may have any shapes."""
+    split: SplitName | None = None
+    """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
     @property
     def shuffles(self) -> bool:

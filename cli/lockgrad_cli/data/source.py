@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from annotated_types import Gt, Lt
 from numpy.typing import NDArray
 
 from lockgrad.core.component import Component, Count
+from lockgrad.core.errors import ArgumentError
 from lockgrad.core.random import permutation
 from lockgrad.core.wording import counted, listed
 from lockgrad_cli.data.dataset import Dataset, Split
@@ -16,6 +17,7 @@ from lockgrad_cli.data.encoding import Encoding, Fields, Task
 from lockgrad_cli.errors import InputError
 
 Share = Annotated[float, Gt(0), Lt(1)]
+SplitName = Literal["random", "stratified"]
 EncodingType = TypeVar("EncodingType", bound=Encoding)
 
 # The validation share is drawn like the shuffle of an epoch that no run reaches.
@@ -48,6 +50,9 @@ class Source(Component):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shuffle", self.shuffles)  # so that a run's saved config shows it
+        if getattr(self, "split", None) and not isinstance(getattr(self, "validation", None), float):
+            problem = "says how a validation share is drawn, and there is none"
+            raise ArgumentError("split", f"{problem}; remove it, or set `data.validation` to a share, as 0.2")
         super().__post_init__()
 
     @property

@@ -6,7 +6,7 @@ from pathlib import Path
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName
 from lockgrad_cli.data.table.keys import Dialect
 
 
@@ -19,6 +19,24 @@ class TableFile(Dialect, OtherPath):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SplitColumn:
+    """The column by which a validation share is drawn. It need not be a feature."""
+
+    group: str | None = None
+    """Rows with the same value here stay on one side, so the model is judged on groups that it never saw."""
+    time: str | None = None
+    """The rows with the latest dates or highest numbers here are held out."""
+
+    def __post_init__(self) -> None:
+        if bool(self.group) == bool(self.time):
+            raise ArgumentError("group", "give either `group` or `time`, with the name of a column")
+
+    @property
+    def name(self) -> str:
+        return self.group or self.time or ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Table(Dialect, Source):
     """A table: `x` holds the encoded features, and each id column and the target is a field of its own."""
 
@@ -28,16 +46,22 @@ class Table(Dialect, Source):
     """The column to predict: classes under the two cross entropies, and otherwise a number."""
     features: list[str] | None = None
     """The columns that make up `x`. Default: all but the target, the ids, free text and row identifiers."""
+    exclude: list[str] = field(default_factory=list)
+    """Columns to leave out of the features."""
     categorical: list[str] = field(default_factory=list)
     """Columns to encode one-hot even if they hold numbers. Columns of words need no mention."""
     ids: list[str] = field(default_factory=list)
     """Columns to number for an embedding. Each becomes a field, with one more row for unseen ids."""
     validation: Share | TableFile | None = None
-    """A seeded random share of the rows, or the keys that differ, such as `{path: test.csv}`."""
+    """A share of the rows, or the keys that differ, such as `{path: test.csv}`."""
+    split: SplitName | SplitColumn | None = None
+    """How a validation share is drawn: `stratified`, the default; `{group: COLUMN}`, in whole groups;
+    `{time: COLUMN}`, the latest rows; or `random`, by the rows' positions."""
 
     @property
     def named_columns(self) -> list[str]:
-        return [*filter(None, [self.target]), *(self.features or []), *self.categorical, *self.ids]
+        single = filter(None, [self.target, isinstance(self.split, SplitColumn) and self.split.name])
+        return [*single, *(self.features or []), *self.exclude, *self.categorical, *self.ids]
 
     def check(self) -> None:
         super().check()
@@ -50,6 +74,11 @@ class Table(Dialect, Source):
         for key in ("features", "ids"):
             if self.target in roles[key]:
                 raise ArgumentError(key, f"lists the target {quoted(self.target)}, which would give it away")
+        for key, names in (roles | {"target": [self.target or ""]}).items():
+            if both := [name for name in names if name in self.exclude]:
+                raise ArgumentError("exclude", f"lists {quoted(both[0])}, which `{key}` names too")
+        if isinstance(self.split, SplitColumn) and self.split.name == self.target:
+            raise ArgumentError("split", f"names the target {quoted(self.target)}; name another column")
         for name in self.categorical:
             if name in self.ids:
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is in `ids` too")
