@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Union
 
@@ -72,14 +73,16 @@ def keys_of(section: Any) -> dict[str, Key]:
 
 
 def forms_of(hint: Any, constraints: tuple[Any, ...] = ()) -> list[Form]:
-    """The forms that a hint allows, other than None."""
+    """The forms that a hint allows, other than None and the functions that only Python can give."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         groups = (each if isinstance(each, GroupedMetadata) else [each] for each in arguments[1:])
         return forms_of(arguments[0], (*constraints, *(each for group in groups for each in group)))
     if origin in (Union, types.UnionType):
         return [form for argument in arguments for form in forms_of(argument, constraints)]
-    return [] if hint is types.NoneType else [Form(origin or hint, arguments, constraints)]
+    if hint is types.NoneType or origin is Callable:
+        return []
+    return [Form(origin or hint, arguments, constraints)]
 
 
 def fold(type_name: str) -> str:

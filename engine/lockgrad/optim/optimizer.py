@@ -1,23 +1,24 @@
 """What all optimizers share. Each one adds only its initial state and its update rule."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
-from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Literal, Self
 
 from lockgrad.core import gradients
-from lockgrad.core.component import Component, NonNegative, check_bounds
+from lockgrad.core.component import Component, NonNegative
 from lockgrad.core.context import context, no_grad
 from lockgrad.core.devices import HOST_UPDATE
-from lockgrad.core.dtypes import FLOAT64, INT64
+from lockgrad.core.dtypes import FLOAT64, INT64, Spec
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.functions import take, zeros
 from lockgrad.core.sparse import Gradient, RowGradient
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import scope
+from lockgrad.core.wording import choices
 from lockgrad.nn.module import Module
+from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim.clipping import GradClip
 
 Parameters = Module | Mapping[str, Tensor] | Iterable[Tensor]
@@ -30,7 +31,7 @@ class Update:
 
     rate: Tensor
     count: Tensor
-    """The updates so far, this one included."""
+    """The parameter's updates so far, this one included."""
     decay: float
     """This parameter's weight decay."""
 
@@ -51,7 +52,7 @@ class Optimizer(Component):
     grad_clip: GradClip | None = None
     """A limit on the gradients."""
     no_decay: tuple[str, ...] = ()
-    """Names of parameters that weight decay leaves alone. `*` matches any text, as in `*.bias`."""
+    """Layers or parameters that weight decay leaves alone, by name or by pattern, such as `bias`."""
     unique: bool = True
     """Sum a sparse gradient's repeated ids before the update. The result is the same either way."""
     target: Literal["device", "cpu"] = "device"
@@ -78,54 +79,99 @@ class Optimizer(Component):
 
     def __post_init__(self, parameters: Parameters, lr: float | None) -> None:
         if lr is not None:
-            vars(self)["learning_rate"] = lr
-        super().__post_init__()
-        self.trained = {name: each for name, each in _by_name(parameters).items() if each.requires_grad}
-        self._states = {
-            name: {
-                slot: Tensor(Deferred.filled(each.spec, fill)) for slot, fill in self.initial_state().items()
-            }
-            for name, each in self.trained.items()
+            self.learning_rate = lr
+        self._parameters = dict(_by_name(parameters))
+        # A list's tensors are keyed by position, and `Module.parameters` has told each its path.
+        is_listed = not isinstance(parameters, Module | Mapping)
+        self._names = {
+            key: path_names(each.name if is_listed and each.name else key)
+            for key, each in self._parameters.items()
         }
-        for name in filter(self._updates_on_host, self.trained):
-            for tensor in (self.trained[name], *self._states[name].values()):
-                tensor.on_host = True
+        self._check_arguments()
+        self._spared = self._picked_by_no_decay()
+        self._states: dict[str, State] = {name: {} for name in self._parameters}
+        self._skipped: dict[str, Tensor] = {}
+        """For a parameter that has been frozen, how many steps it missed."""
+        for name in self.trained:
+            self._state_of(name)
         self._count = Tensor(0, INT64)
         self._rate = Tensor(self.learning_rate, FLOAT64)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """The rate may change at any time. The other arguments are constants in a compiled step."""
-        built = "_rate" in vars(self)
-        if built and name in self.__dataclass_fields__ and name != "learning_rate":
-            raise ArgumentError(name, "cannot change once the optimizer is made; only `learning_rate` can")
+        """An argument may change between steps, and is checked as it was at first."""
+        if "_rate" not in vars(self) or name.startswith("_"):
+            vars(self)[name] = value
+        elif name in (arguments := [field.name for field in dataclasses.fields(self)]) or name == "lr":
+            self._change("learning_rate" if name == "lr" else name, value)
+        elif type(self).__module__.startswith("lockgrad.") and not hasattr(self, name):
+            raise ArgumentError(
+                name, f"{type(self).__name__} has no such argument; {choices(name, arguments)}"
+            )
+        else:
+            super().__setattr__(name, value)
+
+    def _change(self, name: str, value: Any) -> None:
+        if context.trace is not None:
+            raise ArgumentError(name, "must be set outside the compiled step, between its calls")
+        before = dict(vars(self))
         vars(self)[name] = value
-        if built and name == "learning_rate":
-            if context.trace is not None:
-                raise ArgumentError(name, "must be set outside the compiled step, between its calls")
-            check_bounds(self)
+        try:
+            self._check_arguments()
+            if name == "no_decay":
+                self._spared = self._picked_by_no_decay()
+        except ArgumentError:
+            vars(self).update(before)
+            raise
+        if name == "learning_rate":
             self._rate.assign(value)
 
-    def over(self, parameters: Parameters) -> Self:
-        """A new optimizer with these arguments, for these parameters."""
-        return dataclasses.replace(self, parameters=parameters, lr=None)
+    def _check_arguments(self) -> None:
+        patterns = self.no_decay
+        if not isinstance(patterns, tuple):
+            vars(self)["no_decay"] = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+        super().__post_init__()
+
+    def _picked_by_no_decay(self) -> frozenset[str]:
+        # Without parameters it only holds arguments, as a config's optimizer does.
+        return frozenset(pick(self.no_decay, self._names, "no_decay") if self._parameters else ())
+
+    @property
+    def trained(self) -> dict[str, Tensor]:
+        """The parameters that are not frozen at this moment."""
+        return {name: each for name, each in self._parameters.items() if each.requires_grad}
+
+    def over(self, parameters: Parameters, spared: Collection[str] | None = None) -> Self:
+        """A new optimizer with these arguments, for these parameters.
+
+        `spared` names those that `no_decay` picks, where they are only a part of the model that it is for.
+        """
+        if spared is None:
+            return dataclasses.replace(self, parameters=parameters, lr=None)
+        optimizer = dataclasses.replace(self, parameters=parameters, lr=None, no_decay=())
+        optimizer._spared = frozenset(spared)
+        return optimizer
 
     def state_dict(self) -> State:
-        """The tensors themselves, not copies."""
+        """The tensors themselves, not copies. A parameter that has always been frozen has none."""
         slots = {
-            f"{name}.{slot}": each for name, state in self._states.items() for slot, each in state.items()
+            f"{name}.{slot}": each
+            for name, state in self._all_states().items()
+            for slot, each in state.items()
         }
-        return {"count": self._count, **slots}
+        skipped = {f"{name}.skipped": each for name, each in self._skipped.items() if self._states[name]}
+        return {"count": self._count, **slots, **skipped}
 
     def slots(self) -> dict[Tensor, Tensor]:
         """Each tensor that the rule keeps, with the parameter that it is for."""
-        return {each: self.trained[name] for name, state in self._states.items() for each in state.values()}
+        states = self._all_states().items()
+        return {each: self._parameters[name] for name, state in states for each in state.values()}
 
     def zero_grad(self) -> None:
-        for parameter in self.trained.values():
+        for parameter in self._parameters.values():
             parameter.grad = None
 
     def step(self, rate: Tensor | float | None = None) -> None:
-        """Update every parameter, at `rate` if it is given. A missing gradient counts as zero."""
+        """Update what is not frozen, at `rate` if it is given. A missing gradient counts as zero."""
         with no_grad(), scope("optimizer"):
             self._count.assign(self._count + 1)
             rate = (
@@ -136,15 +182,38 @@ class Optimizer(Component):
                 else rate
             )
             found = self._clipped_gradients()
-            for name in self.trained:
-                spared = any(fnmatchcase(name, pattern) for pattern in self.no_decay)
+            for name, parameter in self._parameters.items():
+                if not parameter.requires_grad:
+                    self._skip(name)
+                    continue
+                count = self._count - self._skipped[name] if name in self._skipped else self._count
                 with scope(name + (HOST_UPDATE if self._updates_on_host(name) else " update")):
                     self._update(
-                        name, found.get(name), Update(rate, self._count, 0 if spared else self.decay)
+                        name, found.get(name), Update(rate, count, 0 if name in self._spared else self.decay)
                     )
 
+    def _skip(self, name: str) -> None:
+        """Count a step that a frozen parameter misses, which its bias correction must leave out."""
+        if name not in self._skipped:
+            self._skipped[name] = Tensor(Deferred.filled(Spec((), INT64), 0))
+        self._skipped[name].assign(self._skipped[name] + 1)
+
+    def _state_of(self, name: str) -> State:
+        """The tensors that the rule now needs for a parameter. Each is made when it is first needed."""
+        parameter, state, fills = self._parameters[name], self._states[name], self.initial_state()
+        for slot, fill in fills.items():
+            if slot not in state:
+                state[slot] = Tensor(Deferred.filled(parameter.spec, fill))
+        if self._updates_on_host(name):
+            for tensor in (parameter, *state.values()):
+                tensor.on_host = True
+        return {slot: state[slot] for slot in fills}
+
+    def _all_states(self) -> dict[str, State]:
+        return self._states | {name: self._state_of(name) for name in self.trained}
+
     def _updates_on_host(self, name: str) -> bool:
-        parameter = self.trained[name]
+        parameter = self._parameters[name]
         return self.target == "cpu" and (parameter.on_host or getattr(parameter, "sparse", False))
 
     def _clipped_gradients(self) -> dict[str, Gradient]:
@@ -164,8 +233,8 @@ class Optimizer(Component):
         }
 
     def _update(self, name: str, gradient: Gradient | None, update: Update) -> None:
-        parameter = self.trained[name]
-        stored = {"weight": parameter, **self._states[name]}
+        parameter = self._parameters[name]
+        stored = {"weight": parameter, **self._state_of(name)}
         by_rows = self.skips_absent_rows(update.decay)
         if by_rows and isinstance(gradient, RowGradient):
             rows = {slot: take(tensor, gradient.ids) for slot, tensor in stored.items()}

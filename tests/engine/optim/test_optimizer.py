@@ -104,3 +104,93 @@ def test_an_optimizer_goes_on_from_a_copy_of_its_state(kind):
 def test_bad_arguments_are_refused_without_a_config(arguments):
     with pytest.raises(ArgumentError, match="must be"):
         optim.Adam([], **arguments)
+
+
+def descend(optimizer, *weights):
+    optimizer.zero_grad()
+    sum((weight**2).sum() for weight in weights).backward()
+    optimizer.step()
+
+
+@every_optimizer
+def test_a_parameter_trains_only_while_it_is_not_frozen_as_if_it_had_an_optimizer_to_itself(kind):
+    steady, late, alone = (nn.Parameter(np.float32([1, -2, 3])) for _ in range(3))
+    late.requires_grad = False
+    shared, own = kind({"steady": steady, "late": late}, lr=0.1), kind([alone], lr=0.1)
+    descend(shared, steady, late)
+    assert not [name for name in shared.state_dict() if name.startswith("late")]
+    for trains in (False, True, True, False, True):
+        late.requires_grad = trains
+        descend(shared, steady, late)
+        if trains:
+            descend(own, alone)
+        assert late.tolist() == alone.tolist()
+    assert late.tolist() != [1, -2, 3]
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        self.bias, self.body = nn.Parameter(normal(2)), nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+
+BIASES = {"bias", "body.0.bias", "body.1.bias"}
+
+
+@pytest.mark.parametrize("given", [lambda model: model, nn.Module.named_parameters])
+@pytest.mark.parametrize(
+    ("no_decay", "spared"),
+    [
+        ("*.bias", BIASES),
+        (["bias"], BIASES),
+        (["body.1", "body.0.bias"], {"body.1.weight", "body.1.bias", "body.0.bias"}),
+    ],
+)
+def test_no_decay_takes_names_and_patterns_however_the_parameters_are_given(given, no_decay, spared):
+    model = Scaled()
+    before = {name: each.tolist() for name, each in model.named_parameters().items()}
+    optim.AdamW(given(model), lr=0.1, no_decay=no_decay).step()
+    assert {
+        name for name, each in model.named_parameters().items() if each.tolist() == before[name]
+    } == spared
+
+
+def test_a_no_decay_pattern_that_picks_nothing_is_refused():
+    with pytest.raises(ArgumentError, match=r"no_decay\.1: .* `bais`; did you mean `bias`"):
+        optim.AdamW(Scaled(), no_decay=["body", "bais"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [
+        (optim.AdamW, "weight_decay", 0.5),
+        (optim.AdamW, "no_decay", "w"),
+        (optim.Adam, "lr", 0.5),
+        (optim.Adam, "beta1", 0.1),
+        (optim.Adam, "amsgrad", True),
+        (optim.RMSProp, "momentum", 0.5),
+        (optim.SGD, "grad_clip", optim.Value(max=0.1)),
+    ],
+)
+def test_an_argument_that_is_set_later_takes_effect(kind, key, value):
+    first, second = (nn.Parameter(np.float32([1, -2, 3])) for _ in range(2))
+    made, changed = kind({"w": first}, **{key: value}), kind({"w": second})
+    setattr(changed, key, value)
+    for _ in range(3):
+        descend(made, first)
+        descend(changed, second)
+    assert first.tolist() == second.tolist()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [
+        ("beta1", 2, "must be below 1"),
+        ("betas", (0.5, 0.9), "did you mean `beta"),
+        ("no_decay", "b", "matches"),
+    ],
+)
+def test_a_bad_change_is_refused_and_changes_nothing(key, value, words):
+    optimizer = optim.Adam({"w": nn.Parameter(normal(2))})
+    with pytest.raises(ArgumentError, match=words):
+        setattr(optimizer, key, value)
+    assert optimizer == optim.Adam()

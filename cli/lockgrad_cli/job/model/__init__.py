@@ -2,6 +2,7 @@
 
 from lockgrad_cli.job.model.build import batch_fields, build_model
 from lockgrad_cli.job.model.models import Gan, Model, Predictor
+from lockgrad_cli.job.model.selection import optimizer_over
 from lockgrad_cli.job.model.weights import (
     check_initial_weights,
     initial_encoding,
@@ -20,5 +21,6 @@ __all__ = [
     "initial_encoding",
     "load_initial_weights",
     "load_weights",
+    "optimizer_over",
     "saved_encoding",
 ]

@@ -1,29 +1,23 @@
-"""Picking a model's tensors by name, for `freeze` and `reinitialize`."""
+"""Picking a model's tensors by name, for `freeze`, `reinitialize` and `no_decay`."""
 
 from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
 
 from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import did_you_mean
 from lockgrad.network import Node
 from lockgrad.nn import BatchNorm
+from lockgrad.nn.patterns import path_names, pick
+from lockgrad.optim import Optimizer
 from lockgrad_cli.job.model.models import Model
 
 
 def select(model: Model, patterns: Sequence[str], key: str) -> set[str]:
     """The tensors that the patterns name, themselves or by a layer that holds them."""
-    if not patterns:
-        return set()
-    holders = _holders(model)
-    chosen: set[str] = set()
-    for index, pattern in enumerate(patterns):
-        found = {name for name, known in holders.items() if any(fnmatchcase(each, pattern) for each in known)}
-        if not found:
-            choices = sorted({each for known in holders.values() for each in known})
-            hint = did_you_mean(pattern, choices) or "`trainer check` lists the names"
-            raise ArgumentError(f"{key}.{index}", f"no layer with parameters matches `{pattern}`; {hint}")
-        chosen |= found
-    return chosen
+    return pick(patterns, _holders(model), key) if patterns else set()
+
+
+def optimizer_over(optimizer: Optimizer, model: Model, part: Model | None = None) -> Optimizer:
+    """A config's optimizer for what trains in the model, or in one network of a GAN."""
+    return optimizer.over((part or model).trainable(), select(model, optimizer.no_decay, "no_decay"))
 
 
 def freeze(model: Model, patterns: Sequence[str]) -> None:
@@ -44,8 +38,7 @@ def _holders(model: Model) -> dict[str, Collection[str]]:
     enclosing = _enclosing_layers(model.nodes)
     holders: dict[str, Collection[str]] = {}
     for name in model.module.state_dict():
-        parts = name.split(".")
-        prefixes = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        prefixes = path_names(name)
         holders[name] = {*prefixes, *(outer for prefix in prefixes for outer in enclosing.get(prefix, ()))}
     return holders
 

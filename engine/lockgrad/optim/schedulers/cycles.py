@@ -9,10 +9,9 @@ from annotated_types import Ge, Le
 
 from lockgrad.core.component import Count, NonNegative, Positive
 from lockgrad.core.errors import ArgumentError
-from lockgrad.expression import Expression
 from lockgrad.optim.schedulers.base import Floats, Run, given, share, tidy
 from lockgrad.optim.schedulers.formula import Formula, FromRate
-from lockgrad.optim.schedulers.lambdas import check_function, tabulate
+from lockgrad.optim.schedulers.lambdas import Function, check_function, tabulate
 
 
 def line(start: float, end: float, progress: Floats) -> Floats:
@@ -135,7 +134,7 @@ class CyclicLR(Formula):
     """The peaks stay as they are, halve with each cycle, or shrink by `exp_gamma` at each advance."""
     exp_gamma: Annotated[float, Ge(0), Le(1)] = 1.0
     """The factor for `exp_range`."""
-    scale_fn: Expression | None = None
+    scale_fn: Function | None = None
     """An expression in `x` that scales the height above the base, in place of `mode`."""
     scale_mode: Literal["cycle", "iterations"] = "cycle"
     """Whether the `x` of `scale_fn` is the cycle's number, from 1, or n."""

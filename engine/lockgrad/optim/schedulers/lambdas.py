@@ -1,8 +1,9 @@
-"""Rates that the user writes as an expression."""
+"""Rates that the user writes as an expression, or in Python as a function."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,35 +13,45 @@ from lockgrad.expression import Expression, ExpressionError
 from lockgrad.optim.schedulers.base import Floats
 from lockgrad.optim.schedulers.formula import FromRate, counts
 
+Function = Expression | Callable[[int], float]
+"""A function of a count alone: it is called ahead of the steps, and past the last one."""
+
 
 def check_function(key: str, function: object) -> None:
+    if callable(function):
+        return
     if not isinstance(function, Expression):
-        raise ArgumentError(key, 'must be an `Expression`, such as Expression("0.95 ** x")')
+        raise ArgumentError(key, "must be a function, such as `lambda x: 0.95 ** x`, or an `Expression`")
     try:
         function.function_of("x")
     except ExpressionError as error:
         raise ArgumentError(key, str(error)) from None
 
 
-def tabulate(expression: Expression, points: Floats) -> Floats:
-    """The expression at each x in `points`; NaN where it has no value."""
-    function = expression.function_of("x")
-    values = []
-    for x in points.tolist():
-        try:
-            values.append(function(x))
-        except OverflowError:
-            values.append(math.inf)
-        except (ZeroDivisionError, ValueError):
-            values.append(math.nan)
-    return np.array(values, dtype=np.float64)
+def tabulate(function: Function, points: Floats) -> Floats:
+    """The function at each of these whole numbers; NaN where it has no value."""
+    if isinstance(function, Expression):
+        values = map(partial(_value, function.function_of("x")), points.tolist())
+    else:
+        values = map(partial(_value, function), points.astype(np.int64).tolist())
+    return np.fromiter(values, np.float64)
+
+
+def _value(function: Callable[[Any], complex], x: float) -> float:
+    try:
+        value = function(x)
+        return math.nan if isinstance(value, complex) else float(value)
+    except OverflowError:
+        return math.inf
+    except (ZeroDivisionError, ValueError, LookupError):
+        return math.nan
 
 
 @dataclass(frozen=True, kw_only=True)
 class FromLambda(FromRate, abstract=True):
     suspect: ClassVar[str] = "lr_lambda"
 
-    lr_lambda: Expression
+    lr_lambda: Function
     """f, an expression in `x`, such as `0.95 ** x`."""
 
     def check(self) -> None:

@@ -14,6 +14,7 @@ from lockgrad.optim.schedulers import (
     PiecewiseDecay,
     PolynomialDecay,
     RateError,
+    Schedule,
     StepDecay,
 )
 from tests.rates import follow, rates_of, start
@@ -75,7 +76,7 @@ def test_every_step_before_a_bad_rate_runs(source, cause):
     ("kind", "arguments", "message"),
     [
         (LambdaDecay, {"lr_lambda": Expression("0.9 ** n")}, "lr_lambda: `n` is unknown"),
-        (LambdaDecay, {"lr_lambda": lambda x: x}, "lr_lambda: must be an `Expression`"),
+        (LambdaDecay, {"lr_lambda": "x"}, "lr_lambda: must be a function"),
         (StepDecay, {"step_size": 0}, "step_size: must be at least 1"),
         (ExponentialDecay, {"gamma": 9.5}, "gamma: must be at most 1"),
         (MultiStepDecay, {"milestones": (5, 3)}, "milestones: must rise, but 3 follows 5"),
@@ -87,3 +88,17 @@ def test_every_step_before_a_bad_rate_runs(source, cause):
 def test_arguments_that_make_no_schedule_are_refused(kind, arguments, message):
     with pytest.raises(ArgumentError, match=message):
         kind(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "factors"),
+    [
+        (LambdaDecay(lr_lambda=lambda x: 0.95**x), [1, 0.95, 0.95**2]),
+        (LambdaDecay(lr_lambda=lambda x: [1, 0.5, 0.1][x]), [1, 0.5, 0.1]),
+        (LambdaDecay(lr_lambda=lambda x: (1 - x / 4) ** 0.5), [1, 0.75**0.5, 0.5**0.5]),
+        (MultiplicativeDecay(lr_lambda=lambda x: 1 / (x + 1)), [1, 1 / 2, 1 / 6]),
+    ],
+)
+def test_a_python_function_serves_even_if_it_has_no_value_past_the_run(scheduler, factors):
+    rates = Schedule(scheduler.filled(learning_rate=2, steps=3)).rates(3)
+    assert rates / 2 == pytest.approx(factors)
