@@ -91,6 +91,15 @@ class Rows:
     """How many rows were left out because their target is blank."""
 
 
+@dataclass(frozen=True)
+class Drawn:
+    """What a run remembers of its validation share, so that a run that starts from it draws the same."""
+
+    seed: int
+    trained: str
+    """In base64, the hashes of the training rows that were next in line to be held out."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Encoding(Component):
     """How a source turned its files into fields. It is saved with the run, and needs no training data."""
@@ -106,6 +115,7 @@ class Encoding(Component):
     target_mean: float = 0.0
     target_deviation: float = 1.0
     """A target in its own units is `target_mean + target_deviation * field`."""
+    drawn: Drawn | None = None
 
     def read(self, data: NewData) -> Rows:
         raise NotImplementedError
