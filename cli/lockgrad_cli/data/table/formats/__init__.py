@@ -26,9 +26,25 @@ OTHER_FORMATS = {
 }
 
 
-def open_table(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect | None = None) -> Reader:
-    """The `expected` names help to find the header; `usual` is how the training file was written."""
-    usual = usual or Dialect()
+def open_table(
+    path: Path,
+    keys: Dialect,
+    expected: Collection[str],
+    usual: Dialect | None = None,
+    *,
+    keep_empty: bool = False,
+) -> Reader:
+    """A reader for a table in any format.
+
+    The `expected` names help to find the header, and `usual` is how the training file was written.
+    With `keep_empty`, a record whose cells are all empty is a row, as it must be to get a prediction.
+    """
+    reader = _reader(path, keys, expected, usual or Dialect())
+    reader.keep_empty = keep_empty
+    return reader
+
+
+def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect) -> Reader:
     start = first_bytes(path, 16)
     if start.startswith(b"PAR1"):
         return Parquet(path)

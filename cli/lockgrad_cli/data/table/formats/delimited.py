@@ -33,8 +33,6 @@ REMARK = re.compile(r"#.*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)
 
 
 class Delimited(Reader):
-    separator: str
-
     def __init__(
         self, path: Path, encoding: str, keys: Dialect, expected: Collection[str], usual: Dialect
     ) -> None:
@@ -46,7 +44,7 @@ class Delimited(Reader):
                 itertools.islice(self._lines(file), HEADER_SEARCH_LINES + min(keys.header_row or 0, 10**6))
             )
         self.header = find_header(self, lines, keys, expected, usual)
-        self.separator = self.header.separator
+        self.dialect = Dialect(separator=self.header.separator, header_row=None if self.header.line else 0)
         self.set_names(self.header.names)
         above = [line for line in lines[: max(self.header.line - 1, 0)] if line.strip()]
         if above and keys.header_row is None:
@@ -62,11 +60,12 @@ class Delimited(Reader):
     def header_advice(self) -> str:
         if self.header.expected or not self.header.line:
             return ""
-        how = f"line {self.header.line}, split at {quoted(self.separator)}"
+        how = f"line {self.header.line}, split at {quoted(self.header.separator)}"
         return f" (the names come from {how}; `data.header_row` and `data.separator` change that)"
 
-    def blocks(self) -> Iterator[Block]:
-        tidied = (self._without_repeated_header(_without_empty_rows(block)) for block in self._all_blocks())
+    def read_blocks(self) -> Iterator[Block]:
+        kept = (block if self.keep_empty else _without_empty_rows(block) for block in self._all_blocks())
+        tidied = map(self._without_repeated_header, kept)
         blocks = filter(len, tidied)
         if (first := next(blocks, None)) is None:
             return
@@ -96,7 +95,9 @@ class Delimited(Reader):
             )
 
     def _read_tidy(self, text: str, first_line: int) -> Block | None:
-        if self.separator == " " or ('"' in text and (f'{self.separator} "' in text or '\n "' in text)):
+        if self.header.separator == " " or (
+            '"' in text and (f'{self.header.separator} "' in text or '\n "' in text)
+        ):
             return None
         if len(self.names) == 1 and re.search(r"(?m)^\s*$\n", text):
             return None
@@ -106,7 +107,7 @@ class Delimited(Reader):
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(content),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(delimiter=self.header.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
             )
         except pa.ArrowInvalid:
@@ -153,12 +154,14 @@ class Delimited(Reader):
             # With one more line, a quote that is open at the end spans lines like any other lost quote.
             for text in itertools.chain(lines, ["\n"]):
                 taken.append(text)
-                yield text.strip() if self.separator == " " else text
+                yield text.strip() if self.header.separator == " " else text
 
         try:
-            for cells in csv.reader(recorded(), delimiter=self.separator, skipinitialspace=True):
+            for cells in csv.reader(recorded(), delimiter=self.header.separator, skipinitialspace=True):
                 if len(taken) > 1:
-                    next(csv.reader(taken, delimiter=self.separator, skipinitialspace=True, strict=True))
+                    next(
+                        csv.reader(taken, delimiter=self.header.separator, skipinitialspace=True, strict=True)
+                    )
                 yield cells, taken
                 line += len(taken)
                 taken.clear()
@@ -172,8 +175,8 @@ class Delimited(Reader):
 
     def _ragged(self, line: int, cells: list[str]) -> Exception:
         return self.refusal(
-            f"the row {quoted(self.separator.join(cells))} has {counted(len(cells), 'cell')}, and the table "
-            f"{counted(len(self.names), 'column')}. Mend the row (a cell that holds {quoted(self.separator)} "
+            f"the row {quoted(self.header.separator.join(cells))} has {counted(len(cells), 'cell')}, and the table "
+            f"{counted(len(self.names), 'column')}. Mend the row (a cell that holds {quoted(self.header.separator)} "
             "needs quotes), or set `data.separator` or `data.header_row`",
             line,
         )

@@ -32,7 +32,7 @@ class JsonLines(Reader):
             raise self.refusal("is empty")
         self.set_names(self.keys)
 
-    def blocks(self) -> Iterator[Block]:
+    def read_blocks(self) -> Iterator[Block]:
         for cells, lines in self._chunks():
             for key in sorted(cells.keys() - self.keys.keys()):
                 self.note(

@@ -29,7 +29,7 @@ class Parquet(Reader):
                     )
             self.set_names(schema.names[place] for place in self.places)
 
-    def blocks(self) -> Iterator[Block]:
+    def read_blocks(self) -> Iterator[Block]:
         with self._opened() as file:
             for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024), use_threads=False):
                 table = _flattened(pa.table(batch)).select(self.places)

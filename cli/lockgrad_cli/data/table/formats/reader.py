@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lockgrad.core.wording import choices, quoted
+from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.errors import InputError
 
 CHUNK_CHARACTERS = 1 << 21
@@ -31,6 +33,19 @@ class Block:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    @property
+    def empty(self) -> NDArray[np.bool_]:
+        """Which rows have nothing in any cell."""
+        empty = np.ones(len(self), bool)
+        for cells in self.columns:
+            if not empty.any():
+                break
+            if pa.types.is_string(cells.type):
+                empty &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells)).fill_null(0)) == 0
+            else:
+                empty &= np.asarray(cells.is_null(nan_is_null=True))
+        return empty
+
     def where(self, keep: NDArray[np.bool_]) -> "Block":
         if keep.all():
             return self
@@ -42,14 +57,24 @@ class Reader:
     """A table's column names, and its rows by blocks, as often as they are asked for."""
 
     names: list[str]
-    separator: str | None = None
+    dialect = Dialect()
+    """What was found out about how the file is written."""
+    keep_empty = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.notes: list[str] = []
         self._places: dict[str, list[int]] = {}
 
+    @property
+    def separator(self) -> str | None:
+        return self.dialect.separator
+
     def blocks(self) -> Iterator[Block]:
+        return self.read_blocks()
+
+    def read_blocks(self) -> Iterator[Block]:
+        """Every record of the file, the empty ones too."""
         raise NotImplementedError
 
     def note(self, sentence: str) -> None:
