@@ -21,12 +21,20 @@ class ShapeError(LockgradError, ValueError):
     """An op was given tensors whose shapes or types do not fit."""
 
 
+class RangeError(LockgradError, OverflowError):
+    """A Python number does not fit the integer type that it must take."""
+
+
 class BoundsError(LockgradError, IndexError):
     """An id or a class label lies outside its table."""
 
     @classmethod
     def of(cls, field: str, value: int, limit: int) -> "BoundsError":
         return cls(f"`{field}` holds the value {value}, outside the range 0 to {limit - 1}")
+
+
+class GradientError(LockgradError, RuntimeError):
+    """A gradient was asked for that cannot be computed."""
 
 
 class TraceError(LockgradError, RuntimeError):
