@@ -13,6 +13,7 @@ import numpy as np
 
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import (
@@ -21,6 +22,7 @@ from lockgrad_cli.runs import (
     Rows,
     RunFolder,
     Status,
+    Summary,
     stored_tensors,
     write_tensors,
 )
@@ -63,7 +65,7 @@ class Record:
     def __init__(self, training: Training, folder: RunFolder) -> None:
         self.training, self.folder, self._team = training, folder, training.team
         self.standing = Standing()
-        self._summary = self._team.ask_leader(folder.read_summary)
+        self._summary = self._team.ask_leader(lambda: _with_baseline(folder.read_summary(), training))
         self._resumed: Checkpoint | None = None
         self._saved_step: int | None = None
         # Such a buffer is meant to be so: an attention mask, say.
@@ -204,6 +206,16 @@ class Record:
                 write_tensors(path, weights)
             else:
                 path.unlink(missing_ok=True)
+
+
+def _with_baseline(summary: Summary, training: Training) -> Summary:
+    loss, dataset = training.config.loss, training.dataset
+    if loss is None or not loss.needs_target:
+        return summary
+    guess = baseline_guess(dataset.encoding, dataset.training)
+    metrics = baseline_metrics(dataset.encoding, guess, dataset.validation) if dataset.validation else {}
+    baseline = {f"val_{name}": value for name, value in metrics.items()}
+    return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 
 
 def _watching(scheduler: Scheduler | None) -> list[Any] | None:

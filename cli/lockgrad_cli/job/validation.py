@@ -20,7 +20,8 @@ from lockgrad_cli.job.updates import discriminator_loss, judged, supervised_loss
 class Validation:
     """Passes over a split with no dropout, and with batch norm's running statistics.
 
-    Each metric is a mean over the rows, so the size of the batches does not count.
+    Each metric is a mean over the rows, so the size of the batches does not count. A row whose class
+    training lacks, which has a negative number, counts as wrong and has the loss of an even guess.
     """
 
     def __init__(
@@ -33,6 +34,8 @@ class Validation:
             dtype=config.dtype,
             batch_size=None if encoding.prebatched else config.data.validation_batch_size,
         )
+        target = self.feed.arrays.get(encoding.target or "")
+        self._has_unseen = encoding.task is not Task.VALUES and target is not None and target.min() < 0
         self.step = Step(self._measure, settings)
 
     @property
@@ -78,6 +81,14 @@ class Validation:
         loss, target = self._config.loss, self._encoding.target
         assert loss is not None
         output = model(fields)
+        if target is not None and self._has_unseen:
+            seen = fields[target].reshape(*output.shape[:-1], -1) >= 0
+            fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
+            hits = _hits(self._encoding.task, output, fields[target]).astype(FLOAT64)
+            return {
+                "loss": supervised_loss(loss, output.where(seen, 0), fields, target),
+                "accuracy": hits.where(seen.reshape(hits.shape), 0).mean(),
+            }
         value = supervised_loss(loss, output, fields, target)
         if target is None or not loss.needs_target:
             rows = len(output if output.shape else next(iter(fields.values())))

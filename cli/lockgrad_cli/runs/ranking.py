@@ -30,6 +30,12 @@ def score(folder: RunFolder, summary: Summary) -> Score | None:
     return Score(sum(loss / len(tail) for loss in tail), name) if tail else None
 
 
+def beats(metric: str, value: float, baseline: float) -> bool:
+    """Whether an accuracy or an error is better than its baseline, by more than float32's rounding."""
+    is_better = value > baseline if metric.endswith("accuracy") else value < baseline
+    return is_better and not math.isclose(value, baseline, rel_tol=1e-6)
+
+
 def rank_key(state: str, result: Score | None) -> tuple[bool, bool, float]:
     """Sorts the finished runs by score, then the unfinished ones, then the failed."""
     return state == "failed", state != "done", result.value if result else math.inf

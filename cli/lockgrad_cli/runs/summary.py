@@ -40,6 +40,10 @@ class Summary:
     """The last value of each metric; None where it was not finite."""
     best: dict[str, float | None] = field(default_factory=dict)
     """The `step` and the metrics of the validation at which best.safetensors was saved."""
+    baseline: dict[str, float | None] = field(default_factory=dict)
+    """The `val_accuracy` or the `val_rmse` of always predicting `baseline_guess`."""
+    baseline_guess: list[float] | None = None
+    """For each column of the encoded target, the commonest class of the training rows, or their mean."""
     train_seconds: float = 0.0
     compile_seconds: float = 0.0
     started: str = field(default_factory=_now)
@@ -88,6 +92,9 @@ def _is_sound(summary: Summary) -> bool:
         and _is_time(summary.started)
         and are_metrics(summary.final)
         and are_metrics(summary.best)
+        and are_metrics(summary.baseline)
+        and isinstance(summary.baseline_guess, list | None)
+        and all(isinstance(value, int | float) for value in summary.baseline_guess or ())
     )
 
 

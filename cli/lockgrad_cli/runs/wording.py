@@ -27,6 +27,11 @@ def metric(name: str, value: float | None) -> str:
     return round_number(float(f"{value:.3g}")) if name == "lr" else number(value)
 
 
+def baseline_name(metric: str) -> str:
+    """What the baseline of a metric always predicts."""
+    return "the commonest class" if metric.endswith("accuracy") else "the mean"
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.01:
         return f"{seconds * 1000:.1f} ms"
