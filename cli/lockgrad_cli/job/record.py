@@ -17,6 +17,7 @@ from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import (
+    FORMAT,
     Checkpoint,
     MetricsWriter,
     Rows,
@@ -182,6 +183,12 @@ class Record:
                 compile_seconds=standing.compile_seconds,
             )
         )
+
+    def replace_config(self, text: str) -> None:
+        """Write config.yaml in the present format, which the summary then names too."""
+        self.folder.write_config(text)
+        self._summary = dataclasses.replace(self._summary, format=FORMAT)
+        self.folder.write_summary(self._summary)
 
     def _save_weights(self, path: Path) -> None:
         weights = self.training.model.module.state_dict()

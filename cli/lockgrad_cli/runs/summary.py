@@ -13,7 +13,7 @@ from lockgrad.version import __version__
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.files import json_text, read_json, write_text
 
-FORMAT = 1
+FORMAT = 2
 """The version of the run folder and of its checkpoints."""
 
 Status = Literal["running", "done", "interrupted", "failed"]

@@ -27,7 +27,7 @@ def test_a_run_fills_a_new_folder_under_runs_and_says_where(tmp_path, monkeypatc
 def test_the_summary_tells_how_the_run_went(tmp_path):
     folder = run(write_job(tmp_path, data={"validation": 0.2}))
     summary, (*_, step, validation) = summary_of(folder), log_of(folder)
-    assert (summary["format"], summary["status"], summary["steps"]) == (1, "done", 6)
+    assert (summary["format"], summary["status"], summary["steps"]) == (2, "done", 6)
     assert summary["final"] == {
         name: value for name, value in (step | validation).items() if name not in ("step", "epoch")
     }

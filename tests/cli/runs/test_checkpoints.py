@@ -79,6 +79,6 @@ def test_what_a_killed_write_left_is_ignored_and_then_removed(checkpoints):
 
 
 def test_a_later_format_is_refused_and_not_passed_over(checkpoints):
-    write_tensors(checkpoints.files()[20], {}, {"format": "2", "step": "20", "state": "{}"})
-    with pytest.raises(InputError, match=r"has format 2.*upgrade lockgrad"):
+    write_tensors(checkpoints.files()[20], {}, {"format": "3", "step": "20", "state": "{}"})
+    with pytest.raises(InputError, match=r"has format 3.*upgrade lockgrad"):
         checkpoints.latest(pytest.fail)

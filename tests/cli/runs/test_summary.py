@@ -17,7 +17,7 @@ def test_a_summary_reads_back(path):
     summary = Summary(name="é", status="done", steps=3, final={"loss": 0.1}, data_fingerprint="ab")
     write_summary(path, summary)
     assert read_summary(path) == summary
-    assert json.loads(path.read_text())["format"] == 1
+    assert json.loads(path.read_text())["format"] == 2
 
 
 def test_a_loss_that_is_not_finite_is_null(path):
@@ -33,7 +33,7 @@ def test_keys_of_a_later_release_are_ignored(path):
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ('{"format": 2}', "has format 2.*upgrade lockgrad"),
+        ('{"format": 3}', "has format 3.*upgrade lockgrad"),
         ('{"form', "is damaged"),
         ("[" * 100_000, "is damaged"),
         ('{"accuracy": 1}', "not the summary of a lockgrad run"),

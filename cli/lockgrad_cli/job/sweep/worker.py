@@ -106,5 +106,5 @@ def _record(
     # The config that a user takes from the best run should not keep to that run's share of the cores.
     if team.leads:
         saved = dataclasses.replace(record.training.config, threads=config.threads)
-        record.folder.write_config(config_text(saved))
+        record.replace_config(config_text(saved))
     return record
