@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_json, print_note
+from lockgrad_cli.commands.display import print_json, print_note, print_warning
 from lockgrad_cli.commands.display.sweep_progress import sweep_observer
 from lockgrad_cli.commands.display.sweep_view import print_schedules, print_sweep
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
@@ -73,6 +73,8 @@ def command(
     plan = make_plan(job, overrides, Axes.parse(schedulers, optimizers, grid, seeds))
     for note in plan.notes:
         print_note(note)
+    for warning in plan.warnings:
+        print_warning(warning)
     if dry_run and as_json:
         print_json({"runs": [{"run": trial.name, "config": to_tree(trial.config)} for trial in plan.trials]})
     elif dry_run:

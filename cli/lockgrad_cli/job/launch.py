@@ -8,6 +8,7 @@ from lockgrad_cli.config import Factory, JobConfig, PythonNetwork, dump_config
 from lockgrad_cli.data import Dataset, Encoding, Loading, Task
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.devices import device_note
+from lockgrad_cli.job.inspection import doubts
 from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import initial_encoding, load_initial_weights
 from lockgrad_cli.job.observer import Observer
@@ -35,6 +36,8 @@ def new_run(
     training.check()
     for note in [*dataset.notes, *load_initial_weights(training.model, config, training.holdings)]:
         observer.note(note)
+    for warning in doubts(training.model, dataset):
+        observer.warning(warning)
     try_device(training, observer)
     folder = _new_folder(training, out) if team.leads else None
     path = team.agreed(folder.path if folder else Path())

@@ -48,7 +48,7 @@ class Observer:
         """Something that the user should know, as plain text. It may come at any time."""
 
     def warning(self, text: str) -> None:
-        """Something went wrong that the run can do without, such as a damaged checkpoint."""
+        """Something is wrong, but does not stop the run: a damaged checkpoint, or a doubtful setting."""
 
     def compiling(self) -> None:
         """The step is about to be traced and compiled."""

@@ -40,11 +40,7 @@ class Validation:
 
     @property
     def metric_names(self) -> list[str]:
-        if self._config.loss is None:
-            return ["d_loss", "g_loss"]
-        if not self._config.loss.needs_target:
-            return ["loss"]
-        return ["loss", "rmse" if self._encoding.task is Task.VALUES else "accuracy"]
+        return metric_names(self._config, self._encoding)
 
     def examples(self) -> list[dict[str, Spec]]:
         """The inputs of each shape of step that a pass takes."""
@@ -99,6 +95,15 @@ class Validation:
             "loss": value,
             "accuracy": _hits(self._encoding.task, output, fields[target]).astype(FLOAT64).mean(),
         }
+
+
+def metric_names(config: JobConfig, encoding: Encoding) -> list[str]:
+    """What a `Validation` of the job measures."""
+    if config.loss is None:
+        return ["d_loss", "g_loss"]
+    if not config.loss.needs_target:
+        return ["loss"]
+    return ["loss", "rmse" if encoding.task is Task.VALUES else "accuracy"]
 
 
 def fields_read(config: JobConfig, model: Model, encoding: Encoding) -> set[str]:

@@ -13,10 +13,12 @@ from lockgrad.optim.schedulers import propose
 from lockgrad_cli.config import GanNetwork, JobConfig, load_config, to_tree
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.devices import look_from_child
+from lockgrad_cli.job.inspection import doubts
 from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, Axes, Combination
 from lockgrad_cli.job.sweep.datasets import Datasets, data_key
+from lockgrad_cli.job.sweep.metric import Units, shared_metric
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder, folder_name
@@ -36,6 +38,7 @@ class Trial:
     config: JobConfig
     total_steps: int
     steps_per_epoch: int
+    units: Units
     digest: str
     """Of all that its result depends on."""
 
@@ -47,14 +50,19 @@ class Plan:
     """Those that share a dataset are next to each other."""
     datasets: Datasets
     notes: Sequence[str]
+    warnings: Sequence[str]
+    metric: str
+    """What the runs are ranked by."""
 
 
 def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
     """Raises `InputError` if any run's config is invalid, or if no run at all could start."""
     datasets, trials, names = Datasets(), [], set[str]()
+    warnings: list[str] = []
     drafts = [draft for each in axes.combinations() for draft in _drafts(job, overrides, each, axes.seeds)]
     for draft in sorted(drafts, key=lambda draft: data_key(draft.config)):
         training = _training(job, draft, datasets)
+        warnings += doubts(training.model, training.dataset)
         label = draft.combination.label
         label = f"{label} seed={draft.config.seed}".strip() if axes.seeds > 1 else label or draft.config.name
         trials.append(
@@ -65,13 +73,15 @@ def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
                 config=training.config,
                 total_steps=training.total_steps,
                 steps_per_epoch=training.steps_per_epoch,
+                units=Units.of(training),
                 digest=_digest(training, datasets.of(draft.config).fingerprint),
             )
         )
     notes = _check_any(trials, datasets)
     if axes.optimizers:
         notes += _dropped_arguments(load_config(job, overrides).optimizer)
-    return Plan(axes, trials, datasets, notes)
+    metric = shared_metric([trial.units for trial in trials])
+    return Plan(axes, trials, datasets, notes, list(dict.fromkeys(warnings)), metric)
 
 
 @dataclass(frozen=True)

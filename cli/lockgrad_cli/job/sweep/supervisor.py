@@ -138,7 +138,7 @@ class _Supervisor:
     def _take(self, trial: Trial, message: Message) -> None:
         if message.step is not None:
             self._observer.stepped(trial, message.step)
-        if message.warning is not None:
+        if message.warning is not None and message.warning not in self._plan.warnings:
             self._observer.warning(f"{trial.label}: {message.warning}")
         if message.failure is not None:
             self.failures[trial.name] = message.failure
