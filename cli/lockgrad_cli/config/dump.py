@@ -33,8 +33,21 @@ def to_tree(part: Any) -> Any:
 
 
 def dump_config(config: JobConfig) -> str:
-    """The config with every default filled in and every path absolute. It loads back equal."""
-    return to_yaml(to_tree(config))
+    """The config with its defaults filled in, its paths absolute, and what was derived as comments."""
+    text = to_yaml(_marking_derived(config, to_tree(config), ""))
+    return re.sub(r'(?m)^( *)"\\0(\w+)": (.*)$', r"\1# \2: \3  (derived)", text)
+
+
+def _marking_derived(config: JobConfig, tree: Any, prefix: str) -> Any:
+    """Puts a NUL before each derived key, by which its line is found: this YAML writer has no comments."""
+    if isinstance(tree, list):
+        return [_marking_derived(config, item, f"{prefix}{index}.") for index, item in enumerate(tree)]
+    if not isinstance(tree, dict):
+        return tree
+    return {
+        "\0" * config.derives(prefix + key) + key: _marking_derived(config, value, f"{prefix}{key}.")
+        for key, value in tree.items()
+    }
 
 
 def to_yaml(tree: Any) -> str:

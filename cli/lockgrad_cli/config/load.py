@@ -1,11 +1,16 @@
 """From a file and its `--set` options to a checked `JobConfig`."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from lockgrad.optim.schedulers import Scheduler
+from lockgrad_cli.config.derived import scheduled_rate, with_causal_default
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.files import read_text
+from lockgrad_cli.config.hints import fold
+from lockgrad_cli.config.migration import format_1_folder, migrated
 from lockgrad_cli.config.nodes import Node, check_limits, split_key
 from lockgrad_cli.config.overrides import apply_override
 from lockgrad_cli.config.problems import ConfigError, Origin, Problem
@@ -18,6 +23,7 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> JobConfig:
     """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
 
     Raises `ConfigError` with every problem found. The files that the config names need not exist.
+    The config of a format 1 run folder is migrated.
     """
     text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
     problems: list[Problem] = []
@@ -27,6 +33,8 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> JobConfig:
         root = read_toml(text, origin)
     else:
         root = read_yaml(text, origin, problems)
+    if folder := format_1_folder(path):
+        return migrated(folder, lambda changes: _check(root, path.stem, changes, [*problems]), [*overrides])
     return _check(root, path.stem, overrides, problems)
 
 
@@ -45,6 +53,14 @@ def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Probl
         except ConfigError as error:
             problems.extend(error.problems)
     check_limits(root)
+    is_proposed = root.children().get("scheduler_defaults", Node(None)).value == "proposed"
+    config = with_causal_default((_with_proposal if is_proposed else _validated)(root, name, problems))
+    # The run folder's copy has the defaults too, and must not be refused when the run is resumed.
+    check_limits(Node.of(to_tree(config), root.origin))
+    return config
+
+
+def _validated(root: Node, name: str, problems: list[Problem]) -> JobConfig:
     validator = Validator(problems)
     values = validator.fields(root, JobConfig, (), "a config")
     valid = {key: value for key, value in values.items() if value is not INVALID}
@@ -54,10 +70,28 @@ def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Probl
         raise ConfigError(sorted(problems, key=_reading_order))
     if root.children().get("name", Node(None)).value is None:
         values["name"] = name
-    config = JobConfig(**values, _document=root)
-    # The run folder's copy has the defaults too, and must not be refused when the run is resumed.
-    check_limits(Node.of(to_tree(config), root.origin))
-    return config
+    return JobConfig(**values, _document=root, _derived=frozenset(validator.derived))
+
+
+def _with_proposal(root: Node, name: str, problems: list[Problem]) -> JobConfig:
+    """Proposes the scheduler's missing arguments for a run of one step, until its length is known."""
+    scheduler = root.children().get("scheduler", Node(None))
+    table = scheduler.children() or {"type": scheduler}
+    kinds = {fold(type_name): kind for type_name, kind in Scheduler.types.items()}
+    kind = kinds.get(fold(str(table.get("type", Node(None)).value)))
+    if kind is None:
+        return _validated(root, name, problems)
+
+    def with_scheduler(node: Node) -> JobConfig:
+        return _validated(Node(root.children() | {"scheduler": node}, root.origin), name, problems)
+
+    proposed = {
+        key: Node.of(to_tree(value), scheduler.origin)
+        for key, value in kind.proposal(scheduled_rate(with_scheduler(Node(None))), 1).items()
+        if table.get(key, Node(None)).value is None
+    }
+    config = with_scheduler(Node(table | proposed, scheduler.origin))
+    return dataclasses.replace(config, _derived=config._derived | {f"scheduler.{key}" for key in proposed})
 
 
 def _reading_order(problem: Problem) -> tuple[bool, int]:

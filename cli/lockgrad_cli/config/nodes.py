@@ -53,16 +53,18 @@ class Node:
         """A problem with this node, which lies at `path`."""
         return Problem(self.origin, ".".join(shortened(str(part)) for part in path), text)
 
+    def find(self, path: KeyPath) -> "Node | None":
+        """The node at a key below this one, under either spelling of `learning_rate`."""
+        if not path:
+            return self
+        children, key = self.children(), str(path[0])
+        child = children.get(key) or children.get(SYNONYMS.get(key, key))
+        return child and child.find(path[1:])
+
     def problem_at(self, path: KeyPath, text: str, above: KeyPath = ()) -> Problem:
         """A problem with a key below this node, which lies at `above`, on the line nearest to that key."""
-        node = self
-        for part in map(str, path):
-            children = node.children()
-            child = children.get(part) or children.get(SYNONYMS.get(part, part))
-            if child is None:
-                break
-            node = child
-        return node.problem((*above, *path), text)
+        nodes = (self.find(path[:length]) for length in range(len(path), 0, -1))
+        return next(filter(None, nodes), self).problem((*above, *path), text)
 
 
 def split_key(key: str) -> KeyPath:

@@ -15,9 +15,13 @@ _RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
 _USERS_OWN_KEYS = {("network", "args"), ("data", "fields")}
 
 
+def origin_of(override: str) -> Origin:
+    return Origin(f"--set {shortened(override)}", Path())
+
+
 def apply_override(root: Node, override: str, problems: list[Problem]) -> Node:
     """`root` with one key set. The value is checked later, with the rest of the config."""
-    origin = Origin(f"--set {shortened(override)}", Path())
+    origin = origin_of(override)
     key, equals, text = override.partition("=")
     path = tuple(key.strip().split("."))
     if not equals or not all(path):

@@ -40,6 +40,8 @@ class Train:
     """How many updates to make, in place of `epochs`, passing over the data as often as that takes."""
     accumulate: Count = 1
     """How many batches each update is averaged over."""
+    even_batches: bool | None = None
+    """Whether an epoch's rows are shared evenly among its batches. Default: if batch norm trains."""
     validate_every: Count | None = None
     """The steps between validations. Default: after each epoch. The last step is always validated."""
     early_stopping: EarlyStopping | None = None
@@ -137,6 +139,8 @@ class JobConfig:
     """How gradients move the weights."""
     scheduler: Scheduler | None = None
     """How the learning rate changes. Default: it stays at the optimizer's."""
+    scheduler_defaults: Literal["standard", "proposed"] = "standard"
+    """With `proposed`, the scheduler's arguments that are left out suit the run's rate and length."""
     parallel: Parallel = field(default_factory=Parallel)
     """How the job is split over devices."""
     train: Train = field(default_factory=Train)
@@ -145,6 +149,22 @@ class JobConfig:
     """When to save what `trainer resume` needs."""
 
     _document: Node = field(default=Node({}), compare=False, repr=False)
+    _derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+
+    @property
+    def optimizers(self) -> dict[str, Optimizer]:
+        """The optimizers that the job uses, by their keys."""
+        if not isinstance(self.network, GanNetwork):
+            return {"optimizer": self.optimizer}
+        parts = {"generator": self.network.generator, "discriminator": self.network.discriminator}
+        return {
+            f"network.{name}.optimizer" if part.optimizer else "optimizer": part.optimizer or self.optimizer
+            for name, part in parts.items()
+        }
+
+    def derives(self, key: str) -> bool:
+        """Whether the value of a key such as `scheduler.T_max` follows from other settings."""
+        return key in self._derived
 
     def error(self, key: str | KeyPath, problem: str) -> ConfigError:
         """The refusal of a key such as `network.layers.2.out`, with the file and line that set it."""

@@ -23,6 +23,8 @@ class Validator:
         self._problems = problems
         self.types: dict[KeyPath, type] = {}
         """The type that each component named, even if its keys are invalid."""
+        self.derived: set[str] = set()
+        """The keys that were left unset, and that their section has filled from its other keys."""
 
     def fields(self, node: Node, section: Any, path: KeyPath, owner: str) -> dict[str, Any]:
         """A table's value for each field of a dataclass. `owner` is what messages call the table."""
@@ -114,10 +116,15 @@ class Validator:
         if any(value is INVALID for value in values.values()):
             return INVALID
         try:
-            return section(**values)
+            built = section(**values)
         except ArgumentError as error:
             self._problems.append(node.problem_at(split_key(error.key), error.problem, above=path))
             return INVALID
+        filled = [
+            name for name, value in values.items() if value is None and getattr(built, name) is not None
+        ]
+        self.derived.update(".".join(map(str, (*path, name))) for name in filled)
+        return built
 
     def _known_entries(
         self, node: Node, section: Any, path: KeyPath, owner: str

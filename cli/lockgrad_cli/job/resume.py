@@ -1,14 +1,13 @@
 """Taking a run up again, with the changes that leave it the same run."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lockgrad.optim.schedulers import Scheduler
-from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
+from lockgrad_cli.config import ConfigError, JobConfig, check_effects, load_config, to_tree
+from lockgrad_cli.config.files import read_text
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.launch import config_text, load_data, require_one_job, try_device
@@ -18,15 +17,16 @@ from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.training import Training
-from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder, dotted_values
 
 _SCHEDULE_LENGTHS = (".T_max", ".decay_steps", ".total_steps")
-_FIXED_SECTIONS = ("seed", "dtype", "loss", "network")
-_FREE_NETWORK_KEYS = re.compile(
+_FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")
+_FREE_KEYS = re.compile(
     r"""network\.(
         (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
         | (generator|discriminator)\.optimizer\..*
+    ) | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
+        path | labels | validation\..* | separator | decimal | encoding | header_row | date_order
     )""",
     re.VERBOSE,
 )
@@ -53,8 +53,8 @@ def reopened_run(
     _go_to_last_checkpoint(record, observer)
     if training.total_steps > summary.total_steps:
         _note_kept_length(saved, training.config, observer)
-    if training.config != saved and team.leads:
-        folder.write_config(config_text(training.config))
+    if overrides and team.leads and (text := config_text(training.config)) != read_text(folder.config_path):
+        folder.write_config(text)
     return record
 
 
@@ -69,8 +69,8 @@ def resumed_training(
     saved = load_config(folder.config_path)
     config = load_config(folder.config_path, overrides)
     _refuse_changes(saved, config)
+    check_effects([config], overrides)
     require_runnable(config, team)
-    config = _with_scheduler_at_new_rate(saved, config, observer)
     dataset = dataset or load_data(config, saved_encoding(folder))
     require_one_job(config, dataset, team)
     if dataset.fingerprint != folder.read_summary().data_fingerprint:
@@ -117,7 +117,7 @@ def _fixed_values(config: JobConfig) -> dict[str, Any]:
         key: value
         for section in _FIXED_SECTIONS
         for key, value in dotted_values(section, tree.get(section))
-        if not _FREE_NETWORK_KEYS.fullmatch(key)
+        if not _FREE_KEYS.fullmatch(key)
     }
     for part in ("generator", "discriminator"):
         own = tree["network"].get(part, {}).get("optimizer")
@@ -125,34 +125,14 @@ def _fixed_values(config: JobConfig) -> dict[str, Any]:
             values[f"network.{part}.optimizer.type"] = own["type"]
     return values | {
         "optimizer.type": config.optimizer.type_name,
-        "data.batch_size": config.data.batch_size,
-        "data.shuffle": config.data.shuffles,
-        "data.prebatched": tree["data"].get("prebatched", False),
         "train.accumulate": config.train.accumulate,
+        "train.even_batches": config.train.even_batches,
     }
 
 
 def _note_kept_length(saved: JobConfig, config: JobConfig, observer: Observer) -> None:
-    """Past its length a cosine rises again, which whoever lengthens a run seldom has in mind."""
+    """Past a length that the user wrote, a cosine rises again, which a longer run seldom has in mind."""
     before = dict(dotted_values("scheduler", to_tree(saved.scheduler)))
     for key, value in dotted_values("scheduler", to_tree(config.scheduler)):
         if key.endswith(_SCHEDULE_LENGTHS) and before.get(key) == value:
             observer.note(f"The schedule keeps its length of {value:,}. To stretch it, --set {key}=null.")
-
-
-def _with_scheduler_at_new_rate(saved: JobConfig, config: JobConfig, observer: Observer) -> JobConfig:
-    """The saved scheduler has the optimizer's old rate written into it, where it would outrank a new one."""
-    old, new = scheduled_rate(saved), scheduled_rate(config)
-    if config.scheduler is None or old == new:
-        return config
-    scheduler = _rebased(config.scheduler, old, new)
-    if scheduler == saved.scheduler:
-        observer.warning("The optimizer's new rate has no effect: the scheduler has rates of its own.")
-    return dataclasses.replace(config, scheduler=scheduler)
-
-
-def _rebased(scheduler: Any, old: float, new: float) -> Any:
-    rate = getattr(scheduler, "learning_rate", None)
-    if isinstance(rate, Scheduler):
-        return dataclasses.replace(scheduler, learning_rate=_rebased(rate, old, new))
-    return dataclasses.replace(scheduler, learning_rate=new) if rate == old else scheduler

@@ -69,8 +69,8 @@ class Attention(ModuleLayer):
 
     heads: Count = 1
     """The number of heads, which must divide the features."""
-    causal: bool = False
-    """Let each place see only itself and the places before it."""
+    causal: bool | None = None
+    """Whether each place sees only itself and those before it. Default: true on `text` data, else false."""
 
     def build(self, site: Site) -> nn.Module:
         require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
@@ -79,4 +79,4 @@ class Attention(ModuleLayer):
             raise ArgumentError(
                 "heads", f"must divide the input's {width} features, and {self.heads} does not"
             )
-        return nn.Attention(width, self.heads, causal=self.causal)
+        return nn.Attention(width, self.heads, causal=bool(self.causal))

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def read_as_yaml_1_1(text):
 def assert_loads_back(config):
     text = dump_config(config)
     assert load(text, name="elsewhere/config.yaml") == config
-    assert read_as_yaml_1_1(text) == to_tree(config)
+    uncommented = re.sub(r"# (.*)  \(derived\)", r"\1", text)
+    assert read_as_yaml_1_1(uncommented) == to_tree(config)
 
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: f"{job.parent.name}/{job.name}")
@@ -44,7 +46,8 @@ def test_a_filled_scheduler_loads_back_equal(name):
 def test_a_dump_has_the_defaults_and_absolute_paths(tmp_path):
     text = dump_config(load(YAML, "network={type: python, factory: 'a b.py:Net', args: {x: [null, 1]}}"))
     tree = read_as_yaml_1_1(text)
-    assert (tree["mode"], tree["data"]["batch_size"], tree["data"]["shuffle"]) == ("static", 128, True)
+    assert (tree["mode"], tree["data"]["batch_size"]) == ("static", 128)
+    assert "  # shuffle: true  (derived)\n" in text
     assert (tree["network"]["factory"], tree["network"]["args"]) == (
         f"{tmp_path}/a b.py:Net",
         {"x": [None, 1]},

@@ -112,12 +112,33 @@ def test_a_parameter_that_no_step_has_used_is_saved_and_resumed(tmp_path):
     assert_same_run(folder, run(job, out="unbroken"))
 
 
-def test_a_schedule_keeps_the_length_that_it_was_saved_with(tmp_path):
-    folder = run(write_job(tmp_path, scheduler={"type": "polynomial_decay", "end_lr": 0}), "train.steps=4")
+def test_a_schedule_keeps_a_length_that_was_written(tmp_path):
+    scheduler = {"type": "polynomial_decay", "end_lr": 0, "decay_steps": 4}
+    folder = run(write_job(tmp_path, scheduler=scheduler), "train.steps=4")
     assert "--set scheduler.decay_steps=null" in resume(folder, "train.steps=6")
     assert column(folder, "lr") == pytest.approx([0.01, 0.0075, 0.005, 0.0025, 0, 0])
     assert "keeps its length" not in resume(folder, "train.steps=8", "scheduler.decay_steps=null")
     assert column(folder, "lr")[6:] == pytest.approx([0.0025, 0.00125])
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        "cosine_annealing_decay",
+        {"type": "cosine_annealing_decay", "interval": "epoch"},
+        "polynomial_decay",
+        {"type": "one_cycle_lr", "max_learning_rate": 0.1},
+        {"type": "linear_warmup", "warmup_steps": 2, "start_lr": 0, "end_lr": 0.01, "lr": "polynomial_decay"},
+    ],
+)
+def test_a_derived_length_follows_the_run_each_time_that_it_is_lengthened(tmp_path, scheduler):
+    job = write_job(tmp_path, scheduler=scheduler, train={"epochs": 2})
+    folder = run(job)
+    for epochs in (3, 5):
+        done = summary_of(folder)["steps"]
+        assert "keeps its length" not in resume(folder, f"train.epochs={epochs}")
+        unbroken = run(job, f"train.epochs={epochs}", out=f"unbroken{epochs}")
+        assert column(folder, "lr")[done:] == column(unbroken, "lr")[done:]
 
 
 @pytest.mark.parametrize(
@@ -130,9 +151,9 @@ def test_a_new_rate_takes_effect_under_a_scheduler_that_started_from_the_old_one
     assert column(folder, "lr") == [0.01, 0.01, 0.002, 0.002]
 
 
-def test_a_new_rate_that_a_scheduler_overrules_gets_a_warning(tmp_path):
+def test_a_new_rate_that_a_scheduler_overrules_is_refused(tmp_path):
     folder = run(write_job(tmp_path, scheduler=COSINE | {"learning_rate": 0.5}))
-    assert "has no effect" in resume(folder, "train.steps=7", "optimizer.lr=0.002")
+    assert "has no effect" in resume(folder, "train.steps=7", "optimizer.lr=0.002", exit_code=2)
 
 
 def test_the_mode_the_layout_and_the_place_of_the_data_may_change(tmp_path):
@@ -158,7 +179,8 @@ def test_the_mode_the_layout_and_the_place_of_the_data_may_change(tmp_path):
         ("data.shuffle=false", "data.shuffle: cannot change from true"),
         ("train.accumulate=2", "train.accumulate: cannot change"),
         ("optimizer.amsgrad=true", "which its checkpoint does not hold"),
-        ("data.validation=0.5", "its data has changed"),
+        ("data.validation=0.5", "data.validation: cannot change"),
+        ("data.target=x", "data.target: cannot change"),
         ("train.steps=5", "train.steps: ends at step 5, and the run is at step 6"),
     ],
 )

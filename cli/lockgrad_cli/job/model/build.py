@@ -15,7 +15,7 @@ from lockgrad_cli.data import Encoding
 from lockgrad_cli.job.model.fit import check_fit
 from lockgrad_cli.job.model.models import NOISE, SAMPLES, Adversaries, Gan, Model, Predictor
 from lockgrad_cli.job.model.python_source import fields_named, make_module
-from lockgrad_cli.job.model.selection import freeze
+from lockgrad_cli.job.model.selection import freeze, select
 
 
 def build_model(config: JobConfig, encoding: Encoding) -> Model:
@@ -30,6 +30,9 @@ def build_model(config: JobConfig, encoding: Encoding) -> Model:
         freeze(model, config.network.freeze)
         if isinstance(model, Predictor):
             check_fit(model, config, encoding, fields)
+    for key, optimizer in config.optimizers.items():
+        with config.blame(key):
+            select(model, optimizer.no_decay, "no_decay")
     return model
 
 

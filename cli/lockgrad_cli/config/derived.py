@@ -1,0 +1,70 @@
+"""Values that follow from other settings. A saved config leaves their keys unset, so they keep following."""
+
+import dataclasses
+from typing import Any
+
+from lockgrad.network.sequences import Attention
+from lockgrad.optim.schedulers import Scheduler
+from lockgrad.optim.schedulers.base import Run
+from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.networks import GanNetwork
+from lockgrad_cli.config.sections import JobConfig
+from lockgrad_cli.data.text import Text
+from lockgrad_cli.runs import dotted_values
+
+
+def with_derived(config: JobConfig, **sections: Any) -> JobConfig:
+    """The config with these sections, in which each key that was unset until now counts as derived."""
+    filled = {
+        key
+        for name, section in sections.items()
+        for key in _keys(name, section) - _keys(name, getattr(config, name))
+    }
+    return dataclasses.replace(config, **sections, _derived=config._derived | filled)
+
+
+def _keys(name: str, section: Any) -> set[str]:
+    return {key for key, _ in dotted_values(name, to_tree(section))}
+
+
+def scheduled_rate(config: JobConfig) -> float:
+    """The rate that a scheduler starts from: the optimizer's, or in a GAN the generator's."""
+    own = config.network.generator.optimizer if isinstance(config.network, GanNetwork) else None
+    return (own or config.optimizer).learning_rate
+
+
+def with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -> JobConfig:
+    """The config with what its scheduler takes from the optimizer's rate and from the run's length."""
+    if config.scheduler is None:
+        return config
+    with config.blame("scheduler"):
+        scheduler = scheduler_for(config, Run(scheduled_rate(config), steps, steps_per_epoch))
+    return with_derived(config, scheduler=scheduler)
+
+
+def scheduler_for(config: JobConfig, run: Run) -> Scheduler:
+    """The config's scheduler, filled for such a run."""
+    scheduler = config.scheduler
+    assert scheduler is not None
+    proposal = scheduler.proposal(run.learning_rate, scheduler.advances_left(run) or 1)
+    proposed = {key: value for key, value in proposal.items() if config.derives(f"scheduler.{key}")}
+    return dataclasses.replace(scheduler, **proposed).fit(run)
+
+
+def with_causal_default(config: JobConfig) -> JobConfig:
+    """A text's target is its next character, which attention must not see."""
+    if not isinstance(config.data, Text):
+        return config
+    return with_derived(config, network=_causal(config.network))
+
+
+def _causal(part: Any) -> Any:
+    if isinstance(part, Attention):
+        return dataclasses.replace(part, causal=part.causal is not False)
+    if isinstance(part, tuple):
+        return tuple(map(_causal, part))
+    if not dataclasses.is_dataclass(part) or isinstance(part, type):
+        return part
+    values = {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.init}
+    changed = {name: new for name, value in values.items() if (new := _causal(value)) != value}
+    return dataclasses.replace(part, **changed) if changed else part

@@ -1,0 +1,140 @@
+"""Settings that other settings leave without effect.
+
+The keys that only say how a job runs (`threads`, `cuda`, `shard` and the like) are not among them: they
+change no result, and one config must serve every machine.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lockgrad.core.errors import ArgumentError
+from lockgrad.optim import Adam, Lamb, Optimizer
+from lockgrad.optim.schedulers import CyclicLR, ReduceOnPlateau, Scheduler
+from lockgrad.optim.schedulers.base import Run
+from lockgrad_cli.config.derived import scheduled_rate, scheduler_for
+from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.networks import GanNetwork, PythonNetwork
+from lockgrad_cli.config.nodes import Node, split_key
+from lockgrad_cli.config.overrides import origin_of
+from lockgrad_cli.config.problems import ConfigError, Origin, Problem
+from lockgrad_cli.config.sections import JobConfig
+from lockgrad_cli.runs import dotted_values
+
+Idle = Iterator[tuple[str, str]]
+"""Keys, each with why it would have no effect, and what to do about that."""
+
+
+def check_effects(configs: Sequence[JobConfig], overrides: Sequence[str]) -> list[str]:
+    """Refuse the `overrides` that have no effect on any of the configs, which are a job's or a sweep's.
+
+    Returns a warning for each such key in the file. It is not refused, since it may be the overrides that
+    displace it, and since a stored config must keep running.
+    """
+    typed = set(map(origin_of, overrides))
+    found = [_idle_settings(config, typed) for config in configs]
+    problems = [problem for key, problem in found[0].items() if all(key in each for each in found)]
+    if refused := [problem for problem in problems if problem.origin in typed]:
+        raise ConfigError(refused)
+    return [f"{problem}." for problem in problems]
+
+
+def _idle_settings(config: JobConfig, typed: set[Origin]) -> dict[str, Problem]:
+    problems = {}
+    for key, reason in _idle_keys(config):
+        node = config._document.find(split_key(key))
+        if node is None or node.value is None:
+            continue
+        origin = next((each for each in _origins(node) if each in typed), None)
+        # To switch a thing off, or to spell out its default as a saved config does, asks for no effect.
+        if not _has_default(config, key) or (origin and key.endswith(("learning_rate", "batch_size"))):
+            problems[key] = Problem(origin or node.origin, key, f"has no effect, since {reason}")
+    return problems
+
+
+def _origins(node: Node) -> Iterator[Origin]:
+    yield node.origin
+    for child in node.children().values():
+        yield from _origins(child)
+
+
+def _has_default(config: JobConfig, key: str) -> bool:
+    *above, name = key.split(".")
+    section: Any = config
+    for part in above:
+        section = getattr(section, part)
+    field = section.__dataclass_fields__[name]
+    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    return bool(getattr(section, name) == default)
+
+
+def _idle_keys(config: JobConfig) -> Idle:
+    data: Any = config.data
+    if data.validation is None:
+        yield "train.validate_every", "nothing is validated; add `data.validation`"
+    if getattr(data, "prebatched", False):
+        yield "data.batch_size", "the data is `prebatched`; remove one of the two keys"
+    if config.network.init_from is None:
+        yield "network.reinitialize", "all weights start fresh; add `network.init_from`"
+    if "optimizer" not in config.optimizers:
+        yield "optimizer", "both networks have their own; set `network.generator.optimizer` and its sibling"
+    for key, optimizer in config.optimizers.items():
+        yield from _idle_in_optimizer(config, key, optimizer)
+    if config.scheduler is None:
+        yield "scheduler_defaults", "there is no `scheduler`; add one, or remove this key"
+    else:
+        yield from _idle_rate(config, config.scheduler)
+        yield from _idle_in_scheduler("scheduler", config.scheduler)
+
+
+def _idle_in_optimizer(config: JobConfig, key: str, optimizer: Optimizer) -> Idle:
+    decay_key = f"{key}.{'lamb_' * isinstance(optimizer, Lamb)}weight_decay"
+    if not optimizer.decay:
+        yield f"{key}.no_decay", f"nothing decays; set `{decay_key}`"
+    elif isinstance(optimizer, Lamb) and not optimizer.no_decay:
+        yield f"{key}.always_adapt", f"every step is scaled already while `{decay_key}` is above 0"
+    if isinstance(optimizer, Adam) and not isinstance(config.network, PythonNetwork):
+        values = dotted_values("network", to_tree(config.network))
+        if not any(name.endswith(".sparse") and value for name, value in values):
+            yield f"{key}.lazy_mode", "no embedding has `sparse: true`"
+
+
+def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
+    if isinstance(config.network, GanNetwork) and list(config.optimizers) != ["optimizer"]:
+        return  # The rates of a GAN's two optimizers still give the ratio between them.
+    rate, key = scheduled_rate(config), "scheduler"
+    try:
+        if scheduler_for(config, Run(rate, None, 1)) != scheduler_for(config, Run(2 * rate + 1, None, 1)):
+            return
+    except ArgumentError:
+        return  # Another rate does not even fit the scheduler's other arguments.
+    while isinstance(own := getattr(scheduler, "learning_rate", None), Scheduler):
+        scheduler, key = own, f"{key}.learning_rate"
+    if own is None:
+        name = "values" if hasattr(scheduler, "values") else "max_learning_rate"
+        yield "optimizer.learning_rate", f"the scheduler has rates of its own; set `{key}.{name}`"
+    elif own != rate:
+        advice = f"set `{key}.learning_rate`, or make that null so that it follows the optimizer's"
+        yield "optimizer.learning_rate", f"the scheduler has its own rate of {own:g}; {advice}"
+
+
+def _idle_in_scheduler(key: str, scheduler: Scheduler) -> Idle:
+    if isinstance(inner := getattr(scheduler, "learning_rate", None), Scheduler):
+        yield from _idle_in_scheduler(f"{key}.learning_rate", inner)
+    if (
+        isinstance(scheduler, ReduceOnPlateau)
+        and scheduler.monitor != "loss"
+        and scheduler.interval == "epoch"
+    ):
+        yield (
+            f"{key}.interval",
+            f"`{scheduler.monitor}` is read at each validation; see `train.validate_every`",
+        )
+    if not isinstance(scheduler, CyclicLR):
+        return
+    if scheduler.scale_fn is not None:
+        yield from ((f"{key}.{name}", "`scale_fn` takes its place") for name in ("mode", "exp_gamma"))
+        return
+    yield f"{key}.scale_mode", "there is no `scale_fn`"
+    if scheduler.mode != "exp_range":
+        yield f"{key}.exp_gamma", f"it needs `{key}.mode: exp_range`"
