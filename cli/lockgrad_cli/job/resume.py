@@ -54,7 +54,7 @@ def reopened_run(
     if training.total_steps > summary.total_steps:
         _note_kept_length(saved, training.config, observer)
     if overrides and team.leads and (text := config_text(training.config)) != read_text(folder.config_path):
-        folder.write_config(text)
+        record.replace_config(text)
     return record
 
 
