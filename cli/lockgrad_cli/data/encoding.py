@@ -96,6 +96,7 @@ class Drawn:
     """What a run remembers of its validation share, so that a run that starts from it draws the same."""
 
     seed: int
+    share: float
     trained: str
     """In base64, the hashes of the training rows that were next in line to be held out."""
 
