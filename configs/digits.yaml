@@ -14,7 +14,7 @@ data:
   path: data/digits.npz   # the fields x [1797, 1, 8, 8] and y [1797]
   target: y
   batch_size: 64
-  validation: 0.2         # a seeded random share, held out of training
+  validation: 0.2         # a share of the rows, held out of training
 
 network:
   layers:                 # each reads the one before it; input sizes are inferred

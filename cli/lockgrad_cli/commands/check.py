@@ -21,9 +21,9 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.job.devices import missing_gpu_warning
 from lockgrad_cli.job.inspection import LayerSummary, doubts, emit, summarize_networks
 from lockgrad_cli.job.launch import load_data
-from lockgrad_cli.job.machine import size_in_words
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.training import Training
+from lockgrad_cli.memory import size_in_words
 
 EXAMPLES = """\b
 Examples:

@@ -3,12 +3,12 @@
 import contextlib
 import gzip
 import io
-import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.memory import require_memory as require_memory
 
 GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 1 << 20
@@ -54,11 +54,3 @@ def entries(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"{folder}: cannot be read as a folder ({error.strerror})") from error
     return [path for path in paths if not path.name.startswith(".") and path.name != "__MACOSX"]
-
-
-def require_memory(size: int, what: str, advice: str = "") -> None:
-    """Refuse at once what could only end with the process being killed."""
-    available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if size > available:
-        needs = f"needs {size // 10**9:,} GB of memory, and this machine has {available / 1e9:.1f} GB"
-        raise InputError(f"{what} {needs}" + (f"; {advice}" if advice else ""))

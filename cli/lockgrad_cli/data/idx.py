@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from lockgrad_cli.data.arrays import numbered_classes
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
-from lockgrad_cli.data.files import opened, read_at_most, require_memory
-from lockgrad_cli.data.source import Loading, OtherData, Share, Source, check_class_count, divide
+from lockgrad_cli.data.files import opened, read_at_most
+from lockgrad_cli.data.source import Loading, OtherData, Share, Source, SplitName, check_class_count, divide
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.memory import require_memory
 
 DTYPE_BY_CODE = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MOST_AXES = 4
@@ -39,7 +40,9 @@ class Idx(Source):
     labels: Path | None = None
     """Their labels. A GAN needs none."""
     validation: Share | IdxFiles | None = None
-    """A seeded random share of the rows, or `{images: ..., labels: ...}`."""
+    """A share of the rows, or `{images: ..., labels: ...}`."""
+    split: SplitName | None = None
+    """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
     def load(self, loading: Loading) -> Dataset:
         fields = _read_fields(self.images, self.labels, loading.dtype)

@@ -17,10 +17,11 @@ from lockgrad.core.errors import ArgumentError
 from lockgrad.core.wording import choices, counted, listed, quoted
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows, Task
-from lockgrad_cli.data.files import entries, require_memory
+from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import in_sorted_order
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.memory import require_memory
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
@@ -41,7 +42,9 @@ class Images(Source):
     channels: Literal[1, 3] | None = None
     """1 for grey, 3 for colour. Default: 1 if every picture is grey."""
     validation: Share | OtherPath | None = None
-    """A seeded random share of the pictures, or `{path: ...}`."""
+    """A share of the pictures, or `{path: ...}`."""
+    split: SplitName | None = None
+    """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
     def check(self) -> None:
         if isinstance(self.size, list) and len(self.size) != 2:

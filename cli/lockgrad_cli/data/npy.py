@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.encoding import Fields
-from lockgrad_cli.data.files import entries, first_bytes, require_memory
+from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.memory import require_memory
 
 # NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
 DAMAGE = (

@@ -16,7 +16,7 @@ from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.job.batches import Series, batching
-from lockgrad_cli.job.machine import require_memory, step_settings
+from lockgrad_cli.job.machine import step_settings
 from lockgrad_cli.job.model import build_model
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.ranks.holdings import Holdings
@@ -24,6 +24,7 @@ from lockgrad_cli.job.ranks.splitting import blaming_shards, partition_of
 from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.updates import Part, make_update, scheduled_rate
 from lockgrad_cli.job.validation import Validation, fields_read
+from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition
@@ -121,10 +122,16 @@ class Training:
         """An estimate of the bytes that a device takes, without data that is read by memory map."""
         return self.step.memory(**self.examples()[0])
 
-    def check(self) -> None:
-        """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
+    def check(self, ranks: int | None = None) -> None:
+        """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated.
+
+        `ranks` are to share the machine: by default, those of the team that do.
+        """
+        advice = "make the network or `data.batch_size` smaller"
+        if self.partition:
+            advice += ", or spread the ranks over more hosts; `trainer plan` shows what each holds"
         with self._compiling():
-            require_memory(self.config, self.memory(), self.team.neighbours)
+            require_memory(self.memory(), "training", advice, ranks or self.team.neighbours)
             for step, example in self.shapes():
                 step.trace(**example)
 

@@ -92,5 +92,5 @@ def test_a_validation_folder_keeps_the_training_classes(pets, tmp_path):
 
 
 def test_a_size_that_cannot_fit_is_refused(pets):
-    with pytest.raises(InputError, match=r"GB of memory.*lower `data.size`"):
+    with pytest.raises(InputError, match=r"PB of memory.*lower `data.size`"):
         Images(path=pets, size=10**7).load(CLASSES)

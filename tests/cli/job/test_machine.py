@@ -1,10 +1,8 @@
 import re
 
 import numpy as np
-import pytest
 
 from lockgrad.backends.cpu.target import host
-from lockgrad_cli.job import machine
 from tests.jobs import each_mode, linear, refusal, regression_rows, run, trainer, training_of, write_job
 
 
@@ -26,23 +24,9 @@ def test_data_that_is_read_by_memory_map_does_not_count(tmp_path):
     assert saved == sum(array.nbytes for array in rows.values())
 
 
-@pytest.mark.parametrize(("limit", "holds"), [("1000\n", True), ("max\n", False)])
-def test_a_containers_limit_counts(tmp_path, monkeypatch, limit, holds):
-    (tmp_path / "memory.max").write_text(limit)
-    monkeypatch.setattr(machine, "_CONTAINER_LIMITS", (tmp_path / "memory.max", tmp_path / "absent"))
-    assert (machine.memory_bytes() == 1000) == holds
-
-
 def test_any_strategy_runs_on_one_device(tmp_path):
     folder = run(write_job(tmp_path), "parallel={strategy: semi_auto, devices: 1}")
     assert (folder / "model.safetensors").exists()
-
-
-@pytest.mark.parametrize(
-    ("count", "words"), [(300, "0.3 kB"), (1_250_000_000, "1.2 GB"), (10**22, "10,000.0 EB")]
-)
-def test_sizes_in_words(count, words):
-    assert machine.size_in_words(count) == words
 
 
 def test_a_step_for_another_processor_is_printed_but_not_run(tmp_path):

@@ -16,10 +16,11 @@ from lockgrad_cli.job.compare.lockstep import Lockstep
 from lockgrad_cli.job.compare.referee import Referee
 from lockgrad_cli.job.compare.sides import Side, Snapshot
 from lockgrad_cli.job.compare.stages import Stages
-from lockgrad_cli.job.machine import require_memory, require_runnable
+from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.sweep.datasets import Datasets
 from lockgrad_cli.job.training import Training
+from lockgrad_cli.memory import require_memory
 
 FEWEST_STEPS = 3
 """However slow they are: what was frozen at the first step shows only in the next."""
@@ -68,7 +69,7 @@ class _Comparer:
         self._swapped = [config.dtype for config in case.configs] == ["float64", "float32"]
         self._jobs: Sequence[tuple[JobConfig, Dataset]] = jobs[::-1] if self._swapped else jobs
         self._referee = Referee(*self._jobs[0])
-        require_memory(case.configs[0], self._referee.comparison_bytes)
+        require_memory(self._referee.comparison_bytes, "the comparison", "compare a smaller network")
         self._total_steps = min(self._referee.training.total_steps, Training(*self._jobs[1]).total_steps)
         self._length = dataclasses.replace(length, steps=min(length.steps, self._total_steps))
 

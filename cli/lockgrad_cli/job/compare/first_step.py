@@ -10,9 +10,9 @@ from lockgrad_cli.job.compare.findings import Difference
 from lockgrad_cli.job.compare.lockstep import Lockstep
 from lockgrad_cli.job.compare.referee import Referee
 from lockgrad_cli.job.compare.sides import LocalSide
-from lockgrad_cli.job.machine import memory_bytes, size_in_words
 from lockgrad_cli.job.ranks.team import Team
 from lockgrad_cli.job.training import Training
+from lockgrad_cli.memory import require_memory
 
 _KEY = "cuda.check_first_step"
 
@@ -38,9 +38,8 @@ def _first_difference(config: JobConfig, dataset: Dataset, team: Team) -> Differ
     on_gpu = dataclasses.replace(config, cuda=exact, network=fresh)
     on_cpu = dataclasses.replace(on_gpu, device="cpu", mode="graph")
     referee = Referee(on_cpu, dataset)
-    if (needed := referee.comparison_bytes * team.neighbours) > memory_bytes():
-        problem = f"needs about {size_in_words(needed)} of the host's memory, which is more than it has"
-        raise config.error(_KEY, f"{problem}; set it to false")
+    what, advice = "checking the GPU's first step on the CPU", f"set `{_KEY}: false`"
+    require_memory(referee.comparison_bytes, what, advice, team.neighbours)
     sides = [LocalSide(Training(each, dataset, team), exposed=False) for each in (on_cpu, on_gpu)]
     lockstep = Lockstep(sides, referee)
     difference = lockstep.check_start() or lockstep.step()

@@ -11,7 +11,7 @@ from lockgrad_cli.job.devices import gpu_memory
 from lockgrad_cli.job.interrupts import Interrupt
 from lockgrad_cli.job.launch import load_data, new_run
 from lockgrad_cli.job.loop import Loop
-from lockgrad_cli.job.machine import PROCESS_BYTES, memory_share, require_memory, require_runnable
+from lockgrad_cli.job.machine import memory_share, require_runnable
 from lockgrad_cli.job.model import check_initial_weights
 from lockgrad_cli.job.observer import Observer
 from lockgrad_cli.job.ranks.mpi import local_launcher
@@ -62,8 +62,7 @@ def check_for_this_machine(training: Training) -> None:
         # As the ranks will plan it, once they know that they all share this machine.
         hardware = replace(parallel.hardware, memory_gb=memory_share(parallel.devices) / 1e9)
         training = Training(replace(config, parallel=replace(parallel, hardware=hardware)), training.dataset)
-    training.check()
-    require_memory(config, training.memory() + PROCESS_BYTES, parallel.devices)
+    training.check(parallel.devices)
 
 
 class RunOnRanks:

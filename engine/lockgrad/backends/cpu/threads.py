@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from lockgrad.core.control_groups import control_groups
+
 
 def available_threads(root: Path = Path("/")) -> int:
     """The cores that the process may run on, or fewer if a container's CPU quota says so."""
@@ -15,19 +17,9 @@ def available_threads(root: Path = Path("/")) -> int:
 
 def _quotas(root: Path) -> Iterator[float]:
     """In cores, for the process's control group and each group above it, in versions 1 and 2."""
-    for folder in _control_groups(root):
+    for folder in control_groups("cpu", root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
                 quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
                 if quota > 0:
                     yield quota / period
-
-
-def _control_groups(root: Path) -> set[Path]:
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return set()
-    groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in lines]
-    mounts = (root / "sys/fs/cgroup", root / "sys/fs/cgroup/cpu")
-    return {mount / each for mount in mounts for group in groups for each in (group, *group.parents)}

@@ -18,7 +18,7 @@ from lockgrad.backends.cpu.threads import available_threads
 )
 def test_a_containers_quota_limits_the_threads(files, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(16)), raising=False)
-    contents = {"proc/self/cgroup": "0::/a/b\n"} | {
+    contents = {"proc/self/cgroup": "3:cpu,cpuacct:/a/b\n0::/a/b\n"} | {
         f"sys/fs/cgroup/{name}": text for name, text in files.items()
     }
     for name, text in contents.items():

@@ -1,0 +1,70 @@
+"""How much memory a process may take, and the refusal of work that needs more."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from lockgrad.core.control_groups import control_groups
+from lockgrad_cli.errors import InputError
+
+PROCESS_BYTES = 100_000_000
+"""About what a process takes apart from its arrays: Python, NumPy, LLVM and MPI."""
+
+_UNITS = ("kB", "MB", "GB", "TB", "PB", "EB")
+
+
+class Limit(NamedTuple):
+    """One bound on memory."""
+
+    each: int
+    """The bytes that it leaves to each process."""
+    words: str
+    """A clause that names it, such as "this machine has 8.0 GB"."""
+
+
+def memory_limit(processes: int = 1, root: Path = Path("/")) -> Limit:
+    """The tightest limit on each of so many processes: the machine's, a control group's or `ulimit`'s."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = [Limit(total // processes, f"this machine has {size_in_words(total)}")]
+    limits += [
+        Limit(size // processes, f"the container or batch job is limited to {size_in_words(size)}")
+        for size in _control_group_limits(root)
+    ]
+    return min([*limits, *_process_limits()])
+
+
+def require_memory(size: int, what: str, advice: str = "", processes: int = 1) -> None:
+    """Refuse at once what could only end in a kill: so many processes, each with arrays of `size` bytes."""
+    needed, limit = size + PROCESS_BYTES, memory_limit(processes)
+    if needed > limit.each:
+        share = f" on each of {processes:,} ranks" if processes > 1 else ""
+        problem = f"{what} needs about {size_in_words(needed)} of memory{share}, and {limit.words}"
+        raise InputError(f"{problem}; {advice}" if advice else problem)
+
+
+def size_in_words(count: int) -> str:
+    power = min(max((len(str(count)) - 1) // 3, 1), len(_UNITS))
+    return f"{count / 1000**power:,.1f} {_UNITS[power - 1]}"
+
+
+def _control_group_limits(root: Path) -> Iterator[int]:
+    for folder in control_groups("memory", root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no limit
+                yield int((folder / name).read_text())
+
+
+def _process_limits() -> Iterator[Limit]:
+    """These count addresses, of which libraries, threads and mapped files take many that hold nothing."""
+    for flag, kind, counted in (("-v", resource.RLIMIT_AS, "vms"), ("-d", resource.RLIMIT_DATA, "data")):
+        allowed, _ = resource.getrlimit(kind)
+        if allowed != resource.RLIM_INFINITY:
+            import psutil
+
+            usage = psutil.Process().memory_info()
+            reserved = max(getattr(usage, counted, 0) - usage.rss, 0)  # Only Linux reports `data`.
+            left = max(allowed - reserved, 0)
+            yield Limit(left, f"`ulimit {flag}` leaves {size_in_words(left)}")
