@@ -13,7 +13,7 @@ from lockgrad.core.random import Stream
 from lockgrad.core.tensor import Tensor
 from lockgrad.optim.schedulers import Schedule
 from lockgrad.step import Step
-from lockgrad_cli.config import JobConfig
+from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.job.batches import Series, batching
 from lockgrad_cli.job.machine import step_settings
@@ -22,7 +22,7 @@ from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.ranks.holdings import Holdings
 from lockgrad_cli.job.ranks.splitting import blaming_shards, partition_of
 from lockgrad_cli.job.ranks.team import ALONE, Team
-from lockgrad_cli.job.updates import Part, make_update, scheduled_rate
+from lockgrad_cli.job.updates import Part, make_update
 from lockgrad_cli.job.validation import Validation, fields_read
 from lockgrad_cli.memory import require_memory
 
@@ -64,7 +64,7 @@ class Training:
         if self.total_steps > MOST_STEPS:
             raise config.error(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
         _check_passes(config)
-        self.config = _with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
+        self.config = with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
         self.schedule = Schedule(self.config.scheduler or scheduled_rate(config), self.steps_per_epoch)
         self.update = make_update(config, self.model, encoding.target)
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
@@ -175,15 +175,6 @@ class Training:
             return self.update(
                 [Part(each, Stream(self._seed, step, first_row=each.first_row)) for each in batches], rate
             )
-
-
-def _with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -> JobConfig:
-    if config.scheduler is None:
-        return config
-    with config.blame("scheduler"):
-        rate = scheduled_rate(config)
-        filled = config.scheduler.filled(learning_rate=rate, steps=steps, steps_per_epoch=steps_per_epoch)
-    return dataclasses.replace(config, scheduler=filled)
 
 
 def _check_passes(config: JobConfig) -> None:

@@ -10,9 +10,9 @@ from lockgrad.core.tracing import scope
 from lockgrad.nn.functional import binary_cross_entropy_with_logits
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer
-from lockgrad_cli.config import GanNetwork, JobConfig
+from lockgrad_cli.config import GanNetwork, JobConfig, scheduled_rate
 from lockgrad_cli.job.batches import Fields, MicroBatch
-from lockgrad_cli.job.model import Gan, Model, Predictor
+from lockgrad_cli.job.model import Gan, Model, Predictor, optimizer_over
 from lockgrad_cli.job.model.models import SAMPLES
 
 
@@ -45,7 +45,7 @@ class SupervisedUpdate(Update):
 
     def __init__(self, model: Predictor, loss: Loss, target: str | None, optimizer: Optimizer) -> None:
         self._model, self._loss, self._target = model, loss, target
-        self.optimizers = {"optimizer": optimizer.over(model.trainable())}
+        self.optimizers = {"optimizer": optimizer_over(optimizer, model)}
 
     def __call__(self, parts: Sequence[Part], rate: Tensor) -> dict[str, Tensor]:
         optimizer = self.optimizers["optimizer"]
@@ -61,12 +61,12 @@ class GanUpdate(Update):
     def __init__(self, model: Gan, network: GanNetwork, optimizer: Optimizer) -> None:
         self._model, self._network = model, network
         if network.updates == "all":
-            self._generator = self._discriminator = optimizer.over(model.trainable())
+            self._generator = self._discriminator = optimizer_over(optimizer, model)
             self.optimizers = {"optimizer": self._generator}
             return
-        self._generator = (network.generator.optimizer or optimizer).over(model.generator.trainable())
-        self._discriminator = (network.discriminator.optimizer or optimizer).over(
-            model.discriminator.trainable()
+        self._generator = optimizer_over(network.generator.optimizer or optimizer, model, model.generator)
+        self._discriminator = optimizer_over(
+            network.discriminator.optimizer or optimizer, model, model.discriminator
         )
         self.optimizers = {
             "generator_optimizer": self._generator,
@@ -158,9 +158,3 @@ def make_update(config: JobConfig, model: Model, target: str | None) -> Update:
             "network.generator", "has a rate of 0; to train the discriminator alone, use `freeze`"
         )
     return GanUpdate(model, network, config.optimizer)
-
-
-def scheduled_rate(config: JobConfig) -> float:
-    """The rate that a scheduler starts from: the optimizer's, or in a GAN the generator's."""
-    own = config.network.generator.optimizer if isinstance(config.network, GanNetwork) else None
-    return (own or config.optimizer).learning_rate
