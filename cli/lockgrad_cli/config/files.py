@@ -6,7 +6,7 @@ from pathlib import Path
 from lockgrad.core.wording import did_you_mean
 from lockgrad_cli.config.nodes import MAX_BYTES, TOO_LARGE
 from lockgrad_cli.config.problems import Origin
-from lockgrad_cli.data.charset import BYTE_ORDER_MARKS
+from lockgrad_cli.data.decoding import detect_encoding
 
 _QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""
 
@@ -25,8 +25,8 @@ def read_text(path: Path) -> str:
         raise origin.refusal(f"the file cannot be read: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise origin.refusal(TOO_LARGE)
-    text = _decode(content)
-    if text is None or "\0" in text:
+    encoding = detect_encoding(content)
+    if encoding is None or "\0" in (text := content.decode(encoding)):
         raise origin.refusal("this is not a text file; a config is YAML or TOML, best saved as UTF-8")
     # Old Windows tools end a file with Ctrl-Z.
     text = text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
@@ -41,25 +41,6 @@ def _plain_spaces(match: re.Match[str]) -> str:
     text, (start, end) = match.string, match.span()
     is_layout = text[start - 1 : start] in "\n:=,-[{" or text[end : end + 1] in "\n=,#]}"
     return " " * (end - start) if match["spaces"] and is_layout else match[0]
-
-
-def _decode(content: bytes) -> str | None:
-    for encoding in _encodings(content):
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
-
-
-def _encodings(content: bytes) -> list[str]:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return [encoding]
-    # A config starts with an ASCII character, whose zero byte gives UTF-16 away even without a mark.
-    if b"\0" in content[:2]:
-        return ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    return ["utf-8", "cp1252"]
 
 
 def _advice_for_missing(path: Path) -> str:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from lockgrad.core.component import Count
 from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.charset import check_encoding_name, find_encoding, opened_text
 from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.decoding import check_encoding_name, find_encoding, opened_text
 from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, held_out_count
 from lockgrad_cli.errors import InputError

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lockgrad.core.component import Natural
 from lockgrad.core.errors import ArgumentError
-from lockgrad_cli.data.charset import check_encoding_name
+from lockgrad_cli.data.decoding import check_encoding_name
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -17,7 +17,9 @@ class Dialect:
     """How a file is written. Each key is found out from the file, and is asked for if that is ambiguous."""
 
     separator: str | None = None
-    """The character between cells, or `tab`. Found out among comma, semicolon, tab and `|`."""
+    """What parts the cells, such as `;`, `tab` or `::`. A space stands for any run of spaces and tabs."""
+    quotes: bool | None = None
+    """Whether quotes enclose cells, as in CSV. With `false`, a quote is a character like any other."""
     decimal: DecimalMark | None = None
     """The decimal mark, which settles whether `1,234` is a little over one or over a thousand."""
     encoding: str | None = None
@@ -27,7 +29,7 @@ class Dialect:
     date_order: DateOrder | None = None
     """The order of day, month and year, which settles `01/02/2024`."""
     blanks: list[str] | None = None
-    """More spellings of a missing value, in any column, such as `?` or `-999`."""
+    """More spellings of a missing value: `?` in any column, `-999 in depth` in one, or `<text> in depth`."""
 
     @property
     def delimiter(self) -> str | None:
@@ -36,8 +38,8 @@ class Dialect:
     def check(self) -> None:
         check_encoding_name(self.encoding)
         mark = self.delimiter
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
-            raise ArgumentError("separator", "must be `tab` or one ASCII character, and not a quote")
+        if mark is not None and not (mark and mark.isascii() and set(mark).isdisjoint('"\r\n\0')):
+            raise ArgumentError("separator", "must be `tab` or ASCII characters, and hold no quote")
 
     def over(self, other: "Dialect") -> "Dialect":
         """These keys, and the other's where these are not given."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from lockgrad_cli.data.charset import find_encoding, opened_text
+from lockgrad_cli.data.decoding import find_encoding, opened_text
 from lockgrad_cli.data.files import first_bytes
 from lockgrad_cli.data.table.formats.delimited import Delimited
 from lockgrad_cli.data.table.formats.json_lines import JsonLines

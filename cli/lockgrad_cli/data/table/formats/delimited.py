@@ -1,7 +1,7 @@
 """CSV and its kin.
 
-pyarrow reads each chunk that has one tidy row on each line. Any other chunk goes through the standard
-library's slower parser, which can tell an empty line from a short row and a long cell from a lost quote.
+pyarrow reads each chunk that has one tidy row on each line. Any other chunk goes through the slower
+`Splitter`, which can tell an empty line from a short row and a long cell from a lost quote.
 """
 
 import csv
@@ -17,19 +17,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lockgrad.core.wording import counted, quoted
-from lockgrad_cli.data.charset import opened_text
-from lockgrad_cli.data.table.formats.header import find_header, find_units
+from lockgrad_cli.data.decoding import opened_text
+from lockgrad_cli.data.table.formats.header import NUMBER, find_header
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
+from lockgrad_cli.data.table.formats.records import SPACES, Record
+from lockgrad_cli.data.table.formats.totals import is_sum, total_label
 from lockgrad_cli.data.table.keys import Dialect
 
 HEADER_SEARCH_LINES = 100
-TOTAL = re.compile(
-    r"(grand )?(totals?|sum|totale|totaal|totalt|summe|gesamt|gesamtergebnis"
-    r"|suma|razem|итого|всего|合计|合計|总计|합계):?",
-    re.IGNORECASE,
-)
 # Comments, code fences, and the rulers and row counts that database consoles print.
-REMARK = re.compile(r"#.*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)|\x1a")
+REMARK = re.compile(r"#(?!\d).*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)|\x1a")
+QUOTE_ADVICE = 'write a quote in a cell as "", or set `data.quotes: false` if no cell is quoted'
 
 
 class Delimited(Reader):
@@ -44,70 +42,73 @@ class Delimited(Reader):
                 itertools.islice(self._lines(file), HEADER_SEARCH_LINES + min(keys.header_row or 0, 10**6))
             )
         self.header = find_header(self, lines, keys, expected, usual)
-        self.dialect = Dialect(separator=self.header.separator, header_row=None if self.header.line else 0)
+        self.splitter = self.header.splitter
+        self.dialect = Dialect(separator=self.splitter.separator, header_row=None if self.header.line else 0)
         self.set_names(self.header.names)
-        above = [line for line in lines[: max(self.header.line - 1, 0)] if line.strip()]
-        if above and keys.header_row is None:
-            self.note(
-                f"Took line {self.header.line} of {path.name} as its header; `data.header_row` changes that."
-            )
-        units = find_units(lines, self.header, keys.blanks or usual.blanks or [])
-        self._lines_above_rows = (units or self.header).last_line
-        if units:
-            self.note(f"Skipped line {units.line} of {path.name}, as the units of its columns.")
 
     @property
     def header_advice(self) -> str:
-        if self.header.expected or not self.header.line:
+        if not self.header.line:
+            return " (it was read as having no header; `data.header_row` gives the line that holds the names)"
+        if self.header.has_expected_names:
             return ""
-        how = f"line {self.header.line}, split at {quoted(self.header.separator)}"
-        return f" (the names come from {how}; `data.header_row` and `data.separator` change that)"
+        how = f"line {self.header.line}, split at {quoted(self.splitter.separator)}"
+        return (
+            f" (the names come from {how}; `data.header_row` and `data.separator` change that, "
+            "and `data.header_row: 0` says that there are none)"
+        )
 
-    def read_blocks(self) -> Iterator[Block]:
-        kept = (block if self.keep_empty else _without_empty_rows(block) for block in self._all_blocks())
-        tidied = map(self._without_repeated_header, kept)
-        blocks = filter(len, tidied)
-        if (first := next(blocks, None)) is None:
-            return
-        held = first
-        for block in blocks:
-            yield held
-            held = block
-        yield self._without_total(held, first)
+    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+        """The last row that has anything in it may be one of totals, so its block is held back."""
+        held: list[Block] = []
+        count = 0
+        for block in self._all_blocks():
+            if not block.empty.all():
+                yield from held
+                count += len(held)
+                held = []
+            held.append(block)
+        if held:
+            yield self._without_totals(held[0], itertools.islice(self._all_blocks(), count))
+            yield from held[1:]
 
     def _all_blocks(self) -> Iterator[Block]:
         with opened_text(self.path, self.encoding) as file:
-            for _ in range(self._lines_above_rows):
+            for _ in range(self.header.lines_above_rows):
                 self.read_line(file)
-            line = self._lines_above_rows + 1
-            footer: list[tuple[int, list[str]]] = []
+            line = self.header.lines_above_rows + 1
+            footer: list[Record] = []
             while text := self.read_chunk(file):
                 block = None if footer else self._read_tidy(text, line)
                 if block is None:
                     block, line = self._read_untidy(text, line, file, footer)
                 else:
                     line += len(block)
-                yield block
+                yield self._without_repeated_header(block)
         if footer:
-            line, cells = footer[0]
+            first = footer[0]
             self.note(
-                f"Skipped the end of {self.path.name}, from line {line}: {quoted(cells[0])} is not a row."
+                f"Skipped the end of {self.path.name}, from line {first.line}: "
+                f"{quoted(first.texts[0].strip())} is not a row."
             )
 
     def _read_tidy(self, text: str, first_line: int) -> Block | None:
-        if self.header.separator == " " or (
-            '"' in text and (f'{self.header.separator} "' in text or '\n "' in text)
-        ):
+        splitter = self.splitter
+        has_quotes = splitter.quotes is not False and '"' in text
+        if splitter.separator == SPACES or (has_quotes and not splitter.has_tidy_quotes(text)):
             return None
-        if len(self.names) == 1 and re.search(r"(?m)^\s*$\n", text):
+        # pyarrow takes an empty line for a row of empty cells.
+        if len(self.names) > 1 and (text.startswith("\n") or "\n\n" in text):
             return None
-        content = text.encode()
+        content = text.replace(splitter.separator, splitter.delimiter).encode()
         names = [str(place) for place in range(len(self.names))]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(content),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-                pyarrow.csv.ParseOptions(delimiter=self.header.separator, ignore_empty_lines=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=splitter.delimiter, quote_char=has_quotes and '"', ignore_empty_lines=False
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
             )
         except pa.ArrowInvalid:
@@ -118,67 +119,62 @@ class Delimited(Reader):
         return Block(columns, np.arange(first_line, first_line + len(table)))
 
     def _read_untidy(
-        self, text: str, line: int, file: io.TextIOBase, footer: list[tuple[int, list[str]]]
+        self, text: str, line: int, file: io.TextIOBase, footer: list[Record]
     ) -> tuple[Block, int]:
         """The rows that start in `text`, and the number of the line after them.
 
-        A line with one cell may be a footnote, so it waits in `footer`; a row below it proves it damaged.
+        A line of words may be a footnote, so it waits in `footer`; a row below it proves it damaged.
         """
-        width, end = len(self.names), line + text.count("\n")
+        width = len(self.names)
         rows, lines = [], []
-        for cells, taken in self._records(itertools.chain(io.StringIO(text), self._lines(file)), line):
-            if len(cells) >= width and taken[0].strip() and not "".join(cells[width:]).strip():
-                if footer and "".join(cells).strip():
-                    raise self._ragged(*footer[0])
+        for record in self.splitter.records(io.StringIO(text), line, self._lines(file), width):
+            if len(record.texts) > 1 or record.lost_quote:
+                self._check_quotes(record)
+            cells, line = record.cells or [""], record.last_line + 1
+            if len(cells) >= width and not "".join(cells[width:]).strip() and not self._is_comment(record):
+                if footer and record.filled:
+                    raise self._ragged(footer[0])
                 rows.append(cells[:width])
-                lines.append(line)
-            elif REMARK.fullmatch(taken[0].strip()):
+                lines.append(record.line)
+            elif REMARK.fullmatch(record.texts[0].strip()):
                 self.note(f"Skipped the comment or ruler lines of {self.path.name}.")
-            elif "".join(cells).strip():
-                if len(cells) > 1 or not any(map(str.isalpha, cells[0])):
-                    raise self._ragged(line, cells)
-                footer[:] = footer or [(line, cells)]
-            line += len(taken)
-            if line >= end:
-                break
+            elif record.filled:
+                is_one_cell = len(cells) == 1 or (self.separator == SPACES and not _has_number(cells))
+                if not is_one_cell or not any(map(str.isalpha, record.texts[0])):
+                    raise self._ragged(record)
+                footer[:] = footer or [record]
         columns = [
             pa.array(cells, pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)
         ]
         return Block(columns, np.array(lines, np.int64)), line
 
-    def _records(self, lines: Iterator[str], line: int) -> Iterator[tuple[list[str], list[str]]]:
-        """Each record's cells, and the lines that it takes."""
-        taken: list[str] = []
+    def _is_comment(self, record: Record) -> bool:
+        """A comment between rows that spaces part may have as many words as a row has cells."""
+        return (
+            self.splitter.separator == SPACES and record.cells[:1] == ["#"] and not _has_number(record.cells)
+        )
 
-        def recorded() -> Iterator[str]:
-            # With one more line, a quote that is open at the end spans lines like any other lost quote.
-            for text in itertools.chain(lines, ["\n"]):
-                taken.append(text)
-                yield text.strip() if self.header.separator == " " else text
-
-        try:
-            for cells in csv.reader(recorded(), delimiter=self.header.separator, skipinitialspace=True):
-                if len(taken) > 1:
-                    next(
-                        csv.reader(taken, delimiter=self.header.separator, skipinitialspace=True, strict=True)
-                    )
-                yield cells, taken
-                line += len(taken)
-                taken.clear()
-        except csv.Error as error:
-            raise self.refusal(
-                'a quote opens a cell and never closes it (write a quote in a cell as "")', line
-            ) from error
+    def _check_quotes(self, record: Record) -> None:
+        if record.lost_quote:
+            raise self.refusal(f"a quote opens a cell and never closes it ({QUOTE_ADVICE})", record.line)
+        if not self.splitter.are_rows(record.texts, len(self.names)):
+            return
+        rows = [self.splitter.split(text) for text in record.texts if text != "\n"]
+        if any(all(NUMBER.fullmatch(cell.strip()) for cell in column) for column in zip(*rows, strict=True)):
+            problem = f"a quoted cell runs on to line {record.last_line}, over lines that look like rows"
+            if self.splitter.quotes is None:
+                raise self.refusal(f"{problem}; {QUOTE_ADVICE}, or to `true` if this one is", record.line)
+            self.note(f"In {self.path.name}, {problem}; `data.quotes: false` reads them as rows.")
 
     def _lines(self, file: io.TextIOBase) -> Iterator[str]:
         return iter(lambda: self.read_line(file), "")
 
-    def _ragged(self, line: int, cells: list[str]) -> Exception:
+    def _ragged(self, record: Record) -> Exception:
         return self.refusal(
-            f"the row {quoted(self.header.separator.join(cells))} has {counted(len(cells), 'cell')}, and the table "
-            f"{counted(len(self.names), 'column')}. Mend the row (a cell that holds {quoted(self.header.separator)} "
-            "needs quotes), or set `data.separator` or `data.header_row`",
-            line,
+            f"the row {quoted(''.join(record.texts).strip())} has {counted(len(record.cells), 'cell')}, and "
+            f"the table {counted(len(self.names), 'column')}. Mend the row (a cell that holds "
+            f"{quoted(self.splitter.separator)} needs quotes), or set `data.separator` or `data.header_row`",
+            record.line,
         )
 
     def _without_repeated_header(self, block: Block) -> Block:
@@ -187,29 +183,24 @@ class Delimited(Reader):
         for cells, name in zip(block.columns[::-1], self.header.names[::-1], strict=True):
             if not repeats.any():
                 return block
-            repeats &= np.asarray(pc.equal(pc.utf8_ltrim(cells, "\ufeff "), name))
+            repeats &= np.asarray(pc.equal(pc.utf8_trim(cells, "\ufeff "), name.strip(" ")))
         if repeats.any():
             self.note(f"Skipped the rows of {self.path.name} that repeat its header.")
         return block.where(~repeats)
 
-    def _without_total(self, last: Block, first: Block) -> Block:
-        """A last row that starts with a word such as `Total` is no data, unless other rows use that word."""
-        place = next((place for place, cells in enumerate(last.columns) if cells[-1].as_py().strip()), 0)
-        label = last.columns[place][-1].as_py()
-        others = pa.concat_arrays(
-            [last.columns[place][:-1], first.columns[place][: 0 if first is last else None]]
-        )
-        if not TOTAL.fullmatch(label.strip()) or not len(others) or label in others.to_pylist():
-            return last
-        self.note(f"Skipped the last row of {self.path.name}, {quoted(label)}, as a row of totals.")
-        return last.where(np.arange(len(last)) < len(last) - 1)
+    def _without_totals(self, block: Block, earlier: Iterator[Block]) -> Block:
+        """The block without its last filled row, if that is labelled as a total and holds the sums."""
+        filled = np.flatnonzero(~block.empty)
+        is_last = np.isin(np.arange(len(block)), filled[-1:])
+        if not is_last.any() or not (label := total_label(row := block.where(is_last))):
+            return block
+        others, where = block.where(~is_last), f"the last row of {self.path.name}, {quoted(label)}"
+        if not is_sum(row, itertools.chain(earlier, [others])):
+            self.note(f"Kept {where}, as a record: its numbers are not the sums of their columns.")
+            return block
+        self.note(f"Skipped {where}, as a row of totals.")
+        return others
 
 
-def _without_empty_rows(block: Block) -> Block:
-    """In a table of one column, an empty line never gets here, and `""` is a row with a blank."""
-    empty = np.full(len(block), len(block.columns) > 1)
-    for cells in block.columns:
-        if not empty.any():
-            break
-        empty &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0
-    return block.where(~empty)
+def _has_number(cells: list[str]) -> bool:
+    return any(map(NUMBER.fullmatch, cells))

@@ -1,84 +1,246 @@
 """Finding the separator and the header of delimited text, from its first lines."""
 
 import collections
-import csv
+import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.labels import BLANKS
 from lockgrad_cli.data.table.formats.reader import Reader, loose
+from lockgrad_cli.data.table.formats.records import SPACES, Record, Splitter
 from lockgrad_cli.data.table.keys import Dialect
 
-SEPARATORS = ",;\t|"
+SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+# A number, an amount, a date or a time.
+VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/ ]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
 UNIT = re.compile(r"(\D|(?<=[a-z^])-?[1-3](?!\d)){0,16}")
+NUMBERED_NAME = re.compile(r"column \d+")
 # Excel's own way to be told the separator.
 SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Record:
-    cells: list[str]
-    line: int
-    last_line: int
+class Layout:
+    """One way to read the top of a file."""
+
+    splitter: Splitter
+    records: list[Record]
+    """Those that are not empty."""
+    top: Record
+    """The likeliest header; in a file that has none, a row."""
+    hits: int
+    """How many of the expected names the top record has."""
 
     @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    def rows(self) -> list[Record]:
+        """The records below the top one that have as many cells."""
+        width = len(self.top.cells)
+        return [row for row in self.records if row.line > self.top.line and len(row.cells) == width]
+
+    @property
+    def regularity(self) -> float:
+        """The share of the other records, less titles and comments, that have as many cells."""
+        others = [row for row in self.records if row.line > self.top.line or _is_row(row)]
+        others = [row for row in others if row is not self.top and not row.texts[0].startswith("#")]
+        return sum(len(row.cells) == len(self.top.cells) for row in others) / len(others) if others else 1.0
+
+    @property
+    def merit(self) -> tuple[int, bool, float, bool, bool, int]:
+        is_split = len(self.top.cells) > 1
+        # `1  2<tab>a` splits evenly at the tab, but leaves columns that are lined up within one cell.
+        is_whole = not all(re.search(r"\d\.?  +\S", "\n".join(row.cells)) for row in self.rows or [self.top])
+        is_marked = self.splitter.separator != SPACES
+        return self.hits, is_split, self.regularity, is_whole, is_marked, -self.top.line
 
 
 @dataclass(frozen=True)
 class Header:
-    """One way to read the top of a file."""
+    """What was found at the top of a file."""
 
-    separator: str
+    splitter: Splitter
     names: list[str]
     line: int
     """Where the names are, from 1; 0 if there are none."""
-    last_line: int
-    expected: int
-    """How many of the expected names it has."""
-    regularity: float
-    """The share of the rows below that have as many cells."""
-
-    @property
-    def merit(self) -> tuple[int, bool, float]:
-        return self.expected, len(self.names) > 1, self.regularity
+    lines_above_rows: int
+    has_expected_names: bool
 
 
 def find_header(
     table: Reader, lines: list[str], keys: Dialect, expected: Collection[str], usual: Dialect
 ) -> Header:
-    declared = SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
-    if declared:
-        lines = ["\n", *lines[1:]]
-    separators = keys.delimiter or (declared and declared[1]) or SEPARATORS + (usual.delimiter or "")
+    """Find the separator, the names and the first row, and note on the table what is skipped."""
     wanted = set(map(loose, expected))
-    found = [_header(lines, mark, keys.header_row, wanted) for mark in dict.fromkeys(separators)]
-    ranked = sorted(filter(None, found), key=lambda header: header.merit, reverse=True)
-    if not ranked:
+    separator = keys.delimiter
+    if declared := SEPARATOR_LINE.fullmatch(lines[0]) if lines else None:
+        lines, separator = ["\n", *lines[1:]], separator or declared[1]
+    separators = [separator] if separator else [*SEPARATORS, *filter(None, [usual.delimiter])]
+    splitters = [Splitter(mark, keys.over(usual).quotes) for mark in dict.fromkeys(separators)]
+    layouts = [layout for each in splitters if (layout := _layout(lines, each, keys.header_row, wanted))]
+    if not separator:
+        layouts = [layout for layout in layouts if _is_plausible(layout, usual)]
+    layout = _best(table, layouts, keys)
+    has_names = _has_names(table, layout, wanted, usual) if keys.header_row is None else keys.header_row > 0
+    if not has_names:
+        return _without_names(table, layout, int(bool(declared)), is_news=keys.over(usual).header_row is None)
+    top, name = layout.top, table.path.name
+    if keys.header_row is None and layout.records[0] is not top:
+        table.note(f"Took line {top.line} of {name} as its header; `data.header_row` changes that.")
+    if units := _units(layout, keys.blanks or usual.blanks or []):
+        table.note(f"Skipped line {units.line} of {name}, as the units of its columns.")
+    # NumPy's savetxt writes its header as a comment.
+    names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
+    return Header(layout.splitter, names, top.line, (units or top).last_line, layout.hits > 0)
+
+
+def _layout(lines: list[str], splitter: Splitter, header_row: int | None, wanted: set[str]) -> Layout | None:
+    first = max(header_row or 1, 1)
+    records = [record for record in splitter.records(lines[first - 1 :], first) if record.filled]
+    if not records or (header_row and records[0].line != header_row):
+        return None
+    if splitter.separator == SPACES:
+        records = [_uncommented(record) for record in records]
+    top = records[0] if header_row else _likeliest(records, wanted, splitter.separator == SPACES)
+    return Layout(splitter, records, top, _hits(top, wanted))
+
+
+def _uncommented(record: Record) -> Record:
+    """Between spaces, the `#` that opens a header is a cell of its own."""
+    is_comment = len(record.cells) > 1 and record.cells[0] == "#"
+    return Record(record.cells[1:], record.line, record.texts) if is_comment else record
+
+
+def _is_plausible(layout: Layout, usual: Dialect) -> bool:
+    """Spaces also part the words of one cell, so they must split nearly every row alike."""
+    if layout.splitter.separator != SPACES or usual.separator == SPACES:
+        return True
+    if any(cell.endswith(tuple(SEPARATORS)) for cell in layout.top.cells):
+        return False
+    has_values = any(VALUE.fullmatch(cell) for row in layout.rows for cell in row.cells)
+    return layout.regularity >= 0.75 and len(layout.top.cells) > 1 and (has_values or layout.hits > 0)
+
+
+def _best(table: Reader, layouts: list[Layout], keys: Dialect) -> Layout:
+    if not layouts:
         raise table.refusal(
             "is empty" + (f" at `data.header_row: {keys.header_row}`" if keys.header_row else "")
         )
-    best = ranked[0]
-    if keys.header_row is None and usual.header_row == 0 and not best.expected:
-        return find_header(table, lines, Dialect(header_row=0).over(keys), expected, usual)
-    if len(ranked) > 1 and len(best.names) > 1 and ranked[1].merit == best.merit:
-        both = f"{quoted(best.separator)} and {quoted(ranked[1].separator)}"
+    merits = [layout.merit for layout in layouts]
+    best, *ties = (layout for layout, merit in zip(layouts, merits, strict=True) if merit == max(merits))
+    if ties and len(best.top.cells) > 1:
+        both = " and ".join(quoted(layout.splitter.separator) for layout in (best, ties[0]))
         raise table.refusal(f"{both} both split it into columns; set `data.separator` to the right one")
-    if keys.header_row is None and not best.expected and _are_values(best.names):
-        advice = "set `data.header_row` to their line, or to 0 if there are none"
-        raise table.refusal(f"holds numbers where the column names should be; {advice}", best.line)
     return best
 
 
-def find_units(lines: list[str], header: Header, blanks: Collection[str]) -> Record | None:
+def _likeliest(records: list[Record], wanted: set[str], by_spaces: bool) -> Record:
+    """The first record that is about as full as the rows are: titles and export details are narrower."""
+    widths = collections.Counter(len(record.cells) for record in records)
+    width = max(widths, key=lambda width: (widths[width], width))
+    most_filled = max(record.filled for record in records if len(record.cells) == width)
+    full = [record for record in records if len(record.cells) >= most_filled < 2 * record.filled]
+    hits = [_hits(record, wanted) for record in records]
+    most_hits = max(hits)
+    candidates = [*itertools.compress(records, (count == most_hits for count in hits))] if most_hits else full
+    # A row of numbers is data even if a cell spells an expected name: a header never lies below it.
+    first_data = next((record for record in full[1:] if _is_mostly_values(record.cells)), None)
+    if first_data is not None and candidates[0].line > first_data.line and most_hits == 1:
+        return full[0]
+    fitting = [
+        record for record in candidates if len(record.cells) == width and 2 * record.filled > most_filled
+    ]
+    if most_hits:
+        return (fitting or candidates)[0]
+    # A comment may split into more cells than a row has, and so may any sentence that is split at spaces.
+    is_even = 2 * widths[width] > len(records)
+    sentences = [row for row in full if len(row.cells) > width and (by_spaces or row.texts[0][0] == "#")]
+    return next((row for row in full if not (is_even and row in sentences)), full[0])
+
+
+def _hits(record: Record, wanted: set[str]) -> int:
+    return len(wanted & {loose(cell.removeprefix("# ")) for cell in record.cells}) if wanted else 0
+
+
+def _has_names(table: Reader, layout: Layout, wanted: set[str], usual: Dialect) -> bool:
+    """Whether the top record is a header, judged by how it differs from the rows below it."""
+    if usual.separator is not None and (layout.hits or usual.header_row == 0):
+        return layout.hits > 0
+    top = [cell.strip() for cell in layout.top.cells]
+    rows = [row.cells for row in layout.rows if row.cells != layout.top.cells]
+    if top == [str(place) for place in range(len(top))] and not any(map(NUMBERED_NAME.fullmatch, wanted)):
+        return True  # as pandas names the columns of an array
+    likeness, repeats_a_hit = 0, False
+    for cell, column in zip(top, zip(*rows, strict=True) if rows else [()] * len(top), strict=True):
+        others = [other for other in map(str.strip, column) if not _is_blank(other)]
+        if _is_blank(cell):
+            continue
+        repeats_a_hit |= cell in others and loose(cell) in wanted
+        if VALUE.fullmatch(cell):
+            continue
+        if _is_mostly_values(others):
+            return True
+        # A name is not among its column's values, while a category comes again.
+        likeness += 1 if cell in others else -(2 * len(set(others)) <= len(others) > 0)
+    values = [cell for cell in top if VALUE.fullmatch(cell)]
+    is_series = _is_series(values)
+    if layout.hits:
+        return likeness <= 0 and (is_series or not repeats_a_hit or likeness < 0)
+    if likeness > 0 or not is_series or (values and wanted and all(map(NUMBERED_NAME.fullmatch, wanted))):
+        return False
+    if _is_mostly_values(top):
+        advice = "set `data.header_row` to their line, or to 0 if there are none"
+        raise table.refusal(f"holds numbers where the column names should be; {advice}", layout.top.line)
+    return True
+
+
+def _is_blank(cell: str) -> bool:
+    return cell.lower() in BLANKS or not cell.strip("?-.")
+
+
+def _is_mostly_values(cells: list[str]) -> bool:
+    return 2 * sum(bool(VALUE.fullmatch(cell.strip())) for cell in cells) > len(cells)
+
+
+def _is_row(record: Record) -> bool:
+    return len(record.cells) > 1 and _is_mostly_values(record.cells)
+
+
+def _is_series(values: list[str]) -> bool:
+    """Whether the values could name columns, as years, dates and wavelengths do: they rise or they fall."""
+    try:
+        numbers = [float(value.replace(",", ".")) for value in values]
+    except ValueError:
+        return len({re.sub(r"\d+", "0", value) for value in values}) == 1
+    return len(set(numbers)) == len(numbers) and sorted(numbers) in (numbers, numbers[::-1])
+
+
+def _without_names(table: Reader, layout: Layout, skipped: int, is_news: bool) -> Header:
+    """The rows start below the titles and comments. A damaged first row is neither, and will be refused."""
+    width, name = len(layout.top.cells), table.path.name
+
+    def is_title(record: Record) -> bool:
+        is_like_row = _is_row(record) or width / 2 < len(record.cells) <= width
+        return record is not layout.top and (record.texts[0].startswith("#") or not is_like_row)
+
+    titles = itertools.takewhile(is_title, layout.records)
+    above = max((title.last_line for title in titles), default=0)
+    if is_news:
+        table.note(
+            f"Found no header in {name}, and named its columns `column_1` to `column_{width}`; "
+            "`data.header_row` changes that."
+        )
+    if above:
+        table.note(f"Skipped the title of {name}, down to line {above}.")
+    names = [f"column_{place + 1}" for place in range(width)]
+    return Header(layout.splitter, names, 0, above or skipped, has_expected_names=False)
+
+
+def _units(layout: Layout, blanks: Collection[str]) -> Record | None:
     """The row right below the names, if it has no number above any column of numbers, but words."""
-    records = _records(lines, header.separator)
-    rows = [row for row in records if row.line > header.line and len(row.cells) == len(header.names)]
-    if not header.line or len(rows) < 3 or rows[0].line != header.last_line + 1:
+    rows = layout.rows
+    if len(rows) < 3 or rows[0].line != layout.top.last_line + 1:
         return None
     units, missing = [], {*BLANKS, *map(str.lower, blanks)}
     for column in zip(*(row.cells for row in rows), strict=True):
@@ -88,66 +250,9 @@ def find_units(lines: list[str], header: Header, blanks: Collection[str]) -> Rec
             return None
         if filled and all(map(NUMBER.fullmatch, filled)):
             units.append(first)
-    # One word among numbers is a mistake in the data, which is refused with its place.
-    is_units = sum(unit not in missing for unit in units) > 1 and all(map(UNIT.fullmatch, units))
-    return rows[0] if is_units else None
-
-
-def _are_values(cells: list[str]) -> bool:
-    cells = [cell.strip() for cell in cells]
-    if cells == [str(place) for place in range(len(cells))]:  # as pandas names the columns of an array
-        return False
-    return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
-
-
-def _header(lines: list[str], separator: str, header_row: int | None, wanted: set[str]) -> Header | None:
-    records = [record for record in _records(lines, separator) if record.filled]
-    if header_row:
-        records = [record for record in records if record.line >= header_row]
-    if not records or (header_row and records[0].line != header_row):
-        return None
-    top = _likeliest(records, wanted) if header_row is None else records[0]
-    below = [len(record.cells) == len(top.cells) for record in records if record.line > top.line]
-    regularity = sum(below) / len(below) if below else 1.0
-    if header_row == 0:
-        return Header(
-            separator, [f"column_{place + 1}" for place in range(len(top.cells))], 0, 0, 0, regularity
-        )
-    # NumPy's savetxt writes its header as a comment.
-    names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
-    return Header(separator, names, top.line, top.last_line, _hits(top, wanted), regularity)
-
-
-def _likeliest(records: list[Record], wanted: set[str]) -> Record:
-    """The first record that is about as full as the rows are: titles and export details are narrower."""
-    widths = collections.Counter(len(record.cells) for record in records)
-    width = max(widths, key=lambda width: (widths[width], width))
-    most_filled = max(record.filled for record in records if len(record.cells) == width)
-    full = [record for record in records if len(record.cells) >= most_filled < 2 * record.filled]
-    most_hits = max(_hits(record, wanted) for record in records)
-    candidates = [record for record in records if _hits(record, wanted) == most_hits] if most_hits else full
-    # A row of numbers is data even if a cell spells an expected name: a header never lies below it.
-    first_data = next(
-        (record for record in full if _are_values(record.cells) and record is not full[0]), None
-    )
-    if first_data is not None and candidates[0].line > first_data.line and most_hits == 1:
-        return full[0]
-    fitting = [
-        record for record in candidates if len(record.cells) == width and 2 * record.filled > most_filled
-    ]
-    return fitting[0] if most_hits and fitting else candidates[0]
-
-
-def _hits(record: Record, wanted: set[str]) -> int:
-    return len(wanted & {loose(cell.removeprefix("# ")) for cell in record.cells}) if wanted else 0
-
-
-def _records(lines: list[str], separator: str) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield Record(cells, line, reader.line_num)
-            line = reader.line_num + 1
-    except csv.Error:  # under a wrong separator, a quote may open a cell of any length
-        return
+            if not UNIT.fullmatch(first):
+                return None
+    # One word among numbers is a mistake in the data, and so is one long word throughout, such as `unknown`.
+    words = [unit for unit in units if unit not in missing]
+    named = {unit for unit in words if not _is_blank(unit)}
+    return rows[0] if len(words) > 1 and (len(named) > 1 or 0 < len("".join(named)) <= 5) else None

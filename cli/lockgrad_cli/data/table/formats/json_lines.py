@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from lockgrad.core.wording import quoted
-from lockgrad_cli.data.charset import opened_text
+from lockgrad_cli.data.decoding import opened_text
 from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, Block, Reader, loose
 
 
@@ -32,8 +32,13 @@ class JsonLines(Reader):
             raise self.refusal("is empty")
         self.set_names(self.keys)
 
-    def read_blocks(self) -> Iterator[Block]:
-        for cells, lines in self._chunks():
+    def find_all_columns(self) -> None:
+        for cells, _ in self._chunks():
+            self.keys |= dict.fromkeys(cells)
+        self.set_names(self.keys)
+
+    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+        for cells, lines in self._chunks(spelt):
             for key in sorted(cells.keys() - self.keys.keys()):
                 self.note(
                     f"Left out {quoted(key)}: the first rows lack it. List it in `data.features` to keep it."
@@ -41,23 +46,25 @@ class JsonLines(Reader):
             absent = pa.nulls(len(lines), pa.string())
             yield Block([cells.get(key, absent) for key in self.keys], np.array(lines, np.int64))
 
-    def _chunks(self) -> Iterator[tuple[dict[str, pa.Array], list[int] | range]]:
+    def _chunks(self, spelt: bool = False) -> Iterator[tuple[dict[str, pa.Array], list[int] | range]]:
         line = 1
         types: dict[str, pa.DataType] = {}
         with opened_text(self.path, self.encoding) as file:
             while text := self.read_chunk(file):
                 count = text.count("\n")
                 lines: list[int] | range = range(line, line + count)
-                cells = _read_typed(text, count, types) if types else None
+                cells = _read_typed(text, count, types) if types and not spelt else None
                 if cells is None:
-                    cells, lines = self._read_any(text, line)
+                    cells, lines = self._read_any(text, line, spelt)
                     types = {key: values.type for key, values in cells.items()}
                 yield cells, lines
                 line += count
 
-    def _read_any(self, text: str, first_line: int) -> tuple[dict[str, pa.Array], list[int]]:
+    def _read_any(self, text: str, first_line: int, spelt: bool) -> tuple[dict[str, pa.Array], list[int]]:
         numbered = [(line, row) for line, row in enumerate(text.split("\n"), first_line) if row.strip()]
         records = [self._record(row, line) for line, row in numbered]
+        if spelt:
+            records = [_spelt(record, row) for record, (_, row) in zip(records, numbered, strict=True)]
         keys = dict.fromkeys(key for record in records for key in record)
         if len(keys) > MOST_COLUMNS:
             raise self.refusal(f"has {len(keys):,} keys; a table has at most {MOST_COLUMNS:,} columns")
@@ -82,6 +89,15 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+
+
+def _spelt(record: dict[str, Any], text: str) -> dict[str, Any]:
+    """The record, with its numbers and truth values as its line spells them."""
+    spelt = dict(_flattened(json.loads(text, parse_int=str, parse_float=str, parse_constant=str)))
+    return {
+        key: json.dumps(value) if isinstance(value, bool) else value if isinstance(value, str) else spelt[key]
+        for key, value in record.items()
+    }
 
 
 def _cells(values: list[Any]) -> pa.Array:

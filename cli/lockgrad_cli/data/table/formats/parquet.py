@@ -11,6 +11,7 @@ import pyarrow.parquet
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
+from lockgrad_cli.data.table.cells import as_text
 from lockgrad_cli.data.table.formats.reader import Block, Reader
 
 BLOCK_CELLS = 1 << 19
@@ -29,11 +30,11 @@ class Parquet(Reader):
                     )
             self.set_names(schema.names[place] for place in self.places)
 
-    def read_blocks(self) -> Iterator[Block]:
+    def read_blocks(self, spelt: bool) -> Iterator[Block]:
         with self._opened() as file:
             for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024), use_threads=False):
                 table = _flattened(pa.table(batch)).select(self.places)
-                columns = [_plain(cells.combine_chunks()) for cells in table.columns]
+                columns = [(_spelt if spelt else _plain)(cells.combine_chunks()) for cells in table.columns]
                 for cells in columns:
                     cells.validate(full=True)
                 yield Block(columns)
@@ -67,6 +68,14 @@ def _holds_plain_values(kind: pa.DataType) -> bool:
     )
 
 
+def _spelt(cells: pa.Array) -> pa.Array:
+    """The cells as text, with all their digits."""
+    if pa.types.is_dictionary(cells.type):
+        return _spelt(cells.dictionary_decode())
+    is_plain = pa.types.is_floating(cells.type) or pa.types.is_duration(cells.type)
+    return as_text(_plain(cells)) if is_plain else cells.cast(pa.string())
+
+
 def _plain(cells: pa.Array) -> pa.Array:
     """The cells as whole numbers, floats or text, so that they read as their twins in a CSV file do."""
     if pa.types.is_dictionary(cells.type):
@@ -76,7 +85,7 @@ def _plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_duration(cells.type):
         return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
     if pa.types.is_timestamp(cells.type):
-        cells = cells.cast(pa.timestamp("us"), safe=False)
+        cells = cells.cast(pa.timestamp("us", cells.type.tz), safe=False)
     if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         return cells.cast(pa.string()).cast(pa.float64())
     return cells.cast(pa.string())

@@ -57,6 +57,8 @@ class Reader:
     """A table's column names, and its rows by blocks, as often as they are asked for."""
 
     names: list[str]
+    spelt_names: list[str]
+    """The names as the file has them, before their spaces were tidied."""
     dialect = Dialect()
     """What was found out about how the file is written."""
     keep_empty = False
@@ -71,9 +73,19 @@ class Reader:
         return self.dialect.separator
 
     def blocks(self) -> Iterator[Block]:
-        return self.read_blocks()
+        return self._kept(self.read_blocks(spelt=False))
 
-    def read_blocks(self) -> Iterator[Block]:
+    def spelt_blocks(self) -> Iterator[Block]:
+        """The same rows as `blocks` gives, with every cell as text that is spelt as in the file, or null."""
+        return self._kept(self.read_blocks(spelt=True))
+
+    def find_all_columns(self) -> None:
+        """Add to `names` the columns that first appear far down, in a format that has such."""
+
+    def _kept(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        return filter(len, blocks if self.keep_empty else (block.where(~block.empty) for block in blocks))
+
+    def read_blocks(self, spelt: bool) -> Iterator[Block]:
         """Every record of the file, the empty ones too."""
         raise NotImplementedError
 
@@ -105,7 +117,8 @@ class Reader:
         return ""
 
     def set_names(self, names: Iterable[str]) -> None:
-        tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names]
+        self.spelt_names, self._places = list(names), {}
+        tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in self.spelt_names]
         self.names = [name or f"unnamed_{place}" for place, name in enumerate(tidy, 1)]
         for place, name in enumerate(self.names):
             self._places.setdefault(loose(name), []).append(place)

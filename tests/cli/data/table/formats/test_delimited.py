@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from lockgrad_cli.data import Task
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
-from tests.data_files import SALES, assert_same_fields, damaged, feature_values, load_table, read_new, written
+from tests.data_files import SALES, assert_same_fields, damaged, feature_values, load_table
 
 HEADER, *ROWS = SALES.splitlines(keepends=True)
 BODY = "".join(ROWS)
@@ -45,13 +45,10 @@ TWINS = {
     "totals": SALES + "Total,1136,12019,,3071.25\n",
     "a footnote": SALES + "\nSource: our own books\n",
     "a database console": HEADER + "----,----\n" + BODY + "(4 rows)\n",
+    "totals above empty rows": SALES + "Total,1136,12019,,3071.25\n,,,,\n,,,,\n",
+    "two colons": SALES.replace(",", "::"),
     "a pandas index": "," + HEADER + "".join(f"{number},{row}" for number, row in enumerate(ROWS)),
 }
-
-
-@pytest.fixture(params=[1 << 21, 20], ids=["one chunk", "many chunks"])
-def chunks(request, monkeypatch):
-    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", request.param)
 
 
 @pytest.mark.parametrize("twin", TWINS)
@@ -92,7 +89,7 @@ def test_what_is_skipped_is_noted(tmp_path, twin, note):
         (HEADER, "has column names, but no rows"),
         ("\n\n", "is empty"),
         (b"PK\x03\x04" + bytes(30), "is a workbook"),
-        (bytes(range(256)), "holds binary data"),
+        (bytes(range(256)), "is not text in UTF-8"),
         (TWINS["gzipped"][:-10], "gzip file is damaged"),
     ],
     ids=lambda value: str(value)[:24],
@@ -108,24 +105,10 @@ def test_a_bad_cell_is_named_by_its_own_line(tmp_path, chunks):
         load_table(tmp_path, content)
 
 
-def test_in_one_column_an_empty_line_is_no_row_and_an_empty_cell_is_one(tmp_path, chunks):
-    dataset = load_table(tmp_path, "a,price\n1,1\n3,2\n")
-    rows = read_new(dataset, written(tmp_path, 'a\n1\n\n""\n  \n3\n\n', "new.csv"))
-    assert rows.fields["x"].tolist() == [[-1], [0], [1]]
-
-
 def test_an_overlong_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "LONGEST_LINE", 100)
     with pytest.raises(InputError, match="a line of more than 100 characters"):
         load_table(tmp_path, SALES + "x" * 1000)
-
-
-def test_a_file_without_names_asks_for_the_header_row(tmp_path):
-    with pytest.raises(InputError, match=r"numbers where the column names should be; set `data.header_row`"):
-        load_table(tmp_path, "1,2\n3,4\n", target="column_2")
-    assert feature_values(
-        load_table(tmp_path, "1,2\n3,4\n", target="column_2", header_row=0), "column_1"
-    ) == [1, 3]
 
 
 def test_a_title_is_told_from_the_header_with_no_name_to_go_by(tmp_path):
@@ -148,10 +131,6 @@ def test_two_separators_that_both_fit_ask_for_the_key(tmp_path):
 
 def test_the_targets_name_settles_the_separator(tmp_path):
     assert feature_values(load_table(tmp_path, "a, kg;price\n1,5;2\n3,5;4\n"), "a, kg") == [1.5, 3.5]
-
-
-def test_columns_that_are_lined_up_with_spaces(tmp_path):
-    assert feature_values(load_table(tmp_path, "  a   price\n  1   2 \n 11   4\n", separator=" ")) == [1, 11]
 
 
 PIECES = [

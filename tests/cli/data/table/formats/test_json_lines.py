@@ -27,11 +27,6 @@ TWINS = {
 }
 
 
-@pytest.fixture(params=[1 << 21, 20], ids=["one chunk", "many chunks"])
-def chunks(request, monkeypatch):
-    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", request.param)
-
-
 @pytest.mark.parametrize("twin", TWINS)
 def test_a_file_reads_as_its_csv_twin(tmp_path, twin, chunks):
     assert_same_fields(
