@@ -2,7 +2,7 @@
 
 from lockgrad_cli.config.derived import scheduled_rate, with_filled_scheduler
 from lockgrad_cli.config.dump import dump_config, to_tree
-from lockgrad_cli.config.effects import check_effects
+from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
 from lockgrad_cli.config.networks import (
     Factory,
@@ -29,10 +29,11 @@ __all__ = [
     "PythonNetwork",
     "SequentialNetwork",
     "Train",
-    "check_effects",
     "dump_config",
+    "idle_warnings",
     "load_config",
     "parse_config",
+    "refuse_idle",
     "scheduled_rate",
     "to_tree",
     "with_filled_scheduler",

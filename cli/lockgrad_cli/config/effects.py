@@ -5,7 +5,7 @@ change no result, and one config must serve every machine.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lockgrad.core.errors import ArgumentError
@@ -25,18 +25,21 @@ Idle = Iterator[tuple[str, str]]
 """Keys, each with why it would have no effect, and what to do about that."""
 
 
-def check_effects(configs: Sequence[JobConfig], overrides: Sequence[str]) -> list[str]:
-    """Refuse the `overrides` that have no effect on any of the configs, which are a job's or a sweep's.
-
-    Returns a warning for each such key in the file. It is not refused, since it may be the overrides that
-    displace it, and since a stored config must keep running.
-    """
+def refuse_idle(configs: Sequence[JobConfig], overrides: Iterable[str]) -> None:
+    """Refuse the overrides that have no effect on any of the configs, which are a job's or a sweep's."""
     typed = set(map(origin_of, overrides))
-    found = [_idle_settings(config, typed) for config in configs]
-    problems = [problem for key, problem in found[0].items() if all(key in each for each in found)]
-    if refused := [problem for problem in problems if problem.origin in typed]:
+    first, *others = (_idle_settings(config, typed) for config in configs)
+    everywhere = [problem for key, problem in first.items() if all(key in each for each in others)]
+    if refused := [problem for problem in everywhere if problem.origin in typed]:
         raise ConfigError(refused)
-    return [f"{problem}." for problem in problems]
+
+
+def idle_warnings(config: JobConfig) -> list[str]:
+    """For the keys in the file that have no effect.
+
+    They are not refused: an override may be what displaces them, and a stored config must keep running.
+    """
+    return [f"{problem}." for problem in _idle_settings(config, set()).values() if problem.origin.line]
 
 
 def _idle_settings(config: JobConfig, typed: set[Origin]) -> dict[str, Problem]:
@@ -46,7 +49,7 @@ def _idle_settings(config: JobConfig, typed: set[Origin]) -> dict[str, Problem]:
         if node is None or node.value is None:
             continue
         origin = next((each for each in _origins(node) if each in typed), None)
-        # To switch a thing off, or to spell out its default as a saved config does, asks for no effect.
+        # A saved config spells out every default, and most defaults mean "off", which needs no effect.
         if not _has_default(config, key) or (origin and key.endswith(("learning_rate", "batch_size"))):
             problems[key] = Problem(origin or node.origin, key, f"has no effect, since {reason}")
     return problems
@@ -104,7 +107,7 @@ def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
         return  # The rates of a GAN's two optimizers still give the ratio between them.
     rate, key = scheduled_rate(config), "scheduler"
     try:
-        if scheduler_for(config, Run(rate, None, 1)) != scheduler_for(config, Run(2 * rate + 1, None, 1)):
+        if scheduler_for(config, Run(rate, 1, 1)) != scheduler_for(config, Run(2 * rate + 1, 1, 1)):
             return
     except ArgumentError:
         return  # Another rate does not even fit the scheduler's other arguments.

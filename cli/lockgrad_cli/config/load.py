@@ -1,13 +1,14 @@
 """From a file and its `--set` options to a checked `JobConfig`."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config.derived import scheduled_rate, with_causal_default
 from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.effects import refuse_idle
 from lockgrad_cli.config.files import read_text
 from lockgrad_cli.config.hints import fold
 from lockgrad_cli.config.migration import format_1_folder, migrated
@@ -19,11 +20,11 @@ from lockgrad_cli.config.validate import INVALID, Validator
 from lockgrad_cli.config.yaml_reader import read_yaml
 
 
-def load_config(path: Path, overrides: Iterable[str] = ()) -> JobConfig:
+def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool = False) -> JobConfig:
     """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
 
     Raises `ConfigError` with every problem found. The files that the config names need not exist.
-    The config of a format 1 run folder is migrated.
+    An override that has no effect is a problem, unless `allow_idle`. A format 1 run's config is migrated.
     """
     text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
     problems: list[Problem] = []
@@ -33,9 +34,15 @@ def load_config(path: Path, overrides: Iterable[str] = ()) -> JobConfig:
         root = read_toml(text, origin)
     else:
         root = read_yaml(text, origin, problems)
-    if folder := format_1_folder(path):
-        return migrated(folder, lambda changes: _check(root, path.stem, changes, [*problems]), [*overrides])
-    return _check(root, path.stem, overrides, problems)
+
+    def load(changes: Sequence[str]) -> JobConfig:
+        return _check(root, path.stem, changes, list(problems))
+
+    folder = format_1_folder(path)
+    config = migrated(folder, load, overrides) if folder else load(overrides)
+    if overrides and not allow_idle:
+        refuse_idle([config], overrides)
+    return config
 
 
 def parse_config(tree: Mapping[str, Any], folder: Path, overrides: Iterable[str] = ()) -> JobConfig:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lockgrad_cli.config import ConfigError, JobConfig, check_effects, load_config, to_tree
+from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
 from lockgrad_cli.config.files import read_text
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
@@ -69,7 +69,6 @@ def resumed_training(
     saved = load_config(folder.config_path)
     config = load_config(folder.config_path, overrides)
     _refuse_changes(saved, config)
-    check_effects([config], overrides)
     require_runnable(config, team)
     dataset = dataset or load_data(config, saved_encoding(folder))
     require_one_job(config, dataset, team)

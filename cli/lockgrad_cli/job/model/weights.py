@@ -1,14 +1,16 @@
 """Putting saved weights into a model: a run's own, or those that `init_from` names."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.wording import listed
-from lockgrad.nn import Parameter
+from lockgrad.nn import Linear, Parameter
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Encoding
 from lockgrad_cli.errors import InputError
@@ -16,7 +18,7 @@ from lockgrad_cli.job.model.models import Model
 from lockgrad_cli.job.model.selection import select
 from lockgrad_cli.job.ranks.holdings import WHOLE, Holdings
 from lockgrad_cli.runs import RunFolder, stored_tensors
-from lockgrad_cli.runs.tensors import verify
+from lockgrad_cli.runs.tensors import Rows, StoredTensor, read_metadata, row_blocks, verify
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -44,7 +46,7 @@ def load_initial_weights(model: Model, config: JobConfig, holdings: Holdings = W
     if path is None:
         return notes
     holdings.team.ask_leader(lambda: verify(path, required=False))
-    stored = stored_tensors(path)
+    stored = _initial_tensors(model, path)
     for name, tensor in model.module.state_dict().items():
         if name in names:
             holdings.load(tensor, stored[name])
@@ -78,7 +80,7 @@ def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[
         fresh = select(model, config.network.reinitialize, "reinitialize")
         if source is None:
             return None, set(), []
-        path, shapes = _stored_shapes(source)
+        path, shapes = _stored_shapes(model, source)
         optional = {name for name in model.module.named_buffers() if name not in shapes}
         wanted = [name for name in model.module.state_dict() if name not in fresh | optional]
         if problems := _misfits(model, shapes, wanted):
@@ -89,12 +91,52 @@ def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[
     return path, set(wanted), notes
 
 
-def _stored_shapes(source: Path) -> tuple[Path, Shapes]:
+def _stored_shapes(model: Model, source: Path) -> tuple[Path, Shapes]:
     try:
         path = RunFolder.open(source).weights_path() if source.is_dir() else source
-        return path, {name: tensor.shape for name, tensor in stored_tensors(path).items()}
+        return path, {name: tensor.shape for name, tensor in _initial_tensors(model, path).items()}
     except InputError as error:
         raise ArgumentError("init_from", str(error)) from None
+
+
+def _initial_tensors(model: Model, path: Path) -> dict[str, Rows]:
+    """A file's tensors in the model's layout. PyTorch keeps a linear layer's weight as [out, in]."""
+    stored = stored_tensors(path)
+    if read_metadata(path).get("format") != "pt":
+        return dict(stored)
+    modules = [model.module, *model.module.named_modules().values()]
+    dense = {id(module.weight) for module in modules if isinstance(module, Linear)}
+    needed = {
+        name: each.shape
+        for name, each in model.module.named_parameters().items()
+        if id(each) in dense and name in stored
+    }
+    # A weight that fits only as it is shows that whoever saved the file has transposed its weights already.
+    if any(stored[name].shape == shape != shape[::-1] for name, shape in needed.items()):
+        return dict(stored)
+    turned = {
+        name: _Transposed(stored[name]) for name, shape in needed.items() if stored[name].shape == shape[::-1]
+    }
+    return {**stored, **turned}
+
+
+@dataclass(frozen=True)
+class _Transposed:
+    matrix: StoredTensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape[::-1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.matrix.dtype
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> NDArray[Any]:
+        # Read in blocks, so that a rank holds no more than the columns that it asks for.
+        return np.concatenate(
+            [self.matrix[block].T[rows].copy() for block in row_blocks(self.matrix)], axis=1
+        )
 
 
 def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]:
@@ -109,7 +151,7 @@ def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]
         found, needed = shapes.get(name), tensors[name].shape
         if found not in (None, needed):
             turned = (
-                " (a linear layer's weight is [in, out])"
+                " (a linear layer's weight is [in, out], or [out, in] if the metadata has `format: pt`)"
                 if len(needed) == 2 and found == needed[::-1]
                 else ""
             )

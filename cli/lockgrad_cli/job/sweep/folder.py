@@ -42,6 +42,12 @@ class SweepFolder:
         if not isinstance(record, dict) or not isinstance(record.get("runs"), dict):
             raise InputError(f"{self._record_path} is not the record of a lockgrad sweep")
         check_format(self._record_path, record.get("format", FORMAT))
+        # New runs would hold out other rows than those did, so the scores could not be compared.
+        if record.get("format") == 1:
+            raise InputError(
+                f"{self.path} holds a sweep of format 1, which cannot be added to; `trainer resume` finishes "
+                "each of its runs, and `trainer report` ranks them. For a new sweep, choose another --out"
+            )
         for name, digest in record["runs"].items():
             if digests.get(name) != digest and (self.path / name).exists():
                 cause = "has another config, model or data" if name in digests else "is not part of this one"

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from lockgrad.core.errors import LockgradError
 from lockgrad.optim import Optimizer
-from lockgrad.optim.schedulers import propose
-from lockgrad_cli.config import GanNetwork, JobConfig, load_config, to_tree
+from lockgrad_cli.config import GanNetwork, JobConfig, load_config, refuse_idle, to_tree
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.devices import look_from_child
 from lockgrad_cli.job.inspection import doubts
@@ -20,7 +19,6 @@ from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, Axes, Combination
 from lockgrad_cli.job.sweep.datasets import Datasets, data_key
 from lockgrad_cli.job.sweep.metric import Units, shared_metric
 from lockgrad_cli.job.training import Training
-from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import RunFolder, folder_name
 
 _KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "unique", "target", "lazy_mode")
@@ -59,54 +57,69 @@ def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
     """Raises `InputError` if any run's config is invalid, or if no run at all could start."""
     datasets, trials, names = Datasets(), [], set[str]()
     warnings: list[str] = []
-    drafts = [draft for each in axes.combinations() for draft in _drafts(job, overrides, each, axes.seeds)]
-    for draft in sorted(drafts, key=lambda draft: data_key(draft.config)):
-        training = _training(job, draft, datasets)
+    combinations = axes.combinations()
+    configs = [load_config(job, _overrides(job, overrides, each), allow_idle=True) for each in combinations]
+    refuse_idle(configs, [*overrides, *(override for each in combinations for override in _grid(each))])
+    drafts = [
+        (combination, dataclasses.replace(config, seed=config.seed + offset))
+        for combination, config in zip(combinations, configs, strict=True)
+        for offset in range(axes.seeds)
+    ]
+    for combination, config in sorted(drafts, key=lambda draft: data_key(draft[1])):
+        look_from_child(config)
+        training = Training(config, datasets.of(config))
         warnings += doubts(training.model, training.dataset)
-        label = draft.combination.label
-        label = f"{label} seed={draft.config.seed}".strip() if axes.seeds > 1 else label or draft.config.name
+        label = combination.label
+        label = f"{label} seed={config.seed}".strip() if axes.seeds > 1 else label or config.name
         trials.append(
             Trial(
-                combination=draft.combination,
+                combination=combination,
                 label=label,
                 name=_unused_name(label, names),
                 config=training.config,
                 total_steps=training.total_steps,
                 steps_per_epoch=training.steps_per_epoch,
                 units=Units.of(training),
-                digest=_digest(training, datasets.of(draft.config).fingerprint),
+                digest=_digest(training, training.dataset.fingerprint),
             )
         )
     notes = _check_any(trials, datasets)
     if axes.optimizers:
-        notes += _dropped_arguments(load_config(job, overrides).optimizer)
+        unswept = _overrides(job, overrides, dataclasses.replace(combinations[0], optimizer=None, grid={}))
+        notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer)
     metric = shared_metric([trial.units for trial in trials])
     return Plan(axes, trials, datasets, notes, list(dict.fromkeys(warnings)), metric)
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """A run's config but for a swept scheduler, whose arguments depend on the length of the data."""
-
-    combination: Combination
-    config: JobConfig
-    overrides: Sequence[str]
-    scheduler_overrides: Sequence[str]
-
-
-def _drafts(job: Path, given: Sequence[str], combination: Combination, seeds: int) -> Iterator[_Draft]:
-    grid = [f"{key}={value}" for key, value in combination.grid.items()]
-    later: list[str] = []
+def _overrides(job: Path, given: Sequence[str], combination: Combination) -> list[str]:
+    """What makes the job into this combination's. Keys under `scheduler.` apply to the swept scheduler."""
     if combination.scheduler:
-        later = [override for override in (*given, *grid) if override.strip().startswith("scheduler.")]
-        given = [*(override for override in given if override not in later), "scheduler=null"]
-        grid = [override for override in grid if override not in later]
+        on_top = [each for each in given if _sets(each, "scheduler.")]
+        others = [each for each in given if each not in on_top]
+        given = [*others, *_scheduler_overrides(combination.scheduler), *on_top]
     if combination.optimizer:
-        given = [*given, *_optimizer_overrides(load_config(job, given), combination.optimizer)]
-    overrides = [*given, *grid]
-    config = load_config(job, overrides)
-    for seed in range(config.seed, config.seed + seeds):
-        yield _Draft(combination, dataclasses.replace(config, seed=seed), [*overrides, f"seed={seed}"], later)
+        kept = _optimizer_overrides(load_config(job, given, allow_idle=True), combination.optimizer)
+        # A rate that the user typed comes again, so that it is refused if it has no effect.
+        given = [
+            *given,
+            *kept,
+            *(each for each in given if _sets(each, "optimizer.lr=", "optimizer.learning_rate=")),
+        ]
+    return [*given, *_grid(combination)]
+
+
+def _grid(combination: Combination) -> list[str]:
+    return [f"{key}={value}" for key, value in combination.grid.items()]
+
+
+def _sets(override: str, *beginnings: str) -> bool:
+    return override.strip().startswith(beginnings)
+
+
+def _scheduler_overrides(type_name: str) -> list[str]:
+    if type_name == NO_SCHEDULER:
+        return ["scheduler=null", "scheduler_defaults=null"]
+    return [f"scheduler={type_name}", "scheduler_defaults=proposed"]
 
 
 def _optimizer_overrides(config: JobConfig, type_name: str) -> Iterator[str]:
@@ -129,19 +142,6 @@ def _dropped_arguments(optimizer: Optimizer) -> list[str]:
     return (
         [f"Each optimizer runs with its own defaults, and not with the job's {dropped}."] if dropped else []
     )
-
-
-def _training(job: Path, draft: _Draft, datasets: Datasets) -> Training:
-    look_from_child(draft.config)
-    dataset = datasets.of(draft.config)
-    training = Training(draft.config, dataset)
-    type_name = draft.combination.scheduler
-    if type_name is None or type_name == NO_SCHEDULER:
-        return training
-    with draft.config.blame("scheduler"):
-        proposal = propose(type_name, learning_rate=scheduled_rate(draft.config), steps=training.total_steps)
-    overrides = [*draft.overrides, f"scheduler={json.dumps(to_tree(proposal))}", *draft.scheduler_overrides]
-    return Training(load_config(job, overrides), dataset)
 
 
 def _check_any(trials: Sequence[Trial], datasets: Datasets) -> list[str]:

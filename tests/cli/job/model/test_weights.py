@@ -77,3 +77,19 @@ def test_fine_tuning_keeps_the_earlier_scaling(tmp_path):
     assert trainer("predict", tuned, tmp_path / "train.csv") == trainer(
         "predict", earlier, tmp_path / "train.csv"
     )
+
+
+@pytest.mark.parametrize(
+    ("metadata", "transposed"), [({"format": "pt"}, True), ({"format": "pt"}, False), (None, False)]
+)
+def test_pytorchs_layout_is_understood_for_square_weights_too(metadata, transposed, tmp_path):
+    weights = {
+        "square.weight": np.arange(9, dtype=np.float32).reshape(3, 3),
+        "fc.weight": TENSORS["fc.weight"],
+    }
+    job = starting_from(
+        tmp_path, weights, [linear(3, name="square", bias=False), linear(1, name="fc", bias=False)]
+    )
+    stored = {name: array.T.copy() if transposed else array for name, array in weights.items()}
+    save_file(stored, tmp_path / "init.safetensors", metadata)
+    np.testing.assert_equal(weights_of(run(job, STILL)), weights)

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from lockgrad_cli.config import dump_config
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.sweep import Axes, datasets, make_plan, planned_rates
 from tests.cli.job.sweep.jobs import small_job
@@ -86,3 +87,19 @@ def test_values_that_make_one_folder_name_get_a_folder_each(tmp_path):
 def test_a_bad_config_is_refused_before_any_run(tmp_path, options, problem):
     with pytest.raises(InputError, match=problem):
         plan(small_job(tmp_path), **options)
+
+
+def test_a_setting_is_refused_only_if_it_has_no_effect_in_any_run(tmp_path):
+    job = small_job(tmp_path, scheduler={"type": "one_cycle_lr", "max_learning_rate": 0.1})
+    for options in ({"grid": ["optimizer.lr=1,2"]}, {"optimizers": "sgd", "overrides": ["optimizer.lr=1"]}):
+        with pytest.raises(InputError, match="has no effect"):
+            plan(job, **options)
+    decays = {"grid": ["optimizer.weight_decay=0,0.1"], "overrides": ["optimizer.no_decay=[bias]"]}
+    assert len(plan(job, **decays).trials) == 2
+
+
+def test_a_sweep_over_a_swept_runs_config_moves_its_schedulers_arguments(tmp_path):
+    saved = tmp_path / "saved.yaml"
+    saved.write_text(dump_config(plan(small_job(tmp_path), schedulers="one_cycle_lr").trials[0].config))
+    trials = plan(saved, grid=["optimizer.lr=0.2,0.4"]).trials
+    assert [trial.config.scheduler.max_learning_rate for trial in trials] == [0.2, 0.4]
