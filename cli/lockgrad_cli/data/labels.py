@@ -3,10 +3,13 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 # How spreadsheets, R, pandas and databases write a missing number, in lower case.
 BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
+TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), "1") | dict.fromkeys(
+    ("0", "false", "f", "no", "n"), "0"
+)
 DECIMAL = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2}|[.,]([0-9]+))")
 
 
@@ -20,12 +23,27 @@ def canonical(label: str) -> str:
     return label.lower() if label.lower() in ("true", "false") else label
 
 
+def unpadded(label: str) -> str:
+    """A whole number without its leading zeros, which spreadsheets drop. Any other label is unchanged."""
+    return (label.lstrip("0") or "0") if label.isdigit() else label
+
+
+def folded(label: str) -> str:
+    """A label without its case, its width or a last full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
+def loose_spelling(known: Iterable[str]) -> Callable[[str], str]:
+    """What is left of a label when it is compared with these. `yes` is `1` only among other truth values."""
+    truths = TRUTHS if all(folded(label) in TRUTHS for label in known if label) else {}
+    return lambda label: truths.get(plain := unpadded(folded(label)), plain)
+
+
 def look_alikes(labels: Iterable[str]) -> list[str]:
     """The first two labels that differ only in case, width or a last full stop. `a` and `A` may mean to."""
     seen: dict[str, str] = {}
     for label in labels:
-        plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-        if len(plain) > 1 and seen.setdefault(plain, label) != label:
+        if len(plain := folded(label)) > 1 and seen.setdefault(plain, label) != label:
             return [seen[plain], label]
     return []
 

@@ -1,7 +1,9 @@
 """What all the parsers of cells share."""
 
+import json
+import shlex
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,10 @@ from numpy.typing import NDArray
 
 from lockgrad_cli.data.labels import BLANKS
 
+# In `data.blanks`, this stands for every cell that is not a number or a date in a column of them.
+ANY_TEXT = "<text>"
+# The way out for cells that are not of their column's kind; `{key}` is the option that makes them blanks.
+MEND = "Mend such cells, or make them blanks with {key}"
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 OTHER_DIGIT = r"[^\P{Nd}0-9]"
 # The signs that go with full-width digits, and Arabic's decimal and thousands marks.
@@ -25,15 +31,27 @@ class CellError(Exception):
     problem: str
 
 
+def blanks_of(name: str, blanks: Iterable[str]) -> list[str]:
+    """The entries of `data.blanks` as they apply to one column: `-999 in depth` is `-999` there alone."""
+    return [blank.removesuffix(f" in {name}") for blank in blanks]
+
+
+def option(key: str, values: Iterable[str]) -> str:
+    """The option that sets a list in the `data` section, ready to paste into a shell."""
+    entries = [json.dumps(value, ensure_ascii=not value.isprintable()) for value in dict.fromkeys(values)]
+    return "--set " + shlex.quote(f"data.{key}=[{', '.join(entries)}]")
+
+
 def as_text(cells: pa.Array) -> pa.Array:
     """The cells as a text file would spell them; a null is empty."""
-    if pa.types.is_floating(cells.type):
-        values = as_floats(cells)
-        blank = np.isnan(values)
-        # A column of ids that has blanks is often saved as floats.
-        is_whole = bool(np.all(blank | ((values == np.trunc(values)) & (np.abs(values) < 2**63))))
-        cells = pa.array(np.where(blank, 0, values).astype(np.int64) if is_whole else values, mask=blank)
-    return cells.cast(pa.string()).fill_null("")
+    if not pa.types.is_floating(cells.type):
+        return cells.cast(pa.string()).fill_null("")
+    values = as_floats(cells)
+    # A column of ids that has blanks is often saved as floats.
+    is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**63)
+    whole = pa.array(np.where(is_whole, values, 0).astype(np.int64), mask=~is_whole)
+    others = pa.array(values, mask=is_whole | np.isnan(values))
+    return pc.coalesce(whole.cast(pa.string()), others.cast(pa.string()), "")
 
 
 def as_floats(cells: pa.Array) -> NDArray[np.float64]:

@@ -1,6 +1,10 @@
-"""The fitted columns of a table: what each learns from the training rows, and how it becomes numbers."""
+"""The fitted columns of a table: what each learns from the training rows, and how it becomes numbers.
+
+Runs store these. A field that a stored run lacks takes its default, which must keep that run's encoding.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.labels import BLANKS, are_numbers, in_sorted_order
+from lockgrad_cli.data.labels import BLANKS, are_numbers, in_sorted_order, loose_spelling, unpadded
 from lockgrad_cli.data.table.keys import DateOrder, DecimalMark
 
 MOST_CATEGORIES = 256
@@ -39,47 +43,79 @@ class Labels:
             filled = found - {""}
         return in_sorted_order(filled) + [""] * (filled != found)
 
-    def numbered(self, known: list[str]) -> NDArray[np.int32]:
-        """Each row's place among the known labels, or `UNKNOWN`."""
+    def numbered(self, known: list[str], loosened: Callable[[str], str] | None = None) -> NDArray[np.int32]:
+        """Each row's place among the known labels, or `UNKNOWN`.
+
+        A label that is not known takes the place of the only one that is the same once both are loosened.
+        """
         places = {name: place for place, name in enumerate(known)}
         blank = places.get("", UNKNOWN)
         numbers = [places.get(name, blank if name.lower() in BLANKS else UNKNOWN) for name in self.names]
+        if loosened and UNKNOWN in numbers:
+            alike: dict[str, int] = {}
+            for place, key in enumerate(map(loosened, known)):
+                alike[key] = UNKNOWN if key in alike else place
+            numbers = [
+                alike.get(loosened(name), UNKNOWN) if name and number == UNKNOWN else number
+                for name, number in zip(self.names, numbers, strict=True)
+            ]
         return np.array(numbers, np.int32)[self.codes]
+
+    @property
+    def spell_blanks(self) -> NDArray[np.bool_]:
+        """Which rows are empty, or have a word such as `NA`."""
+        return np.array([name.lower() in BLANKS for name in self.names])[self.codes]
 
     def spelled(self, rows: NDArray[np.bool_]) -> list[str]:
         return sorted({self.spellings[code].strip() for code in np.unique(self.codes[rows]).tolist()})
 
 
-def why_no_categories(distinct: int, filled: int) -> str | None:
-    if distinct == filled >= 10:
-        return "every row has another value, as in free text or an identifier"
-    if distinct > MOST_CATEGORIES or distinct > max(20, filled / 2):
-        return "it has too many different values for categories. To learn from it, list it in `data.ids`"
-    return None
-
-
-def mean_and_deviation(values: NDArray[np.float64]) -> tuple[float, float]:
-    """Of the values that are not blank. A constant's deviation is exactly 0, whatever rounding would give."""
-    values = values[~np.isnan(values)]
-    if not len(values) or values.min() == values.max():
-        return float(values[0]) if len(values) else 0.0, 0.0
-    return float(values.mean()), float(values.std())
+def statistics(values: NDArray[np.float64]) -> dict[str, Any]:
+    """The fields of a `Standardized` column that is fitted on these values."""
+    filled = values[~np.isnan(values)]
+    low, high = (float(filled.min()), float(filled.max())) if len(filled) else (0.0, 0.0)
+    # A constant's deviation is exactly 0, whatever rounding would give.
+    mean, deviation = (low, 0.0) if low == high else (float(filled.mean()), float(filled.std()))
+    flags_blanks = 0 < len(filled) < len(values)
+    return {"mean": mean, "deviation": deviation, "limits": (low, high), "flags_blanks": flags_blanks}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standardized:
+    """A column of amounts, less their mean and over their deviation."""
+
     name: str
     mean: float
     deviation: float
+    limits: tuple[float, float] | None = None
+    """The least and the greatest value of the training rows."""
+    flags_blanks: bool = False
+    """Whether one more input is 1 for a blank. It is there if some training rows are blank."""
 
-    def standardize(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A blank takes the mean. A column that was constant is always 0: nothing was learned of it."""
-        if not self.deviation:
-            return np.zeros_like(values)
-        with np.errstate(over="ignore"):
-            scaled = ((values - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
-        scaled[np.isnan(scaled)] = 0
-        return scaled
+    def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
+        """Encode into zeros. A blank takes the mean, and a column that was constant stays 0."""
+        blank = np.isnan(values)
+        if self.deviation:
+            with np.errstate(over="ignore"):
+                scaled = ((values - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
+            scaled[blank] = 0
+            out[:, 0] = scaled
+        if self.flags_blanks:
+            out[np.flatnonzero(blank), -1] = 1
+
+    def restored(self, encoded: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The values that these inputs stand for, with NaN for a blank."""
+        blank = self.flags_blanks & (encoded[:, -1] > 0.5)
+        return np.where(blank, np.nan, encoded[:, 0] * self.deviation + self.mean)
+
+    def far_outside(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which values are farther from the training rows' range than that range is wide."""
+        low, high = self.limits or (-np.inf, np.inf)
+        return (values < low - (high - low)) | (values > high + (high - low))
+
+    @property
+    def _flag(self) -> str:
+        return ", and a flag for a blank" if self.flags_blanks else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,21 +123,32 @@ class Number(Standardized):
     kind: Literal["number"] = "number"
     decimal: DecimalMark | None = None
     unit: str = ""
+    symbol: str | None = None
+    """The currency or percent sign of the training data, or "" if it had none. With None, any will do."""
 
     @property
     def width(self) -> int:
-        return 1
+        return 1 + self.flags_blanks
 
-    def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
-        out[:, 0] = self.standardize(values)
+    @property
+    def is_tick(self) -> bool:
+        """Whether the training rows were 1 or blank, so that a 0 means what a blank did."""
+        return self.flags_blanks and self.limits == (1, 1)
 
     def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
-        return encoded[:, 0] * self.deviation + self.mean
+        return self.restored(encoded)
+
+    def spell(self, value: float) -> str:
+        return f"{value * 100:.6g}%" if self.symbol == "%" else f"{value:.6g}{self.unit}"
 
     def describe(self) -> str:
         if not self.deviation:
-            return f"always {self.mean:.6g}{self.unit}"
-        return f"mean {self.mean:.6g}{self.unit}, deviation {self.deviation:.6g}{self.unit}"
+            return (
+                f"{self.spell(self.mean)} or blank"
+                if self.flags_blanks
+                else f"always {self.spell(self.mean)}"
+            )
+        return f"mean {self.spell(self.mean)}, deviation {self.spell(self.deviation)}{self._flag}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,39 +157,49 @@ class Date(Standardized):
 
     kind: Literal["date"] = "date"
     order: DateOrder | None = None
+    offsets: list[int] | None = None
+    """The zones that the training data named, in seconds ahead of UTC. With None, a local time is UTC."""
     cycles: list[Literal["day", "week", "year"]]
 
     @classmethod
-    def fit(cls, name: str, seconds: NDArray[np.float64], order: DateOrder | None) -> "Date":
+    def fit(
+        cls, name: str, seconds: NDArray[np.float64], order: DateOrder | None, offsets: list[int] | None
+    ) -> "Date":
+        fitted = statistics(seconds)
         seconds = seconds[~np.isnan(seconds)]
-        mean, deviation = mean_and_deviation(seconds)
-        span = np.ptp(seconds) if deviation else 0
+        span = np.ptp(fitted["limits"])
         covered = {
-            "day": deviation > 0 and np.ptp(seconds % DAY) > 0,
+            "day": span > 0 and np.ptp(seconds % DAY) > 0,
             "week": span >= 2 * CYCLES["week"] and np.ptp(seconds // DAY % 7) > 0,
             "year": span >= 0.9 * CYCLES["year"],
         }
         cycles: Any = [cycle for cycle in CYCLES if covered[cycle]]
-        return cls(name=name, mean=mean, deviation=deviation, order=order, cycles=cycles)
+        return cls(name=name, order=order, offsets=offsets, cycles=cycles, **fitted)
 
     @property
     def width(self) -> int:
-        return 1 + 2 * len(self.cycles)
+        return 1 + 2 * len(self.cycles) + self.flags_blanks
 
-    def write(self, seconds: NDArray[np.float64], out: NDArray[Any]) -> None:
-        out[:, 0] = self.standardize(seconds)
+    def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
+        super().write(values, out)
         for place, cycle in enumerate(self.cycles):
-            angle = seconds % CYCLES[cycle] * (math.tau / CYCLES[cycle])
+            angle = values % CYCLES[cycle] * (math.tau / CYCLES[cycle])
             out[:, 1 + 2 * place] = np.nan_to_num(np.sin(angle))
             out[:, 2 + 2 * place] = np.nan_to_num(np.cos(angle))
 
     def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
-        seconds = encoded[:, 0] * self.deviation + self.mean
+        seconds = self.restored(encoded)
+        return np.where(np.isnan(seconds), "", self._spelled(np.nan_to_num(seconds)))
+
+    def spell(self, value: float) -> str:
+        return str(self._spelled(np.array([value]))[0])
+
+    def _spelled(self, seconds: NDArray[np.float64]) -> NDArray[Any]:
         unit, length = ("s", 1) if "day" in self.cycles else ("D", DAY)
         return np.datetime_as_string((seconds / length).round().astype(np.int64).view(f"datetime64[{unit}]"))
 
     def describe(self) -> str:
-        places = f", with the place in the {', '.join(self.cycles)}" if self.cycles else ""
+        places = (f", with the place in the {', '.join(self.cycles)}" if self.cycles else "") + self._flag
         middle = np.datetime64(round(self.mean), "s").astype("datetime64[D]")
         if 0 <= self.mean < DAY and self.deviation < DAY:
             clock = f"{self.mean // 3600:02.0f}:{self.mean % 3600 // 60:02.0f}"
@@ -157,10 +214,15 @@ class Category:
     kind: Literal["category"] = "category"
     name: str
     values: list[str]
+    matches_loosely: bool = False
+    """Whether `Yes` may stand for `yes` or `true`, and `2139` for `02139`."""
 
     @property
     def width(self) -> int:
         return len(self.values)
+
+    def numbered(self, labels: Labels) -> NDArray[np.int32]:
+        return labels.numbered(self.values, loose_spelling(self.values) if self.matches_loosely else None)
 
     def write(self, numbers: NDArray[Any], out: NDArray[Any]) -> None:
         out[:] = numbers[:, np.newaxis] == np.arange(self.width)
@@ -180,6 +242,11 @@ class Id:
 
     name: str
     values: list[str]
+    matches_loosely: bool = False
+    """Whether `2139` may stand for `02139`. Ids that differ in case are different ids."""
+
+    def numbered(self, labels: Labels) -> NDArray[np.int32]:
+        return labels.numbered(self.values, unpadded if self.matches_loosely else None)
 
     def describe(self) -> str:
         return f"{counted(len(self.values), 'id')}, and one row for unknown ones"

@@ -12,19 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lockgrad_cli.data.table.cells import as_floats, refuse_first, trimmed
+from lockgrad_cli.data.table.cells import MEND, as_floats, matching, refuse_first, trimmed
+from lockgrad_cli.data.table.columns import DAY
 from lockgrad_cli.data.table.keys import DateOrder
+
+Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
+"""Each cell's seconds, with NaN for what is no date; and its zone's offset, with NaN for a local time."""
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 DAY_AND_TIME = r"(?s)^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<time>\d{1,2}:\d\d.*))?$"
-TIME = re.compile(
-    r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?",
-    re.IGNORECASE,
-)
+TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)? ?", re.IGNORECASE)
+ZONE = re.compile(r"(?:(?:z|utc|gmt)?([-+])(\d\d):?(\d\d)?|z|utc|gmt)$", re.IGNORECASE)
 WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)[.日]?|[-/](\d\d))")
+COMPACT = re.compile(r"((?:1[89]|2[01])\d\d)(0[1-9]|1[0-2])([0-3]\d)")
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 NAMED_MONTH = (
     re.compile(
@@ -32,6 +34,16 @@ NAMED_MONTH = (
     ),
     re.compile(r"(?P<month>[a-z]{3,9})\.?[- ](?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<year>\d{4})"),
 )
+# How every date above starts. It spares Python a look at each cell of free text or identifiers.
+DATE_START = (
+    r"(?i)^([a-z]{3,9},? )?(\d\d?([-/.] ?\d\d?[-/.]|:\d\d)|\d{4}([-/]\d\d?(\D|$)|[.年] ?\d\d?[.月])"
+    rf"|{COMPACT.pattern}(\D|$)|(\d\d?[a-z.]{{0,2}}[- /]?)?({'|'.join(month[:3] for month in MONTHS)}))"
+)
+DASHED = r"^\d\d?-\d\d?-\d\d?$"
+NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
+# Spreadsheets count days from 30 December 1899. These are their counts for 1927 and for 2100.
+SERIAL_DAYS = (10_000, 73_051)
+SERIAL_OF_1970 = 25_569
 
 
 def day_seconds(text: str, order: DateOrder | None) -> float:
@@ -41,6 +53,8 @@ def day_seconds(text: str, order: DateOrder | None) -> float:
     text = WEEKDAY.sub("", text.lower())
     if match := YEAR_FIRST.fullmatch(text):
         return _midnight(match[1], match[2] or match[4], match[3] or 1)
+    if match := COMPACT.fullmatch(text):
+        return _midnight(*match.groups())
     if match := YEAR_LAST.fullmatch(text):
         readings = {_in_order(match, each) for each in ([order] if order else _usual_orders(match))}
         valid = [seconds for seconds in readings if not math.isnan(seconds)]
@@ -75,14 +89,21 @@ def _midnight(year: str, month: str | int, day: str | int) -> float:
         return math.nan
 
 
-def time_seconds(text: str) -> float:
-    match = TIME.fullmatch(text)
+def _clock_seconds(time: str) -> float:
+    match = TIME.fullmatch(ZONE.sub("", time))
     if match is None:
-        return math.nan if text else 0.0
-    hour, minute, second, half, sign, zone_hours, zone_minutes = match.groups("0")
+        return math.nan if time else 0.0
+    hour, minute, second, half = match.groups("0")
     hours = int(hour) if half == "0" else int(hour) % 12 + 12 * (half.lower() == "p")
-    ahead = (int(zone_hours) * 3600 + int(zone_minutes) * 60) * (-1 if sign == "-" else 1)
-    return hours * 3600 + int(minute) * 60 + float(second.replace(",", ".")) - ahead
+    return hours * 3600 + int(minute) * 60 + float(second.replace(",", "."))
+
+
+def _offset_seconds(time: str) -> float:
+    """How far a time's zone is ahead of UTC; NaN if it names none."""
+    if (match := ZONE.search(time)) is None:
+        return math.nan
+    sign, hours, minutes = match.groups("0")
+    return (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
 
 
 def _by_distinct(text: pa.Array, read: Callable[[str], float]) -> NDArray[np.float64]:
@@ -92,30 +113,39 @@ def _by_distinct(text: pa.Array, read: Callable[[str], float]) -> NDArray[np.flo
     )
 
 
-def seconds(text: pa.Array, order: DateOrder | None) -> NDArray[np.float64]:
-    """Each cell's moment; NaN for a null, and for what is not a date."""
-    with contextlib.suppress(pa.ArrowInvalid):
-        text[:32].cast(pa.timestamp("us"))
-        return as_floats(text.cast(pa.timestamp("us")).cast(pa.int64())) / 1e6
+def _offsets(times: pa.Array) -> NDArray[np.float64]:
+    return _by_distinct(pc.utf8_slice_codeunits(times, -len("+01:00")), _offset_seconds)
+
+
+def _iso_moments(text: pa.Array) -> Moments | None:
+    """The quick way, for ISO 8601 with a zone in every cell or in none."""
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:32].cast(pa.timestamp("us", zone))
+            seconds = as_floats(text.cast(pa.timestamp("us", zone)).cast(pa.int64())) / 1e6
+            return seconds, _offsets(text) if zone else np.full(len(text), math.nan)
+    return None
+
+
+def _moments(days: pa.Array, times: pa.Array, read_day: Callable[[str], float]) -> Moments:
+    offsets = _offsets(times)
+    seconds = _by_distinct(days, read_day) + (_by_distinct(times, _clock_seconds) - np.nan_to_num(offsets))
+    return seconds, offsets
+
+
+def moments(text: pa.Array, order: DateOrder | None) -> Moments:
+    if iso := _iso_moments(text):
+        return iso
     days, times = pc.extract_regex(text, DAY_AND_TIME).flatten()
-    return _by_distinct(days, lambda day: day_seconds(day, order)) + _by_distinct(times, time_seconds)
+    return _moments(days, times, lambda day: day_seconds(day, order))
 
 
-def look_like_dates(text: pa.Array) -> NDArray[np.bool_]:
-    """Which cells are dates in some order."""
-    days, times = pc.extract_regex(text, DAY_AND_TIME).flatten()
-    valid = _by_distinct(days, lambda day: 0.0 if possible_orders([day]) else math.nan)
-    return ~np.isnan(valid + _by_distinct(times, time_seconds))
+def _numbers(text: pa.Array) -> NDArray[np.float64]:
+    """The cells that are bare numbers, and NaN for the others."""
+    return as_floats(pc.replace_substring(pc.if_else(matching(text, NUMBER), text, None), ",", "."))
 
 
-def distinct_days(text: pa.Array) -> list[str]:
-    days: list[str] = (
-        pc.extract_regex(text.drop_null().unique(), DAY_AND_TIME).field("day").unique().to_pylist()
-    )
-    return days
-
-
-def possible_orders(days: Iterable[str]) -> list[DateOrder]:
+def _possible_orders(days: Iterable[str]) -> list[DateOrder]:
     """The orders under which the most of these days are valid; none, if no day is."""
     counts = dict.fromkeys(ORDERS, 0)
     for day in days:
@@ -125,30 +155,102 @@ def possible_orders(days: Iterable[str]) -> list[DateOrder]:
     return [order for order in ORDERS if counts[order] == max(counts.values()) > 0]
 
 
-def first_ambiguous(days: Iterable[str], orders: list[DateOrder]) -> str | None:
-    """A day that these orders read differently."""
-    for day in days:
-        readings = (day_seconds(day, order) for order in orders)
-        if len({reading for reading in readings if not math.isnan(reading)}) > 1:
-            return day
-    return None
+def _is_ambiguous(day: str, orders: list[DateOrder]) -> bool:
+    readings = (day_seconds(day, order) for order in orders)
+    return len({reading for reading in readings if not math.isnan(reading)}) > 1
 
 
-@dataclass
+@dataclass(frozen=True)
+class DateEvidence:
+    """What a column's text shows of being dates."""
+
+    cells: int
+    """How many cells are dates in some order."""
+    orders: list[DateOrder]
+    example: str | None
+    """The orders under which the most days are valid, and a day that they read differently."""
+    offsets: list[int]
+    """The zones that the cells name, in seconds ahead of UTC."""
+    has_local_times: bool
+    largest_number: float
+    are_codes: bool
+    """Whether the cells are like `10-10-10`, and either a few that keep coming or often no valid day."""
+
+    @classmethod
+    def of(cls, spellings: pa.Array, counts: NDArray[np.int64]) -> "DateEvidence":
+        """From a column's distinct cells, and how often each occurs."""
+        likely = matching(spellings, DATE_START)
+        text, names = spellings.filter(likely), []
+        if (found := _iso_moments(text)) is None:
+            days, times = pc.extract_regex(text, DAY_AND_TIME).flatten()
+            found = _moments(days, times, lambda day: 0.0 if _possible_orders([day]) else math.nan)
+            names = sorted(days.unique().to_pylist())
+        valid = ~np.isnan(found[0])
+        offsets, orders = found[1][valid], _possible_orders(names)
+        is_few = len(spellings) <= min(20, counts.sum() / 2)
+        return cls(
+            cells=int(counts[likely][valid].sum()),
+            orders=orders,
+            example=next((day for day in names if len(orders) > 1 and _is_ambiguous(day, orders)), None),
+            offsets=np.unique(offsets[~np.isnan(offsets)]).astype(int).tolist(),
+            has_local_times=bool(np.isnan(offsets).any()),
+            largest_number=float(np.nanmax(np.abs(_numbers(spellings.filter(~likely))), initial=0)),
+            are_codes=bool(matching(text, DASHED).all() and (is_few or (~valid).sum() > 5)),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class DateParser:
     """Reads a column as seconds, with NaN for a blank."""
 
     blanks: Collection[str]
     order: DateOrder | None
-    advice: str = ""
+    offsets: list[int] | None
+    """The zones of the training data. With None, a local time is taken as UTC."""
+    largest_number: float
+    """Tells whether the column's numbers count seconds since 1970, or thousandths of them, or less."""
+    origin: str = "the column's other cells"
+    """What the zones were taken from."""
+    advice: str = MEND
 
-    def parse(self, cells: pa.Array) -> pa.Array:
+    @property
+    def problem(self) -> str:
+        return "is not a date" + (f" in the order {self.order} (`data.date_order`)" if self.order else "")
+
+    def parse(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """The values, and which cells are neither dates nor blank."""
         text = trimmed(cells, self.blanks)
-        values = seconds(text, self.order)
-        how = (
-            f" in the order {self.order} (`data.date_order`)"
-            if self.order
-            else " in a known form, or needs `data.date_order`"
-        )
-        refuse_first(np.isnan(values) & np.asarray(text.is_valid()), f"is not a date{how}{self.advice}")
-        return pa.array(values)
+        seconds, offsets = moments(text, self.order)
+        filled, since_1970 = np.asarray(text.is_valid()), np.full(len(text), math.nan)
+        if (unread := filled & np.isnan(seconds)).any():
+            numbers = np.where(unread, _numbers(text), math.nan)
+            is_serial = (numbers >= SERIAL_DAYS[0]) & (numbers < SERIAL_DAYS[1])
+            seconds[is_serial] = ((numbers[is_serial] - SERIAL_OF_1970) * DAY).round()
+            since_1970 = numbers / self._ticks_a_second
+        seconds = self._in_utc(seconds, offsets)
+        seconds = np.where(np.isnan(seconds), since_1970, seconds)
+        return seconds, filled & np.isnan(seconds)
+
+    @property
+    def _ticks_a_second(self) -> float:
+        """The unit that puts the largest number between 1973 and 2286; NaN if none does."""
+        units = (1.0, 1e3, 1e6, 1e9)
+        return next((ticks for ticks in units if 1e8 <= self.largest_number / ticks < 1e10), math.nan)
+
+    def _in_utc(self, seconds: NDArray[np.float64], offsets: NDArray[np.float64]) -> NDArray[np.float64]:
+        if self.offsets is None:
+            return seconds
+        is_read, is_local = ~np.isnan(seconds), np.isnan(offsets)
+        if not self.offsets:
+            refuse_first(
+                is_read & ~is_local,
+                f"names a time zone, unlike {self.origin}; write it in their local time, with no offset",
+            )
+            return seconds
+        if len(self.offsets) > 1:
+            refuse_first(
+                is_read & is_local,
+                f"names no time zone, and {self.origin} name several; give it a time with its offset, "
+                "such as `09:30+01:00`",
+            )
+        return seconds - is_local * self.offsets[0]

@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.wording import counted, listed, quoted
-from lockgrad_cli.data.encoding import Encoding, Fields, FieldSummary, NewData, Rows
-from lockgrad_cli.data.files import require_memory
-from lockgrad_cli.data.labels import BLANKS, canonical
-from lockgrad_cli.data.table.columns import FARTHEST, UNKNOWN, Category, Feature, Id, Labels, Number
+from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Fields, FieldSummary, NewData, Rows
+from lockgrad_cli.data.labels import canonical
+from lockgrad_cli.data.table.columns import FARTHEST, UNKNOWN, Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
+    from lockgrad_cli.data.table.formats import Reader
     from lockgrad_cli.data.table.parsed import Parsed
 
 # Rows are encoded in slices of this many cells, to keep temporary arrays small.
 SLICE_CELLS = 1 << 16
+COUNT_AS_WRONG = "Such rows count as wrong."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +42,54 @@ class TableEncoding(Encoding, name="table"):
             )
         return rows
 
-    def read(self, data: NewData) -> Rows:
+    def open(self, data: NewData) -> "Reader":
+        """New data's table. Unless the target is asked for, a record of empty cells is a row too."""
         from lockgrad_cli.data.table.formats import open_table
-        from lockgrad_cli.data.table.parsed import parse
-        from lockgrad_cli.data.table.parsers import parsers_for
 
-        columns = self.columns(data.fields)
-        keys = data.dialect.over(Dialect(blanks=self.dialect.blanks))
-        table = open_table(data.path, keys, [column.name for column in columns], self.dialect)
-        with parse(table, parsers_for(columns, table, keys, self.dialect)) as parsed:
+        names = [column.name for column in self.columns(data.fields)]
+        keep_empty = self.target not in data.fields
+        return open_table(data.path, self._keys(data), names, self.dialect, keep_empty=keep_empty)
+
+    def _keys(self, data: NewData) -> Dialect:
+        blanks = [*(self.dialect.blanks or []), *(data.dialect.blanks or [])]
+        return Dialect(blanks=blanks or None).over(data.dialect)
+
+    def read(self, data: NewData) -> Rows:
+        from lockgrad_cli.data.table.parsed import parse
+
+        columns, table = self.columns(data.fields), self.open(data)
+        with parse(table, self._keys(data), [column.name for column in columns]) as parsed:
+            parsed.use({column.name: parsed.chooser.as_fitted(column, self.dialect) for column in columns})
+            records, new_classes = parsed.count, []
             if self.target in data.fields and self.target_column:
                 skip_rows_without(self.target_column.name, parsed, self.classes)
-            return Rows(self.encode(parsed, data.fields), table.notes)
+                if isinstance(self.target_column, Category):
+                    new_classes = self._new_classes(self.target_column, parsed)
+            _note_far_values([column for column in columns if isinstance(column, Number | Date)], parsed)
+            fields = self.encode(parsed, data.fields)
+            return Rows(fields, table.notes, new_classes=new_classes, without_target=records - parsed.count)
+
+    def read_validation(self, data: NewData) -> Rows:
+        """As `read`, but a run of format 1 was validated without the rows of a new class, and resumes so."""
+        rows = self.read(data)
+        if not isinstance(self.target_column, Category) or self.target_column.matches_loosely:
+            return rows
+        known = rows.fields[self.target or ""] != NEW_CLASS
+        notes = [note.replace(COUNT_AS_WRONG, "Such rows are skipped.") for note in rows.notes]
+        return Rows({name: field[known] for name, field in rows.fields.items()}, notes)
+
+    def _new_classes(self, target: Category, parsed: "Parsed") -> list[str]:
+        """The class of each row that has none of the training data's."""
+        labels, table = parsed.labels(target.name), parsed.table
+        new = target.numbered(labels) == UNKNOWN
+        problem = f"{quoted(target.name)} is no class of the training data: {listed(labels.spelled(new), 5)}"
+        if new.all():
+            raise table.refusal(f"in every row, {problem}; the classes are {listed(self.classes or [])}")
+        if new.any():
+            table.note(
+                f"In {counted(int(new.sum()), 'row')} of {table.path.name}, {problem}. {COUNT_AS_WRONG}"
+            )
+        return [labels.spellings[code].strip() for code in labels.codes[new].tolist()]
 
     def columns(self, fields: Collection[str]) -> list[Feature | Id]:
         """The columns that these fields are made from."""
@@ -77,7 +115,8 @@ class TableEncoding(Encoding, name="table"):
 
     def _target(self, column: Number | Category, parsed: "Parsed") -> NDArray[Any]:
         if isinstance(column, Category):
-            return _numbered(column, parsed).astype(np.int64)
+            numbers = column.numbered(parsed.labels(column.name)).astype(np.int64)
+            return np.where(numbers == UNKNOWN, NEW_CLASS, numbers)
         values = parsed.numbers(column.name)
         values -= self.target_mean
         values /= self.target_deviation
@@ -86,10 +125,9 @@ class TableEncoding(Encoding, name="table"):
     def _features(self, parsed: "Parsed") -> NDArray[Any]:
         width = self.fields["x"].shape[0]
         what = f"{parsed.table.path}: {counted(parsed.count, 'row')} of {width:,} encoded columns"
-        require_memory(
-            parsed.count * width * np.dtype(self.dtype).itemsize, what, "move categories to `data.ids`"
-        )
-        features = np.empty((parsed.count, width), self.dtype)
+        size = parsed.count * width * np.dtype(self.dtype).itemsize
+        require_memory(size, what, "use fewer rows, or list columns with many categories in `data.exclude`")
+        features = np.zeros((parsed.count, width), self.dtype)
         blanks, first = {}, 0
         for column in self.features:
             blanks[column.name] = _write(column, parsed, features[:, first : first + column.width])
@@ -100,11 +138,36 @@ class TableEncoding(Encoding, name="table"):
 
 def _write(column: Feature, parsed: "Parsed", out: NDArray[Any]) -> int:
     """Encode one column, and count the blanks that took its mean."""
-    values: Any = _numbered(column, parsed) if isinstance(column, Category) else parsed.numbers(column.name)
+    values: Any = _numbered(column, parsed) if isinstance(column, Category) else _amounts(column, parsed)
     step = max(SLICE_CELLS // column.width, 1)
     for row in range(0, len(values), step):
         column.write(values[row : row + step], out[row : row + step])
-    return int(np.count_nonzero(np.isnan(values)))
+    is_only_flag = not isinstance(column, Category) and column.flags_blanks and not column.deviation
+    return 0 if is_only_flag else int(np.count_nonzero(np.isnan(values)))
+
+
+def _amounts(column: Number | Date, parsed: "Parsed") -> NDArray[np.float64]:
+    values = parsed.numbers(column.name)
+    if isinstance(column, Number) and column.is_tick:
+        values[values == 0] = np.nan
+    return values
+
+
+def _note_far_values(columns: list[Number | Date], parsed: "Parsed") -> None:
+    found = []
+    for column in columns:
+        values = _amounts(column, parsed)
+        if column.limits and len(far := values[column.far_outside(values)]):
+            low, high = map(column.spell, column.limits)
+            farthest = column.spell(far[np.abs(far - column.mean).argmax()])
+            usual = f"{low} to {high}" if low != high else low
+            found.append(f"{farthest} in {quoted(column.name)}, where training had {usual}")
+    if found:
+        where = "; ".join(found[:5]) + ("; and more" if len(found) > 5 else "")
+        parsed.table.note(
+            f"{parsed.table.path.name} has values far outside the training rows' range, "
+            f"of which the model knows nothing: {where}."
+        )
 
 
 def _note_blanks(counts: dict[str, int], parsed: "Parsed") -> None:
@@ -119,39 +182,31 @@ def _note_blanks(counts: dict[str, int], parsed: "Parsed") -> None:
 
 def _numbered(column: Category | Id, parsed: "Parsed") -> NDArray[np.int32]:
     labels = parsed.labels(column.name)
-    numbers = labels.numbered(column.values)
+    numbers = column.numbered(labels)
     unknown = numbers == UNKNOWN
+    if isinstance(column, Id) and unknown.any():  # a blank id is unknown in the training rows too
+        unknown &= ~labels.spell_blanks
     if unknown.any():
         rows = f"{counted(int(unknown.sum()), 'row')} of {parsed.table.path.name}"
         values = listed((spelling or "(blank)" for spelling in labels.spelled(unknown)), 5)
-        parsed.table.note(f"Took {quoted(column.name)} as unknown in {rows}: training never saw {values}.")
+        parsed.table.note(
+            f"Took {quoted(column.name)} as unknown in {rows}: no row that the model trains on has {values}."
+        )
     return numbers
 
 
 def skip_rows_without(target: str, parsed: "Parsed", classes: list[str] | None) -> None:
-    """Leave out the rows whose target is blank, or is none of the classes."""
+    """Leave out the rows whose target is blank. A word such as `NA` is blank unless it is a class."""
     table = parsed.table
     if classes is None:
-        blank = unknown = np.isnan(parsed.numbers(target))
+        blank = np.isnan(parsed.numbers(target))
     else:
         labels = parsed.labels(target)
-        unknown = labels.numbered(list(map(canonical, classes))) == UNKNOWN
-        blank = unknown & _spell_blanks(labels)
-        if (unseen := unknown & ~blank).any():
-            problem = (
-                f"{quoted(target)} is no class of the training data: {listed(labels.spelled(unseen), 5)}"
-            )
-            if unknown.all():
-                raise table.refusal(f"in every row, {problem}; the classes are {listed(classes)}")
-            table.note(f"Skipped {counted(int(unseen.sum()), 'row')} of {table.path.name} whose {problem}.")
+        blank = labels.spell_blanks & (labels.numbered(list(map(canonical, classes))) == UNKNOWN)
     if blank.all():
         raise table.refusal(f"the target {quoted(target)} is blank in every row")
     if blank.any():
         table.note(
             f"Skipped {counted(int(blank.sum()), 'row')} of {table.path.name} with no {quoted(target)}."
         )
-    parsed.keep(~unknown)
-
-
-def _spell_blanks(labels: Labels) -> NDArray[np.bool_]:
-    return np.array([name.lower() in BLANKS for name in labels.names])[labels.codes]
+    parsed.keep(~blank)

@@ -1,6 +1,8 @@
 """Which columns of a training table to use, and what each learns from the training rows."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +12,20 @@ from lockgrad_cli.data.encoding import Field, Task
 from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
 from lockgrad_cli.data.source import Loading, check_class_count
 from lockgrad_cli.data.table import columns
-from lockgrad_cli.data.table.cells import PADDING
-from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
+from lockgrad_cli.data.table.cells import MEND, PADDING, option
+from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Labels, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.table.identifiers import counts_rows
 from lockgrad_cli.data.table.numbers import NumberParser
-from lockgrad_cli.data.table.parsed import LabelParser, Parsed, Parser
-from lockgrad_cli.data.table.parsers import feature_parser, fitted_parser, target_parser
+from lockgrad_cli.data.table.parsed import Parsed, parse
+from lockgrad_cli.data.table.parsers import LabelParser, Parser
 from lockgrad_cli.data.table.source import Table
 from lockgrad_cli.data.table.survey import Survey
 
 RowNumbers = NDArray[np.int64]
+FEWEST_BESIDE_SENTINEL = 8
 
 
 class Fitter:
@@ -31,12 +34,15 @@ class Fitter:
     def __init__(self, source: Table, loading: Loading, table: Reader) -> None:
         self.source, self.loading, self.table = source, loading, table
         self.categorical = {table.place(name) for name in source.categorical}
-        taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids]}
+        taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}
         self.features = source.features or []
         if source.features is None:
             self.features = [name for place, name in enumerate(table.names) if place not in taken]
         elif twice := [name for name in self.features if table.place(name) in taken]:
-            raise table.refusal(f"{quoted(twice[0])} is in `data.features`, and is the target or an id too")
+            raise table.refusal(
+                f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is excluded"
+            )
+        self._sentinels: dict[str, float] = {}
         self.earlier = self._usable(loading.earlier(TableEncoding))
         if self.earlier:
             self.features = [column.name for column in self.earlier.features]
@@ -51,22 +57,97 @@ class Fitter:
         self.table.note("Fitted the columns anew: they are not those of the earlier run.")
         return None
 
-    def parsers(self) -> dict[str, Parser]:
-        target = self.source.target
-        survey = Survey(self.table, self.source, [*self.features, *filter(None, [target])])
-        parsers: dict[str, Parser] = dict.fromkeys(self.source.ids, LabelParser(survey.blanks))
-        if self.earlier:
-            usual = self.earlier.dialect
-            parsers |= {column.name: fitted_parser(column, survey, usual) for column in self.earlier.features}
+    @contextlib.contextmanager
+    def parse(self, also: Iterable[str] = ()) -> Iterator[Parsed]:
+        """Read the table. Its `parsers` name the columns that the model uses; `also` can be read too."""
+        target = [*filter(None, [self.source.target])]
+        with parse(self.table, self.source, [*self.source.ids, *self.features, *target, *also]) as parsed:
+            parsers: dict[str, Parser] = dict.fromkeys(self.source.ids, LabelParser())
+            if self.earlier:
+                usual = self.earlier.dialect
+                parsers |= {
+                    each.name: parsed.chooser.as_fitted(each, usual) for each in self.earlier.features
+                }
+            else:
+                parsers |= {name: parser for name in self.features if (parser := self._parser(name, parsed))}
+            parsed.use(parsers | {name: self._target_parser(name, parsed) for name in target})
+            if not self.earlier and self.source.features is None:
+                self._leave_out_identifiers(parsed)
+            yield parsed
+
+    def _parser(self, name: str, parsed: Parsed) -> Parser | None:
+        """None, with a note, for a column that is left out."""
+        survey = parsed.survey(name)
+        if self.table.place(name) in self.categorical:
+            return LabelParser()
+        if not survey.filled:
+            if name != f"unnamed_{self.table.place(name) + 1}":  # as a separator at each line's end gives
+                self.table.note(f"Left out {quoted(name)}: it has no values.")
+            return None
+        if not isinstance(parser := parsed.chooser.by_kind(name), LabelParser):
+            return dataclasses.replace(
+                parser, advice=f"If the column holds labels, list it in `data.categorical`. {MEND}"
+            )
+        if survey.distinct == survey.filled >= 10:
+            reason = "every row has another value, as in free text or an identifier"
+        elif not _suits_categories(survey, parsed):
+            reason = (
+                f"it has too many different values for categories. To learn from it, {self._way_in(survey)}"
+            )
         else:
-            for name in self.features:
-                if self.table.place(name) in self.categorical:
-                    parsers[name] = LabelParser(survey.blanks)
-                elif parser := feature_parser(name, survey, asked_for=self.source.features is not None):
-                    parsers[name] = parser
-        if target is not None:
-            parsers[target] = target_parser(target, survey, self.loading.task)
-        return parsers
+            return parser
+        self.table.note(f"Left out {quoted(name)}: {reason}.")
+        return None
+
+    def _way_in(self, survey: Survey) -> str:
+        """How to train on a column as labels. An id needs a layer that reads it, which `init` writes."""
+        if survey.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS):
+            return "list it in `data.categorical`"
+        key = option("ids", [*self.source.ids, survey.name])
+        return f"have `trainer init` write a config that embeds it, with {key}"
+
+    def _target_parser(self, name: str, parsed: Parsed) -> Parser:
+        if self.loading.task is not Task.VALUES:
+            return LabelParser()
+        if self.earlier and isinstance(column := self._earlier_target, Number):
+            return parsed.chooser.as_fitted(column, self.earlier.dialect)
+        parser = parsed.chooser.numbers(name)
+        if parsed.survey(name).holds_numbers:
+            return parser
+        advice = "For classes, use `loss: cross_entropy`"
+        return dataclasses.replace(parser, problem="is not a number, as this loss needs", advice=advice)
+
+    @property
+    def _earlier_target(self) -> Number | Category | None:
+        column = self.earlier.target_column if self.earlier else None
+        return column if column and column.name == self.source.target else None
+
+    def _leave_out_identifiers(self, parsed: Parsed) -> None:
+        for name in self.features:
+            survey = parsed.survey(name)
+            if not isinstance(parsed.parsers.get(name), NumberParser):
+                continue
+            if not (survey.identifies_rows or self._counts_rows(name, parsed)):
+                if survey.is_named_as_id and survey.holds_whole_numbers:
+                    self.table.note(
+                        f"Took {quoted(name)} as a quantity; if it holds ids, {self._way_in(survey)}."
+                    )
+            elif len(self.features) == 1 and not self.source.ids and not survey.is_named_as_row:
+                self.table.note(f"Took {quoted(name)} as a quantity, though it may only count the rows.")
+            else:
+                del parsed.parsers[name]
+                self.table.note(
+                    f"Left out {quoted(name)}: it identifies the rows. "
+                    "To use it, list it with the other features in `data.features`."
+                )
+
+    def _counts_rows(self, name: str, parsed: Parsed) -> bool:
+        if not parsed.survey(name).never_repeats:
+            return False
+        values, target = parsed.numbers(name), None
+        if self.source.target is not None:
+            target = _as_numbers(parsed.values(self.source.target))[~np.isnan(values)]
+        return counts_rows(values[~np.isnan(values)], target)
 
     def classes(self, parsed: Parsed) -> list[str] | None:
         """From all the file's rows, so that their count does not depend on the validation share's seed."""
@@ -74,8 +155,11 @@ class Fitter:
             return None
         labels = parsed.labels(self.source.target)
         names = list(filter(None, labels.distinct()))
-        if self.earlier and self.earlier.classes and set(names) <= set(map(canonical, self.earlier.classes)):
-            return self.earlier.classes
+        earlier = self.earlier.target_column if self.earlier else None
+        if self.earlier and isinstance(earlier, Category):
+            has_class = labels.numbered(names) != UNKNOWN
+            if (earlier.numbered(labels)[has_class] != UNKNOWN).all():
+                return self.earlier.classes
         first_spellings = dict(zip(labels.names[::-1], labels.spellings[::-1], strict=True))
         classes = [first_spellings[name].strip(PADDING) for name in names]
         target = f"the target {quoted(self.source.target)}"
@@ -85,9 +169,8 @@ class Fitter:
             found = f"{len(classes):,} different values in {counted(parsed.count, 'row')}"
             raise self.table.refusal(f"{target} has {found}; to predict a number, use `loss: mse`")
         if doubtful := [name for name in classes if name.lower() in BLANKS]:
-            self.table.note(
-                f"Took {listed(doubtful)} as a class; if it means a missing value, list it in `data.blanks`."
-            )
+            key = self._blanks_option(f"{name} in {self.source.target}" for name in doubtful)
+            self.table.note(f"Took {listed(doubtful)} as a class; if it means a missing value, add {key}.")
         self._note_look_alikes(self.source.target, classes)
         if classes:
             check_class_count(classes, self.loading.task, f"{self.table.path}: {target}")
@@ -97,10 +180,13 @@ class Fitter:
         if self.earlier:
             features, ids = self.earlier.features, self.earlier.ids
         else:
-            fitted = (self._feature(name, parsed, rows) for name in self.features if name in parsed.parsers)
-            features = [column for column in fitted if column is not None]
+            features = [self._feature(name, parsed, rows) for name in self.features if name in parsed.parsers]
             ids = [
-                Id(name=name, values=[*filter(None, parsed.labels(name).distinct(rows))])
+                Id(
+                    name=name,
+                    values=[*filter(None, parsed.labels(name).distinct(rows))],
+                    matches_loosely=True,
+                )
                 for name in self.source.ids
             ]
         fields = self._input_fields(features, ids)
@@ -109,6 +195,7 @@ class Fitter:
             # A target that is called `x` gives way to the features.
             target = next(name for name in (column.name, "y", "target", "target_") if name not in fields)
             fields[target] = Field((), self.loading.dtype if classes is None else "int64")
+        self._note_sentinels()
         return TableEncoding(
             task=self.loading.task,
             dtype=self.loading.dtype,
@@ -120,7 +207,7 @@ class Fitter:
             features=features,
             ids=ids,
             target_column=column,
-            dialect=dataclasses.replace(Dialect().over(self.source), separator=self.table.separator),
+            dialect=self.table.dialect.over(self.source),
         )
 
     def _input_fields(self, features: list[Feature], ids: list[Id]) -> dict[str, Field]:
@@ -134,24 +221,41 @@ class Fitter:
         width = sum(column.width for column in features)
         return ({"x": Field((width,), self.loading.dtype)} if features else {}) | fields
 
-    def _feature(self, name: str, parsed: Parsed, rows: RowNumbers) -> Feature | None:
+    def _feature(self, name: str, parsed: Parsed, rows: RowNumbers) -> Feature:
         parser = parsed.parsers[name]
         if isinstance(parser, NumberParser):
-            return _number(name, parsed, rows, parser)
+            return self._number(name, parsed, rows, parser)
         if isinstance(parser, DateParser):
-            return Date.fit(name, parsed.numbers(name)[rows], parser.order)
+            return Date.fit(name, parsed.numbers(name)[rows], parser.order, parser.offsets)
         values = parsed.labels(name).distinct(rows)
-        if self.table.place(name) in self.categorical:
-            if len(values) > columns.MOST_LISTED_CATEGORIES:
-                limit = f"`data.categorical` takes {columns.MOST_LISTED_CATEGORIES:,}"
-                raise self.table.refusal(
-                    f"{quoted(name)} has {len(values):,} values, and {limit}; list it in `data.ids`"
-                )
-        elif len(values) > columns.MOST_CATEGORIES:
-            self.table.note(f"Left out {quoted(name)}: {columns.why_no_categories(len(values), len(rows))}.")
-            return None
+        if len(values) > columns.MOST_LISTED_CATEGORIES:
+            limit = f"`data.categorical` takes {columns.MOST_LISTED_CATEGORIES:,}"
+            raise self.table.refusal(
+                f"{quoted(name)} has {len(values):,} values, and {limit}; "
+                f"take it out of there, and {self._way_in(parsed.survey(name))}"
+            )
         self._note_look_alikes(name, values)
-        return Category(name=name, values=values)
+        return Category(name=name, values=values, matches_loosely=True)
+
+    def _number(self, name: str, parsed: Parsed, rows: RowNumbers, parser: NumberParser) -> Number:
+        values = parsed.numbers(name)
+        if (sentinel := _sentinel(values)) is not None:
+            self._sentinels[name] = sentinel
+        fitted = columns.statistics(values[rows])
+        return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=parser.symbol, **fitted)
+
+    def _note_sentinels(self) -> None:
+        if entries := [f"{value:.15g} in {name}" for name, value in self._sentinels.items()]:
+            where = ", ".join(
+                f"{value:.15g} in {quoted(name)}" for name, value in [*self._sentinels.items()][:5]
+            )
+            self.table.note(
+                f"One number keeps coming, and is far from the rest or the only negative one: {where}. "
+                f"If it stands for a missing value, add {self._blanks_option(entries[:5])}."
+            )
+
+    def _blanks_option(self, entries: Iterable[str]) -> str:
+        return option("blanks", [*(self.source.blanks or []), *entries])
 
     def _note_look_alikes(self, name: str, labels: list[str]) -> None:
         if alike := look_alikes(labels):
@@ -165,16 +269,36 @@ class Fitter:
         name = self.source.target
         if name is None:
             return None
-        if not isinstance(parser := parsed.parsers[name], NumberParser):
-            return Category(name=name, values=list(map(canonical, classes or [])))
-        earlier = self.earlier and self.earlier.target_column
-        return (
-            earlier
-            if isinstance(earlier, Number) and earlier.name == name
-            else _number(name, parsed, rows, parser)
-        )
+        if isinstance(parser := parsed.parsers[name], NumberParser):
+            return self._earlier_target or self._number(name, parsed, rows, parser)
+        if self.earlier and self.earlier.target_column and classes == self.earlier.classes:
+            return dataclasses.replace(self.earlier.target_column, name=name)
+        return Category(name=name, values=list(map(canonical, classes or [])), matches_loosely=True)
 
 
-def _number(name: str, parsed: Parsed, rows: RowNumbers, parser: NumberParser) -> Number:
-    mean, deviation = columns.mean_and_deviation(parsed.numbers(name)[rows])
-    return Number(name=name, mean=mean, deviation=deviation, decimal=parser.mark, unit=parser.unit)
+def _suits_categories(survey: Survey, parsed: Parsed) -> bool:
+    most = min(columns.MOST_CATEGORIES, max(20, survey.filled / 2))
+    # The survey sees only the start of a long cell.
+    return survey.distinct <= most and len(parsed.labels(survey.name).distinct()) <= most + len(BLANKS)
+
+
+def _as_numbers(values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
+    if not isinstance(values, Labels):
+        return values
+    numbers = values.numbered([*filter(None, values.distinct())])
+    return np.where(numbers == UNKNOWN, np.nan, numbers)
+
+
+def _sentinel(values: NDArray[np.float64]) -> float | None:
+    """A least or greatest value that repeats, and is the only negative one or lies far from all the rest."""
+    for end in (np.fmin.reduce(values), np.fmax.reduce(values)):
+        if not end.is_integer() or np.count_nonzero(values == end) < 2:
+            continue
+        rest = values[(values != end) & ~np.isnan(values)]
+        if len(rest) < FEWEST_BESIDE_SENTINEL:
+            continue
+        low, high = rest.min(), rest.max()
+        is_apart = max(low - end, end - high) > high - low or end < 0 <= low
+        if is_apart and len(np.unique(rest)) >= FEWEST_BESIDE_SENTINEL:
+            return float(end)
+    return None

@@ -6,14 +6,13 @@ from lockgrad_cli.data.source import Loading, divide_rows
 from lockgrad_cli.data.table.encoding import skip_rows_without
 from lockgrad_cli.data.table.fitting import Fitter
 from lockgrad_cli.data.table.formats import open_table
-from lockgrad_cli.data.table.parsed import parse
 from lockgrad_cli.data.table.source import Table, TableFile
 
 
 def load_table(source: Table, loading: Loading) -> Dataset:
     table = open_table(source.path, source, source.named_columns)
     fitter = Fitter(source, loading, table)
-    with parse(table, fitter.parsers()) as parsed:
+    with fitter.parse() as parsed:
         classes = fitter.classes(parsed)
         if source.target is not None:
             skip_rows_without(source.target, parsed, classes)
@@ -23,7 +22,9 @@ def load_table(source: Table, loading: Loading) -> Dataset:
     held_out = None if held_out_rows is None else Split(fields, held_out_rows)
     if isinstance(source.validation, TableFile):
         keys = source.validation.over(source)
-        rows = encoding.read(NewData(path=source.validation.path, fields=list(fields), dialect=keys))
+        rows = encoding.read_validation(
+            NewData(path=source.validation.path, fields=list(fields), dialect=keys)
+        )
         held_out = Split.whole(rows.fields)
         for note in rows.notes:
             table.note(note)

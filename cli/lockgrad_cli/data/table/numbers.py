@@ -1,7 +1,8 @@
 """Numbers as people and spreadsheets write them: `1.234,5`, `$1,200`, `(40)`, `12%`, `3 kg`."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lockgrad_cli.data.labels import are_numbers
-from lockgrad_cli.data.table.cells import as_floats, holds, matching, refuse_first, trimmed
+from lockgrad.core.wording import quoted
+from lockgrad_cli.data.labels import TRUTHS, are_numbers
+from lockgrad_cli.data.table.cells import MEND, as_floats, as_text, holds, matching, refuse_first, trimmed
 from lockgrad_cli.data.table.keys import DecimalMark
 
 # Squares of larger numbers would overflow while their deviation is worked out.
@@ -18,7 +20,13 @@ LARGEST = 1e140
 SPACE = "[ \xa0\u2009\u202f]"
 CURRENCY = r"[A-Z]{0,2}\p{Sc}"
 UNIT = rf"^[^\pL]*\d(?P<unit>{SPACE}[\pL°][\pL°/²³.]{{0,7}}|°[CF]?|[kcm]?[gml])$"
-PLAIN = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"
+SYMBOL = rf"(?P<symbol>{CURRENCY}|%)"
+# Bare digits whose one mark may be a decimal mark or a thousands mark.
+EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}([eE].*)?\s*$"
+# A ticket or a part number has a digit, and neither a word in lower case nor two words in capitals.
+REMARK = r"^\D*$|\p{Ll}{3}|\pL{3} \pL{3}|\p{Lo}|^[<>≤≥~]"
+WHOLE = rf"^-?(\d+([.,]0+)?|[1-9]\d{{0,2}}(('|{SPACE})\d{{3}})+)$"
+MOST_STRAYS = 1000
 COMMON_BLANKS = pa.array(["", "NA", "N/A", "null", "NULL"])
 
 
@@ -36,96 +44,169 @@ def _pattern(mark: DecimalMark) -> str:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What some cells show of being numbers."""
+class NumberEvidence:
+    """What a column's text shows of being numbers."""
 
-    valid: NDArray[np.bool_]
-    point: int
-    comma: int
-    """How many are numbers only under that decimal mark."""
-    ambiguous: pa.Array
-    """Those that are one number under a point and another under a comma."""
+    cells: int
+    distinct: int
+    """How many cells are numbers, and how many different ones."""
+    proofs: dict[DecimalMark, int]
+    """How many cells are numbers only under that decimal mark."""
+    ambiguous: int
+    ambiguous_commas: bool
+    example: str
+    """How many are one number under a point and another under a comma; if any has a comma; one of them."""
+    unit: str
+    symbol: str
+    """The commonest currency or percent sign, if there is any."""
+    are_whole: bool
+    are_codes: bool
+    """Whether bare digits stand among many such as `PC 17599`, so that none of them is an amount."""
+    strays: Counter[str]
+    """The commonest cells that are no numbers."""
 
     @classmethod
-    def of(cls, text: pa.Array) -> "Evidence":
-        if matching(text, PLAIN).all():  # the full patterns are slow to compile for each of many columns
-            point, comma = np.ones(len(text), bool), matching(text, r"^-?(\d+|[1-9]\d{0,2}\.\d{3})([eE].*)?$")
-        else:
-            point, comma = matching(text, _pattern(".")), matching(text, _pattern(","))
-        ambiguous = text.filter(point & comma & matching(text, "[.,]"))
-        return cls(point | comma, int((point & ~comma).sum()), int((comma & ~point).sum()), ambiguous)
+    def of(cls, spellings: pa.Array, counts: NDArray[np.int64]) -> "NumberEvidence":
+        """From a column's distinct cells, and how often each occurs."""
+        unit = _shared_unit(spellings)
+        text = _without_unit(spellings, unit)
+        point, comma = matching(text, _pattern(".")), matching(text, _pattern(","))
+        valid, ambiguous = point | comma, point & comma & matching(text, "[.,]")
+        numbers, strays = text.filter(valid), spellings.filter(~valid)
+        symbols = _symbols(numbers.filter(matching(numbers, SYMBOL))).value_counts().to_pylist()
+        is_digits = bool(matching(numbers, r"^\d+$").all())
+        codes = int((~matching(strays, REMARK)).sum()) if is_digits else 0
+        commonest = np.argsort(-counts[~valid], kind="stable")[:MOST_STRAYS]
+        stray_counts = zip(
+            strays.take(commonest).to_pylist(), counts[~valid][commonest].tolist(), strict=True
+        )
+        return cls(
+            cells=int(counts[valid].sum()),
+            distinct=len(numbers),
+            proofs={".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())},
+            ambiguous=int(counts[ambiguous].sum()),
+            ambiguous_commas=bool((ambiguous & matching(text, ",")).any()),
+            example=pc.min(text.filter(ambiguous)).as_py() or "",
+            unit=unit,
+            symbol=max(((each["counts"], each["values"]) for each in symbols), default=(0, ""))[1],
+            are_whole=bool(matching(spellings, WHOLE).all()),
+            are_codes=codes > max(5, len(strays) / 2, len(text) / 20),
+            strays=Counter(dict(stray_counts)),
+        )
 
 
-def shared_unit(text: pa.Array) -> str:
-    """The unit that most cells end in, if no cell has another."""
-    units = pc.extract_regex(text, UNIT).drop_null().field("unit")
+def _shared_unit(text: pa.Array) -> str:
+    """The unit that most cells with a digit end in, if no cell has another."""
+    units = pc.extract_regex(text.filter(matching(text, UNIT)), UNIT).field("unit")
     distinct = units.unique()
-    return str(distinct[0].as_py()) if len(distinct) == 1 and 2 * len(units) > len(text) else ""
+    is_shared = len(distinct) == 1 and 2 * len(units) > matching(text, r"^[^\pL]*\d").sum()
+    return str(distinct[0].as_py()) if is_shared else ""
 
 
-def without_unit(text: pa.Array, unit: str) -> pa.Array:
+def _without_unit(text: pa.Array, unit: str) -> pa.Array:
     if not unit:
         return text
     return pc.if_else(pc.ends_with(text, unit), pc.utf8_slice_codeunits(text, 0, -len(unit)), text)
 
 
-@dataclass
+def _symbols(text: pa.Array) -> pa.Array:
+    return pc.extract_regex(text, SYMBOL).flatten()[0].fill_null("")
+
+
+@dataclass(frozen=True, kw_only=True)
 class NumberParser:
     """Reads a column as float64, with NaN for a blank."""
 
     blanks: Collection[str]
-    unit: str
-    choose_mark: Callable[[Evidence], DecimalMark | None]
-    """Asked when the first cell with a point or a comma comes, which may be far down the file."""
-    mark: DecimalMark | None = None
-    advice: str = ""
+    mark: DecimalMark | None
+    unit: str = ""
+    symbol: str | None = None
+    """The only currency or percent sign that a cell may have. With None, any will do."""
+    reads_truths: bool = False
+    """Whether `yes` and `false` are 1 and 0."""
+    origin: str = "the column's other cells"
+    """What the symbol was taken from."""
+    problem: str = "is not a number"
+    advice: str = MEND
 
-    def parse(self, cells: pa.Array) -> pa.Array:
-        if not pa.types.is_string(cells.type) and not pa.types.is_boolean(cells.type):
-            values = as_floats(cells)
+    def parse(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """The values, and which cells are neither numbers nor blank."""
+        mark = self.mark or "."
+        values, strays = plain_numbers(cells, mark, self.blanks), np.zeros(len(cells), bool)
+        if values is None:
+            values, strays = self._parse_text(trimmed(cells, self.blanks), mark)
         else:
-            text = cells.cast(pa.string())
-            if self.mark is None and (holds(text, ".") or holds(text, ",")):
-                self.mark = self.choose_mark(Evidence.of(self._bare(text)))
-            values = self._parse_text(text, self.mark or ".")
-        for blank in self.blanks:
-            if are_numbers([blank]):
-                values[values == float(blank)] = np.nan
+            self._require_percent(np.abs(values) > 0)
         refuse_first(np.abs(values) > LARGEST, "is infinite, or too large to train on")
-        return pa.array(values)
+        return values, strays
 
-    def _bare(self, text: pa.Array) -> pa.Array:
-        return without_unit(trimmed(text, self.blanks), self.unit)
-
-    def _parse_text(self, text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
-        with contextlib.suppress(pa.ArrowInvalid):
-            return _parse_plain(text, mark)
-        text = self._bare(text)
-        wrong = np.asarray(text.is_valid()) & ~matching(text, _pattern(mark))
-        if wrong.any():
-            other = matching(text[wrong.argmax() :][:1], _pattern("," if mark == "." else "."))
-            advice = (
-                f" under the decimal mark `{mark}`; mend it, or set `data.decimal`"
-                if other[0]
-                else self.advice
+    def _parse_text(self, text: pa.Array, mark: DecimalMark) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        text = _without_unit(text, self.unit)
+        if self.reads_truths:
+            places = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS)))
+            text = pc.coalesce(pa.array(list(TRUTHS.values())).take(places), text)
+        strays = np.asarray(text.is_valid()) & ~matching(text, _pattern(mark))
+        if strays.any():
+            refuse_first(
+                strays & matching(text, _pattern("," if mark == "." else ".")),
+                f"is not a number under the decimal mark `{mark}`; mend it, or set `data.decimal`",
             )
-            refuse_first(wrong, f"is not a number{advice}")
+            text = pc.if_else(strays, None, text)
         digits = pc.replace_substring_regex(text, rf"^[^\d{mark}]+|[^\d{mark}]+$|{_grouping(mark)}", "")
         values = as_floats(pc.replace_substring(digits, ",", "."))
         values[matching(text, r"^\D*[-−–(]|\d[.,]?-\D*$")] *= -1
-        values[matching(text, "%")] /= 100
-        return values
+        is_percent = matching(text, "%")
+        values[is_percent] /= 100
+        _blank_out(values, self.blanks)
+        self._require_symbol(text)
+        self._require_percent(~is_percent & (np.abs(values) > 0))
+        return values, strays
+
+    def _require_symbol(self, text: pa.Array) -> None:
+        if self.symbol is not None:
+            own = rf"(^|[^A-Z])\Q{self.symbol}\E"
+            has_own = matching(text, own) if self.symbol else False
+            usual = f"have {quoted(self.symbol)}" if self.symbol else "are bare numbers"
+            refuse_first(
+                matching(text, SYMBOL) & np.logical_not(has_own),
+                f"is on another scale than {self.origin}, which {usual}; convert the column to that scale",
+            )
+
+    def _require_percent(self, bare: NDArray[np.bool_]) -> None:
+        if self.symbol == "%":
+            refuse_first(
+                bare,
+                f"lacks the `%` of {self.origin}, so it may be a percentage or a fraction; "
+                "write it as a percentage with its `%`",
+            )
 
 
-def _parse_plain(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
-    """The quick way, for bare digits and the commonest blanks. It raises `ArrowInvalid` on anything else."""
+def plain_numbers(cells: pa.Array, mark: DecimalMark, blanks: Collection[str]) -> NDArray[np.float64] | None:
+    """The quick way, for typed numbers, and for bare digits and blanks. None if there is any other cell."""
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return _blank_out(as_floats(cells), blanks)
+    text = as_text(cells)
+    with contextlib.suppress(pa.ArrowInvalid):
+        blank = pc.is_in(text, COMMON_BLANKS)
+        return _blank_out(_cast(pc.if_else(blank, None, text) if blank.true_count else text, mark), blanks)
+    with contextlib.suppress(pa.ArrowInvalid):
+        _cast(trimmed(text[:32], blanks), mark)
+        return _blank_out(_cast(trimmed(text, blanks), mark), blanks)
+    return None
+
+
+def _cast(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
     if mark == ",":
         if holds(text, "."):
             raise pa.ArrowInvalid("a point groups thousands here")
         text = pc.replace_substring(text, ",", ".")
-    blank = pc.is_in(text, COMMON_BLANKS)
-    if blank.true_count:
-        text = pc.if_else(blank, None, text)
     # pyarrow words an error for every cell that fails, so a few cells are tried first.
     as_floats(text[:32])
     return as_floats(text)
+
+
+def _blank_out(values: NDArray[np.float64], blanks: Collection[str]) -> NDArray[np.float64]:
+    for blank in blanks:
+        if are_numbers([blank]):
+            values[values == float(blank)] = np.nan
+    return values

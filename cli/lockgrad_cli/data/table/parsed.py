@@ -1,111 +1,179 @@
-"""A table's parsed columns, which wait in a temporary file so that memory holds only one at a time."""
+"""A table that has been read once, whose columns are then surveyed and parsed one at a time."""
 
 import contextlib
+import dataclasses
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import quoted
+from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.labels import canonical
-from lockgrad_cli.data.table.cells import CellError, as_text
+from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_text, option
 from lockgrad_cli.data.table.columns import Labels
 from lockgrad_cli.data.table.dates import DateParser
-from lockgrad_cli.data.table.formats import Block, Reader
+from lockgrad_cli.data.table.formats import Reader
+from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.data.table.numbers import NumberParser
+from lockgrad_cli.data.table.parsers import Chooser, LabelParser, Parser
+from lockgrad_cli.data.table.spill import Piece, Spill
+from lockgrad_cli.data.table.survey import Survey
 from lockgrad_cli.errors import InputError
 
 SPILL_BYTES = 1 << 24
-LABELS = pa.schema({"label": pa.string()})
+MOST_LISTED_STRAYS = 5
 
 
-@dataclass(frozen=True)
-class LabelParser:
-    """Keeps a column's text."""
+@dataclass
+class Strays:
+    """The cells of a column that are neither blank nor of its kind."""
 
-    blanks: Collection[str]
+    first_row: int
+    parser: NumberParser | DateParser
+    count: int = 0
+    spellings: list[str] = field(default_factory=list)
+    """The first different ones: one more than a message lists, if there are that many."""
 
-    def parse(self, cells: pa.Array) -> pa.Array:
-        return as_text(cells)
+    def add(self, cells: pa.Array) -> None:
+        self.count += len(cells)
+        more = (cell.strip(PADDING) for cell in as_text(cells).unique().to_pylist())
+        self.spellings = [*dict.fromkeys([*self.spellings, *more])][: MOST_LISTED_STRAYS + 1]
 
-
-Parser = NumberParser | DateParser | LabelParser
+    @property
+    def as_blanks(self) -> list[str]:
+        """What `data.blanks` needs for these cells: each of a few short ones, or else any text."""
+        are_short = all(len(cell) <= 30 and cell.isprintable() and cell.isascii() for cell in self.spellings)
+        return self.spellings if are_short and len(self.spellings) <= MOST_LISTED_STRAYS else [ANY_TEXT]
 
 
 class Parsed:
-    """The columns of a table, each read back whole."""
+    """Some columns of a table, each read back whole."""
 
-    def __init__(self, table: Reader, parsers: Mapping[str, Parser], spill: IO[bytes]) -> None:
-        self.table = table
-        self.parsers = parsers
+    def __init__(self, table: Reader, keys: Dialect, names: Iterable[str], spill: Spill) -> None:
+        self.table, self.keys = table, keys
         self.count = 0
+        self.parsers: dict[str, Parser] = {}
+        """The columns in use, and how each is read."""
         self._spill = spill
-        self._pieces: dict[str, list[tuple[int, int]]] = {name: [] for name in parsers}
         self._kept: NDArray[np.bool_] | slice = slice(None)
-        places = {name: table.place(name) for name in parsers}
-        for block in table.blocks():
+        places = {name: table.place(name) for name in names}
+        self._cells: dict[str, list[Piece]] = {name: [] for name in places}
+        self._lines: list[Piece] = []
+        for block in filter(len, table.blocks()):
             for name, place in places.items():
-                self._write(name, self._parse(name, block, place))
+                self._cells[name].append(spill.write(block.columns[place]))
+            if block.lines is not None:
+                self._lines.append(spill.write(pa.array(block.lines, pa.int64())))
             self.count += len(block)
         if not self.count:
             raise table.refusal("has column names, but no rows")
+        self.set_blanks(keys.blanks)
+
+    def set_blanks(self, blanks: list[str] | None) -> None:
+        """Judge the columns afresh, with these as `data.blanks`."""
+        self.keys = dataclasses.replace(Dialect().over(self.keys), blanks=blanks)
+        surveys = {name: Survey(name, cells, self._spill, self.keys) for name, cells in self._cells.items()}
+        self.chooser = Chooser(self.table, self.keys, surveys)
+        self._numbers: dict[str, list[Piece]] = {}
+
+    def survey(self, name: str) -> Survey:
+        return self.chooser.surveys[name]
+
+    def use(self, parsers: Mapping[str, Parser]) -> None:
+        """Read these columns so from now on. The strays of all of them are refused together."""
+        self.parsers |= parsers
+        self._parse(parsers)
 
     def keep(self, rows: NDArray[np.bool_]) -> None:
         """From now on, leave the other rows out of every column."""
         if not rows.all():
             self._kept, self.count = rows, int(rows.sum())
 
+    @property
+    def records(self) -> NDArray[np.int64]:
+        """The place of each row among those that were read, from 0."""
+        return np.arange(self.count) if isinstance(self._kept, slice) else np.flatnonzero(self._kept)
+
+    def values(self, name: str) -> NDArray[np.float64] | Labels:
+        """A column's numbers, its dates as seconds, or its labels: the same however they are spelt."""
+        parser = self.parsers.get(name) or self.chooser.by_kind(name)
+        return self.labels(name) if isinstance(parser, LabelParser) else self.numbers(name)
+
     def numbers(self, name: str) -> NDArray[np.float64]:
-        values = np.empty(sum(size for _, size in self._pieces[name]) // 8)
-        filled = 0
-        for piece in self._read(name):
-            values[filled : filled + len(piece) // 8] = np.frombuffer(piece)
-            filled += len(piece) // 8
-        return values[self._kept]
+        """A column's numbers, or its dates as seconds, with NaN for a blank."""
+        if name not in self._numbers:
+            choose = self.chooser.dates if self.survey(name).holds_dates else self.chooser.numbers
+            self._parse({name: choose(name)})
+        return self._spill.floats(self._numbers[name])[self._kept]
 
     def labels(self, name: str) -> Labels:
-        pieces = [
-            pa.ipc.read_record_batch(pa.py_buffer(piece), LABELS)["label"] for piece in self._read(name)
-        ]
-        encoded = pa.chunked_array(pieces).dictionary_encode().combine_chunks()
+        survey = self.survey(name)
+        encoded = pa.chunked_array(map(as_text, survey.cells())).dictionary_encode().combine_chunks()
         spellings = encoded.dictionary.to_pylist()
-        blanks = set(map(canonical, self.parsers[name].blanks))
+        blanks = set(map(canonical, survey.blanks))
         names = ["" if label in blanks else label for label in map(canonical, spellings)]
         return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
 
-    def _parse(self, name: str, block: Block, place: int) -> pa.Array:
-        try:
-            return self.parsers[name].parse(block.columns[place])
-        except CellError as error:
-            line = "" if block.lines is None else f" (line {block.lines[error.index]})"
-            where = f"{self.table.path}, row {self.count + error.index + 1}{line}, column {quoted(name)}"
-            raise InputError(
-                f"{where}: {quoted(block.columns[place][error.index].as_py())} {error.problem}"
-            ) from error
+    def _parse(self, parsers: Mapping[str, Parser]) -> None:
+        strays = {
+            name: found
+            for name, parser in parsers.items()
+            if not isinstance(parser, LabelParser) and (found := self._parse_column(name, parser))
+        }
+        if strays:
+            raise self._refusal_of_strays(strays)
 
-    def _write(self, name: str, values: pa.Array) -> None:
-        is_text = pa.types.is_string(values.type)
-        piece = pa.record_batch([values], LABELS).serialize() if is_text else values.to_numpy()
-        try:
-            self._pieces[name].append((self._spill.tell(), self._spill.write(memoryview(piece))))
-            self._spill.flush()
-        except OSError as error:
-            problem = (
-                f"needs room for a temporary file ({error.strerror}); set TMPDIR to a folder that has some"
-            )
-            raise self.table.refusal(problem) from error
+    def _parse_column(self, name: str, parser: NumberParser | DateParser) -> Strays | None:
+        survey = self.survey(name)
+        if isinstance(parser, NumberParser) and (ready := survey.parsed_as_by(parser)):
+            self._numbers[name] = ready
+            return None
+        pieces, strays, row = [], None, 0
+        for cells in survey.cells():
+            try:
+                values, unread = parser.parse(cells)
+            except CellError as error:
+                raise self._refusal(name, row + error.index, error.problem) from error
+            if unread.any() and ANY_TEXT not in survey.blanks:
+                strays = strays or Strays(row + int(unread.argmax()), parser)
+                strays.add(cells.filter(unread))
+            pieces.append(self._spill.write(pa.array(values)))
+            row += len(cells)
+        self._numbers[name] = pieces
+        return strays
 
-    def _read(self, name: str) -> Iterator[bytes]:
-        for start, size in self._pieces[name]:
-            self._spill.seek(start)
-            yield self._spill.read(size)
+    def _refusal_of_strays(self, strays: dict[str, Strays]) -> InputError:
+        (name, first), *others = strays.items()
+        problem = first.parser.problem
+        if first.count > 1:
+            examples = f", such as {listed(first.spellings[1:3])}" if first.spellings[1:] else ""
+            problem += f". The column has {counted(first.count - 1, 'more such cell')}{examples}"
+        if others:
+            problem += f". There are such cells in {listed(dict(others))} too"
+        blanks = [
+            f"{spelling} in {column}" for column, found in strays.items() for spelling in found.as_blanks
+        ]
+        key = option("blanks", [*(self.keys.blanks or []), *blanks])
+        return self._refusal(name, first.first_row, f"{problem}. {first.parser.advice.format(key=key)}")
+
+    def _refusal(self, name: str, row: int, problem: str) -> InputError:
+        line = f" (line {self._cell(self._lines, row)})" if self._lines else ""
+        where = f"{self.table.path}, row {row + 1}{line}, column {quoted(name)}"
+        return InputError(f"{where}: {quoted(self._cell(self._cells[name], row))} {problem}")
+
+    def _cell(self, pieces: list[Piece], row: int) -> object:
+        for piece in pieces:
+            if row < piece.rows:
+                break
+            row -= piece.rows
+        return self._spill.read(piece)[row].as_py()
 
 
 @contextlib.contextmanager
-def parse(table: Reader, parsers: Mapping[str, Parser]) -> Iterator[Parsed]:
-    with tempfile.SpooledTemporaryFile(SPILL_BYTES) as spill:
-        yield Parsed(table, parsers, spill)
+def parse(table: Reader, keys: Dialect, names: Iterable[str]) -> Iterator[Parsed]:
+    """Read these columns of a table, in one pass."""
+    with tempfile.SpooledTemporaryFile(SPILL_BYTES) as file:
+        yield Parsed(table, keys, names, Spill(file, table))

@@ -1,59 +1,138 @@
-"""Choosing a parser for each column: by its sample when training, and by its fitted kind ever after."""
+"""Choosing a parser for each column: by its survey when training, and by its fitted kind ever after."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from lockgrad.core.wording import quoted
-from lockgrad_cli.data.encoding import Task
 from lockgrad_cli.data.table.columns import Date, Feature, Id, Number
+from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.table.parsed import LabelParser, Parser
+from lockgrad_cli.data.table.keys import DateOrder, DecimalMark, Dialect
+from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.survey import Survey
 
-
-def feature_parser(name: str, survey: Survey, asked_for: bool) -> Parser | None:
-    """None, with a note, for a column that is left out."""
-    sample = survey.samples[name]
-    if reason := sample.why_left_out(asked_for):
-        is_padding = not len(sample.text) and name == f"unnamed_{survey.table.place(name) + 1}"
-        if not is_padding:
-            survey.table.note(f"Left out {quoted(name)}: {reason}.")
-        return None
-    if sample.holds_numbers:
-        if sample.is_named_as_id and not asked_for:
-            survey.table.note(f"Took {quoted(name)} as a quantity; if it holds ids, list it in `data.ids`.")
-        elif sample.counts_rows and not asked_for:
-            survey.table.note(
-                f"Took {quoted(name)} as a quantity, though it counts the rows; "
-                "if it only identifies them, list the other columns in `data.features`."
-            )
-        return survey.number_parser(name)
-    return survey.date_parser(name) if sample.holds_dates else LabelParser(survey.blanks)
+TRAINING_CELLS = "the training data's cells"
 
 
-def target_parser(name: str, survey: Survey, task: Task) -> Parser:
-    if task is not Task.VALUES:
-        return LabelParser(survey.blanks)
-    if survey.samples[name].holds_numbers:
-        return survey.number_parser(
-            name, advice=". Mend it, or list it in `data.blanks` if it means no value"
-        )
-    return survey.number_parser(name, advice=", as this loss needs; for classes, use `loss: cross_entropy`")
+@dataclass(frozen=True)
+class LabelParser:
+    """Marks a column whose text is kept."""
 
 
-def parsers_for(
-    columns: Sequence[Feature | Id], table: Reader, keys: Dialect, usual: Dialect
-) -> dict[str, Parser]:
-    survey = Survey(table, keys, [column.name for column in columns if isinstance(column, Number | Date)])
-    return {column.name: fitted_parser(column, survey, usual) for column in columns}
+Parser = NumberParser | DateParser | LabelParser
 
 
-def fitted_parser(column: Feature | Id, survey: Survey, usual: Dialect) -> Parser:
-    advice = ", as it was in the training data"
-    if isinstance(column, Number):
+class Chooser:
+    """Chooses parsers. Where a column's style is ambiguous, it asks the table's other columns."""
+
+    def __init__(self, table: Reader, keys: Dialect, surveys: Mapping[str, Survey]) -> None:
+        self.table, self.keys, self.surveys = table, keys, surveys
+
+    def by_kind(self, name: str) -> Parser:
+        survey = self.surveys[name]
+        if survey.holds_numbers:
+            return self.numbers(name)
+        return self.dates(name) if survey.holds_dates else LabelParser()
+
+    def as_fitted(self, column: Feature | Id, usual: Dialect) -> Parser:
+        """A parser that gives new cells the meaning they had in training, whose dialect was `usual`."""
+        if isinstance(column, Number):
+            return self._fitted_numbers(column, usual)
+        if isinstance(column, Date):
+            return self._fitted_dates(column)
+        return LabelParser()
+
+    def numbers(self, name: str, usual: DecimalMark | None = None) -> NumberParser:
+        survey = self.surveys[name]
+        mark = self.keys.decimal or self._decimal_mark(survey, usual)
+        return NumberParser(blanks=survey.blanks, mark=mark, unit=survey.unit, symbol=survey.symbol)
+
+    def _fitted_numbers(self, column: Number, usual: Dialect) -> NumberParser:
         # The training file's decimal mark says nothing of a file that another program wrote.
-        mark = column.decimal if survey.table.separator == usual.separator else None
-        return survey.number_parser(column.name, mark, column.unit, advice)
-    if isinstance(column, Date):
-        return survey.date_parser(column.name, column.order, advice="")
-    return LabelParser(survey.blanks)
+        own = self.numbers(column.name, column.decimal if self.table.separator == usual.separator else None)
+        # A currency only dresses a number that was bare in training, but a percent sign scales it.
+        if column.symbol != "" or own.symbol == "%":
+            own = dataclasses.replace(own, symbol=column.symbol, origin=TRAINING_CELLS)
+        return dataclasses.replace(
+            own,
+            unit=column.unit or own.unit,
+            reads_truths=column.limits in ((0, 1), (1, 1), (0, 0)),
+            problem="is not a number, as it was in the training data",
+        )
+
+    def _decimal_mark(self, survey: Survey, usual: DecimalMark | None) -> DecimalMark | None:
+        """The mark that the column proves, else the file's, else the training file's, else a refusal."""
+        if survey.plain and not survey.plain.mark:
+            return None
+        proven = survey.proven_mark
+        others = {mark for mark, count in self._marks.items() if count > (mark == proven)}
+        if proven and (not others or proven in others):
+            return proven
+        evidence = survey.numbers
+        if not evidence.ambiguous or max(evidence.proofs.values()) > evidence.ambiguous:
+            return proven
+        if len(others) == 1:
+            return others.pop()
+        is_point = not evidence.ambiguous_commas
+        if is_point and self.table.separator in (",", None) and usual != ",":
+            return "."
+        if usual:
+            return usual
+        example, name = quoted(evidence.example), quoted(survey.name)
+        if is_point and self.table.separator != ";":
+            self.table.note(
+                f"Took the point in {example} ({name}) as the decimal mark; `data.decimal` changes that."
+            )
+            return "."
+        raise self.table.refusal(
+            f"in column {name}, {example} may have a decimal mark or a thousands mark; "
+            'set `data.decimal` to "." or ","'
+        )
+
+    @functools.cached_property
+    def _marks(self) -> Counter[DecimalMark]:
+        """How many columns of numbers prove each decimal mark."""
+        return Counter(
+            filter(None, (each.proven_mark for each in self.surveys.values() if each.holds_numbers))
+        )
+
+    def dates(self, name: str, usual: DateOrder | None = None) -> DateParser:
+        survey = self.surveys[name]
+        return DateParser(
+            blanks=survey.blanks,
+            order=self.keys.date_order or self._date_order(survey, usual),
+            offsets=survey.dates.offsets,
+            largest_number=survey.dates.largest_number,
+        )
+
+    def _fitted_dates(self, column: Date) -> DateParser:
+        offsets = column.offsets or []
+        if len(offsets) == 1 and self.surveys[column.name].dates.has_local_times:
+            hours, minutes = divmod(abs(offsets[0]) // 60, 60)
+            zone = f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}"
+            self.table.note(f"Read the local times in {quoted(column.name)} as {zone}, as in training.")
+        parser = self.dates(column.name, column.order)
+        return dataclasses.replace(parser, offsets=column.offsets, origin=TRAINING_CELLS)
+
+    def _date_order(self, survey: Survey, usual: DateOrder | None) -> DateOrder | None:
+        orders, example, name = survey.dates.orders, survey.dates.example, quoted(survey.name)
+        if example is None:
+            return orders[0] if len(orders) == 1 else None
+        if len(settled := [order for order in orders if (order,) in self._orders]) == 1:
+            return settled[0]
+        if usual in orders:
+            self.table.note(f"Read {quoted(example)} in {name} in the order {usual}, as in training.")
+            return usual
+        raise self.table.refusal(
+            f"in column {name}, the date {quoted(example)} can be read in more than one way; "
+            f"set `data.date_order` to {' or '.join(orders)}, or list the column in `data.categorical` "
+            "if it holds no dates"
+        )
+
+    @functools.cached_property
+    def _orders(self) -> set[tuple[DateOrder, ...]]:
+        """The orders that each column of dates leaves open."""
+        return {tuple(each.dates.orders) for each in self.surveys.values() if each.holds_dates}

@@ -1,210 +1,194 @@
-"""A look at the first cells of each column: what it holds, and in what style it is written."""
+"""What a column holds, and in what style it is written, judged by all its cells and never by their order."""
 
 import functools
-import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import quoted
-from lockgrad_cli.data.table import dates
-from lockgrad_cli.data.table.cells import as_floats, matching, trimmed
-from lockgrad_cli.data.table.columns import why_no_categories
-from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.keys import DateOrder, DecimalMark, Dialect
-from lockgrad_cli.data.table.numbers import Evidence, NumberParser, shared_unit, without_unit
+from lockgrad_cli.data.table import identifiers
+from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, matching, trimmed
+from lockgrad_cli.data.table.dates import DateEvidence
+from lockgrad_cli.data.table.keys import DecimalMark, Dialect
+from lockgrad_cli.data.table.numbers import EITHER_MARK, LARGEST, NumberEvidence, NumberParser, plain_numbers
+from lockgrad_cli.data.table.spill import Piece, Spill
 
-SAMPLE_CELLS = 4096
-ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|sku)$|^id[\W_]"
-    r"|^(user|item|movie|row|customer|product)id$)|[a-z]I[dD]$"
-)
-ROW_NAME = re.compile(
-    r"(?i)#|index|idx|rows?|row.?names?|(.*[\W_])?(no|nr|number|code)\.?|serial|record"
-    r"|n[°º]|n[uú]m[eé]ro|.*nummer|c[oó]digo|codice|kod|№|номер|код|.*(番号|编号|編號|序号|번호)"
-    r"|unnamed_1|unnamed: \d+|__index_level_\d+__"
-)
+# Free text is judged by the start of each cell, so that it takes no more memory than a short column.
+JUDGED_CHARACTERS = 100
 # Phone numbers and bar codes have one great length. So have times since 1970, which begin with a 1.
 CODE_DIGITS = 10
-FEWEST_TO_JUDGE = 50
-ADVICE = ". Mend it, list it in `data.blanks` if it means no value, or list the column in `data.categorical`"
+COMPACT_DAYS = (1800_01_01, 2199_12_31)
+MARKS: tuple[DecimalMark, ...] = (".", ",")
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The first cells of a column that are not blank."""
+class Plain:
+    """A column of nothing but bare numbers and blanks, which one quick pass has both judged and parsed."""
 
-    name: str
-    text: pa.Array
-
-    @functools.cached_property
-    def distinct(self) -> int:
-        return len(self.text.unique())
-
-    @functools.cached_property
-    def unit(self) -> str:
-        return shared_unit(self.text.unique()) if matching(self.text[:32], r"\d.*\D$").any() else ""
-
-    @functools.cached_property
-    def evidence(self) -> Evidence:
-        return Evidence.of(without_unit(self.text, self.unit))
-
-    @functools.cached_property
-    def holds_numbers(self) -> bool:
-        return self._mostly(self.evidence.valid)
-
-    @functools.cached_property
-    def holds_dates(self) -> bool:
-        if self.holds_numbers or not matching(self.text, r"\d").any():
-            return False
-        return self._mostly(dates.look_like_dates(self.text))
-
-    @property
-    def holds_whole_numbers(self) -> bool:
-        return bool(matching(self.text, r"^-?\d+([.,]0+)?$").all())
-
-    @property
-    def is_named_as_id(self) -> bool:
-        return bool(ID_NAME.search(self.name))
-
-    def _mostly(self, valid: NDArray[np.bool_]) -> bool:
-        """A few stray cells are mistakes to be named, but many different ones make it a column of codes."""
-        strays = len(self.text.filter(~valid).unique())
-        return len(valid) > 0 and valid.mean() >= 0.5 and strays <= max(5, len(valid) / 20)
-
-    def why_left_out(self, asked_for: bool) -> str | None:
-        """Why the column cannot be a feature, if it cannot."""
-        if not len(self.text):
-            return "it has no values"
-        if not self.holds_numbers:
-            return None if self.holds_dates else why_no_categories(self.distinct, len(self.text))
-        if asked_for or self.distinct < len(self.text) or not self.holds_whole_numbers:
-            return None
-        if self.is_named_as_id or ROW_NAME.fullmatch(self.name) or self._holds_long_codes:
-            return "it identifies the rows. To use it, list it in `data.features`"
-        return None
-
-    @property
-    def _holds_long_codes(self) -> bool:
-        digits = len(self.text[0].as_py())
-        if digits < CODE_DIGITS or len(self.text) < FEWEST_TO_JUDGE:
-            return False
-        return bool(matching(self.text, rf"^\d{{{digits}}}$").all() and matching(self.text, "^[^1]").any())
-
-    @property
-    def counts_rows(self) -> bool:
-        """Whether each value is the one before it plus 1, as an identifier's is, but a year's too."""
-        if len(self.text) < FEWEST_TO_JUDGE or not matching(self.text, r"^\d+$").all():
-            return False
-        return bool((np.diff(as_floats(self.text)) == 1).all())
+    values: list[Piece]
+    mark: DecimalMark | None
+    """The decimal mark that it was read with, if any cell has one."""
+    filled: int
+    largest: float
+    are_whole: bool
 
 
 class Survey:
-    """Samples of some columns of a table, and parsers to suit them."""
+    """The facts of one column, each worked out when it is first asked for."""
 
-    def __init__(self, table: Reader, keys: Dialect, names: Iterable[str]) -> None:
-        self.table = table
-        self.keys = keys
-        self.blanks = keys.blanks or []
-        self.samples = self._sample({name: table.place(name) for name in names})
+    def __init__(self, name: str, pieces: list[Piece], spill: Spill, keys: Dialect) -> None:
+        self.name = name
+        self.blanks = blanks_of(name, keys.blanks or [])
+        self._pieces, self._spill, self._keys = pieces, spill, keys
 
-    def _sample(self, places: dict[str, int]) -> dict[str, Sample]:
-        found = dict.fromkeys(places, pa.array([], pa.string()))
-        for block in self.table.blocks():
-            for name, place in places.items():
-                if len(found[name]) < SAMPLE_CELLS:
-                    more = trimmed(block.columns[place], self.blanks).drop_null()
-                    found[name] = pa.concat_arrays([found[name], more[: SAMPLE_CELLS - len(found[name])]])
-            if all(len(text) == SAMPLE_CELLS for text in found.values()):
-                break
-        return {name: Sample(name, text) for name, text in found.items()}
+    def cells(self) -> Iterator[pa.Array]:
+        """The column as the file has it, a piece at a time."""
+        return self._spill.arrays(self._pieces)
 
-    def number_parser(
-        self, name: str, usual: DecimalMark | None = None, unit: str = "", advice: str = ADVICE
-    ) -> NumberParser:
-        sample = self.samples[name]
-        choose = functools.partial(self._decimal_mark, name, usual)
-        return NumberParser(
-            self.blanks, unit or sample.unit, choose, self.keys.decimal or choose(sample.evidence), advice
-        )
+    @functools.cached_property
+    def plain(self) -> Plain | None:
+        return next(filter(None, map(self._plain_under, MARKS)), None)
 
-    def _decimal_mark(self, name: str, usual: DecimalMark | None, evidence: Evidence) -> DecimalMark | None:
-        """The mark that the column proves, else the file's, else the training file's, else a refusal."""
-        if self.keys.decimal:
-            return self.keys.decimal
-        proven: DecimalMark = "." if evidence.point >= evidence.comma else ","
-        if max(evidence.point, evidence.comma) > len(evidence.ambiguous):
-            return proven
-        if not len(evidence.ambiguous):
+    def _plain_under(self, mark: DecimalMark) -> Plain | None:
+        pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
+        for cells in self.cells():
+            if (values := plain_numbers(cells, mark, self.blanks)) is None:
+                return None
+            pieces.append(self._spill.write(pa.array(values)))
+            has_mark = has_mark or (pa.types.is_string(cells.type) and holds(cells, mark))
+            filled += len(values) - int(np.count_nonzero(np.isnan(values)))
+            largest = float(np.fmax.reduce(np.abs(values), initial=largest))
+            are_whole = are_whole and identifiers.are_whole(values)
+        return Plain(pieces, mark if has_mark else None, filled, largest, are_whole)
+
+    def parsed_as_by(self, parser: NumberParser) -> list[Piece] | None:
+        """The column's values, if judging it has already read them as this parser would, with no fault."""
+        if not self.plain or self.plain.largest > LARGEST or parser.symbol == "%":
             return None
-        only_points = not matching(evidence.ambiguous, ",").any()
-        if mark := self._mark_of_file(name):
-            return mark
-        if only_points and self.table.separator in (",", None) and usual != ",":
-            return "."
-        if evidence.point or evidence.comma:
-            return proven
-        if usual:
-            return usual
-        example = quoted(evidence.ambiguous[0].as_py())
-        if only_points and self.table.separator != ";":
-            self.table.note(
-                f"Took the point in {example} ({quoted(name)}) as the decimal mark; "
-                "`data.decimal` changes that."
-            )
-            return "."
-        raise self.table.refusal(
-            f"in column {quoted(name)}, {example} may have a decimal mark or a thousands mark; "
-            'set `data.decimal` to "." or ","'
-        )
+        return self.plain.values if self.plain.mark in (None, parser.mark) else None
 
-    def _mark_of_file(self, but: str) -> DecimalMark | None:
-        others = [
-            sample.evidence for sample in self.samples.values() if sample.name != but and sample.holds_numbers
-        ]
-        point, comma = (
-            any(each.point > each.comma for each in others),
-            any(each.comma > each.point for each in others),
-        )
-        return None if point == comma else "." if point else ","
+    @functools.cached_property
+    def _stored_tally(self) -> tuple[Piece, Piece]:
+        starts = [pc.utf8_slice_codeunits(as_text(cells), 0, JUDGED_CHARACTERS) for cells in self.cells()]
+        spellings, counts = pa.chunked_array(starts, pa.string()).value_counts().flatten()
+        text = trimmed(spellings, self.blanks)
+        return self._spill.write(text.drop_null()), self._spill.write(counts.filter(text.is_valid()))
 
-    def date_parser(
-        self, name: str, usual: DateOrder | None = None, advice: str = ADVICE
-    ) -> dates.DateParser:
-        return dates.DateParser(self.blanks, self.keys.date_order or self._date_order(name, usual), advice)
+    def _tally(self) -> tuple[pa.Array, NDArray[np.int64]]:
+        """The different cells that are not blank, and how often each occurs."""
+        text, counts = map(self._spill.read, self._stored_tally)
+        return text, counts.to_numpy()
 
-    def _date_order(self, name: str, usual: DateOrder | None) -> DateOrder | None:
-        days = dates.distinct_days(self.samples[name].text)
-        orders = dates.possible_orders(days)
-        if len(orders) > 1 and any(
-            dates.YEAR_LAST.search(day) and not dates.YEAR_FIRST.match(day) for day in days
-        ):
-            days, orders = self._all_days(name)
-        example = dates.first_ambiguous(days, orders)
-        if example is None:
-            return orders[0] if len(orders) == 1 else None
-        others = (sample for sample in self.samples.values() if sample.holds_dates)
-        proven = {tuple(dates.possible_orders(dates.distinct_days(sample.text))) for sample in others}
-        if len(settled := [order for order in orders if (order,) in proven]) == 1:
-            return settled[0]
-        if usual in orders:
-            self.table.note(f"Read {quoted(example)} in {quoted(name)} in the order {usual}, as in training.")
-            return usual
-        raise self.table.refusal(
-            f"in column {quoted(name)}, the date {quoted(example)} can be read in more than one way; "
-            f"set `data.date_order` to {' or '.join(orders)}"
-        )
+    @functools.cached_property
+    def numbers(self) -> NumberEvidence:
+        return NumberEvidence.of(*self._tally())
 
-    def _all_days(self, name: str) -> tuple[list[str], list[DateOrder]]:
-        """Read on until a day settles the order: in a sorted file, the 13th may be far down."""
-        days: dict[str, None] = {}
-        orders: list[DateOrder] = []
-        for block in self.table.blocks():
-            text = trimmed(block.columns[self.table.place(name)], self.blanks)
-            days |= dict.fromkeys(dates.distinct_days(text))
-            if len(orders := dates.possible_orders(days)) == 1:
-                break
-        return list(days), orders
+    @functools.cached_property
+    def dates(self) -> DateEvidence:
+        return DateEvidence.of(*self._tally())
+
+    @functools.cached_property
+    def filled(self) -> int:
+        """How many cells are not blank."""
+        return self.plain.filled if self.plain else int(self._tally()[1].sum())
+
+    @functools.cached_property
+    def distinct(self) -> int:
+        """How many different values the cells that are not blank have."""
+        if self.plain and self.plain.largest < 2**53:
+            return len(np.unique(self._plain_values()))
+        return len(self._tally()[0].unique())
+
+    def _plain_values(self) -> NDArray[np.float64]:
+        values = self._spill.floats(self.plain.values if self.plain else [])
+        return values[~np.isnan(values)]
+
+    @functools.cached_property
+    def holds_dates(self) -> bool:
+        if self.plain and not (self.plain.are_whole and self.plain.largest >= COMPACT_DAYS[0]):
+            return False
+        if self.plain and not COMPACT_DAYS[0] <= np.median(self._plain_values()) <= COMPACT_DAYS[1]:
+            return False
+        if not self.dates.cells or (self.dates.are_codes and not self._keys.date_order):
+            return False
+        # Numbers are days such as `20200101` only if nearly all of them are.
+        is_likelier = self.dates.cells >= 0.95 * self.numbers.cells
+        return is_likelier and (2 * self.dates.cells >= self.filled or ANY_TEXT in self.blanks)
+
+    @functools.cached_property
+    def holds_numbers(self) -> bool:
+        """Whether numbers are half the cells, or nearly all of many different ones. The rest are strays."""
+        if not self.filled or self.holds_dates:
+            return False
+        if self.plain:
+            return True
+        found = self.numbers
+        if ANY_TEXT in self.blanks and 10 * found.cells >= self.filled:
+            return True
+        is_mostly = 2 * found.cells >= self.filled or found.distinct > max(20, 0.9 * self.distinct)
+        return is_mostly and not found.are_codes
+
+    @property
+    def holds_whole_numbers(self) -> bool:
+        return self.plain.are_whole if self.plain else self.numbers.are_whole
+
+    @property
+    def strays(self) -> Counter[str]:
+        """The cells that are no numbers, in a column of numbers."""
+        return self.numbers.strays if self.holds_numbers and not self.plain else Counter()
+
+    @property
+    def unit(self) -> str:
+        return "" if self.plain else self.numbers.unit
+
+    @property
+    def symbol(self) -> str:
+        return "" if self.plain else self.numbers.symbol
+
+    @functools.cached_property
+    def proven_mark(self) -> DecimalMark | None:
+        """The decimal mark without which the most cells would be no numbers."""
+        if not self.plain:
+            point, comma = self.numbers.proofs["."], self.numbers.proofs[","]
+            return None if point == comma == 0 else "." if point >= comma else ","
+        if self.plain.mark:
+            for cells in self.cells():
+                for text in (as_text(cells[:32]), as_text(cells)):
+                    if (matching(text, r"\d[.,]|[.,]\d") & ~matching(text, EITHER_MARK)).any():
+                        return self.plain.mark
+        return None
+
+    @property
+    def is_named_as_id(self) -> bool:
+        return bool(identifiers.ID_NAME.search(self.name))
+
+    @property
+    def is_named_as_row(self) -> bool:
+        """Whether its name is that of an identifier, such as `OrderID`, `index` or `Invoice No`."""
+        return self.is_named_as_id or bool(identifiers.ROW_NAME.fullmatch(self.name))
+
+    @property
+    def never_repeats(self) -> bool:
+        """Whether the column holds whole numbers, of which no two are equal."""
+        return self.holds_numbers and self.holds_whole_numbers and self.distinct == self.filled
+
+    @functools.cached_property
+    def identifies_rows(self) -> bool:
+        """Whether it holds whole numbers that never repeat, and are an identifier by name or by pattern."""
+        if not self.never_repeats:
+            return False
+        if self.is_named_as_row:
+            return True
+        if not self.plain or self.filled < identifiers.FEWEST_TO_JUDGE:
+            return False
+        return self._holds_long_codes() or identifiers.counts_rows(self._plain_values())
+
+    def _holds_long_codes(self) -> bool:
+        text = self._tally()[0]
+        digits = len(text[0].as_py())
+        is_one_length = digits >= CODE_DIGITS and matching(text, rf"^\d{{{digits}}}$").all()
+        return bool(is_one_length and matching(text, "^[^1]").any())

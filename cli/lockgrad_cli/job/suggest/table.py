@@ -2,14 +2,13 @@
 
 import dataclasses
 import re
-from collections import Counter
 
 from lockgrad.core.wording import listed, quoted
 from lockgrad_cli.data import Table, TableEncoding
 from lockgrad_cli.data.labels import are_numbers
 from lockgrad_cli.data.table.formats import open_table
-from lockgrad_cli.data.table.parsed import LabelParser, parse
-from lockgrad_cli.data.table.survey import Sample, Survey
+from lockgrad_cli.data.table.parsed import Parsed, parse
+from lockgrad_cli.data.table.survey import Survey
 from lockgrad_cli.job.suggest import networks
 from lockgrad_cli.job.suggest.recipe import Recipe, Wishes
 
@@ -24,7 +23,7 @@ DATA_COMMENTS = {
     "ids": "numbered for the embeddings below",
     "categorical": "one-hot, though they hold numbers",
     "blanks": "these mean a missing value",
-    "features": "the other columns are left out",
+    "exclude": "left out",
 }
 
 
@@ -33,16 +32,15 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
     if source.target is None:
         raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
     target = table.names[table.place(source.target)]
-    survey = Survey(table, source, table.names if source.features is None else [target])
-    if source.blanks is None and (blanks := _missing_signs(survey)):
-        source = dataclasses.replace(source, blanks=blanks)
-        survey = Survey(table, source, survey.samples)
-    rows, values = _distinct_values(survey, target)
-    if not wishes.data_keys & {"features", "categorical", "ids"}:
-        source = _with_roles(
-            source, survey, rows, {name: len(values[name]) for name in values if name != target}
-        )
-    holds_classes = _holds_classes(survey.samples[target], values.get(target), rows)
+    with parse(table, source, table.names if source.features is None else [target]) as parsed:
+        if source.blanks is None and (blanks := _missing_signs(parsed)):
+            source = dataclasses.replace(source, blanks=blanks)
+            parsed.set_blanks(blanks)
+        rows, values = parsed.count, _distinct_values(parsed, target)
+        if not wishes.data_keys & {"features", "categorical", "ids"}:
+            counts = {name: len(values[name]) for name in values if name != target}
+            source = _with_roles(source, parsed, rows, counts)
+        holds_classes = _holds_classes(parsed.survey(target), values.get(target), rows)
     source = wishes.sized(source, rows, 256 if source.ids and rows >= 20_000 else None)
     dataset = wishes.load(source, holds_classes)
     encoding = dataset.encoding
@@ -66,51 +64,41 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
     )
 
 
-def _strays(sample: Sample) -> Counter[str]:
-    """The cells that are no numbers, in a column that mostly holds numbers."""
-    return Counter(sample.text.filter(~sample.evidence.valid).to_pylist() if sample.holds_numbers else [])
+def _missing_signs(parsed: Parsed) -> list[str]:
+    return sorted({cell for each in parsed.chooser.surveys.values() for cell in each.strays} & MISSING_SIGNS)
 
 
-def _missing_signs(survey: Survey) -> list[str]:
-    return sorted({cell for sample in survey.samples.values() for cell in _strays(sample)} & MISSING_SIGNS)
-
-
-def _names_things(sample: Sample) -> bool:
+def _names_things(sample: Survey) -> bool:
     is_named = sample.is_named_as_id or ENTITY_NAME.fullmatch(sample.name) is not None
     return is_named and (sample.holds_whole_numbers or not sample.holds_numbers)
 
 
-def _distinct_values(survey: Survey, target: str) -> tuple[int, dict[str, list[str]]]:
-    """The row count, and the values of the columns in doubt. A sample of a sorted file would mislead."""
+def _distinct_values(parsed: Parsed, target: str) -> dict[str, list[str]]:
+    """The values of the columns in doubt."""
     names = [
         name
-        for name, sample in survey.samples.items()
+        for name, sample in parsed.chooser.surveys.items()
         if (name == target and sample.distinct <= MOST_NUMBERED_CLASSES)
         or (name != target and _may_hold_labels(sample))
     ]
-    with parse(survey.table, dict.fromkeys(names, LabelParser(survey.blanks))) as parsed:
-        return parsed.count, {name: list(filter(None, parsed.labels(name).distinct())) for name in names}
+    return {name: list(filter(None, parsed.labels(name).distinct())) for name in names}
 
 
-def _may_hold_labels(sample: Sample) -> bool:
-    if (
-        sample.holds_dates
-        or not len(sample.text)
-        or (sample.distinct == len(sample.text) and sample.why_left_out(False))
-    ):
+def _may_hold_labels(sample: Survey) -> bool:
+    if sample.holds_dates or not sample.filled or sample.identifies_rows:
         return False
     # A stray such as `3+` is a label if it keeps coming, and a mistake if it does not.
-    strays = _strays(sample)
+    strays = sample.strays
     has_open_end = bool(strays) and min(strays.values()) >= 3 and sample.distinct <= FEW_VALUES
     return _names_things(sample) or has_open_end or not sample.holds_numbers
 
 
-def _with_roles(source: Table, survey: Survey, rows: int, counts: dict[str, int]) -> Table:
+def _with_roles(source: Table, parsed: Parsed, rows: int, counts: dict[str, int]) -> Table:
     ids: list[str] = []
     categorical: list[str] = []
     useless: list[str] = []
     for name, count in counts.items():
-        sample = survey.samples[name]
+        sample = parsed.survey(name)
         is_entity = _names_things(sample) and name != "x"
         if count > (FEW_VALUES if is_entity else 2 * FEW_VALUES) and count <= rows * (
             0.75 if is_entity else 0.2
@@ -118,18 +106,10 @@ def _with_roles(source: Table, survey: Survey, rows: int, counts: dict[str, int]
             ids.append(name)
         elif sample.holds_numbers:
             (categorical if count <= FEW_VALUES else useless).append(name)
-    features = None
-    if useless:
-        others = {*ids, *useless, survey.table.names[survey.table.place(source.target or "")]}
-        features = [
-            name
-            for name, sample in survey.samples.items()
-            if name not in others and not sample.why_left_out(False)
-        ]
-    return dataclasses.replace(source, ids=ids, categorical=categorical, features=features)
+    return dataclasses.replace(source, ids=ids, categorical=categorical, exclude=[*source.exclude, *useless])
 
 
-def _holds_classes(sample: Sample, values: list[str] | None, rows: int) -> bool:
+def _holds_classes(sample: Survey, values: list[str] | None, rows: int) -> bool:
     """Words are classes, and so are a few whole numbers that keep coming, unless named as amounts."""
     if not sample.holds_numbers:
         return not sample.holds_dates

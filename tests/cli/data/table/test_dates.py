@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lockgrad_cli.data.table import dates, survey
+from lockgrad_cli.data.table import dates
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
 from tests.data_files import column_table, feature_values, load_table, read_new, written
@@ -24,6 +24,8 @@ def days(folder, cells, **keys):
         ["31.01.2024", "1.2.2024"],
         ["31-Jan-24", "1 February 2024"],
         ["Wed, Jan 31, 2024", "February 1st, 2024"],
+        ["20240131", "20240201"],
+        ["2024-01-31", "45323"],
         ["2024年1月31日", "2024年2月1日"],
         ["2024-01-31T00:00:00Z", "2024-02-01 01:00+01:00"],
     ],
@@ -43,7 +45,7 @@ def test_spellings(tmp_path, cells):
     ],
 )
 def test_times(cell, seconds):
-    assert dates.seconds(pa.array([cell]), None).tolist() == [seconds]
+    assert dates.moments(pa.array([cell]), None)[0].tolist() == [seconds]
 
 
 def test_an_ambiguous_order_asks_for_the_key(tmp_path):
@@ -55,7 +57,6 @@ def test_an_ambiguous_order_asks_for_the_key(tmp_path):
 
 
 def test_a_day_far_down_the_file_settles_the_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_CELLS", 2)
     monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 4)
     assert days(tmp_path, [f"03/{day}/2024" for day in range(9, 14)])[0] == "2024-03-09"
 
@@ -72,7 +73,7 @@ def test_new_data_takes_the_training_order_with_a_note(tmp_path):
     assert "in the order dmy" in rows.notes[0]
 
 
-@pytest.mark.parametrize("cell", ["2024-02-30", "soon", "45321"])
+@pytest.mark.parametrize("cell", ["2024-02-30", "soon", "2024", "20241301"])
 def test_a_bad_date_is_named(tmp_path, cell):
     with pytest.raises(InputError, match=rf"row 3 \(line 4\), column `a`: `{cell}` is not a date"):
         days(tmp_path, ["2024-01-01", "2024-01-02", cell])
@@ -85,7 +86,7 @@ def test_a_long_span_gives_the_place_in_the_week_and_the_year(tmp_path):
     assert dataset.encoding.features[0].cycles == ["week", "year"]
     np.testing.assert_allclose(x[0, 1:3], x[7, 1:3], atol=1e-6)
     np.testing.assert_allclose(x[0, 3:], x[365, 3:], atol=0.01)
-    assert x[-1].tolist() == [0] * 5
+    assert x[-1].tolist() == [0] * 5 + [1]
 
 
 def test_versions_are_no_dates(tmp_path):

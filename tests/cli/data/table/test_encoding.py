@@ -32,18 +32,22 @@ def test_new_categories_and_ids_are_unknown_with_a_note(read):
     rows = read("a,city,user\n,Lima,u9\n")
     assert (rows.fields["x"].tolist(), rows.fields["user"].tolist()) == ([[0, 0, 0]], [2])
     assert rows.notes == [
-        "Took `city` as unknown in 1 row of new.csv: training never saw `Lima`.",
+        "Took `city` as unknown in 1 row of new.csv: no row that the model trains on has `Lima`.",
         "Filled 1 blank cell of new.csv with the training rows' mean: 1 in `a`.",
-        "Took `user` as unknown in 1 row of new.csv: training never saw `u9`.",
+        "Took `user` as unknown in 1 row of new.csv: no row that the model trains on has `u9`.",
     ]
 
 
-def test_rows_that_cannot_be_judged_are_skipped_with_a_note(read):
-    rows = read(TRAINING + "1,Oslo,u1,\n1,Oslo,u1,free\n", labelled=True)
-    assert rows.fields["price"].tolist() == [0, 1]
+def test_a_row_of_a_new_class_is_kept_and_a_row_with_no_class_is_skipped(read):
+    rows = read(TRAINING + "1,Oslo,u1,\n1,Oslo,u1,free\n1,Oslo,u1,Dear.\n", labelled=True)
+    assert (rows.fields["price"].tolist(), rows.new_classes, rows.without_target) == (
+        [0, 1, -1, 1],
+        ["free"],
+        1,
+    )
     assert rows.notes == [
-        "Skipped 1 row of new.csv whose `price` is no class of the training data: `free`.",
         "Skipped 1 row of new.csv with no `price`.",
+        "In 1 row of new.csv, `price` is no class of the training data: `free`. Such rows count as wrong.",
     ]
 
 

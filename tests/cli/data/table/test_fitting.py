@@ -77,9 +77,9 @@ def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
     content = "OrderID,code,review,size,unused,price\n" + "".join(rows)
     dataset = load_table(tmp_path, content)
     assert [column.name for column in dataset.encoding.features] == ["size"]
-    assert [note.split(":")[0] for note in dataset.notes] == [
+    assert {note.split(":")[0] for note in dataset.notes} == {
         f"Left out `{name}`" for name in ("OrderID", "code", "review", "unused")
-    ]
+    }
     asked = load_table(tmp_path, content, features=["OrderID", "review"], categorical=["review"])
     assert asked.encoding.fields["x"].shape == (501,)
 
@@ -90,7 +90,7 @@ def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
         ("Kundennummer", 1, 3, "Left out"),
         ("注文番号", 1, 3, "Left out"),
         ("ean", 4_006_381_333_931, 977, "Left out"),
-        ("ticket", 1000, 1, "though it counts the rows"),
+        ("ticket", 1000, 1, "Left out"),
         ("seconds", 1_700_000_000, 977, None),
         ("weight", 1000, 3, None),
     ],
@@ -166,7 +166,7 @@ def test_fine_tuning_keeps_the_earlier_scaling_and_classes(tmp_path):
         ("a,price\n1,p\n2,p\n", Task.CLASSES, {}, "is always `p`"),
         ("x,b,price\n1,2,3\n", Task.VALUES, {"ids": ["x"]}, "the id column `x`"),
         (column_table(range(200)), Task.CLASSES, {}, "200 different values .* use `loss: mse`"),
-        (column_table(range(2001)), Task.VALUES, {"categorical": ["a"]}, "list it in `data.ids`"),
+        (column_table(range(2001)), Task.VALUES, {"categorical": ["a"]}, "`trainer init` .* 'data.ids="),
     ],
     ids=lambda value: str(value)[:16],
 )
@@ -183,7 +183,7 @@ def test_refusals(tmp_path, content, task, keys, message):
         ({"ids": ["a"], "categorical": ["a"]}, "in `ids` too"),
         ({"features": ["a"], "categorical": ["b"]}, "not in `features`"),
         ({"target": ""}, "is empty"),
-        ({"separator": "::"}, "one ASCII character"),
+        ({"separator": '"'}, "hold no quote"),
     ],
 )
 def test_keys_that_contradict_each_other(tmp_path, keys, message):

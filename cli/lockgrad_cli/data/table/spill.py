@@ -1,0 +1,74 @@
+"""A temporary file in which a table's columns wait, so that memory holds only one at a time."""
+
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lockgrad_cli.data.table.formats import Reader
+
+# The blocks of a wide table have few rows, and are joined up to this size to spread the cost of each call.
+JOINED_BYTES = 1 << 18
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Where an array lies in the file."""
+
+    start: int
+    size: int
+    rows: int
+    type: pa.DataType
+
+
+class Spill:
+    """Stores arrays in a file, and reads them back."""
+
+    def __init__(self, file: IO[bytes], table: Reader) -> None:
+        self._file, self._table = file, table
+
+    def write(self, array: pa.Array) -> Piece:
+        content = pa.record_batch([array], ["cells"]).serialize()
+        try:
+            start = self._file.seek(0, io.SEEK_END)
+            self._file.write(memoryview(content))
+            self._file.flush()
+        except OSError as error:
+            raise self._table.refusal(
+                f"needs room for a temporary file ({error.strerror}); set TMPDIR to a folder that has some"
+            ) from error
+        return Piece(start, len(content), len(array), array.type)
+
+    def read(self, piece: Piece) -> pa.Array:
+        self._file.seek(piece.start)
+        content = pa.py_buffer(self._file.read(piece.size))
+        return pa.ipc.read_record_batch(content, pa.schema([("cells", piece.type)])).column(0)
+
+    def arrays(self, pieces: Iterable[Piece]) -> Iterator[pa.Array]:
+        """The pieces in order, with small ones of one type joined."""
+        waiting: list[pa.Array] = []
+        size = 0
+        for piece in pieces:
+            if waiting and (size + piece.size > JOINED_BYTES or piece.type != waiting[0].type):
+                yield _joined(waiting)
+                waiting, size = [], 0
+            waiting.append(self.read(piece))
+            size += piece.size
+        if waiting:
+            yield _joined(waiting)
+
+    def floats(self, pieces: list[Piece]) -> NDArray[np.float64]:
+        """Pieces of float64 as one array."""
+        values, row = np.empty(sum(piece.rows for piece in pieces)), 0
+        for piece in pieces:
+            values[row : row + piece.rows] = self.read(piece).to_numpy()
+            row += piece.rows
+        return values
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
