@@ -6,6 +6,7 @@ import click
 
 from lockgrad.core.wording import counted
 from lockgrad_cli.commands.display import Styled, print_line, print_warning
+from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.job.report import write_report
 
 EXAMPLES = """\b
@@ -24,10 +25,11 @@ Examples:
     show_default=True,
     help="The page to write.",
 )
-def command(runs: tuple[Path, ...], out: Path) -> None:
-    """Write one self-contained HTML page: the curves overlaid, the final metrics, where the configs differ.
+@force_option
+def command(runs: tuple[Path, ...], out: Path, force: bool) -> None:
+    """Write one self-contained HTML page: the runs' scores, their curves, and where their configs differ.
 
     Each RUN is a run folder, or a folder of runs such as a sweep's, whose runs are listed best first.
     """
-    count = write_report(runs, out, print_warning)
+    count = write_report(runs, out, print_warning, force=force)
     print_line(f"Wrote a report of {counted(count, 'run')} to ", Styled(str(out), "bold"))

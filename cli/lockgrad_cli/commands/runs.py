@@ -9,6 +9,7 @@ from lockgrad_cli.commands.display.run_list import print_run_list
 from lockgrad_cli.commands.options import json_option
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import DEFAULT_PARENT, RunFolder, find_runs
+from lockgrad_cli.runs.ranking import Outcome
 
 EXAMPLES = """\b
 Examples:
@@ -23,6 +24,8 @@ Examples:
 def command(folder: Path, as_json: bool) -> None:
     """List the runs in FOLDER (default: runs), the newest last.
 
+    The validation metrics are those of the weights that `trainer predict` uses.
+
     A run is shown as `killed` if its process ended without saying so. `trainer resume` goes on with it.
     """
     if folder != DEFAULT_PARENT and not folder.is_dir():
@@ -30,12 +33,12 @@ def command(folder: Path, as_json: bool) -> None:
     runs = []
     for path in find_runs(folder):
         try:
-            runs.append((path, *RunFolder.open(path).current_summary()))
+            runs.append(Outcome.of(RunFolder.open(path)))
         except InputError as error:
             print_warning(str(error))
-    runs.sort(key=lambda run: run[2].started_at)
+    runs.sort(key=lambda run: run.summary.started_at)
     if as_json:
-        print_json([RunFolder(path).describe() for path, *_ in runs])
+        print_json([run.describe() for run in runs])
     elif runs:
         print_run_list(runs)
     else:

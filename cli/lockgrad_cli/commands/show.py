@@ -8,6 +8,7 @@ from lockgrad_cli.commands.display import print_json
 from lockgrad_cli.commands.display.run_view import follow_run, print_run
 from lockgrad_cli.commands.options import json_option, run_argument
 from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.ranking import Outcome
 
 EXAMPLES = """\b
 Examples:
@@ -28,7 +29,7 @@ def command(run: Path, follow: bool, as_json: bool) -> None:
         raise click.UsageError("give either --follow or --json, not both")
     folder = RunFolder.open(run)
     if as_json:
-        print_json(folder.describe())
+        print_json(Outcome.of(folder).describe())
     elif follow:
         follow_run(folder)
     else:

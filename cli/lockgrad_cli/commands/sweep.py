@@ -8,6 +8,7 @@ import click
 from lockgrad_cli.commands.display import print_json, print_note, print_warning
 from lockgrad_cli.commands.display.sweep_progress import sweep_observer
 from lockgrad_cli.commands.display.sweep_view import print_schedules, print_sweep
+from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
 from lockgrad_cli.config import to_tree
 from lockgrad_cli.errors import TrainerError
@@ -51,6 +52,7 @@ Examples:
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs at a time. Default: one per core."
 )
 @click.option("--dry-run", is_flag=True, help="Plot the schedules, and train nothing.")
+@force_option
 @json_option
 def command(
     job: Path,
@@ -62,9 +64,13 @@ def command(
     out: Path | None,
     jobs: int | None,
     dry_run: bool,
+    force: bool,
     as_json: bool,
 ) -> None:
-    """Run JOB once for each combination, and rank the runs by their final val_loss, or else by their loss.
+    """Run JOB once for each combination, and rank the runs.
+
+    A run's score is the val_loss of the weights that `trainer predict` uses, or else its training loss.
+    Runs whose losses have different units are ranked by their accuracy or RMSE.
 
     A run that fails stops no other. After an interruption, the same command finishes what is left.
     """
@@ -80,18 +86,19 @@ def command(
     elif dry_run:
         print_schedules(plan)
     else:
-        _sweep(plan, out, jobs, as_json)
+        _sweep(plan, SweepFolder(out, plan, force=force), jobs, as_json)
 
 
-def _sweep(plan: Plan, out: Path | None, jobs: int | None, as_json: bool) -> None:
+def _sweep(plan: Plan, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
     observer = SweepObserver() if as_json else sweep_observer()
-    with contextlib.closing(SweepFolder(out, plan.trials)) as folder, catching_interrupts() as interrupt:
+    with contextlib.closing(folder), catching_interrupts() as interrupt:
         results = ranked_results(plan, folder.path, run_trials(plan, folder.path, jobs, observer, interrupt))
         rows = result_rows(plan, results)
         folder.write_results([rows[0].keys(), *(row.values() for row in rows)])
-    best = best_result(results)
+    best = best_result(results, plan.metric)
     if as_json:
-        print_json({"folder": str(folder.path), "best": best and best.trial.name, "runs": rows})
+        name = best and best.trial.name
+        print_json({"folder": str(folder.path), "metric": plan.metric, "best": name, "runs": rows})
     else:
         print_sweep(plan, folder, results)
     if interrupt.signal_number:

@@ -141,6 +141,7 @@ class Record:
         if metrics.get("val_loss", math.inf) < standing.best.get("val_loss", math.inf):
             self._save_weights(self.folder.best_path)
             standing.best, standing.validations_since_best = {"step": standing.steps, **metrics}, 0
+            self.summarize("running")  # If the run is killed, its summary still describes these weights.
 
     def checkpoint(self) -> None:
         """Save the present step. Raises `DivergedError` rather than replace good weights with bad ones."""

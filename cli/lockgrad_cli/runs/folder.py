@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -123,10 +124,9 @@ class RunFolder:
                 with self.lock():
                     self.write_summary(dataclasses.replace(summary, status="failed", reason=reason))
 
-    def describe(self) -> dict[str, Any]:
-        """The current summary for `--json`, with the folder as `run` and the state as `status`."""
-        state, summary = self.current_summary()
-        return {"run": str(self.path), **dataclasses.asdict(summary), "status": state}
+    @property
+    def resume_command(self) -> str:
+        return f"trainer resume {shlex.quote(str(self.path))}"
 
     def write_config(self, text: str) -> None:
         write_text(self.config_path, text)

@@ -14,7 +14,10 @@ from lockgrad_cli.runs.files import writing
 
 Line = dict[str, Any]
 
-VALIDATION_MARK = b'"val_'
+VALIDATION_PREFIX = "val_"
+VALIDATION_MARK = f'"{VALIDATION_PREFIX}'.encode()
+
+MOST_AVERAGED_STEPS = 1000
 
 _BLOCK_BYTES = 1 << 16
 
@@ -86,6 +89,11 @@ def metrics_of(line: Line) -> Line:
 def in_reading_order(names: Iterable[str]) -> list[str]:
     """The distinct names: the training losses, `val_loss`, the other validation metrics, then `lr`."""
     return sorted(set(names), key=lambda name: (name == "lr", not name.endswith("loss"), name))
+
+
+def averaged_steps(steps: int) -> int:
+    """How many of a run's latest steps its training loss is the mean of: a tenth, within a limit."""
+    return min(-(-steps // 10), MOST_AVERAGED_STEPS)
 
 
 def last_lines(path: Path) -> Iterator[Line]:

@@ -1,15 +1,18 @@
-"""The one number by which runs are ranked, lowest first."""
+"""The figures that judge a run: those of the weights that `predict` uses, beside their baseline."""
 
+import dataclasses
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
+from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.runs.metrics import last_lines
+from lockgrad_cli.runs.metrics import VALIDATION_PREFIX, averaged_steps, in_reading_order, last_lines
 from lockgrad_cli.runs.summary import Summary
 
-_TAIL_SHARE = 0.1
-_LONGEST_TAIL = 10_000
+Metrics = dict[str, float | None]
 
 
 class Score(NamedTuple):
@@ -17,25 +20,114 @@ class Score(NamedTuple):
     metric: str
 
 
-def score(folder: RunFolder, summary: Summary) -> Score | None:
-    """The final `val_loss`, or else the mean loss of the last tenth of the steps. None if it has neither."""
-    if "val_loss" in summary.final:
-        value = summary.final["val_loss"]
-        return None if value is None else Score(value, "val_loss")
-    name = "g_loss" if "g_loss" in summary.final else "loss"
-    losses = (
-        line[name] for line in last_lines(folder.metrics_path) if isinstance(line.get(name), float | int)
-    )
-    tail = list(itertools.islice(losses, min(math.ceil(summary.steps * _TAIL_SHARE), _LONGEST_TAIL)))
-    return Score(sum(loss / len(tail) for loss in tail), name) if tail else None
+@dataclass(frozen=True)
+class Outcome:
+    """How a run stands. Every command that shows or ranks runs takes its numbers from here."""
+
+    folder: RunFolder
+    state: str
+    summary: Summary
+    final: Metrics
+    """The metrics of the last weights. A training loss is the mean that the progress line shows."""
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Self:
+        state, summary = folder.current_summary()
+        final = summary.final | _mean_losses(folder, summary)
+        return cls(folder, state, summary, {name: final[name] for name in in_reading_order(final)})
+
+    @property
+    def best_step(self) -> int | None:
+        """The step whose weights `predict` uses. None if the run has no best, and it uses the last."""
+        step = self.summary.best.get("step")
+        return None if step is None else int(step)
+
+    @property
+    def best(self) -> Metrics:
+        """The validation metrics at `best_step`."""
+        return {name: value for name, value in self.summary.best.items() if name != "step"}
+
+    @property
+    def metrics(self) -> Metrics:
+        """The validation metrics of the weights that `predict` uses, then the final training metrics."""
+        return self.best | {name: value for name, value in self.final.items() if name not in self.best}
+
+    @property
+    def baseline(self) -> Score | None:
+        """The accuracy or the error of a model that ignores its inputs. A format 1 run has none."""
+        found = (Score(value, name) for name, value in self.summary.baseline.items() if value is not None)
+        return next(found, None)
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """None if there is no baseline, or nothing to compare with it yet."""
+        if (baseline := self.baseline) is None or (own := self.score(baseline.metric)) is None:
+            return None
+        return beats(own.metric, own.value, baseline.value)
+
+    def score(self, metric: str | None = None) -> Score | None:
+        """What ranks the run: `metric` if one is given, or else `val_loss`, or else the training loss."""
+        metrics = self.metrics
+        metric = metric or next((name for name in ("val_loss", "g_loss") if name in metrics), "loss")
+        value = metrics.get(metric)
+        return None if value is None else Score(value, metric)
+
+    def figure(self, column: str) -> Score | None:
+        """Its value in one of `table_columns`."""
+        return self.baseline if column == "baseline" else self.score(column)
+
+    def cell(self, column: str) -> str:
+        figure = self.figure(column)
+        return wording.metric(figure.metric, figure.value) if figure else ""
+
+    def describe(self) -> dict[str, Any]:
+        """For `--json`: the figures above, then the current summary with the state as its `status`."""
+        score = self.score()
+        return {
+            "run": str(self.folder.path),
+            "score": score and score.value,
+            "metric": score and score.metric,
+            "metrics": self.metrics,
+            "beats_baseline": self.beats_baseline,
+            **dataclasses.asdict(self.summary),
+            "status": self.state,
+        }
+
+
+def table_columns(runs: Sequence[Outcome], score: str | None = None) -> list[str]:
+    """The runs' metrics, the most telling first, with `baseline` after those that have one."""
+    names = in_reading_order(name for run in runs for name in run.metrics)
+    names.sort(key=lambda name: (name != score, not name.startswith(VALIDATION_PREFIX)))
+    compared = {run.baseline.metric for run in runs if run.baseline}
+    if places := [place for place, name in enumerate(names) if name in compared]:
+        names.insert(places[-1] + 1, "baseline")
+    return names
 
 
 def beats(metric: str, value: float, baseline: float) -> bool:
     """Whether an accuracy or an error is better than its baseline, by more than float32's rounding."""
-    is_better = value > baseline if metric.endswith("accuracy") else value < baseline
-    return is_better and not math.isclose(value, baseline, rel_tol=1e-6)
+    return _badness(metric, value) < _badness(metric, baseline) and not math.isclose(
+        value, baseline, rel_tol=1e-6
+    )
 
 
 def rank_key(state: str, result: Score | None) -> tuple[bool, bool, float]:
-    """Sorts the finished runs by score, then the unfinished ones, then the failed."""
-    return state == "failed", state != "done", result.value if result else math.inf
+    """Sorts the finished runs, the best score first, then the unfinished ones, then the failed."""
+    return state == "failed", state != "done", _badness(result.metric, result.value) if result else math.inf
+
+
+def _badness(metric: str, value: float) -> float:
+    return -value if metric.endswith("accuracy") else value
+
+
+def _mean_losses(folder: RunFolder, summary: Summary) -> Metrics:
+    names = [
+        name for name in summary.final if name.endswith("loss") and not name.startswith(VALIDATION_PREFIX)
+    ]
+    steps = (
+        line
+        for line in last_lines(folder.metrics_path)
+        if all(isinstance(line.get(name), float | int) for name in names)
+    )
+    tail = list(itertools.islice(steps, averaged_steps(summary.steps)))
+    return {name: sum(line[name] / len(tail) for line in tail) for name in names if tail}

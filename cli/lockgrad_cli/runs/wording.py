@@ -2,6 +2,8 @@
 
 import math
 
+NO_BETTER = "no better than the baseline"
+
 
 def number(value: float | None) -> str:
     """Four significant digits, or a whole number if it has more."""

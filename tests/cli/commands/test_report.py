@@ -64,6 +64,30 @@ def test_a_run_with_no_step_yet_has_a_page(tmp_path):
     assert "killed" in report(tmp_path / "new" / "page.html", tmp_path / "run").texts
 
 
+def test_the_table_has_the_best_weights_and_says_if_they_miss_the_baseline(tmp_path):
+    best = {"step": 40, "val_loss": 0.015, "val_accuracy": 0.9}
+    sample_run(tmp_path / "run", best=best, baseline={"val_accuracy": 0.95})
+    texts = report(tmp_path / "page.html", tmp_path / "run").texts
+    start = texts.index("done, and no better than the baseline")
+    assert texts[start + 1 : start + 5] == ["0.01500", "90.00%", "95.00%", "0.01048"]
+
+
+@pytest.mark.parametrize("name", ["data.csv", "run/config.yaml", "run/metrics.jsonl"])
+def test_only_a_report_is_replaced_without_force(tmp_path, name):
+    sample_run(tmp_path / "run")
+    (tmp_path / "data.csv").write_text("a,b\n")
+    out, before = tmp_path / name, (tmp_path / name).read_bytes()
+    result = CliRunner().invoke(main, ["report", str(tmp_path / "run"), "--out", str(out)])
+    assert (result.exit_code, out.read_bytes()) == (2, before)
+    assert report(out, tmp_path / "run", "--force").tags[0] == "html"
+
+
+def test_an_earlier_report_is_replaced_wherever_it_was_made(tmp_path):
+    sample_run(tmp_path / "run")
+    report(tmp_path / "page.html", tmp_path / "run")
+    assert report((tmp_path / "page.html").rename(tmp_path / "moved.html"), tmp_path / "run").tags
+
+
 def test_a_folder_without_runs_is_refused(tmp_path):
     result = CliRunner().invoke(main, ["report", str(tmp_path), "--out", str(tmp_path / "page.html")])
     assert result.exit_code == 2 and list(tmp_path.iterdir()) == []

@@ -1,9 +1,13 @@
 import json
+import statistics
+from itertools import accumulate
 
 import pytest
 
 from lockgrad.version import __version__
-from tests.jobs import assert_same_run, log_of, refusal, run, summary_of, trainer, write_job
+from lockgrad_cli.commands.display.progress import PlainProgress
+from lockgrad_cli.runs import wording
+from tests.jobs import assert_same_run, column, linear, log_of, refusal, run, summary_of, trainer, write_job
 
 
 def test_a_run_fills_a_new_folder_under_runs_and_says_where(tmp_path, monkeypatch):
@@ -35,6 +39,28 @@ def test_the_summary_tells_how_the_run_went(tmp_path):
     assert summary["compile_seconds"] > 0
     assert summary["versions"]["lockgrad"] == __version__
     assert summary["data_fingerprint"]
+
+
+def test_the_final_loss_is_the_mean_that_the_progress_line_showed(tmp_path):
+    output = trainer("run", write_job(tmp_path, train={"steps": 60}), "--out", tmp_path / "run")
+    mean = wording.number(statistics.mean(column(tmp_path / "run", "loss")[-6:]))
+    assert f"step 60/60  epoch 20  loss {mean} " in output and f"final     loss {mean} " in output
+
+
+def test_every_warning_of_check_is_shown(tmp_path):
+    job = write_job(tmp_path, layers=[{"type": "reshape", "input": "y", "shape": [1]}, linear(1)])
+    warnings = json.loads(trainer("check", job, "--json"))["warnings"]
+    output = trainer("run", job, "--out", tmp_path / "run")
+    assert warnings and all(f"Warning: {warning}" in output for warning in warnings)
+
+
+def test_the_summary_of_a_run_under_way_describes_its_best_weights(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        PlainProgress, "validated", lambda *_: seen.append(summary_of(tmp_path / "run")["best"])
+    )
+    folder = run(write_job(tmp_path, data={"validation": 0.2}))
+    assert [best["val_loss"] for best in seen] == list(accumulate(column(folder, "val_loss"), min))
 
 
 def test_the_saved_config_gives_the_same_run_again(tmp_path):

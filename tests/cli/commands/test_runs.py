@@ -20,7 +20,7 @@ def runs(tmp_path, monkeypatch):
 def test_runs_are_listed_with_the_newest_last(runs):
     headings, _, old, new = map(str.split, CliRunner().invoke(main, ["runs"]).stdout.splitlines())
     assert headings == ["run", "status", "steps", "val_loss", "val_accuracy", "loss", "time", "started"]
-    assert old[:6] == ["runs/old", "done", "100", "0.02000", "99.00%", "0.01000"]
+    assert old[:6] == ["runs/old", "done", "100", "0.02000", "99.00%", "0.01048"]
     assert new[:3] == ["runs/new", "killed", "100/500"]
 
 

@@ -5,6 +5,7 @@ import signal
 import statistics
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -14,7 +15,7 @@ from lockgrad_cli.job.sweep.worker import Worker
 from lockgrad_cli.runs import RunFolder
 from lockgrad_cli.runs.lock import FolderLock
 from tests.cli.job.sweep.jobs import small_job
-from tests.jobs import assert_same_run, trainer
+from tests.jobs import assert_same_run, regression_rows, trainer
 
 RATES = ["--grid", "optimizer.lr=0.01,1e9,0.1"]
 
@@ -49,9 +50,7 @@ def test_runs_are_ranked_and_one_that_diverges_is_listed_last():
     ]
     best = rows()[0]
     assert (best["scheduler"], best["optimizer"]) == ("none", "sgd")
-    assert (
-        float(best["val_loss"]) == RunFolder.open(Path("out", best["run"])).read_summary().final["val_loss"]
-    )
+    assert float(best["val_loss"]) == RunFolder.open(Path("out", best["run"])).read_summary().best["val_loss"]
     assert "at step" in rows()[2]["reason"]
     assert "config   out/lr=0.1/config.yaml" in output
 
@@ -69,6 +68,71 @@ def test_without_validation_the_late_loss_ranks():
     lines = map(json.loads, Path("out/sgd/metrics.jsonl").read_text().splitlines())
     assert column("optimizer") == ["sgd", "adadelta"]
     assert float(column("score")[0]) == pytest.approx(statistics.mean([line["loss"] for line in lines][-3:]))
+
+
+def test_a_run_that_overfits_is_ranked_by_the_weights_that_predict_uses():
+    # The schedule climbs to a rate that spoils the weights, after the quickest start of all.
+    spoiled = "{type: piecewise_decay, boundaries: [16], values: [0.1, 4]}"
+    output = sweep("--grid", f"scheduler=null,{spoiled}", "--set", "optimizer.lr=0.01").stdout
+    first, second = (RunFolder.open(Path("out", name)).read_summary() for name in column("run"))
+    assert first.best["val_loss"] < second.best["val_loss"] < first.final["val_loss"]
+    assert column("scheduler") == [spoiled, "null"] and "✓ best: scheduler={type" in output
+    for name, key in (("score", "val_loss"), ("val_rmse", "val_rmse"), ("best_step", "step")):
+        assert float(column(name)[0]) == first.best[key]
+    listed = {run["score"] for run in json.loads(trainer("runs", "out", "--json"))}
+    assert listed == {first.best["val_loss"], second.best["val_loss"]}
+
+
+@pytest.mark.parametrize(
+    ("grid", "metric"),
+    [
+        (["loss=mse,huber,mae"], "val_rmse"),
+        (["loss={type: huber, delta: 0.01},huber"], "val_rmse"),
+        (["loss=mse,huber,mae", "--set", "data.validation=null"], "train_rmse"),
+        (["data.validation=0.2,null"], "train_rmse"),
+    ],
+)
+def test_losses_of_different_units_are_ranked_by_a_metric_that_they_share(grid, metric):
+    printed = json.loads(sweep("--grid", *grid, "--json").stdout)
+    scores = [run["score"] for run in printed["runs"]]
+    assert printed["metric"] == metric and scores == sorted(scores) == list(map(float, column(metric)))
+    trainer("report", "out")
+    page = Path("report.html").read_text()
+    assert sorted(column("run"), key=lambda name: page.index(f'"row">{name}<')) == column("run")
+
+
+def test_a_run_with_no_validation_is_measured_as_eval_would():
+    sweep("--grid", "loss=mse,mae", "--set", "data.validation=null")
+    measured = json.loads(trainer("eval", Path("out", column("run")[0]), "data.npz", "--json"))
+    assert float(column("train_rmse")[0]) == pytest.approx(measured["rmse"])
+
+
+def test_runs_that_share_no_metric_are_refused():
+    assert "share no other metric" in sweep("--grid", "loss=mean,sum", code=2).stderr
+    assert not Path("out").exists()
+
+
+def test_a_winner_that_does_not_beat_the_baseline_gets_no_tick():
+    rows = regression_rows(40)
+    np.savez("data.npz", x=rows["x"], y=rows["y"] + 100)
+    output = sweep("--grid", "optimizer.lr=1e-4,1e-5").stdout
+    assert "✓" not in output and "but no better than the baseline" in output
+    assert column("beats_baseline") == ["False", "False"]
+    assert float(column("baseline")[0]) < float(column("val_rmse")[0])
+
+
+def test_a_users_own_results_file_is_replaced_only_by_force():
+    sweep("--optimizers", "sgd")
+    Path("out/results.csv").write_text("my,notes\n")
+    assert "--force" in sweep("--optimizers", "sgd", code=2).stderr
+    assert Path("out/results.csv").read_text() == "my,notes\n"
+    sweep("--optimizers", "sgd", "--force")
+    assert column("status") == ["done"]
+
+
+def test_a_warning_of_check_is_shown_once():
+    layers = "network.layers=[{type: reshape, input: y, shape: [1]}, {type: linear, out: 1}]"
+    assert sweep("--optimizers", "sgd,adam", "--set", layers).stderr.count("reads the target") == 1
 
 
 def test_seeds_give_a_mean_and_a_spread():

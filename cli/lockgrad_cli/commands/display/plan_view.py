@@ -7,8 +7,8 @@ from lockgrad.shard import Collective, LayerLayout, Plan
 from lockgrad_cli.commands.display.tables import Column, print_table
 from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_warning
 from lockgrad_cli.job.inspection import LayerSummary, summarize_networks
-from lockgrad_cli.job.machine import size_in_words
 from lockgrad_cli.job.ranks.forecast import Forecast
+from lockgrad_cli.memory import size_in_words
 
 _MOST_NAMES = 3
 

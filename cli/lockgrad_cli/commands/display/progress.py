@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from lockgrad.core.dtypes import Array
 from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.live import LiveArea, bar
 from lockgrad_cli.commands.display.plots import plot_width
@@ -24,6 +25,7 @@ from lockgrad_cli.commands.display.text import (
 )
 from lockgrad_cli.job.observer import Chunk, Observer
 from lockgrad_cli.runs import wording
+from lockgrad_cli.runs.metrics import MOST_AVERAGED_STEPS, averaged_steps
 
 _SPEED_WINDOW_SECONDS = 10
 _LEAST_TIMED_SECONDS = 0.1
@@ -43,6 +45,8 @@ class _Progress(Observer):
         self._name = ""
         self._step = self._total_steps = self._epoch = 0
         self._undrawn: list[Chunk] = []
+        self._recent: dict[str, Array] = {}
+        """The latest values of each loss."""
         self._training: dict[str, float] = {}
         self._validation: Mapping[str, float] = {}
         self._marks: deque[tuple[float, int]] = deque()
@@ -78,15 +82,15 @@ class _Progress(Observer):
         raise NotImplementedError
 
     def _take_in(self, now: float) -> None:
-        """The losses shown are the means since the last drawing, which flicker less than single steps."""
+        """The losses shown are means over the latest steps, as a run's final loss is."""
         chunks, self._undrawn = self._undrawn, []
         last = chunks[-1]
         self._step, self._epoch = int(last.steps[-1]), int(last.epochs[-1])
-        with np.errstate(all="ignore"):
-            self._training = {
-                name: float(np.concatenate([chunk.losses[name] for chunk in chunks]).mean(dtype=np.float64))
-                for name in last.losses
-            }
+        for name in last.losses:
+            losses = [self._recent.get(name, np.empty(0)), *(chunk.losses[name] for chunk in chunks)]
+            self._recent[name] = np.concatenate(losses)[-MOST_AVERAGED_STEPS:]
+            with np.errstate(all="ignore"):
+                self._training[name] = float(self._recent[name][-averaged_steps(self._step) :].mean())
         self._training["lr"] = float(last.rates[-1])
         self._marks.append((now, self._step))
         while len(self._marks) > 2 and now - self._marks[1][0] > _SPEED_WINDOW_SECONDS:
@@ -105,7 +109,7 @@ class _Progress(Observer):
 
 
 class PlainProgress(_Progress):
-    """A line at the first step, then ever more seldom, so that a long run's log stays short."""
+    """A line at the first step and the last, and between them ever more seldom, to keep a log short."""
 
     _last_pause = 0.5
 
@@ -114,6 +118,12 @@ class PlainProgress(_Progress):
         verb, start = ("Resuming", f", from step {step:,}") if step else ("Training", "")
         with contextlib.suppress(OSError):
             print_line(f"{verb} {name}: {counted(total_steps, 'step')}{start}")
+
+    def stopped(self) -> None:
+        if self._undrawn:
+            self._take_in(self._clock())
+            with contextlib.suppress(OSError):
+                self._draw()
 
     def _draw(self) -> None:
         position = [f"step {self._step:,}/{self._total_steps:,}", f"epoch {self._epoch:,}"]

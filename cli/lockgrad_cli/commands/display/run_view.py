@@ -1,7 +1,6 @@
 """One run at a glance: when it ends, and under `trainer show`."""
 
 import contextlib
-import shlex
 import shutil
 import sys
 import time
@@ -12,6 +11,7 @@ from lockgrad_cli.commands.display.plots import PLOT_HEIGHT, Series, draw_plot, 
 from lockgrad_cli.commands.display.progress import labelled
 from lockgrad_cli.commands.display.text import Part, Styled, is_terminal, print_line, render, write
 from lockgrad_cli.runs import History, RunFolder, Summary, in_reading_order, wording
+from lockgrad_cli.runs.ranking import Outcome
 
 STATE_STYLES = {
     "running": "cyan",
@@ -26,9 +26,17 @@ _SMALL_PLOT_HEIGHT = 8
 _FOLLOW_PAUSE_SECONDS = 0.5
 
 
+def state_cell(state: str, beats_baseline: bool | None) -> Styled:
+    """A run's state for a table, which also tells if a finished one has not beaten its baseline."""
+    if state == "done" and beats_baseline is False:
+        return Styled("done, no better", "yellow")
+    return Styled(state, STATE_STYLES.get(state, "dim"))
+
+
 def print_ending(folder: RunFolder) -> None:
-    """The loss curve, the final metrics and where the run is."""
-    state, summary = folder.current_summary()
+    """The loss curve, the metrics and where the run is."""
+    run = Outcome.of(folder)
+    summary = run.summary
     losses = _losses(folder.history())
     if summary.steps > 1 and losses and is_terminal(sys.stdout):
         write(draw_plot("loss", losses) + "\n")
@@ -36,13 +44,12 @@ def print_ending(folder: RunFolder) -> None:
         for series in losses:
             print_line(f"{series.label:<10} {sparkline(series.curve)}")
     # The error that ends the command gives a failure's reason.
-    write(_draw_facts(folder, state, summary, with_reason=state != "failed"))
+    write(_draw_facts(run, with_reason=run.state != "failed"))
 
 
 def print_run(folder: RunFolder, history: History) -> None:
     """Every curve of the run, and how it stands."""
-    state, summary = folder.current_summary()
-    write("\n\n".join([*_draw_curves(history, PLOT_HEIGHT), _draw_facts(folder, state, summary)]))
+    write("\n\n".join([*_draw_curves(history, PLOT_HEIGHT), _draw_facts(Outcome.of(folder))]))
 
 
 def follow_run(folder: RunFolder) -> None:
@@ -50,12 +57,12 @@ def follow_run(folder: RunFolder) -> None:
     history = folder.history()
     with contextlib.ExitStack() as stack:
         area = stack.enter_context(contextlib.closing(LiveArea())) if is_terminal(sys.stdout) else None
-        while (current := folder.current_summary())[0] == "running":
+        while (run := Outcome.of(folder)).state == "running":
             if area:
                 history.refresh()
-                area.show(_draw_screenful(history, _draw_facts(folder, *current)))
+                area.show(_draw_screenful(history, _draw_facts(run)))
             else:
-                print_line(*_headline(*current), "  ", *labelled(current[1].final))
+                print_line(*_headline(run), "  ", *labelled(run.final))
             time.sleep(_FOLLOW_PAUSE_SECONDS if area else 4 * _FOLLOW_PAUSE_SECONDS)
     history.refresh()
     print_run(folder, history)
@@ -86,33 +93,40 @@ def _draw_curves(history: History, height: int) -> list[str]:
     ]
 
 
-def _draw_facts(folder: RunFolder, state: str, summary: Summary, *, with_reason: bool = True) -> str:
+def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
+    summary, path = run.summary, str(run.folder.path)
     facts: dict[str, list[Part]] = {}
+    if run.best_step:
+        facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}", "dim")]
+    if (baseline := run.baseline) and run.beats_baseline is not None:
+        how = f"  by always predicting {wording.baseline_name(baseline.metric)}"
+        facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
+    shown = run.best if run.best_step == summary.steps else {}
+    if final := {name: value for name, value in run.final.items() if name not in shown}:
+        facts["final" if run.state == "done" else "last"] = labelled(final)
     if with_reason and summary.reason:
         facts["reason"] = [summary.reason]
-    if summary.final:
-        ordered = {name: summary.final[name] for name in in_reading_order(summary.final)}
-        facts["final" if state == "done" else "last"] = labelled(ordered)
-    best = dict(summary.best)
-    if (best_step := best.pop("step", None)) and best_step != summary.steps:
-        facts["best"] = [*labelled(best), Styled(f"  at step {best_step:,.0f}", "dim")]
     # The times of a run that has not ended are only those of its last checkpoint.
     if summary.status != "running" and summary.steps and summary.train_seconds:
         facts["time"] = _times(summary)
-    facts["folder"] = [Styled(str(folder.path), "bold")]
-    if state in ("interrupted", "killed"):
-        facts["go on"] = [f"trainer resume {shlex.quote(str(folder.path))}"]
-    lines = [_headline(state, summary), *([f"  {label:<8}", *parts] for label, parts in facts.items())]
+    facts["folder"] = [Styled(path, "bold")]
+    if run.state in ("interrupted", "killed"):
+        facts["go on"] = [run.folder.resume_command]
+    lines = [_headline(run), *([f"  {label:<10}", *parts] for label, parts in facts.items())]
     return "\n".join(render(line, sys.stdout) for line in lines)
 
 
-def _headline(state: str, summary: Summary) -> list[Part]:
+def _headline(run: Outcome) -> list[Part]:
+    state, summary = run.state, run.summary
     steps = counted(summary.steps, "step")
     if summary.steps < summary.total_steps:
         steps = f"{summary.steps:,} of {counted(summary.total_steps, 'step')}"
-    style = f"bold {STATE_STYLES[state]}"
+    mark, style, verdict = _MARKS[state], f"bold {STATE_STYLES[state]}", []
+    if state == "done" and run.beats_baseline is False:
+        mark, style = "!", "bold yellow"
+        verdict = [Styled(f", and {wording.NO_BETTER}", style)]
     name = Styled(f" {summary.name} ", "bold")
-    return [Styled(_MARKS[state], style), name, Styled(state, style), f": {steps}"]
+    return [Styled(mark, style), name, Styled(state, style), f": {steps}", *verdict]
 
 
 def _times(summary: Summary) -> list[Part]:

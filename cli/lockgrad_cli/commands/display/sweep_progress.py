@@ -39,7 +39,7 @@ class PlainSweep(_Sweep):
         self._ended += 1
         outcome = result.reason or ""
         if result.state == "done" and result.score:
-            outcome = f"{result.score.metric} {wording.number(result.score.value)}"
+            outcome = f"{result.score.metric} {wording.metric(result.score.metric, result.score.value)}"
         with contextlib.suppress(OSError):
             print_line(
                 f"[{self._ended}/{self._total}] {result.trial.label}  {result.state}  {outcome}".rstrip()

@@ -1,14 +1,14 @@
 """How a sweep came out, and the schedules of one that is only planned."""
 
-import itertools
 import shlex
 from collections.abc import Sequence
 
 from lockgrad.core.wording import counted, shortened
 from lockgrad_cli.commands.display.plots import COLOURS, Series, draw_plot, plot_width, side_by_side
-from lockgrad_cli.commands.display.run_view import STATE_STYLES
+from lockgrad_cli.commands.display.run_view import state_cell
 from lockgrad_cli.commands.display.tables import Column, print_table
 from lockgrad_cli.commands.display.text import Part, Styled, print_line, print_note, print_remark, write
+from lockgrad_cli.config import scheduled_rate
 from lockgrad_cli.job.sweep import (
     Group,
     Plan,
@@ -19,8 +19,8 @@ from lockgrad_cli.job.sweep import (
     grouped,
     planned_rates,
 )
-from lockgrad_cli.job.updates import scheduled_rate
-from lockgrad_cli.runs import Curve, in_reading_order, wording
+from lockgrad_cli.runs import Curve, wording
+from lockgrad_cli.runs.ranking import table_columns
 
 _PLOTTED_RUNS = len(COLOURS) - 1
 _PLOT_HEIGHT = 11
@@ -29,11 +29,12 @@ _NARROWEST_SCHEDULE = 36
 
 
 def print_sweep(plan: Plan, folder: SweepFolder, results: Sequence[Result]) -> None:
-    groups, best = grouped(results), best_result(results)
+    groups, best = grouped(results, plan.metric), best_result(results, plan.metric)
+    leading = [group for group in groups if group.done]
     print_line()
-    if best and best.score:
-        _print_curves([group for group in groups if group.done][:_PLOTTED_RUNS], best.score.metric)
-    _print_ranking(groups, plan.axes.seeds, best.score.metric if best and best.score else None)
+    if leading:
+        _print_curves(leading[:_PLOTTED_RUNS], plan)
+    _print_ranking(groups, plan)
     print_line()
     for result in results:
         if result.state == "failed":
@@ -41,11 +42,17 @@ def print_sweep(plan: Plan, folder: SweepFolder, results: Sequence[Result]) -> N
     if left := sum(result.state not in ("done", "failed") for result in results):
         unfinished = f"{left} of {counted(len(results), 'run')} left; the same command finishes the sweep"
         print_line(Styled("■ interrupted", "bold yellow"), f": {unfinished}")
-    if best and best.folder:
-        print_line(
-            Styled("✓ best so far: " if left else "✓ best: ", "bold green"), Styled(best.trial.label, "bold")
-        )
-        print_line("  config   ", str(best.folder.config_path))
+    if best and best.outcome:
+        heading, label = "best so far: " if left else "best: ", Styled(best.trial.label, "bold")
+        if leading[0].beats_baseline is False:
+            print_line(
+                Styled(f"! {heading}", "bold yellow"),
+                label,
+                Styled(f", but {wording.NO_BETTER}", "bold yellow"),
+            )
+        else:
+            print_line(Styled(f"✓ {heading}", "bold green"), label)
+        print_line("  config   ", str(best.outcome.folder.config_path))
     print_line("  results  ", str(folder.results_path))
     if best:
         print_line("  report   ", f"trainer report {shlex.quote(str(folder.path))}")
@@ -73,10 +80,14 @@ def print_schedules(plan: Plan) -> None:
     print_line(f"Without --dry-run, this trains {counted(len(plan.trials), 'run')}: {steps} in all.")
 
 
-def _print_curves(groups: Sequence[Group], scored: str) -> None:
-    """The rates and the losses of the leading combinations, each by its best run."""
-    histories = {group.label: folder.history() for group in groups if (folder := group.done[0].folder)}
-    for metric in dict.fromkeys(["lr", scored.removeprefix("val_"), scored]):
+def _print_curves(groups: Sequence[Group], plan: Plan) -> None:
+    """The rates and the scores of the leading combinations, each by its best run."""
+    histories = {group.label: group.done[0].folder.history() for group in groups}
+    logged = {name for history in histories.values() for name in history.curves}
+    # The training loss is drawn only if it has the same units in every run.
+    for metric in filter(
+        logged.__contains__, dict.fromkeys(["lr", plan.metric.removeprefix("val_"), plan.metric])
+    ):
         curves = {label: history.curves.get(metric, Curve()) for label, history in histories.items()}
         # One legend serves all the plots, and noisy losses are smoothed until they can be told apart.
         series = [
@@ -86,14 +97,16 @@ def _print_curves(groups: Sequence[Group], scored: str) -> None:
         write(draw_plot(metric, series, height=_PLOT_HEIGHT, linear=metric == "lr") + "\n")
 
 
-def _print_ranking(groups: Sequence[Group], seeds: int, scored: str | None) -> None:
-    found = itertools.chain.from_iterable(run.final for group in groups for run in group.done)
-    others = [name for name in in_reading_order(found) if name not in (scored, "lr")]
-    others.sort(key=lambda name: not name.startswith("val_"))
+def _print_ranking(groups: Sequence[Group], plan: Plan) -> None:
+    seeds, scored = plan.axes.seeds, plan.metric
+    found = table_columns([run for group in groups for run in group.done], scored)
+    # A sweep is ranked by something else than a loss only if its losses cannot be compared.
+    hidden = {scored, "lr"} | (set() if scored.endswith("loss") else {"loss", "val_loss"})
+    others = [name for name in found if name not in hidden]
     columns = [
         Column("rank", numeric=True),
         Column(f"mean ± std of {seeds} seeds" if seeds > 1 else "run"),
-        Column("val_loss" if scored == "val_loss" else f"late {scored or 'loss'}", numeric=True),
+        Column(f"late {scored}" if scored in ("loss", "g_loss") else scored, numeric=True),
         *(Column(name, numeric=True, optional=True) for name in others),
         Column("status"),
     ]
@@ -101,7 +114,7 @@ def _print_ranking(groups: Sequence[Group], seeds: int, scored: str | None) -> N
         [
             str(rank),
             Styled(group.label, "bold" if rank == 1 and group.done else ""),
-            *(_spread(group, name) for name in (None, *others)),
+            *(_spread(group, name) for name in (scored, *others)),
             _state(group),
         ]
         for rank, group in enumerate(groups, start=1)
@@ -109,13 +122,14 @@ def _print_ranking(groups: Sequence[Group], seeds: int, scored: str | None) -> N
     print_table(columns, rows)
 
 
-def _spread(group: Group, metric: str | None) -> str:
-    if (spread := group.spread(metric)) is None:
+def _spread(group: Group, column: str) -> str:
+    if (spread := group.spread(column)) is None:
         return ""
-    return " ± ".join(wording.metric(metric or "score", value) for value in spread if value is not None)
+    values = [spread.mean] if column == "baseline" else [spread.mean, spread.deviation]
+    return " ± ".join(wording.metric(spread.metric, value) for value in values if value is not None)
 
 
 def _state(group: Group) -> Part:
     count = sum(result.state == group.state for result in group.results)
-    text = group.state if count == len(group.results) else f"{count} {group.state}"
-    return Styled(text, STATE_STYLES.get(group.state, "dim"))
+    text, style = state_cell(group.state, group.beats_baseline)
+    return Styled(text if count == len(group.results) else f"{count} {text}", style)

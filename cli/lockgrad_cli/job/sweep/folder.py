@@ -5,26 +5,33 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.sweep.plan import Trial
+from lockgrad_cli.job.sweep.plan import Plan, Trial
 from lockgrad_cli.runs import DEFAULT_PARENT, FORMAT, csv_text, folder_name, json_text, write_text
 from lockgrad_cli.runs.files import creating, read_json
 from lockgrad_cli.runs.lock import FolderLock, holds_anything
+from lockgrad_cli.runs.outputs import OutputKind, check_output
 from lockgrad_cli.runs.summary import check_format
+
+_RECORD_NAME = "sweep.json"
+_RECORD = OutputKind("a sweep's record", rb'\{\s*"format": \d+,\s*"runs"')
+_RESULTS = OutputKind("a sweep's results", rb"rank,status,run,scheduler,optimizer,seed,")
 
 
 class SweepFolder:
     """Creates the folder, or takes it up again, and holds its lock until `close`."""
 
-    def __init__(self, out: Path | None, trials: Sequence[Trial]) -> None:
-        self.path = out or _default_path(trials)
+    def __init__(self, out: Path | None, plan: Plan, *, force: bool = False) -> None:
+        self.path = out or _default_path(plan.trials)
         self.results_path = self.path / "results.csv"
-        self._record_path = self.path / "sweep.json"
-        digests = {trial.name: trial.digest for trial in trials}
+        self._record_path = self.path / _RECORD_NAME
+        digests = {trial.name: trial.digest for trial in plan.trials}
         self._refuse_another_sweep(digests)
+        check_output(self._record_path, _RECORD, force=force)
+        check_output(self.results_path, _RESULTS, force=force)
         with creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         self._lock = FolderLock(self.path)
-        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests}))
+        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests, "metric": plan.metric}))
 
     def write_results(self, rows: Iterable[Iterable[object]]) -> None:
         write_text(self.results_path, csv_text(rows))
@@ -54,6 +61,12 @@ class SweepFolder:
                 raise InputError(
                     f"{self.path} holds another sweep: its run {name} {cause}; choose another --out"
                 )
+
+
+def ranking_metric(path: Path) -> str | None:
+    """What the sweep in this folder is ranked by. None for any other folder, and for a format 1 sweep."""
+    record = read_json(path / _RECORD_NAME) if (path / _RECORD_NAME).is_file() else None
+    return str(record["metric"]) if isinstance(record, dict) and "metric" in record else None
 
 
 def _default_path(trials: Sequence[Trial]) -> Path:

@@ -1,12 +1,20 @@
 """The metric that ranks a sweep: the runs' loss if it means the same in all, or else one that does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
+from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.training import Training
-from lockgrad_cli.job.validation import metric_names
+from lockgrad_cli.job.validation import Validation, metric_names
+from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
+
+TRAINING_PREFIX = "train_"
+"""Of a metric that is measured on the training rows, since some of the runs do not validate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,4 +60,23 @@ def shared_metric(runs: Sequence[Units]) -> str:
         return first.loss_name
     if first.measure is None or any(run.measure != first.measure for run in runs):
         raise InputError(f"the runs' losses have different units, and they share no other metric; {advice}")
-    return f"{'val' if all(run.loss_name == 'val_loss' for run in runs) else 'train'}_{first.measure}"
+    validate = all(run.loss_name == "val_loss" for run in runs)
+    return (VALIDATION_PREFIX if validate else TRAINING_PREFIX) + first.measure
+
+
+def measure_on_training_rows(path: Path, dataset: Dataset) -> None:
+    """Adds `train_accuracy` or `train_rmse` to a finished run's summary, with its baseline."""
+    from lockgrad_cli.job.inference.trained import Trained  # Few sweeps need it.
+
+    with RunFolder.open(path).lock() as folder:
+        run, summary, encoding, rows = (
+            Trained.open(path),
+            folder.read_summary(),
+            dataset.encoding,
+            dataset.training,
+        )
+        metrics = Validation(run.config, run.model, encoding, rows, run.settings).run()
+        ((name, baseline),) = baseline_metrics(encoding, baseline_guess(encoding, rows), rows).items()
+        final = summary.final | {TRAINING_PREFIX + name: metrics[name]}
+        baselines = summary.baseline | {TRAINING_PREFIX + name: baseline}
+        folder.write_summary(replace(summary, final=final, baseline=baselines))

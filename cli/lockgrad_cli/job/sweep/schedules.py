@@ -3,8 +3,8 @@
 import numpy as np
 
 from lockgrad.optim.schedulers import RateError, Schedule
+from lockgrad_cli.config import scheduled_rate
 from lockgrad_cli.job.sweep.plan import Trial
-from lockgrad_cli.job.updates import scheduled_rate
 from lockgrad_cli.runs import Curve
 
 _POINTS = 400

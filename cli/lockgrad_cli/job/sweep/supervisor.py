@@ -15,11 +15,11 @@ from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.core.errors import LockgradError
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.interrupts import Interrupt
-from lockgrad_cli.job.machine import memory_bytes
 from lockgrad_cli.job.sweep.plan import Plan, Trial
 from lockgrad_cli.job.sweep.results import Result, result_of
 from lockgrad_cli.job.sweep.worker import REPORT_SECONDS, Message, Worker
 from lockgrad_cli.job.training import Training
+from lockgrad_cli.memory import memory_limit
 from lockgrad_cli.runs import RunFolder
 
 
@@ -46,7 +46,8 @@ def run_trials(
     plan: Plan, folder: Path, jobs: int | None, observer: SweepObserver, interrupt: Interrupt
 ) -> dict[str, str]:
     """Runs every trial that is not done. Returns the reasons of those that failed, by name."""
-    left = [trial for trial in plan.trials if result_of(trial, folder).state != "done"]
+    results = [result_of(trial, plan.metric, folder) for trial in plan.trials]
+    left = [result.trial for result in results if result.state != "done" or result.score is None]
     supervisor = _Supervisor(plan, folder, observer, interrupt)
     try:
         supervisor.run(left, jobs)
@@ -101,7 +102,7 @@ class _Supervisor:
                 needs.append(training.memory() * trial.config.parallel.devices)
         threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
         devices = max((trial.config.parallel.devices for trial in trials), default=1)
-        return max(1, min(available_threads() // max(threads, devices), memory_bytes() // max(needs)))
+        return max(1, min(available_threads() // max(threads, devices), memory_limit().each // max(needs)))
 
     def _compile_ahead(self, trial: Trial, jobs: int) -> None:
         """Every run then inherits the loaded compiler, and the code too unless its graph is another."""
@@ -118,7 +119,7 @@ class _Supervisor:
         context = multiprocessing.get_context("fork")
         receiver, sender = context.Pipe(duplex=False)
         worker = Worker(trial, self._folder / trial.name, _threads(trial, jobs), self._interrupt, sender)
-        process = context.Process(target=worker.run, args=[dataset])
+        process = context.Process(target=worker.run, args=[dataset, self._plan.metric])
         process.start()
         sender.close()
         self._children[receiver] = _Child(trial, process)
@@ -151,7 +152,7 @@ class _Supervisor:
             self.failures[trial.name] = f"its process {how}"
             RunFolder(self._folder / trial.name).mark_failed(self.failures[trial.name])
         child.process.close()
-        self._observer.ended(result_of(trial, self._folder, self.failures.get(trial.name)))
+        self._observer.ended(result_of(trial, self._plan.metric, self._folder, self.failures.get(trial.name)))
 
 
 def _threads(trial: Trial, jobs: int) -> int:

@@ -22,6 +22,7 @@ from lockgrad_cli.job.ranks.running import RunOnRanks, check_for_this_machine, s
 from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.job.record import Record
 from lockgrad_cli.job.resume import locked_by_leader, reopened_run
+from lockgrad_cli.job.sweep.metric import TRAINING_PREFIX, measure_on_training_rows
 from lockgrad_cli.job.sweep.plan import Trial
 from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import RunFolder
@@ -48,7 +49,7 @@ class Worker(Observer):
         self._supervisor = os.getpid()
         self._reported = 0.0
 
-    def run(self, dataset: Dataset) -> None:
+    def run(self, dataset: Dataset, metric: str) -> None:
         try:
             # The runs of a sweep that was killed take a moment to save their checkpoints.
             while is_locked(self._path):
@@ -56,6 +57,8 @@ class Worker(Observer):
                     return
                 time.sleep(REPORT_SECONDS)
             self._train(dataset)
+            if metric.startswith(TRAINING_PREFIX):
+                measure_on_training_rows(self._path, dataset)
         except (InterruptedRunError, KeyboardInterrupt):
             return
         except (TrainerError, LockgradError, OSError, MemoryError) as error:

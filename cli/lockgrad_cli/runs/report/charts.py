@@ -29,7 +29,7 @@ def run_colour(index: int) -> str:
 def framed_values(metric: str, runs: Sequence[ReportedRun]) -> Floats:
     """The values that a chart makes room for. A run that diverged may leave the frame."""
     holding = [run for run in runs if len(run.curves.get(metric, ()))]
-    sound = [run for run in holding if run.state != "failed"] or holding
+    sound = [run for run in holding if run.outcome.state != "failed"] or holding
     return np.concatenate([_points(metric, run, len(runs))[1] for run in sound])
 
 

@@ -10,6 +10,7 @@ from lockgrad.version import __version__
 from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.curves import spans_decades
 from lockgrad_cli.runs.metrics import in_reading_order
+from lockgrad_cli.runs.ranking import Outcome, table_columns
 from lockgrad_cli.runs.report.charts import chart, framed_values, run_colour
 from lockgrad_cli.runs.report.reported import ReportedRun, differences
 
@@ -19,7 +20,8 @@ body:has(.run-$index:hover) [id*="-run-"]:not([id$$="-run-$index"]) { opacity: 0
 .run-$index { --run: $colour; }""")
 
 
-def report_page(title: str, runs: Sequence[ReportedRun]) -> str:
+def report_page(title: str, runs: Sequence[ReportedRun], score: str | None = None) -> str:
+    """`score` is the metric that the runs are ranked by, if it is not the usual one."""
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(title),
@@ -27,7 +29,7 @@ def report_page(title: str, runs: Sequence[ReportedRun]) -> str:
         run_rules="".join(_RUN_RULES.substitute(index=n, colour=run_colour(n)) for n in range(len(runs))),
         legend="\n".join(_legend_entry(index, run) for index, run in enumerate(runs)),
         charts="\n".join(_charts(runs)),
-        results=_results(runs),
+        results=_results(runs, score),
         differences=_differences(runs) if len(runs) > 1 else "",
         configs="\n".join(map(_config, runs)),
     )
@@ -52,20 +54,32 @@ def _charts(runs: Sequence[ReportedRun]) -> Iterable[str]:
         yield f"<figure><figcaption><b>{escape(metric)}</b>{switch}</figcaption>{body}</figure>"
 
 
-def _results(runs: Sequence[ReportedRun]) -> str:
-    metrics = in_reading_order(name for run in runs for name in run.summary.final)
+def _results(runs: Sequence[ReportedRun], score: str | None) -> str:
+    outcomes = [run.outcome for run in runs]
+    names = table_columns(outcomes, score)
     rows = []
-    for run in runs:
-        summary = run.summary
-        reason = f"<small>{escape(summary.reason)}</small>" if summary.reason else ""
-        numbers = [
-            f"{summary.steps:,}",
-            *(wording.metric(name, summary.final[name]) if name in summary.final else "" for name in metrics),
-            wording.duration(summary.train_seconds),
-        ]
-        state = f'<td><span class="{escape(run.state)}">{escape(run.state)}</span>{reason}</td>'
-        rows.append(state + _numeric_cells("td", numbers))
-    return _table("<th>status</th>" + _numeric_cells("th", ["steps", *metrics, "time"]), runs, rows)
+    for run in outcomes:
+        steps = [f"{run.best_step:,}" if run.best_step else "", f"{run.summary.steps:,}"]
+        numbers = [*map(run.cell, names), *steps, wording.duration(run.summary.train_seconds)]
+        rows.append(_state(run) + _numeric_cells("td", numbers))
+    headings = "<th>status</th>" + _numeric_cells("th", [*names, "best step", "steps", "time"])
+    return _table(headings, runs, rows) + _explanation(outcomes)
+
+
+def _state(run: Outcome) -> str:
+    weak = run.state == "done" and run.beats_baseline is False
+    style, text = ("weak", f"done, and {wording.NO_BETTER}") if weak else (run.state, run.state)
+    reason = f"<small>{escape(run.summary.reason)}</small>" if run.summary.reason else ""
+    return f'<td><span class="{escape(style)}">{escape(text)}</span>{reason}</td>'
+
+
+def _explanation(runs: Sequence[Outcome]) -> str:
+    sentences = []
+    if any(run.best_step for run in runs):
+        sentences.append("The validation metrics are those of the best step, whose weights predict.")
+    if guesses := sorted({wording.baseline_name(run.baseline.metric) for run in runs if run.baseline}):
+        sentences.append(f"The baseline always predicts {' or '.join(guesses)} of the training rows.")
+    return f"<footer>{' '.join(sentences)}</footer>"
 
 
 def _differences(runs: Sequence[ReportedRun]) -> str:

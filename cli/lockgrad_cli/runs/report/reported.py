@@ -7,14 +7,13 @@ from typing import Any
 
 from lockgrad_cli.runs.curves import Curve
 from lockgrad_cli.runs.dotted import dotted_values
-from lockgrad_cli.runs.summary import Summary
+from lockgrad_cli.runs.ranking import Outcome
 
 
 @dataclass(frozen=True)
 class ReportedRun:
     label: str
-    state: str
-    summary: Summary
+    outcome: Outcome
     curves: Mapping[str, Curve]
     config: Mapping[str, Any]
     config_text: str
