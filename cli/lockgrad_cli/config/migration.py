@@ -1,4 +1,4 @@
-"""Reading the config.yaml of a format 1 run folder as format 2 would have saved it.
+"""Reading the config and the encoding of a format 1 run folder as format 2 would have saved them.
 
 Format 1 saved derived values as if the user had written them. Nothing tells the two apart, so a value that
 equals what would be derived counts as derived; the run itself is the same either way.
@@ -18,6 +18,7 @@ from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config.derived import scheduled_rate
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.sections import JobConfig
+from lockgrad_cli.data import Encoding, TableEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import RunFolder, stored_tensors
 
@@ -38,7 +39,24 @@ def migrated(
     saved = load([])
     unset = [f"{key}=null" for key in _derived_keys(saved, folder)]
     kept = ["train.even_batches=false"] if saved.train.even_batches is None else []
+    with contextlib.suppress(InputError):  # A damaged encoding is for its own reader to report.
+        kept += ["data.quotes=true"] * _has_csv_quotes(folder.read_encoding())
     return _with_random_split(load([*unset, *kept, *_no_decay_overrides(saved, folder), *overrides]))
+
+
+def migrated_encoding(encoding: Encoding, stored: Any) -> Encoding:
+    """The encoding that was read from the JSON data `stored`, which may be of either format."""
+    if not (isinstance(encoding, TableEncoding) and _has_csv_quotes(stored)):
+        return encoding
+    return dataclasses.replace(encoding, dialect=dataclasses.replace(encoding.dialect, quotes=True))
+
+
+def _has_csv_quotes(encoding: Any) -> bool:
+    """Format 1, which has no `quotes`, read them by CSV's rules whatever the separator."""
+    match encoding:
+        case {"dialect": {"separator": str(separator), **others}}:
+            return "quotes" not in others and separator not in (",", ";")
+    return False
 
 
 def _derived_keys(saved: JobConfig, folder: RunFolder) -> Iterator[str]:

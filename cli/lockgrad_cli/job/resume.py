@@ -26,7 +26,7 @@ _FREE_KEYS = re.compile(
         (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
         | (generator|discriminator)\.optimizer\..*
     ) | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
-        path | labels | validation\..* | separator | decimal | encoding | header_row | date_order
+        path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
     )""",
     re.VERBOSE,
 )

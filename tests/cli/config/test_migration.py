@@ -8,6 +8,8 @@ import pytest
 
 from lockgrad_cli.config import load_config, to_tree
 from lockgrad_cli.config.dump import to_yaml
+from lockgrad_cli.job.model import saved_encoding
+from lockgrad_cli.runs import RunFolder
 from tests.jobs import column, refusal, run, sets, summary_of, trainer, training_of, write_job
 
 COSINE = {"type": "cosine_annealing_decay"}
@@ -61,6 +63,17 @@ def test_resume_stretches_the_schedule_and_keeps_the_split_and_the_batches_in_fo
 def test_no_decay_spares_what_it_spared(tmp_path):
     folder = format_1_run(write_job(tmp_path, optimizer="adamw"), no_decay=["bias", "*1.weight", "linear_2"])
     assert load_config(folder / "config.yaml").optimizer.no_decay == ("*1.weight",)
+
+
+@pytest.mark.parametrize(("separator", "quotes"), [("\t", True), (",", None)])
+def test_quotes_keep_csvs_rules_under_any_separator(tmp_path, separator, quotes):
+    (tmp_path / "rows.txt").write_text("a,y\n1,2\n2,5\n4,3\n".replace(",", separator))
+    job = write_job(tmp_path, data={"type": "table", "path": "rows.txt"})
+    folder = RunFolder(format_1_run(job))
+    encoding = folder.read_encoding()
+    del encoding["dialect"]["quotes"]
+    folder.encoding_path.write_text(json.dumps(encoding))
+    assert load_config(folder.config_path).data.quotes is saved_encoding(folder).dialect.quotes is quotes
 
 
 def test_a_config_beside_the_users_own_summary_is_read_as_it_stands(tmp_path):

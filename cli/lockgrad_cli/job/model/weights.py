@@ -1,5 +1,6 @@
 """Putting saved weights into a model: a run's own, or those that `init_from` names."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from lockgrad.core.errors import ArgumentError
 from lockgrad.core.wording import listed
 from lockgrad.nn import Linear, Parameter
 from lockgrad_cli.config import JobConfig
+from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Encoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.model.models import Model
@@ -68,9 +70,10 @@ def initial_encoding(config: JobConfig) -> Encoding | None:
 
 def saved_encoding(folder: RunFolder) -> Encoding:
     try:
-        return Encoding.from_json(folder.encoding_path.read_bytes())
+        text = folder.encoding_path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {folder.encoding_path}: {error.strerror}") from error
+    return migrated_encoding(Encoding.from_json(text), json.loads(text))
 
 
 def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[str]]:
