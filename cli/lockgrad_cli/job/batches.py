@@ -19,13 +19,30 @@ Series = dict[str, Array | Indexed]
 _ROWS_LAID_OUT = 1 << 16
 
 
-class RowOrder:
-    """The row numbers of each step, `width` at a time. With a seed, each epoch has its own shuffle."""
+def part_sizes(total: int, width: int, even: bool) -> Array:
+    """How `total` rows are cut into parts of up to `width`, the widest first. There are at most two sizes.
 
-    def __init__(self, rows: Array, width: int, seed: int | None) -> None:
-        self.width = min(width, len(rows))
-        self.steps_per_epoch = -(-len(rows) // self.width)
-        self.last_width = len(rows) - (self.steps_per_epoch - 1) * self.width
+    All but the last are full, unless they are `even`: then they differ by one row at most, and with a
+    `width` of two, a row that would be alone joins the first part.
+    """
+    width = min(width, total)
+    count = -(-total // width)
+    if not even:
+        return np.minimum(total - width * np.arange(count), width)
+    if width > 1:
+        count = max(min(count, total // 2), 1)
+    return total // count + (np.arange(count) < total % count)
+
+
+class RowOrder:
+    """The row numbers of each step, in `part_sizes`. With a seed, each epoch has its own shuffle."""
+
+    def __init__(self, rows: Array, width: int, seed: int | None, even: bool = False) -> None:
+        widths = part_sizes(len(rows), width, even)
+        self.steps_per_epoch = len(widths)
+        self.width, self.last_width = int(widths[0]), int(widths[-1])
+        self.wide_steps = int(np.count_nonzero(widths == self.width))
+        """How many of an epoch's first steps have `width` rows. The others have `last_width`."""
         self._rows = rows
         self._seed = seed
         self._first_epoch = 0
@@ -37,10 +54,10 @@ class RowOrder:
         epochs = self._from_epoch(epoch)
         if self.last_width == self.width:
             return epochs.reshape(-1, self.width)[position : position + limit]
-        full, short = epochs[0, : -self.last_width], epochs[:1, -self.last_width :]
-        if position == self.steps_per_epoch - 1:
-            return short
-        return full.reshape(-1, self.width)[position : position + limit]
+        wide_rows = self.wide_steps * self.width
+        if position < self.wide_steps:
+            return epochs[0, :wide_rows].reshape(-1, self.width)[position : position + limit]
+        return epochs[0, wide_rows:].reshape(-1, self.last_width)[position - self.wide_steps :][:limit]
 
     def _from_epoch(self, epoch: int) -> Array:
         if not 0 <= epoch - self._first_epoch < len(self._epochs):
@@ -90,10 +107,10 @@ class Feed:
 class RowFeed(Feed):
     """The step holds the whole data set, and gathers its own rows."""
 
-    def __init__(self, arrays: Mapping[str, Array], dtype: str, batch_size: int) -> None:
+    def __init__(self, arrays: Mapping[str, Array], dtype: str, batch_size: int, even: bool) -> None:
         super().__init__(arrays, dtype)
         self._tensors = {name: Tensor(array, name=name) for name, array in arrays.items()}
-        self._batch_size = batch_size
+        self._batch_size, self._even = batch_size, even
 
     def series(self, rows: Array) -> Series:
         return {"rows": rows}
@@ -102,11 +119,12 @@ class RowFeed(Feed):
         return {"rows": Spec((width,), INT64)}
 
     def batches(self, inputs: Fields) -> list[MicroBatch]:
-        rows, batches = inputs["rows"], []
-        for start in range(0, len(rows), self._batch_size):
-            part = rows[start : start + self._batch_size]
+        rows, batches, start = inputs["rows"], [], 0
+        for size in part_sizes(len(rows), self._batch_size, self._even).tolist():
+            part = rows[start : start + size]
             fields = {name: self._field(name, take(whole, part)) for name, whole in self._tensors.items()}
-            batches.append(MicroBatch(fields, start, len(part) / len(rows)))
+            batches.append(MicroBatch(fields, start, size / len(rows)))
+            start += size
         return batches
 
 
@@ -149,9 +167,10 @@ def batching(
     batch_size: int | None,
     accumulate: int = 1,
     seed: int | None = None,
+    even: bool = False,
 ) -> tuple[RowOrder, Feed]:
     """How to pass over the named fields of a split. Prebatched data has no `batch_size`."""
     # A model that reads no field is still stepped once for each batch.
     arrays = {name: array for name, array in split.fields.items() if name in names} or split.fields
-    feed = PrebatchedFeed(arrays, dtype) if batch_size is None else RowFeed(arrays, dtype, batch_size)
-    return RowOrder(split.rows, (batch_size or 1) * accumulate, seed), feed
+    feed = PrebatchedFeed(arrays, dtype) if batch_size is None else RowFeed(arrays, dtype, batch_size, even)
+    return RowOrder(split.rows, (batch_size or 1) * accumulate, seed, even), feed

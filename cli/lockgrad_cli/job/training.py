@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,13 +12,14 @@ import numpy as np
 from lockgrad.core.dtypes import FLOAT64, INT64, Array, Spec, default_float
 from lockgrad.core.random import Stream
 from lockgrad.core.tensor import Tensor
+from lockgrad.nn import BatchNorm, Module
 from lockgrad.optim.schedulers import Schedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.job.batches import Series, batching
 from lockgrad_cli.job.machine import step_settings
-from lockgrad_cli.job.model import build_model
+from lockgrad_cli.job.model import Model, build_model
 from lockgrad_cli.job.observer import Chunk
 from lockgrad_cli.job.ranks.holdings import Holdings
 from lockgrad_cli.job.ranks.splitting import blaming_shards, partition_of
@@ -55,6 +57,7 @@ class Training:
             batch_size=None if encoding.prebatched else config.data.batch_size,
             accumulate=config.train.accumulate,
             seed=config.seed if config.data.shuffles else None,
+            even=_has_even_batches(config, self.model, encoding.prebatched),
         )
         self.steps_per_epoch = self.order.steps_per_epoch
         self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
@@ -101,8 +104,8 @@ class Training:
         return {f"{prefix}/{name}": each for prefix, group in groups.items() for name, each in group.items()}
 
     def examples(self) -> list[dict[str, Spec]]:
-        """The inputs of each shape of step that the run takes: a full batch's first, then a short one's."""
-        widths = [self.order.width, self.order.last_width][: 1 + (self.total_steps >= self.steps_per_epoch)]
+        """The inputs of each shape of step that the run takes: the one with more rows first."""
+        widths = [self.order.width, self.order.last_width][: 1 + (self.total_steps > self.order.wide_steps)]
         counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
         return [counters | self.feed.example(width) for width in dict.fromkeys(widths)]
 
@@ -175,6 +178,24 @@ class Training:
             return self.update(
                 [Part(each, Stream(self._seed, step, first_row=each.first_row)) for each in batches], rate
             )
+
+
+def _has_even_batches(config: JobConfig, model: Model, prebatched: bool) -> bool:
+    """Batch norm learns noise from a batch of very few rows, so it asks for even batches by default."""
+    given = config.train.even_batches
+    if given and prebatched:
+        raise config.error("train.even_batches", "cannot regroup prebatched data; remove this key")
+    if given is False or prebatched:
+        return False
+    for node in model.nodes:
+        if _measures_batch(node.module) and config.data.batch_size * math.prod(node.shape[2:]) == 1:
+            problem = f"is 1, and batch norm (`{node.name}`) cannot measure the spread of one row"
+            raise config.error("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
+    return given or any(map(_measures_batch, [model.module, *model.module.named_modules().values()]))
+
+
+def _measures_batch(module: Module | None) -> bool:
+    return isinstance(module, BatchNorm) and not module.frozen
 
 
 def _check_passes(config: JobConfig) -> None:

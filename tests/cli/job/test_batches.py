@@ -4,8 +4,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lockgrad.core.random import permutation
+from lockgrad.core.tensor import Tensor
 from lockgrad_cli.job.batches import RowOrder
-from tests.jobs import assert_close_weights, column, each_mode, linear, regression_rows, run, write_job
+from tests.jobs import (
+    assert_close_weights,
+    assert_same_run,
+    column,
+    each_mode,
+    linear,
+    refusal,
+    regression_rows,
+    run,
+    training_of,
+    write_gan,
+    write_job,
+)
 
 
 def batches_of(order, steps, limit):
@@ -90,3 +103,73 @@ def test_mapped_floats_are_cast_to_the_jobs_precision(tmp_path):
     assert column(run(job, f"data.path={tmp_path / 'mapped'}", out="wide"), "loss") == column(
         run(job), "loss"
     )
+
+
+@given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 9))
+def test_even_steps_show_every_row_once_and_differ_by_one_row_at_most(count, width, limit):
+    order = RowOrder(np.arange(count), width, 3, even=True)
+    batches = batches_of(order, 2 * order.steps_per_epoch, limit)
+    expected = np.concatenate([permutation(count, 3, epoch) for epoch in range(2)])
+    assert np.concatenate(batches).tolist() == expected.tolist()
+    sizes = set(map(len, batches))
+    assert sizes == {order.width, order.last_width}
+    assert order.width - order.last_width <= 1
+    assert order.last_width >= min(2, width, count)
+    assert width == 2 or order.steps_per_epoch == -(-count // width)
+
+
+NORMED = [linear(8), "batch_norm", "relu", linear(1)]
+
+
+def batch_sizes(job, *overrides):
+    """The rows in each batch of each step of an epoch."""
+    training = training_of(job, *overrides)
+    steps = batches_of(training.order, training.steps_per_epoch, 1)
+    return [
+        [len(each.fields["x"]) for each in training.feed.batches({"rows": Tensor(rows)})] for rows in steps
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "overrides", "sizes"),
+    [
+        (17, [], [[6], [6], [5]]),
+        (16, [], [[8], [8]]),
+        (33, ["train.accumulate=2"], [[6, 5]] * 3),
+        (25, ["train.accumulate=4"], [[7, 6, 6, 6]]),
+        (5, ["data.batch_size=2"], [[3], [2]]),
+        (17, ["train.even_batches=false"], [[8], [8], [1]]),
+        (17, ["network.freeze=[batch_norm_1]"], [[8], [8], [1]]),
+        (17, ["network.freeze=[batch_norm_1]", "train.even_batches=true"], [[6], [6], [5]]),
+    ],
+)
+def test_a_batch_norm_that_trains_gets_even_batches(tmp_path, count, overrides, sizes):
+    assert batch_sizes(write_job(tmp_path, regression_rows(count), layers=NORMED), *overrides) == sizes
+
+
+def test_a_gan_with_batch_norm_gets_even_batches(tmp_path):
+    job = write_gan(tmp_path, {"x": regression_rows(17)["x"]}, discriminator=NORMED)
+    assert batch_sizes(job) == [[6], [6], [5]]
+
+
+def test_batch_norm_with_one_row_over_trains_as_under_an_even_split(tmp_path):
+    job = write_job(tmp_path, regression_rows(33), layers=NORMED)
+    even = run(job, "data.batch_size=11", "train.even_batches=false", out="even")
+    assert_same_run(run(job, "data.batch_size=16"), even)
+
+
+@pytest.mark.slow
+def test_even_batches_are_the_same_on_ranks_that_a_shard_splits_the_batch_over(tmp_path):
+    layers = [linear(8, shard=[[2, 1], [1, 1]]), *NORMED[1:]]
+    job = write_job(tmp_path, regression_rows(25), layers=layers, dtype="float64", optimizer="sgd")
+    assert_close_weights(run(job, "parallel={strategy: semi_auto, devices: 2}", out="split"), run(job))
+
+
+def test_batch_norm_of_one_row_is_refused(tmp_path):
+    assert "`layer_norm`" in refusal(write_job(tmp_path, layers=NORMED), "data.batch_size=1")
+
+
+def test_prebatched_data_cannot_be_made_even(tmp_path):
+    batched = {name: array.reshape(3, 8, -1) for name, array in regression_rows(24).items()}
+    job = write_job(tmp_path, batched, data={"prebatched": True})
+    assert "prebatched" in refusal(job, "train.even_batches=true")
