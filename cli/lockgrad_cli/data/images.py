@@ -1,13 +1,11 @@
 """The `images` source: a folder of pictures for each class."""
 
-import os
+import math
 import unicodedata
-import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +20,9 @@ from lockgrad_cli.data.labels import in_sorted_order
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
+
+if TYPE_CHECKING:
+    from lockgrad_cli.data.pictures import Traits
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
@@ -57,7 +58,7 @@ class Images(Source):
         if labelled:
             paths = _in_class_folders(paths, self.path, notes)
         encoding = self._fit(paths, labelled, loading)
-        fields = encoding.encode(paths, self.path, labelled)
+        fields = encoding.encode(paths, self.path, labelled, notes)
         training, held_out = divide(fields, self.validation, loading.seed)
         if isinstance(self.validation, OtherPath):
             rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
@@ -66,8 +67,20 @@ class Images(Source):
         return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
 
     def _fit(self, paths: list[Path], labelled: bool, loading: Loading) -> "ImagesEncoding":
+        from lockgrad_cli.data.pictures import fit_grey_range, survey
+
         earlier = loading.earlier(ImagesEncoding)
-        fields = {"x": Field(self._shape(paths, earlier), loading.dtype)}
+        if earlier:
+            shape, shares_range, grey_range = (
+                earlier.fields["x"].shape,
+                earlier.shares_range,
+                earlier.grey_range,
+            )
+        else:
+            traits = survey(paths, DEFAULT_SIZE)
+            shape, shares_range, grey_range = _default_shape(traits), True, fit_grey_range(traits)
+        size = [self.size] * 2 if isinstance(self.size, int) else self.size
+        fields = {"x": Field((self.channels or shape[0], *(size or shape[1:])), loading.dtype)}
         classes = None
         if labelled:
             fields["y"] = Field((), "int64")
@@ -77,27 +90,30 @@ class Images(Source):
             check_class_count(classes, loading.task, str(self.path))
         target = "y" if labelled else None
         return ImagesEncoding(
-            task=loading.task, dtype=loading.dtype, fields=fields, target=target, classes=classes
+            task=loading.task,
+            dtype=loading.dtype,
+            fields=fields,
+            target=target,
+            classes=classes,
+            shares_range=shares_range,
+            grey_range=grey_range,
         )
 
-    def _shape(self, paths: list[Path], earlier: "ImagesEncoding | None") -> tuple[int, ...]:
-        from lockgrad_cli.data.pictures import survey
 
-        size = [self.size] * 2 if isinstance(self.size, int) else self.size
-        if size and self.channels:
-            return (self.channels, *size)
-        if earlier:
-            channels, *usual = earlier.fields["x"].shape
-        else:
-            coloured, sizes = survey(paths)
-            channels, usual = 3 if coloured else 1, list(max(sizes))
-            if len(sizes) > 1 or max(usual) > DEFAULT_SIZE:
-                usual = [DEFAULT_SIZE] * 2
-        return (self.channels or channels, *(size or usual))
+def _default_shape(traits: list["Traits"]) -> tuple[int, ...]:
+    sizes = {each.size for each in traits}
+    if len(sizes) != 1 or max(map(max, sizes)) > DEFAULT_SIZE:
+        sizes = {(DEFAULT_SIZE, DEFAULT_SIZE)}
+    return (3 if any(each.coloured for each in traits) else 1, *sizes.pop())
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImagesEncoding(Encoding, name="images"):
+    grey_range: tuple[float, float] | None = None
+    """The values that are black and white in grey pictures of more than 8 bits, if training had any."""
+    shares_range: bool = False
+    """False in a run of format 1, which scales each such picture by its own type and peak."""
+
     def read(self, data: NewData) -> Rows:
         notes: list[str] = []
         labelled = "y" in data.fields
@@ -106,11 +122,11 @@ class ImagesEncoding(Encoding, name="images"):
         if labelled:
             paths = _in_class_folders(paths, folder, notes)
         names = [path.relative_to(folder).as_posix() for path in paths]
-        return Rows(self.encode(paths, folder, labelled), notes, names)
+        return Rows(self.encode(paths, folder, labelled, notes), notes, names)
 
-    def encode(self, paths: list[Path], folder: Path, labelled: bool) -> Fields:
+    def encode(self, paths: list[Path], folder: Path, labelled: bool, notes: list[str]) -> Fields:
         labels = {"y": self._labels(paths, folder)} if labelled else {}
-        return {"x": self._pixels(paths, folder), **labels}
+        return {"x": self._pixels(paths, folder, notes), **labels}
 
     def _labels(self, paths: list[Path], folder: Path) -> NDArray[np.int64]:
         numbers = {name: number for number, name in enumerate(self.classes or [])}
@@ -121,20 +137,28 @@ class ImagesEncoding(Encoding, name="images"):
             )
         return np.array([numbers[name] for name in names], np.int64)
 
-    def _pixels(self, paths: list[Path], folder: Path) -> NDArray[Any]:
-        from lockgrad_cli.data.pictures import decode
+    def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> NDArray[Any]:
+        from lockgrad_cli.data.pictures import decode_into, fit_grey_range, survey
 
-        channels, height, width = shape = self.fields["x"].shape
-        size = len(paths) * channels * height * width * np.dtype(self.dtype).itemsize
-        require_memory(
-            size, f"{folder}: {counted(len(paths), 'picture')} of {list(shape)}", "lower `data.size`"
-        )
+        shape = self.fields["x"].shape
+        size = len(paths) * math.prod(shape) * np.dtype(self.dtype).itemsize
+        what = f"{folder}: holding {counted(len(paths), 'picture')} of {list(shape)}"
+        require_memory(size, what, "lower `data.size`")
         pixels = np.empty((len(paths), *shape), self.dtype)
-        # Pillow decodes without the interpreter's lock, and warns of flaws that it can read past.
-        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
-            for row, picture in enumerate(pool.map(lambda path: decode(path, shape), paths)):
-                pixels[row] = picture
-        pixels /= 255
+        outside = decode_into(pixels, paths, self.grey_range)
+        if outside and self.grey_range:
+            black, white = self.grey_range
+            clipped = (
+                f"Clipped {counted(len(outside), 'picture')} to training's range of {black:g} to {white:g}"
+            )
+            notes.append(f"{clipped}: {_names(outside, folder)}.")
+        elif outside and self.shares_range:  # Training had only 8-bit pictures.
+            grey_range = fit_grey_range(survey(outside, 0), beside_8_bits=True)
+            assert grey_range is not None
+            decode_into(pixels, paths, grey_range)
+            scale = f"{grey_range[0]:g} as black and {grey_range[1]:g} as white"
+            deep = f"{counted(len(outside), 'picture')} of more than 8 bits"
+            notes.append(f"Took {scale} in {deep}; training had none.")
         return pixels
 
 

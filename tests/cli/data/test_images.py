@@ -94,3 +94,69 @@ def test_a_validation_folder_keeps_the_training_classes(pets, tmp_path):
 def test_a_size_that_cannot_fit_is_refused(pets):
     with pytest.raises(InputError, match=r"PB of memory.*lower `data.size`"):
         Images(path=pets, size=10**7).load(CLASSES)
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("mode", ["L", "RGB", "F"])
+def test_a_turned_tiff_keeps_its_upright_size_and_pixels(tmp_path, mode, compression):
+    upright = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(upright)).convert(mode).save(
+        tmp_path / "a.tif", exif=exif, compression=compression
+    )
+    pixels = Images(path=tmp_path).load(Loading()).training.fields["x"]
+    np.testing.assert_array_equal((pixels[0, 0] * 255).round(), upright)
+
+
+def save_greys(folder, dtype, *pictures):
+    """Each picture is one row of values."""
+    folder.mkdir(exist_ok=True)
+    for number, values in enumerate(pictures):
+        Image.fromarray(np.array([values], dtype)).save(folder / f"{number}.tif")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pictures", "expected"),
+    [
+        ("int32", [[0, 100], [50, 1000]], [[0, 0.1], [0.05, 1]]),
+        ("int32", [[0, 10**6], [0, 4 * 10**6]], [[0, 0.25], [0, 1]]),
+        ("int32", [[-1000, 0], [1000, 3000]], [[0, 0.25], [0.5, 1]]),
+        ("int32", [[0, 51], [0, 102]], [[0, 0.2], [0, 0.4]]),
+        ("uint16", [[1, 2], [0, 4000]], [[1 / 4000, 2 / 4000], [0, 1]]),
+        ("uint16", [[0, 13107], [0, 52428]], [[0, 0.2], [0, 0.8]]),
+        ("float32", [[0, 0.5], [0, 2]], [[0, 0.25], [0, 1]]),
+        ("float32", [[0, 0.25], [0, 0.5]], [[0, 0.25], [0, 0.5]]),
+        ("float32", [[290, 295], [300, 310]], [[0, 0.25], [0.5, 1]]),
+        ("float32", [[np.nan, 1e-3], [np.inf, 2e-3]], [[0, 0.5], [1, 1]]),
+        ("float32", [[0, 0], [0, 0]], [[0, 0], [0, 0]]),
+    ],
+)
+def test_deep_grey_pictures_share_one_range(tmp_path, dtype, pictures, expected):
+    dataset = Images(path=save_greys(tmp_path, dtype, *pictures)).load(Loading())
+    np.testing.assert_allclose(dataset.training.fields["x"][:, 0, 0], expected, rtol=1e-6)
+    assert dataset.notes == []
+
+
+def test_new_pictures_take_the_range_of_training(tmp_path):
+    source = Images(path=save_greys(tmp_path / "old", "float32", [0, 2000]), size=[1, 2], channels=3)
+    rows = read_new(source.load(Loading()), save_greys(tmp_path / "new", "float32", [0.5, 500], [0, 3000]))
+    np.testing.assert_allclose(rows.fields["x"][:, 2, 0], [[0.00025, 0.25], [0, 1]], rtol=1e-6)
+    assert rows.notes == ["Clipped 1 picture to training's range of 0 to 2000: `1.tif`."]
+
+
+def test_deep_pictures_after_training_on_8_bits_share_a_range_too(tmp_path):
+    dataset = Images(path=save_greys(tmp_path / "old", "uint8", [0, 200])).load(Loading())
+    rows = read_new(dataset, save_greys(tmp_path / "new", "int32", [0, 1], [51, 204]))
+    np.testing.assert_allclose(rows.fields["x"][:, 0, 0], [[0, 1 / 255], [0.2, 0.8]], rtol=1e-6)
+    assert rows.notes[0].startswith("Took 0 as black and 255 as white in 2 pictures")
+
+
+@pytest.mark.parametrize("keys", [{}, {"size": 4, "channels": 3}])
+def test_all_broken_pictures_are_named_at_once(pets, keys):
+    (pets / "cat/empty.png").touch()
+    (pets / "cat/page.jpg").write_text("<html>")
+    (pets / "dog/short.png").write_bytes((pets / "dog/b.png").read_bytes()[:50])
+    with pytest.raises(InputError, match=r"(?s)3 pictures cannot be read.*empty\.png.*page\.jpg.*short\.png"):
+        Images(path=pets, **keys).load(CLASSES)
