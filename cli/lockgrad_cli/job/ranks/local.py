@@ -77,6 +77,8 @@ class LocalRanks:
                 if isinstance(message, Failure):
                     raise message.error
                 if isinstance(message, Event):
+                    if message.method == "started":  # From now on there is progress to save first.
+                        self._interrupt.raises = False
                     getattr(self._observer, message.method)(*message.arguments)
                 else:
                     results[self._ranks[link]] = message.value

@@ -17,19 +17,41 @@ INSTALL_COMMAND = "pip install 'lockgrad[mpi]'"
 LAUNCHER_VARIABLES = re.compile(r"(PMI|PMIX|OMPI|HYDI|HYDRA|SLURM_STEP|MPI_LOCAL)[A-Z_]*")
 """How a launcher tells a process that it is a rank."""
 
-SHARED_MEMORY_ONLY = {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
+SHARED_MEMORY_ONLY = (
+    # MPICH's wheel for macOS has libfabric alone, whose sockets can only be kept to the loopback interface.
+    {"FI_TCP_IFACE": "lo0", "FI_SOCKETS_IFACE": "lo0"}
+    if sys.platform == "darwin"
+    else {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}
+)
 """With this in the ranks' environment, none of them listens on the network."""
 
+_LAUNCH_ADVICE = "use the `mpiexec` beside `trainer`, or `srun --mpi=pmi2`"
 _LOCAL_LAUNCHER = "mpiexec.gforker"
 _SHARED_MEMORY_FILE = re.compile(r"/dev/shm/mpich_shm\S*$", re.MULTILINE)
 
 
 def launched_ranks() -> int:
-    """How many ranks the user's `mpiexec` or `srun` started, of which this process is one; else 1."""
-    sizes = [os.environ.get("PMI_SIZE"), os.environ.get("OMPI_COMM_WORLD_SIZE")]
-    if "PMIX_RANK" in os.environ:
-        sizes.append(os.environ.get("SLURM_STEP_NUM_TASKS"))
-    return next((int(size) for size in sizes if size), 1)
+    """How many ranks the user's `mpiexec` or `srun` started, of which this process is one.
+
+    It is 1 without a launcher, and under one whose tasks cannot meet: each is then a job of its own.
+    """
+    if size := os.environ.get("PMI_SIZE"):
+        return int(size)
+    if "PMIX_RANK" not in os.environ:
+        return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
+    return _launched_tasks() if _launched_tasks() > 1 and _may_speak_pmix() else 1
+
+
+def _launched_tasks() -> int:
+    return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+
+
+def _may_speak_pmix() -> bool:
+    """MPICH's wheel speaks PMI alone, and under PMIx aborts the process that starts it."""
+    from importlib.metadata import distributions
+
+    uses_wheel = "MPI4PY_LIBMPI" not in os.environ and any(distributions(name="mpich"))
+    return importlib.util.find_spec("mpi4py") is not None and not uses_wheel
 
 
 def require_mpi() -> None:
@@ -40,8 +62,9 @@ def require_mpi() -> None:
 def local_launcher() -> str:
     """MPICH's launcher for one machine. Unlike its `mpiexec`, it listens on no network interface."""
     require_mpi()
-    if os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1":
-        raise InputError("srun started these tasks without MPI, so they cannot meet; use `srun --mpi=pmi2`")
+    if _launched_tasks() > 1:
+        how = "through PMIx, which the `mpich` wheel lacks" if "PMIX_RANK" in os.environ else "without MPI"
+        raise InputError(f"these tasks were started {how}, so they cannot meet; {_LAUNCH_ADVICE}")
     folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts"), *os.get_exec_path()]
     launcher = shutil.which(_LOCAL_LAUNCHER, path=os.pathsep.join(folders))
     if launcher is None:
@@ -70,7 +93,7 @@ def join() -> Team:
     if MPI.COMM_WORLD.size != expected:
         raise InputError(
             f"the launcher started {expected} ranks, and MPI sees {MPI.COMM_WORLD.size}: they are of "
-            "different makes; use the `mpiexec` beside `trainer`, or `srun --mpi=pmi2`"
+            f"different makes; {_LAUNCH_ADVICE}"
         )
     MPI.COMM_WORLD.Barrier()
     unlink_shared_memory(os.getpid())
