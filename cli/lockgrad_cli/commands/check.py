@@ -15,6 +15,7 @@ from lockgrad_cli.commands.display import (
     print_table,
     print_warning,
 )
+from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
@@ -43,16 +44,19 @@ Examples:
     metavar="DIR",
     help="Write the train step's graph and its generated code there.",
 )
+@force_option
 @json_option
-def command(job: Path, overrides: tuple[str, ...], emit_folder: Path | None, as_json: bool) -> None:
+def command(
+    job: Path, overrides: tuple[str, ...], emit_folder: Path | None, force: bool, as_json: bool
+) -> None:
     """Validate JOB's config, data and shapes, and print its network. Nothing is trained."""
     config = load_config(job, overrides)
     dataset = load_data(config)
     training = Training(config, dataset)
     training.check()
     notes = [*dataset.notes, *check_initial_weights(training.model, config)]
-    warnings = [*doubts(training.model, dataset), *filter(None, [missing_gpu_warning(config)])]
-    written = emit(training, emit_folder) if emit_folder else []
+    warnings = [*doubts(training), *filter(None, [missing_gpu_warning(config)])]
+    written = emit(training, emit_folder, force=force) if emit_folder else []
     if as_json:
         print_json(_as_tree(training, dataset) | {"notes": notes, "warnings": warnings})
         return

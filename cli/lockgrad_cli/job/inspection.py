@@ -9,12 +9,14 @@ from lockgrad.network.activations import Sigmoid, Softmax
 from lockgrad.network.blocks import Switch
 from lockgrad.network.errors import KeyPath
 from lockgrad.network.joins import Join
-from lockgrad.network.sequences import Attention
-from lockgrad.nn import Module, Parameter
-from lockgrad_cli.data import Dataset, Task, TextEncoding
-from lockgrad_cli.job.inference.writing import write_result
+from lockgrad.nn import Attention, Module, Parameter
+from lockgrad_cli.config import idle_warnings
+from lockgrad_cli.data import Task, TextEncoding
 from lockgrad_cli.job.model import Gan, Model, Predictor
 from lockgrad_cli.job.training import Training
+from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
+
+_EMITTED = OutputKind("a file that --emit wrote", rb'%0: \w+\[|\d+ (kernels|launches), |target triple = "')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,26 +95,40 @@ def _modules(root: Module) -> Iterator[LayerSummary]:
         )
 
 
-def doubts(model: Model, dataset: Dataset) -> Iterator[str]:
-    """What is allowed, but is seldom meant."""
-    judge, encoding = model.discriminator if isinstance(model, Gan) else model, dataset.encoding
+def doubts(training: Training) -> Iterator[str]:
+    """Warnings of what a job may do but seldom means. Every command that takes a new job shows them."""
+    config, model, encoding = training.config, training.model, training.dataset.encoding
+    yield from idle_warnings(config)
+    judge = model.discriminator if isinstance(model, Gan) else model
     takes_logits = isinstance(model, Gan) or encoding.task is not Task.VALUES
     if judge.nodes and takes_logits and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
         yield f"The loss takes logits and does what `{judge.nodes[-1].name}` does itself; remove that layer."
-    peeking = [
-        node.name for node in model.nodes if isinstance(node.layer, Attention) and not node.layer.causal
-    ]
-    if peeking and isinstance(encoding, TextEncoding):
-        yield f"Without `causal: true`, `{peeking[0]}` sees the characters that it is to predict."
+    if isinstance(encoding, TextEncoding):
+        yield from _peeking_attention(model)
     if not model.trainable():
         yield "The network has no parameters, so training changes nothing."
     if isinstance(model, Predictor) and encoding.target in model.fields:
         yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
+    for name in getattr(config.data, "ids", ()):
+        if name not in model.fields:
+            layer = f"add `{{type: embedding, input: {name}, dim: 16}}`"
+            advice = f"{layer if model.nodes else 'name it in `forward`'}, or take it out of `data.ids`"
+            yield f"The network does not read the id column `{name}`, and learns nothing from it; {advice}."
 
 
-def emit(training: Training, folder: Path) -> list[Path]:
-    """Write the graph and the code of the step for a full batch."""
-    sources = training.step.sources(**training.examples()[0])
-    for name, text in sources.items():
-        write_result(folder / name, [text.encode()])
-    return [folder / name for name in sources]
+def _peeking_attention(model: Model) -> Iterator[str]:
+    key = "causal: true" if model.nodes else "causal=True"
+    for name, module in model.module.named_modules().items():
+        if isinstance(module, Attention) and not module.causal:
+            yield f"Without `{key}`, `{name}` sees the characters that it is to predict."
+            return
+
+
+def emit(training: Training, folder: Path, *, force: bool = False) -> list[Path]:
+    """Write the graph and the code of the step for a full batch: all of the files, or none."""
+    sources = {folder / name: text for name, text in training.step.sources(**training.examples()[0]).items()}
+    for path in sources:
+        check_output(path, _EMITTED, force=force)
+    for path, text in sources.items():
+        write_output(path, _EMITTED, [text.encode()])
+    return list(sources)

@@ -36,7 +36,7 @@ def new_run(
     training.check()
     for note in [*dataset.notes, *load_initial_weights(training.model, config, training.holdings)]:
         observer.note(note)
-    for warning in doubts(training.model, dataset):
+    for warning in doubts(training):
         observer.warning(warning)
     try_device(training, observer)
     folder = _new_folder(training, out) if team.leads else None

@@ -6,7 +6,6 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.job.devices import device_of, gpu_memory, require_device
 from lockgrad_cli.job.ranks.team import ALONE, Team
 from lockgrad_cli.memory import PROCESS_BYTES, memory_limit
-from lockgrad_cli.memory import size_in_words as size_in_words
 
 _ASSUMED_DEVICES_PER_HOST = 8
 
@@ -57,7 +56,3 @@ def device_memory(config: JobConfig, team: Team) -> int:
 def memory_share(ranks: int) -> int:
     """What each of so many ranks on this machine has for its tensors."""
     return max(memory_limit(ranks).each - PROCESS_BYTES, 1)
-
-
-def memory_bytes() -> int:
-    return memory_limit().each

@@ -3,7 +3,7 @@ import pytest
 
 from lockgrad_cli.job.examples import find_example
 from tests.jobs import linear, regression_rows, trainer, write_job
-from tests.trained_runs import printed_json, write_config, write_shop_job
+from tests.trained_runs import printed_json, shop_columns, write_config, write_shop_job, write_table
 
 
 def lines(*arguments):
@@ -76,6 +76,29 @@ def test_it_warns_of_what_is_seldom_meant(tmp_path):
     assert "`softmax_1`" in first
     assert "reads the target `y`" in second
     (tmp_path / "text.txt").write_text("abc" * 9)
-    network = {"layers": [{"type": "embedding", "dim": 3}, "attention"]}
+    network = {"layers": [{"type": "embedding", "dim": 3}, {"type": "attention", "causal": False}]}
     job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
     assert "causal: true" in printed_json("check", job)["warnings"][0]
+
+
+def test_run_warns_of_all_that_check_does(tmp_path):
+    write_table(tmp_path / "train.csv", shop_columns(20))
+    data = {"type": "table", "path": "train.csv", "target": "kind", "ids": ["colour"]}
+    job = write_config(tmp_path, data, {"layers": [linear("auto"), "softmax"]}, train={"steps": 1})
+    warnings = printed_json("check", job)["warnings"]
+    assert ["`softmax_1`" in warnings[0], "id column `colour`" in warnings[1]] == [True, True]
+    shown = " ".join(trainer("run", job, "--out", tmp_path / "run").split())
+    assert all(warning in shown for warning in warnings)
+
+
+def test_emit_replaces_its_own_files_and_no_others(tmp_path):
+    job, folder = write_job(tmp_path), tmp_path / "step"
+    folder.mkdir()
+    (folder / "schedule.txt").write_text("Monday: dentist")
+    assert "--force" in trainer("check", job, "--emit", folder, exit_code=2)
+    assert [(path.name, path.read_text()) for path in folder.iterdir()] == [
+        ("schedule.txt", "Monday: dentist")
+    ]
+    trainer("check", job, "--emit", folder, "--force")
+    trainer("check", job, "--emit", folder, "--set=network.layers.0.name=first")
+    assert "# first" in (folder / "graph.txt").read_text()

@@ -36,7 +36,11 @@ class Case:
 
 
 def job_case(job: Path, sides: Sequence[str], overrides: Sequence[str] = (), name: str = "") -> Case:
-    configs = tuple(load_config(job, [*overrides, override]) for override in list(map(_override, sides)))
+    # The built-in cases, which have names, share overrides that need not matter to each of them.
+    configs = tuple(
+        load_config(job, [*overrides, override], allow_idle=bool(name))
+        for override in list(map(_override, sides))
+    )
     return Case(name or configs[0].name, tuple(sides), configs)
 
 

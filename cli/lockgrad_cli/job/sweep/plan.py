@@ -68,7 +68,7 @@ def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
     for combination, config in sorted(drafts, key=lambda draft: data_key(draft[1])):
         look_from_child(config)
         training = Training(config, datasets.of(config))
-        warnings += doubts(training.model, training.dataset)
+        warnings += doubts(training)
         label = combination.label
         label = f"{label} seed={config.seed}".strip() if axes.seeds > 1 else label or config.name
         trials.append(
