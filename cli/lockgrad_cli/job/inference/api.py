@@ -27,8 +27,9 @@ def load_run(path: str | os.PathLike[str], *, last: bool = False) -> "Run":
 class Run:
     """A trained model.
 
-    `data` is a path, as for `trainer predict`, or data in memory: for a `table` run a dict of columns or
-    a data frame, and for the others a dict of encoded fields, or an array if the model reads just one.
+    `data` is a path, as for `trainer predict`, or data in memory: for a `table` run a data frame, a dict
+    of columns, a list of records or one record, and for the others a dict of encoded fields, or an array
+    if the model reads just one.
     """
 
     def __init__(self, trained: Trained) -> None:
@@ -70,18 +71,18 @@ def _encode(run: Trained, data: Any) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")
         try:
-            return (
-                _read_table(run, data, path) if path.suffix == ".parquet" else _read_arrays(run, data, path)
-            )
+            rows = (_read_table if path.suffix == ".parquet" else _read_arrays)(run, data, path)
         except InputError as error:
             raise InputError(str(error).replace(str(path), "the data")) from None
+    return dataclasses.replace(rows, notes=[note.replace(path.name, "the data") for note in rows.notes])
 
 
 def _read_table(run: Trained, data: Any, path: Path) -> Rows:
-    import pyarrow
     import pyarrow.parquet
 
-    pyarrow.parquet.write_table(pyarrow.table(data), path)
+    from lockgrad_cli.job.inference.frames import arrow_table
+
+    pyarrow.parquet.write_table(arrow_table(data), path)
     return run.read(path, run.predictor.fields)
 
 
