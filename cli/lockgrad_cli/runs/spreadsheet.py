@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# Digits with no operator between them, as in an amount or a telephone number; or signs with no operand.
+_INERT = re.compile(r" *([+-][0-9., ]*([0-9.][eE][+-]?[0-9]+|%)?|[-+/]+|[=@＝＋－＠])")
 
 
 def safe_cell(text: str) -> str:
-    """The text, after a `'` if a spreadsheet would run it as a formula. A number such as -1 is none."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    """The text, after a `'` if a spreadsheet would run it as a formula. Neither -1 nor a lone + is one."""
+    return f"'{text}" if _FORMULA.match(text) and not _INERT.fullmatch(text) else text
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -6,12 +6,36 @@ import pytest
 from lockgrad_cli.runs import csv_text, safe_cell
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\t1", "\r1", "＝1", "-1\n=2"])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\t1", "\r1", "＝1", "-1\n=2", "+-A1", "-1e1+A1"]
+)
 def test_a_formula_is_marked_as_text(text):
     assert safe_cell(text) == f"'{text}"
 
 
-@pytest.mark.parametrize("text", ["-1", "+2.5", "-1e-3", "-.5", "-1,5", "a=b", "<script>", ""])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-1",
+        "+2.5",
+        "-1e-3",
+        "-.5",
+        "-1,5",
+        "a=b",
+        "<script>",
+        "",
+        "+",
+        "-",
+        "++",
+        "+/-",
+        "=",
+        "+4912345",
+        "+49 30 1234",
+        " -5",
+        "-1,234.5",
+        "-2%",
+    ],
+)
 def test_numbers_and_plain_text_are_left_alone(text):
     assert safe_cell(text) == text
 
