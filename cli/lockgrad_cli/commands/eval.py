@@ -6,10 +6,11 @@ import click
 
 from lockgrad_cli.commands.display import Column, Styled, print_json, print_line, print_note, print_table
 from lockgrad_cli.commands.options import json_option, run_argument, set_option
-from lockgrad_cli.commands.results import data_argument, last_option
+from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.job.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.runs.wording import metric
+from lockgrad_cli.runs.ranking import beats
+from lockgrad_cli.runs.wording import baseline_name, metric
 
 EXAMPLES = """\b
 Examples:
@@ -25,7 +26,7 @@ _LONGEST_HEADING = 10
 
 @click.command("eval", epilog=EXAMPLES)
 @run_argument
-@data_argument
+@click.argument("data", type=click.Path(path_type=Path))
 @click.option("--labels", type=click.Path(path_type=Path), metavar="FILE", help="The labels of IDX pictures.")
 @last_option
 @set_option
@@ -33,7 +34,7 @@ _LONGEST_HEADING = 10
 def command(
     run: Path, data: Path, labels: Path | None, last: bool, overrides: tuple[str, ...], as_json: bool
 ) -> None:
-    """Measure RUN's model on DATA, which holds the target: loss, accuracy or RMSE, and confused classes."""
+    """Measure RUN's model on DATA, which holds the target: its scores, their baseline, confused classes."""
     trained = Trained.open(run, last=last, overrides=overrides)
     result = evaluate(trained, data, labels)
     for note in result.notes:
@@ -41,19 +42,39 @@ def command(
     if as_json:
         print_json(_as_tree(result, trained))
         return
-    shown = {"weights": trained.weights_path.name, "rows": f"{result.rows:,}"}
-    for name, text in (shown | {name: metric(name, value) for name, value in result.metrics.items()}).items():
-        print_line(Styled(f"{name:<10}", "dim"), text)
+    unscored = f", and {result.without_target:,} more with no target" if result.without_target else ""
+    _print_fact("weights", trained.weights_path.name)
+    _print_fact("rows", f"{result.rows:,}{unscored}")
+    for name, value in result.metrics.items():
+        _print_fact(name, metric(name, value))
+    for name, value in result.baseline.items():
+        better = beats(name, result.metrics[name], value)
+        verdict = Styled("" if better else "; the model does no better", "yellow")
+        _print_fact("baseline", f"{metric(name, value)} by always predicting {baseline_name(name)}", verdict)
     if result.confusion is not None:
         print_line()
         few = len(result.confusion.classes) <= MOST_CLASSES_DRAWN
         (_print_matrix if few else _print_mistakes)(result.confusion)
 
 
+def _print_fact(name: str, *text: str | Styled) -> None:
+    print_line(Styled(f"{name:<10}", "dim"), *text)
+
+
 def _as_tree(result: Evaluation, trained: Trained) -> dict[str, object]:
-    tree: dict[str, object] = {"weights": trained.weights_path.name, "rows": result.rows, **result.metrics}
+    tree: dict[str, object] = {
+        "weights": trained.weights_path.name,
+        "rows": result.rows,
+        "rows_without_target": result.without_target,
+        **result.metrics,
+        "baseline": next(iter(result.baseline.values()), None),
+    }
     if result.confusion is not None and len(result.confusion.classes) <= MOST_CLASSES_IN_JSON:
-        tree |= {"classes": result.confusion.classes, "confusion": result.confusion.matrix()}
+        tree |= {
+            "classes": result.confusion.classes,
+            "new_classes": result.confusion.new_classes,
+            "confusion": result.confusion.matrix(),
+        }
     return tree
 
 
@@ -62,11 +83,13 @@ def _print_matrix(confusion: Confusion) -> None:
     if max(map(len, names)) > _LONGEST_HEADING or sum(len(name) + 2 for name in names) > 6 * _LONGEST_HEADING:
         headings = [f"#{number}" for number in range(1, len(names) + 1)]
         names = [f"{heading} {name}" for heading, name in zip(headings, names, strict=True)]
+    known = len(names) - len(confusion.new_classes)
     rows: list[list[str | Styled]] = []
     for place, (name, counts) in enumerate(zip(names, confusion.matrix(), strict=True)):
-        cells = [_cell(count, right=column == place) for column, count in enumerate(counts)]
-        rows.append([name, *cells, f"{counts[place] / sum(counts):.1%}" if any(counts) else ""])
-    columns = [Column("true"), *(Column(heading, numeric=True) for heading in (*headings, "recall"))]
+        cells = [_cell(count, right=column == place) for column, count in enumerate(counts[:known])]
+        label = name if place < known else f"{name} (new)"
+        rows.append([label, *cells, f"{counts[place] / sum(counts):.1%}" if any(counts) else ""])
+    columns = [Column("true"), *(Column(heading, numeric=True) for heading in (*headings[:known], "recall"))]
     print_table(columns, rows, title="Confusion: a column for each predicted class")
 
 

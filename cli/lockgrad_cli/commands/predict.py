@@ -7,15 +7,18 @@ import click
 from lockgrad_cli.commands.display import print_note
 from lockgrad_cli.commands.force import force_option
 from lockgrad_cli.commands.options import json_option, run_argument, set_option
-from lockgrad_cli.commands.results import data_argument, deliver, last_option, out_option
-from lockgrad_cli.job.inference.predictions import PREDICTIONS, prediction_columns
+from lockgrad_cli.commands.results import deliver, last_option, out_option
+from lockgrad_cli.job.inference.held_out import held_out_rows
+from lockgrad_cli.job.inference.keeping import check_keepable, formula_notes, kept_columns
+from lockgrad_cli.job.inference.predictions import prediction_columns, predictions_file
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.inference.writing import check_csv_name, csv_pieces, json_pieces
 from lockgrad_cli.runs.outputs import check_output
 
 EXAMPLES = """\b
 Examples:
-  trainer predict runs/prices new.csv --out predictions.csv
+  trainer predict runs/prices new.csv --keep id,town --out predictions.csv
+  trainer predict runs/prices --held-out
   trainer predict runs/pets photos/
   trainer predict runs/prices export.csv --set data.encoding=cp1251
 """
@@ -23,7 +26,14 @@ Examples:
 
 @click.command("predict", epilog=EXAMPLES)
 @run_argument
-@data_argument
+@click.argument("data", type=click.Path(path_type=Path), required=False)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="A,B|all",
+    help="Copy these columns of a table, as they are spelt, ahead of the prediction.",
+)
+@click.option("--held-out", is_flag=True, help="In place of DATA, the rows that the run validated on.")
 @out_option
 @force_option
 @last_option
@@ -31,7 +41,9 @@ Examples:
 @set_option
 def command(
     run: Path,
-    data: Path,
+    data: Path | None,
+    keep: tuple[str, ...],
+    held_out: bool,
     out: Path | None,
     force: bool,
     last: bool,
@@ -42,12 +54,21 @@ def command(
 
     DATA is of the type that the run trained on, and needs no target.
     """
+    if held_out == (data is not None):
+        raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
     if not as_json:
         check_csv_name(out)
     trained = Trained.open(run, last=last, overrides=overrides)
-    check_output(out, PREDICTIONS, force=force, inputs=[data, *trained.data_paths])
-    rows = trained.read(data, trained.predictor.fields)
-    for note in rows.notes:
+    kind = predictions_file(trained.encoding, keep)
+    check_output(out, kind, force=force, inputs=[data, *trained.data_paths])
+    check_keepable(trained, keep)
+    if data is None:
+        rows, kept = held_out_rows(trained, keep)
+    else:
+        new = trained.new_data(data, trained.predictor.fields)
+        kept = kept_columns(trained, new, keep)
+        rows = trained.encoding.read(new)
+    for note in rows.notes if as_json else [*rows.notes, *formula_notes(kept)]:
         print_note(note)
-    columns = prediction_columns(trained, rows)
-    deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, PREDICTIONS)
+    columns = prediction_columns(trained, rows, kept)
+    deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, kind)

@@ -10,8 +10,6 @@ from lockgrad_cli.commands.display import print_line
 from lockgrad_cli.commands.display.text import printable
 from lockgrad_cli.runs.outputs import OutputKind, write_output
 
-data_argument = click.argument("data", type=click.Path(path_type=Path))
-
 last_option = click.option(
     "--last", is_flag=True, help="Use the last weights, and not those that validated best."
 )

@@ -1,7 +1,10 @@
+import json
+import shutil
 import struct
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.jobs import linear, regression_rows, run, summary_of, trainer, weights_of, write_gan, write_job
 from tests.trained_runs import (
@@ -95,3 +98,89 @@ def test_a_gan_has_its_two_losses(tmp_path):
 def test_data_without_the_target_is_refused(tmp_path):
     np.savez(tmp_path / "bare.npz", x=np.ones((2, 3)))
     assert "no field `y`" in trainer("eval", run(write_job(tmp_path)), tmp_path / "bare.npz", exit_code=2)
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory):
+    """A run that says `yes` to sizes over 15, and otherwise `no`, which is the commoner."""
+    folder, sizes = tmp_path_factory.mktemp("answers"), shop_columns(60)["size"]
+    write_table(folder / "train.csv", {"size": sizes, "answer": np.where(sizes > 15, "yes", "no")})
+    return run(write_config(folder, {"type": "table", "path": "train.csv", "target": "answer"}))
+
+
+UNTIDY = {"size": [22, 22, 22, 1, 1, 1], "answer": ["yes", "Yes", "yes", "no", "maybe", ""]}
+
+
+def test_every_row_is_scored_or_counted(answers, tmp_path):
+    data = write_table(tmp_path / "test.csv", UNTIDY)
+    result = printed_json("eval", answers, data)
+    assert (result["rows"], result["rows_without_target"], result["accuracy"]) == (5, 1, pytest.approx(0.8))
+    assert (result["classes"], result["new_classes"]) == (["no", "yes", "maybe"], ["maybe"])
+    assert result["confusion"] == [[1, 0, 0], [0, 3, 0], [1, 0, 0]]
+    text = printed("eval", answers, data)[0]
+    assert "5, and 1 more with no target" in text
+    assert ["maybe", "(new)", "1", "0", "0.0%"] in [line.split() for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "binary_cross_entropy"])
+def test_a_validation_file_is_scored_as_eval_scores_it(answers, loss, tmp_path):
+    test = write_table(tmp_path / "test.csv", UNTIDY)
+    data = {"type": "table", "path": str(answers.parent / "train.csv"), "target": "answer"}
+    folder = run(write_config(tmp_path, data | {"validation": {"path": "test.csv"}}, loss=loss))
+    result = printed_json("eval", folder, test, "--last")
+    assert summary_of(folder)["final"]["val_accuracy"] == result["accuracy"] == pytest.approx(0.8)
+    assert result["confusion"][2] == [1, 0, 0]
+
+
+def test_a_new_class_of_arrays_counts_as_wrong(tmp_path):
+    x = np.float32([[-1], [1], [1]])
+    np.savez(tmp_path / "train.npz", x=x, y=["cat", "dog", "dog"])
+    np.savez(tmp_path / "test.npz", x=x, y=["Cat", "dog", "fox"])
+    folder = run(write_config(tmp_path, {"type": "arrays", "path": "train.npz", "target": "y"}))
+    result = printed_json("eval", folder, tmp_path / "test.npz")
+    assert (result["accuracy"], result["new_classes"]) == (pytest.approx(2 / 3), ["fox"])
+    assert result["confusion"] == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
+
+
+def test_a_new_class_of_pictures_counts_as_wrong(tmp_path):
+    shades = {"train/dark": 10, "train/light": 240, "test/Dark": 10, "test/light": 240, "test/white": 255}
+    for name, shade in shades.items():
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("L", (2, 2), shade).save(tmp_path / name / "a.png")
+    network = {"layers": ["flatten", linear("auto")]}
+    folder = run(write_config(tmp_path, {"type": "images", "path": "train"}, network))
+    result = printed_json("eval", folder, tmp_path / "test")
+    assert (result["accuracy"], result["new_classes"]) == (pytest.approx(2 / 3), ["white"])
+    assert result["confusion"] == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
+
+
+def test_accuracy_stands_beside_that_of_the_training_rows_commonest_class(answers, tmp_path):
+    data = write_table(
+        tmp_path / "test.csv", {"size": [22, 22, 22, 1], "answer": ["yes", "yes", "yes", "no"]}
+    )
+    assert printed_json("eval", answers, data)["baseline"] == 0.25
+    assert "25.00% by always predicting the commonest class\n" in printed("eval", answers, data)[0]
+    data = write_table(tmp_path / "test.csv", {"size": [1, 1, 1, 1], "answer": ["no", "no", "no", "yes"]})
+    assert "the model does no better" in printed("eval", answers, data)[0]
+
+
+def test_rmse_stands_beside_that_of_the_training_rows_mean(tmp_path):
+    folder, columns = run(write_shop_job(tmp_path, "price")), shop_columns(9, seed=2)
+    expected = np.sqrt(np.mean((columns["price"] - shop_columns(60)["price"].mean()) ** 2))
+    result = printed_json("eval", folder, write_table(tmp_path / "test.csv", columns))
+    assert result["baseline"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_run_that_stored_no_baseline_takes_it_from_the_evaluated_rows(answers, tmp_path):
+    folder, summary = shutil.copytree(answers, tmp_path / "run"), summary_of(answers)
+    del summary["baseline_guess"]
+    (folder / "summary.json").write_text(json.dumps(summary))
+    text, notes = printed("eval", folder, write_table(tmp_path / "test.csv", UNTIDY), "--json")
+    assert (json.loads(text)["baseline"], "stored no baseline" in notes) == (0.6, True)
+
+
+def test_the_training_file_and_a_copy_of_it_get_a_note(answers, tmp_path):
+    training = answers.parent / "train.csv"
+    for data in (training, shutil.copy(training, tmp_path / "copy.csv")):
+        assert "this run trained on" in printed("eval", answers, data)[1]
+    assert "trained on" not in printed("eval", answers, write_table(tmp_path / "test.csv", UNTIDY))[1]

@@ -40,6 +40,13 @@ def test_classes_are_spelled_as_in_the_data_and_formulas_stay_text(kinds, tmp_pa
     assert [CLASSES[place] for place in probabilities.argmax(axis=1)] == list(NEW["kind"])
 
 
+def test_a_lone_sign_is_a_class_and_no_formula(tmp_path):
+    sizes = shop_columns(60)["size"]
+    data = write_table(tmp_path / "train.csv", {"size": sizes, "sign": np.where(sizes > 15, "+", "-")})
+    folder = run(write_config(tmp_path, {"type": "table", "path": "train.csv", "target": "sign"}))
+    assert [row["prediction"] for row in predict(folder, data)] == list(np.where(sizes > 15, "+", "-"))
+
+
 def test_other_columns_another_order_and_no_target_change_nothing(kinds, tmp_path):
     other = {"note": ["x"] * 37, "colour": NEW["colour"], "size": NEW["size"]}
     expected = predict(kinds, write_table(tmp_path / "new.csv", NEW))
@@ -57,6 +64,12 @@ def test_set_says_how_the_new_file_is_written(kinds, tmp_path):
     expected = predict(kinds, write_table(tmp_path / "new.csv", NEW))
     data = write_table(tmp_path / "odd.csv", NEW, delimiter="~")
     assert predict(kinds, data, "--set", "data.separator='~'") == expected
+
+
+@pytest.mark.parametrize("setting", ["optimizer.lr=0.1", "data.features=[size]", "device=auto"])
+def test_a_setting_that_only_training_reads_is_refused(kinds, setting, tmp_path):
+    data = write_table(tmp_path / "new.csv", NEW)
+    assert "no effect" in trainer("predict", kinds, data, "--set", setting, exit_code=2)
 
 
 def test_out_is_written_but_never_over_the_input_or_the_run(kinds, tmp_path):

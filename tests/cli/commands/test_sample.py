@@ -3,7 +3,15 @@ import pytest
 from PIL import Image
 
 from tests.jobs import linear, run, trainer, weights_of, write_gan, write_job
-from tests.trained_runs import moved_run, printed, records, shop_columns, write_config, write_table
+from tests.trained_runs import (
+    moved_run,
+    printed,
+    printed_json,
+    records,
+    shop_columns,
+    write_config,
+    write_table,
+)
 
 
 def write_text_job(folder):
@@ -106,6 +114,12 @@ def test_an_unknown_character_in_the_prompt_is_noted(text_run):
     text, notes = printed("sample", text_run, "--prompt", "aZ", "--count", 2, "--temperature", 1e-300)
     assert text == "aZbc"
     assert "`Z`" in notes
+
+
+def test_a_character_that_training_lacked_counts_as_wrong_in_eval(text_run, tmp_path):
+    (tmp_path / "test.txt").write_text("abcdéZ", encoding="utf-8")
+    result = printed_json("eval", text_run, tmp_path / "test.txt")
+    assert (result["rows"], result["accuracy"], result["new_classes"]) == (1, pytest.approx(0.8), ["Z"])
 
 
 def test_what_does_not_apply_is_refused(text_run, tmp_path):

@@ -2,6 +2,9 @@ import errno
 import json
 import math
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -27,6 +30,25 @@ def test_a_failed_write_names_the_file_and_leaves_nothing_behind(tmp_path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
+def test_a_killed_writer_leaves_nothing_behind(tmp_path):
+    program = """
+import os, pathlib, signal, sys
+from lockgrad_cli.runs.files import atomic_file
+with atomic_file(pathlib.Path(sys.argv[1])) as file:
+    file.write(bytes(1 << 20))
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    process = subprocess.run([sys.executable, "-c", program, tmp_path / "out.csv"], check=False)
+    assert (process.returncode, list(tmp_path.iterdir())) == (-signal.SIGKILL, [])
+
+
+def test_a_system_without_unnamed_files_writes_whole_files_too(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    write_text(tmp_path / "file", "text")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "text")]
 
 
 def test_json_has_null_for_what_is_not_finite():

@@ -8,7 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from lockgrad.core.dtypes import Array
-from lockgrad_cli.data import Rows, Split, Task
+from lockgrad_cli.data import Encoding, Rows, Split, Task
+from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.labels import in_sorted_order
+from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.inference.predictions import predict
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.validation import Validation, fields_read
@@ -16,7 +19,12 @@ from lockgrad_cli.job.validation import Validation, fields_read
 
 @dataclass(frozen=True)
 class Confusion:
+    """Which classes the model takes for which."""
+
     classes: list[str]
+    """The model's classes, and then `new_classes`."""
+    new_classes: list[str]
+    """The data's classes that training lacked, which the model never predicts."""
     counts: Counter[tuple[int, int]]
     """How often each true class was taken for each class, by their places in `classes`."""
 
@@ -36,8 +44,15 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's scores on some data."""
+
     rows: int
+    """How many rows were scored."""
+    without_target: int
+    """How many more rows the data has, which cannot be scored."""
     metrics: dict[str, float]
+    baseline: dict[str, float]
+    """The accuracy or the rmse of a constant prediction. Empty for a model that has neither metric."""
     confusion: Confusion | None
     notes: list[str]
 
@@ -47,28 +62,47 @@ def evaluate(run: Trained, path: Path, labels: Path | None = None) -> Evaluation
     needed = fields_read(run.config, run.model, run.encoding)
     rows = run.read(path, [name for name in run.encoding.fields if name in needed], labels)
     encoding = dataclasses.replace(run.encoding, prebatched=rows.prebatched)
-    metrics = Validation(run.config, run.model, encoding, Split.whole(rows.fields), run.settings).run()
+    split, notes = Split.whole(rows.fields), list(rows.notes)
+    metrics = Validation(run.config, run.model, encoding, split, run.settings).run()
+    baseline = _baseline(run, encoding, split, notes) if {"accuracy", "rmse"} & set(metrics) else {}
+    if run.trained_on(path):
+        notes.append(
+            f"{path.name} is the data that this run trained on, so these scores are likely to be better "
+            "than on new data."
+        )
     counted = rows.fields[encoding.target if encoding.target in needed else next(iter(rows.fields))]
     count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
-    return Evaluation(count, metrics, _confusion(run, rows) if encoding.classes else None, rows.notes)
+    confusion = _confusion(run, rows) if "accuracy" in metrics and encoding.classes else None
+    return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes)
 
 
-def _confusion(run: Trained, rows: Rows) -> Confusion | None:
-    if run.encoding.task is Task.VALUES or run.encoding.target is None:
-        return None
+def _baseline(run: Trained, encoding: Encoding, split: Split, notes: list[str]) -> dict[str, float]:
+    guess = run.folder.read_summary().baseline_guess
+    if guess is None:
+        notes.append("This run stored no baseline, so the one shown is fitted to the evaluated rows.")
+        guess = baseline_guess(encoding, split)
+    return baseline_metrics(encoding, guess, split)
+
+
+def _confusion(run: Trained, rows: Rows) -> Confusion:
+    assert run.encoding.target is not None
     parts = [(part.classes or [], part.values.reshape(-1)) for part in predict(run, rows)]
     predicted = np.concatenate([values for _, values in parts])
     true = _true_classes(rows.fields[run.encoding.target], run.encoding.task, len(predicted))
-    classes = parts[0][0]
+    known = parts[0][0]
+    new = in_sorted_order(set(rows.new_classes) - set(known))
+    classes = [*known, *new]
+    places = {name: place for place, name in enumerate(classes)}
+    true[true == NEW_CLASS] = [places[name] for name in rows.new_classes]
     pairs, counts = np.unique(true * len(classes) + predicted, return_counts=True)
     found = {
         divmod(pair, len(classes)): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)
     }
-    return Confusion(classes, Counter(found))
+    return Confusion(classes, new, Counter(found))
 
 
 def _true_classes(target: Array, task: Task, count: int) -> Array:
     if task is Task.BINARY:
-        return (target.reshape(-1) > 0.5).astype(np.int64)
+        return np.where(target == NEW_CLASS, NEW_CLASS, target > 0.5).reshape(-1)
     holds_weights = target.size > count
-    return np.asarray(target.argmax(axis=-1) if holds_weights else target, np.int64).reshape(-1)
+    return np.array(target.argmax(axis=-1) if holds_weights else target, np.int64).reshape(-1)

@@ -1,6 +1,7 @@
 """A model's outputs in the data's own terms, and as the columns of a CSV file."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,19 +9,12 @@ import numpy as np
 from lockgrad.core.dtypes import Array
 from lockgrad_cli.data import Encoding, Rows, Task, TextEncoding
 from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.job.inference.keeping import unused_name
 from lockgrad_cli.job.inference.trained import Trained
 from lockgrad_cli.job.inference.writing import Columns, numbered_columns
 from lockgrad_cli.runs.outputs import OutputKind
 
 MOST_PROBABILITY_COLUMNS = 1000
-
-# A table of other columns and a last one called `prediction` may be someone's data, so it takes a receipt.
-PREDICTIONS = OutputKind(
-    "a file of predictions",
-    rb"(file,)?prediction(_\d+)?(,prediction_\d+)*\r?\n"
-    rb'|([^\n]*,)?prediction(_\d+)?,(probability|"?probability_[^\n]*,"?probability_[^\n]*)\r?\n'
-    rb'|\[\n\{("file": "[^\n]*", )?"prediction(_1)?": ',
-)
 
 
 @dataclass(frozen=True)
@@ -73,12 +67,37 @@ def _classes_of(encoding: Encoding, width: int) -> list[str]:
     )
 
 
-def prediction_columns(run: Trained, rows: Rows) -> Iterator[Columns]:
+def predictions_file(encoding: Encoding, keep: Sequence[str]) -> OutputKind:
+    """The files that `predict` may replace, when it is to keep these columns.
+
+    Any other columns and a last one called `prediction` may be someone's data, so they are no signature.
+    """
+    name = "a file of predictions"
+    if any(column.name.startswith("prediction") for column in encoding.describe()):
+        return OutputKind(name)  # The header could be the training data's, wherever that has been moved.
+    kept = re.escape(",".join(keep))
+    starts = (
+        rf"((file|index|{kept}),)?prediction(_\d+)?(,prediction_\d+)*\r?\n",
+        r'([^\n]*,)?prediction(_\d+)?,(probability|"?probability_[^\n]*,"?probability_[^\n]*)\r?\n',
+        r'\[\n\{([^\n]*, )?"prediction(_1)?": ',
+    )
+    return OutputKind(name, "|".join(starts).encode(errors="surrogateescape"))
+
+
+def prediction_columns(run: Trained, rows: Rows, kept: Columns) -> Iterator[Columns]:
+    """The result's columns, some rows at a time: those kept from the input, and then the model's."""
+    if any(len(cells) != len(values) for cells in kept.values() for values in rows.fields.values()):
+        raise TrainerError("the data changed while it was being read")
+    if rows.names is not None:
+        kept = {"file": np.array(rows.names, object)}
     done = 0
     for predictions in predict(run, rows):
-        count = len(predictions.values)
-        names = {} if rows.names is None else {"file": np.array(rows.names[done : done + count], object)}
-        yield names | _columns(predictions, run.encoding)
+        count, own = len(predictions.values), _columns(predictions, run.encoding)
+        copied = {
+            unused_name(name, kept, own) if name in own else name: cells[done : done + count]
+            for name, cells in kept.items()
+        }
+        yield copied | own
         done += count
 
 

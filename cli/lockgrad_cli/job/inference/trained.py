@@ -1,6 +1,7 @@
 """A run's model with its weights, and passes of new data through it."""
 
 import dataclasses
+import filecmp
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,10 +24,17 @@ from lockgrad_cli.job.model import Gan, Model, Predictor, build_model, load_weig
 from lockgrad_cli.runs import RunFolder, read_tensors
 
 _VALUES_PER_CALL = 1 << 22
+_KEYS_READ = (
+    *("mode", "threads", "cpu_target", "dtype", "seed", "network", "loss", "data.batch_size"),
+    *("data.path", "data.images", "data.labels", "data.validation"),
+)
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A run's model, ready to use."""
+
+    folder: RunFolder
     config: JobConfig
     encoding: Encoding
     model: Model
@@ -40,10 +48,11 @@ class Trained:
         folder = RunFolder.open(path)
         weights_path = folder.weights_path(last=last)
         config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
+        _refuse_training_keys(config, overrides)
         model = build_model(config, encoding)
         load_weights(model, read_tensors(weights_path), weights_path)
         model.module.eval()
-        return cls(config, encoding, model, weights_path, _given_dialect(config, overrides))
+        return cls(folder, config, encoding, model, weights_path, _given_dialect(config, overrides))
 
     @property
     def settings(self) -> Settings:
@@ -53,25 +62,31 @@ class Trained:
     @property
     def data_paths(self) -> list[Path]:
         """The files and folders that the run trained and validated on, where its config says they are."""
-        sections = [self.config.data, self.config.data.validation]
-        values = (value for section in sections for value in getattr(section, "__dict__", {}).values())
-        return [value for value in values if isinstance(value, Path)]
+        return [*_paths_in(self.config.data), *_paths_in(self.config.data.validation)]
+
+    def trained_on(self, path: Path) -> bool:
+        """Whether this is the training data, or a copy of a file of it."""
+        return any(
+            known.exists() and (known.samefile(path) or filecmp.cmp(known, path, shallow=False))
+            for known in _paths_in(self.config.data)
+        )
 
     @property
     def predictor(self) -> Predictor:
         if isinstance(self.model, Gan):
-            raise InputError(
-                f"{self.weights_path.parent} holds a GAN, which predicts nothing; use `trainer sample`"
-            )
+            raise InputError(f"{self.folder.path} holds a GAN, which predicts nothing; use `trainer sample`")
         return self.model
 
     def read(self, path: Path, fields: Collection[str], labels: Path | None = None) -> Rows:
         """New data, encoded as the training data was."""
+        return self.encoding.read(self.new_data(path, fields, labels))
+
+    def new_data(self, path: Path, fields: Collection[str], labels: Path | None = None) -> NewData:
         if labels is not None and self.encoding.type_name != "idx":
             raise InputError(
                 f"--labels goes with IDX pictures, and this run's data is `{self.config.data.type_name}`"
             )
-        return self.encoding.read(NewData(path=path, fields=fields, labels=labels, dialect=self.dialect))
+        return NewData(path=path, fields=fields, labels=labels, dialect=self.dialect)
 
     def outputs(self, model: Predictor, rows: Rows) -> Iterator[Array]:
         """The model's output for each row, in order, some batches at a time."""
@@ -101,6 +116,20 @@ class Trained:
         """One batch, as validation runs it."""
         with no_grad(), keyed(self.config.seed, 0):
             return model(fields)
+
+
+def _paths_in(section: object) -> list[Path]:
+    return [value for value in getattr(section, "__dict__", {}).values() if isinstance(value, Path)]
+
+
+def _refuse_training_keys(config: JobConfig, overrides: Sequence[str]) -> None:
+    """A key that only training reads would be ignored."""
+    read = {*_KEYS_READ, *(f"data.{key.name}" for key in dataclasses.fields(Dialect))}
+    read |= {"device"} if config.device == "cpu" else set()
+    for override in overrides:
+        key = override.partition("=")[0].strip()
+        if not any(f"{key}.".startswith(f"{known}.") for known in read):
+            raise InputError(f"--set {key} would have no effect on a model that is trained; leave it out")
 
 
 def _given_dialect(config: JobConfig, overrides: Sequence[str]) -> Dialect:

@@ -32,7 +32,8 @@ def csv_pieces(parts: Iterable[Columns]) -> Iterator[str]:
         count, stride = len(next(iter(columns.values()))), math.ceil(_CELLS_AT_ONCE / len(columns))
         for start in range(0, count, stride):
             cells = [_cells(column[start : start + stride]) for column in columns.values()]
-            yield "\n".join(map(",".join, zip(*cells, strict=True))) + "\n"
+            # Readers skip an empty line, so a lone empty cell is quoted.
+            yield "\n".join(",".join(row) or '""' for row in zip(*cells, strict=True)) + "\n"
 
 
 def _cells(column: Array) -> list[str]:
@@ -41,10 +42,14 @@ def _cells(column: Array) -> list[str]:
 
     if column.dtype.kind in "fiu":
         # Each is the shortest text that stands for it in its own precision: 0.1, not 0.10000000149.
-        numbers: list[str] = pyarrow.array(column).cast(pyarrow.string()).to_pylist()
+        # NaN, which `from_pandas` takes for null, is an empty cell.
+        numbers: list[str] = (
+            pyarrow.array(column, from_pandas=True).cast(pyarrow.string()).fill_null("").to_pylist()
+        )
         return numbers
     values = column.tolist()
-    written = {value: csv_text([[value]]).removesuffix("\n") for value in set(values)}
+    # Each is written beside a second cell, or `csv` would quote an empty one.
+    written = {value: csv_text([[value, None]]).removesuffix(",\n") for value in set(values)}
     return [written[value] for value in values]
 
 
