@@ -1,6 +1,5 @@
-"""Results as CSV, and the files that results go to."""
+"""Columns of results as CSV or JSON."""
 
-import contextlib
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from lockgrad.core.dtypes import Array
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import atomic_file, csv_text
+from lockgrad_cli.runs import csv_text
 
 Columns = dict[str, Array]
 
@@ -67,11 +66,3 @@ def check_csv_name(out: Path | None) -> None:
     """Other programs go by a file's name, and could not open CSV under that of another format."""
     if out is not None and out.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"the result is CSV, not {out.suffix}; name a file such as {out.stem}.csv")
-
-
-def write_result(out: Path, pieces: Iterable[bytes]) -> None:
-    """The file is replaced only once all of it is made. A pipe or a device is written to as it is."""
-    with contextlib.suppress(OSError):  # Opening the file fails next, and names the cause.
-        out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("wb") if out.exists() and not out.is_file() else atomic_file(out.resolve()) as file:
-        file.writelines(pieces)
