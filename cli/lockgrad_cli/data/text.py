@@ -11,7 +11,7 @@ from lockgrad.core.component import Count
 from lockgrad.core.wording import counted, listed
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.decoding import check_encoding_name, find_encoding, opened_text
-from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows
+from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Field, Fields, NewData, Rows
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, held_out_count
 from lockgrad_cli.errors import InputError
 
@@ -21,7 +21,7 @@ class Text(Source):
     """A text in windows that do not overlap: `x` holds characters, and the target `y` those that follow."""
 
     path: Path
-    """The text, plain or gzipped. Its sorted characters are the vocabulary."""
+    """The text, plain or gzipped. Its characters and the validation text's, sorted, are the vocabulary."""
     context: Count = 64
     """The characters in a window."""
     encoding: str | None = None
@@ -35,8 +35,10 @@ class Text(Source):
     def load(self, loading: Loading) -> Dataset:
         notes: list[str] = []
         text = read_text(self.path, self.encoding, notes)
+        other = self.validation.path if isinstance(self.validation, OtherPath) else None
+        other_text = read_text(other, None, notes, usual=self.encoding) if other else ""
         earlier = loading.earlier(TextEncoding)
-        characters = earlier.characters if earlier else sorted(set(text))
+        characters = earlier.characters if earlier else sorted({*text, *other_text})
         window = Field((self.context,), "int64", len(characters))
         encoding = TextEncoding(
             task=loading.task,
@@ -49,9 +51,7 @@ class Text(Source):
         fields = encoding.windows(text, self.path, notes)
         training, held_out = Split.whole(fields), None
         if isinstance(self.validation, OtherPath):
-            rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
-            held_out = Split.whole(rows.fields)
-            notes += rows.notes
+            held_out = Split.whole(encoding.windows(other_text, self.validation.path, notes))
         elif self.validation is not None:
             cut = len(training) - held_out_count(len(training), self.validation)
             training, held_out = Split(fields, training.rows[:cut]), Split(fields, training.rows[cut:])
@@ -74,24 +74,36 @@ class TextEncoding(Encoding, name="text"):
 
     def to_ids(self, text: str, origin: str, notes: list[str]) -> NDArray[np.int64]:
         """The characters' numbers. Those outside the vocabulary are left out, with a note."""
-        points, known = _code_points(text), _code_points("".join(self.characters))
-        numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, -1, np.int64)
-        numbers[known] = np.arange(len(known))
-        ids = numbers[points]
-        unknown = points[ids < 0]
-        if not len(unknown):
-            return ids
-        which = listed(map(chr, np.unique(unknown).tolist()))
-        notes.append(
-            f"Left out {counted(len(unknown), 'character')} of {origin} that training never saw: {which}."
-        )
-        return ids[ids >= 0]
+        ids = self._numbers(text)
+        if unknown := [text[place] for place in np.flatnonzero(ids == NEW_CLASS)]:
+            notes.append(f"Left out {_never_seen(unknown, origin)}.")
+        return ids[ids != NEW_CLASS] if unknown else ids
 
     def to_text(self, ids: Iterable[int]) -> str:
         return "".join(self.characters[number] for number in ids)
 
     def windows(self, text: str, path: Path, notes: list[str]) -> Fields:
-        ids = self.to_ids(text, path.name, notes)
+        return self._cut(self.to_ids(text, path.name, notes), path)
+
+    def read(self, data: NewData) -> Rows:
+        notes: list[str] = []
+        text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
+        if self.target not in data.fields:
+            return Rows({"x": self.windows(text, data.path, notes)["x"]}, notes)
+        # A character that the model cannot write must count against it. As an input, it becomes a space.
+        fields = self._cut(self._numbers(text), data.path)
+        fields["x"] = np.where(fields["x"] == NEW_CLASS, max(self._numbers(" ")[0], 0), fields["x"])
+        if unknown := [text[place + 1] for place in np.flatnonzero(fields["y"] == NEW_CLASS)]:
+            notes.append(f"Counted as wrong {_never_seen(unknown, data.path.name)}.")
+        return Rows({name: fields[name] for name in data.fields}, notes, new_classes=unknown)
+
+    def _numbers(self, text: str) -> NDArray[np.int64]:
+        points, known = _code_points(text), _code_points("".join(self.characters))
+        numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, NEW_CLASS, np.int64)
+        numbers[known] = np.arange(len(known))
+        return numbers[points]
+
+    def _cut(self, ids: NDArray[np.int64], path: Path) -> Fields:
         if len(ids) <= self.context:
             raise InputError(
                 f"{path}: has {counted(len(ids), 'character')}, and one window of "
@@ -100,11 +112,10 @@ class TextEncoding(Encoding, name="text"):
         used = (len(ids) - 1) // self.context * self.context
         return {"x": ids[:used].reshape(-1, self.context), "y": ids[1 : used + 1].reshape(-1, self.context)}
 
-    def read(self, data: NewData) -> Rows:
-        notes: list[str] = []
-        text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
-        fields = self.windows(text, data.path, notes)
-        return Rows({name: fields[name] for name in data.fields}, notes)
+
+def _never_seen(characters: list[str], origin: str) -> str:
+    which = listed(sorted(set(characters)))
+    return f"{counted(len(characters), 'character')} of {origin} that training never saw: {which}"
 
 
 def read_text(path: Path, encoding: str | None, notes: list[str], usual: str | None = None) -> str:

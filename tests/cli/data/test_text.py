@@ -3,9 +3,10 @@ import gzip
 import pytest
 
 from lockgrad_cli.data import Text
+from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
-from tests.data_files import CLASSES, written
+from tests.data_files import CLASSES, read_new, written
 
 TEXT = "the café 🙂\nis shut\n"
 
@@ -42,10 +43,18 @@ def test_a_validation_share_is_the_tail(tmp_path):
     assert windows(dataset, dataset.validation, "x") == ["s sh"]
 
 
-def test_characters_that_training_never_saw_are_left_out_with_a_note(tmp_path):
+def test_a_validation_text_is_scored_whole(tmp_path):
     dataset = load(tmp_path, validation=OtherPath(path=written(tmp_path, "caZt is", "other.txt")))
-    assert windows(dataset, dataset.validation, "x") == ["cat "]
-    assert dataset.notes == ["Left out 1 character of other.txt that training never saw: `Z`."]
+    assert windows(dataset, dataset.validation, "y") == ["aZt "]
+
+
+def test_characters_that_training_never_saw_count_as_wrong(tmp_path):
+    dataset = load(tmp_path)
+    rows = read_new(dataset, written(tmp_path, "caZt is", "other.txt"), labelled=True)
+    assert dataset.encoding.to_text(rows.fields["x"][0]) == "ca t"
+    assert (rows.fields["y"] == NEW_CLASS).tolist() == [[False, True, False, False]]
+    assert rows.new_classes == ["Z"]
+    assert rows.notes == ["Counted as wrong 1 character of other.txt that training never saw: `Z`."]
 
 
 @pytest.mark.parametrize("content", ["", "four"])
