@@ -15,7 +15,7 @@ from lockgrad_cli.data.table.keys import Dialect
 SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 # A number, an amount, a date or a time.
-VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/ ]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
+VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/' \xa0\u202f]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
 UNIT = re.compile(r"(\D|(?<=[a-z^])-?[1-3](?!\d)){0,16}")
 NUMBERED_NAME = re.compile(r"column \d+")
 # Excel's own way to be told the separator.
@@ -169,25 +169,28 @@ def _has_names(table: Reader, layout: Layout, wanted: set[str], usual: Dialect) 
         return layout.hits > 0
     top = [cell.strip() for cell in layout.top.cells]
     rows = [row.cells for row in layout.rows if row.cells != layout.top.cells]
-    if top == [str(place) for place in range(len(top))] and not any(map(NUMBERED_NAME.fullmatch, wanted)):
-        return True  # as pandas names the columns of an array
-    likeness, repeats_a_hit = 0, False
-    for cell, column in zip(top, zip(*rows, strict=True) if rows else [()] * len(top), strict=True):
-        others = [other for other in map(str.strip, column) if not _is_blank(other)]
-        if _is_blank(cell):
-            continue
-        repeats_a_hit |= cell in others and loose(cell) in wanted
-        if VALUE.fullmatch(cell):
-            continue
-        if _is_mostly_values(others):
-            return True
-        # A name is not among its column's values, while a category comes again.
-        likeness += 1 if cell in others else -(2 * len(set(others)) <= len(others) > 0)
-    values = [cell for cell in top if VALUE.fullmatch(cell)]
+    columns = [
+        [cell for row in rows if not _is_blank(cell := row[place].strip())] for place in range(len(top))
+    ]
+    filled = [(cell, column) for cell, column in zip(top, columns, strict=True) if not _is_blank(cell)]
+    values = [cell for cell, _ in filled if VALUE.fullmatch(cell)]
+    words = [(cell, column) for cell, column in filled if not VALUE.fullmatch(cell)]
+    words_above_numbers = sum(_is_mostly_values(column) for _, column in words)
+    asks_by_place = bool(wanted) and not layout.hits and all(map(NUMBERED_NAME.fullmatch, wanted))
+    if asks_by_place and len(values) > words_above_numbers:
+        return False
+    # pandas names the columns of an array by their places.
+    if words_above_numbers or top == [str(place) for place in range(len(top))]:
+        return True
+    # A category comes again in its column, and a name does not.
+    repeats = sum(
+        1 if cell in column else -(0 < 2 * len(set(column)) <= len(column)) for cell, column in words
+    )
     is_series = _is_series(values)
     if layout.hits:
-        return likeness <= 0 and (is_series or not repeats_a_hit or likeness < 0)
-    if likeness > 0 or not is_series or (values and wanted and all(map(NUMBERED_NAME.fullmatch, wanted))):
+        hit_repeats = any(cell in column and loose(cell) in wanted for cell, column in filled)
+        return repeats < 0 or (repeats == 0 and (is_series or not hit_repeats))
+    if repeats > 0 or not is_series:
         return False
     if _is_mostly_values(top):
         advice = "set `data.header_row` to their line, or to 0 if there are none"

@@ -69,6 +69,10 @@ def test_a_cell_of_the_first_rows_is_no_name(tmp_path, target):
         load_table(tmp_path, PEOPLE, target=target)
 
 
+def test_a_stray_word_in_the_first_row_does_not_make_it_a_header(tmp_path):
+    assert len(rows(opened(tmp_path, "1,inf,5\n2,3,4\n3,4,5\n", ["column_3"]))) == 3
+
+
 def test_numbers_that_could_be_names_are_asked_about(tmp_path):
     with pytest.raises(InputError, match=r"numbers where the column names should be; set `data.header_row`"):
         opened(tmp_path, "2019,2020\n3,4\n")
