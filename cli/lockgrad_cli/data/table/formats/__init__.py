@@ -58,9 +58,7 @@ def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect
     if re.match(r"\s*\[\s*[{\[]", text):
         raise InputError(f"{path}: is one JSON array; save it as JSON Lines, with an object on each line")
     is_json = re.match(r'\s*\{\s*["}]', text) or {".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes)}
-    reader = (
-        JsonLines(path, encoding, expected) if is_json else Delimited(path, encoding, keys, expected, usual)
-    )
+    reader = JsonLines(path, encoding) if is_json else Delimited(path, encoding, keys, expected, usual)
     for note in notes:
         reader.note(note)
     return reader

@@ -24,7 +24,8 @@ from lockgrad_cli.data.table.formats.records import SPACES, Record
 from lockgrad_cli.data.table.formats.totals import is_sum, total_label
 from lockgrad_cli.data.table.keys import Dialect
 
-HEADER_SEARCH_LINES = 100
+# How much of the file's top is searched for the header. A few rows of a wide table tell enough.
+FEWEST_LINES, MOST_LINES, ENOUGH_CHARACTERS = 8, 100, 1 << 18
 # Comments, code fences, and the rulers and row counts that database consoles print.
 REMARK = re.compile(r"#(?!\d).*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)|\x1a")
 QUOTE_ADVICE = 'write a quote in a cell as "", or set `data.quotes: false` if no cell is quoted'
@@ -38,9 +39,12 @@ class Delimited(Reader):
         self.encoding = encoding
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         with opened_text(path, encoding) as file:
-            lines = list(
-                itertools.islice(self._lines(file), HEADER_SEARCH_LINES + min(keys.header_row or 0, 10**6))
-            )
+            lines = list(itertools.islice(self._lines(file), FEWEST_LINES + min(keys.header_row or 0, 10**6)))
+            size = sum(map(len, lines[-FEWEST_LINES:]))
+            for text in itertools.islice(self._lines(file), MOST_LINES - FEWEST_LINES):
+                lines.append(text)
+                if (size := size + len(text)) > ENOUGH_CHARACTERS:
+                    break
         self.header = find_header(self, lines, keys, expected, usual)
         self.splitter = self.header.splitter
         self.dialect = Dialect(separator=self.splitter.separator, header_row=None if self.header.line else 0)

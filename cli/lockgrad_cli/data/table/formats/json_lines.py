@@ -6,59 +6,56 @@ chunk that keeps to them.
 
 import contextlib
 import json
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data.decoding import opened_text
-from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, Block, Reader, loose
+from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, Block, Reader
+
+STRING = r'"([^"\\]|\\.)*"'
+PLAIN_VALUE = rf'({STRING}|[-+.\w]+|\[([^\]"]|{STRING})*\])'
+# Beyond this length of all the keys, or this depth, a regular expression for them grows too large.
+LONGEST_MATCHED, DEEPEST_MATCHED = 4000, 8
 
 
 class JsonLines(Reader):
-    def __init__(self, path: Path, encoding: str, expected: Collection[str]) -> None:
+    def __init__(self, path: Path, encoding: str) -> None:
         super().__init__(path)
         self.encoding = encoding
         self.keys: dict[str, None] = {}
-        for cells, _ in self._chunks():
-            self.keys |= dict.fromkeys(cells)
-            if self.keys and set(map(loose, expected)) <= set(map(loose, self.keys)):
-                break
+        for text, lines in self._chunks():
+            if not _has_only(text, self.keys):
+                self.keys |= dict.fromkeys(self._read_any(text, lines.start, spelt=False)[0])
         if not self.keys:
             raise self.refusal("is empty")
         self.set_names(self.keys)
 
-    def find_all_columns(self) -> None:
-        for cells, _ in self._chunks():
-            self.keys |= dict.fromkeys(cells)
-        self.set_names(self.keys)
-
     def read_blocks(self, spelt: bool) -> Iterator[Block]:
-        for cells, lines in self._chunks(spelt):
-            for key in sorted(cells.keys() - self.keys.keys()):
-                self.note(
-                    f"Left out {quoted(key)}: the first rows lack it. List it in `data.features` to keep it."
-                )
+        types: dict[str, pa.DataType] = {}
+        for text, all_lines in self._chunks():
+            lines = list(all_lines)
+            cells = _read_typed(text, len(lines), types) if types and not spelt else None
+            if cells is None:
+                cells, lines = self._read_any(text, all_lines.start, spelt)
+                types = {key: values.type for key, values in cells.items()}
             absent = pa.nulls(len(lines), pa.string())
             yield Block([cells.get(key, absent) for key in self.keys], np.array(lines, np.int64))
 
-    def _chunks(self, spelt: bool = False) -> Iterator[tuple[dict[str, pa.Array], list[int] | range]]:
-        line = 1
-        types: dict[str, pa.DataType] = {}
+    def _chunks(self) -> Iterator[tuple[str, range]]:
+        """Some whole lines at a time, and their numbers."""
+        lines = range(1, 1)
         with opened_text(self.path, self.encoding) as file:
             while text := self.read_chunk(file):
-                count = text.count("\n")
-                lines: list[int] | range = range(line, line + count)
-                cells = _read_typed(text, count, types) if types and not spelt else None
-                if cells is None:
-                    cells, lines = self._read_any(text, line, spelt)
-                    types = {key: values.type for key, values in cells.items()}
-                yield cells, lines
-                line += count
+                lines = range(lines.stop, lines.stop + text.count("\n"))
+                yield text, lines
 
     def _read_any(self, text: str, first_line: int, spelt: bool) -> tuple[dict[str, pa.Array], list[int]]:
         numbered = [(line, row) for line, row in enumerate(text.split("\n"), first_line) if row.strip()]
@@ -81,6 +78,31 @@ class JsonLines(Reader):
             cause = getattr(error, "msg", "too deep, or a number is too long")
             raise self.refusal(f"{quoted(text.strip())} is not valid JSON ({cause})", line) from error
         raise self.refusal(f"{quoted(text.strip())} is not a JSON object", line)
+
+
+def _has_only(text: str, keys: Collection[str]) -> bool:
+    """Whether the lines surely have none but these keys, which is far quicker to tell than to parse them."""
+    if (
+        not 0 < sum(map(len, keys)) <= LONGEST_MATCHED
+        or max(key.count(".") for key in keys) > DEEPEST_MATCHED
+    ):
+        return False
+    return bool(pc.match_substring_regex(text, rf"^(\s*{_object_pattern(keys)})*\s*$").as_py())
+
+
+def _object_pattern(keys: Collection[str]) -> str:
+    """A regular expression for a JSON object that has some of these dotted keys."""
+
+    def named(names: Collection[str]) -> str:
+        spellings = {json.dumps(name, ensure_ascii=escaped) for name in names for escaped in (False, True)}
+        return rf"({'|'.join(map(re.escape, sorted(spellings)))})\s*:\s*"
+
+    nested: dict[str, list[str]] = {}
+    for head, dot, rest in (key.partition(".") for key in keys):
+        if dot:
+            nested.setdefault(head, []).append(rest)
+    members = [named(keys) + PLAIN_VALUE, *(named([head]) + _object_pattern(nested[head]) for head in nested)]
+    return rf"\{{\s*(({'|'.join(members)})\s*,?\s*)*\}}"
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

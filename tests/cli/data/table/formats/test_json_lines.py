@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
 from tests.data_files import SALES, assert_same_fields, damaged, feature_values, load_table
+from tests.table_cells import opened, rows
 
 RECORDS = [
     {"city": "Zürich", "weight": 1234.5, "count": 3, "day": "2024-01-15", "price": 10.5},
@@ -39,11 +40,13 @@ def test_nested_objects_are_dotted_columns(tmp_path, chunks):
     assert feature_values(load_table(tmp_path, content), "a.b") == [1, 3]
 
 
-def test_a_key_that_comes_late_is_noted_and_can_be_asked_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 5)
-    content = '{"a": 1, "price": 1}\n{"a": 2, "b": 4, "price": 2}\n{"a": 2, "b": 6, "price": 2}\n'
-    assert "Left out `b`" in load_table(tmp_path, content).notes[0]
-    assert feature_values(load_table(tmp_path, content, features=["b"]), "b") == pytest.approx([5, 4, 6])
+@pytest.mark.parametrize(
+    ("late", "key"),
+    [('{"b": 4}', "b"), ('{"x": 4}', "x"), ('{"n": {"a": 4}}', "n.a"), ('{"a": {"x": 4}}', "a.x")],
+)
+def test_a_key_that_comes_late_is_a_column(tmp_path, late, key, chunks):
+    table = opened(tmp_path, '{"a": "\\"b\\":", "n": {"x": [1]}}\n' * 3 + late)
+    assert (table.names, rows(table)[-1]) == (["a", "n.x", key], ["", "", "4"])
 
 
 @pytest.mark.parametrize(

@@ -47,12 +47,6 @@ def test_typed_cells_are_spelt_with_all_their_digits(tmp_path):
     assert rows(opened(tmp_path, parquet({"id": [decimal.Decimal(long)], "n": [3.0]}))) == [[long, "3"]]
 
 
-def test_all_keys_can_be_found(tmp_path, chunks):
-    table = opened(tmp_path, '{"a": 1}\n' * 5 + '{"b": 2}\n')
-    table.find_all_columns()
-    assert (table.names, rows(table)[-1]) == (["a", "b"], ["", "2"])
-
-
 WORDS = [
     "Zürich",
     "a, b",
