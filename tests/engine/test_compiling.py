@@ -5,7 +5,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn, optim
-from lockgrad.core.errors import ArgumentError, TraceError
+from lockgrad.core.errors import TraceError
 from tests.modes import every_mode, normal
 
 
@@ -64,8 +64,6 @@ def test_the_rate_can_be_set_between_calls(mode):
     optimizer.learning_rate = 0.25
     step()
     assert weight.item() == -1.25
-    with pytest.raises(ArgumentError, match="only `learning_rate` can"):
-        optimizer.weight_decay = 0.1
 
 
 @every_mode

@@ -19,27 +19,41 @@ from lockgrad_cli.config.nodes import Node, split_key
 from lockgrad_cli.config.overrides import origin_of
 from lockgrad_cli.config.problems import ConfigError, Origin, Problem
 from lockgrad_cli.config.sections import JobConfig
-from lockgrad_cli.runs import dotted_values
+from lockgrad_cli.runs import RunFolder, dotted_values
 
 Idle = Iterator[tuple[str, str]]
 """Keys, each with why it would have no effect, and what to do about that."""
 
 
 def refuse_idle(configs: Sequence[JobConfig], overrides: Iterable[str]) -> None:
-    """Refuse the overrides that have no effect on any of the configs, which are a job's or a sweep's."""
+    """Refuse what has no effect on any of the configs, which are a job's or a sweep's.
+
+    That is each such override, and each such key in the file that the user may believe to set the rate.
+    """
     typed = set(map(origin_of, overrides))
     first, *others = (_idle_settings(config, typed) for config in configs)
     everywhere = [problem for key, problem in first.items() if all(key in each for each in others)]
-    if refused := [problem for problem in everywhere if problem.origin in typed]:
+    if refused := [each for each in everywhere if each.origin in typed or _misleads(configs[0], each)]:
         raise ConfigError(refused)
 
 
 def idle_warnings(config: JobConfig) -> list[str]:
-    """For the keys in the file that have no effect.
-
-    They are not refused: an override may be what displaces them, and a stored config must keep running.
-    """
+    """For the keys in the file that have no effect, and yet were not refused."""
     return [f"{problem}." for problem in _idle_settings(config, set()).values() if problem.origin.line]
+
+
+def _misleads(config: JobConfig, problem: Problem) -> bool:
+    """Whether a file's key is about the rate, and the file itself is what displaces it."""
+    document = config._document
+    if RunFolder(document.origin.folder).summary_path.is_file():
+        return False  # A run's own config must always open.
+    if problem.key == "optimizer":
+        displacing = document.find(("network",))
+    elif problem.key == "optimizer.learning_rate" or problem.key.startswith("scheduler."):
+        displacing = document.find(("scheduler",))
+    else:
+        return False
+    return displacing is not None and all(origin.line for origin in (problem.origin, *_origins(displacing)))
 
 
 def _idle_settings(config: JobConfig, typed: set[Origin]) -> dict[str, Problem]:
@@ -80,7 +94,7 @@ def _idle_keys(config: JobConfig) -> Idle:
     if config.network.init_from is None:
         yield "network.reinitialize", "all weights start fresh; add `network.init_from`"
     if "optimizer" not in config.optimizers:
-        yield "optimizer", "both networks have their own; set `network.generator.optimizer` and its sibling"
+        yield "optimizer", "both networks have their own; remove it, and set theirs"
     for key, optimizer in config.optimizers.items():
         yield from _idle_in_optimizer(config, key, optimizer)
     if config.scheduler is None:
@@ -99,7 +113,7 @@ def _idle_in_optimizer(config: JobConfig, key: str, optimizer: Optimizer) -> Idl
     if isinstance(optimizer, Adam) and not isinstance(config.network, PythonNetwork):
         values = dotted_values("network", to_tree(config.network))
         if not any(name.endswith(".sparse") and value for name, value in values):
-            yield f"{key}.lazy_mode", "no embedding has `sparse: true`"
+            yield f"{key}.lazy_mode", "no embedding has `sparse: true`; set that, or remove this key"
 
 
 def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
@@ -115,9 +129,12 @@ def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
         scheduler, key = own, f"{key}.learning_rate"
     if own is None:
         name = "values" if hasattr(scheduler, "values") else "max_learning_rate"
-        yield "optimizer.learning_rate", f"the scheduler has rates of its own; set `{key}.{name}`"
+        yield (
+            "optimizer.learning_rate",
+            f"the scheduler has rates of its own; remove it, and set `{key}.{name}`",
+        )
     elif own != rate:
-        advice = f"set `{key}.learning_rate`, or make that null so that it follows the optimizer's"
+        advice = f"set only one of the two: with `{key}.learning_rate` null, it starts from the optimizer's"
         yield "optimizer.learning_rate", f"the scheduler has its own rate of {own:g}; {advice}"
 
 
@@ -131,13 +148,15 @@ def _idle_in_scheduler(key: str, scheduler: Scheduler) -> Idle:
     ):
         yield (
             f"{key}.interval",
-            f"`{scheduler.monitor}` is read at each validation; see `train.validate_every`",
+            f"`{scheduler.monitor}` is read at each validation; remove it",
         )
     if not isinstance(scheduler, CyclicLR):
         return
     if scheduler.scale_fn is not None:
-        yield from ((f"{key}.{name}", "`scale_fn` takes its place") for name in ("mode", "exp_gamma"))
+        yield from (
+            (f"{key}.{name}", "`scale_fn` takes its place; remove it") for name in ("mode", "exp_gamma")
+        )
         return
-    yield f"{key}.scale_mode", "there is no `scale_fn`"
+    yield f"{key}.scale_mode", "there is no `scale_fn`; remove it"
     if scheduler.mode != "exp_range":
         yield f"{key}.exp_gamma", f"it needs `{key}.mode: exp_range`"

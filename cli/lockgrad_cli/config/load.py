@@ -24,7 +24,7 @@ def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool =
     """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
 
     Raises `ConfigError` with every problem found. The files that the config names need not exist.
-    An override that has no effect is a problem, unless `allow_idle`. A format 1 run's config is migrated.
+    So is a setting without effect, unless `allow_idle`. A format 1 run's config is migrated.
     """
     text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
     problems: list[Problem] = []
@@ -40,7 +40,7 @@ def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool =
 
     folder = format_1_folder(path)
     config = migrated(folder, load, overrides) if folder else load(overrides)
-    if overrides and not allow_idle:
+    if not allow_idle:
         refuse_idle([config], overrides)
     return config
 

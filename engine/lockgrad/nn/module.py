@@ -60,7 +60,11 @@ class Module:
         return {name: part for name, part in self._parts() if isinstance(part, Buffer)}
 
     def parameters(self) -> list[Parameter]:
-        return list(self.named_parameters().values())
+        """Each takes its path in this module as its `name`, by which an optimizer's `no_decay` picks it."""
+        named = self.named_parameters()
+        for name, parameter in named.items():
+            parameter.name = name
+        return list(named.values())
 
     def state_dict(self) -> dict[str, Tensor]:
         """The parameters and buffers themselves, not copies."""

@@ -38,7 +38,9 @@ OWN = "{layers: [relu], optimizer: sgd}"
         ),
     ],
 )
-def test_a_setting_without_effect_is_refused_as_an_override_and_warned_of_in_a_file(setting, idle, cure):
+def test_a_setting_without_effect_is_refused_as_an_override_and_warned_of_in_a_runs_config(
+    setting, idle, cure
+):
     key = idle.partition("=")[0]
     base = dump_config(load(YAML, *setting))
     assert idle_warnings(load(base)) == []
@@ -46,8 +48,17 @@ def test_a_setting_without_effect_is_refused_as_an_override_and_warned_of_in_a_f
     assert idle_warnings(load(base, idle, cure)) == []
 
     stored = dump_config(load_config(Path("job.yaml"), [idle], allow_idle=True))
+    Path("summary.json").touch()
     [warning] = idle_warnings(load(stored))
     assert f": {key}: has no effect, since " in warning
+
+
+def test_a_files_rate_is_refused_unless_an_override_displaces_it():
+    text = YAML.replace("1e-3", "0.5")
+    both = text + "scheduler: {type: one_cycle_lr, max_learning_rate: 1}"
+    assert problem(both).startswith("job.yaml:15: optimizer.learning_rate: has no effect")
+    assert idle_warnings(load(both, "optimizer.lr=null")) == []
+    assert len(idle_warnings(load(text, CYCLIC))) == 1
 
 
 def test_a_rate_is_refused_even_if_it_is_the_default():

@@ -33,7 +33,7 @@ def format_1_run(job, **optimizer_keys):
     [COSINE, WARMUP, WARMUP | {"interval": "epoch"}, COSINE | {"T_max": 50, "learning_rate": 0.5}],
 )
 def test_what_equals_the_derived_value_is_derived_and_the_rest_stays(tmp_path, scheduler, train):
-    job = write_job(tmp_path, scheduler=scheduler, train=train)
+    job = write_job(tmp_path, scheduler=scheduler, train=train, optimizer="sgd")
     assert load_config(format_1_run(job) / "config.yaml").scheduler == load_config(job).scheduler
 
 

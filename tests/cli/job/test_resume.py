@@ -132,7 +132,7 @@ def test_a_schedule_keeps_a_length_that_was_written(tmp_path):
     ],
 )
 def test_a_derived_length_follows_the_run_each_time_that_it_is_lengthened(tmp_path, scheduler):
-    job = write_job(tmp_path, scheduler=scheduler, train={"epochs": 2})
+    job = write_job(tmp_path, scheduler=scheduler, optimizer="adam", train={"epochs": 2})
     folder = run(job)
     for epochs in (3, 5):
         done = summary_of(folder)["steps"]
@@ -152,7 +152,7 @@ def test_a_new_rate_takes_effect_under_a_scheduler_that_started_from_the_old_one
 
 
 def test_a_new_rate_that_a_scheduler_overrules_is_refused(tmp_path):
-    folder = run(write_job(tmp_path, scheduler=COSINE | {"learning_rate": 0.5}))
+    folder = run(write_job(tmp_path, scheduler=COSINE | {"learning_rate": 0.5}, optimizer="adam"))
     assert "has no effect" in resume(folder, "train.steps=7", "optimizer.lr=0.002", exit_code=2)
 
 

@@ -136,7 +136,7 @@ class Scaled(nn.Module):
 BIASES = {"bias", "body.0.bias", "body.1.bias"}
 
 
-@pytest.mark.parametrize("given", [lambda model: model, nn.Module.named_parameters])
+@pytest.mark.parametrize("given", [lambda model: model, nn.Module.named_parameters, nn.Module.parameters])
 @pytest.mark.parametrize(
     ("no_decay", "spared"),
     [

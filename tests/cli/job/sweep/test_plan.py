@@ -90,7 +90,7 @@ def test_a_bad_config_is_refused_before_any_run(tmp_path, options, problem):
 
 
 def test_a_setting_is_refused_only_if_it_has_no_effect_in_any_run(tmp_path):
-    job = small_job(tmp_path, scheduler={"type": "one_cycle_lr", "max_learning_rate": 0.1})
+    job = small_job(tmp_path, scheduler={"type": "one_cycle_lr", "max_learning_rate": 0.1}, optimizer="adam")
     for options in ({"grid": ["optimizer.lr=1,2"]}, {"optimizers": "sgd", "overrides": ["optimizer.lr=1"]}):
         with pytest.raises(InputError, match="has no effect"):
             plan(job, **options)
