@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lockgrad.optim import Adagrad
 from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
 from lockgrad_cli.config.files import read_text
 from lockgrad_cli.data import Dataset
@@ -122,6 +123,9 @@ def _fixed_values(config: JobConfig) -> dict[str, Any]:
         own = tree["network"].get(part, {}).get("optimizer")
         if own and own["type"] != config.optimizer.type_name:
             values[f"network.{part}.optimizer.type"] = own["type"]
+    for key, optimizer in config.optimizers.items():
+        if isinstance(optimizer, Adagrad) and optimizer.initial_accumulator_value:
+            values[f"{key}.initial_accumulator_value"] = optimizer.initial_accumulator_value
     return values | {
         "optimizer.type": config.optimizer.type_name,
         "train.accumulate": config.train.accumulate,

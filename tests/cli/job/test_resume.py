@@ -198,6 +198,11 @@ def test_one_of_a_gans_optimizers_may_change_its_rate_but_not_its_type(tmp_path)
     assert "network.discriminator.optimizer.type" in message
 
 
+def test_where_an_optimizers_state_started_cannot_change(tmp_path):
+    folder = run(write_job(tmp_path, optimizer="adagrad"))
+    assert "cannot change" in resume(folder, "optimizer.initial_accumulator_value=1", exit_code=2)
+
+
 def test_changed_data_is_refused(tmp_path):
     folder = run(write_job(tmp_path))
     rows = regression_rows(23)
