@@ -77,7 +77,7 @@ def _derived_keys(saved: JobConfig, folder: RunFolder) -> Iterator[str]:
 
 def _each_default_unset(scheduler: Any, path: str) -> Iterator[tuple[str, Scheduler]]:
     """Each key that has a value and may be left out, with the scheduler that leaves it out."""
-    for name, key in keys_of(type(scheduler)).items():
+    for name, key in keys_of(scheduler.__class__).items():
         value = getattr(scheduler, name)
         if isinstance(value, Scheduler):
             for inner_key, inner in _each_default_unset(value, f"{path}.{name}"):
