@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad_cli.data.arrays import numbered_classes
+from lockgrad_cli.data.classes import numbered_as_trained
 from lockgrad_cli.data.dataset import Dataset, Split
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
@@ -58,12 +59,14 @@ class Idx(Source):
             classes=classes,
         )
         training, held_out = divide(fields, self.validation, loading.seed)
+        notes: list[str] = []
         if isinstance(self.validation, IdxFiles):
             if self.labels and not self.validation.labels:
                 raise InputError("`data.validation` needs `labels` to go with its `images`")
             data = NewData(path=self.validation.images, labels=self.validation.labels, fields=list(fields))
-            held_out = Split.whole(encoding.read(data).fields)
-        return Dataset(training=training, validation=held_out, encoding=encoding, notes=[])
+            rows = encoding.read(data)
+            held_out, notes = Split.whole(rows.fields), rows.notes
+        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +78,12 @@ class IdxEncoding(Encoding, name="idx"):
         found, trained = list(fields["x"].shape[1:]), list(self.fields["x"].shape)
         if found != trained:
             raise InputError(f"{data.path}: its pictures are {found}, and the training pictures {trained}")
-        return Rows(fields)
+        if "y" not in fields or self.classes is None:
+            return Rows(fields)
+        notes: list[str] = []
+        labels = list(map(str, fields["y"].tolist()))
+        numbers, new = numbered_as_trained(labels, self.classes, str(data.labels), notes)
+        return Rows(fields | {"y": numbers}, notes, new_classes=new)
 
 
 def _read_fields(images: Path, labels: Path | None, dtype: str) -> Fields:

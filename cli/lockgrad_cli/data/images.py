@@ -1,5 +1,6 @@
 """The `images` source: a folder of pictures for each class."""
 
+import dataclasses
 import math
 import unicodedata
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ from numpy.typing import NDArray
 
 from lockgrad.core.component import Count
 from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import choices, counted, listed, quoted
+from lockgrad.core.wording import counted, listed
+from lockgrad_cli.data.classes import numbered_as_trained
 from lockgrad_cli.data.dataset import Dataset, Split
-from lockgrad_cli.data.encoding import Encoding, Field, Fields, NewData, Rows, Task
+from lockgrad_cli.data.encoding import Encoding, Field, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import in_sorted_order
 from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
@@ -58,7 +60,7 @@ class Images(Source):
         if labelled:
             paths = _in_class_folders(paths, self.path, notes)
         encoding = self._fit(paths, labelled, loading)
-        fields = encoding.encode(paths, self.path, labelled, notes)
+        fields = encoding.encode(paths, self.path, labelled, notes).fields
         training, held_out = divide(fields, self.validation, loading.seed)
         if isinstance(self.validation, OtherPath):
             rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
@@ -122,20 +124,14 @@ class ImagesEncoding(Encoding, name="images"):
         if labelled:
             paths = _in_class_folders(paths, folder, notes)
         names = [path.relative_to(folder).as_posix() for path in paths]
-        return Rows(self.encode(paths, folder, labelled, notes), notes, names)
+        return dataclasses.replace(self.encode(paths, folder, labelled, notes), names=names)
 
-    def encode(self, paths: list[Path], folder: Path, labelled: bool, notes: list[str]) -> Fields:
-        labels = {"y": self._labels(paths, folder)} if labelled else {}
-        return {"x": self._pixels(paths, folder, notes), **labels}
-
-    def _labels(self, paths: list[Path], folder: Path) -> NDArray[np.int64]:
-        numbers = {name: number for number, name in enumerate(self.classes or [])}
-        names = [_class_of(path, folder) for path in paths]
-        if unknown := min(set(names) - set(numbers), default=None):
-            raise InputError(
-                f"{folder}: the training data has no class {quoted(unknown)}; {choices(unknown, numbers)}"
-            )
-        return np.array([numbers[name] for name in names], np.int64)
+    def encode(self, paths: list[Path], folder: Path, labelled: bool, notes: list[str]) -> Rows:
+        if not labelled:
+            return Rows({"x": self._pixels(paths, folder, notes)}, notes)
+        labels = [_class_of(path, folder) for path in paths]
+        numbers, new = numbered_as_trained(labels, self.classes or [], folder, notes)
+        return Rows({"x": self._pixels(paths, folder, notes), "y": numbers}, notes, new_classes=new)
 
     def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> NDArray[Any]:
         from lockgrad_cli.data.pictures import decode_into, fit_grey_range, survey

@@ -79,3 +79,10 @@ def test_damaged_files_load_or_are_refused(tmp_path_factory, images, labels):
         else:
             assert len(fields["x"]) == len(fields["y"])
             assert 0 <= fields["x"].min() <= fields["x"].max() <= 1
+
+
+def test_a_label_that_training_lacks_is_a_new_class(tmp_path):
+    images = written(tmp_path, idx_bytes(np.zeros((2, 2, 2), np.uint8)), "images")
+    old, new = (written(tmp_path, idx_bytes(np.uint8([0, last])), f"labels-{last}") for last in (1, 7))
+    rows = read_new(Idx(images=images, labels=old).load(CLASSES), images, labelled=True, labels=new)
+    assert (rows.fields["y"].tolist(), rows.new_classes) == ([0, -1], ["7"])

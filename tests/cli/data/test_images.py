@@ -3,6 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from lockgrad_cli.data import Images, Loading
+from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
 from tests.data_files import CLASSES, read_new, save_picture
@@ -86,9 +87,17 @@ def test_a_validation_folder_keeps_the_training_classes(pets, tmp_path):
     source = Images(path=pets, validation=OtherPath(path=tmp_path / "other"))
     save_picture(tmp_path / "other/dog/a.png", "blue")
     assert source.load(CLASSES).validation.fields["y"].tolist() == [1]
+    for name in ("Cat", "dogs"):
+        save_picture(tmp_path / f"other/{name}/a.png", "blue")
+    dataset = source.load(CLASSES)
+    assert dataset.validation.fields["y"].tolist() == [0, 1, NEW_CLASS]
+    assert dataset.notes[0].endswith("as wrong: the training data has no class `dogs`.")
+
+
+def test_a_folder_with_none_of_the_training_classes_is_refused(pets, tmp_path):
     save_picture(tmp_path / "other/dogs/a.png", "blue")
-    with pytest.raises(InputError, match=r"no class `dogs`; did you mean `dog`\?"):
-        source.load(CLASSES)
+    with pytest.raises(InputError, match="no class `dogs`; its classes are `cat`, `dog`"):
+        read_new(Images(path=pets).load(CLASSES), tmp_path / "other", labelled=True)
 
 
 def test_a_size_that_cannot_fit_is_refused(pets):
