@@ -47,7 +47,7 @@ def reopened_run(
 ) -> Record:
     """The run of a locked folder at its last whole checkpoint, or at its start. A refusal changes nothing."""
     saved, summary = load_config(folder.config_path), folder.read_summary()
-    training = resumed_training(folder, overrides, observer, dataset, team)
+    training = resumed_training(folder, overrides, dataset, team)
     training.check()
     try_device(training, observer)
     record = Record(training, folder)
@@ -60,11 +60,7 @@ def reopened_run(
 
 
 def resumed_training(
-    folder: RunFolder,
-    overrides: Sequence[str],
-    observer: Observer,
-    dataset: Dataset | None = None,
-    team: Team = ALONE,
+    folder: RunFolder, overrides: Sequence[str], dataset: Dataset | None = None, team: Team = ALONE
 ) -> Training:
     """The run's job under the overrides, at its first step. The folder is only read."""
     saved = load_config(folder.config_path)

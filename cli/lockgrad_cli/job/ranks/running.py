@@ -50,7 +50,7 @@ def checked_new_run(config: JobConfig, out: Path | None) -> Opener:
 
 
 def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> Opener:
-    check_for_this_machine(resumed_training(folder, overrides, Observer()))
+    check_for_this_machine(resumed_training(folder, overrides))
     return partial(_resumed_run, folder.path, overrides)
 
 
