@@ -89,9 +89,15 @@ class TextEncoding(Encoding, name="text"):
         notes: list[str] = []
         text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
         if self.target not in data.fields:
-            return Rows({"x": self.windows(text, data.path, notes)["x"]}, notes)
+            ids = self.to_ids(text, data.path.name, notes)
+        else:
+            ids = self._numbers(text)
+        fields = self._cut(ids, data.path)
+        if rest := len(ids) - 1 - fields["y"].size:
+            notes.append(
+                f"Left out the last {counted(rest, 'character')} of {data.path.name}, short of a window."
+            )
         # A character that the model cannot write must count against it. As an input, it becomes a space.
-        fields = self._cut(self._numbers(text), data.path)
         fields["x"] = np.where(fields["x"] == NEW_CLASS, max(self._numbers(" ")[0], 0), fields["x"])
         if unknown := [text[place + 1] for place in np.flatnonzero(fields["y"] == NEW_CLASS)]:
             notes.append(f"Counted as wrong {_never_seen(unknown, data.path.name)}.")

@@ -54,7 +54,10 @@ def test_characters_that_training_never_saw_count_as_wrong(tmp_path):
     assert dataset.encoding.to_text(rows.fields["x"][0]) == "ca t"
     assert (rows.fields["y"] == NEW_CLASS).tolist() == [[False, True, False, False]]
     assert rows.new_classes == ["Z"]
-    assert rows.notes == ["Counted as wrong 1 character of other.txt that training never saw: `Z`."]
+    assert rows.notes == [
+        "Left out the last 2 characters of other.txt, short of a window.",
+        "Counted as wrong 1 character of other.txt that training never saw: `Z`.",
+    ]
 
 
 @pytest.mark.parametrize("content", ["", "four"])

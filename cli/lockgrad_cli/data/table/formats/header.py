@@ -168,7 +168,7 @@ def _has_names(table: Reader, layout: Layout, wanted: set[str], usual: Dialect) 
     if usual.separator is not None and (layout.hits or usual.header_row == 0):
         return layout.hits > 0
     top = [cell.strip() for cell in layout.top.cells]
-    rows = [row.cells for row in layout.rows if row.cells != layout.top.cells]
+    rows = [row.cells for row in layout.rows if [cell.strip("\ufeff ") for cell in row.cells] != top]
     columns = [
         [cell for row in rows if not _is_blank(cell := row[place].strip())] for place in range(len(top))
     ]
@@ -188,8 +188,10 @@ def _has_names(table: Reader, layout: Layout, wanted: set[str], usual: Dialect) 
     )
     is_series = _is_series(values)
     if layout.hits:
+        # The user has named one of its cells, so it takes two signs of a row to overrule them.
         hit_repeats = any(cell in column and loose(cell) in wanted for cell, column in filled)
-        return repeats < 0 or (repeats == 0 and (is_series or not hit_repeats))
+        signs = [repeats > 0, hit_repeats, bool(values) and (repeats > 0 or not is_series)]
+        return repeats < 0 or sum(signs) < 2
     if repeats > 0 or not is_series:
         return False
     if _is_mostly_values(top):

@@ -72,8 +72,12 @@ class JsonLines(Reader):
     def _record(self, text: str, line: int) -> dict[str, Any]:
         try:
             record = json.loads(text)
+            if "\\ud" in text or "\\uD" in text:
+                json.dumps(record, ensure_ascii=False).encode()
             if isinstance(record, dict):
                 return dict(_flattened(record))
+        except UnicodeError as error:
+            raise self.refusal(f"{quoted(text.strip())} has half of a surrogate pair", line) from error
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too deep, or a number is too long")
             raise self.refusal(f"{quoted(text.strip())} is not valid JSON ({cause})", line) from error

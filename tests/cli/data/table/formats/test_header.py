@@ -54,6 +54,7 @@ def test_a_file_with_no_header_keeps_its_first_row(tmp_path, kind, expected, chu
         ("colour,shape\nred,round\nblue,round\nred,flat\nblue,flat\n", None),
         ("word,tag\nword,noun\ngo,verb\nrun,verb\ncat,noun\n", "tag"),
         ("word,tag\nword,noun\ngo,verb\nrun,verb\ncat,noun\n", "word"),
+        ("a,b\na,x\nb,y\n", "b"),
         ("full name\nJo Ray\nAl Fox\n", "full name"),
         ("date and time\tn\n2024-01-01 at 10:00\t1\n2024-01-02 at 10:00\t2\n", None),
     ],

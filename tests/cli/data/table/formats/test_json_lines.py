@@ -56,9 +56,10 @@ def test_a_key_that_comes_late_is_a_column(tmp_path, late, key, chunks):
         (LINES + "null\n", "line 5: `null` is not a JSON object"),
         (LINES + '{"city":' + "[" * 100_000, "line 5: .* is not valid JSON"),
         (LINES.replace(" 0.75", '"twelve"'), r"row 4 \(line 4\), column `weight`"),
+        (LINES.replace("New", "\\ud800"), "line 4: .* has half of a surrogate pair"),
         (json.dumps(RECORDS), "is one JSON array"),
     ],
-    ids=["cut short", "no object", "too deep", "a word among numbers", "an array"],
+    ids=["cut short", "no object", "too deep", "a word among numbers", "a surrogate", "an array"],
 )
 def test_refusals(tmp_path, content, message, chunks):
     with pytest.raises(InputError, match=message):
