@@ -17,7 +17,8 @@ from lockgrad_cli.job.launch import load_data
 def held_out_rows(run: Trained, keep: Sequence[str]) -> tuple[Rows, Columns]:
     """The rows, and the columns that tell which they are: a table's own, or else an `index` from 0."""
     source, fields = run.config.data, run.predictor.fields
-    if source.validation is None:
+    validation = getattr(source, "validation", None)
+    if validation is None:
         raise InputError(f"{run.folder.path} held no rows out: its config has no `data.validation`")
     dataset = load_data(run.config, run.encoding)
     if dataset.fingerprint != run.folder.read_summary().data_fingerprint:
@@ -26,10 +27,10 @@ def held_out_rows(run: Trained, keep: Sequence[str]) -> tuple[Rows, Columns]:
             "cannot be found; if you have a copy from then, name it with `--set data.path=PATH`"
         )
     assert dataset.validation is not None
-    records, path = dataset.held_out_records, getattr(source.validation, "path", None)
+    records, path = dataset.held_out_records, getattr(validation, "path", None)
     chosen = slice(None) if records is None else records
     if isinstance(source, Table):
-        dialect = source.validation.over(source) if isinstance(source.validation, TableFile) else source
+        dialect = validation.over(source) if isinstance(validation, TableFile) else source
         data = NewData(path=path or source.path, fields=fields, dialect=dialect)
         kept = kept_columns(run, data, keep or [ALL])
         rows = Rows({name: values[chosen] for name, values in run.encoding.read(data).fields.items()})

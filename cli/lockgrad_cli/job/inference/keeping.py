@@ -31,7 +31,6 @@ def kept_columns(run: Trained, data: NewData, keep: Sequence[str]) -> Columns:
         return {}
     assert isinstance(run.encoding, TableEncoding)
     table = run.encoding.open(data)
-    table.find_all_columns()
     places = list(dict.fromkeys(place for names in keep for place in _places(table, names)))
     parts: dict[int, list[str | None]] = {place: [] for place in places}
     for block in table.spelt_blocks():

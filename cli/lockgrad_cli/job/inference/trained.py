@@ -62,7 +62,7 @@ class Trained:
     @property
     def data_paths(self) -> list[Path]:
         """The files and folders that the run trained and validated on, where its config says they are."""
-        return [*_paths_in(self.config.data), *_paths_in(self.config.data.validation)]
+        return [*_paths_in(self.config.data), *_paths_in(getattr(self.config.data, "validation", None))]
 
     def trained_on(self, path: Path) -> bool:
         """Whether this is the training data, or a copy of a file of it."""
