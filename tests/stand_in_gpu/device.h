@@ -14,15 +14,11 @@ extern "C" void __syncthreads();
 
 #define UNARY(name) extern "C" float name##f(float); extern "C" double name(double);
 UNARY(cos) UNARY(erf) UNARY(exp) UNARY(fabs) UNARY(floor) UNARY(log) UNARY(sin) UNARY(sqrt) UNARY(tanh)
-extern "C" float powf(float, float);
-extern "C" double pow(double, double);
+#define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
+BINARY(fmod) BINARY(pow)
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
-
-inline long long __double2ll_rz(double x) {
-    return x >= 0x1p63 ? __LONG_LONG_MAX__ : x <= -0x1p63 ? -__LONG_LONG_MAX__ - 1 : (long long)x;
-}
 
 // Only these exist, so a kernel with an atomic on floats does not compile.
 template <class T> T exchanged(T *place, T value) { T old = *place; *place = value; return old; }

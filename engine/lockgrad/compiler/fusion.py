@@ -26,6 +26,9 @@ from lockgrad.core.ops.rows import Check, PutRows
 from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
 
+# In one kernel. On a GPU each takes up to 2 KiB of a block's shared memory, which is limited to 48 KiB.
+_MOST_REDUCTIONS = 16
+
 
 class Reducing(NamedTuple):
     """The reduced axes of a loop, and the size of its blocks."""
@@ -46,6 +49,7 @@ class Group:
     """The node that it was started for."""
     position: int = 0
     reducing: Reducing | None = None
+    reductions: int = 0
     loads: set[Node] = field(default_factory=set)
     is_awaited: bool = False
     """Whether another group must come after it. Until then it can move to the end."""
@@ -92,7 +96,8 @@ class _Fuser:
         elif any(other.position > group.position for other in needed):
             group.position = next(self.positions)
         group.members.update(dict.fromkeys(members))
-        group.reducing = group.reducing or reducing(root)
+        if wanted := reducing(root):
+            group.reducing, group.reductions = wanted, group.reductions + 1
         for other in needed - {group}:
             other.is_awaited = True
         for source, _ in loads:
@@ -123,7 +128,7 @@ class _Fuser:
         return sorted(producers, key=lambda group: -group.position) + siblings
 
     def _can_join(self, group: Group, root: Node, loads: list[Read], needed: set[Group]) -> bool:
-        if not _loops_agree(group, root):
+        if not _loops_agree(group, root) or (reducing(root) and group.reductions == _MOST_REDUCTIONS):
             return False
         from_group = (read for read in loads if self.group_of.get(read.source) is group)
         if not all(aligned and _is_in_registers(source) for source, aligned in from_group):

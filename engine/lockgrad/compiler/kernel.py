@@ -11,7 +11,8 @@ from typing import Literal
 from lockgrad.compiler.ops import Copy
 from lockgrad.core.dtypes import DType, Shape, Spec
 from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import Op
+from lockgrad.core.ops.op import Constant, Op
+from lockgrad.core.summation import RUN, is_long, total_type
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,8 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Number:
-    value: float
-    dtype: DType
+class Number(Constant):
+    """A constant, written into the kernel's code."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,11 @@ class Store:
     address: Address
     reduction: Literal["sum", "max"] | None = None
 
+    def total_type(self, terms: int) -> DType:
+        """The type in which its reduction takes in so many terms, one after another."""
+        dtype = self.address.dtype
+        return total_type(terms, dtype) if self.reduction == "sum" else dtype
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -101,6 +106,22 @@ class Loop:
     @property
     def result_size(self) -> int:
         return math.prod(self.shape[axis] for axis in self.kept)
+
+    @property
+    def depth(self) -> int:
+        """The terms of a whole sum."""
+        return math.prod(self.shape[axis] for axis in self.reduced)
+
+    @property
+    def block_length(self) -> int:
+        """The terms that go into one stored sum. A loop in blocks is split along its first reduced axis."""
+        return self.depth if self.block is None else self.depth // self.rows * self.block
+
+    @property
+    def adds_in_runs(self) -> bool:
+        """Whether its product's sums are so long that each run of terms is first summed by itself."""
+        product = self.product
+        return product is not None and is_long(self.depth, product.left.dtype) and self.block_length > RUN
 
     @property
     def row_size(self) -> int:

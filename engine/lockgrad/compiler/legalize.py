@@ -6,12 +6,14 @@ from dataclasses import replace
 from lockgrad.compiler.blocks import product_block, reduction_block
 from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, squeezed
-from lockgrad.core.ops.elementwise import MULTIPLY
+from lockgrad.core.dtypes import FLOAT64
+from lockgrad.core.ops.elementwise import MULTIPLY, Cast
 from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.core.ops.op import Op, State
 from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
 from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces, PutRows, Take
 from lockgrad.core.ops.views import Fold, Pad, Reshape, Transpose, View
+from lockgrad.core.summation import is_long
 from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
 from lockgrad.graph.rewrite import Rewriter
@@ -29,6 +31,8 @@ class Legalize(Rewriter):
                 return self._einsum(op, *inputs)
             case Reduction():
                 return self._reduction(op, *inputs)
+            case AddRows(count) if is_long(inputs[1].spec.size, inputs[0].dtype):
+                return self._add_rows_in_float64(count, *inputs)
             case Take() | Pad():
                 return self.add(op, *map(self._stored, inputs))
             case PutRows(in_place):
@@ -69,6 +73,14 @@ class Legalize(Rewriter):
         copy = self.add(Copy(object()), table)
         self.guard = guard
         return copy
+
+    def _add_rows_in_float64(self, count: int, rows: Node, ids: Node) -> Node:
+        """For a table longer than the list, each id's sum is made in its first place, and then moved."""
+        ids, length = self._whole(ids), ids.spec.size
+        places = ids if count <= length else self.add(FirstPlaces(), ids)
+        wide = self.add(AddRows(min(count, length)), self.add(Cast(FLOAT64), rows), places)
+        sums = self.add(Cast(rows.dtype), wide)
+        return sums if count <= length else self.add(AddRows(count), sums, ids)
 
     def _reduction(self, op: Reduction, x: Node) -> Node:
         first = next((axis for axis, size in enumerate(x.shape) if size != 1), None)

@@ -1,5 +1,6 @@
 """Element types, how they combine, and `Spec`: all that is known of a tensor but its numbers."""
 
+import functools
 import math
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
-# Of two types, the later one here is the type of their sum.
+# Of two types, the later one here is the type of their sum; but int32 and uint32 meet in int64.
 SUPPORTED: tuple[DType, ...] = (BOOL, UINT8, INT32, UINT32, INT64, FLOAT32, FLOAT64)
 
 
@@ -65,11 +66,29 @@ def of_number(number: float) -> DType:
     return INT64 if isinstance(number, int) else context.default_float
 
 
+def fits(number: float, dtype: DType) -> bool:
+    """Whether a Python number lies in the type's range. Floats and booleans take any."""
+    if dtype.kind not in "iu":
+        return True
+    least, most = bounds(dtype)
+    return least <= number <= most
+
+
+@functools.cache
+def bounds(dtype: DType) -> tuple[int, int]:
+    """The least and the largest value of an integer type."""
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
 def common(*tiers: list[DType]) -> DType:
     """The type in which operands meet, as in PyTorch.
 
-    The tiers are tensors with axes, scalar tensors and Python numbers. A later tier counts only if
-    it is of a higher kind, so a float64 learning rate leaves a float32 weight in float32.
+    A later tier, such as the Python numbers, counts only if it is of a higher kind: boolean, integer, float.
     """
-    widest = [max(tier, key=SUPPORTED.index) for tier in tiers if tier]
-    return max(widest, key=lambda dtype: (dtype.kind != "b") + (dtype.kind == "f"))
+
+    def widest(tier: list[DType]) -> DType:
+        last = max(tier, key=SUPPORTED.index)
+        return INT64 if last == UINT32 and INT32 in tier else last
+
+    candidates = [widest(tier) for tier in tiers if tier]
+    return max(candidates, key=lambda dtype: (dtype.kind != "b") + (dtype.kind == "f"))

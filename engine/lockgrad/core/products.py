@@ -2,7 +2,7 @@
 
 import string
 
-from lockgrad.core.context import context
+from lockgrad.core.dtypes import INT64
 from lockgrad.core.errors import ShapeError
 from lockgrad.core.ops.elementwise import broadcast_shape
 from lockgrad.core.ops.reductions import Einsum
@@ -18,8 +18,10 @@ def einsum(formula: str, left: Tensor, right: Tensor) -> Tensor:
         raise ShapeError(
             f"einsum takes a formula like `ik,kj->ij`, with each letter once in two or three terms: {formula}"
         )
-    left, right = promote(left, right, at_least=context.default_float)
-    return left.apply(Einsum(*terms), right)
+    left, right = promote(left, right)
+    # Narrower integers wrap around to the same values at the end, so kernels need only one integer type.
+    wide = left.dtype if left.dtype.kind == "f" else INT64
+    return left.astype(wide).apply(Einsum(*terms), right.astype(wide)).astype(left.dtype)
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:

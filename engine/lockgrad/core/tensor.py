@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core import dtypes
-from lockgrad.core.context import context
+from lockgrad.core.context import context, no_grad
 from lockgrad.core.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
-from lockgrad.core.errors import ShapeError
+from lockgrad.core.errors import RangeError, ShapeError
 from lockgrad.core.ops import elementwise as ops
 from lockgrad.core.ops.op import Constant
 from lockgrad.core.ops.reductions import Max, Reduction, Sum
+from lockgrad.core.ops.rows import CheckExponents
 from lockgrad.core.ops.views import Broadcast, Reshape, Transpose
 from lockgrad.core.variable import Variable
 
@@ -114,10 +115,14 @@ class Tensor(Variable):
         return counted._reduce(Sum(self._axes(axis)), keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
+        if self.dtype == INT64:  # Their sum could wrap around.
+            return self.astype(FLOAT64).mean(axis, keepdims).astype(context.default_float)
         return self.sum(axis, keepdims) / math.prod(self.shape[each] for each in self._axes(axis))
 
     def var(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
         """The biased variance."""
+        if self.dtype.kind != "f":  # Float32 would round large integers before they are subtracted.
+            return self.astype(FLOAT64).var(axis, keepdims).astype(context.default_float)
         return ((self - self.mean(axis, keepdims=True)) ** 2).mean(axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
@@ -127,14 +132,15 @@ class Tensor(Variable):
         return self._reduce(Max(self._axes(axis)), keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
-        signed = self.astype(INT64) if self.dtype.kind in "bu" else self
-        return (-(-signed).max(axis, keepdims)).astype(self.dtype)
+        # The least integer has no negative, but `~` reverses the order of them all.
+        return -(-self).max(axis, keepdims) if self.dtype.kind == "f" else ~(~self).max(axis, keepdims)
 
     def argmax(self, axis: int = -1) -> "Tensor":
-        """The place of the first largest element along an axis."""
-        x = self.detach()
-        _, first = Max(x._axes(axis)).first_largest(x, x.max(axis, keepdims=True))
-        return (x.shape[axis] - first.astype(INT64)).squeeze(axis)
+        """The place of the first largest element along an axis. A NaN counts as the largest."""
+        with no_grad():
+            marks = (self == self.max(axis, keepdims=True)) | (self != self)
+        _, first = Max(self._axes(axis)).first_marked(marks)
+        return (self.shape[axis] - first.astype(INT64)).squeeze(axis)
 
     def any(self, axis: Axes = None) -> "Tensor":
         return self.astype(BOOL).sum(axis) > 0
@@ -158,34 +164,22 @@ class Tensor(Variable):
         return as_tensor(condition).astype(BOOL).apply(ops.WHERE, *promote(self, other))
 
     def clamp(self, min: Operand | None = None, max: Operand | None = None) -> "Tensor":
-        raised = self if min is None else elementwise(ops.MAXIMUM, self, min)
-        return raised if max is None else elementwise(ops.MINIMUM, raised, max)
+        result = self
+        for op, bound, outward in ((ops.MAXIMUM, min, -math.inf), (ops.MINIMUM, max, math.inf)):
+            if bound is not None and _infinity_beyond(result, bound) != outward:
+                result = elementwise(op, result, bound)
+        return result
 
     def softmax(self, axis: int = -1) -> "Tensor":
-        powers = (self - self.detach().max(axis, keepdims=True)).exp()
+        powers = below_largest(self, axis).exp()
         return powers * (1 / powers.sum(axis, keepdims=True))
 
     def log_softmax(self, axis: int = -1) -> "Tensor":
-        shifted = self - self.detach().max(axis, keepdims=True)
+        shifted = below_largest(self, axis)
         return shifted - shifted.exp().sum(axis, keepdims=True).log()
 
-    def __pow__(self, exponent: Operand) -> "Tensor":
-        if isinstance(exponent, int | float):
-            if exponent == 0.5:
-                return self.sqrt()
-            if exponent in range(1, _LARGEST_UNROLLED_POWER + 1):
-                return self if exponent == 1 else self ** (exponent - 1) * self
-        return elementwise(ops.POWER, self, exponent)
-
-    def __floordiv__(self, other: Operand) -> "Tensor":
-        a, b = promote(self, other)
-        if a.dtype.kind == "f":
-            return (a / b).floor()
-        # Dividing integers by zero would stop native code with a signal.
-        return (a.astype(FLOAT64) / b.astype(FLOAT64)).floor().where(b != 0, 0).astype(a.dtype)
-
     def __eq__(self, other: Any) -> Any:
-        return other is not None and elementwise(ops.EQUAL, self, other)
+        return other is not None and _compare(ops.EQUAL, self, other)
 
     def __matmul__(self, other: "Tensor | Array") -> "Tensor":
         from lockgrad.core.products import matmul
@@ -201,18 +195,20 @@ class Tensor(Variable):
     def __rmul__(self, other: Operand) -> "Tensor": return elementwise(ops.MULTIPLY, other, self)
     def __truediv__(self, other: Operand) -> "Tensor": return elementwise(ops.DIVIDE, self, other)
     def __rtruediv__(self, other: Operand) -> "Tensor": return elementwise(ops.DIVIDE, other, self)
-    def __rpow__(self, base: Operand) -> "Tensor": return elementwise(ops.POWER, base, self)
-    def __rfloordiv__(self, other: Operand) -> "Tensor": return promote(other, self)[0] // self
-    def __mod__(self, other: Operand) -> "Tensor": return self - self // other * other
-    def __rmod__(self, other: Operand) -> "Tensor": return promote(other, self)[0] % self
+    def __pow__(self, exponent: Operand) -> "Tensor": return _power(self, exponent)
+    def __rpow__(self, base: Operand) -> "Tensor": return _power(base, self)
+    def __floordiv__(self, other: Operand) -> "Tensor": return elementwise(ops.FLOOR_DIVIDE, self, other)
+    def __rfloordiv__(self, other: Operand) -> "Tensor": return elementwise(ops.FLOOR_DIVIDE, other, self)
+    def __mod__(self, other: Operand) -> "Tensor": return elementwise(ops.REMAINDER, self, other)
+    def __rmod__(self, other: Operand) -> "Tensor": return elementwise(ops.REMAINDER, other, self)
     def __rmatmul__(self, other: Array) -> "Tensor": return as_tensor(other) @ self
     def __neg__(self) -> "Tensor": return elementwise(ops.NEGATE, self)
     def __abs__(self) -> "Tensor": return elementwise(ops.ABSOLUTE, self)
 
-    def __lt__(self, other: Any) -> "Tensor": return elementwise(ops.LESS, self, other)
-    def __le__(self, other: Any) -> "Tensor": return elementwise(ops.LESS_EQUAL, self, other)
-    def __gt__(self, other: Any) -> "Tensor": return elementwise(ops.LESS, other, self)
-    def __ge__(self, other: Any) -> "Tensor": return elementwise(ops.LESS_EQUAL, other, self)
+    def __lt__(self, other: Any) -> "Tensor": return _compare(ops.LESS, self, other)
+    def __le__(self, other: Any) -> "Tensor": return _compare(ops.LESS_EQUAL, self, other)
+    def __gt__(self, other: Any) -> "Tensor": return _compare(ops.LESS, other, self)
+    def __ge__(self, other: Any) -> "Tensor": return _compare(ops.LESS_EQUAL, other, self)
     def __ne__(self, other: Any) -> Any: return other is None or ~(self == other)
     def __and__(self, other: Operand) -> "Tensor": return _logical(ops.AND, self, other)
     def __or__(self, other: Operand) -> "Tensor": return _logical(ops.OR, self, other)
@@ -227,7 +223,7 @@ class Tensor(Variable):
     def cos(self) -> "Tensor": return elementwise(ops.COS, self)
     def tanh(self) -> "Tensor": return elementwise(ops.TANH, self)
     def erf(self) -> "Tensor": return elementwise(ops.ERF, self)
-    def floor(self) -> "Tensor": return elementwise(ops.FLOOR, self)
+    def floor(self) -> "Tensor": return self.apply(ops.FLOOR) if self.dtype.kind == "f" else self
     def relu(self) -> "Tensor": return elementwise(ops.RELU, self)
     def sigmoid(self) -> "Tensor": return elementwise(ops.SIGMOID, self)
     # fmt: on
@@ -235,7 +231,13 @@ class Tensor(Variable):
 
 def constant(number: float, dtype: DType) -> Tensor:
     """A scalar that is written into compiled code."""
-    return Tensor.generate(Constant(number, dtype))
+    if not dtypes.fits(number, dtype):
+        least, most = dtypes.bounds(dtype)
+        raise RangeError(
+            f"{number} does not fit {dtype}, which holds {least} to {most}; "
+            "give the tensor a wider type with `astype`"
+        )
+    return Tensor.generate(Constant(float(number) if dtype.kind == "f" else number, dtype))
 
 
 def as_tensor(operand: Operand) -> Tensor:
@@ -247,12 +249,16 @@ def as_tensor(operand: Operand) -> Tensor:
 
 
 def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
-    """The operands as tensors of one type."""
-    given: list[Any] = [each.item() if isinstance(each, np.generic) else each for each in operands]
-    given = [each if isinstance(each, int | float) else as_tensor(each) for each in given]
+    """The operands as tensors of one type.
+
+    A float scalar yields to a tensor with axes, so a float64 rate leaves a float32 weight in float32.
+    An integer scalar does not, since a narrower type would wrap its value.
+    """
+    given = list(map(_operand, operands))
+    specs = [each.spec for each in given if isinstance(each, Tensor)]
     dtype = dtypes.common(
-        [each.dtype for each in given if isinstance(each, Tensor) and each.shape],
-        [each.dtype for each in given if isinstance(each, Tensor) and not each.shape],
+        [dtype for shape, dtype in specs if shape or dtype.kind != "f"],
+        [dtype for shape, dtype in specs if not shape],
         [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
         [] if at_least is None else [at_least],
     )
@@ -263,6 +269,75 @@ def elementwise(op: ops.Elementwise, *operands: Operand) -> Tensor:
     at_least = context.default_float if op.needs_float else None if op in _TRUTH_PRESERVING else INT64
     first, *others = promote(*operands, at_least=at_least)
     return first.apply(op, *others)
+
+
+def as_float(x: Tensor) -> Tensor:
+    """`x` itself if it holds floats, and otherwise its numbers in the default float type."""
+    return x if x.dtype.kind == "f" else x.astype(context.default_float)
+
+
+def below_largest(x: Tensor, axis: int) -> Tensor:
+    """Floats: `x` minus its largest element along an axis. No gradient flows through that element."""
+    if x.dtype.kind != "f":
+        return below_largest(x.astype(FLOAT64), axis).astype(context.default_float)
+    with no_grad():
+        largest = x.max(axis, keepdims=True)
+    return x - largest
+
+
+def _operand(given: Operand) -> Tensor | float:
+    """A tensor, or a Python number. A NumPy scalar counts as a number."""
+    if isinstance(given, np.generic):
+        given = given.item()
+    return given if isinstance(given, int | float) else as_tensor(given)
+
+
+def _infinity_beyond(x: Tensor | float, given: Operand) -> float | None:
+    """If `given` is an integer outside the range of `x`'s type: the infinity on that side."""
+    number = _operand(given)
+    if isinstance(x, Tensor) and isinstance(number, int) and not dtypes.fits(number, _counted_type(x)):
+        return math.inf if number > 0 else -math.inf
+    return None
+
+
+def _counted_type(x: Tensor) -> DType:
+    return INT64 if x.dtype == BOOL else x.dtype
+
+
+def _compare(op: ops.Elementwise, left: Operand, right: Operand) -> Tensor:
+    """A comparison as exact as NumPy's: integers meet floats in float64, and a number may have any size."""
+    a, b = _operand(left), _operand(right)
+    a, b = _infinity_beyond(b, a) or a, _infinity_beyond(a, b) or b
+    if any(isinstance(x, float) or (isinstance(x, Tensor) and x.dtype.kind == "f") for x in (a, b)) and any(
+        isinstance(x, Tensor) and x.dtype.kind != "f" for x in (a, b)
+    ):
+        a, b = (x.astype(FLOAT64) if isinstance(x, Tensor) else x for x in (a, b))
+    return elementwise(op, a, b)
+
+
+def _power(base: Operand, exponent: Operand) -> Tensor:
+    """Integers stay integers, unless the exponent is a negative Python number."""
+    given = _operand(exponent)
+    negative = isinstance(given, int) and given < 0
+    a, b = promote(base, given, at_least=context.default_float if negative else INT64)
+    whole = a.dtype.kind != "f"
+    if not isinstance(given, Tensor):
+        if given == 0.5:
+            return a.sqrt()
+        if whole or given in range(1, _LARGEST_UNROLLED_POWER + 1):
+            return _multiplied_out(a, int(given))
+    if whole and b.dtype.kind == "i":
+        check = CheckExponents()
+        checked = b.astype(INT64).clamp(max=check.limit - 1).apply(check)
+        b = b.clamp(min=checked.astype(b.dtype))  # It is `b`, but the power now waits for the check.
+    return a.apply(ops.INTEGER_POWER if whole else ops.POWER, b)
+
+
+def _multiplied_out(base: Tensor, exponent: int) -> Tensor:
+    if exponent < 2:
+        return base if exponent else constant(1, base.dtype).broadcast_to(base.shape)
+    root = _multiplied_out(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
 
 
 def _logical(op: ops.Elementwise, *operands: Operand) -> Tensor:

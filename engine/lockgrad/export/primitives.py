@@ -1,6 +1,5 @@
 """Each of the engine's primitives in ONNX operators."""
 
-import math
 import string
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad.core.dtypes import BOOL, FLOAT32, INT32
+from lockgrad.core.dtypes import BOOL, FLOAT32, INT32, INT64
 from lockgrad.core.ops import op, reductions, rows, views
 from lockgrad.core.ops.elementwise import Cast, Elementwise
 from lockgrad.core.tracing import Node
 from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Number
+from lockgrad.export.expressions import OnnxMath, Value
 from lockgrad.export.writer import Writer
 
 _SAME_OPERATOR = {
@@ -27,6 +27,7 @@ _PAST_ANY_END = 2**52  # exact in a float64, in which sizes that grow with the b
 _ON_BOOLEANS = {"and": "And", "multiply": "And", "or": "Or", "not": "Not"}
 # ONNX Runtime lacks these for some other types.
 _ON_FLOAT32 = {"relu": "Relu", "elu": "Elu", "erf": "Erf"}
+_COMPOSED = ("relu", "elu", "erf", "gelu", "silu", "logistic_loss", "floor_divide", "remainder")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Lowering:
         place = self.node.scope or "the model"
         if str(self.node.op) in ("scramble", "shift_right"):
             return ExportError(f"{place} draws random numbers outside training, which ONNX cannot repeat")
+        if isinstance(self.op, rows.CheckExponents) or str(self.op) == "integer_power":
+            return ExportError(f"{place} raises integers to a tensor's power; make the base a float")
         return ExportError(f"{place} uses the op `{self.node.op}`, which has no ONNX form")
 
     @property
@@ -75,35 +78,21 @@ class Lowering:
         if name == "where" and dtype == BOOL:
             choices = (self.writer.cast(choice, INT32) for choice in inputs[1:])
             return self.cast(self.writer.op("Where", inputs[0], *choices))
+        if name == "negate" and dtype.kind == "u":  # ONNX negates signed types alone.
+            return self.expression(*inputs)
         if kind := special.get(name) or _SAME_OPERATOR.get(name):
             return self.writer.op(kind, *inputs)
         if name not in _COMPOSED:
             raise self.unsupported()
-        return _COMPOSED[name](self, *inputs)
+        return self.expression(*inputs)
 
-    def relu(self, x: str) -> str:
-        return self.writer.op("Max", x, self.literal(0))
-
-    def elu(self, x: str) -> str:
-        emit = self.writer.op
-        return emit(
-            "Where", emit("Greater", x, self.literal(0)), x, emit("Sub", emit("Exp", x), self.literal(1))
-        )
-
-    def erf(self, x: str) -> str:
-        if self.node.dtype == FLOAT32:
-            return self.writer.op("Erf", x)
-        return self.cast(self.writer.op("Erf", self.writer.cast(x, FLOAT32)))
-
-    def gelu(self, x: str) -> str:
-        emit = self.writer.op
-        share = emit("Add", self.erf(emit("Div", x, self.literal(math.sqrt(2)))), self.literal(1))
-        return emit("Mul", emit("Mul", x, share), self.literal(0.5))
-
-    def logistic_loss(self, logit: str, target: str) -> str:
-        emit = self.writer.op
-        tail = emit("Log", emit("Add", self.literal(1), emit("Exp", emit("Neg", emit("Abs", logit)))))
-        return emit("Add", emit("Sub", self.relu(logit), emit("Mul", logit, target)), tail)
+    def expression(self, *inputs: str) -> str:
+        """The primitive's own expression. Integers go through int64, for which every operator exists."""
+        dtype = self.node.dtype
+        operands = (Value(self.writer, name, dtype) for name in inputs)
+        wide = (each.astype(dtype if dtype.kind == "f" else INT64) for each in operands)
+        result: Value = self.op.evaluate(OnnxMath(), *wide)
+        return result.astype(dtype).name
 
     def reshape(self, x: str) -> str:
         shape = self.numbers(lambda node: node.shape)
@@ -170,14 +159,6 @@ def pad_widths(node: Any) -> tuple[int, ...]:
     """The zeros that a `Pad` node puts before each axis, and then those after each."""
     return (*node.op.starts, *(np.subtract(node.shape, node.op.starts) - node.inputs[0].shape).tolist())
 
-
-_COMPOSED: dict[str, Callable[..., str]] = {
-    "relu": Lowering.relu,
-    "elu": Lowering.elu,
-    "erf": Lowering.erf,
-    "gelu": Lowering.gelu,
-    "logistic_loss": Lowering.logistic_loss,
-}
 
 _METHODS: dict[type[op.Op], Callable[..., str]] = {
     op.Constant: Lowering.constant,

@@ -1,9 +1,13 @@
 """Activations and losses as plain functions."""
 
+import math
+
+from lockgrad.core.context import context
+from lockgrad.core.dtypes import FLOAT64
 from lockgrad.core.errors import ShapeError
 from lockgrad.core.functions import arange, checked_ids
-from lockgrad.core.ops.elementwise import ELU, GELU, LOGISTIC_LOSS
-from lockgrad.core.tensor import Operand, Tensor, as_tensor, elementwise
+from lockgrad.core.ops.elementwise import ELU, GELU, LOGISTIC_LOSS, SILU
+from lockgrad.core.tensor import Operand, Tensor, as_float, as_tensor, below_largest, elementwise
 
 __all__ = [
     "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss",
@@ -28,7 +32,7 @@ def gelu(x: Tensor) -> Tensor:
 
 
 def silu(x: Tensor) -> Tensor:
-    return x * x.sigmoid()
+    return elementwise(SILU, x)
 
 
 def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
@@ -46,21 +50,22 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
 
 
 def mse_loss(output: Tensor, target: Operand) -> Tensor:
-    return ((output - _like(output, target)) ** 2).mean()
+    return (_error(output, target) ** 2).mean()
 
 
 def l1_loss(output: Tensor, target: Operand) -> Tensor:
-    return (output - _like(output, target)).abs().mean()
+    return _error(output, target).abs().mean()
 
 
 def huber_loss(output: Tensor, target: Operand, delta: float = 1.0) -> Tensor:
-    distance = (output - _like(output, target)).abs()
+    distance = _error(output, target).abs()
     near = distance.clamp(max=delta)
     return (near * (distance - 0.5 * near)).mean()
 
 
 def binary_cross_entropy_with_logits(logits: Tensor, target: Operand) -> Tensor:
     """The target holds probabilities, or is one number for all."""
+    logits = as_float(logits)
     return elementwise(LOGISTIC_LOSS, logits, _like(logits, target)).mean()
 
 
@@ -71,7 +76,9 @@ def cross_entropy(logits: Tensor, target: Operand) -> Tensor:
         raise ShapeError("cross entropy needs an output with a score for each class, not a single number")
     *rows, classes = logits.shape
     if target.shape == logits.shape and (classes > 1 or target.dtype.kind == "f"):
-        return -(logits.log_softmax() * target.astype(logits.dtype)).sum(-1).mean()
+        logs = logits.log_softmax()
+        counts = (target != 0) | (logs != -math.inf)  # A class that is masked out, with no weight, adds 0.
+        return -(logs.where(counts, 0) * target.astype(logs.dtype)).sum(-1).mean()
     if list(target.shape) not in (rows, [*rows, 1]):
         raise ShapeError(
             f"cross entropy on an output of {list(logits.shape)} needs a target of {rows} (class numbers) "
@@ -79,15 +86,22 @@ def cross_entropy(logits: Tensor, target: Operand) -> Tensor:
         )
     if target.dtype.kind == "f":
         raise ShapeError(f"the class numbers in `{target.name or 'the target'}` must be integers, not floats")
-    shifted = logits - logits.detach().max(-1, keepdims=True)
+    shifted = below_largest(logits, -1)
     chosen = shifted.where(one_hot(target.reshape(rows), classes), 0).sum(-1, keepdims=True)
     return (shifted.exp().sum(-1, keepdims=True).log() - chosen).mean()
 
 
+def _error(output: Tensor, target: Operand) -> Tensor:
+    """`output - target` as floats. Integers are subtracted in float64: they neither wrap nor round early."""
+    if output.dtype.kind != "f":
+        return _error(output.astype(FLOAT64), target).astype(context.default_float)
+    return output - _like(output, target)
+
+
 def _like(output: Tensor, target: Operand) -> Tensor | float:
-    """The target, element for element with the output: [N] meets [N, 1], but nothing broadcasts."""
+    """The target in the float output's type and shape: [N] meets [N, 1], but nothing broadcasts."""
     if isinstance(target, int | float):
-        return target
+        return float(target)
     target = as_tensor(target)
     if output.shape not in (target.shape, (*target.shape, 1)) and target.shape != (*output.shape, 1):
         raise ShapeError(f"the output is {list(output.shape)}, but the target is {list(target.shape)}")

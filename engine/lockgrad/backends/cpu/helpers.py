@@ -11,14 +11,17 @@ from lockgrad.backends.cpu import assembler
 from lockgrad.backends.cpu.target import Target
 
 
-def compile_modules(writers: Sequence[Callable[[], str]], target: Target) -> list[bytes]:
-    """The machine code of each text that these write. This process compiles the last one."""
+def compile_modules(writers: Sequence[Callable[[], str]], target: Target, helper_count: int) -> list[bytes]:
+    """The machine code of each text that these write. Helpers take the first ones, and this process the rest.
+
+    Whatever ends it early, such as Ctrl-C, ends the helpers too.
+    """
     with contextlib.ExitStack() as stack:
-        helpers = [_Helper(target, stack) for _ in writers[:-1]]
+        helpers = [_Helper(target, stack) for _ in range(helper_count)]
         for helper, write in zip(helpers, writers, strict=False):
             helper.send(write())
-        own = assembler.object_code(writers[-1](), *astuple(target))
-        return [*(helper.code() for helper in helpers), own]
+        own = [assembler.object_code(write(), *astuple(target)) for write in writers[helper_count:]]
+        return [*(helper.code() for helper in helpers), *own]
 
 
 class _Helper:

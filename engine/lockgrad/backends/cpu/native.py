@@ -4,7 +4,9 @@ import ctypes
 import ctypes.util
 import functools
 import hashlib
+import itertools
 import marshal
+import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
@@ -20,14 +22,16 @@ from lockgrad.backends.cpu.helpers import compile_modules
 from lockgrad.backends.cpu.target import Target, host
 from lockgrad.backends.cpu.work import cycles
 from lockgrad.compiler.kernel import Kernel, Loop
-from lockgrad.core.ops import elementwise
 
 _KERNELS_WORTH_A_PROCESS = 20
+_KERNELS_AT_A_TIME = 16  # in this process. Python sees Ctrl-C only between two calls into LLVM.
+_GENERATOR_PARTS = ("backends/cpu/**/*.py", "compiler/*.py", "core/ops/*.py", "core/summation.py")
 _MARSHAL_VERSION = 4  # Every Python that may share the cache reads it.
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
-_engines: list[Any] = []  # Code is unloaded with its engine, and any program may still use it.
+_libraries: list[Any] = []  # Code is unloaded with its library, and any program may still use it.
+_library_numbers = itertools.count()
 
 
 def kernel_name(kernel: Kernel, target: Target) -> str:
@@ -44,8 +48,10 @@ def kernel_addresses(kernels: Iterable[Kernel], target: Target, cores: int) -> d
     with _lock:
         # By name, since kernels that differ only in a copy's tag are the same code.
         if missing := {name: kernel for kernel, name in names.items() if name not in _addresses}:
-            writers = [functools.partial(text_of, module) for module in _modules([*missing.values()], cores)]
-            _load(sorted(missing), target, writers)
+            *for_helpers, own = _shares([*missing.values()], cores)
+            modules = for_helpers + _dealt(own, math.ceil(len(own) / _KERNELS_AT_A_TIME))
+            writers = [functools.partial(text_of, module) for module in modules]
+            _load(sorted(missing), target, writers, len(for_helpers))
     return {kernel: _addresses[name] for kernel, name in names.items()}
 
 
@@ -63,37 +69,55 @@ def assembly(functions: Iterable[Function], target: Target) -> str:
     return str(machine.emit_assembly(assembler.optimized(module_text(functions), machine)))
 
 
-def _modules(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
-    """Groups that take about equally long to compile. Matmuls take longest, and large ones most of all."""
+def _shares(kernels: list[Kernel], cores: int) -> list[list[Kernel]]:
+    """Groups, one for each process, that take about equally long to compile.
+
+    Matmuls take longest, and large ones most of all.
+    """
     count = max(min(cores, len(kernels) // _KERNELS_WORTH_A_PROCESS), 1)
     ordered = sorted(kernels, key=lambda each: (isinstance(each, Loop) and bool(each.product), cycles(each)))
     # The last group is the last to start, so it is dealt the lightest of each round.
-    return [ordered[::-1][start::count] for start in range(count)]
+    return _dealt(ordered[::-1], count)
 
 
-def _load(names: list[str], target: Target, writers: Sequence[Callable[[], str]]) -> None:
-    llvm = _llvm_with_symbols()
+def _dealt(kernels: list[Kernel], count: int) -> list[list[Kernel]]:
+    return [kernels[start::count] for start in range(count)]
+
+
+def _load(names: list[str], target: Target, writers: Sequence[Callable[[], str]], helpers: int = 0) -> None:
     key = _digest(_generator_version(), repr(target), *names)
     if stored := cache.read(key):
         modules = marshal.loads(stored)
     else:
-        modules = compile_modules(writers, target)
+        modules = compile_modules(writers, target, helpers)
         cache.write(key, marshal.dumps(modules, _MARSHAL_VERSION))
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), assembler.machine_for(*astuple(host())))
+    library = assembler.llvm().JITLibraryBuilder().add_current_process()
     for code in modules:
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _engines.append(engine)
-    _addresses.update({name: engine.get_function_address(name) for name in names})
+        library.add_object_img(code)
+    for name, address in _imported_functions().items():
+        library.import_symbol(name, address)
+    for name in names:
+        library.export_symbol(name)
+    linked = library.link(_linker(), f"library_{next(_library_numbers)}")
+    _libraries.append(linked)
+    _addresses.update({name: linked[name] for name in names})
 
 
 @functools.cache
-def _llvm_with_symbols() -> Any:
-    llvm, process = assembler.llvm(), ctypes.CDLL(None)
+def _linker() -> Any:
+    """JITLink puts all of a module into one mapping. Code reaches its constants by 32-bit offsets, so a
+    linker that maps each section by itself fails where a large array comes to lie between two of them.
+    """
+    return assembler.llvm().create_lljit_compiler(assembler.machine_for(*astuple(host())), use_jit_link=True)
+
+
+@functools.cache
+def _imported_functions() -> dict[str, int | None]:
+    process, addresses = ctypes.CDLL(None), {}
     for name in (*SYSTEM_FUNCTIONS, *LIBRARY_FUNCTIONS):
         library = process if hasattr(process, name) else ctypes.CDLL(ctypes.util.find_library("m"))
-        llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
-    return llvm
+        addresses[name] = ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+    return addresses
 
 
 @functools.cache
@@ -101,8 +125,8 @@ def _generator_version() -> str:
     """A digest of all that decides a kernel's code, so that no edit can leave stale code in use."""
     import llvmlite
 
-    sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(elementwise.__file__)]
-    sources += sorted((Path(__file__).parents[2] / "compiler").glob("*.py"))
+    engine = Path(__file__).parents[2]
+    sources = [path for part in _GENERATOR_PARTS for path in sorted(engine.glob(part))]
     return _digest(llvmlite.__version__, *(path.read_text("utf-8") for path in sources))
 
 

@@ -28,8 +28,7 @@ def cycles(kernel: Kernel) -> float:
     if not kernel.product:
         return _CALL + _vectors(kernel.shape) * (element_cost(kernel) + 1) / 2
     results = _vectors(tuple(kernel.shape[axis] for axis in kernel.kept))
-    depth = math.prod(kernel.shape[axis] for axis in kernel.reduced)
-    return _CALL + results * (depth + element_cost(kernel)) / 2
+    return _CALL + results * (kernel.depth + element_cost(kernel)) / 2
 
 
 def _vectors(shape: tuple[int, ...]) -> int:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-from lockgrad.backends.cuda.codegen.body import block_length
 from lockgrad.backends.cuda.codegen.matmul import product_axes
 from lockgrad.backends.cuda.driver import Matrices, Multiplication
 from lockgrad.compiler.axes import merge_axes, with_strides
@@ -73,7 +72,7 @@ def _multiplication(loop: Loop) -> Multiplication | None:
     if len(batch) > 1 or (rows, columns) != ([len(batch)], [len(batch) + 1]):
         return None
     height, width, summed = loop.shape[-3:]
-    depth, left, right = block_length(loop), product.left.strides, product.right.strides
+    depth, left, right = loop.block_length, product.left.strides, product.right.strides
     if loop.block and (batch or summed % depth or len(loop.terms) > 1):
         return None
     steps = [strides[0] if batch else strides[-1] * depth for strides in (right, left)]

@@ -11,13 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lockgrad.core.dtypes import BOOL, Array, DType, Shape, Spec
+from lockgrad.core.dtypes import BOOL, INT32, INT64, UINT8, Array, DType, Shape, Spec
 from lockgrad.core.errors import ShapeError
-from lockgrad.core.ops import numpy_math
-from lockgrad.core.ops.op import Op
+from lockgrad.core.ops import division, numpy_math
+from lockgrad.core.ops.op import Constant, Op
 
 if TYPE_CHECKING:
+    from lockgrad.core.sparse import Gradient
     from lockgrad.core.tensor import Tensor
+
+# Beyond this, the sigmoid and the normal distribution are exactly 0 or 1, even in float64. Clamping a factor
+# to it changes no finite result, and keeps an infinity from meeting a zero.
+_SATURATED = 1000
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -63,9 +68,9 @@ class Elementwise(Pointwise):
         result = super().spec(*inputs)
         return result._replace(dtype=BOOL) if self.compares else result
 
-    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor | None":
+    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Gradient":
         rule = self.gradients[position] if self.gradients else None
-        return rule(gradient, *values) if rule else None
+        return rule(gradient, *values) if rule else super().gradient()
 
     def __str__(self) -> str:
         return self.name
@@ -73,9 +78,15 @@ class Elementwise(Pointwise):
 
 @dataclass(frozen=True)
 class Cast(Pointwise):
+    """C and NumPy leave it to the CPU what integer a NaN or a huge float becomes. Here it is as on x86-64."""
+
     dtype: DType
 
     def evaluate(self, math: Any, x: Any) -> Any:
+        if x.dtype.kind == "f" and self.dtype.kind in "iu":
+            signed = INT32 if self.dtype in (UINT8, INT32) else INT64
+            least = float(np.iinfo(signed).min)
+            x = math.where(math.absolute(x) < -least, x, least).astype(signed)
         return x.astype(self.dtype)
 
     def spec(self, x: Spec) -> Spec:  # type: ignore[override]
@@ -112,6 +123,16 @@ def _real(
     return Elementwise(name, expression, gradients, cost, needs_float=True)
 
 
+def _zero(gradient: "Tensor", *values: "Tensor") -> "Tensor":
+    """The gradient rule of a step function."""
+    return gradient.generate(Constant(0, gradient.dtype)).broadcast_to(gradient.shape)
+
+
+def _raised(math: Any, x: Any) -> Any:
+    """`x`, but no lower than where the activations saturate."""
+    return math.where(x < -_SATURATED, -_SATURATED, x)
+
+
 def _sigmoid(math: Any, x: Any) -> Any:
     return 1 / (1 + math.exp(-x))
 
@@ -120,12 +141,36 @@ def _normal_share(math: Any, x: Any) -> Any:
     return 0.5 + 0.5 * math.erf(x * sqrt(0.5))
 
 
+def _gelu(math: Any, x: Any) -> Any:
+    return _raised(math, x) * _normal_share(math, x)
+
+
+def _gelu_slope(math: Any, x: Any) -> Any:
+    x = _raised(math, math.where(x > _SATURATED, _SATURATED, x))
+    return _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi)
+
+
+def _silu_gradient(gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+    share = x.sigmoid()
+    return gradient * share * (1 + x.clamp(-_SATURATED, _SATURATED) * (1 - share))
+
+
 def _logistic_loss(math: Any, logit: Any, target: Any) -> Any:
     small = math.exp(-math.absolute(logit))
     rounded = 1 + small
     # log(1 + small), corrected for what the rounding of that sum lost.
     tail = math.log(rounded) - (rounded - 1 - small) / rounded
-    return math.where(logit < 0, 0.0, logit) - logit * target + tail
+    weight = math.where(logit < 0, -target, 1 - target)
+    return math.where(weight == 0, 0.0, logit * weight) + tail
+
+
+def _integer_power(math: Any, base: Any, exponent: Any) -> Any:
+    """By repeated squaring, for each bit of the exponent. It wraps around on overflow."""
+    result = math.where((exponent & 1) == 1, base, 1)
+    for _ in range(1, 8 * exponent.dtype.itemsize):
+        base, exponent = base * base, exponent >> 1
+        result = math.where((exponent & 1) == 1, result * base, result)
+    return result
 
 
 def _scramble(math: Any, bits: Any, key: Any) -> Any:
@@ -168,9 +213,14 @@ DIVIDE = _real(
 POWER = _real(
     "power",
     lambda math, a, b: math.power(a, b),
-    lambda g, y, a, b: g * b * a ** (b - 1),
-    lambda g, y, a, b: g * y * a.where(a != 0, 1).log(),
+    lambda g, y, a, b: (g * b * a ** (b - 1)).where(b != 0, 0),
+    lambda g, y, a, b: (g * y * a.log()).where((y != 0) & ((a != 0) | (b != 0)), 0),
     cost=400,
+)
+INTEGER_POWER = Elementwise("integer_power", _integer_power, cost=400)
+FLOOR_DIVIDE = Elementwise("floor_divide", division.floor_divide, (_zero, _zero), cost=400)
+REMAINDER = Elementwise(
+    "remainder", division.remainder, (lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)), cost=400
 )
 SQRT = _real("sqrt", lambda math, x: math.sqrt(x), lambda g, y, x: g * 0.5 / y, cost=9)
 EXP = _real("exp", lambda math, x: math.exp(x), lambda g, y, x: g * y, cost=15)
@@ -179,7 +229,7 @@ SIN = _real("sin", lambda math, x: math.sin(x), lambda g, y, x: g * x.cos(), cos
 COS = _real("cos", lambda math, x: math.cos(x), lambda g, y, x: -g * x.sin(), cost=30)
 TANH = _real("tanh", lambda math, x: math.tanh(x), lambda g, y, x: g * (1 - y * y), cost=30)
 ERF = _real("erf", lambda math, x: math.erf(x), lambda g, y, x: g * (2 / sqrt(pi)) * (-x * x).exp(), cost=20)
-FLOOR = _real("floor", lambda math, x: math.floor(x), cost=1)
+FLOOR = _real("floor", lambda math, x: math.floor(x), _zero, cost=1)
 
 # These could be composed of the ops above. As primitives, their backward pass keeps one tensor, not several.
 RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x), (lambda g, y, x: g.where(y > 0, 0),))
@@ -190,14 +240,9 @@ ELU = _real(
     cost=18,
 )
 SIGMOID = _real("sigmoid", _sigmoid, lambda g, y, x: g * y * (1 - y), cost=22)
-GELU = _real(
-    "gelu", lambda math, x: x * _normal_share(math, x), lambda g, y, x: g * x.apply(GELU_SLOPE), cost=24
-)
-GELU_SLOPE: Elementwise = _real(
-    "gelu_slope",
-    lambda math, x: _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi),
-    cost=42,
-)
+SILU = _real("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), _silu_gradient, cost=24)
+GELU = _real("gelu", _gelu, lambda g, y, x: g * x.apply(GELU_SLOPE), cost=24)
+GELU_SLOPE: Elementwise = _real("gelu_slope", _gelu_slope, cost=42)
 LOGISTIC_LOSS = _real(
     "logistic_loss",
     _logistic_loss,

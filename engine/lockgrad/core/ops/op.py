@@ -1,13 +1,15 @@
 """What every primitive provides, and the ones that take no input."""
 
 import dataclasses
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lockgrad.core.dtypes import INT64, Array, DType, Spec
+from lockgrad.core.errors import GradientError
 
 if TYPE_CHECKING:
     from lockgrad.core.sparse import Gradient
@@ -25,16 +27,19 @@ class Op:
         """The result, from NumPy arrays."""
         raise NotImplementedError
 
-    def gradient(self, *arguments: Any, **_: Any) -> "Gradient | None":
+    def gradient(self, *arguments: Any, **_: Any) -> "Gradient":
         """From (an input's position, the result's gradient, the result, *inputs): that input's gradient.
 
         It is written in tensor ops, so tracing it is what compiles it. It may keep a broadcast shape.
+        An op whose gradient is zero returns zeros; one that has no rule raises `GradientError`.
         """
-        return None
+        raise GradientError(
+            f"the op `{self}` has no gradient rule; `detach()` its inputs if no gradient should pass it"
+        )
 
     def __str__(self) -> str:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
-        arguments = ", ".join(str(getattr(self, field.name)) for field in dataclasses.fields(self))
+        arguments = ", ".join(str(getattr(self, each.name)) for each in dataclasses.fields(self) if each.init)
         return f"{name}<{arguments}>" if arguments else name
 
 
@@ -64,6 +69,11 @@ class State(Op):
 class Constant(Op):
     value: float
     dtype: DType
+    sign: float = field(init=False, repr=False)
+    """Keeps 0.0 and -0.0 apart, which Python counts as equal."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sign", math.copysign(1, self.value))
 
     def spec(self) -> Spec:
         return Spec((), self.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from lockgrad.core.dtypes import FLOAT64, INT32, Array, Shape, Spec
 from lockgrad.core.errors import ShapeError
 from lockgrad.core.ops.op import Arange, Op
+from lockgrad.core.summation import RUN, is_long, total_type
 
 if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
@@ -46,15 +47,15 @@ class Max(Reduction):
         return np.asarray(x.max(self.axes, keepdims=True))
 
     def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        countdown, first = self.first_largest(x, result)
+        countdown, first = self.first_marked(x == result)
         return gradient.where(countdown == first, 0)
 
-    def first_largest(self, x: "Tensor", largest: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """The reduced places, numbered down to 1, and the number of the first that holds `largest`."""
-        shape = tuple(size if axis in self.axes else 1 for axis, size in enumerate(x.shape))
+    def first_marked(self, marks: "Tensor") -> tuple["Tensor", "Tensor"]:
+        """The reduced places, numbered down to 1, and the number of the first where `marks` is true."""
+        shape = tuple(size if axis in self.axes else 1 for axis, size in enumerate(marks.shape))
         count = math.prod(shape)
-        countdown = count - x.generate(Arange(count)).reshape(shape).astype(INT32)
-        return countdown, countdown.where(x == largest, 0).apply(self)
+        countdown = count - marks.generate(Arange(count)).reshape(shape).astype(INT32)
+        return countdown, countdown.where(marks, 0).apply(self)
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,9 @@ class Einsum(Op):
             return np.ascontiguousarray(ordered).reshape(shape)
 
         rows, columns = self.own(self.left), self.own(self.right)
-        product = as_matrices(left, self.left, self.shared, rows, self.summed) @ as_matrices(
-            right, self.right, self.shared, self.summed, columns
+        product = _matmul(
+            as_matrices(left, self.left, self.shared, rows, self.summed),
+            as_matrices(right, self.right, self.shared, self.summed, columns),
         )
         labels = self.shared + rows + columns
         unfolded: Array = product.reshape([sizes[label] for label in labels])
@@ -122,3 +124,14 @@ class Einsum(Op):
 
     def __str__(self) -> str:
         return f"einsum<{self.formula}>"
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    """Of two series of matrices. BLAS may add a long sum in one chain, so it gets a run at a time."""
+    terms = left.shape[-1]
+    if not is_long(terms, left.dtype):
+        return np.asarray(left @ right)
+    total = np.zeros((*left.shape[:-1], right.shape[-1]), total_type(terms // RUN, left.dtype))
+    for start in range(0, terms, RUN):
+        total += left[..., start : start + RUN] @ right[:, start : start + RUN]
+    return total.astype(left.dtype, copy=False)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lockgrad.core.dtypes import INT64, Array, Spec
+from lockgrad.core.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.core.errors import BoundsError, ShapeError
 from lockgrad.core.ops.op import Op
 from lockgrad.core.sparse import Gradient, RowGradient
+from lockgrad.core.summation import is_long
 
 if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
@@ -62,7 +63,11 @@ class AddRows(Op):
     def compute(self, rows: Array, ids: Array) -> Array:
         table = np.zeros((self.count, *rows.shape[1:]), rows.dtype)
         inside = _inside(ids, self.count)
-        np.add.at(table, ids[inside], rows[inside])
+        if is_long(len(ids), rows.dtype):
+            present, places = np.unique(ids[inside], return_inverse=True)
+            table[present] = AddRows(len(present)).compute(rows[inside].astype(FLOAT64), places)
+        else:
+            np.add.at(table, ids[inside], rows[inside])
         return table
 
     def gradient(
@@ -122,3 +127,17 @@ class Check(Op):
 
     def error(self, value: int) -> BoundsError:
         return BoundsError.of(self.field, value, self.limit)
+
+
+@dataclass(frozen=True)
+class CheckExponents(Check):
+    """The same check on the exponents of an integer power, which may not be negative."""
+
+    limit: int = np.iinfo(INT64).max
+    field: str = "exponent"
+
+    def error(self, value: int) -> BoundsError:
+        return BoundsError(
+            f"an integer cannot be raised to the negative power {value}; make the base a float, "
+            "as in `2.0 ** exponent`"
+        )

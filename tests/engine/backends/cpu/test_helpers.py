@@ -17,7 +17,7 @@ def compiled_here(monkeypatch):
     monkeypatch.setattr(assembler, "optimized", lambda text, cpu: texts.append(text) or optimize(text, cpu))
 
     def compiled_here():
-        assert helpers.compile_modules([text.__str__ for text in TEXTS], target.host()) == expected
+        assert helpers.compile_modules([text.__str__ for text in TEXTS], target.host(), 2) == expected
         return sorted(texts)
 
     return compiled_here

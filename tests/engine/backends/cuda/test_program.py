@@ -1,5 +1,7 @@
 """Steps on a GPU, held to eager mode on the CPU. `test_stand_in.py` runs these where there is none."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,8 @@ from lockgrad import Tensor, einsum, nn, optim
 from lockgrad.backends.cuda import blas, open_gpu
 from lockgrad.core.errors import DeviceError, LockgradError
 from lockgrad.core.random import seed
+from tests.engine.core.arithmetic import ALL_PAIRS, assert_like_numpy
+from tests.engine.core.test_summation import assert_accurate
 from tests.engine.network.random_networks import random_networks
 from tests.engine.network.test_modes import train
 from tests.engine.test_random_expressions import Expression
@@ -38,6 +42,16 @@ def test_random_expressions_and_their_gradients(number):
     assert_as_on_cpu(
         with_gradients(expression), normal(*expression.shape, seed=number, dtype=expression.dtype)
     )
+
+
+@pytest.mark.parametrize(("first", "second"), ALL_PAIRS)
+def test_every_operation_gives_numpys_values(first, second):
+    assert_like_numpy(functools.partial(run, device="cuda"), first, second)
+
+
+@pytest.mark.parametrize("name", ["sums of rows", "matmul", "several summed axes", "into a long table"])
+def test_a_long_sum_is_accurate(name):
+    assert_accurate(name, device="cuda")
 
 
 @settings(max_examples=8)

@@ -27,6 +27,9 @@ CASES = {
     "minimum": (minimum, (3, 4), (4,)),
     "where": (lambda a, b: where(a > 0, a, b), (3, 4), (4,)),
     "power": (lambda a, b: (a * a + 1) ** b, (5,), (5,)),
+    "floor": (Tensor.floor, (5,)),
+    "floor_divide": (lambda a, b: a // b, (5,), (5,)),
+    "remainder": (lambda a, b: a % b, (3, 4), (4,)),
     "sqrt": (lambda x: (x * x + 1).sqrt(), (5,)),
     "log": (lambda x: (x * x + 1).log(), (5,)),
     **{

@@ -96,6 +96,12 @@ class Value:
             else self.function.value(f"extractelement {self}, i32 {index}", self.dtype)
         )
 
+    def any_lane(self) -> "Value":
+        """Whether any lane of this boolean is true."""
+        if self.lanes == 1:
+            return self
+        return self.function.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL)
+
     def bits_as(self, dtype: DType) -> "Value":
         return self._converted("bitcast", dtype)
 
@@ -108,9 +114,8 @@ class Value:
         if dtype.kind == "f":
             wider = "fpext" if dtype.itemsize > old.itemsize else "fptrunc"
             return self._converted(wider if old.kind == "f" else "sitofp" if signed else "uitofp", dtype)
-        if old.kind == "f":  # The plain conversion is undefined for NaN and for numbers out of range.
-            name = f"llvm.fptosi.sat.{suffix(INT64, self.lanes)}.{suffix(old, self.lanes)}"
-            return self.function.call(name, [self], INT64, self.lanes).astype(dtype)
+        if old.kind == "f":  # `Cast` gives it only numbers that the signed type holds.
+            return self._converted("fptosi", dtype)
         if old == BOOL or dtype.itemsize > old.itemsize:
             return self._converted("sext" if signed else "zext", dtype)
         return self._converted("trunc" if dtype.itemsize < old.itemsize else "bitcast", dtype)

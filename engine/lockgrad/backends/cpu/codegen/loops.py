@@ -79,8 +79,9 @@ class _Nest:
             yield {**outer, self.last: index}, lanes
 
     def _new_totals(self) -> dict[Store, Variable]:
+        terms = self.loop.block_length // (self.width if self.last in self.loop.reduced else 1)
         return {
-            store: Variable(self.function.number(_neutral(store), store.address.dtype).spread(self.width))
+            store: Variable(self.function.number(_neutral(store), store.total_type(terms)).spread(self.width))
             for store in self.loop.stores
             if store.reduction
         }
@@ -94,7 +95,8 @@ class _Nest:
                 if mask is None
                 else vector_math.where(mask, values[store.term], _neutral(store))
             )
-            total.set(_combiner(store)(total.get(), value))
+            so_far = total.get()
+            total.set(_combiner(store)(so_far, value.astype(so_far.dtype)))
 
 
 def _neutral(store: Store) -> float:

@@ -3,6 +3,7 @@
 One generator serves dense layers, attention and convolution, in all their passes: the operands are
 strided views, and both the rows and the sum may span several axes. Each result is one chain of
 multiply-adds in the order of the summed axes, however it is tiled or shared among threads.
+A long sum is one chain for each run of its terms, and the runs are then added in order.
 """
 
 import itertools
@@ -21,6 +22,7 @@ from lockgrad.backends.cpu.work import element_cost
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.core.storage import CACHE_LINE
+from lockgrad.core.summation import RUN, total_type
 
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
@@ -86,7 +88,7 @@ class Matmul:
         self.body = Body(function, loop, self.column_axis)
         self.left, self.right = loop.product.left, loop.product.right
         self.tiling = choose_tiling(loop, function.target)
-        self.depth = math.prod(loop.shape[axis] for axis in loop.reduced)
+        self.depth = loop.depth
         self.line = CACHE_LINE // self.left.dtype.itemsize
 
     def emit(self) -> None:
@@ -186,10 +188,38 @@ class Matmul:
             rows = {axis: (tile.corner[axis], tile.corner[axis] + side) for axis, side in tile.sides.items()}
             for row in places(self.function, rows, list(rows), tile.corner):
                 self.fetch_row(tile, row)
-        *outer, last = self.loop.reduced
+        if not self.loop.adds_in_runs:
+            self._add_terms(tile, source, ranges, {})
+            return
+        axis, length, terms = self._run_shape()
+        wide = total_type(self.loop.block_length // terms, self.left.dtype)
+        sums = list(itertools.chain.from_iterable(tile.sums))
+        totals = [Variable(self.function.number(0, wide).spread(self.tiling.lanes)) for _ in sums]
+        for outer in places(self.function, ranges, [each for each in self.loop.reduced if each < axis], {}):
+            for start in self.function.loop(*ranges[axis], length):
+                run = (start, self.function.smaller(start + length, ranges[axis][1]))
+                self._add_terms(tile, source, {**ranges, axis: run}, outer)
+                for total, part in zip(totals, sums, strict=True):
+                    total.set(total.get() + part.get().astype(wide))
+                    part.set(0)
+        for total, part in zip(totals, sums, strict=True):
+            part.set(total.get().astype(self.left.dtype))
+
+    def _run_shape(self) -> tuple[int, int, int]:
+        """The summed axis that is cut into runs, a run's length along it, and the terms in a run."""
+        inner = 1
+        for axis in reversed(self.loop.reduced):
+            if inner * self.loop.shape[axis] > RUN:
+                break
+            inner *= self.loop.shape[axis]
+        return axis, RUN // inner, RUN // inner * inner
+
+    def _add_terms(self, tile: Tile, source: Panel, ranges: Ranges, fixed: Place) -> None:
+        """Add the terms in these ranges to the tile's sums. `fixed` has the index of some outer axes."""
+        *outer, last = (axis for axis in self.loop.reduced if axis not in fixed)
         is_whole = last != self.loop.split
         times = self.terms_a_turn(_MULTIPLY_ADDS_A_TURN) if is_whole and self.depth >= _LONG_SUM else 1
-        for place in places(self.function, ranges, outer, {}):
+        for place in places(self.function, ranges, outer, fixed):
             for index in self.function.unrolled(*ranges[last], times):
                 term = {**place, last: index}
                 if self.depth >= _VERY_LONG_SUM:

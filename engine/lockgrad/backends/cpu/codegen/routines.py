@@ -59,10 +59,7 @@ def _check(function: KernelFunction, limit: int, count: int, ids: Pointer, resul
         values = (ids + index).load(width, lanes.mask)
         (result + index).store(values, lanes.mask)
         outside.set(outside.get() | (values < 0) | (values >= limit))
-    any_outside = outside.get()
-    if width > 1:
-        any_outside = function.call(f"llvm.vector.reduce.or.v{width}i1", [any_outside], BOOL)
-    with function.when(any_outside):
+    with function.when(outside.get().any_lane()):
         for index in function.loop(0, count):
             value = ids[index]
             with function.when((value < 0) | (value >= limit)):

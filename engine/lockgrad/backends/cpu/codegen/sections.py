@@ -2,6 +2,7 @@
 
 A section is some rows, some columns and some terms of the sum. Until a result's last section, its sum
 waits on the stack. So it is still one chain of multiply-adds, with the same bits as without sections.
+In a long sum, each section is a run: it starts at zero, and is then added to what waits.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from lockgrad.backends.cpu.codegen.matmul import Matmul, Panel, Tile
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.codegen.signature import KernelFunction
 from lockgrad.compiler.kernel import Loop
+from lockgrad.core.summation import total_type
 
 _ROW, _COLUMN, _TERM = range(3)
 # A panel of this many terms stays in the first-level cache, and a whole section in the second.
@@ -48,7 +50,8 @@ class _Sections:
 
     def emit(self) -> None:
         matmul, function = self.matmul, self.function
-        waiting = Pointer.on_stack(function, self.sides[_ROW] * self.sides[_COLUMN], matmul.left.dtype)
+        dtype = total_type(matmul.depth // self.sides[_TERM], matmul.left.dtype)
+        waiting = Pointer.on_stack(function, self.sides[_ROW] * self.sides[_COLUMN], dtype)
         for section in self._sections():
             used = Variable(function.number(0))
             for panel in matmul.panels(section, {}):
@@ -74,15 +77,30 @@ class _Sections:
             self.matmul.finish(tile)
             return
         sums = list(itertools.chain.from_iterable(tile.sums))
-        with function.when(first > 0):
-            for position, total in enumerate(sums):
-                total.set((waiting + position * lanes).load(lanes))
+        in_runs = self.matmul.loop.adds_in_runs
+        if not in_runs:
+            with function.when(first > 0):
+                for position, total in enumerate(sums):
+                    total.set((waiting + position * lanes).load(lanes))
         self._multiply(tile, packed, section, is_last)
+        if in_runs:
+            sums = self._with_earlier_runs(sums, waiting, first > 0)
         for finishes in function.branches(is_last):
-            if finishes:
-                self.matmul.finish(tile)
-            else:
+            if not finishes:
                 waiting.store_all(total.get() for total in sums)
+                continue
+            if in_runs:
+                for part, total in zip(itertools.chain.from_iterable(tile.sums), sums, strict=True):
+                    part.set(total.get().astype(self.matmul.left.dtype))
+            self.matmul.finish(tile)
+
+    def _with_earlier_runs(self, sums: list[Variable], waiting: Pointer, any_ran: Value) -> list[Variable]:
+        lanes = self.matmul.tiling.lanes
+        totals = [Variable(part.get().astype(waiting.dtype)) for part in sums]
+        with self.function.when(any_ran):
+            for position, total in enumerate(totals):
+                total.set(total.get() + (waiting + position * lanes).load(lanes))
+        return totals
 
     def _multiply(self, tile: Tile, packed: Panel, section: Ranges, is_last: Value) -> None:
         """The first tile packs the panel as it goes, so that the copying hides behind its arithmetic."""

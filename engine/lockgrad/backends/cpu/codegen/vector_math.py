@@ -8,11 +8,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from lockgrad.backends.cpu.codegen.ir import Operand, Value, suffix
+from lockgrad.backends.cpu.codegen.ir import Operand, Value, Variable, suffix
 from lockgrad.core.dtypes import FLOAT32, FLOAT64, INT32
 
-LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "log", "pow", "sin", "tanh")
+LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "fmod", "log", "pow", "sin", "tanh")
 
+_LARGEST_ANGLE = 1e8  # up to which float64 keeps the fraction of a turn accurate
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 _LN2_HIGH = 355 / 512  # few bits, so that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -34,7 +35,7 @@ def _intrinsic(name: str, first: Value, *others: Operand) -> Value:
 
 def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
     """`a * b + c`, with one rounding where the CPU can."""
-    return _intrinsic("fmuladd", a, b, c)
+    return _intrinsic("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
@@ -63,6 +64,14 @@ def floor(x: Value) -> Value:
 
 def power(base: Value, exponent: Value) -> Value:
     return _lane_by_lane("pow", base.astype(FLOAT64), exponent.astype(FLOAT64)).astype(base.dtype)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    return _lane_by_lane("fmod", a.astype(FLOAT64), b.astype(FLOAT64)).astype(a.dtype)
+
+
+def quotient(a: Value, b: Value) -> Value:
+    return a // b
 
 
 def _lane_by_lane(name: str, first: Value, *others: Value) -> Value:
@@ -139,16 +148,23 @@ def erf(x: Value) -> Value:
 
 @_for_float32
 def sin(x: Value) -> Value:
-    return _sine_of_turns(x.astype(FLOAT64) * (1 / math.tau))
+    return _unless_huge(x, _sine_of_turns(x.astype(FLOAT64) * (1 / math.tau)), "sin")
 
 
 @_for_float32
 def cos(x: Value) -> Value:
-    return _sine_of_turns(multiply_add(x.astype(FLOAT64), 1 / math.tau, 0.25))
+    return _unless_huge(x, _sine_of_turns(multiply_add(x.astype(FLOAT64), 1 / math.tau, 0.25)), "cos")
+
+
+def _unless_huge(angle: Value, approximation: Value, name: str) -> Value:
+    """The approximation, but the C library's function of this name where the angle is too large for it."""
+    huge, result = absolute(angle) > _LARGEST_ANGLE, Variable(approximation)
+    with angle.function.when(huge.any_lane()):
+        result.set(where(huge, _lane_by_lane(name, angle.astype(FLOAT64)).astype(FLOAT32), approximation))
+    return result.get()
 
 
 def _sine_of_turns(turns: Value) -> Value:
-    """Float64 keeps the fraction of a turn accurate for angles up to about 10^8."""
     fraction = turns - _intrinsic("rint", turns)
     folded = where(fraction > 0.25, 0.5 - fraction, where(fraction < -0.25, -0.5 - fraction, fraction))
     angle = (folded * math.tau).astype(FLOAT32)

@@ -34,9 +34,6 @@ typedef unsigned long long uint64;
 
 #define ENDLESS __int_as_float(0x7F800000)
 #define NOT_A_NUMBER __int_as_float(0x7FC00000)
-
-// A plain cast is undefined for NaN and for numbers out of range.
-__device__ inline int64 truncated(double x) { return x != x ? 0 : __double2ll_rz(x); }
 """
 
 

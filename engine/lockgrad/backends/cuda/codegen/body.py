@@ -1,6 +1,5 @@
 """The body of a fused loop: its terms and its stores, for the element at the indices `i0`, `i1`, ..."""
 
-import math
 from collections.abc import Iterable
 
 from lockgrad.backends.cuda.codegen import c_math
@@ -13,8 +12,8 @@ class Body:
     def __init__(self, code: Code, loop: Loop) -> None:
         self.code, self.loop = code, loop
         self.values: list[Value] = []
-        self.summed = math.prod(loop.shape[axis] for axis in loop.reduced)
-        self.block_length = block_length(loop)
+        self.summed = loop.depth
+        self.block_length = loop.block_length
         self.blocks = parts(self.summed, self.block_length)
 
     def sizes(self, axes: Iterable[int]) -> dict[str, int]:
@@ -65,12 +64,6 @@ class Body:
                 result: Value = op.evaluate(c_math, *(self.values[operand] for operand in operands))
                 return result
         raise AssertionError("the matmul kernel computes a product itself")
-
-
-def block_length(loop: Loop) -> int:
-    """The terms that go into one stored sum. A loop in blocks is split along its first reduced axis."""
-    summed = math.prod(loop.shape[axis] for axis in loop.reduced)
-    return summed if loop.block is None else summed // loop.rows * loop.block
 
 
 def _weighted_sum(strides: Shape, offset: int, *more: str) -> str:

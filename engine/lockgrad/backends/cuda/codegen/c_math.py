@@ -15,7 +15,11 @@ def _library(name: str) -> Callable[..., Value]:
 
 
 cos, erf, exp, floor, log = map(_library, ("cos", "erf", "exp", "floor", "log"))
-power, sin, sqrt, tanh = map(_library, ("pow", "sin", "sqrt", "tanh"))
+fmod, power, sin, sqrt, tanh = map(_library, ("fmod", "pow", "sin", "sqrt", "tanh"))
+
+
+def quotient(a: Value, b: Value) -> Value:
+    return a / b
 
 
 def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:

@@ -50,10 +50,7 @@ class Value:
         raise TypeError("a value is not known until the code runs")
 
     def astype(self, dtype: DType) -> "Value":
-        if dtype == self.dtype:
-            return self
-        whole = f"truncated({self})" if self.dtype.kind == "f" and dtype.kind in "iu" else self
-        return self.code.value(f"({TYPES[dtype]}){whole}", dtype)
+        return self if dtype == self.dtype else self.code.value(f"({TYPES[dtype]}){self}", dtype)
 
     def _binary(self, symbol: str, left: "Operand", right: "Operand") -> "Value":
         first, second = self.code.alike(left, right)

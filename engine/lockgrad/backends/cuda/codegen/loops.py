@@ -41,7 +41,8 @@ def emit_reduction(code: Code, loop: Loop) -> int:
     code.unravel("result", {"block": body.blocks, **body.sizes(loop.kept)})
     body.define_block_range()
     reductions = [store for store in loop.stores if store.reduction]
-    totals = {store: Value(code, f"total{n}", store.address.dtype) for n, store in enumerate(reductions)}
+    terms = body.block_length // team
+    totals = {store: Value(code, f"total{n}", store.total_type(terms)) for n, store in enumerate(reductions)}
     for store, total in totals.items():
         code.write(f"{TYPES[total.dtype]} {total} = {literal(_neutral(store), total.dtype)};")
     with code.block(f"if (result < {results})"), code.loop("term", "first + member", "end", team):
@@ -49,7 +50,7 @@ def emit_reduction(code: Code, loop: Loop) -> int:
         body.compute()
         body.store_elements()
         for store, total in totals.items():
-            _combine(store, total, body.values[store.term])
+            _combine(store, total, body.values[store.term].astype(total.dtype))
     if team > 1:
         _join_team(code, totals, team, spacing)
     with code.block(f"if (result < {results} && member == 0)"):

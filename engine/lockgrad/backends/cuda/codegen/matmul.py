@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from lockgrad.backends.cuda.codegen.body import Body
-from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code, Value, literal, parts
+from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code, literal, parts
 from lockgrad.compiler.kernel import Address, Loop, Product
+from lockgrad.core.summation import RUN, total_type
 
 _SIDE = math.isqrt(THREADS)  # a block's threads stand in a square
 _DEPTH = 16  # terms of the sum in a tile
@@ -58,21 +59,31 @@ def emit_matmul(code: Code, loop: Loop, product: Product) -> int:
     dtype = product.left.dtype
     for side in (rows, columns):  # The odd length spreads a column over the memory banks.
         code.write(f"__shared__ {TYPES[dtype]} {side.name}s[{_DEPTH}][{side.tile + 1}];")
-    code.write(f"{TYPES[dtype]} sums[{rows.sums}][{columns.sums}] = {{}};")
+    # Integers wrap around, which C defines only for unsigned ones.
+    kind = TYPES[dtype] if dtype.kind == "f" else "uint64"
+    code.write(f"{kind} sums[{rows.sums}][{columns.sums}] = {{}};")
+    if loop.adds_in_runs:
+        code.write(
+            f"{TYPES[total_type(body.block_length // RUN, dtype)]} runs[{rows.sums}][{columns.sums}] = {{}};"
+        )
     with code.loop("start", "first", "end", _DEPTH):
         _load_tile(body, rows)
         _load_tile(body, columns)
         code.write("__syncthreads();")
         with code.unrolled("k", _DEPTH), code.unrolled("r", rows.sums), code.unrolled("c", columns.sums):
-            code.write(f"sums[r][c] += rows[k][y + r * {_SIDE}] * columns[k][x + c * {_SIDE}];")
+            code.write(f"sums[r][c] += ({kind})rows[k][y + r * {_SIDE}] * columns[k][x + c * {_SIDE}];")
         code.write("__syncthreads();")
+        if loop.adds_in_runs:
+            run_ends = code.block(f"if ((start - first) % {RUN} == {RUN - _DEPTH})")
+            with run_ends, code.unrolled("r", rows.sums), code.unrolled("c", columns.sums):
+                code.write("runs[r][c] += sums[r][c];\nsums[r][c] = 0;")
     with code.unrolled("r", rows.sums), code.unrolled("c", columns.sums):
         code.define(row=f"row_tile * {rows.tile} + y + r * {_SIDE}")
         code.define(column=f"column_tile * {columns.tile} + x + c * {_SIDE}")
         with code.block(f"if (row < {rows.length} && column < {columns.length})"):
             code.unravel("row", rows.sizes)
             code.unravel("column", columns.sizes)
-            body.compute(Value(code, "sums[r][c]", dtype))
+            body.compute(code.value("runs[r][c] + " * loop.adds_in_runs + "sums[r][c]", dtype))
             body.store_elements()
     return math.prod(grid.values())
 

@@ -1,0 +1,55 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lockgrad.backends.cpu import assembler, native
+from tests.modes import run
+
+# It leaves only single free pages on one side of a large array, so that larger mappings go to the other.
+FRAGMENTED_MEMORY = """
+import mmap
+import numpy as np
+import lockgrad
+from lockgrad import nn
+
+model = nn.Sequential(*[layer for n in range(8, 56, 8) for layer in (nn.Linear(n, n + 8), nn.GELU())])
+x = np.ones((8, 8), np.float32)
+lockgrad.compile(lambda x: x + 1)(x)
+large = np.empty(3 << 30, np.uint8)
+pages = [mmap.mmap(-1, mmap.PAGESIZE)]
+while np.frombuffer(pages[-1], np.uint8).ctypes.data > large.ctypes.data and len(pages) < 20_000:
+    pages.append(mmap.mmap(-1, mmap.PAGESIZE))
+del pages[:-1:2]
+np.testing.assert_allclose(lockgrad.compile(model)(x).numpy(), model(lockgrad.Tensor(x)).numpy(), atol=1e-5)
+"""
+
+
+def test_code_loads_while_a_large_array_splits_the_address_space():
+    done = subprocess.run([sys.executable, "-c", FRAGMENTED_MEMORY], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_ctrl_c_ends_a_compile_after_a_few_kernels_and_leaves_nothing(monkeypatch, tmp_path):
+    started, compiled, start = [], [], subprocess.Popen
+
+    def interrupted(text, *target):
+        compiled.append(text.count("define void"))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setenv("LOCKGRAD_CACHE", str(tmp_path))
+    monkeypatch.setattr(native, "_addresses", {})
+    monkeypatch.setattr(assembler, "object_code", interrupted)
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(start(*a, **k)) or started[-1])
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(lambda x: [x[:length].exp() for length in range(2, 102)], np.ones(128), threads=2)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(compiled) == 1 and compiled[0] <= 16
+    assert all(helper.returncode is not None for helper in started) and len(started) == 1
+    assert not list(tmp_path.iterdir())
