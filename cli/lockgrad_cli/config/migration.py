@@ -18,7 +18,7 @@ from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config.derived import scheduled_rate
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.sections import JobConfig
-from lockgrad_cli.data import Encoding, TableEncoding
+from lockgrad_cli.data import Encoding, Table, TableEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import RunFolder, stored_tensors
 
@@ -39,6 +39,8 @@ def migrated(
     saved = load([])
     unset = [f"{key}=null" for key in _derived_keys(saved, folder)]
     kept = ["train.even_batches=false"] if saved.train.even_batches is None else []
+    if isinstance(saved.data, Table) and saved.data.totals is None:
+        kept.append("data.totals=true")  # Format 1 told a row of totals by its label alone.
     with contextlib.suppress(InputError):  # A damaged encoding is for its own reader to report.
         kept += ["data.quotes=true"] * _has_csv_quotes(folder.read_encoding())
     return _with_random_split(load([*unset, *kept, *_no_decay_overrides(saved, folder), *overrides]))

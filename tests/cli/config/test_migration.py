@@ -76,6 +76,12 @@ def test_quotes_keep_csvs_rules_under_any_separator(tmp_path, separator, quotes)
     assert load_config(folder.config_path).data.quotes is saved_encoding(folder).dialect.quotes is quotes
 
 
+def test_a_row_of_totals_is_still_told_by_its_label(tmp_path):
+    (tmp_path / "rows.csv").write_text("shop,a,y\nx,1,2\nx,2,5\nz,4,3\nTotal,1,1\n")
+    folder = RunFolder(format_1_run(write_job(tmp_path, data={"type": "table", "path": "rows.csv"})))
+    assert load_config(folder.config_path).data.totals is True
+
+
 def test_a_config_beside_the_users_own_summary_is_read_as_it_stands(tmp_path):
     job = write_job(tmp_path, scheduler=COSINE | {"T_max": 6})
     (tmp_path / "summary.json").write_text("[]")

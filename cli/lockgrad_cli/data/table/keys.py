@@ -26,6 +26,8 @@ class Dialect:
     """The text encoding, such as `cp1251` or `shift_jis`. UTF-8, UTF-16 and Windows-1252 are found out."""
     header_row: Natural | None = None
     """The line that holds the column names, from 1. With 0 there is none: they are `column_1` and so on."""
+    totals: bool | None = None
+    """Whether a last row that alone is labelled `Total` is skipped. Default: if it holds the sums."""
     date_order: DateOrder | None = None
     """The order of day, month and year, which settles `01/02/2024`."""
     blanks: list[str] | None = None

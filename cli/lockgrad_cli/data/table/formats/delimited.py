@@ -21,7 +21,7 @@ from lockgrad_cli.data.decoding import opened_text
 from lockgrad_cli.data.table.formats.header import NUMBER, find_header
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
 from lockgrad_cli.data.table.formats.records import SPACES, Record
-from lockgrad_cli.data.table.formats.totals import is_sum, total_label
+from lockgrad_cli.data.table.formats.totals import is_only, is_sum, total_label
 from lockgrad_cli.data.table.keys import Dialect
 
 # How much of the file's top is searched for the header. A few rows of a wide table tell enough.
@@ -36,7 +36,7 @@ class Delimited(Reader):
         self, path: Path, encoding: str, keys: Dialect, expected: Collection[str], usual: Dialect
     ) -> None:
         super().__init__(path)
-        self.encoding = encoding
+        self.encoding, self.totals = encoding, keys.totals
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         with opened_text(path, encoding) as file:
             lines = list(itertools.islice(self._lines(file), FEWEST_LINES + min(keys.header_row or 0, 10**6)))
@@ -196,11 +196,21 @@ class Delimited(Reader):
         """The block without its last filled row, if that is labelled as a total and holds the sums."""
         filled = np.flatnonzero(~block.empty)
         is_last = np.isin(np.arange(len(block)), filled[-1:])
-        if not is_last.any() or not (label := total_label(row := block.where(is_last))):
+        if (
+            self.totals is False
+            or not is_last.any()
+            or not (label := total_label(row := block.where(is_last)))
+        ):
             return block
         others, where = block.where(~is_last), f"the last row of {self.path.name}, {quoted(label)}"
-        if not is_sum(row, itertools.chain(earlier, [others])):
-            self.note(f"Kept {where}, as a record: its numbers are not the sums of their columns.")
+        above = itertools.chain(earlier, [others])
+        if self.totals and not is_only(row, above):
+            return block
+        if not self.totals and not is_sum(row, above):
+            self.note(
+                f"Kept {where}, as a record: its numbers are not the sums of their columns. "
+                "`data.totals` settles whether such a row is one of totals."
+            )
             return block
         self.note(f"Skipped {where}, as a row of totals.")
         return others

@@ -19,8 +19,14 @@ TOTAL = re.compile(
 
 def total_label(row: Block) -> str | None:
     """The first filled cell of a block of one row, if it is a word such as `Total`."""
-    label = next(filter(None, (cells[0].as_py().strip() for cells in row.columns)), "")
+    label: str = row.columns[_label_place(row)][0].as_py().strip()
     return label if TOTAL.fullmatch(label) else None
+
+
+def is_only(row: Block, above: Iterable[Block]) -> bool:
+    """Whether no row above has this row's label."""
+    place = _label_place(row)
+    return not any(pc.equal(block.columns[place], row.columns[place][0]).true_count for block in above)
 
 
 def is_sum(row: Block, above: Iterable[Block]) -> bool:
@@ -44,6 +50,10 @@ def is_sum(row: Block, above: Iterable[Block]) -> bool:
         elif not (abs(claim * count - total) <= (step or 1) * count / 2).any():
             votes -= 1
     return votes > 0
+
+
+def _label_place(row: Block) -> int:
+    return next((place for place, cells in enumerate(row.columns) if cells[0].as_py().strip()), 0)
 
 
 def _numbers(cells: pa.Array) -> NDArray[np.float64]:

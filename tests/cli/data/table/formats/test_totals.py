@@ -25,3 +25,9 @@ def test_only_a_true_sum_is_a_row_of_totals(tmp_path, last, is_record, chunks):
 
 def test_a_copy_of_the_only_other_row_is_no_sum(tmp_path):
     assert len(rows(opened(tmp_path, "shop,sales\nAldi,5\nTotal,5\n"))) == 2
+
+
+def test_the_key_settles_what_a_labelled_row_is(tmp_path, chunks):
+    assert len(rows(opened(tmp_path, SHOPS + "Total;3;5\n", totals=True))) == 3
+    assert len(rows(opened(tmp_path, SHOPS + "Total;3;5\nTotal;3;5\n", totals=True))) == 5
+    assert len(rows(opened(tmp_path, SHOPS + "Total;7;\n", totals=False))) == 4
