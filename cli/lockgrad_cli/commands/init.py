@@ -83,6 +83,11 @@ def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], confi
     for summary in recipe.dataset.encoding.describe():
         if summary.role == "target":
             print_line(f"Target: {summary.detail}. Loss: {recipe.loss}.")
+    if recipe.question:
+        print_line(
+            f"Validation judges the model on {recipe.question.subject}; "
+            f"for {recipe.question.others[0].comment}, see `split` in the config."
+        )
     return render(recipe, config).encode()
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import choices, quoted
-from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad.core.wording import choices, listed, quoted
+from lockgrad_cli.data.classes import numbered_as_trained
+from lockgrad_cli.data.dataset import Dataset
+from lockgrad_cli.data.division import divide
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.npy import read_arrays
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count
 from lockgrad_cli.errors import InputError
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
@@ -53,16 +55,18 @@ class ArraySource(Source, abstract=True):
             target=self.target,
             classes=classes,
         )
-        fields = reader.convert(arrays, origin, notes)
+        converted = reader.convert(arrays, origin, notes)
+        if new := sorted(set(converted.new_classes)):
+            problem = f"holds {listed(new)}, and the earlier run has no such class"
+            raise InputError(f"{origin}: {quoted(self.target)} {problem}")
+        fields = converted.fields
         encoding = dataclasses.replace(reader, fields=fields_of(fields))
-        training, held_out = divide(fields, validation, loading.seed)
+        other = None
         if isinstance(validation, OtherPath):
-            rows = encoding.read(NewData(path=validation.path, fields=list(fields)))
-            if rows.prebatched != self.prebatched:
+            other = encoding.read(NewData(path=validation.path, fields=list(fields)))
+            if other.prebatched != self.prebatched:
                 raise InputError(f"{validation.path}: must be prebatched, as the training data is")
-            held_out = Split.whole(rows.fields)
-            notes += rows.notes
-        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+        return divide(Dataset.whole(fields, encoding, notes), other or validation, self.split, loading)
 
     def _classes(self, target: NDArray[Any], origin: str, loading: Loading) -> list[str] | None:
         holder = f"{origin}: the target {quoted(self.target)}"
@@ -90,7 +94,7 @@ class Arrays(ArraySource):
     path: Path
     """An .npz file, or a folder of .npy files, which is read by memory map and may be larger than memory."""
     validation: Share | OtherPath | None = None
-    """A seeded random share of the rows, or `{path: ...}`."""
+    """A share of the rows, or `{path: ...}`."""
 
     def load(self, loading: Loading) -> Dataset:
         return self._dataset(read_arrays(self.path), str(self.path), self.validation, loading)
@@ -105,25 +109,30 @@ class ArraysEncoding(Encoding, name="arrays"):
         prebatched = self.prebatched and all(
             array.ndim == 1 + len(self.fields[name].shape) for name, array in arrays.items()
         )
-        notes: list[str] = []
-        fields = self.convert(arrays, origin, notes)
-        for name, array in fields.items():
+        rows = self.convert(arrays, origin, [])
+        for name, array in rows.fields.items():
             row_shape, trained = array.shape[1 + prebatched :], self.fields[name].shape[self.prebatched :]
             if row_shape != trained:
                 raise InputError(
                     f"{origin}: the rows of {quoted(name)} have the shape {list(row_shape)}, "
                     f"and in the training data {list(trained)}"
                 )
-        return Rows(fields, notes, prebatched=prebatched)
+        return dataclasses.replace(rows, prebatched=prebatched)
 
-    def convert(self, arrays: Fields, origin: str, notes: list[str]) -> Fields:
+    def convert(self, arrays: Fields, origin: str, notes: list[str]) -> Rows:
         """Each array checked, and in the dtype and layout that the engine needs."""
-        return {name: self._field(name, array, origin, notes) for name, array in arrays.items()}
+        fields, new_classes = {}, list[str]()
+        for name, array in arrays.items():
+            if name == self.target and self.classes and array.dtype.kind in "US":
+                words = _as_text(array).ravel().tolist()
+                numbers, new_classes = numbered_as_trained(words, self.classes, origin, notes)
+                fields[name] = numbers.reshape(array.shape)
+            else:
+                fields[name] = self._field(name, array, origin, notes)
+        return Rows(fields, notes, new_classes=new_classes)
 
     def _field(self, name: str, array: NDArray[Any], origin: str, notes: list[str]) -> NDArray[Any]:
         holder = f"{origin}: {quoted(name)}"
-        if name == self.target and self.classes and array.dtype.kind in "US":
-            return _class_numbers(_as_text(array), self.classes, holder)
         if array.dtype.kind not in "fiub":
             raise InputError(f"{holder} has the dtype {array.dtype}, and a field must hold real numbers")
         if self._holds_labels_as_floats(name, array):
@@ -190,8 +199,3 @@ def _refuse_first(
 
 def _as_text(array: NDArray[Any]) -> NDArray[Any]:
     return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
-
-
-def _class_numbers(labels: NDArray[Any], classes: list[str], holder: str) -> NDArray[np.int64]:
-    _refuse_first(labels, lambda part: ~np.isin(part, classes), holder, "a class of the training data")
-    return np.searchsorted(np.array(classes), labels).astype(np.int64)

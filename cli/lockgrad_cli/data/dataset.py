@@ -28,6 +28,10 @@ class Split:
     def whole(cls, fields: Fields) -> "Split":
         return cls(fields, np.arange(len(next(iter(fields.values()))), dtype=np.int64))
 
+    @classmethod
+    def where(cls, fields: Fields, chosen: NDArray[np.bool_]) -> "Split":
+        return cls(fields, np.flatnonzero(chosen))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -41,6 +45,20 @@ class Dataset:
     encoding: Encoding
     notes: list[str]
     """What the user should know, such as rows that were skipped: plain text, a sentence each."""
+    records: NDArray[np.int64] | None = None
+    """For each row of the training fields, its number among the file's records, if some were skipped."""
+
+    @classmethod
+    def whole(cls, fields: Fields, encoding: Encoding, notes: list[str]) -> "Dataset":
+        """A dataset that trains on all its rows."""
+        return cls(training=Split.whole(fields), validation=None, encoding=encoding, notes=notes)
+
+    @property
+    def held_out_records(self) -> NDArray[np.int64] | None:
+        """The numbers, from 0, of the training file's records that are in the validation share, if any."""
+        if self.validation is None or self.validation.fields is not self.training.fields:
+            return None
+        return self.validation.rows if self.records is None else self.records[self.validation.rows]
 
     @functools.cached_property
     def fingerprint(self) -> str:

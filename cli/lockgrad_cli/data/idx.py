@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from lockgrad_cli.data.arrays import numbered_classes
 from lockgrad_cli.data.classes import numbered_as_trained
-from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.dataset import Dataset
+from lockgrad_cli.data.division import divide
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
-from lockgrad_cli.data.source import Loading, OtherData, Share, Source, SplitName, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherData, Share, Source, SplitName, check_class_count
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
@@ -58,15 +59,13 @@ class Idx(Source):
             target="y" if self.labels else None,
             classes=classes,
         )
-        training, held_out = divide(fields, self.validation, loading.seed)
-        notes: list[str] = []
+        other = None
         if isinstance(self.validation, IdxFiles):
             if self.labels and not self.validation.labels:
                 raise InputError("`data.validation` needs `labels` to go with its `images`")
             data = NewData(path=self.validation.images, labels=self.validation.labels, fields=list(fields))
-            rows = encoding.read(data)
-            held_out, notes = Split.whole(rows.fields), rows.notes
-        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+            other = encoding.read(data)
+        return divide(Dataset.whole(fields, encoding, []), other or self.validation, self.split, loading)
 
 
 @dataclass(frozen=True, kw_only=True)

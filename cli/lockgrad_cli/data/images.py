@@ -15,11 +15,12 @@ from lockgrad.core.component import Count
 from lockgrad.core.errors import ArgumentError
 from lockgrad.core.wording import counted, listed
 from lockgrad_cli.data.classes import numbered_as_trained
-from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.dataset import Dataset
+from lockgrad_cli.data.division import divide
 from lockgrad_cli.data.encoding import Encoding, Field, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import in_sorted_order
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count, divide
+from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
@@ -61,12 +62,10 @@ class Images(Source):
             paths = _in_class_folders(paths, self.path, notes)
         encoding = self._fit(paths, labelled, loading)
         fields = encoding.encode(paths, self.path, labelled, notes).fields
-        training, held_out = divide(fields, self.validation, loading.seed)
+        other = None
         if isinstance(self.validation, OtherPath):
-            rows = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
-            held_out = Split.whole(rows.fields)
-            notes += rows.notes
-        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+            other = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
+        return divide(Dataset.whole(fields, encoding, notes), other or self.validation, self.split, loading)
 
     def _fit(self, paths: list[Path], labelled: bool, loading: Loading) -> "ImagesEncoding":
         from lockgrad_cli.data.pictures import fit_grey_range, survey

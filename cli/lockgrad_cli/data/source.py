@@ -4,24 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-import numpy as np
 from annotated_types import Gt, Lt
-from numpy.typing import NDArray
 
 from lockgrad.core.component import Component, Count
 from lockgrad.core.errors import ArgumentError
-from lockgrad.core.random import permutation
 from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.dataset import Dataset, Split
-from lockgrad_cli.data.encoding import Encoding, Fields, Task
+from lockgrad_cli.data.dataset import Dataset
+from lockgrad_cli.data.encoding import Encoding, Task
 from lockgrad_cli.errors import InputError
 
 Share = Annotated[float, Gt(0), Lt(1)]
 SplitName = Literal["random", "stratified"]
 EncodingType = TypeVar("EncodingType", bound=Encoding)
-
-# The validation share is drawn like the shuffle of an epoch that no run reaches.
-SHARE_EPOCH = 2**31 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,22 +83,6 @@ def held_out_count(count: int, share: float) -> int:
     if count < 2:
         raise InputError(f"`data.validation` cannot take a share of {counted(count, 'row')}")
     return min(max(round(count * share), 1), count - 1)
-
-
-def divide_rows(
-    count: int, validation: object, seed: int
-) -> tuple[NDArray[np.int64], NDArray[np.int64] | None]:
-    """Training and validation rows, each in the data's own order. Only a share takes any rows away."""
-    if not isinstance(validation, float):
-        return np.arange(count, dtype=np.int64), None
-    held_out = np.zeros(count, bool)
-    held_out[permutation(count, seed, SHARE_EPOCH)[: held_out_count(count, validation)]] = True
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)
-
-
-def divide(fields: Fields, validation: object, seed: int) -> tuple[Split, Split | None]:
-    training, held_out = divide_rows(len(next(iter(fields.values()))), validation, seed)
-    return Split(fields, training), None if held_out is None else Split(fields, held_out)
 
 
 def check_class_count(classes: list[str], task: Task, holder: str) -> None:

@@ -12,8 +12,8 @@ from lockgrad.core.component import Count
 from lockgrad.core.errors import ArgumentError
 from lockgrad_cli.data.arrays import ArraySource
 from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.files import require_memory
 from lockgrad_cli.data.source import Loading, Share
+from lockgrad_cli.memory import require_memory
 
 MOST_AXES = 16
 
@@ -53,7 +53,7 @@ class Synthetic(ArraySource):
     fields: dict[str, SyntheticField]
     """A shape and a fill for each field's name."""
     validation: Share | None = None
-    """A seeded random share of the rows."""
+    """A share of the rows."""
 
     def check(self) -> None:
         if not self.fields:

@@ -35,7 +35,7 @@ def test_draws_depend_on_the_seed_and_the_name_alone():
 
 
 def test_refusals():
-    with pytest.raises(InputError, match="GB of memory"):
+    with pytest.raises(InputError, match="EB of memory"):
         made(x={"shape": [10**9, 10**9]})
     with pytest.raises(ArgumentError, match="`high` go together"):
         made(x={"shape": [3], "fill": "integers"})

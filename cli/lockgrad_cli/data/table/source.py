@@ -67,6 +67,9 @@ class Table(Dialect, Source):
         super().check()
         if self.target == "":
             raise ArgumentError("target", "is empty; a column without a name is `unnamed_1`, by its place")
+        self._check_roles()
+
+    def _check_roles(self) -> None:
         roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
         for key, names in roles.items():
             if twice := [name for name in names if names.count(name) > 1]:
@@ -77,8 +80,6 @@ class Table(Dialect, Source):
         for key, names in (roles | {"target": [self.target or ""]}).items():
             if both := [name for name in names if name in self.exclude]:
                 raise ArgumentError("exclude", f"lists {quoted(both[0])}, which `{key}` names too")
-        if isinstance(self.split, SplitColumn) and self.split.name == self.target:
-            raise ArgumentError("split", f"names the target {quoted(self.target)}; name another column")
         for name in self.categorical:
             if name in self.ids:
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is in `ids` too")

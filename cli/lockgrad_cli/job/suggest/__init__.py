@@ -26,6 +26,8 @@ def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Re
             f"--set here takes `loss` and the `data.` keys; edit the config to change `{others[0]}`"
         )
     stub = {"data": _data_keys(path, target), "network": {"layers": ["relu"]}, "loss": "mse"}
+    if any(key.split(".")[:2] == ["data", "split"] for key in keys):
+        stub["data"] = _data_keys(path, target) | {"validation": 0.2}  # a split needs a share
     config = parse_config(stub, Path.cwd(), overrides)
     wishes = Wishes(
         config.loss if "loss" in keys else None, {key.split(".")[1] for key in keys if key != "loss"}

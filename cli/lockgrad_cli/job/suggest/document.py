@@ -16,12 +16,16 @@ WIDTH = 110
 COMMENT_COLUMN = 36
 MOST_COLUMNS_SHOWN = 40
 FIRST_KEYS = ("type", "path", "images", "labels", "target")
-LAST_KEYS = ("batch_size", "validation")
+LAST_KEYS = ("batch_size", "validation", "split")
 
 
 def render(recipe: Recipe, destination: Path) -> str:
     """The config's text. Data below its folder gets a relative path, so that the two can move together."""
     comments = {"validation": "held out of training, to judge the model by"} | recipe.data_comments
+    if recipe.question:
+        comments["split" if getattr(recipe.source, "split", None) else "validation"] = (
+            f"judges the model on {recipe.question.subject}"
+        )
     data = _data_keys(recipe.source, destination.absolute().parent)
     lines = [
         *_introduction(recipe),
@@ -29,6 +33,7 @@ def render(recipe: Recipe, destination: Path) -> str:
         "",
         "data:",
         *(_line(f"  {key}: {_flow(value)}", comments.get(key, "")) for key, value in data.items()),
+        *_other_splits(recipe, "split" in data),
         "",
         "network:",
         _line("  layers:", "each reads the one before it; input sizes are inferred"),
@@ -40,6 +45,12 @@ def render(recipe: Recipe, destination: Path) -> str:
         f"train: {_flow(recipe.length)}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
+    for place, (split, subject) in enumerate(recipe.question.others if recipe.question else []):
+        lead = "in place of the line above, this" if has_split else "or this, which" if place else "this"
+        yield _line(f"  # split: {_flow(to_tree(split))}", f"{lead} would judge it on {subject}")
 
 
 def _introduction(recipe: Recipe) -> Iterator[str]:

@@ -17,12 +17,23 @@ class Commented(NamedTuple):
     comment: str
 
 
+class Question(NamedTuple):
+    """What validation judges the model on, and the other values of `data.split`, each with its own."""
+
+    subject: str
+    others: list[Commented]
+
+
 @dataclass(frozen=True)
 class Wishes:
     """What the user has decided already."""
 
     loss: Loss | None
     data_keys: set[str]
+
+    @property
+    def wants_classes(self) -> bool | None:
+        return Task.of(self.loss) is not Task.VALUES if self.loss else None
 
     def loss_name(self, holds_classes: bool) -> str:
         return self.loss.type_name if self.loss else "cross_entropy" if holds_classes else "mse"
@@ -36,7 +47,7 @@ class Wishes:
         share = None if rows < FEWEST_TO_VALIDATE else 0.2 if rows < 2000 else 0.1 if rows < 500_000 else 0.02
         chosen = {
             "batch_size": batch_size or (32 if rows < 5000 else 128 if rows < 200_000 else 512),
-            "validation": source.validation or share,
+            "validation": share or 0.2 if "split" in self.data_keys else source.validation or share,
         }
         return dataclasses.replace(source, **{key: chosen[key] for key in chosen.keys() - self.data_keys})
 
@@ -55,6 +66,7 @@ class Recipe:
     """About how many updates the job should make."""
     most_epochs: int
     data_comments: dict[str, str] = field(default_factory=dict)
+    question: Question | None = None
 
     @property
     def length(self) -> dict[str, int]:

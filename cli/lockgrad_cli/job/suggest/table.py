@@ -1,29 +1,25 @@
-"""A job for a table: which columns hold ids, whether the target holds classes, and a network to match."""
+"""A job for a table: its columns' roles, how it is validated, and a network to match."""
 
 import dataclasses
-import re
 
 from lockgrad.core.wording import listed, quoted
 from lockgrad_cli.data import Table, TableEncoding
-from lockgrad_cli.data.labels import are_numbers
 from lockgrad_cli.data.table.formats import open_table
+from lockgrad_cli.data.table.leaks import Leaks
 from lockgrad_cli.data.table.parsed import Parsed, parse
-from lockgrad_cli.data.table.survey import Survey
-from lockgrad_cli.job.suggest import networks
-from lockgrad_cli.job.suggest.recipe import Recipe, Wishes
+from lockgrad_cli.data.table.share import row_keys
+from lockgrad_cli.job.suggest import networks, roles
+from lockgrad_cli.job.suggest.question import question_of, with_ids_held_out
+from lockgrad_cli.job.suggest.recipe import Question, Recipe, Wishes
 
-ENTITY_NAME = re.compile(r"user|item|movie|product|customer|store|zip|(zip|post|postal).?code", re.IGNORECASE)
-CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re.IGNORECASE)
-AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
 MISSING_SIGNS = {"?", "-", "--", ".", "..", "–", "—"}
-FEW_VALUES = 30
 OUTLIER_DEVIATIONS = 8
-MOST_NUMBERED_CLASSES = 200
 DATA_COMMENTS = {
     "ids": "numbered for the embeddings below",
     "categorical": "one-hot, though they hold numbers",
     "blanks": "these mean a missing value",
-    "exclude": "left out",
+    "features": "the other columns are left out",
+    "exclude": "no features",
 }
 
 
@@ -32,16 +28,11 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
     if source.target is None:
         raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
     target = table.names[table.place(source.target)]
-    with parse(table, source, table.names if source.features is None else [target]) as parsed:
-        if source.blanks is None and (blanks := _missing_signs(parsed)):
+    with parse(table, source, [name for name in table.names if len(table.matches(name)) == 1]) as parsed:
+        if source.blanks is None and (blanks := _missing_signs(parsed, source, target)):
             source = dataclasses.replace(source, blanks=blanks)
             parsed.set_blanks(blanks)
-        rows, values = parsed.count, _distinct_values(parsed, target)
-        if not wishes.data_keys & {"features", "categorical", "ids"}:
-            counts = {name: len(values[name]) for name in values if name != target}
-            source = _with_roles(source, parsed, rows, counts)
-        holds_classes = _holds_classes(parsed.survey(target), values.get(target), rows)
-    source = wishes.sized(source, rows, 256 if source.ids and rows >= 20_000 else None)
+        source, holds_classes, question = _decide(source, parsed, target, wishes)
     dataset = wishes.load(source, holds_classes)
     encoding = dataset.encoding
     assert isinstance(encoding, TableEncoding)
@@ -49,7 +40,7 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
     layers = networks.inputs(vocabularies, ["x"] if encoding.features else [])
     x = dataset.training.fields.get("x")
     has_outliers = x is not None and max(x.max(), -x.min()) > OUTLIER_DEVIATIONS
-    layers += networks.dense(rows, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
+    layers += networks.dense(parsed.count, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
     return Recipe(
         title=f"Predict {quoted(target)} from the other columns of {quoted(source.path.name)}.",
         source=source,
@@ -58,63 +49,47 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
         loss=wishes.loss_name(holds_classes),
         optimizer=networks.dense_optimizer(vocabularies),
         # Embeddings learn their rows by heart within a few epochs.
-        steps=1500 if vocabularies else 3000 if rows < 5000 else 12_000,
-        most_epochs=20 if vocabularies else 300 if rows < 100 else 100,
+        steps=1500 if vocabularies else 3000 if parsed.count < 5000 else 12_000,
+        most_epochs=20 if vocabularies else 300 if parsed.count < 100 else 100,
         data_comments=DATA_COMMENTS,
+        question=question,
     )
 
 
-def _missing_signs(parsed: Parsed) -> list[str]:
-    return sorted({cell for each in parsed.chooser.surveys.values() for cell in each.strays} & MISSING_SIGNS)
+def _offered(parsed: Parsed, source: Table, target: str) -> list[str]:
+    """The columns that the user's keys leave for the model to read."""
+    table = parsed.table
+    if source.features is not None:
+        return [table.names[table.place(name)] for name in (*source.features, *source.ids)]
+    excluded = {table.names[table.place(name)] for name in source.exclude}
+    return [name for name in parsed.chooser.surveys if name != target and name not in excluded]
 
 
-def _names_things(sample: Survey) -> bool:
-    is_named = sample.is_named_as_id or ENTITY_NAME.fullmatch(sample.name) is not None
-    return is_named and (sample.holds_whole_numbers or not sample.holds_numbers)
+def _missing_signs(parsed: Parsed, source: Table, target: str) -> list[str]:
+    names = [*_offered(parsed, source, target), target]
+    return sorted({cell for name in names for cell in parsed.survey(name).strays} & MISSING_SIGNS)
 
 
-def _distinct_values(parsed: Parsed, target: str) -> dict[str, list[str]]:
-    """The values of the columns in doubt."""
-    names = [
-        name
-        for name, sample in parsed.chooser.surveys.items()
-        if (name == target and sample.distinct <= MOST_NUMBERED_CLASSES)
-        or (name != target and _may_hold_labels(sample))
+def _decide(
+    source: Table, parsed: Parsed, target: str, wishes: Wishes
+) -> tuple[Table, bool, Question | None]:
+    """The source with its roles and its split, whether the target holds classes, and the question."""
+    offered = _offered(parsed, source, target)
+    unnamed = roles.unnamed_ids(parsed, [*offered, target], target)
+    if not wishes.data_keys & {"features", "categorical", "ids"}:
+        source = roles.with_roles(source, parsed, offered, unnamed)
+    holds_classes = wishes.wants_classes
+    if holds_classes is None:
+        holds_classes = roles.holds_classes(parsed, target, unnamed)
+    source = wishes.sized(source, parsed.count, 256 if source.ids and parsed.count >= 20_000 else None)
+    # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
+    readable = [
+        name for name in offered if name not in source.exclude and roles.is_input(parsed.survey(name))
     ]
-    return {name: list(filter(None, parsed.labels(name).distinct())) for name in names}
-
-
-def _may_hold_labels(sample: Survey) -> bool:
-    if sample.holds_dates or not sample.filled or sample.identifies_rows:
-        return False
-    # A stray such as `3+` is a label if it keeps coming, and a mistake if it does not.
-    strays = sample.strays
-    has_open_end = bool(strays) and min(strays.values()) >= 3 and sample.distinct <= FEW_VALUES
-    return _names_things(sample) or has_open_end or not sample.holds_numbers
-
-
-def _with_roles(source: Table, parsed: Parsed, rows: int, counts: dict[str, int]) -> Table:
-    ids: list[str] = []
-    categorical: list[str] = []
-    useless: list[str] = []
-    for name, count in counts.items():
-        sample = parsed.survey(name)
-        is_entity = _names_things(sample) and name != "x"
-        if count > (FEW_VALUES if is_entity else 2 * FEW_VALUES) and count <= rows * (
-            0.75 if is_entity else 0.2
-        ):
-            ids.append(name)
-        elif sample.holds_numbers:
-            (categorical if count <= FEW_VALUES else useless).append(name)
-    return dataclasses.replace(source, ids=ids, categorical=categorical, exclude=[*source.exclude, *useless])
-
-
-def _holds_classes(sample: Survey, values: list[str] | None, rows: int) -> bool:
-    """Words are classes, and so are a few whole numbers that keep coming, unless named as amounts."""
-    if not sample.holds_numbers:
-        return not sample.holds_dates
-    if values is None or not are_numbers(values) or not all(float(value).is_integer() for value in values):
-        return False
-    if len(values) == 2 or CLASS_NAME.search(sample.name):
-        return len(values) <= MOST_NUMBERED_CLASSES
-    return len(values) <= min(12, rows / 3) and not AMOUNT_NAME.search(sample.name)
+    survey = parsed.survey(target)
+    if not survey.filled or not (holds_classes or (survey.holds_numbers and not survey.strays)):
+        return source, holds_classes, None
+    leaks = Leaks(parsed, target, holds_classes, row_keys(parsed, readable, None), [*source.ids, *unnamed])
+    others = [name for name in parsed.chooser.surveys if name != target]
+    source = with_ids_held_out(source, leaks, others, wishes)
+    return source, holds_classes, question_of(source, leaks, others)

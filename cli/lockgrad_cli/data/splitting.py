@@ -1,0 +1,188 @@
+"""Drawing a validation share: which rows are held out of training.
+
+Each row has a key, and the rows of one key, such as copies, are a group that stays on one side. `line_up`
+orders the groups so that any stretch of the line is a stratified sample. A share is the start of the line.
+"""
+
+import base64
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.core.random import permutation
+from lockgrad.core.wording import counted
+from lockgrad_cli.data.encoding import Drawn
+from lockgrad_cli.data.hashing import Hashes, rounded, scrambled
+from lockgrad_cli.data.source import Loading, held_out_count
+
+Mask = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+
+# A random share is drawn like the shuffle of an epoch that no run reaches.
+SHARE_EPOCH = 2**31 - 1
+MOST_QUANTILES = 10
+FEW_DISTINCT_ROWS = 50
+# Rows that repeat by nature, rather than by copying, come at least this often on average.
+NATURAL_REPEATS = 4
+# Adding n rows moves the end of a share by about √n groups, so this is enough for a very large addition.
+REMEMBERED_GROUPS = 1000
+
+
+def hold_out_at_random(count: int, share: float, seed: int) -> Mask:
+    held_out = np.zeros(count, bool)
+    held_out[permutation(count, seed, SHARE_EPOCH)[: held_out_count(count, share)]] = True
+    return held_out
+
+
+def hold_out_latest(times: NDArray[np.float64], share: float) -> Mask:
+    """The share nearest to the wanted one that parts no rows of one time. Rows with no time train."""
+    distinct, sizes = np.unique(times[~np.isnan(times)], return_counts=True)
+    later = np.cumsum(sizes[:0:-1])
+    steps_back = int(np.abs(later - held_out_count(len(times), share)).argmin())
+    held_out: Mask = times >= distinct[-1 - steps_back]
+    return held_out
+
+
+def quantiles(target: NDArray[Any], share: float) -> Integers:
+    """Strata for a target that is a number: as many quantiles as leave two rows of each on each side."""
+    count = int(np.clip(len(target) * min(share, 1 - share) // 2, 1, MOST_QUANTILES))
+    values = rounded(target.astype(np.float64))
+    edges = np.sort(values)[np.arange(1, count) * len(values) // count - 1]
+    return np.searchsorted(edges, values)
+
+
+def repeat_by_nature(inputs: Hashes, columns: Iterable[NDArray[Any]]) -> bool:
+    """Whether rows repeat because few are possible, so that new rows will be repeats too.
+
+    `inputs` holds each row's hash. `columns` holds their values, and is read only if many rows repeat.
+    """
+    distinct, limit = _count_distinct(inputs), len(inputs) / NATURAL_REPEATS
+    if distinct == 1 or distinct <= min(FEW_DISTINCT_ROWS, limit):
+        return True
+    if distinct > limit:
+        return False
+    examples = np.unique(inputs, return_index=True)[1]
+    possible = 1
+    for column in columns:
+        possible *= len(np.unique(column[examples]))
+        if possible > limit:
+            return False
+    return True
+
+
+def _count_distinct(hashes: Hashes) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
+
+
+def told_apart(hashes: Hashes) -> Hashes:
+    """A key of its own for each row: equal rows are numbered, in whatever order, as nothing parts them."""
+    order = np.argsort(hashes, kind="stable")
+    numbers = np.empty(len(hashes), np.uint64)
+    numbers[order] = _places_in_runs(hashes[order])
+    return scrambled(scrambled(hashes) + numbers)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups of rows that share a key, in a seeded order."""
+
+    keys: Hashes
+    sizes: Integers
+    strata: Integers
+    """The rarest stratum among each group's rows."""
+    rows: Integers
+    """The rows' numbers, group after group."""
+    seed: int
+
+    @classmethod
+    def of(cls, keys: Hashes, strata: Integers, seed: int) -> "Groups":
+        rows = np.argsort(scrambled(keys, seed))
+        keys = keys[rows]
+        starts = _starts_of_runs(keys)
+        rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
+        rarest = np.minimum.reduceat(rarity[strata][rows], starts)
+        return cls(keys[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
+
+    def row_values(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each row, its group's value."""
+        result = np.empty(len(self.rows), values.dtype)
+        result[self.rows] = np.repeat(values, self.sizes)
+        return result
+
+
+def line_up(groups: Groups, wanted: int, barred: Mask) -> tuple[Integers, int]:
+    """The order in which groups are held out to get `wanted` rows, and how many of them may be.
+
+    The rest are the barred groups, and the last group of each stratum, which training needs.
+    """
+    order = _stable_order(4 * groups.strata + 2 * barred + (groups.sizes > wanted))
+    sizes, starts = groups.sizes[order], _starts_of_runs(groups.strata[order])
+    counts, totals = np.diff(starts, append=len(order)), np.add.reduceat(sizes, starts)
+    before = np.cumsum(sizes) - sizes
+    # A group's place is the fraction of its stratum that is ahead of it. The seed breaks ties.
+    half = 0.5 + scrambled(groups.strata[order[starts]], groups.seed) / 2.0**74
+    places = (before + np.repeat(half - before[starts], counts)) / np.repeat(totals, counts)
+    # Strata too small to be sure of a turn go first, but not so many that they skew the score.
+    small = starts[(counts > 1) & (totals * wanted < sizes.sum())]
+    places[small[np.argsort(places[small], kind="stable")[: max(2, math.ceil(wanted / 10))]]] *= -1
+    places[starts + counts - 1] += 2
+    places[barred[order]] += 4
+    return order[np.argsort(places, kind="stable")], int(np.count_nonzero(places < 2))
+
+
+def hold_out_groups(
+    keys: Hashes, strata: Integers, share: float, loading: Loading, notes: list[str]
+) -> tuple[Mask, Drawn]:
+    """A stratified share of whole groups, of which there must be two, and what a later run needs of it.
+
+    If an earlier run had some of these rows, its share is drawn again, without any row that it trained on.
+    """
+    asked, seed = held_out_count(len(keys), share), loading.seed
+    earlier = loading.encoding.drawn if loading.encoding else None
+    trained = np.frombuffer(base64.b64decode(earlier.trained if earlier else ""), "<u8")
+    seen = np.isin(keys, trained)
+    if earlier and seen.any() and not seen.all():
+        seed, share = earlier.seed, min(share, earlier.share)
+    else:
+        trained = trained[:0]
+    groups, wanted = Groups.of(keys, strata, seed), held_out_count(len(keys), share)
+    barred = np.isin(groups.keys, trained)
+    line, eligible = line_up(groups, wanted, barred)
+    enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[line]), wanted))
+    taken = np.zeros(len(line), bool)
+    taken[line[: max(min(enough, eligible), 1)]] = True
+    held_out = groups.row_values(taken)
+    if seen.all():
+        notes.append("The earlier run trained on all of these rows, so validation flatters the model.")
+    elif seen.any() and held_out.sum() < asked:
+        rows = counted(int(held_out.sum()), "row")
+        notes.append(f"Held out {rows}, not {asked:,}, so that the earlier run trained on none of them.")
+    remembered = np.union1d(groups.keys[barred], _next_in_line(groups, taken)).astype("<u8")
+    return held_out, Drawn(seed=seed, share=share, trained=base64.b64encode(remembered.tobytes()).decode())
+
+
+def _next_in_line(groups: Groups, taken: Mask) -> Hashes:
+    """The keys of the first training groups of each stratum, which added rows could push into the share."""
+    left = np.flatnonzero(~taken)
+    left = left[_stable_order(groups.strata[left])]
+    depths = np.minimum(_places_in_runs(groups.strata[left]), REMEMBERED_GROUPS)
+    return groups.keys[left[_stable_order(depths)[:REMEMBERED_GROUPS]]]
+
+
+def _stable_order(small: Integers) -> Integers:
+    """In the narrowest type, which NumPy sorts in linear time."""
+    return np.argsort(small.astype(np.min_scalar_type(small.max())), kind="stable")
+
+
+def _starts_of_runs(values: NDArray[Any]) -> Integers:
+    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+
+
+def _places_in_runs(values: NDArray[Any]) -> Integers:
+    """For each value, how many equal ones come just before it."""
+    starts = _starts_of_runs(values)
+    return np.arange(len(values)) - np.repeat(starts, np.diff(starts, append=len(values)))

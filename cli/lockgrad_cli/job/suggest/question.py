@@ -1,0 +1,70 @@
+"""Which question a table's validation answers: about new rows, about new ids, or about later times."""
+
+import dataclasses
+import re
+
+from lockgrad.core.wording import quoted
+from lockgrad_cli.data import Table
+from lockgrad_cli.data.table.leaks import Leaks, is_named_as_id, repeats
+from lockgrad_cli.data.table.source import SplitColumn
+from lockgrad_cli.job.suggest.recipe import Commented, Question, Wishes
+
+TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
+
+
+def with_ids_held_out(source: Table, leaks: Leaks, names: list[str], wishes: Wishes) -> Table:
+    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
+    asked_for = {*(source.features or [])}
+    asked_for.update(*(getattr(source, key) for key in wishes.data_keys & {"ids", "categorical"}))
+    leaking = [] if source.split else [name for name in leaks.leaking_ids(names) if name not in asked_for]
+    if leaking and isinstance(source.validation, float):
+        source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
+    group = source.split.group if isinstance(source.split, SplitColumn) else None
+    # Other whole numbers that one id's rows share, such as an age, may well be amounts.
+    others = [name for name in leaking if name in source.ids or is_named_as_id(leaks.parsed.survey(name))]
+    table = leaks.parsed.table
+    held_out = [table.names[table.place(group)]] if group else leaking[:1]
+    left_out = [name for name in (*held_out, *others) if name not in asked_for]
+    return dataclasses.replace(
+        source,
+        ids=[name for name in source.ids if name not in left_out],
+        categorical=[name for name in source.categorical if name not in left_out],
+        exclude=[*dict.fromkeys(source.exclude + left_out)] if source.features is None else source.exclude,
+    )
+
+
+def question_of(source: Table, leaks: Leaks, names: list[str]) -> Question | None:
+    """None where there is no share, or no date and no repeating id to raise another question."""
+    if not isinstance(source.validation, float):
+        return None
+    surveys = [leaks.parsed.survey(name) for name in names]
+    times = [
+        each.name
+        for each in surveys
+        if (each.holds_dates or (each.plain and TIME_NAME.fullmatch(each.name))) and each.distinct > 1
+    ]
+    ids = [name for name in source.ids if name in names and repeats(leaks.parsed.survey(name))]
+    ids += [
+        each.name
+        for each in surveys
+        if (is_named_as_id(each) or not each.holds_numbers) and leaks.looks_like_id(each.name)
+    ]
+    splits = [SplitColumn(group=name) for name in ids[:1]] + [SplitColumn(time=name) for name in times[:1]]
+    by_row = " and ".join(
+        f"from the same span of {quoted(each.name)}" if each.time else f"for a known {quoted(each.name)}"
+        for each in splits
+    )
+    answers: list[tuple[SplitColumn | str, str]] = [(each, _about(each)) for each in splits]
+    if isinstance(source.split, SplitColumn):
+        asked = _about(source.split)
+        answers = [(split, about) for split, about in answers if bool(split.time) != bool(source.split.time)]
+        answers = answers or [("stratified", f"new rows {by_row}".strip())]
+    elif splits:
+        asked = f"new rows {by_row}"
+    else:
+        return None
+    return Question(asked, [Commented(split, about) for split, about in answers])
+
+
+def _about(split: SplitColumn) -> str:
+    return f"a later {quoted(split.name)}" if split.time else f"a {quoted(split.name)} that it never saw"
