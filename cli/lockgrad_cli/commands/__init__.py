@@ -1,13 +1,16 @@
 """The `trainer` command. Each subcommand is the function `command` of the module of its name."""
 
-import importlib
-from typing import Any
+from lockgrad_cli.commands.startup import exiting_on_interrupt
 
-import click
+with exiting_on_interrupt():
+    import importlib
+    from typing import Any
 
-import lockgrad_cli.commands.blas  # noqa: F401 (it must come before NumPy)
-from lockgrad.version import __version__
-from lockgrad_cli.commands.failures import reported_failures
+    import click
+
+    import lockgrad_cli.commands.blas  # noqa: F401 (it must come before NumPy)
+    from lockgrad.version import __version__
+    from lockgrad_cli.commands.failures import reported_failures
 
 # The summaries are here so that `trainer --help` imports none of the commands.
 COMMANDS = {
@@ -47,7 +50,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        with exiting_on_interrupt():
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from lockgrad.core.errors import LockgradError
+from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.errors import InputError, TrainerError
 
 
@@ -27,7 +28,7 @@ def reported_failures() -> Iterator[None]:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}", TrainerError.exit_code)
     except KeyboardInterrupt:
-        click.echo("Interrupted.", err=True)
+        click.echo(INTERRUPTED, err=True)
         raise click.exceptions.Exit(128 + signal.SIGINT) from None
 
 

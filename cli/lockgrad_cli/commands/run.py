@@ -1,6 +1,7 @@
 """`trainer run`."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import click
 
 from lockgrad_cli.commands.display import print_ending, progress_observer
 from lockgrad_cli.commands.display.profile_view import print_profile
+from lockgrad_cli.commands.display.text import render, write
 from lockgrad_cli.commands.options import job_argument, set_option
 from lockgrad_cli.commands.ranks import launched_team, observer_for
+from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
 from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError, catching_interrupts
 from lockgrad_cli.job.launch import load_data, new_run
@@ -60,7 +63,8 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None, profile: bo
         require_runnable(config, team)  # Large data is slow to load, and a refusal should not wait for it.
         observer, dataset = observer_for(team), load_data(config)
         with catching_interrupts() as interrupt:
-            record = new_run(config, dataset, out, observer, team)
+            with _ending(lambda: None), interrupt.at_once(team.size == 1):
+                record = new_run(config, dataset, out, observer, team)
             with _profiling(record.training) if profile else contextlib.nullcontext():
                 train(record, observer, interrupt)
 
@@ -76,7 +80,6 @@ def _profiling(training: Training) -> Iterator[None]:
 
 def train(record: Record, observer: Observer, interrupt: Interrupt) -> None:
     """Run the loop, let go of the folder, and show how the run ended."""
-    # If a full disk kept the summary at `running`, a lock that is still held would confirm it.
     with _ending(lambda: record.folder if record.training.team.leads else None), record.folder:
         Loop(record, observer, interrupt).run()
 
@@ -84,17 +87,36 @@ def train(record: Record, observer: Observer, interrupt: Interrupt) -> None:
 def train_on_own_ranks(config: JobConfig, opener: Opener) -> None:
     with catching_interrupts() as interrupt:
         run = RunOnRanks(config.parallel.devices, progress_observer(), interrupt)
-        with _ending(lambda: run.folder):
+        with _ending(lambda: run.folder), interrupt.at_once():
             run.train(opener)
 
 
 @contextlib.contextmanager
-def _ending(folder: Callable[[], RunFolder | None]) -> Iterator[None]:
+def _ending(opened: Callable[[], RunFolder | None]) -> Iterator[None]:
+    """Shows how the run ended: in one line if training never began. `opened` gives the folder to show."""
     try:
         yield
     except InterruptedRunError as interrupted:
+        if interrupted.has_trained:
+            _show(opened())
+        else:
+            _show_early_interruption(opened())
         raise click.exceptions.Exit(interrupted.exit_code) from None
-    finally:
-        with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
-            if shown := folder():
-                print_ending(shown)
+    except BaseException:
+        _show(opened())
+        raise
+    _show(opened())
+
+
+def _show(folder: RunFolder | None) -> None:
+    with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
+        if folder:
+            print_ending(folder)
+
+
+def _show_early_interruption(folder: RunFolder | None) -> None:
+    if folder:
+        folder.mark_interrupted()
+    advice = f" To go on: {folder.resume_command}" if folder else ""
+    with contextlib.suppress(OSError):
+        write(render([INTERRUPTED, advice], sys.stderr), sys.stderr)

@@ -16,10 +16,12 @@ _ECHO_SECONDS = 1.0
 
 
 class InterruptedRunError(TrainerError):
-    """A signal ended the run, and a checkpoint was saved."""
+    """A signal ended the run: after `step`, of which a checkpoint was saved, or before training began."""
 
-    def __init__(self, signal_number: int, step: int) -> None:
-        super().__init__(f"interrupted after step {step:,}; a checkpoint is saved")
+    def __init__(self, signal_number: int, step: int | None = None) -> None:
+        when = "before training began" if step is None else f"after step {step:,}; a checkpoint is saved"
+        super().__init__(f"interrupted {when}")
+        self.has_trained = step is not None
         self.exit_code = 128 + signal_number
 
 
@@ -27,6 +29,26 @@ class InterruptedRunError(TrainerError):
 class Interrupt:
     signal_number: int | None = None
     """Set it to ask a run to stop."""
+    raises: bool = False
+    """Whether a signal also ends what the process is doing, as it does within `at_once`."""
+
+    @contextlib.contextmanager
+    def at_once(self, applies: bool = True) -> Iterator[None]:
+        """For work that leaves nothing to save, such as compiling: a signal raises `InterruptedRunError`.
+
+        Ranks must agree on when they stop, so it never `applies` to them.
+        """
+        try:
+            self.raises = applies
+            if applies and self.signal_number:
+                raise KeyboardInterrupt
+            yield
+        except KeyboardInterrupt:
+            if not self.raises:
+                raise
+            raise InterruptedRunError(self.signal_number or signal.SIGINT) from None
+        finally:
+            self.raises = False
 
 
 @contextlib.contextmanager
@@ -38,6 +60,8 @@ def catching_interrupts() -> Iterator[Interrupt]:
         nonlocal first_time
         if interrupt.signal_number is None:
             interrupt.signal_number, first_time = number, time.monotonic()
+            if interrupt.raises:
+                raise KeyboardInterrupt  # No `except Exception` on its way can swallow this.
         elif number == signal.SIGINT and time.monotonic() - first_time > _ECHO_SECONDS:
             raise KeyboardInterrupt
 

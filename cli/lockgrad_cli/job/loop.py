@@ -4,16 +4,19 @@ import contextlib
 import time
 
 from lockgrad.optim.schedulers import RateError
-from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.job.observer import Observer
-from lockgrad_cli.job.record import Record
+from lockgrad_cli.job.record import DivergedError, Record
+from lockgrad_cli.job.validation import validation_period
 from lockgrad_cli.runs import Status
 
 CHUNK_SECONDS = 0.075
 """Long enough that Python's share is nothing; short enough that the log is live and Ctrl-C prompt."""
 
 _FASTEST_GROWTH = 16
+_NOTICED_SECONDS = 3
+"""A wait that is long enough to need explaining."""
 
 
 class Loop:
@@ -23,7 +26,7 @@ class Loop:
         self.record, self.observer, self.interrupt = record, observer, interrupt
         self.training, self.standing, self.config = record.training, record.standing, record.training.config
         self.team = self.training.team
-        every = self.config.train.validate_every or self.training.steps_per_epoch
+        every = validation_period(self.config, self.training.steps_per_epoch)
         self.validate_every = every if self.training.validation else None
         self.chunk_steps = 1
         self.last_saved = time.monotonic()
@@ -38,17 +41,40 @@ class Loop:
             with self.record.opened():
                 self._compile()
                 self._train()
-        except InterruptedRunError:
+        except (InterruptedRunError, KeyboardInterrupt):
+            self._end("interrupted")
             raise
+        except DivergedError as error:
+            self._end("failed", str(error))
+            raise self._explained(error) from None
         except BaseException as error:
-            status: Status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            with contextlib.suppress(TrainerError):  # The failure may be a full disk.
-                self.record.summarize(status, str(error) or None)
+            self._end("failed", str(error) or None)
             if isinstance(error, RateError):
                 raise TrainerError(str(error)) from error
             raise
         finally:
             self.observer.stopped()
+
+    def _end(self, status: Status, reason: str | None = None) -> None:
+        with contextlib.suppress(TrainerError):  # The error under way says more than this one would.
+            self.record.summarize(status, reason)
+
+    def _explained(self, error: DivergedError) -> DivergedError:
+        """The error with the op that is to blame, if there is one."""
+        from lockgrad_cli.job.divergence import cause_of
+
+        def search() -> str | None:
+            if time.monotonic() - self.last_saved > _NOTICED_SECONDS:
+                self.observer.note("Replaying from the last checkpoint to find the cause. Ctrl-C skips that.")
+            try:
+                return cause_of(error, self.record, self.interrupt, self.chunk_steps)
+            except (InputError, MemoryError) as obstacle:
+                self.observer.note(f"The cause of the failure cannot be looked for: {obstacle}")
+                return None
+
+        explained = DivergedError(error.what, error.value, error.step, self.team.ask_leader(search))
+        self._end("failed", str(explained))
+        return explained
 
     def _train(self) -> None:
         record, training = self.record, self.training
@@ -65,7 +91,6 @@ class Loop:
 
         record.checkpoint()
         if signal_number is not None:
-            record.summarize("interrupted")
             raise InterruptedRunError(signal_number, training.steps_done)
 
         # A longer run would not validate here, so the checkpoint that it may go on from was saved first.
@@ -80,7 +105,8 @@ class Loop:
 
     def _compile(self) -> None:
         self.observer.compiling()
-        self.training.prepare()
+        with self.interrupt.at_once(self.team.size == 1):
+            self.training.prepare()
         self.standing.compile_seconds += self.training.compile_seconds
 
     def _run_chunk(self) -> None:

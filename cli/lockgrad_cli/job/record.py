@@ -34,11 +34,11 @@ _MODEL, _BEST = "model/", "best/"
 class DivergedError(TrainerError):
     """A loss or a weight is no longer a finite number."""
 
-    def __init__(self, what: str, value: float, step: int) -> None:
+    def __init__(self, what: str, value: float, step: int, cause: str | None = None) -> None:
+        self.what, self.value, self.step = what, value, step
         became = "NaN" if math.isnan(value) else "infinite"
-        super().__init__(
-            f"{what} is {became} at step {step}; try a lower learning rate, or `optimizer.grad_clip`"
-        )
+        ending = f": {cause}" if cause else "; try a lower learning rate, or `optimizer.grad_clip`"
+        super().__init__(f"{what} is {became} at step {step}{ending}")
 
 
 @dataclass
@@ -171,7 +171,8 @@ class Record:
         if not self._team.leads:
             return
         standing = self.standing
-        self.folder.write_summary(
+        write = self.folder.write_failure if status == "failed" else self.folder.write_summary
+        write(
             dataclasses.replace(
                 self._summary,
                 status=status,

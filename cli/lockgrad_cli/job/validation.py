@@ -97,6 +97,11 @@ class Validation:
         }
 
 
+def validation_period(config: JobConfig, steps_per_epoch: int) -> int:
+    """The steps from one validation to the next."""
+    return config.train.validate_every or steps_per_epoch
+
+
 def metric_names(config: JobConfig, encoding: Encoding) -> list[str]:
     """What a `Validation` of the job measures."""
     if config.loss is None:

@@ -19,7 +19,7 @@ from lockgrad_cli.runs.files import atomic_file, creating, read_json, sync_folde
 from lockgrad_cli.runs.history import History
 from lockgrad_cli.runs.lock import FolderLock, holds_anything, is_locked
 from lockgrad_cli.runs.metrics import MetricsWriter, last_lines, metrics_of
-from lockgrad_cli.runs.summary import Summary, read_summary, write_summary
+from lockgrad_cli.runs.summary import Status, Summary, overwrite_summary, read_summary, write_summary
 
 DEFAULT_PARENT = Path("runs")
 SUMMARY_NAME = "summary.json"
@@ -54,15 +54,10 @@ class RunFolder:
         """
         folder = cls(out or unused_folder(summary.name))
         refuse_if_occupied(folder.path)
-        with _staged(folder.path) as place:
-            draft = cls(place).lock()
-            try:
-                draft._fill(summary, config, encoding, sources)
-            except BaseException:
-                draft.close()
-                raise
-        folder._lock = draft._lock
-        return folder
+        with _staged(folder.path) as place, cls(place).lock() as draft:
+            draft._fill(summary, config, encoding, sources)
+        # A lock that is a file with its holder's name would not follow the folder's renaming.
+        return folder.lock()
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -101,6 +96,13 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         write_summary(self.summary_path, summary)
 
+    def write_failure(self, summary: Summary) -> None:
+        """Like `write_summary`, but the failure may be a disk that has no room for another file."""
+        try:
+            self.write_summary(summary)
+        except TrainerError:
+            overwrite_summary(self.summary_path, summary)
+
     def current_summary(self) -> tuple[str, Summary]:
         """The state, and the summary with the steps and metrics logged since it was written.
 
@@ -118,11 +120,18 @@ class RunFolder:
 
     def mark_failed(self, reason: str) -> None:
         """For a run whose process could not say so itself. Any other is left as it is."""
+        self._mark("failed", reason)
+
+    def mark_interrupted(self) -> None:
+        """For a run whose ranks were ended before they had anything to save."""
+        self._mark("interrupted", None)
+
+    def _mark(self, status: Status, reason: str | None) -> None:
         with contextlib.suppress(TrainerError):
             state, summary = self.current_summary()
             if state == "killed":
                 with self.lock():
-                    self.write_summary(dataclasses.replace(summary, status="failed", reason=reason))
+                    self.write_failure(dataclasses.replace(summary, status=status, reason=reason))
 
     @property
     def resume_command(self) -> str:

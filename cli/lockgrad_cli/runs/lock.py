@@ -1,48 +1,58 @@
-"""One process to a folder. The system lets go of the lock when its holder ends, however it ends."""
+"""One process to a folder. The lock ends with its holder, however that ends.
 
+It is an `flock`. On a file system without them, filelock writes the holder's host and process id into the
+lock file, and takes the file over once that process is gone.
+"""
+
+import contextlib
+import errno
 import fcntl
-import os
-import time
+import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lockgrad_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 LOCK_NAME = ".lock"
 
 # `is_locked` holds the lock for an instant, which must not pass for a running job.
-_ATTEMPTS = 10
-_PAUSE_SECONDS = 0.02
-
-_held: set["FolderLock"] = set()
+_PATIENCE_SECONDS = 0.2
 
 
 class FolderLock:
     """Takes the folder's lock, or raises InputError if another process has it."""
 
     def __init__(self, folder: Path) -> None:
+        path = folder / LOCK_NAME
         try:
-            self._file = (folder / LOCK_NAME).open("ab")
+            if _has_flock(path) is None and not _names_holder(path):
+                path.unlink(missing_ok=True)  # It came from another file system, and would pass for held.
+            self._lock = _acquired(path)
+        except TimeoutError:
+            advice = "wait for it to end, or stop it"
+            if _names_holder(path):
+                advice += f". If it ran on another host and has ended, delete {path}"
+            raise InputError(f"{folder} is in use by another process; {advice}") from None
         except OSError as error:
             raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-        for _ in range(_ATTEMPTS):
-            if _try_lock(self._file.fileno(), fcntl.LOCK_EX):
-                _held.add(self)
-                return
-            time.sleep(_PAUSE_SECONDS)
-        self._file.close()
-        raise InputError(f"{folder} is in use by another process; wait for it to end, or stop it")
 
     def release(self) -> None:
-        _held.discard(self)
-        self._file.close()
+        self._lock.release()
 
 
 def is_locked(folder: Path) -> bool:
+    path = folder / LOCK_NAME
+    if (held := _has_flock(path)) is not None:
+        return held
     try:
-        with (folder / LOCK_NAME).open("rb") as file:
-            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-    except OSError:
-        return False
+        if _names_holder(path):
+            _acquired(path).release()
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    return False
 
 
 def holds_anything(folder: Path) -> bool:
@@ -50,18 +60,26 @@ def holds_anything(folder: Path) -> bool:
     return any(entry.name != LOCK_NAME for entry in folder.glob("*"))
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def _has_flock(path: Path) -> bool | None:
+    """None on a file system without them. Unlike taking the lock, asking needs no right to write."""
     try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return None if error.errno == errno.ENOSYS else isinstance(error, BlockingIOError)
+    return False
 
 
-def _close_inherited() -> None:
-    """A forked child shares its parent's locks, and would keep them after the parent has ended."""
-    for lock in list(_held):
-        lock.release()
+def _names_holder(path: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return path.stat().st_size > 0
+    return False
 
 
-os.register_at_fork(after_in_child=_close_inherited)
+def _acquired(path: Path) -> "BaseFileLock":
+    from filelock import FileLock  # Commands that only read a run do not wait for it.
+
+    lock = FileLock(path, thread_local=False)
+    with warnings.catch_warnings(action="ignore"):  # It warns where it does without `flock`.
+        lock.acquire(timeout=_PATIENCE_SECONDS)
+    return lock

@@ -1,6 +1,7 @@
 """summary.json: how a run stands."""
 
 import dataclasses
+import os
 import platform
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,7 +12,7 @@ import numpy as np
 
 from lockgrad.version import __version__
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs.files import json_text, read_json, write_text
+from lockgrad_cli.runs.files import json_text, read_json, write_text, writing
 
 FORMAT = 2
 """The version of the run folder and of its checkpoints."""
@@ -57,6 +58,18 @@ class Summary:
 
 def write_summary(path: Path, summary: Summary) -> None:
     write_text(path, json_text(dataclasses.asdict(summary)))
+
+
+def overwrite_summary(path: Path, summary: Summary) -> None:
+    """Writes over the file in place, which works on a full disk if the text fits its last block."""
+    text = json_text(dataclasses.asdict(summary)).encode()
+    with writing(path), path.open("r+b") as file:
+        # The file first grows by spaces, so that it is still the old summary if there is no room.
+        size = file.seek(0, os.SEEK_END)
+        file.write(b" " * (len(text) - size))
+        file.flush()
+        file.seek(0)
+        file.write(text.ljust(size))
 
 
 def read_summary(path: Path) -> Summary:

@@ -79,7 +79,8 @@ def _where_made(origin: Origin | None) -> Iterator[Node | None]:
     if trace is None or origin is None:
         yield trace.guard if trace else None
         return
-    with changed(trace, guard=both(trace, origin.guard)), changed(context, scope=origin.scope):
+    guard = both(trace, origin.guard)
+    with changed(trace, guard=guard, differentiating=origin), changed(context, scope=origin.scope):
         yield trace.guard
 
 

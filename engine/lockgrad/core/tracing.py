@@ -18,6 +18,7 @@ from lockgrad.core.ops.op import Input, Op, State
 
 if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
+    from lockgrad.core.variable import Origin
 
 Result = TypeVar("Result")
 _ENGINE_FOLDER = Path(__file__).parents[1]
@@ -88,6 +89,8 @@ class Trace:
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""
         self.journal: Journal | None = None
+        self.differentiating: Origin | None = None
+        """The forward op whose gradient is being recorded, during a backward pass."""
         self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
 
     def __enter__(self) -> Self:

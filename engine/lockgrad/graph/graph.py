@@ -70,9 +70,9 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
     return found
 
 
-def trace_step(function: StepFunction, specs: Mapping[str, Spec]) -> Graph:
+def trace_step(function: StepFunction, specs: Mapping[str, Spec], trace: Trace | None = None) -> Graph:
     """Record what `function` does to inputs of these shapes and types."""
-    with Trace() as trace:
+    with trace or Trace() as trace:
         inputs = {name: trace.placeholder(name, *spec) for name, spec in specs.items()}
         results = every_path(lambda: dict(function(**inputs)))
         outputs = {name: as_tensor(result).node for name, result in results.items()}

@@ -103,7 +103,9 @@ def test_losses_of_different_units_are_ranked_by_a_metric_that_they_share(grid, 
 
 def test_a_run_with_no_validation_is_measured_as_eval_would():
     sweep("--grid", "loss=mse,mae", "--set", "data.validation=null")
-    measured = json.loads(trainer("eval", Path("out", column("run")[0]), "data.npz", "--json"))
+    measured = json.loads(
+        CliRunner().invoke(main, ["eval", f"out/{column('run')[0]}", "data.npz", "--json"]).stdout
+    )
     assert float(column("train_rmse")[0]) == pytest.approx(measured["rmse"])
 
 

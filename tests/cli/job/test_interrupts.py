@@ -9,7 +9,8 @@ import pytest
 
 from lockgrad_cli.job import interrupts
 from lockgrad_cli.job.interrupts import catching_interrupts
-from tests.jobs import assert_same_run, linear, regression_rows, run, trainer, write_job
+from lockgrad_cli.job.training import Training
+from tests.jobs import assert_same_run, linear, regression_rows, run, summary_of, trainer, write_job
 
 
 def test_a_signal_that_is_delivered_twice_counts_once():
@@ -74,3 +75,38 @@ def test_a_run_that_is_killed_at_many_random_moments_ends_as_the_unbroken_one(tm
     length = f"train.steps={len((folder / 'metrics.jsonl').read_text().splitlines()) + 20}"
     trainer("resume", folder, "--set", length)
     assert_same_run(folder, run(job, length, "checkpoint.every_steps=null", out="unbroken"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_compile_at_once_and_the_run_can_be_resumed(tmp_path, monkeypatch, number):
+    def compile_for_ever(training):
+        signal.raise_signal(number)
+        pytest.fail("the compile went on")
+
+    job, folder = write_job(tmp_path), tmp_path / "run"
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "prepare", compile_for_ever)
+        output = trainer("run", job, "--out", folder, exit_code=128 + number)
+    assert output == f"Interrupted. To go on: trainer resume {folder}\n"
+    assert summary_of(folder)["status"] == "interrupted"
+    trainer("resume", folder)
+    assert_same_run(folder, run(job, out="unbroken"))
+
+
+def test_ctrl_c_while_a_job_is_traced_leaves_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(Training, "check", lambda training: signal.raise_signal(signal.SIGINT))
+    assert trainer("run", write_job(tmp_path), "--out", tmp_path / "run", exit_code=130) == "Interrupted.\n"
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("module", ["click", "numpy", "lockgrad_cli.job.loop"])
+def test_ctrl_c_during_the_imports_is_one_line(module):
+    script = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, given: event == "import" and given[0] == "{module}" and signal.raise_signal(2))
+from lockgrad_cli.commands import main
+main()
+"""
+    result = subprocess.run([sys.executable, "-c", script, "run", "job.yaml"], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (130, "", "Interrupted.\n")

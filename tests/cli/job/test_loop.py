@@ -128,7 +128,9 @@ def warming_up_into(scheduler):
 
 def test_a_scheduler_after_a_warm_up_starts_at_its_own_first_step(tmp_path):
     job = write_job(
-        tmp_path, scheduler=warming_up_into({"type": "cosine_annealing_decay", "learning_rate": 1})
+        tmp_path,
+        scheduler=warming_up_into({"type": "cosine_annealing_decay", "learning_rate": 1}),
+        optimizer="adam",
     )
     assert column(run(job), "lr") == pytest.approx([0, 0.25, 0.5, 0.75, 1, 0.5])
 
@@ -137,7 +139,12 @@ def test_patience_counts_from_the_end_of_a_warm_up(tmp_path):
     plateau = {"type": "reduce_on_plateau", "learning_rate": 1, "patience": 2, "factor": 0.5}
     flat = {"x": np.zeros((4, 1))}
     job = write_job(
-        tmp_path, flat, layers=[linear(1, bias=False)], loss="mean", scheduler=warming_up_into(plateau)
+        tmp_path,
+        flat,
+        layers=[linear(1, bias=False)],
+        loss="mean",
+        scheduler=warming_up_into(plateau),
+        optimizer="adam",
     )
     assert column(run(job, "train.steps=9"), "lr") == [0, 0.25, 0.5, 0.75, 1, 1, 1, 1, 0.5]
 

@@ -268,6 +268,7 @@ def test_a_full_disk_fails_the_run_and_the_checkpoint_before_it_resumes(tmp_path
         after_step(patch, 7, lambda: patch.setattr(os, "fsync", no_space))
         output = trainer("run", job, "--out", folder, exit_code=1)
     assert "No space left" in output
+    assert summary_of(folder)["status"] == "failed"
     assert "trainer resume" in output
     assert list(checkpoints_of(folder)) == [4]
     resume(folder)

@@ -1,11 +1,25 @@
+import errno
+import fcntl
 import os
+import shutil
 import signal
 import time
 
 import pytest
 
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.job.record import Record
 from lockgrad_cli.runs.lock import FolderLock, is_locked
+from tests.jobs import assert_same_run, run, trainer, write_job
+
+
+@pytest.fixture(params=["flock", "no flock"], autouse=True)
+def file_system(request, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    if request.param == "no flock":
+        monkeypatch.setattr(fcntl, "flock", refuse)
 
 
 def child_that_waits(prepare):
@@ -50,3 +64,29 @@ def test_a_forked_child_neither_frees_nor_keeps_its_parents_lock(tmp_path):
         assert not is_locked(tmp_path)
     finally:
         kill(child)
+
+
+def test_a_run_starts_and_is_resumed_after_a_kill(tmp_path):
+    job, folder = write_job(tmp_path, checkpoint={"every_steps": 2}), tmp_path / "run"
+    if (child := os.fork()) == 0:
+        checkpoint = Record.checkpoint
+        Record.checkpoint = lambda record: checkpoint(record) or os.kill(os.getpid(), signal.SIGKILL)
+        try:
+            run(job)
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    shutil.copytree(folder, tmp_path / "unlisted")
+    assert "killed: 2 of 6 steps" in trainer("show", folder)
+    unbroken = run(job, out="unbroken")
+    for each in (folder, tmp_path / "unlisted"):
+        trainer("resume", each)
+        assert_same_run(each, unbroken)
+        assert not is_locked(each)
+
+
+def test_the_empty_lock_file_that_an_flock_leaves_stops_nobody(tmp_path):
+    (tmp_path / ".lock").touch()
+    assert not is_locked(tmp_path)
+    FolderLock(tmp_path).release()
+    assert not is_locked(tmp_path)

@@ -110,7 +110,8 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
     if summary.status != "running" and summary.steps and summary.train_seconds:
         facts["time"] = _times(summary)
     facts["folder"] = [Styled(path, "bold")]
-    if run.state in ("interrupted", "killed"):
+    # Unlike one that diverged, a run that met a full disk can go on once there is room.
+    if run.state in ("interrupted", "killed") or (summary.reason or "").startswith("cannot write"):
         facts["go on"] = [run.folder.resume_command]
     lines = [_headline(run), *([f"  {label:<10}", *parts] for label, parts in facts.items())]
     return "\n".join(render(line, sys.stdout) for line in lines)

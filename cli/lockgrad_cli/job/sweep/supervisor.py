@@ -14,7 +14,7 @@ from pathlib import Path
 from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.core.errors import LockgradError
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.interrupts import Interrupt
+from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.job.sweep.plan import Plan, Trial
 from lockgrad_cli.job.sweep.results import Result, result_of
 from lockgrad_cli.job.sweep.worker import REPORT_SECONDS, Message, Worker
@@ -109,7 +109,7 @@ class _Supervisor:
         if trial.config.parallel.devices > 1:  # Ranks are new processes, which inherit nothing.
             return
         config = dataclasses.replace(trial.config, threads=_threads(trial, jobs))
-        with contextlib.suppress(InputError, LockgradError):
+        with contextlib.suppress(InputError, LockgradError, InterruptedRunError), self._interrupt.at_once():
             training = Training(config, self._plan.datasets.of(config))
             training.check()
             training.prepare()

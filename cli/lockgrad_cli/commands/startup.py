@@ -1,0 +1,32 @@
+"""Ctrl-C while a command is being imported. This module is imported before any library."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+
+INTERRUPTED = "Interrupted."
+
+
+@contextlib.contextmanager
+def exiting_on_interrupt() -> Iterator[None]:
+    """Ctrl-C ends the process with one line.
+
+    Nothing is to be saved yet, and a library that is being imported may swallow a KeyboardInterrupt or
+    turn it into another error.
+    """
+
+    def leave(number: int, frame: object) -> None:
+        os.write(2, f"{INTERRUPTED}\n".encode())
+        os._exit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
