@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lockgrad_cli.data import Images, NewData, Rows, Table
+from lockgrad.core.dtypes import Array
+from lockgrad_cli.data import Encoding, Images, NewData, Rows, Table, TableEncoding
 from lockgrad_cli.data.table.source import TableFile
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.inference.keeping import ALL, kept_columns
@@ -32,6 +33,8 @@ def held_out_rows(run: Trained, keep: Sequence[str]) -> tuple[Rows, Columns]:
     if isinstance(source, Table):
         dialect = validation.over(source) if isinstance(validation, TableFile) else source
         data = NewData(path=path or source.path, fields=fields, dialect=dialect)
+        if records is not None:
+            chosen = _filled_records(run.encoding, data)[records]
         kept = kept_columns(run, data, keep or [ALL])
         rows = Rows({name: values[chosen] for name, values in run.encoding.read(data).fields.items()})
         return rows, {name: cells[chosen] for name, cells in kept.items()}
@@ -41,3 +44,9 @@ def held_out_rows(run: Trained, keep: Sequence[str]) -> tuple[Rows, Columns]:
         names = run.read(path or source.path, run.encoding.fields).names
         return dataclasses.replace(rows, names=np.array(names, object)[chosen].tolist()), {}
     return rows, {} if records is None or rows.prebatched else {"index": records}
+
+
+def _filled_records(encoding: Encoding, data: NewData) -> Array:
+    """The places of the records that training numbers. It passes over empty ones, and `predict` does not."""
+    assert isinstance(encoding, TableEncoding)
+    return np.flatnonzero(np.concatenate([~block.empty for block in encoding.open(data).blocks()]))

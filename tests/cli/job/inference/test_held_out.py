@@ -51,7 +51,7 @@ def test_a_run_of_format_1_has_the_rows_that_it_held_out_then(tmp_path):
 def test_changed_data_is_refused_and_a_copy_of_the_old_serves(tmp_path):
     folder = train_on_prices(tmp_path, 0.25)
     rows, old = held_out(folder), (tmp_path / "train.csv").rename(tmp_path / "old.csv")
-    (tmp_path / "train.csv").write_text(old.read_text().replace("red", "blue", 1))
+    (tmp_path / "train.csv").write_text(old.read_text().replace("red", "blue", 3))
     assert "has changed" in trainer("predict", folder, "--held-out", exit_code=2)
     assert held_out(folder, "--set", f"data.path={old}") == rows
 
