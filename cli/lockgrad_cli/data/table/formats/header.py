@@ -81,7 +81,7 @@ def find_header(
     layouts = [layout for each in splitters if (layout := _layout(lines, each, keys.header_row, wanted))]
     if not separator:
         layouts = [layout for layout in layouts if _is_plausible(layout, usual)]
-    layout = _best(table, layouts, keys)
+    layout = _best(table, layouts, keys, usual)
     has_names = _has_names(table, layout, wanted, usual) if keys.header_row is None else keys.header_row > 0
     if not has_names:
         return _without_names(table, layout, int(bool(declared)), is_news=keys.over(usual).header_row is None)
@@ -122,12 +122,12 @@ def _is_plausible(layout: Layout, usual: Dialect) -> bool:
     return layout.regularity >= 0.75 and len(layout.top.cells) > 1 and (has_values or layout.hits > 0)
 
 
-def _best(table: Reader, layouts: list[Layout], keys: Dialect) -> Layout:
+def _best(table: Reader, layouts: list[Layout], keys: Dialect, usual: Dialect) -> Layout:
     if not layouts:
         raise table.refusal(
             "is empty" + (f" at `data.header_row: {keys.header_row}`" if keys.header_row else "")
         )
-    merits = [layout.merit for layout in layouts]
+    merits = [(*layout.merit, layout.splitter.separator == usual.separator) for layout in layouts]
     best, *ties = (layout for layout, merit in zip(layouts, merits, strict=True) if merit == max(merits))
     if ties and len(best.top.cells) > 1:
         both = " and ".join(quoted(layout.splitter.separator) for layout in (best, ties[0]))

@@ -79,9 +79,6 @@ class Reader:
         """The same rows as `blocks` gives, with every cell as text that is spelt as in the file, or null."""
         return self._kept(self.read_blocks(spelt=True))
 
-    def find_all_columns(self) -> None:
-        """Add to `names` the columns that first appear far down, in a format that has such."""
-
     def _kept(self, blocks: Iterator[Block]) -> Iterator[Block]:
         return filter(len, blocks if self.keep_empty else (block.where(~block.empty) for block in blocks))
 

@@ -63,6 +63,6 @@ def _numbers(cells: pa.Array) -> NDArray[np.float64]:
     readings = []
     for decimal, thousands in (".,", ",."):
         text = pc.replace_substring(pc.replace_substring(digits, thousands, ""), decimal, ".")
-        valid = pc.if_else(pc.match_substring_regex(text, r"^-?(\d+\.?\d*|\.\d+)$"), text, None)
+        valid = pc.if_else(pc.match_substring_regex(text, r"^-?(\d{1,40}(\.\d*)?|\.\d+)$"), text, None)
         readings.append(valid.cast(pa.float64()).to_numpy(zero_copy_only=False))
     return np.array(readings)

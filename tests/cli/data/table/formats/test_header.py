@@ -1,5 +1,6 @@
 import pytest
 
+from lockgrad_cli.data import Task
 from lockgrad_cli.errors import InputError
 from tests.data_files import load_table, read_new, written
 from tests.table_cells import opened, rows
@@ -85,9 +86,14 @@ def test_numbers_that_could_be_names_are_asked_about(tmp_path):
     "new", ["23, c-town, 1017\n", "|new rows\n23, c-town, 1017\n", "column_3,column_2,column_1\n1017,c,23\n"]
 )
 def test_new_data_has_no_header_if_training_had_none(tmp_path, new):
-    dataset = load_table(tmp_path, PEOPLE, target="column_3", features=["column_1"])
+    dataset = load_table(tmp_path, PEOPLE, Task.CLASSES, target="column_4", features=["column_1"])
     found = read_new(dataset, written(tmp_path, new, "new.data")).fields["x"]
     assert found.tolist() == dataset.training.fields["x"][1:2].tolist()
+
+
+def test_the_training_files_separator_settles_a_tie(tmp_path):
+    dataset = load_table(tmp_path, "1,5;7\n3,5;8\n", target="column_2", separator=";")
+    assert read_new(dataset, written(tmp_path, "3,5;8\n", "new.csv")).fields["x"].tolist() == [[1]]
 
 
 @pytest.mark.parametrize("top", ["", "Cars of the year\n\n", "# "])
