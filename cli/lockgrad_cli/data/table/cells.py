@@ -45,7 +45,8 @@ def option(key: str, values: Iterable[str]) -> str:
 def as_text(cells: pa.Array) -> pa.Array:
     """The cells as a text file would spell them; a null is empty."""
     if not pa.types.is_floating(cells.type):
-        return cells.cast(pa.string()).fill_null("")
+        text = cells if pa.types.is_string(cells.type) else cells.cast(pa.string())
+        return text.fill_null("") if text.null_count else text
     values = as_floats(cells)
     # A column of ids that has blanks is often saved as floats.
     is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**63)
@@ -69,20 +70,23 @@ def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
 
 
 def _in_ascii_digits(text: pa.Array) -> pa.Array:
-    if not pc.string_is_ascii(text).false_count or not matching(text, OTHER_DIGIT).any():
+    if bytes(text.buffers()[2] or b"").isascii() or not matching(text, OTHER_DIGIT).any():
         return text
     signed = (cell.translate(OTHER_SIGNS) for cell in text.to_pylist())
     return pa.array("".join(str(unicodedata.decimal(sign, sign)) for sign in cell) for cell in signed)
 
 
 def matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+    if not len(text):
+        return np.zeros(0, bool)
+    found = pc.match_substring_regex(text, pattern)
+    return np.asarray(found.fill_null(False) if found.null_count else found)
 
 
-def holds(text: pa.Array, character: str) -> bool:
-    """Whether the character occurs in the cells' buffer: far quicker than asking of each cell."""
-    content = text.buffers()[2]
-    return content is not None and character.encode() in content.to_pybytes()
+def holds(text: pa.Array, characters: str) -> bool:
+    """Whether one of these characters occurs in the cells' buffer: far quicker than asking of each cell."""
+    content = bytes(text.buffers()[2] or b"")
+    return any(character.encode() in content for character in characters)
 
 
 def refuse_first(wrong: NDArray[np.bool_], problem: str) -> None:

@@ -279,7 +279,7 @@ class Fitter:
 def _suits_categories(survey: Survey, parsed: Parsed) -> bool:
     most = min(columns.MOST_CATEGORIES, max(20, survey.filled / 2))
     # The survey sees only the start of a long cell.
-    return survey.distinct <= most and len(parsed.labels(survey.name).distinct()) <= most + len(BLANKS)
+    return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
 
 
 def _as_numbers(values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:

@@ -18,13 +18,15 @@ from lockgrad_cli.data.table.keys import DecimalMark
 # Squares of larger numbers would overflow while their deviation is worked out.
 LARGEST = 1e140
 SPACE = "[ \xa0\u2009\u202f]"
-CURRENCY = r"[A-Z]{0,2}\p{Sc}"
-UNIT = rf"^[^\pL]*\d(?P<unit>{SPACE}[\pL°][\pL°/²³.]{{0,7}}|°[CF]?|[kcm]?[gml])$"
+# Unicode's own classes, such as \pL, take milliseconds to compile, which tells over thousands of columns.
+LETTER = r"A-Za-zµÀ-\x{1FFF}\x{3040}-\x{D7FF}"
+CURRENCY = r"[A-Z]{0,2}[$¢-¥֏؋৳฿៛₠-⃀﷼＄￠￡￥￦]"
+UNIT = rf"^[^{LETTER}]*\d(?P<unit>{SPACE}[{LETTER}°][{LETTER}°/²³.]{{0,7}}|°[CF]?|[kcm]?[gml])$"
 SYMBOL = rf"(?P<symbol>{CURRENCY}|%)"
 # Bare digits whose one mark may be a decimal mark or a thousands mark.
 EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}([eE].*)?\s*$"
 # A ticket or a part number has a digit, and neither a word in lower case nor two words in capitals.
-REMARK = r"^\D*$|\p{Ll}{3}|\pL{3} \pL{3}|\p{Lo}|^[<>≤≥~]"
+REMARK = r"^\D*$|[a-z]{3}|[A-Z]{3} [A-Z]{3}|[^ -~]|^[<>~]"
 WHOLE = rf"^-?(\d+([.,]0+)?|[1-9]\d{{0,2}}(('|{SPACE})\d{{3}})+)$"
 MOST_STRAYS = 1000
 COMMON_BLANKS = pa.array(["", "NA", "N/A", "null", "NULL"])
@@ -70,10 +72,11 @@ class NumberEvidence:
         """From a column's distinct cells, and how often each occurs."""
         unit = _shared_unit(spellings)
         text = _without_unit(spellings, unit)
-        point, comma = matching(text, _pattern(".")), matching(text, _pattern(","))
-        valid, ambiguous = point | comma, point & comma & matching(text, "[.,]")
+        point, has_mark = matching(text, _pattern(".")), matching(text, "[.,]")
+        comma = matching(text, _pattern(",")) if has_mark.any() else point
+        valid, ambiguous = point | comma, point & comma & has_mark
         numbers, strays = text.filter(valid), spellings.filter(~valid)
-        symbols = _symbols(numbers.filter(matching(numbers, SYMBOL))).value_counts().to_pylist()
+        symbols = _symbols(numbers).value_counts().to_pylist()
         is_digits = bool(matching(numbers, r"^\d+$").all())
         codes = int((~matching(strays, REMARK)).sum()) if is_digits else 0
         commonest = np.argsort(-counts[~valid], kind="stable")[:MOST_STRAYS]
@@ -97,9 +100,11 @@ class NumberEvidence:
 
 def _shared_unit(text: pa.Array) -> str:
     """The unit that most cells with a digit end in, if no cell has another."""
-    units = pc.extract_regex(text.filter(matching(text, UNIT)), UNIT).field("unit")
+    if not matching(text, r"\d[^\d%]+$").any():
+        return ""
+    units = pc.extract_regex(text, UNIT).drop_null().field("unit")
     distinct = units.unique()
-    is_shared = len(distinct) == 1 and 2 * len(units) > matching(text, r"^[^\pL]*\d").sum()
+    is_shared = len(distinct) == 1 and 2 * len(units) > matching(text, rf"^[^{LETTER}]*\d").sum()
     return str(distinct[0].as_py()) if is_shared else ""
 
 
@@ -110,7 +115,8 @@ def _without_unit(text: pa.Array, unit: str) -> pa.Array:
 
 
 def _symbols(text: pa.Array) -> pa.Array:
-    return pc.extract_regex(text, SYMBOL).flatten()[0].fill_null("")
+    """The currency or percent sign of each cell that has one."""
+    return pc.extract_regex(text, SYMBOL).drop_null().field("symbol")
 
 
 @dataclass(frozen=True, kw_only=True)

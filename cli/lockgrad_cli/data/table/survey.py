@@ -1,6 +1,7 @@
 """What a column holds, and in what style it is written, judged by all its cells and never by their order."""
 
 import functools
+import string
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from lockgrad_cli.data.table import identifiers
 from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, matching, trimmed
-from lockgrad_cli.data.table.dates import DateEvidence
+from lockgrad_cli.data.table.dates import DATE_START, DateEvidence
 from lockgrad_cli.data.table.keys import DecimalMark, Dialect
 from lockgrad_cli.data.table.numbers import EITHER_MARK, LARGEST, NumberEvidence, NumberParser, plain_numbers
 from lockgrad_cli.data.table.spill import Piece, Spill
@@ -51,7 +52,15 @@ class Survey:
 
     @functools.cached_property
     def plain(self) -> Plain | None:
-        return next(filter(None, map(self._plain_under, MARKS)), None)
+        return next(filter(None, map(self._plain_under, MARKS)), None) if self._may_have_digits else None
+
+    @functools.cached_property
+    def _may_have_digits(self) -> bool:
+        """False spares a column of words every test for numbers and dates."""
+        return any(
+            not pa.types.is_string(cells.type) or holds(cells, string.digits) or matching(cells, "[^ -~]").any()
+            for cells in self.cells()
+        )
 
     def _plain_under(self, mark: DecimalMark) -> Plain | None:
         pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
@@ -109,9 +118,13 @@ class Survey:
 
     @functools.cached_property
     def holds_dates(self) -> bool:
+        if not self._may_have_digits:
+            return False
         if self.plain and not (self.plain.are_whole and self.plain.largest >= COMPACT_DAYS[0]):
             return False
         if self.plain and not COMPACT_DAYS[0] <= np.median(self._plain_values()) <= COMPACT_DAYS[1]:
+            return False
+        if not matching(self._tally()[0], DATE_START).any():
             return False
         if not self.dates.cells or (self.dates.are_codes and not self._keys.date_order):
             return False
@@ -122,7 +135,7 @@ class Survey:
     @functools.cached_property
     def holds_numbers(self) -> bool:
         """Whether numbers are half the cells, or nearly all of many different ones. The rest are strays."""
-        if not self.filled or self.holds_dates:
+        if not self._may_have_digits or not self.filled or self.holds_dates:
             return False
         if self.plain:
             return True
@@ -185,7 +198,8 @@ class Survey:
             return True
         if not self.plain or self.filled < identifiers.FEWEST_TO_JUDGE:
             return False
-        return self._holds_long_codes() or identifiers.counts_rows(self._plain_values())
+        is_long = self.plain.largest >= 10 ** (CODE_DIGITS - 2)  # a phone number may start with 0
+        return (is_long and self._holds_long_codes()) or identifiers.counts_rows(self._plain_values())
 
     def _holds_long_codes(self) -> bool:
         text = self._tally()[0]
