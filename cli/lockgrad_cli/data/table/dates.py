@@ -21,7 +21,7 @@ Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-DAY_AND_TIME = r"(?s)^(?P<day>.*?)(?:(?:^|[T ,]+)(?P<time>\d{1,2}:\d\d.*))?$"
+CLOCK = r"(?s)\d{1,2}:\d\d.*"
 TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)? ?", re.IGNORECASE)
 ZONE = re.compile(r"(?:(?:z|utc|gmt)?([-+])(\d\d):?(\d\d)?|z|utc|gmt)$", re.IGNORECASE)
 WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
@@ -127,6 +127,11 @@ def _iso_moments(text: pa.Array) -> Moments | None:
     return None
 
 
+def _days_and_times(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    times = pc.extract_regex(text, f"(?P<time>{CLOCK})").flatten()[0].fill_null("")
+    return pc.replace_substring_regex(text, f"(?:^|[T ,]+){CLOCK}", ""), times
+
+
 def _moments(days: pa.Array, times: pa.Array, read_day: Callable[[str], float]) -> Moments:
     offsets = _offsets(times)
     seconds = _by_distinct(days, read_day) + (_by_distinct(times, _clock_seconds) - np.nan_to_num(offsets))
@@ -136,7 +141,7 @@ def _moments(days: pa.Array, times: pa.Array, read_day: Callable[[str], float]) 
 def moments(text: pa.Array, order: DateOrder | None) -> Moments:
     if iso := _iso_moments(text):
         return iso
-    days, times = pc.extract_regex(text, DAY_AND_TIME).flatten()
+    days, times = _days_and_times(text)
     return _moments(days, times, lambda day: day_seconds(day, order))
 
 
@@ -182,7 +187,7 @@ class DateEvidence:
         likely = matching(spellings, DATE_START)
         text, names = spellings.filter(likely), []
         if (found := _iso_moments(text)) is None:
-            days, times = pc.extract_regex(text, DAY_AND_TIME).flatten()
+            days, times = _days_and_times(text)
             found = _moments(days, times, lambda day: 0.0 if _possible_orders([day]) else math.nan)
             names = sorted(days.unique().to_pylist())
         valid = ~np.isnan(found[0])

@@ -51,8 +51,15 @@ class Fitter:
         if earlier is None:
             return None
         offered = {place for name in self.features for place in self.table.matches(name)}
-        fits = all(offered.intersection(self.table.matches(column.name)) for column in earlier.features)
+        used = {column.name: set(self.table.matches(column.name)) for column in earlier.features}
+        one_hot = {
+            place for each in earlier.features if isinstance(each, Category) for place in used[each.name]
+        }
+        fits = all(offered & places for places in used.values()) and self.categorical & offered <= one_hot
         if fits and [column.name for column in earlier.ids] == self.source.ids:
+            known = set().union(*used.values())
+            if added := [name for name in self.source.features or [] if self.table.place(name) not in known]:
+                self.table.note(f"Left out {listed(added)}: the earlier run's model has no such input.")
             return earlier
         self.table.note("Fitted the columns anew: they are not those of the earlier run.")
         return None

@@ -77,7 +77,7 @@ class NumberEvidence:
         valid, ambiguous = point | comma, point & comma & has_mark
         numbers, strays = text.filter(valid), spellings.filter(~valid)
         symbols = _symbols(numbers).value_counts().to_pylist()
-        is_digits = bool(matching(numbers, r"^\d+$").all())
+        is_digits = len(numbers) and matching(numbers, r"^\d+$").all()
         codes = int((~matching(strays, REMARK)).sum()) if is_digits else 0
         commonest = np.argsort(-counts[~valid], kind="stable")[:MOST_STRAYS]
         stray_counts = zip(

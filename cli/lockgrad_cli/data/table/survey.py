@@ -58,7 +58,9 @@ class Survey:
     def _may_have_digits(self) -> bool:
         """False spares a column of words every test for numbers and dates."""
         return any(
-            not pa.types.is_string(cells.type) or holds(cells, string.digits) or matching(cells, "[^ -~]").any()
+            not pa.types.is_string(cells.type)
+            or holds(cells, string.digits)
+            or matching(cells, "[^ -~]").any()
             for cells in self.cells()
         )
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 
 from lockgrad.core.errors import ArgumentError
@@ -189,3 +190,38 @@ def test_refusals(tmp_path, content, task, keys, message):
 def test_keys_that_contradict_each_other(tmp_path, keys, message):
     with pytest.raises(ArgumentError, match=message):
         Table(path=tmp_path, **{"target": "price"} | keys)
+
+
+def test_an_excluded_column_is_neither_read_nor_noted(tmp_path):
+    dataset = load_table(tmp_path, "a,b,price\n1,1,1\n2,2,2\n3,12..5,3\n", exclude=["B"])
+    assert ([column.name for column in dataset.encoding.features], dataset.notes) == (["a"], [])
+
+
+def test_the_advice_for_a_column_of_many_labels_gives_it_inputs(tmp_path):
+    content = "shop,a,price\n" + "".join(f"s{row % 300},{row % 2},1\n" for row in range(900))
+    assert load_table(tmp_path, content).notes[0].endswith("list it in `data.categorical`.")
+    assert load_table(tmp_path, content, categorical=["shop"]).encoding.fields["x"].shape == (301,)
+
+
+def test_fine_tuning_ignores_no_key_in_silence(tmp_path):
+    content = "a,b,price\n1,5,1\n3,6,2\n"
+    loading = Loading(encoding=load_table(tmp_path, content, features=["a"]).encoding)
+    keys = {"path": written(tmp_path, content), "target": "price"}
+    more = Table(features=["a", "b"], **keys).load(loading)
+    assert more.notes == ["Left out `b`: the earlier run's model has no such input."]
+    one_hot = Table(features=["a"], categorical=["a"], **keys).load(loading)
+    assert (feature_values(one_hot), "anew" in one_hot.notes[0]) == (["1", "3"], True)
+
+
+def test_a_wide_table_of_numbers_takes_a_few_calls_for_each_column(tmp_path, monkeypatch):
+    """The time of a wide table goes on compiling a pattern for each column, so these are counted."""
+    patterns, match = [], pc.match_substring_regex
+    monkeypatch.setattr(
+        pc, "match_substring_regex", lambda text, rule: patterns.append(rule) or match(text, rule)
+    )
+    values = np.random.default_rng(0).normal(5, 2, (20, 200)).round(3)
+    lines = [[*(f"c{place}" for place in range(199)), "price"], *values.astype(str)]
+    assert (
+        len(load_table(tmp_path, "".join(",".join(line) + "\n" for line in lines)).encoding.features) == 199
+    )
+    assert len(patterns) <= 4 * 200

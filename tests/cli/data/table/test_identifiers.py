@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from lockgrad_cli.data import Task
+from tests.data_files import column_table, load_table
+
+COUNT = 300
+GENERATOR = np.random.default_rng(0)
+SORTED_CLASSES = np.arange(COUNT) * 3 // COUNT
+SORTED_AMOUNTS = np.sort(GENERATOR.normal(size=COUNT)).round(3)
+MEASURED = np.sort(GENERATOR.choice(200_000, COUNT, replace=False))
+CROWDED = np.sort(GENERATOR.choice(5 * COUNT, COUNT, replace=False))
+
+
+def features(folder, values, target, task, order=slice(None), **keys):
+    rows = np.array(
+        [
+            f"{value},{row % 7},{price}\n"
+            for row, (value, price) in enumerate(zip(values, target, strict=True))
+        ]
+    )
+    dataset = load_table(folder, "seq,other,price\n" + "".join(rows[order]), task, **keys)
+    return [column.name for column in dataset.encoding.features]
+
+
+@pytest.mark.parametrize("order", [slice(None), GENERATOR.permutation(COUNT)], ids=["sorted", "shuffled"])
+@pytest.mark.parametrize("gap", [1, 2, 20])
+@pytest.mark.parametrize(
+    ("target", "task"),
+    [(SORTED_CLASSES, Task.CLASSES), ((SORTED_CLASSES + 1) % 3, Task.CLASSES), (SORTED_AMOUNTS, Task.VALUES)],
+    ids=["classes", "classes in another order", "amounts"],
+)
+def test_a_row_counter_is_left_out_under_any_name(tmp_path, order, gap, target, task):
+    counter = 5000 + np.random.default_rng(gap).integers(1, gap + 1, COUNT).cumsum()
+    assert features(tmp_path, counter, target, task, order) == ["other"]
+    assert features(tmp_path, counter, target, task, order, features=["seq", "other"]) == ["seq", "other"]
+
+
+@pytest.mark.parametrize(
+    ("values", "target", "task"),
+    [
+        (MEASURED, SORTED_CLASSES, Task.CLASSES),
+        (MEASURED, SORTED_AMOUNTS, Task.VALUES),
+        (CROWDED, CROWDED + GENERATOR.normal(0, 50, COUNT).round(1), Task.VALUES),
+        (CROWDED, 3 * CROWDED + 1, Task.VALUES),
+        (1725 + np.arange(COUNT), SORTED_AMOUNTS, Task.VALUES),
+    ],
+    ids=["decides the class", "orders the target", "crowded", "gives the target", "years"],
+)
+def test_measurements_that_never_repeat_stay(tmp_path, values, target, task):
+    assert features(tmp_path, values, target, task) == ["seq", "other"]
+
+
+def test_a_counter_that_is_the_only_column_stays_with_a_note(tmp_path):
+    dataset = load_table(tmp_path, column_table(range(60)))
+    assert dataset.notes == ["Took `a` as a quantity, though it may only count the rows."]
