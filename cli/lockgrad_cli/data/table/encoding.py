@@ -30,6 +30,8 @@ class TableEncoding(Encoding, name="table"):
     target_column: Number | Category | None
     dialect: Dialect
     """How the training file was written, which settles what is ambiguous in a later one."""
+    numbered_columns: int | None = None
+    """How many columns the training file had, if it had no header."""
 
     def describe(self) -> list[FieldSummary]:
         rows = [FieldSummary(column.name, column.kind, column.describe()) for column in self.features]
@@ -48,7 +50,16 @@ class TableEncoding(Encoding, name="table"):
 
         names = [column.name for column in self.columns(data.fields)]
         keep_empty = self.target not in data.fields
-        return open_table(data.path, self._keys(data), names, self.dialect, keep_empty=keep_empty)
+        table = open_table(data.path, self._keys(data), names, self.dialect, keep_empty=keep_empty)
+        count, found = self.numbered_columns, len(table.names)
+        # Without names, a column that is missing moves all that follow it.
+        last_is_target = self.target_column is not None and self.target_column.name == f"column_{count}"
+        if count and table.dialect.header_row == 0 and found not in (count, count - last_is_target):
+            raise table.refusal(
+                f"has no header and {counted(found, 'column')}, where the training file had {count}; "
+                "give it them all (the target's cells may be empty), or a header of names such as `column_2`"
+            )
+        return table
 
     def _keys(self, data: NewData) -> Dialect:
         blanks = [*(self.dialect.blanks or []), *(data.dialect.blanks or [])]

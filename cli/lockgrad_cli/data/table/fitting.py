@@ -91,10 +91,12 @@ class Fitter:
             if name != f"unnamed_{self.table.place(name) + 1}":  # as a separator at each line's end gives
                 self.table.note(f"Left out {quoted(name)}: it has no values.")
             return None
-        if not isinstance(parser := parsed.chooser.by_kind(name), LabelParser):
-            return dataclasses.replace(
-                parser, advice=f"If the column holds labels, list it in `data.categorical`. {MEND}"
-            )
+        parser = parsed.chooser.by_kind(name)
+        if isinstance(parser, NumberParser) and survey.strays and _suits_categories(survey, parsed):
+            advice = f"If the column holds labels, list it in `data.categorical`. {MEND}"
+            return dataclasses.replace(parser, advice=advice)
+        if not isinstance(parser, LabelParser):
+            return parser
         if survey.distinct == survey.filled >= 10:
             reason = "every row has another value, as in free text or an identifier"
         elif not _suits_categories(survey, parsed):
@@ -122,6 +124,8 @@ class Fitter:
         if parsed.survey(name).holds_numbers:
             return parser
         advice = "For classes, use `loss: cross_entropy`"
+        if parsed.survey(name).holds_dates:
+            advice = "To predict a date, make the target a number of days"
         return dataclasses.replace(parser, problem="is not a number, as this loss needs", advice=advice)
 
     @property
@@ -174,7 +178,9 @@ class Fitter:
             raise self.table.refusal(f"{target} is always {quoted(classes[0])}, so there is nothing to learn")
         if len(classes) > max(100, parsed.count / 2):
             found = f"{len(classes):,} different values in {counted(parsed.count, 'row')}"
-            raise self.table.refusal(f"{target} has {found}; to predict a number, use `loss: mse`")
+            is_number = parsed.survey(self.source.target).holds_numbers
+            advice = "to predict a number, use `loss: mse`" if is_number else "a class needs several rows"
+            raise self.table.refusal(f"{target} has {found}; {advice}")
         if doubtful := [name for name in classes if name.lower() in BLANKS]:
             key = self._blanks_option(f"{name} in {self.source.target}" for name in doubtful)
             self.table.note(f"Took {listed(doubtful)} as a class; if it means a missing value, add {key}.")
@@ -215,6 +221,7 @@ class Fitter:
             ids=ids,
             target_column=column,
             dialect=self.table.dialect.over(self.source),
+            numbered_columns=len(self.table.names) if self.table.dialect.header_row == 0 else None,
         )
 
     def _input_fields(self, features: list[Feature], ids: list[Id]) -> dict[str, Field]:

@@ -155,7 +155,8 @@ class NumberParser:
         if strays.any():
             refuse_first(
                 strays & matching(text, _pattern("," if mark == "." else ".")),
-                f"is not a number under the decimal mark `{mark}`; mend it, or set `data.decimal`",
+                f"is not a number under the decimal mark `{mark}`; mend it, "
+                "or set `data.decimal` if every column has the other mark",
             )
             text = pc.if_else(strays, None, text)
         digits = pc.replace_substring_regex(text, rf"^[^\d{mark}]+|[^\d{mark}]+$|{_grouping(mark)}", "")

@@ -128,8 +128,7 @@ class Chooser:
             return usual
         raise self.table.refusal(
             f"in column {name}, the date {quoted(example)} can be read in more than one way; "
-            f"set `data.date_order` to {' or '.join(orders)}, or list the column in `data.categorical` "
-            "if it holds no dates"
+            f"set `data.date_order` to {' or '.join(orders)}"
         )
 
     @functools.cached_property

@@ -177,3 +177,11 @@ def test_an_encoding_of_format_1_reads_new_data_as_it_did(tmp_path):
     data = NewData(path=path, fields=["x", "price"])
     np.testing.assert_allclose(encoding.read(data).fields["x"], [[1, 1, 0, 0], [0, 0, 0, 1]], atol=1e-6)
     assert encoding.read_validation(data).fields["price"].tolist() == [1]
+
+
+def test_new_data_with_no_header_needs_the_columns_in_their_places(tmp_path):
+    dataset = load_table(tmp_path, "1,5,2\n2,7,1\n", target="column_1", features=["column_2"])
+    with pytest.raises(InputError, match="has no header and 2 columns, where the training file had 3"):
+        read_new(dataset, written(tmp_path, "5,2\n", "new.csv"))
+    for content in (",5,2\n", "column_2\n5\n"):
+        assert read_new(dataset, written(tmp_path, content, "new.csv")).fields["x"].tolist() == [[-1]]
