@@ -13,11 +13,12 @@ from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
 from lockgrad_cli.data.source import Loading, check_class_count
 from lockgrad_cli.data.table import columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
-from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Labels, Number
+from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.identifiers import counts_rows
+from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsed import Parsed, parse
 from lockgrad_cli.data.table.parsers import LabelParser, Parser
@@ -157,7 +158,7 @@ class Fitter:
             return False
         values, target = parsed.numbers(name), None
         if self.source.target is not None:
-            target = _as_numbers(parsed.values(self.source.target))[~np.isnan(values)]
+            target = as_numbers(parsed.values(self.source.target))[~np.isnan(values)]
         return counts_rows(values[~np.isnan(values)], target)
 
     def classes(self, parsed: Parsed) -> list[str] | None:
@@ -294,13 +295,6 @@ def _suits_categories(survey: Survey, parsed: Parsed) -> bool:
     most = min(columns.MOST_CATEGORIES, max(20, survey.filled / 2))
     # The survey sees only the start of a long cell.
     return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
-
-
-def _as_numbers(values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
-    if not isinstance(values, Labels):
-        return values
-    numbers = values.numbered([*filter(None, values.distinct())])
-    return np.where(numbers == UNKNOWN, np.nan, numbers)
 
 
 def _sentinel(values: NDArray[np.float64]) -> float | None:

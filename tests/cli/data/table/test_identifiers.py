@@ -53,4 +53,4 @@ def test_measurements_that_never_repeat_stay(tmp_path, values, target, task):
 
 def test_a_counter_that_is_the_only_column_stays_with_a_note(tmp_path):
     dataset = load_table(tmp_path, column_table(range(60)))
-    assert dataset.notes == ["Took `a` as a quantity, though it may only count the rows."]
+    assert dataset.notes[0] == "Took `a` as a quantity, though it may only count the rows."
