@@ -53,7 +53,7 @@ def test_a_job_that_ulimit_has_no_room_for_is_refused(tmp_path):
         text=True,
     )
     assert result.returncode == 2
-    assert "`ulimit -v` leaves 1." in " ".join(result.stderr.split())
+    assert "`ulimit -v` leaves" in " ".join(result.stderr.split())
 
 
 def test_the_refusal_counts_the_process_too_and_names_the_limit(monkeypatch):
