@@ -120,13 +120,16 @@ def descend(
     averaged: bool = True,
 ) -> Tensor:
     """One update against the loss of all the parts together, which it returns."""
-    optimizer.zero_grad()
-    losses = []
-    for part in parts:
+
+    def differentiated(part: Part) -> Tensor:
+        """The part's loss alone outlives this call, so eager mode holds one forward pass at a time."""
         loss = loss_of(part)
         weighed = loss * part.batch.share if averaged and len(parts) > 1 else loss
         weighed.backward(optimizer.trained.values())
-        losses.append(weighed.detach())
+        return weighed.detach()
+
+    optimizer.zero_grad()
+    losses = [differentiated(part) for part in parts]
     optimizer.step(rate)
     return sum(losses[1:], losses[0])
 
