@@ -4,16 +4,12 @@ import pytest
 from lockgrad_cli.config import load_config
 from tests.data_files import SALES, idx_bytes, save_picture, written
 from tests.jobs import run, summary_of, trainer
+from tests.tables import table
 
 
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
-
-
-def table(folder, **columns):
-    rows = (",".join(map(str, row)) for row in zip(*columns.values(), strict=True))
-    return written(folder, "\n".join([",".join(columns), *rows]))
 
 
 def init(data, *options):

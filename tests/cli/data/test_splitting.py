@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from lockgrad_cli.data import Encoding, Loading, Task
+from lockgrad_cli.data.hashing import scrambled
+from lockgrad_cli.data.splitting import hold_out_at_random, hold_out_groups, hold_out_latest, quantiles
+from lockgrad_cli.errors import InputError
+
+
+def draw(keys, strata, share=0.2, seed=0, drawn=None):
+    earlier = drawn and Encoding(task=Task.CLASSES, dtype="float32", fields={}, drawn=drawn)
+    notes = []
+    return *hold_out_groups(
+        scrambled(keys), strata, share, Loading(seed=seed, encoding=earlier), notes
+    ), notes
+
+
+def test_a_random_share_is_the_one_that_stored_runs_had():
+    assert np.flatnonzero(hold_out_at_random(103, 0.1, seed=4)).tolist() == [
+        1,
+        12,
+        19,
+        65,
+        67,
+        69,
+        70,
+        72,
+        76,
+        90,
+    ]
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.001, 1), (0.999, 4)])
+def test_a_share_leaves_a_row_on_each_side(share, count):
+    assert hold_out_at_random(5, share, seed=0).sum() == count
+    assert draw(np.arange(5), np.zeros(5, int), share)[0].sum() == count
+
+
+def test_one_row_cannot_be_shared():
+    with pytest.raises(InputError, match="cannot take a share of 1 row"):
+        draw(np.arange(1), np.zeros(1, int))
+
+
+@pytest.mark.parametrize(("rare", "share"), [(6, 0.2), (6, 0.02), (2, 0.1), (2, 0.9)])
+def test_a_rare_class_is_on_each_side_at_every_seed(rare, share):
+    strata = (np.arange(600) < rare).astype(int)
+    shares = [draw(np.arange(600), strata, share, seed)[0] for seed in range(20)]
+    assert {held_out.sum() for held_out in shares} == {round(600 * share)}
+    assert {held_out[:rare].sum() for held_out in shares} == {1}
+    assert len({held_out.tobytes() for held_out in shares}) == 20
+
+
+def test_each_class_gives_its_share_and_a_class_of_one_row_trains():
+    strata = np.repeat([0, 1, 2, 3], [700, 200, 99, 1])
+    assert np.bincount(strata[draw(np.arange(1000), strata)[0]], minlength=4).tolist() == [140, 40, 20, 0]
+
+
+def test_many_tiny_classes_do_not_take_over_the_share():
+    strata = np.concatenate([np.zeros(800, int), np.arange(1, 101).repeat(2)])
+    assert np.count_nonzero(draw(np.arange(1000), strata, 0.1)[0][:800]) == 90
+
+
+def test_a_group_larger_than_the_share_trains():
+    keys = np.arange(1000).clip(400)
+    assert {draw(keys, np.zeros(1000, int), 0.1, seed)[0].sum() for seed in range(30)} == {100}
+
+
+def test_numbers_are_stratified_by_tenths():
+    target = np.random.default_rng(0).lognormal(0, 2, 500)
+    held_out = draw(np.arange(500), quantiles(target, 0.2))[0]
+    assert held_out[np.argsort(target)].reshape(10, 50).sum(axis=1).tolist() == [10] * 10
+
+
+def test_the_latest_rows_do_not_part_one_time():
+    times = np.array([5, 1, 4, np.nan, 4, 2, 3, 3, 3, 0])
+    assert np.flatnonzero(hold_out_latest(times, 0.3)).tolist() == [0, 2, 4]
+
+
+@pytest.mark.parametrize("case", range(60))
+def test_a_later_run_holds_out_no_trained_row_and_a_resumed_one_the_same_rows(case):
+    random = np.random.default_rng(case)
+    count = int(random.choice([30, 300, 6000]))
+    keys = random.integers(0, count * random.choice([1, 100]), count + count // 10)
+    strata = random.zipf(2, len(keys)).clip(max=random.choice([2, 40]))
+    first, drawn, _ = draw(keys[:count], strata[:count], 0.2, case)
+    np.testing.assert_array_equal(draw(keys[:count], strata[:count], 0.2, case, drawn)[0], first)
+    rows, share = random.permutation(len(keys))[3:], random.choice([0.1, 0.2, 0.5])
+    later, drawn, _ = draw(keys[rows], strata[rows], share, case + 1, drawn)
+    assert later.any()
+    assert not set(keys[rows][later]) & set(keys[:count][~first])
+    resumed, again, _ = draw(keys[rows], strata[rows], share, case + 1, drawn)
+    np.testing.assert_array_equal(resumed, later)
+    assert again == drawn
+
+
+def test_a_later_run_says_when_it_cannot_have_its_share():
+    keys, strata = np.arange(100), np.zeros(100, int)
+    held_out, drawn, _ = draw(keys, strata)
+    assert draw(keys, strata, 0.5, drawn=drawn)[2] == [
+        "Held out 20 rows, not 50, so that the earlier run trained on none of them."
+    ]
+    assert "trained on all" in draw(keys[~held_out], strata[:80], drawn=drawn)[2][0]
+    other, _, notes = draw(keys + 100, strata, 0.5, drawn=drawn)
+    assert (other.sum(), notes) == (50, [])
