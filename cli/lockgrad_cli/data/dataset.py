@@ -46,7 +46,7 @@ class Dataset:
     notes: list[str]
     """What the user should know, such as rows that were skipped: plain text, a sentence each."""
     records: NDArray[np.int64] | None = None
-    """For each row of the training fields, its number among the file's records, if some were skipped."""
+    """For each row of the training fields, its number among the file's records that are not empty."""
 
     @classmethod
     def whole(cls, fields: Fields, encoding: Encoding, notes: list[str]) -> "Dataset":
@@ -55,7 +55,7 @@ class Dataset:
 
     @property
     def held_out_records(self) -> NDArray[np.int64] | None:
-        """The numbers, from 0, of the training file's records that are in the validation share, if any."""
+        """The validation share's places among the training file's records that are not empty."""
         if self.validation is None or self.validation.fields is not self.training.fields:
             return None
         return self.validation.rows if self.records is None else self.records[self.validation.rows]

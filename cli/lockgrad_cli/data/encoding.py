@@ -97,8 +97,10 @@ class Drawn:
 
     seed: int
     share: float
-    trained: str
-    """In base64, the hashes of the training rows that were next in line to be held out."""
+    limit: int
+    """A row whose seeded hash is above this may have been trained on, and any other was not."""
+    exceptions: str
+    """In base64, the hashes of the rows for which the opposite holds."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,8 +28,8 @@ MOST_QUANTILES = 10
 FEW_DISTINCT_ROWS = 50
 # Rows that repeat by nature, rather than by copying, come at least this often on average.
 NATURAL_REPEATS = 4
-# Adding n rows moves the end of a share by about √n groups, so this is enough for a very large addition.
-REMEMBERED_GROUPS = 1000
+# A run's limit lies this many training groups past its share, which leaves room for rows that are added.
+SPARE_GROUPS = 1000
 
 
 def hold_out_at_random(count: int, share: float, seed: int) -> Mask:
@@ -82,15 +82,17 @@ def told_apart(hashes: Hashes) -> Hashes:
     """A key of its own for each row: equal rows are numbered, in whatever order, as nothing parts them."""
     order = np.argsort(hashes, kind="stable")
     numbers = np.empty(len(hashes), np.uint64)
-    numbers[order] = _places_in_runs(hashes[order])
+    starts = _starts_of_runs(hashes[order])
+    numbers[order] = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
     return scrambled(scrambled(hashes) + numbers)
 
 
 @dataclass(frozen=True)
 class Groups:
-    """The groups of rows that share a key, in a seeded order."""
+    """The groups of rows that share a key, in the order of their lots."""
 
-    keys: Hashes
+    lots: Hashes
+    """A hash of the seed and each group's key."""
     sizes: Integers
     strata: Integers
     """The rarest stratum among each group's rows."""
@@ -100,12 +102,13 @@ class Groups:
 
     @classmethod
     def of(cls, keys: Hashes, strata: Integers, seed: int) -> "Groups":
-        rows = np.argsort(scrambled(keys, seed))
-        keys = keys[rows]
-        starts = _starts_of_runs(keys)
+        lots = scrambled(keys, seed)
+        rows = np.argsort(lots)
+        lots = lots[rows]
+        starts = _starts_of_runs(lots)
         rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
         rarest = np.minimum.reduceat(rarity[strata][rows], starts)
-        return cls(keys[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
+        return cls(lots[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
 
     def row_values(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each row, its group's value."""
@@ -143,34 +146,44 @@ def hold_out_groups(
     """
     asked, seed = held_out_count(len(keys), share), loading.seed
     earlier = loading.encoding.drawn if loading.encoding else None
-    trained = np.frombuffer(base64.b64decode(earlier.trained if earlier else ""), "<u8")
-    seen = np.isin(keys, trained)
-    if earlier and seen.any() and not seen.all():
+    if earlier and not np.isin(scrambled(keys, earlier.seed), _exceptions(earlier)).any():
+        earlier = None
+    if earlier and _may_have_trained(earlier, scrambled(keys, earlier.seed)).all():
+        notes.append(
+            "The earlier run may have trained on any of these rows, so validation flatters the model."
+        )
+        earlier = None
+    if earlier:
         seed, share = earlier.seed, min(share, earlier.share)
-    else:
-        trained = trained[:0]
     groups, wanted = Groups.of(keys, strata, seed), held_out_count(len(keys), share)
-    barred = np.isin(groups.keys, trained)
+    barred = _may_have_trained(earlier, groups.lots) if earlier else np.zeros(len(groups.lots), bool)
     line, eligible = line_up(groups, wanted, barred)
     enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[line]), wanted))
     taken = np.zeros(len(line), bool)
     taken[line[: max(min(enough, eligible), 1)]] = True
     held_out = groups.row_values(taken)
-    if seen.all():
-        notes.append("The earlier run trained on all of these rows, so validation flatters the model.")
-    elif seen.any() and held_out.sum() < asked:
+    if earlier and held_out.sum() < asked:
         rows = counted(int(held_out.sum()), "row")
         notes.append(f"Held out {rows}, not {asked:,}, so that the earlier run trained on none of them.")
-    remembered = np.union1d(groups.keys[barred], _next_in_line(groups, taken)).astype("<u8")
-    return held_out, Drawn(seed=seed, share=share, trained=base64.b64encode(remembered.tobytes()).decode())
+    return held_out, _remembered(groups, taken, share)
 
 
-def _next_in_line(groups: Groups, taken: Mask) -> Hashes:
-    """The keys of the first training groups of each stratum, which added rows could push into the share."""
-    left = np.flatnonzero(~taken)
-    left = left[_stable_order(groups.strata[left])]
-    depths = np.minimum(_places_in_runs(groups.strata[left]), REMEMBERED_GROUPS)
-    return groups.keys[left[_stable_order(depths)[:REMEMBERED_GROUPS]]]
+def _remembered(groups: Groups, taken: Mask, share: float) -> Drawn:
+    """A share is nearly the groups with the lowest lots, so a limit and a few exceptions describe it."""
+    beyond = groups.lots[~taken & (groups.lots > np.uint64(share * 2**64))]
+    limit = int(beyond[SPARE_GROUPS]) if len(beyond) > SPARE_GROUPS else 2**64 - 1
+    exceptions = groups.lots[taken == (groups.lots > np.uint64(limit))].astype("<u8").tobytes()
+    return Drawn(seed=groups.seed, share=share, limit=limit, exceptions=base64.b64encode(exceptions).decode())
+
+
+def _exceptions(drawn: Drawn) -> Hashes:
+    return np.frombuffer(base64.b64decode(drawn.exceptions), "<u8")
+
+
+def _may_have_trained(drawn: Drawn, lots: Hashes) -> Mask:
+    """True for each group that the run trained on, and false for each that it held out."""
+    barred: Mask = (lots > np.uint64(drawn.limit)) != np.isin(lots, _exceptions(drawn))
+    return barred
 
 
 def _stable_order(small: Integers) -> Integers:
@@ -180,9 +193,3 @@ def _stable_order(small: Integers) -> Integers:
 
 def _starts_of_runs(values: NDArray[Any]) -> Integers:
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
-
-
-def _places_in_runs(values: NDArray[Any]) -> Integers:
-    """For each value, how many equal ones come just before it."""
-    starts = _starts_of_runs(values)
-    return np.arange(len(values)) - np.repeat(starts, np.diff(starts, append=len(values)))

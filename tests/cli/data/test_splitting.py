@@ -99,6 +99,6 @@ def test_a_later_run_says_when_it_cannot_have_its_share():
     assert draw(keys, strata, 0.5, drawn=drawn)[2] == [
         "Held out 20 rows, not 50, so that the earlier run trained on none of them."
     ]
-    assert "trained on all" in draw(keys[~held_out], strata[:80], drawn=drawn)[2][0]
+    assert "may have trained" in draw(keys[~held_out], strata[:80], drawn=drawn)[2][0]
     other, _, notes = draw(keys + 100, strata, 0.5, drawn=drawn)
     assert (other.sum(), notes) == (50, [])

@@ -78,7 +78,7 @@ class Neighbours:
 class Leaks:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
-    `keys` is equal for the copies of a row. `ids` names the columns that are known to hold ids.
+    `keys` is equal for rows that stay on one side, as copies do. `ids` names the columns that are known to hold ids.
     """
 
     def __init__(
@@ -102,8 +102,6 @@ class Leaks:
         if np.count_nonzero(pairs.tied & chosen) >= 0.8 * np.count_nonzero(chosen):
             chosen, boundaries = chosen & pairs.tied, 0
         elif isinstance(values, Labels):
-            return False
-        if 2 * np.count_nonzero(chosen) < len(chosen):
             return False
         return self._difference(pairs, chosen, self.kind, boundaries) <= GIVEN_AWAY[self.kind]
 
@@ -156,7 +154,9 @@ class Leaks:
 
     def _id_values(self, name: str) -> NDArray[np.float64] | Labels:
         plain = self.parsed.survey(name).plain
-        return self.parsed.values(name) if plain and plain.largest < 2**53 else self.parsed.labels(name)
+        # A column that is not in use must not be refused for an ambiguous decimal mark.
+        is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.parsed.parsers)
+        return self.parsed.values(name) if is_exact else self.parsed.labels(name)
 
     def _holds_ratings(self, pairs: Neighbours, within: Mask, names: Collection[str]) -> bool:
         """Whether each of this id's rows pairs it with another id, as a user is paired with items."""
@@ -174,8 +174,11 @@ class Leaks:
         if self._difference(pairs, ~pairs.tied & pairs.filled, self.kind, fewest=10) >= UNRELATED:
             return True
         distinct, sizes = np.unique(values[~np.isnan(values)], return_counts=True)
-        is_one_run = len(distinct) == np.ptp(distinct) + 1 >= 50 and (np.ptp(sizes) == 0 or len(sizes) > 150)
-        return bool(self.kind == "classes" and is_one_run)
+        is_one_run = len(distinct) == np.ptp(distinct) + 1 >= 50
+        # Measurements would fall on their values less evenly, and seldom on so many.
+        return bool(
+            self.kind == "classes" and is_one_run and (sizes.var() < sizes.mean() / 2 or len(sizes) > 150)
+        )
 
     def _neighbours(self, values: NDArray[Any] | Labels) -> Neighbours:
         sample = np.nan_to_num(as_numbers(values)[self.rows], nan=np.inf)

@@ -15,7 +15,7 @@ from lockgrad_cli.data.table.fitting import Fitter
 from lockgrad_cli.data.table.formats import Reader, open_table
 from lockgrad_cli.data.table.leaks import Leaks, has_id_name
 from lockgrad_cli.data.table.parsed import Parsed
-from lockgrad_cli.data.table.share import draw_share, row_keys
+from lockgrad_cli.data.table.share import draw_share, group_keys, row_keys
 from lockgrad_cli.data.table.source import SplitColumn, Table, TableFile
 
 
@@ -29,6 +29,8 @@ def load_table(source: Table, loading: Loading) -> Dataset:
             skip_rows_without(source.target, parsed, classes)
         inputs = [name for name in parsed.parsers if name != source.target]
         keys = row_keys(parsed, inputs, source.target)
+        if isinstance(source.split, SplitColumn) and source.split.group:
+            keys = group_keys(parsed, source.split.group, keys)
         held_out, drawn = np.zeros(parsed.count, bool), None
         if isinstance(source.validation, float):
             held_out, drawn = draw_share(source, loading, parsed, keys)
@@ -70,7 +72,8 @@ def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], held_out: Mask) 
             "same ones as training, so it flatters the model on new ones. To hold out whole groups, set "
             f"`data.split.group` to {quoted(ids[0])}; if only known ones matter, `data.split: stratified`."
         )
-    suspects = [name for name in inputs if name not in (*ids, *source.ids) and leaks.gives_away(name)]
+        return  # whatever else is the same in all the rows of an id would seem to give the target away
+    suspects = [name for name in inputs if name not in source.ids and leaks.gives_away(name)]
     if suspects:
         key = "list it in `data.exclude`" if source.features is None else "take it out of `data.features`"
         alone = "alone gives" if len(suspects) == 1 else "each give"

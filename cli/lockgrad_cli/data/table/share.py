@@ -41,15 +41,13 @@ def _hash_labels(labels: Labels, salt: int) -> Hashes:
 
 
 def draw_share(source: Table, loading: Loading, parsed: Parsed, keys: Hashes) -> tuple[Mask, Drawn | None]:
-    """Which rows are held out. The source must have a share."""
+    """Which rows are held out. The source must have a share, and the rows of one key stay together."""
     share, split = source.validation, source.split
     assert isinstance(share, float)
     if split == "random":
         return splitting.hold_out_at_random(parsed.count, share, loading.seed), None
-    if isinstance(split, SplitColumn):
-        if split.time:
-            return _latest(parsed, split.time, share), None
-        keys = _group_keys(parsed, split.name, keys)
+    if isinstance(split, SplitColumn) and split.time:
+        return _latest(parsed, split.time, share), None
     strata = _strata(parsed, source.target, loading.task, share)
     return splitting.hold_out_groups(keys, strata, share, loading, parsed.table.notes)
 
@@ -62,7 +60,8 @@ def _strata(parsed: Parsed, target: str | None, task: Task, share: float) -> Int
     return np.nan_to_num(as_numbers(parsed.labels(target)) + 1).astype(np.int64)
 
 
-def _group_keys(parsed: Parsed, name: str, row_keys: Hashes) -> Hashes:
+def group_keys(parsed: Parsed, name: str, row_keys: Hashes) -> Hashes:
+    """A key for each row, which its group shares. A row with no group keeps its own."""
     labels = parsed.labels(name)
     if len([*filter(None, labels.distinct())]) < 2:
         raise parsed.table.refusal(

@@ -10,13 +10,22 @@ from lockgrad_cli.data.table.source import SplitColumn
 from lockgrad_cli.job.suggest.recipe import Commented, Question, Wishes
 
 TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
+FEWEST_TIMES = 5
+USER_NAME = re.compile(r"(?i)user|customer")
 
 
-def with_ids_held_out(source: Table, leaks: Leaks, names: list[str], wishes: Wishes) -> Table:
-    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
+def with_ids_held_out(
+    source: Table, leaks: Leaks, names: list[str], inputs: list[str], wishes: Wishes
+) -> Table:
+    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature.
+
+    `names` are the columns that may hold ids, and `inputs` those that the model could read.
+    """
     asked_for = {*(source.features or [])}
     asked_for.update(*(getattr(source, key) for key in wishes.data_keys & {"ids", "categorical"}))
     leaking = [] if source.split else [name for name in leaks.leaking_ids(names) if name not in asked_for]
+    if set(inputs) <= set(leaking[:1]):
+        return source  # nothing else is there to learn from
     if leaking and isinstance(source.validation, float):
         source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
     group = source.split.group if isinstance(source.split, SplitColumn) else None
@@ -38,20 +47,22 @@ def question_of(source: Table, leaks: Leaks, names: list[str]) -> Question | Non
     if not isinstance(source.validation, float):
         return None
     surveys = [leaks.parsed.survey(name) for name in names]
-    times = [
-        each.name
-        for each in surveys
-        if (each.holds_dates or (each.plain and TIME_NAME.fullmatch(each.name))) and each.distinct > 1
-    ]
+    times = [each.name for each in surveys if each.holds_dates and each.distinct > 1]
+    numbered = [each for each in surveys if each.plain and TIME_NAME.fullmatch(each.name)]
+    numbered.sort(key=lambda each: -each.distinct)
+    times += [each.name for each in numbered if each.distinct >= FEWEST_TIMES]
     ids = [name for name in source.ids if name in names and repeats(leaks.parsed.survey(name))]
     ids += [
         each.name
         for each in surveys
         if (is_named_as_id(each) or not each.holds_numbers) and leaks.looks_like_id(each.name)
     ]
+    ids.sort(key=lambda name: not USER_NAME.search(name))
     splits = [SplitColumn(group=name) for name in ids[:1]] + [SplitColumn(time=name) for name in times[:1]]
     by_row = " and ".join(
-        f"from the same span of {quoted(each.name)}" if each.time else f"for a known {quoted(each.name)}"
+        f"from the same span of {quoted(each.name)}"
+        if each.time
+        else f"with known values of {quoted(each.name)}"
         for each in splits
     )
     answers: list[tuple[SplitColumn | str, str]] = [(each, _about(each)) for each in splits]
@@ -67,4 +78,4 @@ def question_of(source: Table, leaks: Leaks, names: list[str]) -> Question | Non
 
 
 def _about(split: SplitColumn) -> str:
-    return f"a later {quoted(split.name)}" if split.time else f"a {quoted(split.name)} that it never saw"
+    return f"{'later' if split.time else 'unseen'} values of {quoted(split.name)}"

@@ -91,5 +91,5 @@ def _decide(
         return source, holds_classes, None
     leaks = Leaks(parsed, target, holds_classes, row_keys(parsed, readable, None), [*source.ids, *unnamed])
     others = [name for name in parsed.chooser.surveys if name != target]
-    source = with_ids_held_out(source, leaks, others, wishes)
+    source = with_ids_held_out(source, leaks, others, readable, wishes)
     return source, holds_classes, question_of(source, leaks, others)

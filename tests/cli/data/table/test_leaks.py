@@ -24,7 +24,8 @@ YES, AMOUNT = ROWS["y"] == "yes", np.random.default_rng(5).lognormal(size=300).r
 def test_a_column_that_gives_the_target_away_gets_a_note_whose_advice_works(tmp_path, leak, y, task):
     path = table(tmp_path, **ROWS | {"leak": leak, "y": y})
     assert [note for note in load(path, task).notes if "away" in note] == [
-        "`leak` alone gives `y` away. If a column is not known before the target is, list it in `data.exclude`."
+        "`leak` alone gives `y` away. If a column is not known before the target is, "
+        "list it in `data.exclude`."
     ]
     assert load(path, task, exclude=["leak"]).notes == []
 
@@ -51,6 +52,16 @@ def test_an_id_whose_rows_share_the_target_gets_a_note_until_a_split_is_chosen(t
         "flatters" in note for note in load(path, split=SplitColumn(group="patient"), **keys).notes
     )
     assert not any("flatters" in note for note in load(path, split="stratified", **keys).notes)
+
+
+def test_what_is_constant_in_a_group_does_not_give_the_target_away(tmp_path):
+    path = table(tmp_path, **visits(each=10), age=AMOUNT[:100].repeat(10))
+    assert load(path, split=SplitColumn(group="patient"), exclude=["patient"]).notes == []
+
+
+def test_a_column_that_is_left_out_is_never_refused(tmp_path):
+    path = table(tmp_path, **ROWS, shop_id=np.resize(['"1,000"', '"2,000"'], 300))
+    assert load(path, exclude=["shop_id"]).notes == []
 
 
 def test_an_id_is_found_in_a_sample_of_a_long_table(tmp_path, monkeypatch):

@@ -53,7 +53,7 @@ def test_ids_whose_rows_share_the_target_are_held_out_whole_and_are_no_feature(t
     job, printed = init(table(tmp_path, **columns))
     config = load_config(job)
     assert (config.data.split, config.data.exclude) == (SplitColumn(group=name), [name])
-    assert f"Validation judges the model on a `{name}` that it never saw" in printed
+    assert f"Validation judges the model on unseen values of `{name}`" in printed
     training, held_out = sides(load_data(config), columns[name])
     assert not training & held_out
 
@@ -87,7 +87,7 @@ def test_ratings_keep_a_split_by_row_and_the_same_config_in_any_order(tmp_path):
     job, printed = init(table(tmp_path, **taken(columns, np.argsort(columns["item"]))))
     source, text = load_config(job).data, job.read_text()
     assert (source.split, source.ids) == (None, ["user", "item"])
-    assert "Validation judges the model on new rows for a known `user`" in printed
+    assert "Validation judges the model on new rows with known values of `user`" in printed
     assert init(table(tmp_path, **shuffled(columns)))[0].read_text() == text
 
 
@@ -106,6 +106,12 @@ def test_the_other_split_works_when_it_is_uncommented(tmp_path, columns, split):
     config = load_config(job)
     assert config.data.split == split
     assert load_data(config).validation
+
+
+def test_an_id_that_is_the_only_input_stays_and_gets_a_note(tmp_path):
+    job, printed = init(table(tmp_path, patient=visits()["patient"], y=visits()["y"]))
+    assert load_config(job).data.ids == ["patient"]
+    assert "flatters the model" in printed
 
 
 def test_a_plain_table_raises_no_question(tmp_path):
