@@ -51,8 +51,11 @@ def quantiles(target: NDArray[Any], share: float) -> Integers:
     """Strata for a target that is a number: as many quantiles as leave two rows of each on each side."""
     count = int(np.clip(len(target) * min(share, 1 - share) // 2, 1, MOST_QUANTILES))
     values = rounded(target.astype(np.float64))
-    edges = np.sort(values)[np.arange(1, count) * len(values) // count - 1]
-    return np.searchsorted(edges, values)
+    ends = np.arange(1, count) * len(values) // count - 1
+    strata = np.zeros(len(values), np.int64)
+    for edge in np.partition(values, ends)[ends]:
+        strata += values > edge
+    return strata
 
 
 def repeat_by_nature(inputs: Hashes, columns: Iterable[NDArray[Any]]) -> bool:
@@ -60,7 +63,10 @@ def repeat_by_nature(inputs: Hashes, columns: Iterable[NDArray[Any]]) -> bool:
 
     `inputs` holds each row's hash. `columns` holds their values, and is read only if many rows repeat.
     """
-    distinct, limit = _count_distinct(inputs), len(inputs) / NATURAL_REPEATS
+    limit = len(inputs) / NATURAL_REPEATS
+    if _count_distinct(inputs[: int(1.1 * limit) + 2]) > max(limit, 1):  # which settles most tables
+        return False
+    distinct = _count_distinct(inputs)
     if distinct == 1 or distinct <= min(FEW_DISTINCT_ROWS, limit):
         return True
     if distinct > limit:

@@ -28,8 +28,9 @@ CATEGORY_NAME = re.compile(
     r"([\W_]?(name|code|id))?"
 )
 RATING_NAME = re.compile(r"(?i)rating|stars")
-SAMPLE_ROWS = 20_000
+SAMPLE_ROWS = 10_000
 FEWEST_PAIRS = 20
+FEWEST_PEOPLE, FEWEST_IDS = 5, 20
 # Differences between neighbours' targets, as fractions of the difference between any two rows' targets.
 GIVEN_AWAY = {"classes": 0.02, "numbers": 0.002}
 SHARED = {"classes": 0.4, "numbers": 0.05, "ratings": 0.1}
@@ -78,7 +79,7 @@ class Neighbours:
 class Leaks:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
-    `keys` is equal for rows that stay on one side, as copies do. `ids` names the columns that are known to hold ids.
+    `keys` is equal for rows that stay on one side, as copies do. `ids` names the columns known to hold ids.
     """
 
     def __init__(
@@ -86,12 +87,14 @@ class Leaks:
     ) -> None:
         self.parsed, self.target, self.ids = parsed, target, ids
         self.kind = "classes" if holds_classes else "numbers"
-        values = rounded(as_numbers(parsed.labels(target) if holds_classes else parsed.values(target)))
+        values = as_numbers(parsed.labels(target) if holds_classes else parsed.values(target))
         drawn = scrambled(keys) <= np.uint64(min(2**64 * SAMPLE_ROWS // len(keys), 2**64 - 1))
         rows = np.flatnonzero(drawn & ~np.isnan(values))
         self.rows = rows[np.argsort(told_apart(keys[rows] + hash_numbers(values[rows])))][: 2 * SAMPLE_ROWS]
         self.keys = keys[self.rows]
-        _, self.codes, self.counts = np.unique(values[self.rows], return_inverse=True, return_counts=True)
+        _, self.codes, self.counts = np.unique(
+            rounded(values[self.rows]), return_inverse=True, return_counts=True
+        )
         self.ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
 
     def gives_away(self, name: str) -> bool:
@@ -118,8 +121,8 @@ class Leaks:
             return False
         values, rows_each = survey.distinct, survey.filled / survey.distinct
         if PERSON_NAME.fullmatch(name):
-            return values >= 5
-        if values < 20 or rows_each > 2 * values:
+            return values >= FEWEST_PEOPLE
+        if values < FEWEST_IDS or rows_each > 2 * values:
             return False
         is_coded = survey.holds_numbers or all(
             re.search(r"\d", label) for label in self.parsed.labels(name).names if label
@@ -132,6 +135,8 @@ class Leaks:
     def _leaks(self, name: str, others: Collection[str]) -> bool:
         survey = self.parsed.survey(name)
         if not survey.filled or not _may_hold_ids(survey) or not (survey.plain or repeats(survey)):
+            return False
+        if not survey.plain and survey.distinct < FEWEST_PEOPLE:
             return False
         is_amount = survey.holds_numbers and not self._is_named(survey)
         if is_amount and not survey.plain:
