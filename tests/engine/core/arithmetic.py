@@ -193,7 +193,7 @@ UNARY = {
     "add rows": Case(
         lambda x: tame(x).apply(rows.AddRows(2), lockgrad.arange(len(x)) % 2),
         lambda x: added_rows(tame(x)),
-        kinds="uif",
+        kinds="f",  # Only gradients go through it.
         rounds=True,
     ),
     "shift": Case(
