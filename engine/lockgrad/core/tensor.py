@@ -256,12 +256,16 @@ def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
     """
     given = list(map(_operand, operands))
     specs = [each.spec for each in given if isinstance(each, Tensor)]
-    dtype = dtypes.common(
-        [dtype for shape, dtype in specs if shape or dtype.kind != "f"],
-        [dtype for shape, dtype in specs if not shape],
-        [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
-        [] if at_least is None else [at_least],
-    )
+    floats = {dtype for _, dtype in specs if dtype.kind == "f"}
+    if len(floats) == 1:  # The usual case, and eager mode asks at every op.
+        dtype = floats.pop()
+    else:
+        dtype = dtypes.common(
+            [dtype for shape, dtype in specs if shape or dtype.kind != "f"],
+            [dtype for shape, dtype in specs if not shape],
+            [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
+            [] if at_least is None else [at_least],
+        )
     return [each.astype(dtype) if isinstance(each, Tensor) else constant(each, dtype) for each in given]
 
 
@@ -307,11 +311,10 @@ def _counted_type(x: Tensor) -> DType:
 def _compare(op: ops.Elementwise, left: Operand, right: Operand) -> Tensor:
     """A comparison as exact as NumPy's: integers meet floats in float64, and a number may have any size."""
     a, b = _operand(left), _operand(right)
-    a, b = _infinity_beyond(b, a) or a, _infinity_beyond(a, b) or b
-    if any(isinstance(x, float) or (isinstance(x, Tensor) and x.dtype.kind == "f") for x in (a, b)) and any(
-        isinstance(x, Tensor) and x.dtype.kind != "f" for x in (a, b)
-    ):
-        a, b = (x.astype(FLOAT64) if isinstance(x, Tensor) else x for x in (a, b))
+    if any(isinstance(x, Tensor) and x.dtype.kind != "f" for x in (a, b)):
+        a, b = _infinity_beyond(b, a) or a, _infinity_beyond(a, b) or b
+        if any(x.dtype.kind == "f" if isinstance(x, Tensor) else isinstance(x, float) for x in (a, b)):
+            a, b = (x.astype(FLOAT64) if isinstance(x, Tensor) else x for x in (a, b))
     return elementwise(op, a, b)
 
 

@@ -20,7 +20,7 @@ class Value:
     def astype(self, dtype: DType) -> "Value":
         return self if dtype == self.dtype else Value(self.writer, self.writer.cast(self.name, dtype), dtype)
 
-    def op(self, kind: str, *operands: "Operand", **attributes: int) -> "Value":
+    def op(self, kind: str, *operands: "Operand", **attributes: Any) -> "Value":
         """A node on these operands. Python numbers among them take this value's type."""
         names = (x.name if isinstance(x, Value) else self.writer.constant(x, self.dtype) for x in operands)
         dtype = BOOL if kind in _COMPARISONS else self.dtype
