@@ -258,4 +258,4 @@ class DateParser:
                 f"names no time zone, and {self.origin} name several; give it a time with its offset, "
                 "such as `09:30+01:00`",
             )
-        return seconds - is_local * self.offsets[0]
+        return np.where(is_local, seconds - self.offsets[0], seconds)

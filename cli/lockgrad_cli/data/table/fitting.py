@@ -17,7 +17,7 @@ from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.identifiers import counts_rows
+from lockgrad_cli.data.table.identifiers import counts_rows, is_run
 from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsed import Parsed, parse
@@ -26,6 +26,7 @@ from lockgrad_cli.data.table.source import Table
 from lockgrad_cli.data.table.survey import Survey
 
 RowNumbers = NDArray[np.int64]
+FEWEST_TO_DOUBT = 50
 FEWEST_BESIDE_SENTINEL = 8
 
 
@@ -93,7 +94,7 @@ class Fitter:
                 self.table.note(f"Left out {quoted(name)}: it has no values.")
             return None
         parser = parsed.chooser.by_kind(name)
-        if isinstance(parser, NumberParser) and survey.strays and _suits_categories(survey, parsed):
+        if not isinstance(parser, LabelParser) and not survey.plain and _suits_categories(survey, parsed):
             advice = f"If the column holds labels, list it in `data.categorical`. {MEND}"
             return dataclasses.replace(parser, advice=advice)
         if not isinstance(parser, LabelParser):
@@ -135,31 +136,31 @@ class Fitter:
         return column if column and column.name == self.source.target else None
 
     def _leave_out_identifiers(self, parsed: Parsed) -> None:
+        is_alone = len(self.features) == 1 and not self.source.ids
         for name in self.features:
             survey = parsed.survey(name)
-            if not isinstance(parsed.parsers.get(name), NumberParser):
+            if not isinstance(parsed.parsers.get(name), NumberParser) or not survey.holds_whole_numbers:
                 continue
-            if not (survey.identifies_rows or self._counts_rows(name, parsed)):
-                if survey.is_named_as_id and survey.holds_whole_numbers:
-                    self.table.note(
-                        f"Took {quoted(name)} as a quantity; if it holds ids, {self._way_in(survey)}."
-                    )
-            elif len(self.features) == 1 and not self.source.ids and not survey.is_named_as_row:
-                self.table.note(f"Took {quoted(name)} as a quantity, though it may only count the rows.")
-            else:
+            if not survey.never_repeats:
+                if survey.is_named_as_id:
+                    way = self._way_in(survey)
+                    self.table.note(f"Took {quoted(name)} as a quantity; if it holds ids, {way}.")
+                continue
+            values = parsed.numbers(name)
+            filled = ~np.isnan(values)
+            target = as_numbers(parsed.values(self.source.target))[filled] if self.source.target else None
+            is_counter = survey.identifies_rows or counts_rows(name, values[filled], target)
+            if is_counter and (survey.is_named_as_row or not is_alone):
                 del parsed.parsers[name]
                 self.table.note(
                     f"Left out {quoted(name)}: it identifies the rows. "
                     "To use it, list it with the other features in `data.features`."
                 )
-
-    def _counts_rows(self, name: str, parsed: Parsed) -> bool:
-        if not parsed.survey(name).never_repeats:
-            return False
-        values, target = parsed.numbers(name), None
-        if self.source.target is not None:
-            target = as_numbers(parsed.values(self.source.target))[~np.isnan(values)]
-        return counts_rows(values[~np.isnan(values)], target)
+            elif survey.filled >= FEWEST_TO_DOUBT and is_run(name, values[filled]) and not is_alone:
+                self.table.note(
+                    f"Took {quoted(name)} as a quantity; "
+                    "if it only counts the rows, list it in `data.exclude`."
+                )
 
     def classes(self, parsed: Parsed) -> list[str] | None:
         """From all the file's rows, so that their count does not depend on the validation share's seed."""

@@ -14,9 +14,11 @@ ROW_NAME = re.compile(
     r"|n[°º]|n[uú]m[eé]ro|.*nummer|c[oó]digo|codice|kod|№|номер|код|.*(番号|编号|編號|序号|번호)"
     r"|unnamed_1|unnamed: \d+|__index_level_\d+__"
 )
+AGE_NAME = re.compile(r"(?i)(^|[\W_])(age|year)s?($|[\W_])")
 YEARS = (1700, 2100)
-FEWEST_TO_JUDGE = 50
-FEWEST_TO_JUDGE_BY_TARGET = 20
+FEWEST_TO_JUDGE = 20
+# A shorter run of consecutive numbers is often an age, a rank or a distance.
+LONGEST_MEASURED_RUN = 150
 # Measurements of which this many pairs should tie by chance have no tie one time in twenty.
 UNLIKELY_TIES = 3
 
@@ -26,30 +28,37 @@ def are_whole(values: NDArray[np.float64]) -> bool:
     return not any((part > np.floor(part)).any() for part in (values[:64], values))
 
 
-def counts_rows(values: NDArray[np.float64], target: NDArray[np.float64] | None = None) -> bool:
-    """Whether these whole numbers, of which no two are equal, were handed out to the rows one by one.
+def is_run(name: str, values: NDArray[np.float64]) -> bool:
+    """Whether whole numbers that never repeat fill half of their range, and are no years or ages."""
+    return _may_count(name, values) and bool(np.ptp(values) < 2 * len(values))
 
-    Measurements tie by chance once they crowd their range. So numbers that fill half of theirs are a
-    counter, unless they are years. With wider gaps they are one only if they also put the target in
-    perfect order, as the row numbers of a file that was sorted by it do. `target` holds the target's
-    values or class numbers.
+
+def _may_count(name: str, values: NDArray[np.float64]) -> bool:
+    are_years = YEARS[0] <= values.min() and values.max() <= YEARS[1]
+    return len(values) >= FEWEST_TO_JUDGE and not are_years and not AGE_NAME.search(name)
+
+
+def counts_rows(name: str, values: NDArray[np.float64], target: NDArray[np.float64] | None = None) -> bool:
+    """Whether whole numbers that never repeat were handed out to the rows one by one.
+
+    A long run was. Others were if they lie too close to have missed a tie by chance, and also put the target
+    in order, as the row numbers of a file that was sorted by it do. `target` is its values or class numbers.
     """
-    count, low, high = len(values), values.min(), values.max()
-    if YEARS[0] <= low and high <= YEARS[1]:
-        return False
-    room = high - low + 1
-    if count >= FEWEST_TO_JUDGE and room <= 2 * count:
+    count, is_dense = len(values), is_run(name, values)
+    if is_dense and count > LONGEST_MEASURED_RUN:
         return True
-    if target is None or count < FEWEST_TO_JUDGE_BY_TARGET or count**2 / (2 * room) < UNLIKELY_TIES:
+    ties = count**2 / (2 * (np.ptp(values) + 1))
+    if target is None or ties < UNLIKELY_TIES or not _may_count(name, values):
         return False
     order = np.argsort(values)
     order = order[~np.isnan(target[order])]
     steps = np.diff(target[order])
-    if not steps.any():
-        return False
     slopes = steps / np.diff(values[order])
-    if np.allclose(slopes, slopes[0], atol=0):  # the target is worked out from the column
+    if not steps.any() or np.allclose(slopes, slopes[0], atol=0):  # a constant, or a formula of the column
         return False
+    # A few rows of a run may have been added after the sorting.
+    out_of_place = count // 20 if is_dense else 0
     distinct = len(np.unique(target[order]))
-    is_in_runs = np.count_nonzero(steps) == distinct - 1 and distinct <= count / 5
-    return bool(is_in_runs or (steps >= 0).all() or (steps <= 0).all())
+    is_in_blocks = distinct <= count / 5 and np.count_nonzero(steps) < distinct + out_of_place
+    is_monotonic = min((steps < 0).sum(), (steps > 0).sum()) <= (out_of_place if distinct > count / 5 else 0)
+    return bool(is_in_blocks or is_monotonic)

@@ -22,6 +22,7 @@ from lockgrad_cli.data.table.spill import Piece, Spill
 JUDGED_CHARACTERS = 100
 # Phone numbers and bar codes have one great length. So have times since 1970, which begin with a 1.
 CODE_DIGITS = 10
+FEWEST_CODES = 50
 COMPACT_DAYS = (1800_01_01, 2199_12_31)
 MARKS: tuple[DecimalMark, ...] = (".", ",")
 
@@ -198,10 +199,12 @@ class Survey:
             return False
         if self.is_named_as_row:
             return True
-        if not self.plain or self.filled < identifiers.FEWEST_TO_JUDGE:
+        if not self.plain or self.filled < FEWEST_CODES:
             return False
         is_long = self.plain.largest >= 10 ** (CODE_DIGITS - 2)  # a phone number may start with 0
-        return (is_long and self._holds_long_codes()) or identifiers.counts_rows(self._plain_values())
+        return (is_long and self._holds_long_codes()) or identifiers.counts_rows(
+            self.name, self._plain_values()
+        )
 
     def _holds_long_codes(self) -> bool:
         text = self._tally()[0]

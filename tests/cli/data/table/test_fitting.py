@@ -91,7 +91,7 @@ def test_free_text_and_row_identifiers_are_left_out_with_a_note(tmp_path):
         ("Kundennummer", 1, 3, "Left out"),
         ("注文番号", 1, 3, "Left out"),
         ("ean", 4_006_381_333_931, 977, "Left out"),
-        ("ticket", 1000, 1, "Left out"),
+        ("ticket", 1000, 1, "if it only counts the rows"),
         ("seconds", 1_700_000_000, 977, None),
         ("weight", 1000, 3, None),
     ],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.data import Task
-from tests.data_files import column_table, load_table
+from tests.data_files import load_table
 
 COUNT = 300
 GENERATOR = np.random.default_rng(0)
@@ -51,6 +51,18 @@ def test_measurements_that_never_repeat_stay(tmp_path, values, target, task):
     assert features(tmp_path, values, target, task) == ["seq", "other"]
 
 
-def test_a_counter_that_is_the_only_column_stays_with_a_note(tmp_path):
-    dataset = load_table(tmp_path, column_table(range(60)))
-    assert dataset.notes[0] == "Took `a` as a quantity, though it may only count the rows."
+def test_a_long_run_is_a_counter_whatever_the_target(tmp_path):
+    assert features(tmp_path, range(COUNT), GENERATOR.normal(size=COUNT), Task.VALUES) == ["other"]
+
+
+def test_a_short_run_is_a_counter_only_if_it_sorts_the_target(tmp_path):
+    ranks = np.arange(1, 81)
+    assert features(tmp_path, ranks, ranks + GENERATOR.normal(0, 5, 80), Task.VALUES) == ["seq", "other"]
+    assert features(tmp_path, ranks, [0] * 40 + [1] * 38 + [0, 1], Task.CLASSES) == ["other"]
+
+
+@pytest.mark.parametrize(("name", "others"), [("age", ",b"), ("a", "")])
+def test_an_age_stays_and_so_does_the_only_column(tmp_path, name, others):
+    rows = (f"{row}{others and f',{row % 3}'},{row**2}\n" for row in range(100))
+    dataset = load_table(tmp_path, f"{name}{others},price\n" + "".join(rows))
+    assert dataset.encoding.features[0].name == name

@@ -35,7 +35,7 @@ def random_columns(generator, count):
     rows, start = np.arange(count), datetime.date(2023, 1, 1)
     days = [start + datetime.timedelta(int(day)) for day in np.sort(generator.integers(0, 500, count))]
     return {
-        "counter": (rows + int(generator.integers(1, 900))).tolist(),
+        "RowNumber": (rows + int(generator.integers(1, 900))).tolist(),
         "userId": (rows % (count // 2)).tolist(),
         "area": generator.choice(90_000, count, replace=False).tolist(),
         "late": [None if row < count * 0.8 else row / 8 for row in range(count)],
