@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 
-# Arrays are hashed in pieces of about this many values, since they may be larger than memory.
-PIECE_VALUES = 1 << 16
+# Arrays are hashed in pieces of about this many values, which stay in the cache.
+PIECE_VALUES = 1 << 14
 
 
 def scrambled(words: NDArray[Any], salt: int = 0) -> Hashes:
     """Whole numbers mixed one to one, so that each bit depends on all (the finalizer of SplitMix64)."""
-    mixed: Hashes = words.astype(np.uint64) + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed: Hashes = words.astype(np.uint64, copy=False) + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
@@ -31,10 +31,14 @@ def hash_texts(texts: Iterable[str]) -> Hashes:
     return np.fromiter(map(hash_text, texts), np.uint64)
 
 
-def rounded(numbers: NDArray[Any]) -> NDArray[np.float64]:
+def rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """Fractions at float32's precision, past which two savings of one table may differ."""
     with np.errstate(over="ignore"):
-        return np.where(numbers == np.rint(numbers), numbers, numbers.astype(np.float32)).astype(np.float64)
+        result = numbers.astype(np.float32).astype(np.float64)
+    large = np.flatnonzero(np.abs(numbers) > 2**24)  # below that, float32 holds every whole number
+    whole = large[numbers[large] == np.rint(numbers[large])]
+    result[whole] = numbers[whole]
+    return result
 
 
 def hash_numbers(numbers: NDArray[np.float64], salt: int = 0) -> Hashes:

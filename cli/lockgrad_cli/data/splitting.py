@@ -50,12 +50,12 @@ def hold_out_latest(times: NDArray[np.float64], share: float) -> Mask:
 def quantiles(target: NDArray[Any], share: float) -> Integers:
     """Strata for a target that is a number: as many quantiles as leave two rows of each on each side."""
     count = int(np.clip(len(target) * min(share, 1 - share) // 2, 1, MOST_QUANTILES))
-    values = rounded(target.astype(np.float64))
+    values = rounded(target.astype(np.float64, copy=False))
     ends = np.arange(1, count) * len(values) // count - 1
-    strata = np.zeros(len(values), np.int64)
-    for edge in np.partition(values, ends)[ends]:
+    strata = np.zeros(len(values), np.int8)
+    for edge in np.sort(values)[ends]:
         strata += values > edge
-    return strata
+    return strata.astype(np.int64)
 
 
 def repeat_by_nature(inputs: Hashes, columns: Iterable[NDArray[Any]]) -> bool:
@@ -86,7 +86,7 @@ def _count_distinct(hashes: Hashes) -> int:
 
 def told_apart(hashes: Hashes) -> Hashes:
     """A key of its own for each row: equal rows are numbered, in whatever order, as nothing parts them."""
-    order = np.argsort(hashes, kind="stable")
+    order = _sorting_order(hashes)
     numbers = np.empty(len(hashes), np.uint64)
     starts = _starts_of_runs(hashes[order])
     numbers[order] = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
@@ -109,11 +109,11 @@ class Groups:
     @classmethod
     def of(cls, keys: Hashes, strata: Integers, seed: int) -> "Groups":
         lots = scrambled(keys, seed)
-        rows = np.argsort(lots)
+        rows = _sorting_order(lots)
         lots = lots[rows]
         starts = _starts_of_runs(lots)
         rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
-        rarest = np.minimum.reduceat(rarity[strata][rows], starts)
+        rarest = np.minimum.reduceat(_narrowed(rarity)[strata][rows], starts).astype(np.int64)
         return cls(lots[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
 
     def row_values(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -128,7 +128,7 @@ def line_up(groups: Groups, wanted: int, barred: Mask) -> tuple[Integers, int]:
 
     The rest are the barred groups, and the last group of each stratum, which training needs.
     """
-    order = _stable_order(4 * groups.strata + 2 * barred + (groups.sizes > wanted))
+    order = np.argsort(_narrowed(4 * groups.strata + 2 * barred + (groups.sizes > wanted)), kind="stable")
     sizes, starts = groups.sizes[order], _starts_of_runs(groups.strata[order])
     counts, totals = np.diff(starts, append=len(order)), np.add.reduceat(sizes, starts)
     before = np.cumsum(sizes) - sizes
@@ -192,9 +192,17 @@ def _may_have_trained(drawn: Drawn, lots: Hashes) -> Mask:
     return barred
 
 
-def _stable_order(small: Integers) -> Integers:
+def _sorting_order(hashes: Hashes) -> Integers:
+    """A stable argsort, several times faster: nearly all of it is a sort with the places in the low bits."""
+    low = np.uint64(2 ** len(hashes).bit_length() - 1)
+    nearly = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).view(np.int64)
+    order: Integers = nearly[np.argsort(hashes[nearly], kind="stable")]
+    return order
+
+
+def _narrowed(small: Integers) -> NDArray[Any]:
     """In the narrowest type, which NumPy sorts in linear time."""
-    return np.argsort(small.astype(np.min_scalar_type(small.max())), kind="stable")
+    return small.astype(np.min_scalar_type(small.max()))
 
 
 def _starts_of_runs(values: NDArray[Any]) -> Integers:

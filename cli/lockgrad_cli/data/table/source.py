@@ -60,7 +60,7 @@ class Table(Dialect, Source):
 
     @property
     def named_columns(self) -> list[str]:
-        single = filter(None, [self.target, isinstance(self.split, SplitColumn) and self.split.name])
+        single = filter(None, [self.target, self.split.name if isinstance(self.split, SplitColumn) else None])
         return [*single, *(self.features or []), *self.exclude, *self.categorical, *self.ids]
 
     def check(self) -> None:

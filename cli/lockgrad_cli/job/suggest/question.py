@@ -65,16 +65,11 @@ def question_of(source: Table, leaks: Leaks, names: list[str]) -> Question | Non
         else f"with known values of {quoted(each.name)}"
         for each in splits
     )
-    answers: list[tuple[SplitColumn | str, str]] = [(each, _about(each)) for each in splits]
-    if isinstance(source.split, SplitColumn):
-        asked = _about(source.split)
-        answers = [(split, about) for split, about in answers if bool(split.time) != bool(source.split.time)]
-        answers = answers or [("stratified", f"new rows {by_row}".strip())]
-    elif splits:
-        asked = f"new rows {by_row}"
-    else:
-        return None
-    return Question(asked, [Commented(split, about) for split, about in answers])
+    chosen, new_rows = source.split, f"new rows {by_row}".strip()
+    if not isinstance(chosen, SplitColumn):
+        return Question(new_rows, [Commented(each, _about(each)) for each in splits]) if splits else None
+    others = [Commented(each, _about(each)) for each in splits if bool(each.time) != bool(chosen.time)]
+    return Question(_about(chosen), others or [Commented("stratified", new_rows)])
 
 
 def _about(split: SplitColumn) -> str:

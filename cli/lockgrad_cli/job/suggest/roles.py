@@ -53,7 +53,7 @@ def _moves_with_target(parsed: Parsed, name: str, target: str) -> bool:
     both = both[:, ~np.isnan(both).any(axis=0)]
     if both.shape[1] < FEW_VALUES or not np.ptp(both, axis=1).all():
         return False
-    return bool(abs(np.corrcoef(both)[0, 1]) > max(0.3, 4 / np.sqrt(both.shape[1])))
+    return bool(abs(np.asarray(np.corrcoef(both))[0, 1]) > max(0.3, 4 / np.sqrt(both.shape[1])))
 
 
 def with_roles(source: Table, parsed: Parsed, names: list[str], unnamed: list[str]) -> Table:
