@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.memory import require_memory as require_memory
 
 GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 1 << 20

@@ -11,7 +11,7 @@ from lockgrad_cli.job.compare.sides import LocalSide, Side, Snapshot
 from lockgrad_cli.job.interrupts import Interrupt
 from lockgrad_cli.job.launch import load_data
 from lockgrad_cli.job.observer import Chunk, Observer
-from lockgrad_cli.job.ranks.mpi import launched_ranks
+from lockgrad_cli.job.ranks.mpi import launched_tasks
 from lockgrad_cli.job.ranks.running import check_for_this_machine
 from lockgrad_cli.job.training import Training
 
@@ -38,7 +38,7 @@ class Stages:
         devices = config.parallel.devices
         if devices == 1:
             return LocalSide(Training(config, dataset), exposed=exposed)
-        if launched_ranks() > 1:
+        if launched_tasks() > 1:
             raise InputError("`trainer compare` starts its own ranks; run it without mpiexec or srun")
         check_for_this_machine(Training(config, dataset))
         if (number, devices) not in self._ranks:

@@ -35,15 +35,17 @@ def launched_ranks() -> int:
 
     It is 1 without a launcher, and under one whose tasks cannot meet: each is then a job of its own.
     """
-    if size := os.environ.get("PMI_SIZE"):
-        return int(size)
-    if "PMIX_RANK" not in os.environ:
-        return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or 1)
-    return _launched_tasks() if _launched_tasks() > 1 and _may_speak_pmix() else 1
+    count = launched_tasks()
+    if count == 1 or "PMI_SIZE" in os.environ:
+        return count
+    can_meet = _may_speak_pmix() if "PMIX_RANK" in os.environ else "OMPI_COMM_WORLD_SIZE" in os.environ
+    return count if can_meet else 1
 
 
-def _launched_tasks() -> int:
-    return int(os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS") or 1)
+def launched_tasks() -> int:
+    """How many processes a launcher started, with MPI or without, of which this is one."""
+    sizes = map(os.environ.get, ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
+    return next((int(size) for size in sizes if size), 1)
 
 
 def _may_speak_pmix() -> bool:
@@ -62,7 +64,7 @@ def require_mpi() -> None:
 def local_launcher() -> str:
     """MPICH's launcher for one machine. Unlike its `mpiexec`, it listens on no network interface."""
     require_mpi()
-    if _launched_tasks() > 1:
+    if launched_tasks() > 1:
         how = "through PMIx, which the `mpich` wheel lacks" if "PMIX_RANK" in os.environ else "without MPI"
         raise InputError(f"these tasks were started {how}, so they cannot meet; {_LAUNCH_ADVICE}")
     folders = [str(Path(sys.executable).parent), sysconfig.get_path("scripts"), *os.get_exec_path()]

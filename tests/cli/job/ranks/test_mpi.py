@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from lockgrad_cli.job.ranks import mpi
-from tests.jobs import refusal, run, summary_of, write_job
+from tests.jobs import refusal, run, summary_of, trainer, write_job
 from tests.ranks import on
 
 
@@ -23,6 +23,10 @@ def test_several_devices_get_the_advice(under_pmix, tmp_path):
     message = " ".join(refusal(write_job(tmp_path), on(2)).split())
     assert "PMIx" in message
     assert "srun --mpi=pmi2" in message
+
+
+def test_compare_asks_to_be_run_without_the_launcher(under_pmix, tmp_path):
+    assert "starts its own ranks" in trainer("compare", "graph", on(2), write_job(tmp_path), exit_code=2)
 
 
 def test_a_clusters_own_mpi_joins_a_pmix_job(under_pmix, monkeypatch):
