@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from lockgrad.core.dtypes import Array, Spec
 from lockgrad.core.errors import ArgumentError, DeviceError, ShapeError
-from lockgrad.core.storage import is_mapped
+from lockgrad.core.storage import Arena, is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.variable import as_array
 from lockgrad.graph.eager import EagerProgram
 from lockgrad.graph.graph import Graph, StepFunction, trace_step
 from lockgrad.graph.interpreter import Interpreter
+from lockgrad.graph.memory import peak_bytes
 from lockgrad.graph.program import Indexed, Program
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Step:
     def __init__(self, function: StepFunction, settings: Settings | None = None) -> None:
         self.function = function
         self.settings = settings or Settings()
+        self._arena = Arena()
         self._graphs: dict[_Signature, Graph] = {}
         self._shares: dict[_Signature, Graph] = {}
         self._backends: dict[_Signature, CpuBackend | CudaBackend] = {}
@@ -128,7 +130,8 @@ class Step:
         held = sum(tensor.spec.nbytes for tensor in graph.states if not is_mapped(tensor.value))
         if self.settings.mode == "static":
             return held + self.backend(**example).scratch_bytes
-        return held + Interpreter(graph).peak_bytes()
+        is_eager = self.settings.mode == "eager" and self.settings.partition is None
+        return held + peak_bytes(graph, eager=is_eager)
 
     def sources(self, /, **example: Example) -> dict[str, str]:
         """The step's graph, its kernels and their code, by file name."""
@@ -138,7 +141,7 @@ class Step:
         """The step as static mode plans it. Nothing is allocated or compiled yet."""
         signature = _signature(example)
         if signature not in self._backends:
-            self._backends[signature] = _backend(self.local(**example), self.settings)
+            self._backends[signature] = _backend(self.local(**example), self.settings, self._arena)
         return self._backends[signature]
 
     def _build(self, example: Mapping[str, Example]) -> Program:
@@ -146,24 +149,34 @@ class Step:
         if settings.mode == "static":
             return self.backend(**example).build()
         is_traced = settings.mode == "graph" or settings.partition is not None
-        if settings.gpu is not None:
-            from lockgrad.backends.cuda import op_by_op
-
-            step = self.local(**example) if is_traced else self.function
-            return op_by_op(step, settings.gpu, tf32=settings.tf32)
-        return Interpreter(self.local(**example)) if is_traced else EagerProgram(self.function)
+        return _op_by_op(self.local(**example) if is_traced else self.function, settings)
 
     def _run(self, inputs: Mapping[str, Array | Indexed], count: int) -> dict[str, Array]:
         series = {name: _indexed(each) for name, each in inputs.items()}
         return self.prepare(**{name: each.spec for name, each in series.items()}).run(series, count)
 
 
-def _backend(graph: Graph, settings: Settings) -> "CpuBackend | CudaBackend":
+def program_of(graph: Graph, settings: Settings, arena: Arena) -> Program:
+    """A traced step, ready to run on one device."""
+    return (
+        _backend(graph, settings, arena).build() if settings.mode == "static" else _op_by_op(graph, settings)
+    )
+
+
+def _op_by_op(step: Graph | StepFunction, settings: Settings) -> Program:
+    if settings.gpu is not None:
+        from lockgrad.backends.cuda import op_by_op
+
+        return op_by_op(step, settings.gpu, tf32=settings.tf32)
+    return Interpreter(step) if isinstance(step, Graph) else EagerProgram(step)
+
+
+def _backend(graph: Graph, settings: Settings, arena: Arena) -> "CpuBackend | CudaBackend":
     from lockgrad.backends.cpu import CpuBackend
     from lockgrad.compiler.plan import make_plan
 
     if settings.gpu is None:
-        return CpuBackend(make_plan(graph), settings.cpu_target, settings.threads)
+        return CpuBackend(make_plan(graph), settings.cpu_target, settings.threads, arena)
     from lockgrad.backends.cuda import CudaBackend
 
     return CudaBackend(make_plan(graph), settings.gpu, settings.threads, tf32=settings.tf32)
@@ -179,8 +192,8 @@ def _indexed(series: Array | Indexed) -> Indexed:
 
 def _signature(example: Mapping[str, Example]) -> _Signature:
     def spec(value: Example) -> Spec:
-        return (
-            value if isinstance(value, Spec) else (value if isinstance(value, Tensor) else Tensor(value)).spec
-        )
+        if isinstance(value, Spec):
+            return value
+        return (value if isinstance(value, Tensor) else Tensor(value, copy=False)).spec
 
     return tuple(sorted((name, spec(value)) for name, value in example.items()))

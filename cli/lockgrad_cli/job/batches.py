@@ -109,7 +109,7 @@ class RowFeed(Feed):
 
     def __init__(self, arrays: Mapping[str, Array], dtype: str, batch_size: int, even: bool) -> None:
         super().__init__(arrays, dtype)
-        self._tensors = {name: Tensor(array, name=name) for name, array in arrays.items()}
+        self._tensors = {name: Tensor(array, name=name, copy=False) for name, array in arrays.items()}
         self._batch_size, self._even = batch_size, even
 
     def series(self, rows: Array) -> Series:

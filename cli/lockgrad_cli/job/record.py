@@ -193,7 +193,7 @@ class Record:
         self.folder.write_summary(self._summary)
 
     def _save_weights(self, path: Path) -> None:
-        weights = self.training.model.module.state_dict()
+        weights = self.training.model.module.named_tensors()
         self.training.holdings.hand_to_leader(weights, partial(write_tensors, path))
 
     def _earlier_best(self) -> dict[str, Rows]:

@@ -99,8 +99,8 @@ class Training:
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that a step changes, as `model/NAME` and `optimizer/NAME`. They are not copies."""
-        groups = {prefix: optimizer.state_dict() for prefix, optimizer in self.update.optimizers.items()}
-        groups["model"] = self.model.module.state_dict()
+        groups = {prefix: optimizer.named_tensors() for prefix, optimizer in self.update.optimizers.items()}
+        groups["model"] = self.model.module.named_tensors()
         return {f"{prefix}/{name}": each for prefix, group in groups.items() for name, each in group.items()}
 
     def examples(self) -> list[dict[str, Spec]]:

@@ -6,39 +6,58 @@ from contextlib import contextmanager
 from lockgrad.core import gradients
 from lockgrad.core.branches import both
 from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.errors import ShapeError
-from lockgrad.core.functions import full, ones
+from lockgrad.core.errors import GradientError, ShapeError
+from lockgrad.core.functions import ones
 from lockgrad.core.ops.elementwise import Merge
-from lockgrad.core.sparse import NO_ROW, Gradient, RowGradient
+from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, once
+from lockgrad.core.tracing import Node, once, user_line
 from lockgrad.core.variable import Origin
 
 
 def backward(loss: Tensor, parameters: Iterable[Tensor] | None = None) -> None:
     if loss.size != 1:
         raise ShapeError(f"`backward` needs a single number, not {list(loss.shape)}; take a sum or a mean")
-    if not loss.requires_grad:
-        return  # The branch that ran used no parameter, so every gradient is zero.
+    if loss.no_gradient:
+        raise GradientError(f"{user_line()}: `backward` cannot differentiate this value: {loss.no_gradient}")
+    # A step names its parameters, and may have taken a branch that uses none: their gradients are zero.
+    if not loss.requires_grad and parameters is None:
+        raise GradientError(
+            f"{user_line()}: `backward` needs a value that is computed from a parameter; this one was made "
+            "under `no_grad`, from detached or frozen tensors, or outside tensor ops"
+        )
+
+    def accumulate() -> None:
+        for leaf, total in gradients_of(loss, ones(loss.shape, loss.dtype), parameters).items():
+            leaf.grad = gradients.published(gradients.add(leaf.grad, total))
+
+    if loss.requires_grad:
+        with no_grad():
+            once(accumulate)
+
+
+def gradients_of(
+    result: Tensor, gradient: Tensor, parameters: Iterable[Tensor] | None = None
+) -> dict[Tensor, Gradient]:
+    """From the gradient of `result`, that of each leaf behind it, or of those among `parameters`."""
     with no_grad():
-        once(lambda: _Pass(loss, parameters).run())
+        return _Pass(result, gradient, parameters).run()
 
 
 class _Pass:
-    def __init__(self, loss: Tensor, parameters: Iterable[Tensor] | None) -> None:
-        self.made, leaves = _history(loss)
+    def __init__(self, result: Tensor, gradient: Tensor, parameters: Iterable[Tensor] | None) -> None:
+        self.made, leaves = history(result)
         self.wanted = leaves if parameters is None else leaves & set(parameters)
         for tensor, origin in self.made:
             if not self.wanted.isdisjoint(origin.inputs):
                 self.wanted.add(tensor)
-        self.sums: dict[Tensor, Gradient] = {loss: ones(loss.shape, loss.dtype)}
+        self.sums: dict[Tensor, Gradient] = {result: gradient}
 
-    def run(self) -> None:
+    def run(self) -> dict[Tensor, Gradient]:
         for tensor, origin in reversed(self.made):
             if tensor in self.sums:
                 self._distribute(tensor, origin)
-        for leaf, total in self.sums.items():
-            leaf.grad = gradients.add(leaf.grad, total)
+        return self.sums
 
     def _distribute(self, tensor: Tensor, origin: Origin) -> None:
         """Pass a tensor's finished gradient on to its inputs."""
@@ -47,19 +66,18 @@ class _Pass:
             if source not in self.wanted:
                 continue
             with _where_made(origin) as reached:
-                values = map(Tensor, origin.values)
+                values = (Tensor(value, copy=False) for value in origin.values)
                 share = origin.op.gradient(position, gradients.dense(total), tensor, *values)
                 if isinstance(share, Tensor):
                     share = _sum_broadcast_axes(share, source)
-            if share is None:
-                continue
             with _where_made(source.origin) as needed:
                 if reached is not None and reached is not needed and not isinstance(origin.op, Merge):
-                    share = _zero_unless(reached, share)
+                    assert context.trace is not None
+                    share = gradients.of_branches(context.trace, [(reached, share)])
                 self.sums[source] = gradients.add(self.sums.get(source), share)
 
 
-def _history(loss: Tensor) -> tuple[list[tuple[Tensor, Origin]], set[Tensor]]:
+def history(loss: Tensor) -> tuple[list[tuple[Tensor, Origin]], set[Tensor]]:
     """The computed tensors behind `loss` in their order of creation, and the leaves."""
     seen, pending = {loss}, [loss]
     while pending:
@@ -81,16 +99,7 @@ def _where_made(origin: Origin | None) -> Iterator[Node | None]:
         return
     guard = both(trace, origin.guard)
     with changed(trace, guard=guard, differentiating=origin), changed(context, scope=origin.scope):
-        yield trace.guard
-
-
-def _zero_unless(guard: Node, gradient: Gradient) -> Gradient:
-    def merged(value: Tensor, otherwise: float) -> Tensor:
-        return Tensor(guard).apply(Merge(), value, full(value.shape, otherwise, value.dtype))
-
-    if isinstance(gradient, RowGradient):
-        return RowGradient(merged(gradient.ids, NO_ROW), merged(gradient.rows, 0), gradient.count)
-    return merged(gradient, 0)
+        yield guard
 
 
 def _sum_broadcast_axes(gradient: Tensor, source: Tensor) -> Tensor:

@@ -9,18 +9,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from lockgrad.core import gradients
 from lockgrad.core.context import changed, context
 from lockgrad.core.dtypes import BOOL, common
 from lockgrad.core.errors import ShapeError, TraceError
 from lockgrad.core.ops.elementwise import AND, NOT, Merge
 from lockgrad.core.ops.op import Constant
 from lockgrad.core.ops.views import Reshape
+from lockgrad.core.slots import same
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor, as_tensor
 from lockgrad.core.tracing import Journal, Node, Trace, once, untraceable, user_line
-from lockgrad.core.trees import map_leaves
+from lockgrad.core.trees import map_leaves, tensors_in
 
 Result = TypeVar("Result")
+
+Gradients = dict[Tensor, Gradient | None]
 
 MAX_PATHS = 64
 
@@ -53,7 +57,7 @@ def switch(
 class _Decision:
     answer: bool
     guard: Node
-    gradients: dict[Tensor, Gradient | None]
+    gradients: Gradients
     line: str
 
 
@@ -72,10 +76,12 @@ def decide(condition: Tensor) -> bool:
             raise _too_many_paths(user_line())
         with changed(trace, journal=None):
             taken, passed = _split(trace, condition)
-        gradients, line = dict(context.gradients or {}), user_line()
-        journal.forks.append(Journal([*journal.events, _Decision(False, passed, gradients, line)]))
-        return _Decision(True, taken, gradients, line)
+        so_far, line = dict(context.gradients or {}), user_line()
+        journal.forks.append(Journal([*journal.events, _Decision(False, passed, so_far, line)]))
+        return _Decision(True, taken, so_far, line)
 
+    if journal.stored_before_branch is None and context.python_state:
+        journal.stored_before_branch = context.python_state.writes()
     decision = journal.once(fork)
     if not isinstance(decision, _Decision):
         raise untraceable("the code before this `if` did other things when it was run again")
@@ -100,6 +106,7 @@ def _renewed(leaf: Any) -> Any:
 
 def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
     outcomes: list[tuple[Node | None, Result]] = []
+    path_gradients: list[Gradients] = []
     pending, line = [Journal()], ""
     while pending:
         journal = pending.pop()
@@ -109,11 +116,45 @@ def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
         with changed(trace, journal=journal, guard=trace.guard):
             result = function()
             outcomes.append((trace.guard, result))
+        _refuse_stores_in_branch(journal)
+        path_gradients.append(dict(context.gradients or {}))
         pending += journal.forks
+    if len(outcomes) > 1:
+        _merge_gradients(trace, [guard for guard, _ in outcomes], path_gradients)
     try:
         return _merge(trace, outcomes)
     except ShapeError as error:
         raise TraceError(f"{line}: {error}") from None
+
+
+def _refuse_stores_in_branch(journal: Journal) -> None:
+    """Every path is traced, so what one stores in a Python object would hold whichever is taken."""
+    before = journal.stored_before_branch
+    if before is None or context.python_state is None:
+        return
+    after = context.python_state.writes()
+    for slot in before | after:
+        value = after.get(slot, slot.value)
+        tensors = tensors_in(value)
+        # A tensor that was computed in the branch raises an error of its own wherever else it is used.
+        stays_in_branch = tensors and all(each.traced and each.node.guard for each in tensors)
+        if not stays_in_branch and not same(before.get(slot, slot.value), value):
+            raise TraceError(
+                f"{slot.where}: this sets {slot.label} after an `if` on a tensor, and a compiled step "
+                "cannot make that depend on the branch; return the value, or `assign` it to an `nn.Buffer`"
+            )
+
+
+def _merge_gradients(trace: Trace, guards: list[Node | None], paths: list[Gradients]) -> None:
+    """Leave each tensor the `grad` of the path that runs; zeros, if only other paths give it one."""
+    merged: Gradients = {}
+    for tensor in dict.fromkeys(tensor for path in paths for tensor in path):
+        each = [path[tensor] if tensor in path else trace.first_gradient(tensor) for path in paths]
+        merged[tensor] = each[0]
+        if any(gradient is not each[0] for gradient in each):
+            given = [(guard, value) for guard, value in zip(guards, each, strict=True) if value is not None]
+            merged[tensor] = gradients.published(gradients.of_branches(trace, given))
+    context.gradients = merged
 
 
 def _too_many_paths(line: str) -> TraceError:

@@ -9,6 +9,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from lockgrad.core.devices import Device
+    from lockgrad.core.python_state import PythonState
     from lockgrad.core.random import Stream
     from lockgrad.core.sparse import Gradient
     from lockgrad.core.tensor import Tensor
@@ -23,7 +24,7 @@ class _Context(threading.local):
     has_branched = False  # whether the innermost `forward` has met an `if` on a tensor, outside a trace
     default_float: np.dtype[Any] = np.dtype(np.float32)
     stream: "Stream | None" = None
-    calls: dict[int, object] | None = None  # the modules that were called, where someone is collecting them
+    python_state: "PythonState | None" = None  # what the function that is being traced can reach
     # Inside a step, gradients live here and not on their tensors, so that none outlasts the step.
     gradients: "dict[Tensor, Gradient | None] | None" = None
 

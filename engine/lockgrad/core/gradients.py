@@ -1,12 +1,18 @@
 """Arithmetic on gradients, which may be dense or rows of a table."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
+from lockgrad.core.context import changed
 from lockgrad.core.dtypes import INT64
 from lockgrad.core.functions import arange, concat, full, take
+from lockgrad.core.ops.elementwise import Merge
 from lockgrad.core.ops.rows import AddRows, FirstPlaces, PutRows
 from lockgrad.core.sparse import NO_ROW, Gradient, RowGradient
 from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node, Trace
+from lockgrad.core.variable import as_gradient
 
 
 def add(first: Gradient | None, second: Gradient) -> Gradient:
@@ -15,6 +21,38 @@ def add(first: Gradient | None, second: Gradient) -> Gradient:
     if isinstance(first, RowGradient) and isinstance(second, RowGradient):
         return RowGradient(concat([first.ids, second.ids]), concat([first.rows, second.rows]), first.count)
     return dense(first) + dense(second)
+
+
+def published(gradient: Gradient) -> Gradient:
+    """The value for one tensor's `grad`: shared with no other's, and marked as a gradient."""
+    if isinstance(gradient, RowGradient):
+        return replace(gradient, rows=as_gradient(gradient.rows.detach()))
+    return as_gradient(gradient.detach())
+
+
+def of_branches(trace: Trace, branches: Sequence[tuple[Node | None, Gradient]]) -> Gradient:
+    """From each branch's guard and gradient, the gradient of the one that runs; zeros if none does."""
+
+    def merged(part: Callable[[Any], Tensor], otherwise: float) -> Tensor:
+        operands = []
+        for guard, gradient in branches:
+            assert guard is not None
+            with changed(trace, guard=guard):
+                operands += [Tensor(guard), part(gradient)]
+        last = full(operands[-1].shape, otherwise, operands[-1].dtype)
+        return operands[0].apply(Merge(), *operands[1:], last)
+
+    sparse = [gradient for _, gradient in branches if isinstance(gradient, RowGradient)]
+    if len(sparse) < len(branches):
+        return merged(dense, 0)
+    length = max(len(gradient.ids) for gradient in sparse)
+
+    def padded(part: Tensor, filler: float) -> Tensor:
+        missing = length - len(part)
+        return concat([part, full((missing, *part.shape[1:]), filler, part.dtype)]) if missing else part
+
+    ids = merged(lambda gradient: padded(gradient.ids, NO_ROW), NO_ROW)
+    return RowGradient(ids, merged(lambda gradient: padded(gradient.rows, 0), 0), sparse[0].count)
 
 
 def coalesced(gradient: RowGradient) -> RowGradient:

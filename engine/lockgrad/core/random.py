@@ -5,7 +5,6 @@ index. So every mode and every device draws the same ones, and a checkpoint need
 """
 
 import functools
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from lockgrad.core.dtypes import INT64, UINT32, Array
 from lockgrad.core.functions import arange
 from lockgrad.core.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
 from lockgrad.core.tensor import Tensor, as_tensor, constant
+from lockgrad.core.tracing import untraceable
 
 _WORD = 32
 _KEY_ORIGINS = (0x243F6A88, 0x85A308D3)  # the first bits of pi's fraction: any two words would do
@@ -48,19 +48,31 @@ class Stream:
 
 
 class _Seeding:
+    def __init__(self) -> None:
+        self.seed = self.sites = 0
+        self._seed = _lasting_count()
+        self.unkeyed = Stream(self._seed, 0, draws=defaultdict(_lasting_count))
+        """The draws outside `keyed`. Its seed and counts are tensors, which compiled functions share."""
+
     def restart(self, seed: int) -> None:
-        self.seed = seed
-        self.sites = itertools.count(1)
-        # No step number changes these draws, so their counts are state that outlives any trace.
-        self.unkeyed = Stream(seed, 0, draws=defaultdict(lambda: Tensor(0, INT64)))
+        self.seed, self.sites = seed, 0
+        self._seed.assign(_wrapped(seed))
+        for count in self.unkeyed.draws.values():
+            count.assign(0)
+
+
+def _lasting_count() -> Tensor:
+    with changed(context, python_state=None):  # The traced code did not make it, and it outlives the trace.
+        return Tensor(0, INT64)
 
 
 _seeding = _Seeding()
-_seeding.restart(0)
 
 
 def seed(number: int) -> None:
-    """Fix the initial weights and the random draws of the models that are built from here on."""
+    """Fix the random draws from here on, and the initial weights of the models that are built."""
+    if context.trace is not None:
+        raise untraceable("`lockgrad.seed` must be called outside the compiled step, between its calls")
     _seeding.restart(number)
 
 
@@ -70,7 +82,10 @@ def current_seed() -> int:
 
 def new_site() -> int:
     """A number for a layer that draws: its draws then do not depend on which other layers ran."""
-    return next(_seeding.sites)
+    if context.python_state is not None:
+        context.python_state.note_unrepeatable("builds a layer, anew at each call; build it once, outside")
+    _seeding.sites += 1
+    return _seeding.sites
 
 
 def keyed(seed: Tensor | int, step: Tensor | int) -> AbstractContextManager[None]:
@@ -118,12 +133,12 @@ class WeightDraws:
         pages = range(start >> _WORD, (stop - 1 >> _WORD) + 1)  # an index has only 32 bits
         bits = [
             _hash(
-                Tensor(np.arange(max(start, page << _WORD), min(stop, page + 1 << _WORD))),
+                Tensor(np.arange(max(start, page << _WORD), min(stop, page + 1 << _WORD)), copy=False),
                 _fixed_key(self.seed, _WEIGHTS, self.site, 2 * page + draw),
             ).array
             for page in pages
         ]
-        return _uniform(Tensor(np.concatenate(bits)), np.float32)
+        return _uniform(Tensor(np.concatenate(bits), copy=False), np.float32)
 
 
 def permutation(count: int, seed: int, epoch: int) -> Array:

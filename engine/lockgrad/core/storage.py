@@ -1,14 +1,16 @@
 """The memory behind tensors: aligned arrays, and values that are computed only when first read."""
 
 import mmap
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.dtypes import Array, Spec
+from lockgrad.core.dtypes import UINT8, Array, Spec
 
 CACHE_LINE = 64
+_PAGE = 4096
 _CHUNK = 1 << 15
 
 
@@ -30,6 +32,29 @@ def is_mapped(value: object) -> bool:
     while isinstance(value, np.ndarray):
         value = value.base
     return isinstance(value, mmap.mmap)
+
+
+def is_read_only_file(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.writeable and is_mapped(value)
+
+
+class Arena:
+    """Scratch memory for the programs of one function, which take turns in it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        """Native code runs without the interpreter's lock, so a program holds this one while it runs."""
+        self._allocate(0)
+
+    def reserve(self, size: int) -> None:
+        """Make room for a program. The memory may move, and nothing in it lasts from one run to the next."""
+        with self.lock:
+            if size > self.memory.size:
+                self._allocate(size)
+
+    def _allocate(self, size: int) -> None:
+        self.memory = allocate(Spec((size,), UINT8), alignment=_PAGE)
+        self.address: int = self.memory.ctypes.data
 
 
 @dataclass(frozen=True)

@@ -39,15 +39,17 @@ class Tensor(Variable):
         backward(self, parameters)
 
     def detach(self) -> "Tensor":
-        """The same numbers, through which no gradient flows."""
-        if context.trace is not None:
-            return Tensor(self.node, name=self.name)
-        stays = context.device and context.device.holds(self.value)
-        return Tensor(self.value if stays else self.array, name=self.name)
+        """The present numbers, through which no gradient flows."""
+        return Tensor(self.snapshot(), name=self.name, copy=False)
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
         wanted = dtypes.supported(dtype)
-        return self if wanted == self.dtype else self._named(self.apply(ops.Cast(wanted)))
+        return self._unchanged() if wanted == self.dtype else self._named(self.apply(ops.Cast(wanted)))
+
+    def _unchanged(self) -> "Tensor":
+        """The result of an op that has nothing to do. It must not follow a parameter's later updates."""
+        is_updated = self.is_state or (self.requires_grad and self.origin is None)
+        return self._named(self.apply(Reshape(self.shape))) if is_updated else self
 
     def _named(self, derived: "Tensor") -> "Tensor":
         derived.name = self.name
@@ -65,7 +67,7 @@ class Tensor(Variable):
         known = math.prod(size for size in sizes if size != -1)
         if sizes.count(-1) == 1 and known and self.size % known == 0:
             sizes = tuple(self.size // known if size == -1 else size for size in sizes)
-        return self if sizes == self.shape else self._named(self.apply(Reshape(sizes)))
+        return self._unchanged() if sizes == self.shape else self._named(self.apply(Reshape(sizes)))
 
     def flatten(self, start: int = 0) -> "Tensor":
         """Join the axes from `start` on."""
@@ -73,7 +75,7 @@ class Tensor(Variable):
 
     def squeeze(self, axis: int) -> "Tensor":
         axis = self._axis(axis)
-        return self.reshape(self.shape[:axis] + self.shape[axis + 1 :]) if self.shape[axis] == 1 else self
+        return self.reshape([size for at, size in enumerate(self.shape) if at != axis or size != 1])
 
     def unsqueeze(self, axis: int) -> "Tensor":
         axis = axis + self.ndim + 1 if axis < 0 else axis
@@ -93,7 +95,7 @@ class Tensor(Variable):
         return self.permute(range(self.ndim)[::-1])
 
     def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
-        return self if tuple(shape) == self.shape else self.apply(Broadcast(tuple(shape)))
+        return self._unchanged() if tuple(shape) == self.shape else self.apply(Broadcast(tuple(shape)))
 
     def __getitem__(self, key: Any) -> "Tensor":
         from lockgrad.core.indexing import index
@@ -242,7 +244,7 @@ def constant(number: float, dtype: DType) -> Tensor:
 
 def as_tensor(operand: Operand) -> Tensor:
     if isinstance(operand, Tensor):
-        return operand
+        return operand.astype(context.default_float) if operand.is_number else operand
     return (
         constant(operand, dtypes.of_number(operand)) if isinstance(operand, int | float) else Tensor(operand)
     )
@@ -255,7 +257,7 @@ def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
     An integer scalar does not, since a narrower type would wrap its value.
     """
     given = list(map(_operand, operands))
-    specs = [each.spec for each in given if isinstance(each, Tensor)]
+    specs = [each.spec for each in given if isinstance(each, Tensor) and not each.is_number]
     floats = {dtype for _, dtype in specs if dtype.kind == "f"}
     if len(floats) == 1:  # The usual case, and eager mode asks at every op.
         dtype = floats.pop()
@@ -264,9 +266,11 @@ def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
             [dtype for shape, dtype in specs if shape or dtype.kind != "f"],
             [dtype for shape, dtype in specs if not shape],
             [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
+            [context.default_float for each in given if isinstance(each, Tensor) and each.is_number],
             [] if at_least is None else [at_least],
         )
-    return [each.astype(dtype) if isinstance(each, Tensor) else constant(each, dtype) for each in given]
+    tensors = [each if isinstance(each, Tensor) else constant(each, dtype) for each in given]
+    return [each if each.dtype == dtype else each.astype(dtype) for each in tensors]
 
 
 def elementwise(op: ops.Elementwise, *operands: Operand) -> Tensor:
@@ -293,7 +297,7 @@ def _operand(given: Operand) -> Tensor | float:
     """A tensor, or a Python number. A NumPy scalar counts as a number."""
     if isinstance(given, np.generic):
         given = given.item()
-    return given if isinstance(given, int | float) else as_tensor(given)
+    return given if isinstance(given, int | float | Tensor) else Tensor(given)
 
 
 def _infinity_beyond(x: Tensor | float, given: Operand) -> float | None:
@@ -338,8 +342,8 @@ def _power(base: Operand, exponent: Operand) -> Tensor:
 
 def _multiplied_out(base: Tensor, exponent: int) -> Tensor:
     if exponent < 2:
-        return base if exponent else constant(1, base.dtype).broadcast_to(base.shape)
-    root = _multiplied_out(base, exponent // 2)
+        return (base if exponent else constant(1, base.dtype)).broadcast_to(base.shape)
+    root = base if exponent < 4 else _multiplied_out(base, exponent // 2)
     return root * root * base if exponent % 2 else root * root
 
 

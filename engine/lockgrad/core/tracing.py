@@ -1,10 +1,11 @@
 """Recording ops as nodes in place of computing them."""
 
+import functools
 import sys
+import sysconfig
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -17,11 +18,11 @@ from lockgrad.core.ops.elementwise import Merge
 from lockgrad.core.ops.op import Input, Op, State
 
 if TYPE_CHECKING:
+    from lockgrad.core.sparse import Gradient
     from lockgrad.core.tensor import Tensor
     from lockgrad.core.variable import Origin
 
 Result = TypeVar("Result")
-_ENGINE_FOLDER = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -64,6 +65,8 @@ class Journal:
     events: list[Any] = field(default_factory=list)
     position: int = 0
     forks: list["Journal"] = field(default_factory=list)
+    stored_before_branch: "dict[Any, Any] | None" = None
+    """What the path had stored in Python objects when it met its first `if`."""
 
     @property
     def replaying(self) -> bool:
@@ -85,6 +88,8 @@ class Trace:
         self.states: dict[Tensor, Node] = {}
         """Each tensor from outside that the trace read, as it was at the start."""
         self.updates: dict[Tensor, Node] = {}
+        self.temporaries: set[Tensor] = set()
+        """Those of the states that the traced code made for itself, and so would make anew at each run."""
         self.guard: Node | None = None
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""
@@ -125,6 +130,10 @@ class Trace:
             self.states[tensor] = self.record(State(len(self.states), tensor.spec))
         return self.updates.get(tensor) or self.states[tensor]
 
+    def first_gradient(self, tensor: "Tensor") -> "Gradient | None":
+        """A tensor's `grad` when the step begins."""
+        return None
+
     def where_reached(self, value: Node, otherwise: Node) -> Node:
         """A node outside all branches: `value` if the current branch runs, else `otherwise`."""
         guard = self.guard
@@ -156,10 +165,20 @@ def scope(name: str) -> AbstractContextManager[None]:
     return changed(context, scope=name)
 
 
+@functools.cache
+def is_library(module: str) -> bool:
+    """Whether a module is lockgrad's, NumPy's or Python's own, and so holds none of the user's code."""
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:  # A file of the user's may have the same name.
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or file.startswith(sysconfig.get_path("stdlib"))
+    return package in ("lockgrad", "numpy")
+
+
 def user_line() -> str:
-    """The file and line of the innermost caller outside the engine."""
+    """The file and line of the innermost caller outside the engine, NumPy and Python's own modules."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(_ENGINE_FOLDER):
+    while frame.f_back and is_library(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 

@@ -1,8 +1,10 @@
 """The half of a tensor that holds its value and its history. `tensor.py` adds the arithmetic."""
 
 import itertools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,18 +13,20 @@ from lockgrad.core import dtypes
 from lockgrad.core.context import changed, context
 from lockgrad.core.devices import HOST_UPDATE, Device, Remote
 from lockgrad.core.dtypes import Array, DType, Shape, Spec
-from lockgrad.core.errors import ShapeError
+from lockgrad.core.errors import GradientError, RangeError, ShapeError
 from lockgrad.core.ops.foreign import ForeignCalls
 from lockgrad.core.ops.op import Op
 from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.sparse import Gradient
-from lockgrad.core.storage import Deferred, aligned_copy
-from lockgrad.core.tracing import Node, once, untraceable
+from lockgrad.core.storage import Deferred, aligned_copy, is_read_only_file
+from lockgrad.core.tracing import Node, once, untraceable, user_line
 
 if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
 
 _creations = itertools.count()
+
+Value = Array | Node | Deferred | Remote
 
 
 @dataclass(slots=True)
@@ -31,7 +35,7 @@ class Origin:
 
     op: Op
     inputs: tuple["Tensor", ...]
-    values: list[Array] | list[Node] | list[Remote]
+    values: list[Value]
     """The inputs as they were then; a parameter may have been assigned since."""
     creation: int
     guard: Node | None
@@ -43,9 +47,11 @@ class Variable:
 
     __slots__ = (
         "__weakref__",
-        "_grad",
         "_owned",
+        "grad_buffer",
+        "lasting_grad",
         "name",
+        "no_gradient",
         "on_host",
         "origin",
         "requires_grad",
@@ -53,19 +59,32 @@ class Variable:
         "value",
     )
 
+    is_state: ClassVar[bool] = False
+    """Whether the class is for a model's lasting state, as parameters and buffers are."""
+    is_number: ClassVar[bool] = False
+    """Whether the class stands for a Python float, which takes the type of the tensors that it meets."""
+
     def __init__(
         self,
-        data: "ArrayLike | Variable | Node | Deferred | Remote",
+        data: "ArrayLike | Variable | Value",
         dtype: DTypeLike | None = None,
         requires_grad: bool = False,
         name: str | None = None,
+        *,
+        copy: bool = True,
     ) -> None:
+        """The tensor keeps the numbers that `data` has now. `copy=False` promises that they never change."""
+        if isinstance(data, Variable):
+            if not (requires_grad or self.is_state):
+                data._refuse_to_drop_gradient("`Tensor(...)`")
+            data = (data if dtype is None else cast("Tensor", data).astype(dtype)).snapshot()
+            copy = False
         if isinstance(data, Node | Deferred | Remote):
-            self.value: Array | Node | Deferred | Remote = data
+            self.value: Value = data
             self.spec: Spec = data.spec
         else:
-            self.value = as_array(data, dtype)
-            self.spec = Spec(self.value.shape, self.value.dtype)
+            array = self.value = as_array(data, dtype, copy=copy and not is_read_only_file(data))
+            self.spec = Spec(array.shape, array.dtype)
         if requires_grad and self.dtype.kind != "f":
             raise ShapeError(f"only float tensors have gradients, and this one holds {self.dtype}")
         self.requires_grad = requires_grad
@@ -73,8 +92,15 @@ class Variable:
         self.on_host = False
         """Whether it stays in the host's memory when its step runs on a GPU."""
         self.origin: Origin | None = None
-        self._grad: Gradient | None = None
-        self._owned = False
+        self.no_gradient: str | None = None
+        """Why `backward` must refuse it: it depends on a parameter in a way that its history lacks."""
+        self.grad_buffer: Tensor | None = None
+        """Where compiled functions leave its gradient, so that a call allocates nothing."""
+        self.lasting_grad: Gradient | None = None
+        """Its `grad` outside any step. While that is the `grad_buffer`, reading `grad` takes a snapshot."""
+        self._owned = False  # whether nothing else sees its memory, so that it may be written in place
+        if context.python_state is not None and not self.traced:
+            context.python_state.new_tensors.add(cast("Tensor", self))
 
     @property
     def shape(self) -> Shape:
@@ -99,16 +125,25 @@ class Variable:
 
     @property
     def grad(self) -> Gradient | None:
-        """What `backward` has summed up. A gradient made inside a compiled step ends with it."""
-        local = context.gradients
-        return self._grad if local is None else once(lambda: local.get(cast("Tensor", self)))
+        """What `backward` has summed up."""
+        if context.gradients is not None:
+            return once(self._gradient_in_step)
+        if self.lasting_grad is not None and self.lasting_grad is self.grad_buffer:
+            self.lasting_grad = as_gradient(_new(self.lasting_grad.snapshot()))
+        return self.lasting_grad
 
     @grad.setter
     def grad(self, gradient: Gradient | None) -> None:
         if context.gradients is None:
-            self._grad = gradient
+            self.lasting_grad = gradient
         else:
             context.gradients[cast("Tensor", self)] = gradient
+
+    def _gradient_in_step(self) -> Gradient | None:
+        tensor, local = cast("Tensor", self), context.gradients or {}
+        if tensor in local or context.trace is None:
+            return local.get(tensor)
+        return context.trace.first_gradient(tensor)
 
     @property
     def array(self) -> Array:
@@ -127,6 +162,18 @@ class Variable:
             self.value, self._owned = self.value.fetch(), False
         return self.value
 
+    def snapshot(self) -> Value:
+        """The present value, for another tensor to hold. Whichever is written to first then makes a copy."""
+        if context.trace is not None:
+            return self.node
+        value = self.value
+        if isinstance(value, Remote) and not (context.device and context.device.holds(value)):
+            return value.copy()  # A compiled step on that device writes to it regardless.
+        if isinstance(value, np.ndarray) and self.on_host and context.device is None:
+            return value.copy()  # The same goes for the host memory that such a step reaches.
+        self._owned = False
+        return self.array if self.traced else value
+
     def move_into(self, memory: Array | Remote) -> None:
         """From now on this memory, which holds its numbers already, is the tensor's own."""
         self.value, self._owned = memory, True
@@ -138,8 +185,12 @@ class Variable:
             self.move_into(device.place(self.array))
         return cast(Remote, self.value)
 
+    def owns(self, array: Array | None) -> bool:
+        """Whether this array is still the tensor's `writable_array`."""
+        return self._owned and self.value is array
+
     def writable_array(self) -> Array:
-        """Like `array`, but aligned, and never memory that the caller lent to the constructor."""
+        """Like `array`, but aligned, and shared with no other tensor."""
         array = self.array
         if not self._owned:
             array = self.value = aligned_copy(array)
@@ -172,7 +223,8 @@ class Variable:
         if isinstance(value, Deferred):
             self.value = Deferred(self.spec, value.elements)
         elif context.trace is not None:
-            once(lambda: self._assign_node(_new(value).astype(self.dtype).node))
+            source = value if isinstance(value, Variable) else _new(as_array(value, self.dtype, copy=True))
+            self._assign_traced(lambda: cast("Tensor", source).astype(self.dtype).node)
         elif context.device and not self.on_host and isinstance(value, Variable):
             self.move_into(_new(value).astype(self.dtype)._on(context.device).copy())
         else:
@@ -183,7 +235,7 @@ class Variable:
         """Replace the rows at distinct `ids`, in a time that does not depend on the table's size."""
         op = PutRows(in_place=True)
         if (trace := context.trace) is not None:
-            once(lambda: self._assign_node(trace.record(op, self.node, ids.node, rows.node)))
+            self._assign_traced(lambda: trace.record(op, self.node, ids.node, rows.node))
         elif (device := context.device) and not self.on_host:
             table = self._on(device)
             table = table if self._owned else table.copy()
@@ -191,13 +243,49 @@ class Variable:
         else:
             op.compute(self.writable_array(), ids.array, rows.array)
 
-    def _assign_node(self, node: Node) -> None:
-        assert context.trace is not None
-        node = context.trace.where_reached(node, self.node)
-        if self.traced:
-            self.value = node
-        else:
-            context.trace.updates[cast("Tensor", self)] = node
+    def _assign_traced(self, new_value: Callable[[], Node]) -> None:
+        trace = context.trace
+        assert trace is not None
+
+        def store(node: Node) -> tuple["Variable", Node]:
+            if self.traced:
+                self.value = node
+            else:
+                trace.read(cast("Tensor", self))
+                trace.updates[cast("Tensor", self)] = node
+            return self, node
+
+        assigned, node = once(lambda: store(trace.where_reached(new_value(), self.node)))
+        if assigned is not self:  # The function was run again for another path, and made the tensor anew.
+            store(node)
+
+    def _update(self, symbol: str, combine: Callable[[Any, Any], Any], other: Any) -> Any:
+        """`+=` and its kin write to a parameter or a buffer. On other tensors they only rebind the name."""
+        is_trained = self.requires_grad and self.origin is None
+        if is_trained and context.records_gradients:
+            raise GradientError(
+                f"{user_line()}: `{symbol}` would change a parameter while gradients are recorded; "
+                f"update it under `lockgrad.no_grad()`, or else write `a = a {symbol[:-1]} b`"
+            )
+        if not (is_trained or self.is_state):
+            return NotImplemented
+        result = combine(self, other)
+        if result.dtype.kind == "f" != self.dtype.kind:
+            raise ShapeError(f"`{symbol}` gives {result.dtype}, which a tensor of {self.dtype} cannot hold")
+        return self.assign(result)
+
+    # fmt: off
+    def __iadd__(self, other: Any) -> Any: return self._update("+=", operator.add, other)
+    def __isub__(self, other: Any) -> Any: return self._update("-=", operator.sub, other)
+    def __imul__(self, other: Any) -> Any: return self._update("*=", operator.mul, other)
+    def __itruediv__(self, other: Any) -> Any: return self._update("/=", operator.truediv, other)
+    def __ifloordiv__(self, other: Any) -> Any: return self._update("//=", operator.floordiv, other)
+    def __imod__(self, other: Any) -> Any: return self._update("%=", operator.mod, other)
+    def __ipow__(self, other: Any) -> Any: return self._update("**=", operator.pow, other)
+    def __imatmul__(self, other: Any) -> Any: return self._update("@=", operator.matmul, other)
+    def __iand__(self, other: Any) -> Any: return self._update("&=", operator.and_, other)
+    def __ior__(self, other: Any) -> Any: return self._update("|=", operator.or_, other)
+    # fmt: on
 
     def apply(self, op: Op, *others: "Tensor") -> "Tensor":
         """Run a primitive on this tensor and `others`: compute it, or record it while tracing."""
@@ -210,7 +298,15 @@ class Variable:
         return _run(op, ())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        self._refuse_to_drop_gradient("NumPy, or a list given to `Tensor(...)`,")
         return np.array(self.array, dtype)
+
+    def _refuse_to_drop_gradient(self, reader: str) -> None:
+        if self.requires_grad and context.records_gradients:
+            raise GradientError(
+                f"{user_line()}: {reader} would cut this tensor off from its gradient; use tensor ops, such "
+                "as `lockgrad.stack`, or take the numbers alone with `.numpy()`, `.item()` or `.detach()`"
+            )
 
     def __float__(self) -> float:
         return float(self.item())
@@ -236,19 +332,31 @@ class Variable:
         return f"{prefix}{np.array2string(self.value, separator=', ', prefix=prefix)}, {self.dtype})"
 
 
-def as_array(data: Any, dtype: DTypeLike | None = None) -> Array:
+def as_array(data: Any, dtype: DTypeLike | None = None, *, copy: bool = False) -> Array:
     """An array of a supported type. Python floats take the default float type."""
     array = data.array if isinstance(data, Variable) else np.asarray(data)
     if dtype is None:
         untyped = not isinstance(data, np.ndarray | np.generic | Variable)
         dtype = context.default_float if untyped and array.dtype.kind == "f" else array.dtype
-    return array.astype(dtypes.supported(dtype), copy=False)
+    wanted = dtypes.supported(dtype)
+    if array.dtype == np.uint64 and wanted.kind == "i" and array.max(initial=0) > np.iinfo(np.int64).max:
+        raise RangeError(f"{array.max()} is too large for a tensor, whose widest integers are int64")
+    return array.astype(wanted, copy=copy)
+
+
+def as_gradient(tensor: "Tensor") -> "Tensor":
+    """Mark a new tensor as a `grad`, whose own dependence on the parameters is not recorded."""
+    tensor.no_gradient = (
+        "it is computed from a `.grad`, and gradients of gradients are not supported; "
+        "if that gradient is meant as a constant, use `.grad.detach()`"
+    )
+    return tensor
 
 
 def _new(data: Any) -> "Tensor":
     from lockgrad.core.tensor import Tensor
 
-    return data if isinstance(data, Tensor) else Tensor(data)
+    return data if isinstance(data, Tensor) else Tensor(data, copy=False)
 
 
 def _is_for_host(op: Op, inputs: tuple["Tensor", ...]) -> bool:
@@ -258,20 +366,33 @@ def _is_for_host(op: Op, inputs: tuple["Tensor", ...]) -> bool:
 
 def _run(op: Op, inputs: tuple["Tensor", ...]) -> "Tensor":
     trace = context.trace
-    values: list[Array] | list[Node] | list[Remote]
-    if trace is None and (device := context.device) and not _is_for_host(op, inputs):
-        values = remotes = [each._on(device) for each in inputs]
-        result = _new(device.compute(op, *remotes))
-    elif trace is None:
-        op.spec(*(each.spec for each in inputs))
-        values = arrays = [each.array for each in inputs]
-        with np.errstate(all="ignore"):
-            result = _new(op.compute(*arrays))
+    values: list[Any]
+    if trace is not None:
+        values = [each.node for each in inputs]
+        result = _new(trace.record(op, *values))
     else:
-        values = nodes = [each.node for each in inputs]
-        result = _new(trace.record(op, *nodes))
-    if context.records_gradients and result.dtype.kind == "f" and any(each.requires_grad for each in inputs):
-        result.requires_grad = True
-        guard = trace.guard if trace else None
-        result.origin = Origin(op, inputs, values, next(_creations), guard, context.scope)
+        if (device := context.device) and not _is_for_host(op, inputs):
+            values = [each._on(device) for each in inputs]
+            result = _new(device.compute(op, *values))
+        else:
+            op.spec(*(each.spec for each in inputs))
+            values = [each.array for each in inputs]
+            with np.errstate(all="ignore"):
+                result = _new(op.compute(*values))
+        # The result may be a view of an input, and its history keeps them all. Neither holds for the
+        # table of a lookup, which a sparse update must be able to write to without a copy.
+        for each in inputs[1:] if isinstance(op, Take) else inputs:
+            each._owned = False
+    if context.records_gradients and result.dtype.kind == "f":
+        record_origin(result, op, inputs, values)
     return result
+
+
+def record_origin(result: "Tensor", op: Op, inputs: tuple["Tensor", ...], values: list[Value]) -> None:
+    """Let gradients flow from `result` to those of its inputs that require one."""
+    for each in inputs:
+        result.requires_grad |= each.requires_grad
+        result.no_gradient = result.no_gradient or each.no_gradient
+    if result.requires_grad:
+        guard = context.trace.guard if context.trace else None
+        result.origin = Origin(op, inputs, values, next(_creations), guard, context.scope)

@@ -15,5 +15,6 @@ class EagerProgram(StepwiseProgram):
 
     def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with changed(context, gradients={}):
-            results = self.function(**{name: Tensor(array, name=name) for name, array in inputs.items()})
+            given = {name: Tensor(array, name=name, copy=False) for name, array in inputs.items()}
+            results = self.function(**given)
         return {name: as_tensor(result).array for name, result in results.items()}

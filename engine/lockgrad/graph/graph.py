@@ -76,7 +76,16 @@ def trace_step(function: StepFunction, specs: Mapping[str, Spec], trace: Trace |
         inputs = {name: trace.placeholder(name, *spec) for name, spec in specs.items()}
         results = every_path(lambda: dict(function(**inputs)))
         outputs = {name: as_tensor(result).node for name, result in results.items()}
-    updates = {tensor: node for tensor, node in trace.updates.items() if node is not trace.states[tensor]}
+    return graph_of(trace, outputs)
+
+
+def graph_of(trace: Trace, outputs: dict[str, Node]) -> Graph:
+    """All that a finished trace needs to compute these outputs and its updates."""
+    updates = {
+        tensor: node
+        for tensor, node in trace.updates.items()
+        if node is not trace.states[tensor] and tensor not in trace.temporaries
+    }
     graph = Graph(trace.nodes, trace.inputs, trace.states, updates, outputs)
     if not ancestors(graph.results) <= set(trace.nodes):
         raise untraceable(

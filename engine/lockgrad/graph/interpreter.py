@@ -1,14 +1,10 @@
 """Graph mode: the traced step on eager mode's kernels, and so equal to it bit for bit."""
 
-import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
 from lockgrad.core.dtypes import Array
-from lockgrad.core.ops.op import State
-from lockgrad.core.ops.rows import PutRows
-from lockgrad.core.ops.views import View
 from lockgrad.core.tracing import Node
 from lockgrad.graph.graph import Graph
 from lockgrad.graph.program import StepwiseProgram
@@ -44,16 +40,3 @@ class Interpreter(StepwiseProgram):
             if values[node] is not tensor.array:  # as it is, if rows were replaced in place
                 tensor.assign(values[node])
         return {name: values[node] for name, node in graph.outputs.items()}
-
-    def peak_bytes(self) -> int:
-        """An estimate of the most memory that the step's intermediate arrays take at once."""
-
-        def size(node: Node) -> int:
-            return (
-                0
-                if isinstance(node.op, View | State) or node.op == PutRows(in_place=True)
-                else node.spec.nbytes
-            )
-
-        changes = (size(node) - sum(map(size, self._last_needed[node])) for node in self.graph.nodes)
-        return max(itertools.accumulate(changes), default=0)

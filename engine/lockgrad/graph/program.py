@@ -8,6 +8,8 @@ import numpy as np
 
 from lockgrad.core.dtypes import Array, Spec
 
+_FIRST = np.zeros(1, np.int64)
+
 
 @dataclass(frozen=True)
 class Indexed:
@@ -27,6 +29,11 @@ class Program(ABC):
     @abstractmethod
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         """Run `count` steps. Each output gets a first axis that counts them."""
+
+    def run_once(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Run one step. Its outputs are new arrays."""
+        series = {name: Indexed(array[np.newaxis], _FIRST) for name, array in inputs.items()}
+        return {name: values[0, ...] for name, values in self.run(series, 1).items()}
 
     def claim_memory(self) -> None:  # noqa: B027 (most programs have none to claim)
         """Have the system hand over the pages that a step works in now, and not during the first one."""

@@ -151,7 +151,7 @@ class Place:
         return LayerError((*self.node.path, *key), problem)
 
     def own(self, module: Module) -> None:
-        self.block.wiring.names.claim_tensors(self.node.name, module.state_dict())
+        self.block.wiring.names.claim_tensors(self.node.name, module.named_tensors())
         self.node.module = module
 
     def nest(

@@ -1,23 +1,25 @@
 """`Module`: a function of tensors that owns parameters."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from lockgrad.core.branches import every_path
 from lockgrad.core.context import context
-from lockgrad.core.errors import ShapeError
+from lockgrad.core.errors import ArgumentError, ShapeError
+from lockgrad.core.side_effects import refusing_side_effects
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import scope
-from lockgrad.nn.side_effects import refusing_side_effects
 
 
 class Parameter(Tensor):
     """A tensor that an optimizer trains. Set `requires_grad` to false to freeze it."""
 
     __slots__ = ("sparse",)
+    is_state = True
 
     def __init__(self, data: ArrayLike | Tensor | Deferred, sparse: bool = False) -> None:
         super().__init__(data, requires_grad=True)
@@ -29,6 +31,7 @@ class Buffer(Tensor):
     """A tensor that is saved with a model but not trained. Change it with `assign`."""
 
     __slots__ = ()
+    is_state = True
 
 
 class Module:
@@ -44,10 +47,24 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if context.calls is not None:
-            context.calls[id(self)] = self
-        with scope(self.scope_name or context.scope), refusing_side_effects(self, self.forward):
+        # The outermost module of the user's own is watched, and with it all that it calls.
+        is_unwatched = context.trace is not None and context.python_state is None
+        is_built_in = type(self).__module__.startswith("lockgrad.")
+        watch = refusing_side_effects(self.forward) if is_unwatched and not is_built_in else nullcontext()
+        with scope(self.scope_name or context.scope), watch:
             return every_path(lambda: self.forward(*arguments, **keywords))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Tensor) and not value.is_state:
+            old = self.__dict__.get(name)
+            if isinstance(old, Parameter | Buffer):
+                kind = "Parameter" if isinstance(old, Parameter) else "Buffer"
+                raise ArgumentError(
+                    name,
+                    f"is an `nn.{kind}`, and a plain tensor in its place would be neither trained nor saved; "
+                    f"use `.{name}.assign(...)`, or wrap the new value in `nn.{kind}`",
+                )
+        super().__setattr__(name, value)
 
     def named_modules(self) -> dict[str, "Module"]:
         """The modules within this one, at any depth."""
@@ -66,12 +83,16 @@ class Module:
             parameter.name = name
         return list(named.values())
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """The parameters and buffers themselves, not copies."""
+    def named_tensors(self) -> dict[str, Tensor]:
+        """The parameters and buffers themselves."""
         return {**self.named_parameters(), **self.named_buffers()}
 
+    def state_dict(self) -> dict[str, Tensor]:
+        """The present values of the parameters and buffers, which further training leaves as they are."""
+        return {name: tensor.detach() for name, tensor in self.named_tensors().items()}
+
     def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor]) -> None:
-        state = self.state_dict()
+        state = self.named_tensors()
         if unmatched := state.keys() ^ values.keys():
             raise ShapeError(f"the model and the values do not both have {', '.join(sorted(unmatched))}")
         for name, tensor in state.items():

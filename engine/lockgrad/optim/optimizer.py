@@ -152,7 +152,11 @@ class Optimizer(Component):
         return optimizer
 
     def state_dict(self) -> State:
-        """The tensors themselves, not copies. A parameter that has always been frozen has none."""
+        """The present values of its state, which further steps leave as they are."""
+        return {name: tensor.detach() for name, tensor in self.named_tensors().items()}
+
+    def named_tensors(self) -> State:
+        """The state's tensors themselves. A parameter that has always been frozen has none."""
         slots = {
             f"{name}.{slot}": each
             for name, state in self._all_states().items()

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from lockgrad import Tensor, no_grad
+from lockgrad import Tensor, compile, nn, no_grad
 from lockgrad.core import gradients
-from lockgrad.core.errors import ShapeError
+from lockgrad.core.errors import GradientError, ShapeError
 from lockgrad.core.functions import take
+from tests.modes import every_mode
 
 
 def leaf(values):
@@ -74,3 +75,32 @@ def test_row_gradients_add_to_each_other_and_to_dense_ones():
 def test_backward_needs_a_single_number():
     with pytest.raises(ShapeError, match="single number"):
         leaf([1.0, 2.0]).backward()
+
+
+@every_mode
+def test_a_loss_made_of_a_gradient_is_refused(mode):
+    weight = nn.Parameter(2.0)
+
+    def step(x, *, as_constant):
+        x.requires_grad = True
+        (weight * x * x).backward()
+        weight.grad, slope = None, x.grad.detach() if as_constant else x.grad
+        ((slope - 1) * weight).backward()
+
+    with pytest.raises(GradientError, match=r"test_autograd\.py, line \d+: .*gradients of gradients"):
+        compile(step, mode=mode)(Tensor(3.0), as_constant=False)
+    compile(step, mode=mode)(Tensor(3.0), as_constant=True)
+    assert weight.grad.item() == 11
+
+
+@every_mode
+def test_backward_of_a_value_with_no_history_is_refused(mode):
+    with pytest.raises(GradientError, match="computed from a parameter"):
+        compile(lambda weight: (weight.detach() * 2).backward(), mode=mode)(nn.Parameter(1.0))
+
+
+def test_two_tensors_never_share_one_grad():
+    a, b = leaf(1.0), leaf(2.0)
+    (a + b).backward()
+    a.grad.assign(5)
+    assert b.grad.item() == 1

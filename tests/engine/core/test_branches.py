@@ -91,6 +91,7 @@ def trained_gates(mode, decide_outside):
         loss = (gate(gate(x)) - x).abs().mean()
         if decide_outside and x[1, 1] > 0:
             return loss
+        optimizer.zero_grad()
         loss.backward()
         if not decide_outside or x[2, 2] > -1:
             optimizer.step()

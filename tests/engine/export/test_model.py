@@ -148,7 +148,7 @@ def test_switches_in_a_row_grow_the_file_linearly():
 
 def test_weights_and_the_batch_axis_keep_their_names():
     module = trained("relu")
-    graph = export(module, {"x": normal(2, 4)}, module.state_dict()).graph
+    graph = export(module, {"x": normal(2, 4)}, module.named_tensors()).graph
     assert {"linear_1.weight", "linear_1.bias"} <= {tensor.name for tensor in graph.initializer}
     assert [value.type.tensor_type.shape.dim[0].dim_param for value in (*graph.input, *graph.output)] == [
         "batch"

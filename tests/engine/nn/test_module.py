@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockgrad import nn
-from lockgrad.core.errors import ShapeError
+from lockgrad.core.errors import ArgumentError, ShapeError
 
 
 class Net(nn.Module):
@@ -36,3 +36,11 @@ def test_a_state_dict_loads_as_a_copy():
 
 def test_eval_reaches_every_module():
     assert not any(module.training for module in Net().eval().named_modules().values())
+
+
+def test_a_plain_tensor_cannot_take_a_parameters_or_a_buffers_place():
+    norm = nn.BatchNorm(2)
+    with pytest.raises(ArgumentError, match=r"weight: is an `nn\.Parameter`.*assign"):
+        norm.weight = norm.weight * 0.02
+    with pytest.raises(ArgumentError, match=r"running_mean: is an `nn\.Buffer`"):
+        norm.running_mean = norm.running_mean + 1

@@ -93,7 +93,7 @@ def test_an_optimizer_goes_on_from_a_copy_of_its_state(kind):
     take_step(first, optimizer)
     second = nn.Parameter(first.numpy())
     copy = optimizer.over([second])
-    for name, tensor in copy.state_dict().items():
+    for name, tensor in copy.named_tensors().items():
         tensor.assign(optimizer.state_dict()[name])
     take_step(first, optimizer)
     take_step(second, copy)

@@ -46,7 +46,7 @@ class Trainee:
         self.partition = devices and Partition(
             job.strategy,
             devices,
-            tensors=self.module.state_dict(),
+            tensors=self.module.named_tensors(),
             optimizers=[self.optimizer],
             shards=job.shards,
             split_optimizer=job.split_optimizer,
@@ -66,7 +66,7 @@ class Trainee:
         return self.partition.plan(self.step.trace(**self.inputs(number)))
 
     def state(self):
-        tensors = self.module.state_dict() | self.optimizer.state_dict()
+        tensors = self.module.named_tensors() | self.optimizer.named_tensors()
         whole = self.partition.rows if self.partition else Tensor.numpy
         return {name: np.array(whole(tensor)[()]) for name, tensor in tensors.items()}
 

@@ -35,7 +35,7 @@ def print_plan(forecast: Forecast) -> None:
 
 
 def _print_layers(layers: Sequence[LayerSummary], forecast: Forecast) -> None:
-    plan, names = forecast.plan, forecast.training.model.module.state_dict()
+    plan, names = forecast.plan, forecast.training.model.module.named_tensors()
     cuts = {tensor: plan.tensors[name] for name, tensor in names.items()}
     rows: list[list[Part]] = []
     for layer in layers:

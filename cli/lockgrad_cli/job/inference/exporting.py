@@ -42,7 +42,7 @@ def export_onnx(run: Trained) -> "onnx.ModelProto":
         return {output_name: output}
 
     exported = to_onnx(
-        forward, {name: ports[field] for field, name in names.items()}, model.module.state_dict()
+        forward, {name: ports[field] for field, name in names.items()}, model.module.named_tensors()
     )
     exported.graph.name = run.config.name
     if encoding.classes and encoding.task is not Task.VALUES:

@@ -23,7 +23,7 @@ NOISE = "noise"
 @dataclass(frozen=True, kw_only=True)
 class BaseModel:
     module: Module
-    """Its `state_dict()` has the names under which the weights are saved."""
+    """Its `named_tensors()` has the names under which the weights are saved."""
     fields: tuple[str, ...]
     """The fields that it reads."""
     dtype: str

@@ -37,7 +37,7 @@ def _holders(model: Model) -> dict[str, Collection[str]]:
     """For each tensor, the names that pick it: `a.b.weight`, `a.b`, `a`, and the layers around it."""
     enclosing = _enclosing_layers(model.nodes)
     holders: dict[str, Collection[str]] = {}
-    for name in model.module.state_dict():
+    for name in model.module.named_tensors():
         prefixes = path_names(name)
         holders[name] = {*prefixes, *(outer for prefix in prefixes for outer in enclosing.get(prefix, ()))}
     return holders

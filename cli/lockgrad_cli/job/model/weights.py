@@ -28,12 +28,12 @@ Shapes = Mapping[str, tuple[int, ...]]
 def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:
     """Load a run's own weights, which must be exactly the model's tensors."""
     shapes = {name: array.shape for name, array in arrays.items()}
-    problems = _misfits(model, shapes, model.module.state_dict())
+    problems = _misfits(model, shapes, model.module.named_tensors())
     if extra := _extra(model, shapes):
         problems.append(f"has {listed(extra)}, which the network has not")
     if problems:
         raise InputError(f"{origin} does not fit the run's network: it {'; and it '.join(problems)}")
-    for name, tensor in model.module.state_dict().items():
+    for name, tensor in model.module.named_tensors().items():
         tensor.assign(arrays[name])
 
 
@@ -49,7 +49,7 @@ def load_initial_weights(model: Model, config: JobConfig, holdings: Holdings = W
         return notes
     holdings.team.ask_leader(lambda: verify(path, required=False))
     stored = _initial_tensors(model, path)
-    for name, tensor in model.module.state_dict().items():
+    for name, tensor in model.module.named_tensors().items():
         if name in names:
             holdings.load(tensor, stored[name])
             if isinstance(tensor, Parameter) and holdings.not_finite({name: tensor}):
@@ -85,7 +85,7 @@ def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[
             return None, set(), []
         path, shapes = _stored_shapes(model, source)
         optional = {name for name in model.module.named_buffers() if name not in shapes}
-        wanted = [name for name in model.module.state_dict() if name not in fresh | optional]
+        wanted = [name for name in model.module.named_tensors() if name not in fresh | optional]
         if problems := _misfits(model, shapes, wanted):
             advice = "to give a layer fresh weights, list it in `network.reinitialize`"
             raise ArgumentError("init_from", f"{path} {'; and it '.join(problems)}; {advice}")
@@ -143,7 +143,7 @@ class _Transposed:
 
 
 def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]:
-    tensors = model.module.state_dict()
+    tensors = model.module.named_tensors()
     problems = []
     if missing := [name for name in wanted if name not in shapes]:
         extra = _extra(model, shapes)
@@ -165,4 +165,4 @@ def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]
 
 
 def _extra(model: Model, shapes: Shapes) -> list[str]:
-    return sorted(set(shapes) - set(model.module.state_dict()))
+    return sorted(set(shapes) - set(model.module.named_tensors()))

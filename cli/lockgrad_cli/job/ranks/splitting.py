@@ -24,7 +24,7 @@ def partition_of(
     return Partition(
         "data" if parallel.strategy == "none" or parallel.devices == 1 else parallel.strategy,
         parallel.devices,
-        tensors=model.module.state_dict(),
+        tensors=model.module.named_tensors(),
         optimizers=list(optimizers),
         shards={node.name: shard for node in model.nodes if (shard := getattr(node.layer, "shard", None))},
         batch_size=None if encoding.prebatched else config.data.batch_size,

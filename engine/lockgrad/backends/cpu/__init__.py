@@ -10,13 +10,14 @@ from lockgrad.backends.cpu.schedule import Schedule
 from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.compiler.describe import title
 from lockgrad.compiler.plan import Plan
+from lockgrad.core.storage import Arena
 
 
 class CpuBackend:
     """One plan, scheduled for a kind of CPU and a number of threads."""
 
-    def __init__(self, plan: Plan, cpu: str, threads: int | None) -> None:
-        self.cpu, self.threads = cpu, threads
+    def __init__(self, plan: Plan, cpu: str, threads: int | None, arena: Arena | None = None) -> None:
+        self.cpu, self.threads, self.arena = cpu, threads, arena or Arena()
         self.schedule = Schedule(plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS))
 
     @property
@@ -33,4 +34,4 @@ class CpuBackend:
 
     def build(self) -> CpuProgram:
         target.check_runnable(self.cpu)
-        return CpuProgram(self.schedule, may_use_fewer_threads=self.threads is None)
+        return CpuProgram(self.schedule, self.arena, may_use_fewer_threads=self.threads is None)

@@ -1,6 +1,5 @@
 """Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from lockgrad.compiler.kernel import Routine
 from lockgrad.compiler.plan import Buffer, Launch
 from lockgrad.core.dtypes import INT64, UINT8, Array, Spec
 from lockgrad.core.ops.rows import Check
-from lockgrad.core.storage import allocate
+from lockgrad.core.storage import Arena, allocate
 from lockgrad.core.tensor import Tensor
 from lockgrad.graph.program import Indexed, Program
 
@@ -28,23 +27,25 @@ _ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
 
 
 class CpuProgram(Program):
-    def __init__(self, schedule: Schedule, may_use_fewer_threads: bool) -> None:
+    def __init__(self, schedule: Schedule, arena: Arena, may_use_fewer_threads: bool) -> None:
         self.schedule = schedule
         self.graph = graph = schedule.plan.graph
         moving = [*graph.inputs.values(), *graph.outputs.values()]
         self._columns = {buffer: column for column, buffer in enumerate(moving, table.FIRST_MOVING)}
-        self._arena = allocate(Spec((schedule.arena_size,), UINT8), alignment=4096)
-        self._arena_address: int = self._arena.ctypes.data
+        arena.reserve(schedule.arena_size)
+        self._arena = arena
+        self._arena_address = 0
+        self._arena_words: list[int] = []
         self._control = allocate(Spec((table.CONTROL_LENGTH,), INT64))
         self._control.fill(0)
+        self._control_address: int = self._control.ctypes.data
         self._control[table.COLUMN_COUNT] = table.FIRST_MOVING + len(moving)
-        self._control[table.FIRST_SCRATCH] = self._arena_address + schedule.shared.size
+        self._control[table.FIRST_SCRATCH] = schedule.shared.size
         self._control[table.SCRATCH_SIZE] = schedule.scratch_size
         self._records: dict[int, Launch] = {}
         """The launch of each call, by the place of its record."""
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
         self._bound: dict[Tensor, Array] = {}
-        self._in_use = threading.Lock()  # Native code runs without the interpreter's, and there is one arena.
         self._words, self._phases = self._write_tables()
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
@@ -53,12 +54,12 @@ class CpuProgram(Program):
         self._bind_states()
 
     def claim_memory(self) -> None:
-        with self._in_use:  # Another thread may have got ahead, and be running a step already.
-            self._arena.fill(0)
+        with self._arena.lock:  # Another thread may have got ahead, and be running a step already.
+            self._arena.memory[: self.schedule.arena_size].fill(0)
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         bases = np.zeros((count, self._control[table.COLUMN_COUNT]), INT64)
-        bases[:, table.CONTROL] = self._control.ctypes.data
+        bases[:, table.CONTROL] = self._control_address
         arrays = {name: np.ascontiguousarray(inputs[name].array) for name in self.graph.inputs}
         for name, node in self.graph.inputs.items():
             bases[:, self._columns[node]] = _addresses(arrays[name], inputs[name].order, node.spec)
@@ -67,12 +68,26 @@ class CpuProgram(Program):
         }
         for name, node in self.graph.outputs.items():
             bases[:, self._columns[node]] = _addresses(outputs[name], np.arange(count), node.spec)
-        with self._in_use:
+        self._execute(bases)
+        return outputs
+
+    def run_once(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """As `run`, but without its array arithmetic, which takes longer than a small step."""
+        arrays = [np.ascontiguousarray(inputs[name]) for name in self.graph.inputs]
+        outputs = {name: np.empty(node.shape, node.dtype) for name, node in self.graph.outputs.items()}
+        bases = np.zeros((1, table.FIRST_MOVING + len(arrays) + len(outputs)), INT64)
+        bases[0, table.CONTROL] = self._control_address
+        bases[0, table.FIRST_MOVING :] = [each.ctypes.data for each in (*arrays, *outputs.values())]
+        self._execute(bases)
+        return outputs
+
+    def _execute(self, bases: Array) -> None:
+        with self._arena.lock:
+            self._bind_arena()
             self._bind_states()
             self._run_steps(bases)
             if self._control[table.FAULT_CALL]:
                 self._raise_fault()
-        return outputs
 
     def _run_steps(self, bases: Array) -> None:
         if self._pacer is None:
@@ -135,16 +150,26 @@ class CpuProgram(Program):
             elif buffer in call.private:
                 words += [table.SCRATCH, call.scratch_offset(buffer)]
             elif (offset := self.schedule.shared.offsets.get(buffer)) is not None:
-                words += [table.ABSOLUTE, self._arena_address + offset]
+                words += [table.ABSOLUTE, offset]
+                self._arena_words.append(len(words) - 1)
             else:
                 words += [table.ABSOLUTE, 0]
                 self._state_words[buffer].append(len(words) - 1)
 
+    def _bind_arena(self) -> None:
+        """Point the calls at the arena, which moves when another program needs a larger one."""
+        if shift := self._arena.address - self._arena_address:
+            self._words[self._arena_words] += shift
+            self._control[table.FIRST_SCRATCH] += shift
+            self._arena_address += shift
+
     def _bind_states(self) -> None:
-        """Point the calls at each state's memory, which is new if the tensor was assigned outside a step."""
+        """Point the calls at each state's memory, which is new once it was assigned or shared outside."""
+        updates = self.graph.updates
         for tensor, buffer in self.graph.states.items():
-            if self._bound.get(tensor) is not tensor.value:
-                borrowed = tensor not in self.graph.updates and tensor.array.flags.c_contiguous
+            bound = self._bound.get(tensor)
+            if not (tensor.owns(bound) if tensor in updates else tensor.value is bound):
+                borrowed = tensor not in updates and tensor.array.flags.c_contiguous
                 array = self._bound[tensor] = tensor.array if borrowed else tensor.writable_array()
                 self._words[self._state_words[buffer]] = array.ctypes.data
 

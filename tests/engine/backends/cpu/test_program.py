@@ -14,7 +14,7 @@ def test_claiming_memory_waits_for_the_step_that_another_thread_runs(monkeypatch
         run_steps(bases)
         claiming.start()
         claiming.join(0.1)
-        kept.append(program._arena.any())
+        kept.append(program._arena.memory.any())
 
     monkeypatch.setattr(program, "_run_steps", run_while_claiming)
     program.run({"input00": Indexed(normal(1, 40, 40), np.arange(1))}, 1)

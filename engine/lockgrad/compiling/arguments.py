@@ -1,0 +1,155 @@
+"""The arguments of one call of a compiled function: which are inputs of the step, and which are fixed."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lockgrad.compiling.stand_ins import ArrayStandIn, FloatStandIn
+from lockgrad.core.context import context
+from lockgrad.core.dtypes import Array
+from lockgrad.core.slots import IMMUTABLE
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.core.trees import map_leaves, members, with_members
+from lockgrad.core.variable import as_array
+
+Input = Tensor | Array | float
+
+_NUMBERS = (np.ndarray, np.floating, float)
+
+
+class Call:
+    """Sorts a call's arguments. Calls with equal keys differ only in the numbers of their inputs."""
+
+    def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.arguments, self.keywords = arguments, keywords
+        self.inputs: list[Input] = []
+        self.arrays: list[Array] = []
+        """The numbers of each input."""
+        self.containers: list[Any] = []
+        """The lists, dicts and records that hold them, which the function may change."""
+        self.fixed: list[object] = []
+        self.order: list[int] = []
+        """The place of each input that the arguments hold, in their order. A tensor may stand twice."""
+        self._places: dict[int, int] = {}
+        self._stand_ins: Sequence[Tensor] = ()
+        described = (*map(self._describe, arguments), *keywords, *map(self._describe, keywords.values()))
+        self.key: object = (context.records_gradients, context.default_float, *described)
+
+    def _describe(self, value: Any) -> object:
+        if _is_input(value):
+            return self._add_input(value)
+        if (parts := _parts(value)) is not None:
+            self.containers.append(value)
+            return type(value), *parts, *map(self._describe, parts.values())
+        self.fixed.append(value)
+        return _identity(value)
+
+    def _add_input(self, value: Input) -> object:
+        place = len(self.inputs)
+        description: object = float
+        if isinstance(value, Tensor):
+            place, array = self._places.setdefault(id(value), place), value.array
+            description = place, value.spec, value.requires_grad, value.origin is None, value.no_gradient
+        elif isinstance(value, np.ndarray):
+            array = as_array(value)
+            description = array.shape, array.dtype
+        else:
+            array = np.array(value, np.float64)
+        self.order.append(place)
+        if place == len(self.inputs):
+            self.inputs.append(value)
+            self.arrays.append(array)
+        return description
+
+    def names(self, signature: inspect.Signature) -> list[str]:
+        """For each input, the name of the parameter that it is, or lies in."""
+        named = signature.bind(*self.arguments, **self.keywords).arguments
+        names = {id(each): name for name, value in named.items() for each in Call((value,), {}).inputs}
+        return [names[id(each)] for each in self.inputs]
+
+    def stand_in(self, place: int, value: Array | Node, name: str) -> Tensor:
+        """The tensor that the function gets in place of an array or a float."""
+        kind = ArrayStandIn if isinstance(self.inputs[place], np.ndarray) else FloatStandIn
+        return kind(value, name=name)
+
+    def eager_values(self, signature: inspect.Signature) -> list[Tensor]:
+        self._stand_ins = [
+            given if isinstance(given, Tensor) else self.stand_in(place, self.arrays[place], name)
+            for place, (given, name) in enumerate(zip(self.inputs, self.names(signature), strict=True))
+        ]
+        return self._stand_ins
+
+    def restored(self, content: Mapping[Any, Any]) -> Any:
+        """The content of a container that an eager call changed, with the caller's own arrays and floats."""
+        given = dict(zip(map(id, self._stand_ins), self.inputs, strict=True))
+        return map_leaves(lambda leaf: given.get(id(leaf), leaf), dict(content))
+
+    def rebuilt(self, values: Sequence[Tensor]) -> "Rebuilt":
+        """The arguments with these values in place of the inputs."""
+        return Rebuilt(self, values)
+
+
+class Rebuilt:
+    """The arguments as the function sees them: in containers of their own, whose changes can be found."""
+
+    def __init__(self, call: Call, values: Sequence[Tensor]) -> None:
+        self._values = (values[place] for place in call.order)
+        self._containers: list[tuple[Any, dict[Any, Any]]] = []
+        self.arguments = [*map(self._rebuild, call.arguments)]
+        self.keywords = {name: self._rebuild(value) for name, value in call.keywords.items()}
+
+    def changed_containers(self) -> dict[int, dict[Any, Any]]:
+        """The new content of each container that the function changed, by its place in the call's."""
+
+        def identities(content: Mapping[Any, Any]) -> list[tuple[Any, int]]:
+            return [(key, id(value)) for key, value in content.items()]
+
+        now = [dict(members(container) or {}) for container, _ in self._containers]
+        return {
+            place: content
+            for place, (content, (_, before)) in enumerate(zip(now, self._containers, strict=True))
+            if identities(content) != identities(before)
+        }
+
+    def _rebuild(self, value: Any) -> Any:
+        if _is_input(value):
+            return next(self._values)
+        if (parts := _parts(value)) is None:
+            return value
+        place = len(self._containers)
+        self._containers.append((None, {}))
+        content = {key: self._rebuild(part) for key, part in parts.items()}
+        self._containers[place] = with_members(value, content), content
+        return self._containers[place][0]
+
+
+def _is_input(value: object) -> bool:
+    """A parameter or a buffer is no input: the step reads and writes it where it lies."""
+    return not value.is_state if isinstance(value, Tensor) else isinstance(value, _NUMBERS)
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """The members of a container, or of a record of inputs such as a batch. Other objects are fixed."""
+    if isinstance(value, tuple | list | dict):
+        return members(value)
+    if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
+        parts = members(value)
+        if parts and all(isinstance(part, Tensor | np.ndarray | None) for part in parts.values()):
+            return parts
+    return None
+
+
+def _identity(value: Any) -> object:
+    """What tells a fixed argument from others. Two optimizers differ, however equal their settings."""
+    if isinstance(value, slice):
+        return slice, *map(_identity, (value.start, value.stop, value.step))
+    if isinstance(value, (*IMMUTABLE, MethodType)):
+        return type(value), value
+    if dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        return type(value), *(_identity(getattr(value, each.name)) for each in dataclasses.fields(value))
+    return id(value)

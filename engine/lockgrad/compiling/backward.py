@@ -1,0 +1,83 @@
+"""Gradients through a compiled function whose `backward` is called outside it."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lockgrad.core.autograd import gradients_of
+from lockgrad.core.dtypes import Array
+from lockgrad.core.ops.op import Op
+from lockgrad.core.sparse import Gradient
+from lockgrad.core.storage import Deferred
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Trace
+from lockgrad.core.trees import members, tensors_in, with_members
+from lockgrad.core.variable import Value
+from lockgrad.graph.graph import Graph
+from lockgrad.graph.program import Program
+
+_RESULT_GRADIENT = "result gradient"
+
+
+class BackwardStep:
+    """From the gradient of one result to those of its leaves. It computes the forward pass again.
+
+    It is traced and compiled when it is first needed, which for most results is never.
+    """
+
+    def __init__(
+        self, trace: Trace, result: Tensor, leaves: Sequence[Tensor], build: Callable[[Graph], Program]
+    ) -> None:
+        self.leaves, self._trace, self._result, self._build = leaves, trace, result, build
+        needed = Graph(trace.nodes, trace.inputs, trace.states, {}, {"result": result.node}).pruned()
+        self.inputs, self.states = [*needed.inputs], [*needed.states]
+        """What the result depends on, which a call must keep as it was."""
+
+    def run(self, gradient: Tensor, inputs: Mapping[str, Array], states: Sequence[Value]) -> list[Gradient]:
+        program, copies, gradients, names = self._compiled
+        for copy, value in zip(copies, states, strict=True):
+            copy.value = value
+        outputs = program.run_once({**inputs, _RESULT_GRADIENT: gradient.array})
+
+        def filled(part: Any) -> Any:
+            if isinstance(part, Tensor):
+                return Tensor(outputs[names[part]], copy=False)
+            parts = members(part)
+            return (
+                part
+                if parts is None
+                else with_members(part, {key: filled(each) for key, each in parts.items()})
+            )
+
+        return [*map(filled, gradients)]
+
+    @functools.cached_property
+    def _compiled(self) -> tuple[Program, list[Tensor], list[Gradient], dict[Tensor, str]]:
+        trace, result = self._trace, self._result
+        with trace:
+            found = gradients_of(result, trace.placeholder(_RESULT_GRADIENT, *result.spec))
+            gradients = [found[leaf] for leaf in self.leaves]
+            names = {tensor: f"gradient {number}" for number, tensor in enumerate(tensors_in(gradients))}
+            outputs = {name: tensor.node for tensor, name in names.items()}
+        copies = {state: Tensor(Deferred.filled(state.spec, 0)) for state in self.states}
+        states = {copies.get(state, state): node for state, node in trace.states.items()}
+        program = self._build(Graph(trace.nodes, trace.inputs, states, {}, outputs).pruned())
+        return program, [*copies.values()], gradients, names
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledCall(Op):
+    """One call of a compiled function, as the op that made one of its results from that result's leaves."""
+
+    step: BackwardStep
+    inputs: Mapping[str, Array]
+    states: Sequence[Value]
+    last: list[Any] = field(default_factory=list)
+    """The last gradient of the result, and those of all the leaves, which one run gives together."""
+
+    def gradient(self, position: int, gradient: Tensor, result: Tensor) -> Gradient:
+        if not self.last or self.last[0] is not gradient:
+            self.last[:] = gradient, self.step.run(gradient, self.inputs, self.states)
+        found: Gradient = self.last[1][position]
+        return found

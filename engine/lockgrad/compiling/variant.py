@@ -1,0 +1,217 @@
+"""A compiled function as it was traced for one kind of call: when it holds, and how it is run."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lockgrad.compiling.arguments import Call
+from lockgrad.compiling.backward import BackwardStep, CompiledCall
+from lockgrad.compiling.results import Template, Templates, outline
+from lockgrad.compiling.tracing import CallTrace, input_name, parts_of
+from lockgrad.core.autograd import history
+from lockgrad.core.branches import every_path
+from lockgrad.core.context import context
+from lockgrad.core.dtypes import Array
+from lockgrad.core.errors import GradientError, TraceError
+from lockgrad.core.side_effects import SideEffects, recording_side_effects
+from lockgrad.core.slots import Guards, Slot, summary_slot
+from lockgrad.core.sparse import Gradient
+from lockgrad.core.storage import Arena, Deferred
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import user_line
+from lockgrad.core.trees import set_members, tensors_in
+from lockgrad.core.variable import record_origin
+from lockgrad.graph.graph import graph_of
+from lockgrad.step import Settings, program_of
+
+Action = Callable[[Call, Mapping[str, Tensor]], object]
+"""Something that the function did besides returning, done again with a call's own tensors."""
+
+_AFTER_UPDATE = (
+    "it comes from a compiled step that has since updated its parameters; call `backward` inside that step"
+)
+
+
+class Variant:
+    def __init__(self, function: Callable[..., Any], call: Call, settings: Settings, arena: Arena) -> None:
+        self._build = functools.partial(program_of, settings=settings, arena=arena)
+        self._actions: list[Action] = []
+        with CallTrace(function, call) as trace:
+            self._trace = trace
+
+            def run_path() -> tuple[Any, dict[int, dict[Any, Any]]]:
+                given = call.rebuilt(trace.values)
+                return function(*given.arguments, **given.keywords), given.changed_containers()
+
+            with recording_side_effects(function, call.fixed) as effects:
+                result, containers = every_path(run_path)
+            self._templates = self._templates_for(call, effects)
+            self._result = self._templates.of(result)
+            self._repeat_container_changes(containers)
+            self._repeat_side_effects(effects)
+            self._repeat_gradients(dict(context.gradients or {}))
+            self._repeat_argument_updates()
+            self._outputs = {name: self._output(tensor) for tensor, name in self._templates.outputs.items()}
+            nodes = {name: tensor.node for tensor, name in self._templates.outputs.items()}
+        self._program = self._build(graph_of(trace, nodes))
+        self._input_names = [*map(input_name, range(len(call.inputs)))]
+        self.is_reusable = not effects.initializes
+        self.guards = Guards(self._guard(slot, effects) for slot in effects.state.slots)
+        self._reached = effects.state.reached | {id(each): each for each in trace.states}
+        self._aliases = self._aliases_of(call)
+        self._gradient_sources = [
+            (
+                self._templates.of(tensor),
+                names,
+                [part.spec for part in parts_of(trace.first_gradients[tensor])],
+            )
+            for tensor, names in trace.gradient_inputs.items()
+            if not tensor.traced
+        ]
+
+    def serves(self, call: Call) -> bool:
+        """Whether the function would do the same for this call, which has the key of the traced one."""
+        if not self.guards.hold() or self._aliases_of(call) != self._aliases:
+            return False
+        return all(
+            [part.spec for part in parts_of(owner(call, {}).lasting_grad)] == specs
+            for owner, _, specs in self._gradient_sources
+        )
+
+    def run(self, call: Call) -> Any:
+        inputs = dict(zip(self._input_names, call.arrays, strict=True))
+        for owner, names, _ in self._gradient_sources:
+            if names:
+                inputs.update(
+                    zip(names, (part.array for part in parts_of(owner(call, {}).grad)), strict=True)
+                )
+        makers = {name: output(call, inputs) for name, output in self._outputs.items()}
+        outputs = {name: makers[name](array) for name, array in self._program.run_once(inputs).items()}
+        for action in self._actions:
+            action(call, outputs)
+        return self._result(call, outputs)
+
+    def _aliases_of(self, call: Call) -> list[tuple[int, int]]:
+        """The inputs that the function also reaches by a name of its own."""
+        return [(place, id(each)) for place, each in enumerate(call.inputs) if id(each) in self._reached]
+
+    def _templates_for(self, call: Call, effects: SideEffects) -> Templates:
+        trace, earlier = self._trace, effects.state.reached
+        given = {
+            tensor: place
+            for place, tensor in enumerate(trace.values)
+            if isinstance(call.inputs[place], Tensor)
+        }
+
+        def made_by_call(tensor: Tensor) -> bool:
+            return id(tensor) not in earlier and (tensor.traced or tensor in trace.temporaries)
+
+        return Templates(given, made_by_call, earlier, {})
+
+    def _repeat_container_changes(self, containers: dict[int, dict[Any, Any]]) -> None:
+        # An array that is still in the container stays the caller's array.
+        inputs = {tensor: place for place, tensor in enumerate(self._trace.values)}
+        templates = Templates(
+            inputs, self._templates.made_by_call, self._templates.earlier, self._templates.outputs
+        )
+        for place, content in containers.items():
+            self._then(
+                templates.of(content), lambda call, new, at=place: set_members(call.containers[at], new)
+            )
+
+    def _repeat_side_effects(self, effects: SideEffects) -> None:
+        for slot, value in effects.writes.items():
+            if not effects.initializes or self._templates.holds_tensors(value):
+                self._then(self._templates.of(value), lambda call, new, write=slot.write: write(new))
+        if text := effects.printed:
+            if len(self._trace.implied) > 1:
+                raise TraceError(
+                    f"{user_line()}: a compiled function cannot both `print` and have an `if` on a tensor, "
+                    'since it is traced once for each branch; `mode="eager"` can'
+                )
+            self._actions.append(lambda call, outputs: print(text, end="", file=sys.stdout))
+
+    def _repeat_gradients(self, gradients: dict[Tensor, Gradient | None]) -> None:
+        trace = self._trace
+        for tensor, gradient in (trace.first_gradients | gradients).items():
+            if tensor in self._templates.inputs and tensor.traced:
+                raise GradientError(
+                    f"{user_line()}: `backward` inside a compiled function cannot go on through "
+                    f"`{tensor.name}`, which was computed outside it; compute it inside, or detach it"
+                )
+            nodes = [part.node for part in parts_of(gradient)]
+            is_unchanged = tensor in trace.first_gradients and nodes == [
+                trace.inputs[name] for name in trace.gradient_inputs[tensor]
+            ]
+            if is_unchanged or (
+                self._templates.made_by_call(tensor) and tensor not in self._templates.outputs
+            ):
+                continue
+            owner = self._templates.of(tensor)
+            if isinstance(gradient, Tensor) and tensor not in trace.arguments and not tensor.traced:
+                if tensor.grad_buffer is None:
+                    tensor.grad_buffer = Tensor(Deferred.filled(tensor.spec, 0))
+                new: Template = self._templates.of(tensor.grad_buffer.assign(gradient))
+            else:
+                new = self._templates.of(gradient)
+            self._actions.append(functools.partial(_set_grad, owner, new))
+
+    def _repeat_argument_updates(self) -> None:
+        trace = self._trace
+        for tensor, required_grad in trace.required_grad.items():
+            owner = self._templates.of(tensor)
+            if tensor in trace.updates:
+                new = self._templates.of(Tensor(trace.updates.pop(tensor)))
+                self._then(new, lambda call, value, owner=owner: owner(call, {}).assign(value))
+            if (wanted := tensor.requires_grad) != required_grad:
+                self._then(owner, lambda call, given, to=wanted: setattr(given, "requires_grad", to))
+
+    def _then(self, template: Template, store: Callable[..., object]) -> None:
+        self._actions.append(lambda call, outputs: store(call, template(call, outputs)))
+
+    def _output(self, traced: Tensor) -> Callable[[Call, Mapping[str, Array]], Callable[[Array], Tensor]]:
+        """How a call makes a tensor of an output. The first stage runs before the step, the second after."""
+        kind, reason = type(traced) if traced.is_state else Tensor, traced.no_gradient
+        made, found = history(traced) if traced.requires_grad else ([], set())
+        leaves = [
+            each for each in found if each in self._templates.inputs or not self._templates.made_by_call(each)
+        ]
+        if not found.isdisjoint(self._trace.updates):
+            leaves, reason = [], _AFTER_UPDATE
+        is_leaf = traced.requires_grad and not made
+
+        def plain(array: Array) -> Tensor:
+            tensor = kind(Tensor(array, copy=False)) if traced.is_state else Tensor(array, copy=False)
+            tensor.no_gradient, tensor.requires_grad = reason, is_leaf
+            return tensor
+
+        if not leaves:
+            return lambda call, inputs: plain
+        step = BackwardStep(self._trace, traced, leaves, self._build)
+        owners = [*map(self._templates.of, leaves)]
+
+        def keep_values(call: Call, inputs: Mapping[str, Array]) -> Callable[[Array], Tensor]:
+            kept = {name: inputs[name].copy() for name in step.inputs}
+            op = CompiledCall(step, kept, [each.snapshot() for each in step.states])
+
+            def with_history(array: Array) -> Tensor:
+                record_origin(tensor := plain(array), op, tuple(owner(call, {}) for owner in owners), [])
+                return tensor
+
+            return with_history
+
+        return keep_values
+
+    def _guard(self, slot: Slot, effects: SideEffects) -> Slot:
+        """A slot that the function only fills with new tensors may hold any earlier call's."""
+        if slot not in effects.writes or outline(effects.writes[slot]) != outline(slot.value):
+            return slot
+        are_new = all(map(self._templates.holds_tensors, tensors_in(effects.writes[slot])))
+        if not are_new or not self._trace.arguments.keys().isdisjoint(tensors_in(slot.value)):
+            return slot
+        return summary_slot(slot.label, lambda: outline(slot.read()))
+
+
+def _set_grad(owner: Template, gradient: Template, call: Call, outputs: Mapping[str, Tensor]) -> None:
+    owner(call, outputs).lasting_grad = gradient(call, outputs)

@@ -1,0 +1,265 @@
+"""The Python state that a function can reach while it is traced.
+
+A trace writes into the step whatever Python values it read. To know which those are, the functions
+that run are observed. From the function, its arguments and those functions' globals, every attribute
+is followed that their code names. That finds more than was read, which at worst costs another trace.
+The globals of libraries are taken to be constants.
+"""
+
+import functools
+import inspect
+import io
+import pickle
+import random
+import sys
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from lockgrad.core import slots
+from lockgrad.core.bytecode import Names
+from lockgrad.core.slots import IMMUTABLE, MISSING, Slot
+from lockgrad.core.storage import is_read_only_file
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import is_library, user_line
+
+# What methods, partials, properties and decorated functions call, which no Python code need name.
+_CALLEES = ("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget")
+# Code that uses one of these may read any attribute of what it is given.
+_REFLECTION = {"vars", "getattr", "attrgetter", ".attrgetter", ".__dict__", ".__reduce_ex__"}
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+
+
+@dataclass(eq=False)
+class _Holder:
+    """An object with attributes, or a dict, some of whose slots are watched."""
+
+    value: Any
+    entries: Mapping[Any, Any]
+    keys: set[Any]
+    unwatched: set[Any]
+    libraries: set[str]
+    """The modules of its library classes. Only their code counts, of all library code, as reading it."""
+    names: set[str] = field(default_factory=set)
+    """For a dict: the names under which it was found; an empty one where it has none."""
+    is_read_whole: bool = False
+
+    def slot(self, key: Any) -> Slot:
+        if self.entries is self.value:
+            return slots.entry_slot(f"`{max(self.names).lstrip('.')}[{key!r}]`", self.entries, key)
+        if isinstance(self.value, type | ModuleType | FunctionType):
+            owner = self.value if isinstance(self.value, type) else None
+            return slots.entry_slot(f"`{self.value.__name__}.{key}`", self.entries, key, owner)
+        label = f"`self.{key}` in `{type(self.value).__name__}`"
+        if key in self.entries:
+            return slots.entry_slot(label, self.entries, key)
+        return slots.attribute_slot(label, self.value, key)
+
+
+class PythonState:
+    """Collects the slots that the observed code can reach, each before that code runs."""
+
+    def __init__(self, roots: Iterable[object], where: str) -> None:
+        self.slots: list[Slot] = []
+        self.reached: dict[int, object] = {}
+        """The objects from before the trace, by id."""
+        self.new_tensors: set[Tensor] = set()
+        """The tensors that the traced code made from data."""
+        self.unrepeatable: list[tuple[str, str]] = []
+        """Where the code did something that leaves no mark in a slot, and what that was."""
+        self._where = where
+        self._generators: list[Slot] = []
+        self._iterators: list[tuple[str, str]] = []
+        self._holders: dict[int, _Holder] = {}
+        self._codes: dict[int, tuple[CodeType, bool]] = {}
+        self._globals: set[tuple[int, str]] = set()
+        self._user_names = Names()
+        self._library_names: dict[str, Names] = defaultdict(Names)
+        self._pending: deque[tuple[object, str, bool]] = deque()
+        shared_generators = (random.random, np.random.get_state)
+        self._reach((*roots, *shared_generators))
+
+    def observe(self, frame: FrameType) -> None:
+        """Take in a function that is about to run."""
+        code = frame.f_code
+        if id(code) not in self._codes:
+            self._codes[id(code)] = code, self._learn(frame)
+        if self._codes[id(code)][1]:
+            is_deep = not is_library(frame.f_globals.get("__name__", ""))
+            named = [frame.f_globals.get(name) for name in code.co_names] if is_deep else []
+            for value in (*frame.f_locals.values(), *named):
+                if id(value) in self._holders:
+                    self._read_whole(self._holders[id(value)], deeply=is_deep)
+            self._reach(())
+
+    def note_unrepeatable(self, action: str) -> None:
+        self.unrepeatable.append((user_line(), action))
+
+    def writes(self) -> dict[Slot, Any]:
+        """The slots that the code has changed or added so far, with their present values."""
+        for holder in self._holders.values():
+            for key in () if isinstance(holder.value, ModuleType) else holder.entries.keys() - holder.keys:
+                holder.keys.add(key)
+                self.slots.append(added := replace(holder.slot(key), where=self._where))
+                added.value = MISSING
+        return {slot: slot.read() for slot in self.slots if slot.write and slot.has_changed}
+
+    def other_changes(self) -> list[tuple[str, str]]:
+        """Where the code changed what cannot be put back, such as an array or a generator, and how."""
+        drawn = "draws from Python's or NumPy's generator; use `lockgrad.rand` or `randn`"
+        contents = [slot for slot in self.slots if not slot.write and slot.label and slot.has_changed]
+        advanced = [(where, name) for where, name in self._iterators if name in {"", *self._user_names.used}]
+        return [
+            *((where, "takes values from an iterator; pass them as arguments") for where, _ in advanced),
+            *((slot.where, drawn) for slot in self._generators if slot.has_changed),
+            *((slot.where, f"changes {slot.label}; keep it in an `nn.Buffer`") for slot in contents),
+        ]
+
+    def _learn(self, frame: FrameType) -> bool:
+        """Follow the names of code that runs for the first time. Says whether it uses reflection."""
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
+        names = Names.of(code)
+        names.used.add(f".{code.co_name}")  # An operator or a call reaches a method without naming it.
+        if is_library(module):
+            self._library_names[module].absorb(names)
+            self._scan([each for each in self._holders.values() if module in each.libraries])
+        else:
+            self._where = f"{code.co_filename}, line {code.co_firstlineno}"
+            self._user_names.absorb(names)
+            self._watch_globals(frame.f_globals, names)
+            self._pending += [(sys.modules.get(name), "", False) for name in names.imports]
+            self._scan([*self._holders.values()])
+        self._reach(())
+        # The engine's own `getattr`s have constant names.
+        return not names.used.isdisjoint({"vars"} if module.startswith("lockgrad.") else _REFLECTION)
+
+    def _watch_globals(self, variables: dict[str, Any], names: Names) -> None:
+        by_string = (
+            {name[1:] for name in names.used} & variables.keys() if "globals" in names.globals else set()
+        )
+        for name in names.globals | by_string:
+            if (id(variables), name) not in self._globals:
+                self._globals.add((id(variables), name))
+                self._watch(slots.entry_slot(f"the global `{name}`", variables, name), name)
+
+    def _watch(self, slot: Slot, name: str = "", *, whole: bool = False) -> None:
+        slot.where = self._where
+        self.slots.append(slot)
+        self._pending.append((slot.value, name, whole))
+
+    def _reach(self, values: Iterable[object]) -> None:
+        """Follow these values, and all that is pending, as far as the names seen so far lead."""
+        self._pending += [(value, "", False) for value in values]
+        while self._pending:
+            value, name, whole = self._pending.popleft()
+            if isinstance(value, IMMUTABLE) or value is MISSING:
+                continue
+            if id(value) not in self.reached:
+                self.reached[id(value)] = value
+                self._open(value, name, whole)
+            if holder := self._holders.get(id(value)):
+                holder.names.add(name)
+                if whole and not _module_of(type(value)).startswith("lockgrad."):
+                    self._read_whole(holder, deeply=True)
+                self._scan([holder])
+
+    def _open(self, value: Any, name: str, whole: bool) -> None:
+        label = f"`{name.lstrip('.')}`" if name else f"a {type(value).__name__}"
+        if isinstance(value, Tensor):
+            self._watch(slots.attribute_slot("a tensor's `requires_grad`", value, "requires_grad"))
+        elif isinstance(value, np.ndarray | bytearray | array):
+            if not is_read_only_file(value):
+                self._watch(slots.summary_slot(label, functools.partial(_content, value)))
+        elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
+            state = slots.summary_slot(label, functools.partial(pickle.dumps, value))
+            self._generators.append(replace(state, where=self._where))
+        elif (
+            isinstance(value, Iterator)
+            and not hasattr(value, "__dict__")
+            and not isinstance(value, io.IOBase)
+        ):
+            self._iterators.append((self._where, name))  # Its position cannot be seen, so naming it counts.
+        else:
+            self._open_content(value, label, whole)
+            self._open_attributes(value)
+
+    def _open_content(self, value: Any, label: str, whole: bool) -> None:
+        if isinstance(value, list | deque):
+            self._watch(slots.sequence_slot(label, value), whole=whole)
+        elif isinstance(value, set):
+            self._watch(slots.summary_slot(label, value.copy))
+        if isinstance(value, tuple | set):
+            self._pending += [(each, "", whole) for each in value]
+        elif isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__", "")):
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                self._watch(slots.cell_slot(f"the variable `{name}`", cell), name)
+            self._pending += [(value.__defaults__, "", False), (value.__kwdefaults__, "", False)]
+
+    def _open_attributes(self, value: Any) -> None:
+        kinds = value.__mro__[1:] if isinstance(value, type) else type(value).__mro__
+        self._pending += [(kind, "", False) for kind in kinds if not is_library(_module_of(kind))]
+        if callable(value) or isinstance(value, property | classmethod):
+            found = (name for name in _CALLEES if inspect.getattr_static(value, name, None) is not None)
+            self._pending += [
+                (getattr(value, name), "", False) for name in found if not isinstance(value, type)
+            ]
+        if isinstance(value, type | FunctionType) and is_library(_module_of(value)):
+            return
+        entries = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        members = [
+            name
+            for kind in type(value).__mro__
+            if "__slots__" in vars(kind)
+            for name, member in vars(kind).items()
+            if inspect.ismemberdescriptor(member)
+        ]
+        if entries is value or hasattr(value, "__dict__") or members:
+            libraries = set(filter(is_library, map(_module_of, type(value).__mro__)))
+            self._holders[id(value)] = _Holder(value, entries, {*entries}, {*entries, *members}, libraries)
+            if not isinstance(value, ModuleType):
+                self._watch(slots.summary_slot("", functools.partial(list, entries)))
+
+    def _read_whole(self, holder: _Holder, *, deeply: bool) -> None:
+        if not holder.is_read_whole and not _is_library_module(holder.value):
+            holder.is_read_whole = True
+            self._scan([holder])
+            if deeply and not isinstance(holder.value, ModuleType):
+                self._pending += [(value, f".{key}", True) for key, value in holder.entries.items()]
+
+    def _scan(self, holders: list[_Holder]) -> None:
+        """Watch the holders' slots that the code seen so far names."""
+        for holder in holders:
+            for key in [key for key in holder.unwatched if self._is_named(holder, key)]:
+                holder.unwatched.remove(key)
+                name = "" if holder.entries is holder.value else f".{key}"
+                slot = holder.slot(key)
+                if _is_library_module(holder.value):
+                    self._pending.append((slot.value, name, False))
+                else:
+                    self._watch(slot, name)
+
+    def _is_named(self, holder: _Holder, key: Any) -> bool:
+        if holder.is_read_whole and not str(key).startswith("__"):
+            return True
+        if holder.entries is holder.value:
+            return any(self._user_names.names_entry(name, key) for name in holder.names)
+        value = holder.entries.get(key, callable)  # A member of `__slots__` may be callable.
+        readers = (self._user_names, *map(self._library_names.__getitem__, holder.libraries))
+        return any(names.names_attribute(f".{key}", value) for names in readers)
+
+
+def _module_of(definition: type | FunctionType) -> str:
+    return str(definition.__module__)  # Cython's types have a descriptor there.
+
+
+def _is_library_module(value: object) -> bool:
+    return isinstance(value, ModuleType) and is_library(value.__name__)
+
+
+def _content(buffer: Any) -> tuple[object, bytes]:
+    return np.shape(buffer), np.asarray(buffer).tobytes()
