@@ -1,10 +1,12 @@
 """Slots: the places in Python objects that a trace may have read or written, and guards on their values."""
 
+import contextlib
 import operator
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 from types import CellType
 from typing import Any, Final
 
@@ -23,7 +25,7 @@ class Slot:
 
     label: str
     """Its name in messages."""
-    read: Callable[[], Any]
+    read: "partial[Any]"
     write: Callable[[Any], None] | None = None
     summary: Callable[[], Any] | None = None
     """Where `read` makes a new object each time: something that stays equal while the content is the same."""
@@ -64,7 +66,7 @@ def entry_slot(label: str, mapping: Mapping[Any, Any], key: Any, owner: type | N
         else:
             entries[key] = value
 
-    return Slot(label, partial(mapping.get, key, MISSING), write)
+    return Slot(label, partial(type(mapping).get, mapping, key, MISSING), write)
 
 
 def attribute_slot(label: str, holder: object, name: str) -> Slot:
@@ -72,13 +74,7 @@ def attribute_slot(label: str, holder: object, name: str) -> Slot:
 
 
 def cell_slot(label: str, cell: CellType) -> Slot:
-    def read() -> Any:
-        try:
-            return cell.cell_contents
-        except ValueError:
-            return MISSING
-
-    return Slot(label, read, partial(_write_attribute, cell, "cell_contents"))
+    return Slot(label, partial(_cell_content, cell), partial(_write_attribute, cell, "cell_contents"))
 
 
 def sequence_slot(label: str, items: "list[Any] | deque[Any]") -> Slot:
@@ -92,14 +88,22 @@ def sequence_slot(label: str, items: "list[Any] | deque[Any]") -> Slot:
 
 def summary_slot(label: str, summary: Callable[[], Any]) -> Slot:
     """Something that can be compared with what it was, but not put back."""
-    return Slot(label, lambda: None, summary=summary)
+    return Slot(label, partial(type(None)), summary=summary)
+
+
+def _cell_content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
 
 
 def _write_attribute(holder: object, name: str, value: Any) -> None:
     if value is not MISSING:
         setattr(holder, name, value)
-    elif hasattr(holder, name):
-        delattr(holder, name)
+    else:
+        with contextlib.suppress(AttributeError):
+            delattr(holder, name)
 
 
 class Guards:
@@ -107,14 +111,20 @@ class Guards:
 
     def __init__(self, slots: Iterable[Slot]) -> None:
         self._slots = list(slots)
-        self._reads = [slot.read for slot in self._slots if not slot.summary]
-        self._values = [slot.value for slot in self._slots if not slot.summary]
         self._summaries = [slot.summary for slot in self._slots if slot.summary]
         self._first_summaries = [slot.first_summary for slot in self._slots if slot.summary]
+        self._lookups: dict[Callable[..., Any], tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        """For each function that reads slots: its arguments for each, and the values to expect."""
+        for slot in self._slots:
+            if not slot.summary:
+                arguments, values = self._lookups[slot.read.func]
+                arguments.append(slot.read.args)
+                values.append(slot.value)
 
     def hold(self) -> bool:
-        if not all(map(operator.is_, map(operator.call, self._reads), self._values)):
-            return self.first_changed() is None  # An equal number may be another object.
+        for read, (arguments, values) in self._lookups.items():
+            if not all(map(operator.is_, starmap(read, arguments), values)):
+                return self.first_changed() is None  # An equal number may be another object.
         return [*map(operator.call, self._summaries)] == self._first_summaries
 
     def first_changed(self) -> Slot | None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
 
 _creations = itertools.count()
+_SUPPORTED = frozenset(dtypes.SUPPORTED)
 
 Value = Array | Node | Deferred | Remote
 
@@ -47,13 +48,13 @@ class Variable:
 
     __slots__ = (
         "__weakref__",
-        "_owned",
         "grad_buffer",
         "lasting_grad",
         "name",
         "no_gradient",
         "on_host",
         "origin",
+        "owned",
         "requires_grad",
         "spec",
         "value",
@@ -98,7 +99,8 @@ class Variable:
         """Where compiled functions leave its gradient, so that a call allocates nothing."""
         self.lasting_grad: Gradient | None = None
         """Its `grad` outside any step. While that is the `grad_buffer`, reading `grad` takes a snapshot."""
-        self._owned = False  # whether nothing else sees its memory, so that it may be written in place
+        self.owned = False
+        """Whether no other tensor sees its memory, so that it may be written in place."""
         if context.python_state is not None and not self.traced:
             context.python_state.new_tensors.add(cast("Tensor", self))
 
@@ -157,9 +159,9 @@ class Variable:
             raise untraceable("this tensor was made inside a compiled step; return it from the step")
         if isinstance(self.value, Deferred):
             with changed(context, device=None):  # so that first weights have the same bits everywhere
-                self.value, self._owned = self.value.materialize(), True
+                self.value, self.owned = self.value.materialize(), True
         elif isinstance(self.value, Remote):
-            self.value, self._owned = self.value.fetch(), False
+            self.value, self.owned = self.value.fetch(), False
         return self.value
 
     def snapshot(self) -> Value:
@@ -171,12 +173,12 @@ class Variable:
             return value.copy()  # A compiled step on that device writes to it regardless.
         if isinstance(value, np.ndarray) and self.on_host and context.device is None:
             return value.copy()  # The same goes for the host memory that such a step reaches.
-        self._owned = False
+        self.owned = False
         return self.array if self.traced else value
 
     def move_into(self, memory: Array | Remote) -> None:
         """From now on this memory, which holds its numbers already, is the tensor's own."""
-        self.value, self._owned = memory, True
+        self.value, self.owned = memory, True
 
     def _on(self, device: Device) -> Remote:
         if self.on_host:
@@ -185,16 +187,12 @@ class Variable:
             self.move_into(device.place(self.array))
         return cast(Remote, self.value)
 
-    def owns(self, array: Array | None) -> bool:
-        """Whether this array is still the tensor's `writable_array`."""
-        return self._owned and self.value is array
-
     def writable_array(self) -> Array:
         """Like `array`, but aligned, and shared with no other tensor."""
         array = self.array
-        if not self._owned:
+        if not self.owned:
             array = self.value = aligned_copy(array)
-            self._owned = True
+            self.owned = True
         return array
 
     @property
@@ -228,7 +226,7 @@ class Variable:
         elif context.device and not self.on_host and isinstance(value, Variable):
             self.move_into(_new(value).astype(self.dtype)._on(context.device).copy())
         else:
-            self.value, self._owned = aligned_copy(as_array(value, self.dtype)), True
+            self.value, self.owned = aligned_copy(as_array(value, self.dtype)), True
         return self
 
     def assign_rows(self, ids: "Tensor", rows: "Tensor") -> None:
@@ -238,7 +236,7 @@ class Variable:
             self._assign_traced(lambda: trace.record(op, self.node, ids.node, rows.node))
         elif (device := context.device) and not self.on_host:
             table = self._on(device)
-            table = table if self._owned else table.copy()
+            table = table if self.owned else table.copy()
             self.move_into(device.compute(op, table, ids._on(device), rows._on(device)))
         else:
             op.compute(self.writable_array(), ids.array, rows.array)
@@ -334,6 +332,8 @@ class Variable:
 
 def as_array(data: Any, dtype: DTypeLike | None = None, *, copy: bool = False) -> Array:
     """An array of a supported type. Python floats take the default float type."""
+    if dtype is None and type(data) is np.ndarray and data.dtype in _SUPPORTED:  # as after every eager op
+        return data.copy("K") if copy else data
     array = data.array if isinstance(data, Variable) else np.asarray(data)
     if dtype is None:
         untyped = not isinstance(data, np.ndarray | np.generic | Variable)
@@ -382,7 +382,7 @@ def _run(op: Op, inputs: tuple["Tensor", ...]) -> "Tensor":
         # The result may be a view of an input, and its history keeps them all. Neither holds for the
         # table of a lookup, which a sparse update must be able to write to without a copy.
         for each in inputs[1:] if isinstance(op, Take) else inputs:
-            each._owned = False
+            each.owned = False
     if context.records_gradients and result.dtype.kind == "f":
         record_origin(result, op, inputs, values)
     return result

@@ -47,6 +47,7 @@ class CpuProgram(Program):
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
         self._bound: dict[Tensor, Array] = {}
         self._words, self._phases = self._write_tables()
+        self._phases_address: int = self._phases.ctypes.data
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
         self._pacer = Pacer(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
@@ -75,10 +76,9 @@ class CpuProgram(Program):
         """As `run`, but without its array arithmetic, which takes longer than a small step."""
         arrays = [np.ascontiguousarray(inputs[name]) for name in self.graph.inputs]
         outputs = {name: np.empty(node.shape, node.dtype) for name, node in self.graph.outputs.items()}
-        bases = np.zeros((1, table.FIRST_MOVING + len(arrays) + len(outputs)), INT64)
-        bases[0, table.CONTROL] = self._control_address
-        bases[0, table.FIRST_MOVING :] = [each.ctypes.data for each in (*arrays, *outputs.values())]
-        self._execute(bases)
+        addresses = [0] * table.FIRST_MOVING + [each.ctypes.data for each in (*arrays, *outputs.values())]
+        addresses[table.CONTROL] = self._control_address
+        self._execute(np.array([addresses], INT64))
         return outputs
 
     def _execute(self, bases: Array) -> None:
@@ -91,11 +91,11 @@ class CpuProgram(Program):
 
     def _run_steps(self, bases: Array) -> None:
         if self._pacer is None:
-            pool.run(self._phases.ctypes.data, bases, self._threads)
+            pool.run(self._phases_address, bases, self._threads)
         while self._pacer and len(bases):
             count = min(self._pacer.steps_until_review(), len(bases))
             started = time.perf_counter()
-            pool.run(self._phases.ctypes.data, bases[:count], self._threads if self._pacer.together else 1)
+            pool.run(self._phases_address, bases[:count], self._threads if self._pacer.together else 1)
             self._pacer.record(count, time.perf_counter() - started)
             bases = bases[count:]
 
@@ -167,8 +167,7 @@ class CpuProgram(Program):
         """Point the calls at each state's memory, which is new once it was assigned or shared outside."""
         updates = self.graph.updates
         for tensor, buffer in self.graph.states.items():
-            bound = self._bound.get(tensor)
-            if not (tensor.owns(bound) if tensor in updates else tensor.value is bound):
+            if self._bound.get(tensor) is not tensor.value or (not tensor.owned and tensor in updates):
                 borrowed = tensor not in updates and tensor.array.flags.c_contiguous
                 array = self._bound[tensor] = tensor.array if borrowed else tensor.writable_array()
                 self._words[self._state_words[buffer]] = array.ctypes.data
