@@ -65,8 +65,9 @@ def as_floats(cells: pa.Array) -> NDArray[np.float64]:
 def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
     """The cells' text in ASCII digits and without its padding, and null for each spelling of a blank."""
     text = _in_ascii_digits(pc.utf8_trim(as_text(cells), PADDING))
-    spellings = pa.array([*BLANKS, *(blank.strip().lower() for blank in blanks)])
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), spellings), None, text)
+    spellings = pa.array([*BLANKS, *(blank.strip().lower() for blank in blanks)], pa.string())
+    blank = pc.is_in(pc.utf8_lower(text), spellings)
+    return pc.if_else(blank, None, text) if blank.true_count else text
 
 
 def _in_ascii_digits(text: pa.Array) -> pa.Array:

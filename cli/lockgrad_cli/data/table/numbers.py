@@ -23,8 +23,8 @@ LETTER = r"A-Za-zµÀ-\x{1FFF}\x{3040}-\x{D7FF}"
 CURRENCY = r"[A-Z]{0,2}[$¢-¥֏؋৳฿៛₠-⃀﷼＄￠￡￥￦]"
 UNIT = rf"^[^{LETTER}]*\d(?P<unit>{SPACE}[{LETTER}°][{LETTER}°/²³.]{{0,7}}|°[CF]?|[kcm]?[gml])$"
 SYMBOL = rf"(?P<symbol>{CURRENCY}|%)"
-# Bare digits whose one mark may be a decimal mark or a thousands mark.
-EITHER_MARK = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}([eE].*)?\s*$"
+# Bare digits whose mark cannot be a thousands mark.
+PROVES_MARK = r"\d[.,]\d{0,2}($|\D)|[.,]\d{4}|\d{4}[.,]|(^|\D)(0\d*)?[.,]\d"
 # A ticket or a part number has a digit, and neither a word in lower case nor two words in capitals.
 REMARK = r"^\D*$|[a-z]{3}|[A-Z]{3} [A-Z]{3}|[^ -~]|^[<>~]"
 WHOLE = rf"^-?(\d+([.,]0+)?|[1-9]\d{{0,2}}(('|{SPACE})\d{{3}})+)$"
@@ -194,12 +194,22 @@ def plain_numbers(cells: pa.Array, mark: DecimalMark, blanks: Collection[str]) -
         return _blank_out(as_floats(cells), blanks)
     text = as_text(cells)
     with contextlib.suppress(pa.ArrowInvalid):
-        blank = pc.is_in(text, COMMON_BLANKS)
-        return _blank_out(_cast(pc.if_else(blank, None, text) if blank.true_count else text, mark), blanks)
+        return _blank_out(_cast(_without_common_blanks(text), mark), blanks)
     with contextlib.suppress(pa.ArrowInvalid):
         _cast(trimmed(text[:32], blanks), mark)
         return _blank_out(_cast(trimmed(text, blanks), mark), blanks)
     return None
+
+
+def _without_common_blanks(text: pa.Array) -> pa.Array:
+    """The text with a null for each of the commonest blanks. No cell is copied, nor hashed without need."""
+    _, ends, content = text.buffers()
+    if holds(text, "Nn"):
+        filled = ~np.asarray(pc.is_in(text, COMMON_BLANKS))
+    else:
+        filled = np.diff(np.frombuffer(ends, np.int32, len(text) + 1, 4 * text.offset)) > 0
+    valid = pa.py_buffer(np.packbits(filled, bitorder="little"))
+    return pa.Array.from_buffers(pa.string(), len(text), [valid, ends[4 * text.offset :], content])
 
 
 def _cast(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
@@ -208,7 +218,8 @@ def _cast(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
             raise pa.ArrowInvalid("a point groups thousands here")
         text = pc.replace_substring(text, ",", ".")
     # pyarrow words an error for every cell that fails, so a few cells are tried first.
-    as_floats(text[:32])
+    if len(text) > 256:
+        as_floats(text[:32])
     return as_floats(text)
 
 

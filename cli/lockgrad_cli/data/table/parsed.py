@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.labels import canonical
 from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_text, option
-from lockgrad_cli.data.table.columns import Labels
+from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Labels
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import Reader
 from lockgrad_cli.data.table.keys import Dialect
@@ -78,6 +78,7 @@ class Parsed:
         surveys = {name: Survey(name, cells, self._spill, self.keys) for name, cells in self._cells.items()}
         self.chooser = Chooser(self.table, self.keys, surveys)
         self._numbers: dict[str, list[Piece]] = {}
+        self._categories: dict[str, tuple[Piece, list[str], list[str]]] = {}
 
     def survey(self, name: str) -> Survey:
         return self.chooser.surveys[name]
@@ -110,11 +111,16 @@ class Parsed:
         return self._spill.floats(self._numbers[name])[self._kept]
 
     def labels(self, name: str) -> Labels:
+        if name in self._categories:
+            stored, names, spellings = self._categories[name]
+            return Labels(self._spill.read(stored).to_numpy()[self._kept], names, spellings)
         survey = self.survey(name)
         encoded = pa.chunked_array(map(as_text, survey.cells())).dictionary_encode().combine_chunks()
         spellings = encoded.dictionary.to_pylist()
         blanks = set(map(canonical, survey.blanks))
         names = ["" if label in blanks else label for label in map(canonical, spellings)]
+        if len(names) <= MOST_CATEGORIES:  # few enough to keep in memory for every column
+            self._categories[name] = self._spill.write(encoded.indices), names, spellings
         return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
 
     def _parse(self, parsers: Mapping[str, Parser]) -> None:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import pyarrow as pa
@@ -20,33 +20,42 @@ class Piece:
     """Where an array lies in the file."""
 
     start: int
-    size: int
-    rows: int
+    sizes: tuple[int | None, ...]
+    """The length of each of its buffers, which follow one another; None for one that it lacks."""
     type: pa.DataType
+    rows: int
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return sum(filter(None, self.sizes))
 
 
 class Spill:
     """Stores arrays in a file, and reads them back."""
 
-    def __init__(self, file: IO[bytes], table: Reader) -> None:
+    def __init__(self, file: "SpooledTemporaryFile[bytes]", table: Reader) -> None:
         self._file, self._table = file, table
 
     def write(self, array: pa.Array) -> Piece:
-        content = pa.record_batch([array], ["cells"]).serialize()
+        """Store an array of text, numbers or booleans."""
+        buffers = array.buffers()
         try:
             start = self._file.seek(0, io.SEEK_END)
-            self._file.write(memoryview(content))
+            for buffer in filter(None, buffers):
+                self._file.write(memoryview(buffer))
             self._file.flush()
         except OSError as error:
             raise self._table.refusal(
                 f"needs room for a temporary file ({error.strerror}); set TMPDIR to a folder that has some"
             ) from error
-        return Piece(start, len(content), len(array), array.type)
+        sizes = tuple(None if buffer is None else buffer.size for buffer in buffers)
+        return Piece(start, sizes, array.type, len(array), array.offset)
 
     def read(self, piece: Piece) -> pa.Array:
         self._file.seek(piece.start)
-        content = pa.py_buffer(self._file.read(piece.size))
-        return pa.ipc.read_record_batch(content, pa.schema([("cells", piece.type)])).column(0)
+        buffers = [None if size is None else pa.py_buffer(self._file.read(size)) for size in piece.sizes]
+        return pa.Array.from_buffers(piece.type, piece.rows, buffers, offset=piece.offset)
 
     def arrays(self, pieces: Iterable[Piece]) -> Iterator[pa.Array]:
         """The pieces in order, with small ones of one type joined."""
@@ -62,10 +71,11 @@ class Spill:
             yield _joined(waiting)
 
     def floats(self, pieces: list[Piece]) -> NDArray[np.float64]:
-        """Pieces of float64 as one array."""
+        """Pieces that were made of NumPy arrays of float64, as one such array."""
         values, row = np.empty(sum(piece.rows for piece in pieces)), 0
         for piece in pieces:
-            values[row : row + piece.rows] = self.read(piece).to_numpy()
+            self._file.seek(piece.start)
+            self._file.readinto(values[row : row + piece.rows].data)
             row += piece.rows
         return values
 

@@ -1,7 +1,7 @@
 """What a column holds, and in what style it is written, judged by all its cells and never by their order."""
 
 import functools
-import string
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from lockgrad_cli.data.table import identifiers
 from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, matching, trimmed
 from lockgrad_cli.data.table.dates import DATE_START, DateEvidence
 from lockgrad_cli.data.table.keys import DecimalMark, Dialect
-from lockgrad_cli.data.table.numbers import EITHER_MARK, LARGEST, NumberEvidence, NumberParser, plain_numbers
+from lockgrad_cli.data.table.numbers import LARGEST, PROVES_MARK, NumberEvidence, NumberParser, plain_numbers
 from lockgrad_cli.data.table.spill import Piece, Spill
 
 # Free text is judged by the start of each cell, so that it takes no more memory than a short column.
@@ -58,12 +58,7 @@ class Survey:
     @functools.cached_property
     def _may_have_digits(self) -> bool:
         """False spares a column of words every test for numbers and dates."""
-        return any(
-            not pa.types.is_string(cells.type)
-            or holds(cells, string.digits)
-            or matching(cells, "[^ -~]").any()
-            for cells in self.cells()
-        )
+        return any(not pa.types.is_string(cells.type) or _may_have_digits(cells) for cells in self.cells())
 
     def _plain_under(self, mark: DecimalMark) -> Plain | None:
         pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
@@ -85,7 +80,7 @@ class Survey:
 
     @functools.cached_property
     def _stored_tally(self) -> tuple[Piece, Piece]:
-        starts = [pc.utf8_slice_codeunits(as_text(cells), 0, JUDGED_CHARACTERS) for cells in self.cells()]
+        starts = [_starts(as_text(cells)) for cells in self.cells()]
         spellings, counts = pa.chunked_array(starts, pa.string()).value_counts().flatten()
         text = trimmed(spellings, self.blanks)
         return self._spill.write(text.drop_null()), self._spill.write(counts.filter(text.is_valid()))
@@ -171,11 +166,10 @@ class Survey:
         if not self.plain:
             point, comma = self.numbers.proofs["."], self.numbers.proofs[","]
             return None if point == comma == 0 else "." if point >= comma else ","
-        if self.plain.mark:
-            for cells in self.cells():
-                for text in (as_text(cells[:32]), as_text(cells)):
-                    if (matching(text, r"\d[.,]|[.,]\d") & ~matching(text, EITHER_MARK)).any():
-                        return self.plain.mark
+        for text in map(as_text, self.cells() if self.plain.mark else []):
+            # Nearly always one of the first cells is proof, and Python keeps its patterns compiled.
+            if re.search(PROVES_MARK, " ".join(text[:32].to_pylist())) or matching(text, PROVES_MARK).any():
+                return self.plain.mark
         return None
 
     @property
@@ -211,3 +205,12 @@ class Survey:
         digits = len(text[0].as_py())
         is_one_length = digits >= CODE_DIGITS and matching(text, rf"^\d{{{digits}}}$").all()
         return bool(is_one_length and matching(text, "^[^1]").any())
+
+
+def _starts(text: pa.Array) -> pa.Array:
+    is_short = np.asarray(pc.binary_length(text)).max() <= JUDGED_CHARACTERS
+    return text if is_short else pc.utf8_slice_codeunits(text, 0, JUDGED_CHARACTERS)
+
+
+def _may_have_digits(text: pa.Array) -> bool:
+    return re.search(rb"[0-9\x80-\xff]", text.buffers()[2] or b"") is not None
