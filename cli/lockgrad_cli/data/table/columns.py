@@ -225,7 +225,9 @@ class Category:
         return labels.numbered(self.values, loose_spelling(self.values) if self.matches_loosely else None)
 
     def write(self, numbers: NDArray[Any], out: NDArray[Any]) -> None:
-        out[:] = numbers[:, np.newaxis] == np.arange(self.width)
+        """Encode into zeros."""
+        known = np.flatnonzero(numbers != UNKNOWN)
+        out[known, numbers[known]] = 1
 
     def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
         names: NDArray[Any] = np.array(self.values)[encoded.argmax(axis=1)]

@@ -1,5 +1,7 @@
 """A table's encoding: its fitted columns, applied alike to training, validation and new rows."""
 
+import itertools
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,8 +20,9 @@ if TYPE_CHECKING:
     from lockgrad_cli.data.table.formats import Reader
     from lockgrad_cli.data.table.parsed import Parsed
 
-# Rows are encoded in slices of this many cells, to keep temporary arrays small.
-SLICE_CELLS = 1 << 16
+# Rows are encoded in slices of this many cells, within which each column is contiguous and quick to write.
+SLICE_CELLS = 1 << 20
+FEWEST_SLICE_ROWS = 1024
 COUNT_AS_WRONG = "Such rows count as wrong."
 
 
@@ -139,26 +142,40 @@ class TableEncoding(Encoding, name="table"):
         size = parsed.count * width * np.dtype(self.dtype).itemsize
         require_memory(size, what, "use fewer rows, or list columns with many categories in `data.exclude`")
         features = np.zeros((parsed.count, width), self.dtype)
-        blanks, first = {}, 0
-        for column in self.features:
-            blanks[column.name] = _write(column, parsed, features[:, first : first + column.width])
-            first += column.width
+        edges = itertools.pairwise(
+            itertools.accumulate((column.width for column in self.features), initial=0)
+        )
+        places = [(column, slice(*edge)) for column, edge in zip(self.features, edges, strict=True)]
+        blanks = _write_amounts(
+            [(each, place) for each, place in places if not isinstance(each, Category)], parsed, features
+        )
+        for column, place in places:
+            if isinstance(column, Category):
+                column.write(_numbered(column, parsed), features[:, place])
         _note_blanks({name: count for name, count in blanks.items() if count}, parsed)
         return features
 
 
-def _write(column: Feature, parsed: "Parsed", out: NDArray[Any]) -> int:
-    """Encode one column, and count the blanks that took its mean."""
-    values: Any = _numbered(column, parsed) if isinstance(column, Category) else _amounts(column, parsed)
-    step = max(SLICE_CELLS // column.width, 1)
-    for row in range(0, len(values), step):
-        column.write(values[row : row + step], out[row : row + step])
-    is_only_flag = not isinstance(column, Category) and column.flags_blanks and not column.deviation
-    return 0 if is_only_flag else int(np.count_nonzero(np.isnan(values)))
+def _write_amounts(
+    places: list[tuple[Number | Date, slice]], parsed: "Parsed", out: NDArray[Any]
+) -> Counter[str]:
+    """Encode the numbers and dates into their places, and count the blanks that took a mean."""
+    blanks: Counter[str] = Counter()
+    step = max(SLICE_CELLS // out.shape[1], FEWEST_SLICE_ROWS)
+    for row in range(0, len(out) if places else 0, step):
+        rows = slice(row, row + step)
+        inputs = np.zeros_like(out[rows], order="F")
+        for column, place in places:
+            values = _amounts(column, parsed, rows)
+            column.write(values, inputs[:, place])
+            if column.deviation or not column.flags_blanks:
+                blanks[column.name] += int(np.count_nonzero(np.isnan(values)))
+        out[rows] = inputs
+    return blanks
 
 
-def _amounts(column: Number | Date, parsed: "Parsed") -> NDArray[np.float64]:
-    values = parsed.numbers(column.name)
+def _amounts(column: Number | Date, parsed: "Parsed", rows: slice = slice(None)) -> NDArray[np.float64]:
+    values = parsed.numbers(column.name, rows)
     if isinstance(column, Number) and column.is_tick:
         values[values == 0] = np.nan
     return values

@@ -58,7 +58,7 @@ class Parsed:
         self.parsers: dict[str, Parser] = {}
         """The columns in use, and how each is read."""
         self._spill = spill
-        self._kept: NDArray[np.bool_] | slice = slice(None)
+        self._kept: NDArray[np.int64] | slice = slice(None)
         places = {name: table.place(name) for name in names}
         self._cells: dict[str, list[Piece]] = {name: [] for name in places}
         self._lines: list[Piece] = []
@@ -91,24 +91,28 @@ class Parsed:
     def keep(self, rows: NDArray[np.bool_]) -> None:
         """From now on, leave the other rows out of every column."""
         if not rows.all():
-            self._kept, self.count = rows, int(rows.sum())
+            self._kept, self.count = np.flatnonzero(rows), int(rows.sum())
 
     @property
     def records(self) -> NDArray[np.int64]:
         """The place of each row among those that were read, from 0."""
-        return np.arange(self.count) if isinstance(self._kept, slice) else np.flatnonzero(self._kept)
+        return np.arange(self.count) if isinstance(self._kept, slice) else self._kept
 
     def values(self, name: str) -> NDArray[np.float64] | Labels:
         """A column's numbers, its dates as seconds, or its labels: the same however they are spelt."""
         parser = self.parsers.get(name) or self.chooser.by_kind(name)
         return self.labels(name) if isinstance(parser, LabelParser) else self.numbers(name)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
+    def numbers(self, name: str, rows: slice = slice(None)) -> NDArray[np.float64]:
         """A column's numbers, or its dates as seconds, with NaN for a blank."""
         if name not in self._numbers:
             choose = self.chooser.dates if self.survey(name).holds_dates else self.chooser.numbers
             self._parse({name: choose(name)})
-        return self._spill.floats(self._numbers[name])[self._kept]
+        first, stop, _ = rows.indices(self.count)
+        if isinstance(self._kept, slice):
+            return self._spill.floats(self._numbers[name], first, stop)
+        records = self._kept[first:stop]
+        return self._spill.floats(self._numbers[name], records[0], records[-1] + 1)[records - records[0]]
 
     def labels(self, name: str) -> Labels:
         if name in self._categories:

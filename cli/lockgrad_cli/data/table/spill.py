@@ -70,12 +70,15 @@ class Spill:
         if waiting:
             yield _joined(waiting)
 
-    def floats(self, pieces: list[Piece]) -> NDArray[np.float64]:
-        """Pieces that were made of NumPy arrays of float64, as one such array."""
-        values, row = np.empty(sum(piece.rows for piece in pieces)), 0
+    def floats(self, pieces: list[Piece], first: int = 0, stop: int | None = None) -> NDArray[np.float64]:
+        """The rows from `first` up to `stop` of a column of float64 that has no nulls."""
+        stop = sum(piece.rows for piece in pieces) if stop is None else stop
+        values, row = np.empty(stop - first), 0
         for piece in pieces:
-            self._file.seek(piece.start)
-            self._file.readinto(values[row : row + piece.rows].data)
+            low, high = max(first, row), min(stop, row + piece.rows)
+            if low < high:
+                self._file.seek(piece.start + (low - row) * values.itemsize)
+                self._file.readinto(values[low - first : high - first].data)
             row += piece.rows
         return values
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.data import Encoding, NewData, Task
+from lockgrad_cli.data.table import encoding, spill
+from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
 from tests.data_files import assert_same_fields, column_table, load_table, read_new, written
 
@@ -71,8 +73,8 @@ def test_refusals(read, content, labelled, message):
 def test_new_data_is_read_with_the_training_keys_where_it_needs_them(tmp_path):
     keys = {"encoding": "cp1251", "header_row": 0, "separator": ":", "blanks": ["?"], "target": "column_3"}
     dataset = load_table(tmp_path, "Москва:1:5\nКиев:3:6\n".encode("cp1251"), **keys)
-    for encoding in ("cp1251", "utf-8"):
-        path = written(tmp_path, "Москва:?\n".encode(encoding), "new.csv")
+    for charset in ("cp1251", "utf-8"):
+        path = written(tmp_path, "Москва:?\n".encode(charset), "new.csv")
         assert read_new(dataset, path).fields["x"].tolist() == [[0, 1, 0]]
 
 
@@ -172,11 +174,11 @@ def test_an_encoding_of_format_1_reads_new_data_as_it_did(tmp_path):
         for key in ("limits", "flags_blanks", "symbol", "offsets", "matches_loosely"):
             column.pop(key, None)
     tree["fields"]["x"]["shape"] = [4]
-    encoding = Encoding.from_json(json.dumps(tree))
+    stored = Encoding.from_json(json.dumps(tree))
     path = written(tmp_path, "a,day,member,price\n0.3,2020-01-02 22:00,1,q\n,,True,Q\n", "new.csv")
     data = NewData(path=path, fields=["x", "price"])
-    np.testing.assert_allclose(encoding.read(data).fields["x"], [[1, 1, 0, 0], [0, 0, 0, 1]], atol=1e-6)
-    assert encoding.read_validation(data).fields["price"].tolist() == [1]
+    np.testing.assert_allclose(stored.read(data).fields["x"], [[1, 1, 0, 0], [0, 0, 0, 1]], atol=1e-6)
+    assert stored.read_validation(data).fields["price"].tolist() == [1]
 
 
 def test_new_data_with_no_header_needs_the_columns_in_their_places(tmp_path):
@@ -185,3 +187,16 @@ def test_new_data_with_no_header_needs_the_columns_in_their_places(tmp_path):
         read_new(dataset, written(tmp_path, "5,2\n", "new.csv"))
     for content in (",5,2\n", "column_2\n5\n"):
         assert read_new(dataset, written(tmp_path, content, "new.csv")).fields["x"].tolist() == [[-1]]
+
+
+def test_rows_are_encoded_alike_in_any_slices(tmp_path, monkeypatch):
+    rows = (f"{row if row % 7 else ''},{'pq'[row % 2]},{row if row % 5 else ''}\n" for row in range(60))
+    content = "a,b,price\n" + "".join(rows)
+    expected = load_table(tmp_path, content)
+    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr(spill, "JOINED_BYTES", 1)
+    monkeypatch.setattr(encoding, "SLICE_CELLS", 1)
+    monkeypatch.setattr(encoding, "FEWEST_SLICE_ROWS", 5)
+    found = load_table(tmp_path, content)
+    assert_same_fields(found.training.fields, expected.training.fields)
+    assert found.notes == expected.notes
