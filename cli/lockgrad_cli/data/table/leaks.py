@@ -79,7 +79,7 @@ class Neighbours:
 class Leaks:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
-    `keys` is equal for rows that stay on one side, as copies do. `ids` names the columns known to hold ids.
+    `keys` is equal for the copies of a row. `ids` names the columns known to hold ids.
     """
 
     def __init__(
@@ -97,11 +97,12 @@ class Leaks:
         )
         self.ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
 
-    def gives_away(self, name: str) -> bool:
-        """Whether this column alone predicts the target all but perfectly."""
+    def gives_away(self, name: str, groups: Hashes) -> bool:
+        """Whether this column alone predicts a row's target all but perfectly, from rows of other groups."""
         values = self.parsed.values(name)
         pairs = self._neighbours(values)
-        chosen, boundaries = ~pairs.copies, len(self.counts) - 1
+        chosen = groups[self.rows[pairs.first]] != groups[self.rows[pairs.second]]
+        boundaries = len(self.counts) - 1
         if np.count_nonzero(pairs.tied & chosen) >= 0.8 * np.count_nonzero(chosen):
             chosen, boundaries = chosen & pairs.tied, 0
         elif isinstance(values, Labels):
@@ -153,7 +154,7 @@ class Leaks:
         )
         if not is_shared or not self.looks_like_id(name):
             return False
-        if inequality > SHARED["ratings"] and self._holds_ratings(pairs, within, others):
+        if self._holds_ratings(pairs, within, others, is_constant=inequality <= SHARED["ratings"]):
             return False
         return not is_amount or self._is_no_amount(pairs, as_numbers(values))
 
@@ -163,8 +164,12 @@ class Leaks:
         is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.parsed.parsers)
         return self.parsed.values(name) if is_exact else self.parsed.labels(name)
 
-    def _holds_ratings(self, pairs: Neighbours, within: Mask, names: Collection[str]) -> bool:
-        """Whether each of this id's rows pairs it with another id, as a user is paired with items."""
+    def _holds_ratings(
+        self, pairs: Neighbours, within: Mask, names: Collection[str], is_constant: bool
+    ) -> bool:
+        """Whether an id's rows are ratings: by their name, or as they vary and each has another second id."""
+        if is_constant and not RATING_NAME.search(self.target):
+            return False
         for name in names:
             survey = self.parsed.survey(name)
             is_id = self._is_named(survey) or (not survey.holds_numbers and self.looks_like_id(name))
@@ -172,7 +177,7 @@ class Leaks:
                 values = as_numbers(self._id_values(name))[self.rows]
                 if np.mean((values[pairs.first] != values[pairs.second])[within]) > 0.5:
                     return True
-        return bool(RATING_NAME.search(self.target))
+        return not is_constant and bool(RATING_NAME.search(self.target))
 
     def _is_no_amount(self, pairs: Neighbours, values: NDArray[np.float64]) -> bool:
         """Close amounts have close targets. So have ids that were handed out class by class, in one run."""

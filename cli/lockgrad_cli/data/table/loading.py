@@ -8,6 +8,7 @@ from lockgrad.core.wording import listed, quoted
 from lockgrad_cli.data.dataset import Dataset
 from lockgrad_cli.data.division import validated_on, with_share
 from lockgrad_cli.data.encoding import NewData, Task
+from lockgrad_cli.data.hashing import Hashes
 from lockgrad_cli.data.source import Loading
 from lockgrad_cli.data.splitting import Mask
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
@@ -28,17 +29,17 @@ def load_table(source: Table, loading: Loading) -> Dataset:
         if source.target is not None:
             skip_rows_without(source.target, parsed, classes)
         inputs = [name for name in parsed.parsers if name != source.target]
-        keys = row_keys(parsed, inputs, source.target)
+        keys = groups = row_keys(parsed, inputs, source.target)
         if isinstance(source.split, SplitColumn) and source.split.group:
-            keys = group_keys(parsed, source.split.group, keys)
+            groups = group_keys(parsed, source.split.group, keys)
         held_out, drawn = np.zeros(parsed.count, bool), None
         if isinstance(source.validation, float):
-            held_out, drawn = draw_share(source, loading, parsed, keys)
+            held_out, drawn = draw_share(source, loading, parsed, groups)
         encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
         if source.target is not None:
             leaks = Leaks(parsed, source.target, loading.task is not Task.VALUES, keys, source.ids)
-            _note_leaks(source, leaks, inputs, held_out)
-        del keys  # before the encoded rows take their room
+            _note_leaks(source, leaks, inputs, groups, held_out)
+        del keys, groups  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
     whole = dataclasses.replace(Dataset.whole(fields, encoding, table.notes), records=parsed.records)
     if isinstance(source.validation, TableFile):
@@ -61,7 +62,7 @@ def _columns_for_split(source: Table, table: Reader) -> list[str]:
     return [*source.exclude, *(name for name in ids if len(table.matches(name)) == 1)]
 
 
-def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], held_out: Mask) -> None:
+def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], groups: Hashes, held_out: Mask) -> None:
     parsed, target = leaks.parsed, quoted(source.target)
     ids = []
     if source.split is None and held_out.any():
@@ -73,7 +74,7 @@ def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], held_out: Mask) 
             f"`data.split.group` to {quoted(ids[0])}; if only known ones matter, `data.split: stratified`."
         )
         return  # whatever else is the same in all the rows of an id would seem to give the target away
-    suspects = [name for name in inputs if name not in source.ids and leaks.gives_away(name)]
+    suspects = [name for name in inputs if name not in source.ids and leaks.gives_away(name, groups)]
     if suspects:
         key = "list it in `data.exclude`" if source.features is None else "take it out of `data.features`"
         alone = "alone gives" if len(suspects) == 1 else "each give"

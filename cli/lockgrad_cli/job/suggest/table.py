@@ -19,7 +19,7 @@ DATA_COMMENTS = {
     "categorical": "one-hot, though they hold numbers",
     "blanks": "these mean a missing value",
     "features": "the other columns are left out",
-    "exclude": "no features",
+    "exclude": "left out of the features",
 }
 
 

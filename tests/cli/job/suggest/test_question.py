@@ -114,6 +114,13 @@ def test_an_id_that_is_the_only_input_stays_and_gets_a_note(tmp_path):
     assert "flatters the model" in printed
 
 
+def test_ratings_keep_a_split_by_row_even_if_each_user_always_gives_the_same(tmp_path):
+    columns = ratings()
+    data = table(tmp_path, user=columns["user"], item=columns["item"], rating=1 + columns["user"] % 5)
+    source = load_config(init(data, target="rating")[0]).data
+    assert (source.split, source.ids) == (None, ["user", "item"])
+
+
 def test_a_plain_table_raises_no_question(tmp_path):
     job, printed = init(table(tmp_path, **noise(100)))
     assert "split" not in job.read_text()
