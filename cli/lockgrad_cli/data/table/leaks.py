@@ -96,6 +96,8 @@ class Leaks:
             rounded(values[self.rows]), return_inverse=True, return_counts=True
         )
         self.ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
+        self.inequality = 1 - float(np.square(self.counts / len(self.rows)).sum())
+        """The chance that any two rows have different targets."""
 
     def gives_away(self, name: str, groups: Hashes) -> bool:
         """Whether this column alone predicts a row's target all but perfectly, from rows of other groups."""
@@ -191,7 +193,7 @@ class Leaks:
         )
 
     def _neighbours(self, values: NDArray[Any] | Labels) -> Neighbours:
-        sample = np.nan_to_num(as_numbers(values)[self.rows], nan=np.inf)
+        sample = np.fmin(as_numbers(values)[self.rows], np.inf)  # blanks tie, and come last
         order = np.argsort(sample, kind="stable")
         first, second = order[:-1], order[1:]
         copies = self.keys[first] == self.keys[second]
@@ -205,7 +207,7 @@ class Leaks:
         `boundaries` pairs are expected to differ, since one class must end where the next begins.
         """
         first, second = pairs.first[chosen], pairs.second[chosen]
-        expected = len(first) * (1 - np.square(self.counts / len(self.rows)).sum())
+        expected = len(first) * self.inequality
         if len(first) < fewest or expected < 5:
             return np.nan
         if kind == "numbers":

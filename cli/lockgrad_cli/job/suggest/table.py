@@ -81,12 +81,12 @@ def _decide(
     holds_classes = wishes.wants_classes
     if holds_classes is None:
         holds_classes = roles.holds_classes(parsed, target, unnamed)
-    source = wishes.sized(source, parsed.count, 256 if source.ids and parsed.count >= 20_000 else None)
+    survey = parsed.survey(target)
+    source = wishes.sized(source, survey.filled, 256 if source.ids and survey.filled >= 20_000 else None)
     # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
     readable = [
         name for name in offered if name not in source.exclude and roles.is_input(parsed.survey(name))
     ]
-    survey = parsed.survey(target)
     if not survey.filled or not (holds_classes or (survey.holds_numbers and not survey.strays)):
         return source, holds_classes, None
     leaks = Leaks(parsed, target, holds_classes, row_keys(parsed, readable, None), [*source.ids, *unnamed])

@@ -49,3 +49,7 @@ def test_amounts_with_no_header_are_no_ids(tmp_path):
     assert (
         suggest(without_header(tmp_path, ",", first, second, first + second / 2), "column_3").source.ids == []
     )
+
+
+def test_rows_with_no_target_do_not_count_towards_a_share(tmp_path):
+    assert suggest(table(tmp_path, a=np.arange(40) / 2, y=[""] * 39 + [1.5]), "y").source.validation is None
