@@ -3,8 +3,9 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any, cast
 
 from lockgrad.compiling.arguments import Call
 from lockgrad.compiling.variant import Variant
@@ -12,8 +13,10 @@ from lockgrad.core.branches import every_path
 from lockgrad.core.context import changed, context
 from lockgrad.core.storage import Arena
 from lockgrad.core.trees import set_members
+from lockgrad.nn.module import Module
 from lockgrad.step import Mode, Settings
 
+_COPIED = ("__name__", "__qualname__", "__doc__")
 _MOST_VARIANTS = 256
 _MISSES_BEFORE_WARNING = 10
 
@@ -34,15 +37,55 @@ def compile(
     settings = Settings(mode=mode, device=device, threads=threads)
     if function is None:
         return functools.partial(compile, mode=mode, device=device, threads=threads)
-    run = _EagerFunction(function, settings) if mode == "eager" else _TracedFunction(function, settings)
+    return _compiled(function, settings)
 
-    @functools.wraps(function, updated=())
-    def compiled(*arguments: Any, **keywords: Any) -> Any:
+
+def _compiled(function: Callable[..., Any], settings: Settings) -> "_Compiled":
+    return (_CompiledModule if isinstance(function, Module) else _Compiled)(function, settings)
+
+
+class _Compiled:
+    """Stands in for a function: as a method too, and in a copy of the model that holds it."""
+
+    __wrapped__: Any
+    _settings: Settings
+    _runner: Callable[[Call], Any]
+
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
+        runner = (_EagerFunction if settings.mode == "eager" else _TracedFunction)(function, settings)
+        named = {name: getattr(function, name) for name in _COPIED if hasattr(function, name)}
+        vars(self).update(named, __wrapped__=function, _settings=settings, _runner=runner)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if context.gradients is not None or context.device:  # Inside another step, it is a part of that one.
-            return every_path(lambda: function(*arguments, **keywords))
-        return run(Call(arguments, keywords))
+            return every_path(lambda: self.__wrapped__(*arguments, **keywords))
+        return self._runner(Call(arguments, keywords))
 
-    return compiled
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compiled, (self.__wrapped__, self._settings)
+
+
+class _CompiledModule(_Compiled, Module):
+    """Stands in for a module, whose parameters, mode and other attributes are its own."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    @property
+    def training(self) -> bool:  # type: ignore[override]
+        return bool(self.__wrapped__.training)
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return self(*arguments, **keywords)
+
+    def members(self) -> Mapping[str, Any]:
+        return cast(Module, self.__wrapped__).members()
 
 
 class _EagerFunction:

@@ -138,8 +138,9 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple | list | dict):
         return members(value)
     if isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(value):
-        parts = members(value)
-        if parts and all(isinstance(part, Tensor | np.ndarray | None) for part in parts.values()):
+        parts = members(value) or {}
+        arrays = [part for part in parts.values() if not isinstance(part, IMMUTABLE)]
+        if arrays and all(map(_is_input, arrays)):
             return parts
     return None
 

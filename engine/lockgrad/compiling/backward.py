@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lockgrad.core.autograd import gradients_of
+from lockgrad.core.context import context
 from lockgrad.core.dtypes import Array
+from lockgrad.core.errors import GradientError
 from lockgrad.core.ops.op import Op
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace
+from lockgrad.core.tracing import Trace, user_line
 from lockgrad.core.trees import members, tensors_in, with_members
 from lockgrad.core.variable import Value
 from lockgrad.graph.graph import Graph
@@ -31,8 +33,12 @@ class BackwardStep:
     ) -> None:
         self.leaves, self._trace, self._result, self._build = leaves, trace, result, build
         needed = Graph(trace.nodes, trace.inputs, trace.states, {}, {"result": result.node}).pruned()
-        self.inputs, self.states = [*needed.inputs], [*needed.states]
-        """What the result depends on, which a call must keep as it was."""
+        self._inputs, self._states = [*needed.inputs], [*needed.states]
+
+    def before_call(self, inputs: Mapping[str, Array]) -> "CompiledCall":
+        """The op for a call that is about to run, which keeps all that the result depends on as it is now."""
+        kept = {name: inputs[name].copy() for name in self._inputs}
+        return CompiledCall(self, kept, [state.snapshot() for state in self._states])
 
     def run(self, gradient: Tensor, inputs: Mapping[str, Array], states: Sequence[Value]) -> list[Gradient]:
         program, copies, gradients, names = self._compiled
@@ -60,7 +66,7 @@ class BackwardStep:
             gradients = [found[leaf] for leaf in self.leaves]
             names = {tensor: f"gradient {number}" for number, tensor in enumerate(tensors_in(gradients))}
             outputs = {name: tensor.node for tensor, name in names.items()}
-        copies = {state: Tensor(Deferred.filled(state.spec, 0)) for state in self.states}
+        copies = {state: Tensor(Deferred.filled(state.spec, 0)) for state in self._states}
         states = {copies.get(state, state): node for state, node in trace.states.items()}
         program = self._build(Graph(trace.nodes, trace.inputs, states, {}, outputs).pruned())
         return program, [*copies.values()], gradients, names
@@ -77,6 +83,11 @@ class CompiledCall(Op):
     """The last gradient of the result, and those of all the leaves, which one run gives together."""
 
     def gradient(self, position: int, gradient: Tensor, result: Tensor) -> Gradient:
+        if context.trace is not None:
+            raise GradientError(
+                f"{user_line()}: `backward` inside a compiled function cannot go on through the result of an "
+                "earlier compiled call; make that call inside, or detach its result"
+            )
         if not self.last or self.last[0] is not gradient:
             self.last[:] = gradient, self.step.run(gradient, self.inputs, self.states)
         found: Gradient = self.last[1][position]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lockgrad.compiling.arguments import Call
-from lockgrad.core.slots import IMMUTABLE
+from lockgrad.core.slots import IMMUTABLE, content
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.trees import members, tensors_in, with_members
 
@@ -25,11 +25,14 @@ class Templates:
     earlier: Container[int]
     """The ids of the objects from before the trace."""
     outputs: dict[Tensor, str]
+    constants: list[object]
+    """The objects from before the trace that the templates hand out."""
 
     def of(self, value: Any) -> Template:
         if isinstance(value, Tensor):
             return self._of_tensor(value)
         if id(value) in self.earlier:
+            self.constants.append(value)
             return lambda call, outputs: value
         if isinstance(value, np.ndarray):
             array = value.copy()
@@ -46,23 +49,29 @@ class Templates:
         """Whether a value holds tensors that differ from call to call."""
         return any(each in self.inputs or self.made_by_call(each) for each in tensors_in(value))
 
+    def hands_out(self, tensor: Tensor) -> bool:
+        """Whether the caller has, or gets, a tensor for this one at each call."""
+        return tensor in self.inputs or tensor in self.outputs
+
     def _of_tensor(self, tensor: Tensor) -> Template:
         if tensor in self.inputs:
             place = self.inputs[tensor]
             return lambda call, outputs: call.inputs[place]
         # What was computed in a branch has no value outside it, and says so when it is read.
         if not self.made_by_call(tensor) or tensor.node.guard is not None:
+            self.constants.append(tensor)
             return lambda call, outputs: tensor
         name = self.outputs.setdefault(tensor, f"output {len(self.outputs)}")
         return lambda call, outputs: outputs[name]
 
 
-def outline(value: Any) -> object:
-    """All of a stored value but its tensors, by which a guard tells that only they have changed."""
+def outline(value: Any, *, with_shapes: bool) -> object:
+    """All of a stored value but its tensors' numbers, by which a guard tells that only those have changed."""
     if isinstance(value, Tensor):
-        return Tensor
-    if (parts := members(value)) is not None and (
-        isinstance(value, tuple | list | dict) or tensors_in(value)
-    ):
-        return type(value), *parts, *map(outline, parts.values())
+        return value.spec if with_shapes else Tensor
+    if isinstance(value, np.ndarray):
+        return content(value)
+    parts = members(value)
+    if parts is not None and (isinstance(value, tuple | list | dict) or tensors_in(value)):
+        return type(value), *parts, *(outline(part, with_shapes=with_shapes) for part in parts.values())
     return (type(value), value) if isinstance(value, IMMUTABLE) else id(value)

@@ -3,10 +3,11 @@
 import functools
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from lockgrad.compiling.arguments import Call
-from lockgrad.compiling.backward import BackwardStep, CompiledCall
+from lockgrad.compiling.backward import BackwardStep
 from lockgrad.compiling.results import Template, Templates, outline
 from lockgrad.compiling.tracing import CallTrace, input_name, parts_of
 from lockgrad.core.autograd import history
@@ -37,6 +38,7 @@ class Variant:
     def __init__(self, function: Callable[..., Any], call: Call, settings: Settings, arena: Arena) -> None:
         self._build = functools.partial(program_of, settings=settings, arena=arena)
         self._actions: list[Action] = []
+        self._leaves: set[Tensor] = set()
         with CallTrace(function, call) as trace:
             self._trace = trace
 
@@ -48,12 +50,15 @@ class Variant:
                 result, containers = every_path(run_path)
             self._templates = self._templates_for(call, effects)
             self._result = self._templates.of(result)
-            self._repeat_container_changes(containers)
+            self._repeat_container_changes(call, containers, effects)
             self._repeat_side_effects(effects)
             self._repeat_gradients(dict(context.gradients or {}))
             self._repeat_argument_updates()
-            self._outputs = {name: self._output(tensor) for tensor, name in self._templates.outputs.items()}
-            nodes = {name: tensor.node for tensor, name in self._templates.outputs.items()}
+            self._outputs = {name: tensor for tensor, name in self._templates.outputs.items()}
+            self._histories = {
+                name: found for name, tensor in self._outputs.items() if (found := self._history_of(tensor))
+            }
+            nodes = {name: tensor.node for name, tensor in self._outputs.items()}
         self._program = self._build(graph_of(trace, nodes))
         self._input_names = [*map(input_name, range(len(call.inputs)))]
         self.is_reusable = not effects.initializes
@@ -86,8 +91,10 @@ class Variant:
                 inputs.update(
                     zip(names, (part.array for part in parts_of(owner(call, {}).grad)), strict=True)
                 )
-        makers = {name: output(call, inputs) for name, output in self._outputs.items()}
-        outputs = {name: makers[name](array) for name, array in self._program.run_once(inputs).items()}
+        calls = {name: step.before_call(inputs) for name, (step, _) in self._histories.items()}
+        outputs = {name: self._output(name, array) for name, array in self._program.run_once(inputs).items()}
+        for name, (_, leaves) in self._histories.items():
+            record_origin(outputs[name], calls[name], tuple(leaf(call, outputs) for leaf in leaves), [])
         for action in self._actions:
             action(call, outputs)
         return self._result(call, outputs)
@@ -107,14 +114,21 @@ class Variant:
         def made_by_call(tensor: Tensor) -> bool:
             return id(tensor) not in earlier and (tensor.traced or tensor in trace.temporaries)
 
-        return Templates(given, made_by_call, earlier, {})
+        return Templates(given, made_by_call, earlier, {}, [])
 
-    def _repeat_container_changes(self, containers: dict[int, dict[Any, Any]]) -> None:
+    def _repeat_container_changes(
+        self, call: Call, containers: dict[int, dict[Any, Any]], effects: SideEffects
+    ) -> None:
+        for place, container in enumerate(call.containers):
+            is_changed = place in containers or any(slot.holder is container for slot in effects.writes)
+            if is_changed and id(container) in effects.state.reached:
+                raise TraceError(
+                    f"{user_line()}: the function changes a {type(container).__name__} that it gets as an "
+                    "argument and also reaches by another name; use it under one name alone"
+                )
         # An array that is still in the container stays the caller's array.
         inputs = {tensor: place for place, tensor in enumerate(self._trace.values)}
-        templates = Templates(
-            inputs, self._templates.made_by_call, self._templates.earlier, self._templates.outputs
-        )
+        templates = replace(self._templates, inputs=inputs)
         for place, content in containers.items():
             self._then(
                 templates.of(content), lambda call, new, at=place: set_members(call.containers[at], new)
@@ -170,47 +184,38 @@ class Variant:
     def _then(self, template: Template, store: Callable[..., object]) -> None:
         self._actions.append(lambda call, outputs: store(call, template(call, outputs)))
 
-    def _output(self, traced: Tensor) -> Callable[[Call, Mapping[str, Array]], Callable[[Array], Tensor]]:
-        """How a call makes a tensor of an output. The first stage runs before the step, the second after."""
-        kind, reason = type(traced) if traced.is_state else Tensor, traced.no_gradient
+    def _history_of(self, traced: Tensor) -> tuple[BackwardStep, list[Template]] | None:
+        """How gradients flow from an output to the leaves that outlast the call, if any do."""
+        templates = self._templates
         made, found = history(traced) if traced.requires_grad else ([], set())
-        leaves = [
-            each for each in found if each in self._templates.inputs or not self._templates.made_by_call(each)
-        ]
         if not found.isdisjoint(self._trace.updates):
-            leaves, reason = [], _AFTER_UPDATE
-        is_leaf = traced.requires_grad and not made
+            traced.no_gradient = _AFTER_UPDATE
+            return None
+        if traced.requires_grad and not made:
+            self._leaves.add(traced)
+        leaves = [each for each in found if not templates.holds_tensors(each) or templates.hands_out(each)]
+        if not made or not leaves:
+            return None
+        return BackwardStep(self._trace, traced, leaves, self._build), [*map(templates.of, leaves)]
 
-        def plain(array: Array) -> Tensor:
-            tensor = kind(Tensor(array, copy=False)) if traced.is_state else Tensor(array, copy=False)
-            tensor.no_gradient, tensor.requires_grad = reason, is_leaf
-            return tensor
-
-        if not leaves:
-            return lambda call, inputs: plain
-        step = BackwardStep(self._trace, traced, leaves, self._build)
-        owners = [*map(self._templates.of, leaves)]
-
-        def keep_values(call: Call, inputs: Mapping[str, Array]) -> Callable[[Array], Tensor]:
-            kept = {name: inputs[name].copy() for name in step.inputs}
-            op = CompiledCall(step, kept, [each.snapshot() for each in step.states])
-
-            def with_history(array: Array) -> Tensor:
-                record_origin(tensor := plain(array), op, tuple(owner(call, {}) for owner in owners), [])
-                return tensor
-
-            return with_history
-
-        return keep_values
+    def _output(self, name: str, array: Array) -> Tensor:
+        traced, tensor = self._outputs[name], Tensor(array, copy=False)
+        tensor = type(traced)(tensor) if traced.is_state else tensor
+        tensor.requires_grad = traced in self._leaves
+        tensor.no_gradient, tensor.is_stored = traced.no_gradient, traced.is_stored
+        return tensor
 
     def _guard(self, slot: Slot, effects: SideEffects) -> Slot:
         """A slot that the function only fills with new tensors may hold any earlier call's."""
-        if slot not in effects.writes or outline(effects.writes[slot]) != outline(slot.value):
+        old, new = slot.value, effects.writes.get(slot)
+        if slot not in effects.writes or outline(old, with_shapes=False) != outline(new, with_shapes=False):
             return slot
-        are_new = all(map(self._templates.holds_tensors, tensors_in(effects.writes[slot])))
-        if not are_new or not self._trace.arguments.keys().isdisjoint(tensors_in(slot.value)):
+        used = {*self._trace.arguments, *tensors_in(self._templates.constants)}
+        if not all(map(self._templates.holds_tensors, tensors_in(new))) or used.intersection(tensors_in(old)):
             return slot
-        return summary_slot(slot.label, lambda: outline(slot.read()))
+        guard = summary_slot(slot.label, lambda: outline(slot.read(), with_shapes=True))
+        guard.first_summary = outline(old, with_shapes=True)
+        return guard
 
 
 def _set_grad(owner: Template, gradient: Template, call: Call, outputs: Mapping[str, Tensor]) -> None:

@@ -114,7 +114,12 @@ def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
         if len(outcomes) == MAX_PATHS:
             raise _too_many_paths(line)
         with changed(trace, journal=journal, guard=trace.guard):
-            result = function()
+            try:
+                result = function()
+            except Exception as error:
+                if any(isinstance(event, _Decision) for event in journal.events[: journal.position]):
+                    error.add_note("A compiled step traces both sides of an `if` on a tensor.")
+                raise
             outcomes.append((trace.guard, result))
         _refuse_stores_in_branch(journal)
         path_gradients.append(dict(context.gradients or {}))

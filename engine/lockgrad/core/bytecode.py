@@ -22,7 +22,7 @@ class Names:
     def of(cls, code: CodeType) -> "Names":
         names, instructions = cls(), list(dis.get_instructions(code))
         for at, instruction in enumerate(instructions):
-            names._add(instruction, _constant_index(instructions[at + 1 : at + 3]))
+            names._add(instruction, _constant_index(instructions[at + 1 : at + 4]))
         return names
 
     def absorb(self, other: "Names") -> None:
@@ -43,23 +43,25 @@ class Names:
         kind, name = instruction.opname, instruction.argval
         if kind == "IMPORT_NAME":
             self.imports.add(name)
-        elif kind == "LOAD_CONST" and isinstance(name, str):  # It may be for `getattr`.
-            self.used.add(f".{name}")
+        elif kind == "MATCH_CLASS":
+            self.used.add(".__match_args__")
         elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr):
             self.called.add(f".{name}")
         elif kind.endswith(("_ATTR", "IMPORT_FROM", "_GLOBAL", "_DEREF")):
             if kind.endswith("_GLOBAL"):
                 self.globals.add(name)
             spelling = name if kind.endswith(("_GLOBAL", "_DEREF")) else f".{name}"
-            if index is not None:
+            if index is not None and name != "__dict__":
                 self.indexed.setdefault(spelling, set()).add(index)
             else:
                 self.used.add(spelling)
 
 
 def _constant_index(following: list[dis.Instruction]) -> str | None:
-    """The string, if these two instructions index the value before them by a constant one."""
-    if len(following) < 2 or following[0].opname != "LOAD_CONST" or not isinstance(following[0].argval, str):
-        return None
-    is_index = following[1].opname == "BINARY_SUBSCR" or following[1].argrepr == "[]"
-    return following[0].argval if is_index else None
+    """The string, if these instructions do `["string"]` or `.get("string", ...)` to the value before them."""
+    is_get = bool(following) and following[0].argval == "get"
+    match following[1:] if is_get else following[:2]:
+        case [key, last] if key.opname == "LOAD_CONST" and isinstance(key.argval, str):
+            ends = ("PRECALL", "CALL", "LOAD_CONST") if is_get else ("BINARY_SUBSCR", "[]")
+            return key.argval if last.opname in ends or last.argrepr in ends else None
+    return None

@@ -23,8 +23,9 @@ __all__ = [
 ]  # fmt: skip
 
 
-def full(shape: Sequence[int], value: float, dtype: DTypeLike | None = None) -> Tensor:
-    return constant(value, context.default_float if dtype is None else dtypes.supported(dtype)).broadcast_to(
+def full(shape: Sequence[int], value: Tensor | float, dtype: DTypeLike | None = None) -> Tensor:
+    wanted = context.default_float if dtype is None else dtypes.supported(dtype)
+    return (value.astype(wanted) if isinstance(value, Tensor) else constant(value, wanted)).broadcast_to(
         shape
     )
 

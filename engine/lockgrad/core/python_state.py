@@ -7,16 +7,27 @@ The globals of libraries are taken to be constants.
 """
 
 import functools
+import gc
 import inspect
 import io
 import pickle
 import random
 import sys
+import weakref
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -28,10 +39,13 @@ from lockgrad.core.storage import is_read_only_file
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import is_library, user_line
 
-# What methods, partials, properties and decorated functions call, which no Python code need name.
-_CALLEES = ("__func__", "__self__", "__wrapped__", "func", "args", "keywords", "fget")
-# Code that uses one of these may read any attribute of what it is given.
-_REFLECTION = {"vars", "getattr", "attrgetter", ".attrgetter", ".__dict__", ".__reduce_ex__"}
+# These objects of C's hold functions or data that no Python code need name in order to use them.
+_WRAPPERS: tuple[type, ...] = (
+    *(MethodType, BuiltinMethodType, property, classmethod, staticmethod, functools.partial),
+    *(type(functools.cache(len)), MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
+)
+# Code that uses one of these may read any attribute of any object.
+_REFLECTION = {"attrgetter", ".attrgetter", ".__dict__", ".__match_args__"}
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 
 
@@ -76,26 +90,29 @@ class PythonState:
         self._generators: list[Slot] = []
         self._iterators: list[tuple[str, str]] = []
         self._holders: dict[int, _Holder] = {}
-        self._codes: dict[int, tuple[CodeType, bool]] = {}
+        self._codes: dict[int, CodeType] = {}
         self._globals: set[tuple[int, str]] = set()
         self._user_names = Names()
         self._library_names: dict[str, Names] = defaultdict(Names)
-        self._pending: deque[tuple[object, str, bool]] = deque()
+        self._pending: deque[tuple[object, str]] = deque()
         shared_generators = (random.random, np.random.get_state)
         self._reach((*roots, *shared_generators))
 
     def observe(self, frame: FrameType) -> None:
         """Take in a function that is about to run."""
-        code = frame.f_code
-        if id(code) not in self._codes:
-            self._codes[id(code)] = code, self._learn(frame)
-        if self._codes[id(code)][1]:
-            is_deep = not is_library(frame.f_globals.get("__name__", ""))
-            named = [frame.f_globals.get(name) for name in code.co_names] if is_deep else []
-            for value in (*frame.f_locals.values(), *named):
-                if id(value) in self._holders:
-                    self._read_whole(self._holders[id(value)], deeply=is_deep)
-            self._reach(())
+        if id(frame.f_code) not in self._codes:
+            self._codes[id(frame.f_code)] = frame.f_code
+            self._learn(frame)
+
+    def observe_attribute(self, value: object, name: str) -> None:
+        """Take in a call of `getattr` or its like, whose name no bytecode shows. `vars` reads `__dict__`."""
+        if name not in ("__dict__", "__reduce_ex__"):
+            self._user_names.used.add(f".{name}")
+            self._scan([*self._holders.values()])
+        elif holder := self._holders.get(id(value)):
+            holder.is_read_whole = True
+            self._scan([holder])
+        self._reach(())
 
     def note_unrepeatable(self, action: str) -> None:
         self.unrepeatable.append((user_line(), action))
@@ -120,8 +137,8 @@ class PythonState:
             *((slot.where, f"changes {slot.label}; keep it in an `nn.Buffer`") for slot in contents),
         ]
 
-    def _learn(self, frame: FrameType) -> bool:
-        """Follow the names of code that runs for the first time. Says whether it uses reflection."""
+    def _learn(self, frame: FrameType) -> None:
+        """Follow the names of code that runs for the first time."""
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
         names = Names.of(code)
         names.used.add(f".{code.co_name}")  # An operator or a call reaches a method without naming it.
@@ -131,86 +148,83 @@ class PythonState:
         else:
             self._where = f"{code.co_filename}, line {code.co_firstlineno}"
             self._user_names.absorb(names)
-            self._watch_globals(frame.f_globals, names)
-            self._pending += [(sys.modules.get(name), "", False) for name in names.imports]
+            self._watch_globals(frame.f_globals, names.globals, code)
+            self._pending += [(sys.modules.get(name), "") for name in names.imports]
             self._scan([*self._holders.values()])
         self._reach(())
-        # The engine's own `getattr`s have constant names.
-        return not names.used.isdisjoint({"vars"} if module.startswith("lockgrad.") else _REFLECTION)
 
-    def _watch_globals(self, variables: dict[str, Any], names: Names) -> None:
-        by_string = (
-            {name[1:] for name in names.used} & variables.keys() if "globals" in names.globals else set()
-        )
-        for name in names.globals | by_string:
+    def _watch_globals(self, variables: dict[str, Any], names: set[str], code: CodeType) -> None:
+        by_string = {name for name in variables if name in code.co_consts} if "globals" in names else set()
+        for name in names | by_string:
             if (id(variables), name) not in self._globals:
                 self._globals.add((id(variables), name))
                 self._watch(slots.entry_slot(f"the global `{name}`", variables, name), name)
 
-    def _watch(self, slot: Slot, name: str = "", *, whole: bool = False) -> None:
+    def _watch(self, slot: Slot, name: str = "") -> None:
         slot.where = self._where
         self.slots.append(slot)
-        self._pending.append((slot.value, name, whole))
+        self._pending.append((slot.value, name))
 
     def _reach(self, values: Iterable[object]) -> None:
         """Follow these values, and all that is pending, as far as the names seen so far lead."""
-        self._pending += [(value, "", False) for value in values]
+        self._pending += [(value, "") for value in values]
         while self._pending:
-            value, name, whole = self._pending.popleft()
+            value, name = self._pending.popleft()
             if isinstance(value, IMMUTABLE) or value is MISSING:
                 continue
             if id(value) not in self.reached:
                 self.reached[id(value)] = value
-                self._open(value, name, whole)
+                self._open(value, name)
             if holder := self._holders.get(id(value)):
                 holder.names.add(name)
-                if whole and not _module_of(type(value)).startswith("lockgrad."):
-                    self._read_whole(holder, deeply=True)
                 self._scan([holder])
 
-    def _open(self, value: Any, name: str, whole: bool) -> None:
+    def _open(self, value: Any, name: str) -> None:
         label = f"`{name.lstrip('.')}`" if name else f"a {type(value).__name__}"
+        is_opaque = not hasattr(value, "__dict__") and not isinstance(value, io.IOBase)
         if isinstance(value, Tensor):
             self._watch(slots.attribute_slot("a tensor's `requires_grad`", value, "requires_grad"))
         elif isinstance(value, np.ndarray | bytearray | array):
             if not is_read_only_file(value):
-                self._watch(slots.summary_slot(label, functools.partial(_content, value)))
+                self._watch(slots.summary_slot(label, functools.partial(slots.content, value)))
         elif isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
             state = slots.summary_slot(label, functools.partial(pickle.dumps, value))
             self._generators.append(replace(state, where=self._where))
-        elif (
-            isinstance(value, Iterator)
-            and not hasattr(value, "__dict__")
-            and not isinstance(value, io.IOBase)
-        ):
+        elif isinstance(value, Iterator) and is_opaque:
             self._iterators.append((self._where, name))  # Its position cannot be seen, so naming it counts.
         else:
-            self._open_content(value, label, whole)
+            self._open_content(value, label)
             self._open_attributes(value)
 
-    def _open_content(self, value: Any, label: str, whole: bool) -> None:
+    def _open_content(self, value: Any, label: str) -> None:
+        inside: Iterable[object] = ()
         if isinstance(value, list | deque):
-            self._watch(slots.sequence_slot(label, value), whole=whole)
-        elif isinstance(value, set):
-            self._watch(slots.summary_slot(label, value.copy))
-        if isinstance(value, tuple | set):
-            self._pending += [(each, "", whole) for each in value]
+            self._watch(slots.sequence_slot(label, value))
+        elif isinstance(value, ContextVar):
+            self._watch(Slot(label, functools.partial(value.get, MISSING)))
         elif isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__", "")):
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 self._watch(slots.cell_slot(f"the variable `{name}`", cell), name)
-            self._pending += [(value.__defaults__, "", False), (value.__kwdefaults__, "", False)]
+            inside = value.__defaults__, value.__kwdefaults__
+        elif isinstance(value, set):
+            self._watch(slots.summary_slot(label, value.copy))
+            inside = value
+        elif isinstance(value, (tuple, *_WRAPPERS)):
+            inside = value if isinstance(value, tuple) else gc.get_referents(value)
+        elif isinstance(value, weakref.ref):
+            inside = [value()]
+        self._pending += [(each, "") for each in inside]
 
     def _open_attributes(self, value: Any) -> None:
         kinds = value.__mro__[1:] if isinstance(value, type) else type(value).__mro__
-        self._pending += [(kind, "", False) for kind in kinds if not is_library(_module_of(kind))]
-        if callable(value) or isinstance(value, property | classmethod):
-            found = (name for name in _CALLEES if inspect.getattr_static(value, name, None) is not None)
-            self._pending += [
-                (getattr(value, name), "", False) for name in found if not isinstance(value, type)
-            ]
+        attributes = getattr(value, "__dict__", {})
+        self._pending += [(kind, "") for kind in kinds if not is_library(_module_of(kind))]
+        self._pending += [(attributes.get("__wrapped__"), "")]
         if isinstance(value, type | FunctionType) and is_library(_module_of(value)):
             return
-        entries = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        entries = value if isinstance(value, dict) else attributes
+        if entries is value and attributes:
+            self._pending.append((attributes, ""))
         members = [
             name
             for kind in type(value).__mro__
@@ -221,15 +235,8 @@ class PythonState:
         if entries is value or hasattr(value, "__dict__") or members:
             libraries = set(filter(is_library, map(_module_of, type(value).__mro__)))
             self._holders[id(value)] = _Holder(value, entries, {*entries}, {*entries, *members}, libraries)
-            if not isinstance(value, ModuleType):
+            if not _is_library_module(value):
                 self._watch(slots.summary_slot("", functools.partial(list, entries)))
-
-    def _read_whole(self, holder: _Holder, *, deeply: bool) -> None:
-        if not holder.is_read_whole and not _is_library_module(holder.value):
-            holder.is_read_whole = True
-            self._scan([holder])
-            if deeply and not isinstance(holder.value, ModuleType):
-                self._pending += [(value, f".{key}", True) for key, value in holder.entries.items()]
 
     def _scan(self, holders: list[_Holder]) -> None:
         """Watch the holders' slots that the code seen so far names."""
@@ -239,12 +246,13 @@ class PythonState:
                 name = "" if holder.entries is holder.value else f".{key}"
                 slot = holder.slot(key)
                 if _is_library_module(holder.value):
-                    self._pending.append((slot.value, name, False))
+                    self._pending.append((slot.value, name))
                 else:
                     self._watch(slot, name)
 
     def _is_named(self, holder: _Holder, key: Any) -> bool:
-        if holder.is_read_whole and not str(key).startswith("__"):
+        is_read_whole = holder.is_read_whole or not self._user_names.used.isdisjoint(_REFLECTION)
+        if is_read_whole and not str(key).startswith("__") and not isinstance(holder.value, ModuleType):
             return True
         if holder.entries is holder.value:
             return any(self._user_names.names_entry(name, key) for name in holder.names)
@@ -259,7 +267,3 @@ def _module_of(definition: type | FunctionType) -> str:
 
 def _is_library_module(value: object) -> bool:
     return isinstance(value, ModuleType) and is_library(value.__name__)
-
-
-def _content(buffer: Any) -> tuple[object, bytes]:
-    return np.shape(buffer), np.asarray(buffer).tobytes()

@@ -1,5 +1,6 @@
 """What traced Python code did besides tensor ops. A compiled step repeats it, or refuses it."""
 
+import builtins
 import gc
 import io
 import sys
@@ -99,7 +100,7 @@ def _changes_at_each_call(slot: Slot, value: Any, trace: Trace) -> bool:
 def _changing_state(slot: Slot) -> TraceError:
     if slot.summary:
         return _refusal(
-            slot.where, f"changes the list {slot.label}; return the values, and keep them outside"
+            slot.where, f"changes the list {slot.label}; fill it outside, with values that the step returns"
         )
     return _refusal(slot.where, f"sets {slot.label}; keep it in an `nn.Buffer`, and `assign` to that")
 
@@ -112,6 +113,20 @@ def _definition(function: Any) -> str:
     function = getattr(function, "forward", function)
     code = getattr(function, "__code__", None)
     return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
+
+
+def _visible(builtin: Callable[..., Any]) -> Callable[..., Any]:
+    """A stand-in in Python, whose arguments a profile function can see, as it cannot a builtin's."""
+
+    def stand_in(*arguments: Any) -> Any:
+        return (
+            sys._getframe(1).f_locals if builtin.__name__ == "vars" and not arguments else builtin(*arguments)
+        )
+
+    return stand_in
+
+
+_REFLECTIVE = {builtin.__name__: _visible(builtin) for builtin in (getattr, hasattr, setattr, vars)}
 
 
 class _Observer:
@@ -130,7 +145,8 @@ class _Observer:
         gc.disable()  # A finalizer that closed a file would be taken for the traced code.
         sys.setprofile(self._on_event)
         try:
-            yield
+            with changed(builtins, **_REFLECTIVE):
+                yield
         finally:
             sys.setprofile(previous if callable(previous) else None)
             if previous is not None and not callable(previous):
@@ -145,6 +161,8 @@ class _Observer:
         elif event == "call":
             if frame.f_globals.get("__name__") in _UNOBSERVED:
                 self._unobserved = frame
+            elif frame.f_code is _REFLECTIVE["vars"].__code__:
+                self._on_reflection(frame)
             else:
                 self._has_shown_tensor |= frame.f_code is Tensor.__repr__.__code__
                 self.state.observe(frame)
@@ -152,6 +170,14 @@ class _Observer:
             self._on_print(starts=event == "c_call")
         elif event == "c_call" and not frame.f_globals.get("__name__", "").startswith("lockgrad."):
             self._on_builtin(argument)
+
+    def _on_reflection(self, frame: FrameType) -> None:
+        arguments = frame.f_locals["arguments"]
+        is_engine = frame.f_back and frame.f_back.f_globals.get("__name__", "").startswith("lockgrad.")
+        if len(arguments) == 1:
+            self.state.observe_attribute(arguments[0], "__dict__")
+        elif arguments and not is_engine:  # The engine's own such calls read nothing of the user's.
+            self.state.observe_attribute(*arguments[:2])
 
     def _on_print(self, *, starts: bool) -> None:
         # Only for the length of `print`, so that a debugger can still write to the terminal.
@@ -169,7 +195,8 @@ class _Observer:
     def _on_builtin(self, function: Any) -> None:
         owner, name = function.__self__, function.__name__
         module = function.__module__ or getattr(owner, "__module__", None)
-        is_file = isinstance(owner, io.IOBase) and not isinstance(owner, io.StringIO | io.BytesIO)
+        is_own_buffer = isinstance(owner, io.StringIO | io.BytesIO) and id(owner) not in self.state.reached
+        is_file = isinstance(owner, io.IOBase) and not is_own_buffer
         if name in ("urandom", "getrandom"):
             self.state.note_unrepeatable("draws from an unseeded generator; use `lockgrad.rand` or `randn`")
         elif is_file or function is input or (module in _SYSTEM_MODULES and name not in _HARMLESS):

@@ -12,6 +12,8 @@ from typing import Any, Final
 
 import numpy as np
 
+_GETATTR = getattr  # While a trace runs, that name is a slower stand-in's.
+
 MISSING: Final = object()
 """The value of a slot that does not exist, such as an attribute that was never set."""
 
@@ -37,6 +39,11 @@ class Slot:
     def __post_init__(self) -> None:
         self.value = self.read()
         self.first_summary = self.summary and self.summary()
+
+    @property
+    def holder(self) -> object:
+        """The dict, list or other object that it is a part of."""
+        return self.read.args[0]
 
     @property
     def has_changed(self) -> bool:
@@ -70,7 +77,7 @@ def entry_slot(label: str, mapping: Mapping[Any, Any], key: Any, owner: type | N
 
 
 def attribute_slot(label: str, holder: object, name: str) -> Slot:
-    return Slot(label, partial(getattr, holder, name, MISSING), partial(_write_attribute, holder, name))
+    return Slot(label, partial(_GETATTR, holder, name, MISSING), partial(_write_attribute, holder, name))
 
 
 def cell_slot(label: str, cell: CellType) -> Slot:
@@ -78,9 +85,9 @@ def cell_slot(label: str, cell: CellType) -> Slot:
 
 
 def sequence_slot(label: str, items: "list[Any] | deque[Any]") -> Slot:
-    def write(content: Iterable[Any]) -> None:
+    def write(new: Iterable[Any]) -> None:
         items.clear()
-        items.extend(content)
+        items.extend(new)
 
     # The slot's value keeps the items alive, so that no other object can take one's id.
     return Slot(label, partial(tuple, items), write, summary=lambda: [*map(id, items)])
@@ -89,6 +96,11 @@ def sequence_slot(label: str, items: "list[Any] | deque[Any]") -> Slot:
 def summary_slot(label: str, summary: Callable[[], Any]) -> Slot:
     """Something that can be compared with what it was, but not put back."""
     return Slot(label, partial(type(None)), summary=summary)
+
+
+def content(array: Any) -> tuple[object, bytes]:
+    """The summary of a NumPy array, or of another buffer."""
+    return np.shape(array), np.asarray(array).tobytes()
 
 
 def _cell_content(cell: CellType) -> Any:

@@ -50,6 +50,9 @@ class Node:
         """All that must be computed before it."""
         return self.inputs if self.guard is None else (*self.inputs, self.guard)
 
+    def __deepcopy__(self, memo: object) -> "Node":
+        return self
+
     def __repr__(self) -> str:
         return f"<{self.op} {self.spec}>"
 
@@ -184,4 +187,8 @@ def user_line() -> str:
 
 
 def untraceable(problem: str) -> TraceError:
+    if context.python_state is not None:  # That counts only if the error is caught, and the trace goes on.
+        context.python_state.note_unrepeatable(
+            f"catches this error, which plain code would not meet: {problem}"
+        )
     return TraceError(f"{user_line()}: {problem}")

@@ -49,6 +49,7 @@ class Variable:
     __slots__ = (
         "__weakref__",
         "grad_buffer",
+        "is_stored",
         "lasting_grad",
         "name",
         "no_gradient",
@@ -75,9 +76,11 @@ class Variable:
         copy: bool = True,
     ) -> None:
         """The tensor keeps the numbers that `data` has now. `copy=False` promises that they never change."""
+        no_gradient: str | None = None
         if isinstance(data, Variable):
             if not (requires_grad or self.is_state):
                 data._refuse_to_drop_gradient("`Tensor(...)`")
+                no_gradient = data.no_gradient
             data = (data if dtype is None else cast("Tensor", data).astype(dtype)).snapshot()
             copy = False
         if isinstance(data, Node | Deferred | Remote):
@@ -93,7 +96,9 @@ class Variable:
         self.on_host = False
         """Whether it stays in the host's memory when its step runs on a GPU."""
         self.origin: Origin | None = None
-        self.no_gradient: str | None = None
+        self.is_stored = False
+        """Whether it is a `grad` or an entry of a `state_dict`, which `+=` and its kin write to."""
+        self.no_gradient: str | None = no_gradient
         """Why `backward` must refuse it: it depends on a parameter in a way that its history lacks."""
         self.grad_buffer: Tensor | None = None
         """Where compiled functions leave its gradient, so that a call allocates nothing."""
@@ -258,16 +263,15 @@ class Variable:
             store(node)
 
     def _update(self, symbol: str, combine: Callable[[Any, Any], Any], other: Any) -> Any:
-        """`+=` and its kin write to a parameter or a buffer. On other tensors they only rebind the name."""
-        is_trained = self.requires_grad and self.origin is None
-        if is_trained and context.records_gradients:
-            raise GradientError(
-                f"{user_line()}: `{symbol}` would change a parameter while gradients are recorded; "
-                f"update it under `lockgrad.no_grad()`, or else write `a = a {symbol[:-1]} b`"
-            )
-        if not (is_trained or self.is_state):
+        """`+=` and its kin write to what holds state, such as a parameter. Otherwise they rebind the name."""
+        if not (self.is_state or self.is_stored or (self.requires_grad and self.origin is None)):
             return NotImplemented
         result = combine(self, other)
+        if result.requires_grad:
+            raise GradientError(
+                f"{user_line()}: no gradient can flow through `{symbol}`, which writes to this tensor; if "
+                "none should, do this under `lockgrad.no_grad()`, and else give the result a name of its own"
+            )
         if result.dtype.kind == "f" != self.dtype.kind:
             raise ShapeError(f"`{symbol}` gives {result.dtype}, which a tensor of {self.dtype} cannot hold")
         return self.assign(result)
@@ -294,6 +298,13 @@ class Variable:
     def generate(op: Op) -> "Tensor":
         """Run a primitive that has no inputs."""
         return _run(op, ())
+
+    def __getstate__(self) -> object:
+        """For `copy` and `pickle`: the present numbers, in memory that neither tensor will write to."""
+        attributes, slots = cast(tuple[Any, dict[str, Any]], super().__getstate__())
+        if context.trace is None:
+            slots["lasting_grad"], _ = self.grad, self.array
+        return attributes, slots | {"value": self.snapshot(), "owned": False, "grad_buffer": None}
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         self._refuse_to_drop_gradient("NumPy, or a list given to `Tensor(...)`,")
@@ -346,6 +357,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None, *, copy: bool = False) -
 
 def as_gradient(tensor: "Tensor") -> "Tensor":
     """Mark a new tensor as a `grad`, whose own dependence on the parameters is not recorded."""
+    tensor.is_stored = True
     tensor.no_gradient = (
         "it is computed from a `.grad`, and gradients of gradients are not supported; "
         "if that gradient is meant as a constant, use `.grad.detach()`"

@@ -89,7 +89,10 @@ class Module:
 
     def state_dict(self) -> dict[str, Tensor]:
         """The present values of the parameters and buffers, which further training leaves as they are."""
-        return {name: tensor.detach() for name, tensor in self.named_tensors().items()}
+        values = {name: tensor.detach() for name, tensor in self.named_tensors().items()}
+        for value in values.values():
+            value.is_stored = True
+        return values
 
     def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor]) -> None:
         state = self.named_tensors()

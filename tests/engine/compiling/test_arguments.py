@@ -87,3 +87,20 @@ def test_a_write_to_a_numpy_argument_is_refused(mode):
 
     with pytest.raises(TraceError, match=r"test_arguments\.py, line \d+: `/=` would change the caller's"):
         lockgrad.compile(function, mode=mode)(np.ones(2))
+
+
+@every_mode
+def test_arrays_and_floats_answer_isinstance_as_they_would(mode):
+    function = lockgrad.compile(lambda x: (isinstance(x, float), isinstance(x, np.ndarray)), mode=mode)
+    assert [*map(function, (1.0, np.ones(1), Tensor(1.0)))] == [(True, False), (False, True), (False, False)]
+
+
+def test_a_change_to_a_container_that_has_two_names_is_refused():
+    shared = {"x": Tensor(1.0)}
+
+    def function(given):
+        given["x"] = given["x"] + 1
+        return shared["x"]
+
+    with pytest.raises(TraceError, match="also reaches by another name"):
+        lockgrad.compile(function)(shared)

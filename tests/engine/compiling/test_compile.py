@@ -1,3 +1,4 @@
+import copy
 import tracemalloc
 
 import numpy as np
@@ -151,3 +152,22 @@ def test_a_value_that_changes_at_every_call_is_named_in_a_warning():
         for slope in range(12):
             holder.slope = slope
             assert function(Tensor(-1.0)).item() == -slope
+
+
+@every_mode
+def test_a_compiled_module_is_a_part_of_the_model_that_holds_it(mode):
+    layer = nn.Linear(1, 1, bias=False, init="ones")
+    model = nn.Sequential(
+        lockgrad.compile(layer, mode=mode), lockgrad.compile(nn.Dropout(), mode=mode)
+    ).eval()
+    assert model.named_parameters() == {"0.weight": layer.weight}
+    assert set(model(np.ones((32, 1), np.float32)).flatten().tolist()) == {1}
+
+
+@every_mode
+def test_a_deep_copy_of_a_compiled_model_has_weights_of_its_own(mode):
+    layer = nn.Linear(1, 1, bias=False, init="ones")
+    layer.forward = lockgrad.compile(layer.forward, mode=mode)
+    copies = [copy.deepcopy(layer), copy.deepcopy(lockgrad.compile(layer, mode=mode))]
+    layer.weight.assign([[5.0]])
+    assert [each(Tensor([1.0])).item() for each in (layer, *copies)] == [5, 1, 1]

@@ -1,8 +1,10 @@
 import argparse
 import functools
 import os
+import weakref
+from contextvars import ContextVar
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,6 +35,12 @@ class Holder:
     @property
     def computed(self):
         return self.value
+
+
+def matched(record):
+    match record:
+        case Slotted(found):
+            return found
 
 
 def read_global():
@@ -67,6 +75,14 @@ READS = [
     ("Tensor(array)", "array += 1"),
     ("int(os.environ.get('LOCKGRAD_TEST_VALUE', 1))", "setenv('LOCKGRAD_TEST_VALUE', '2')"),
     ("read_global()", "setitem(read_global.__globals__, 'GLOBAL', 2)"),
+    ("cached().value", "cached().value = 2"),
+    ("getattr(module, 'later', 1)", "module.later = 2"),
+    ("reference().value", "holder.value = 2"),
+    ("sum(view)", "entries['key'] = 2"),
+    ("entries.get('key')", "entries['key'] = 2"),
+    ("variable.get()", "variable.set(2)"),
+    ("holder.__dict__['value']", "holder.value = 2"),
+    ("matched(slotted)", "slotted.value = 2"),
     ("inner(Tensor(1.0))", "holder.value = 2"),
 ]
 
@@ -96,6 +112,14 @@ def test_a_value_that_changes_between_calls_takes_effect(read, change, monkeypat
         "setenv": monkeypatch.setenv,
         "setitem": monkeypatch.setitem,
     }
+    world |= {
+        "cached": functools.cache(lambda: Slotted()),
+        "module": ModuleType("settings"),
+        "matched": matched,
+    }
+    world |= {"reference": weakref.ref(holder), "view": world["entries"].values()}
+    world |= {"variable": ContextVar("variable", default=1)}
+    world["cached"](), world["variable"].set(1)
     function = lockgrad.compile(eval(f"lambda x: x * {read}", world), mode="graph")
     assert function(Tensor(3.0)).item() == 3
     exec(change, world)
@@ -133,6 +157,7 @@ def test_state_that_the_step_does_not_read_causes_no_new_trace(monkeypatch):
         def __init__(self):
             self.model = nn.Sequential(nn.Linear(2, 2), nn.Dropout(), nn.BatchNorm(2))
             self.optimizer = optim.AdamW(self.model, grad_clip=optim.GlobalNorm(clip_norm=1.0))
+            self.activation = "tanh"
             self.step, self.losses, self.state = 0, [], {"scale": 2.0, "epoch": 0}
 
         @lockgrad.compile(mode="graph")
@@ -141,7 +166,7 @@ def test_state_that_the_step_does_not_read_causes_no_new_trace(monkeypatch):
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()
-            return loss
+            return {"losses": getattr(loss, self.activation)() + self.state.get("scale")}
 
     traces, variant = [], compiling.Variant
     monkeypatch.setattr(compiling, "Variant", lambda *arguments: traces.append(1) or variant(*arguments))

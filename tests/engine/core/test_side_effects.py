@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 import random
@@ -147,3 +148,39 @@ def test_print_is_done_at_each_call(mode, capsys):
 def test_a_print_that_cannot_be_repeated_is_refused(function, words):
     with pytest.raises(TraceError, match=words):
         lockgrad.compile(function)(1.0)
+
+
+@pytest.mark.parametrize("mode", ["graph", "static"])
+def test_a_stored_tensor_that_is_returned_or_measured_is_the_last_calls(mode):
+    def swapping(self, x):
+        previous, self.state = self.state, x * 1
+        return previous
+
+    def measuring(self, x):
+        length, self.state = 0 if self.state is None else len(self.state), x * 1
+        return lockgrad.full((), length)
+
+    swap, measure = (lockgrad.compile(Model(body), mode=mode) for body in (swapping, measuring))
+    assert [each and each.item() for each in map(swap, map(Tensor, (1, 2, 3, 4)))] == [None, 1, 2, 3]
+    assert [measure(normal(length)).item() for length in (2, 2, 3, 2, 2)] == [0, 2, 2, 3, 2]
+
+
+def test_a_parameter_that_is_made_at_the_first_call_gets_that_calls_gradient():
+    def lazy(self, x):
+        if self.state is None:
+            self.state = nn.Parameter(lockgrad.ones(x.shape))
+        return (self.state * x).sum()
+
+    function = lockgrad.compile(model := Model(lazy))
+    for _ in range(2):
+        function(Tensor([3.0])).backward()
+    assert model.state.grad.item() == 6
+
+
+def test_a_caught_error_of_the_trace_is_refused():
+    def function(x):
+        with contextlib.suppress(Exception):
+            return float(x)
+
+    with pytest.raises(TraceError, match="catches this error"):
+        lockgrad.compile(function)(Tensor(1.0))

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -57,10 +60,35 @@ def test_augmented_assignment_updates_parameters_and_buffers():
     for each in [count]:
         each += 1
     assert (model.parameters()[0].item(), leaf.item(), count.item()) == (-1.5, 2, 1)
-    with pytest.raises(GradientError, match=r"`\*=` would change a parameter.*no_grad"):
+    with pytest.raises(GradientError, match=r"no gradient can flow through `\*=`.*no_grad"):
         model.weight *= 0.02
+    with pytest.raises(GradientError, match="no gradient can flow"):
+        count += leaf
     with pytest.raises(ShapeError, match="int64 cannot hold"):
         count /= 2
+
+
+def test_augmented_assignment_updates_gradients_and_saved_values():
+    model = nn.Linear(1, 1, bias=False, init="ones")
+    model(Tensor([4.0])).backward()
+    saved = model.state_dict()
+    for each in (model.weight.grad, *saved.values()):
+        each *= 0.5
+    assert (model.weight.grad.item(), saved["weight"].item(), model.weight.item()) == (2, 0.5, 1)
+
+
+@pytest.mark.parametrize("twin", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_keeps_its_values(twin):
+    weight = nn.Linear(1, 1, init="ones").weight
+    step = lockgrad.compile(lambda: weight.assign(weight + 1))
+    kept = [twin(weight), twin(step()), step()]
+    assert [each.item() for each in kept] == [1, 2, 3]
+
+
+def test_a_gradient_flows_through_full():
+    weight = nn.Parameter(1.0)
+    lockgrad.full((3,), weight).sum().backward()
+    assert weight.grad.item() == 3
 
 
 def test_augmented_assignment_only_rebinds_other_tensors():
