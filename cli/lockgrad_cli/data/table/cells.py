@@ -71,7 +71,7 @@ def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
 
 
 def _in_ascii_digits(text: pa.Array) -> pa.Array:
-    if bytes(text.buffers()[2] or b"").isascii() or not matching(text, OTHER_DIGIT).any():
+    if is_ascii(text) or not matching(text, OTHER_DIGIT).any():
         return text
     signed = (cell.translate(OTHER_SIGNS) for cell in text.to_pylist())
     return pa.array("".join(str(unicodedata.decimal(sign, sign)) for sign in cell) for cell in signed)
@@ -88,6 +88,10 @@ def holds(text: pa.Array, characters: str) -> bool:
     """Whether one of these characters occurs in the cells' buffer: far quicker than asking of each cell."""
     content = bytes(text.buffers()[2] or b"")
     return any(character.encode() in content for character in characters)
+
+
+def is_ascii(text: pa.Array) -> bool:
+    return bytes(text.buffers()[2] or b"").isascii()
 
 
 def refuse_first(wrong: NDArray[np.bool_], problem: str) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lockgrad_cli.data.table.parsed import Parsed
 
 # Rows are encoded in slices of this many cells, within which each column is contiguous and quick to write.
-SLICE_CELLS = 1 << 20
+SLICE_CELLS = 1 << 19
 FEWEST_SLICE_ROWS = 1024
 COUNT_AS_WRONG = "Such rows count as wrong."
 
@@ -162,9 +162,11 @@ def _write_amounts(
     """Encode the numbers and dates into their places, and count the blanks that took a mean."""
     blanks: Counter[str] = Counter()
     step = max(SLICE_CELLS // out.shape[1], FEWEST_SLICE_ROWS)
+    scratch = np.empty_like(out[:step], order="F")
     for row in range(0, len(out) if places else 0, step):
         rows = slice(row, row + step)
-        inputs = np.zeros_like(out[rows], order="F")
+        inputs = scratch[: len(out[rows])]
+        inputs.fill(0)
         for column, place in places:
             values = _amounts(column, parsed, rows)
             column.write(values, inputs[:, place])

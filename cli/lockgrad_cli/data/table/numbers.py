@@ -207,7 +207,8 @@ def _without_common_blanks(text: pa.Array) -> pa.Array:
     if holds(text, "Nn"):
         filled = ~np.asarray(pc.is_in(text, COMMON_BLANKS))
     else:
-        filled = np.diff(np.frombuffer(ends, np.int32, len(text) + 1, 4 * text.offset)) > 0
+        edges = np.frombuffer(ends, np.int32, len(text) + 1, 4 * text.offset)
+        filled = edges[1:] > edges[:-1]
     valid = pa.py_buffer(np.packbits(filled, bitorder="little"))
     return pa.Array.from_buffers(pa.string(), len(text), [valid, ends[4 * text.offset :], content])
 

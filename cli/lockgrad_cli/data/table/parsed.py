@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lockgrad.core.wording import counted, listed, quoted
 from lockgrad_cli.data.labels import canonical
-from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_text, option
+from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option
 from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Labels
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import Reader
@@ -64,7 +64,7 @@ class Parsed:
         self._lines: list[Piece] = []
         for block in filter(len, table.blocks()):
             for name, place in places.items():
-                self._cells[name].append(spill.write(block.columns[place]))
+                self._cells[name].append(spill.write(_with_nan(block.columns[place])))
             if block.lines is not None:
                 self._lines.append(spill.write(pa.array(block.lines, pa.int64())))
             self.count += len(block)
@@ -112,7 +112,8 @@ class Parsed:
         if isinstance(self._kept, slice):
             return self._spill.floats(self._numbers[name], first, stop)
         records = self._kept[first:stop]
-        return self._spill.floats(self._numbers[name], records[0], records[-1] + 1)[records - records[0]]
+        values = self._spill.floats(self._numbers[name], records[0], records[-1] + 1)
+        return values.take(np.asarray(records - records[0], np.int64))
 
     def labels(self, name: str) -> Labels:
         if name in self._categories:
@@ -180,6 +181,11 @@ class Parsed:
                 break
             row -= piece.rows
         return self._spill.read(piece)[row].as_py()
+
+
+def _with_nan(cells: pa.Array) -> pa.Array:
+    """Floats with NaN for a null, as parsed values have, so that they need not be stored a second time."""
+    return pa.array(as_floats(cells)) if pa.types.is_floating(cells.type) else cells
 
 
 @contextlib.contextmanager

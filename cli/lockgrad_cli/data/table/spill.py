@@ -75,8 +75,8 @@ class Spill:
         stop = sum(piece.rows for piece in pieces) if stop is None else stop
         values, row = np.empty(stop - first), 0
         for piece in pieces:
-            low, high = max(first, row), min(stop, row + piece.rows)
-            if low < high:
+            if row < stop and first < row + piece.rows:
+                low, high = max(first, row), min(stop, row + piece.rows)
                 self._file.seek(piece.start + (low - row) * values.itemsize)
                 self._file.readinto(values[low - first : high - first].data)
             row += piece.rows

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lockgrad_cli.data.table import identifiers
-from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, matching, trimmed
+from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, is_ascii, matching, trimmed
 from lockgrad_cli.data.table.dates import DATE_START, DateEvidence
 from lockgrad_cli.data.table.keys import DecimalMark, Dialect
 from lockgrad_cli.data.table.numbers import LARGEST, PROVES_MARK, NumberEvidence, NumberParser, plain_numbers
@@ -58,19 +59,24 @@ class Survey:
     @functools.cached_property
     def _may_have_digits(self) -> bool:
         """False spares a column of words every test for numbers and dates."""
-        return any(not pa.types.is_string(cells.type) or _may_have_digits(cells) for cells in self.cells())
+        is_typed = not all(pa.types.is_string(piece.type) for piece in self._pieces)
+        return is_typed or any(holds(text, string.digits) or not is_ascii(text) for text in self.cells())
 
     def _plain_under(self, mark: DecimalMark) -> Plain | None:
         pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
+        is_stored = not self.blanks and all(pa.types.is_floating(piece.type) for piece in self._pieces)
         for cells in self.cells():
             if (values := plain_numbers(cells, mark, self.blanks)) is None:
                 return None
-            pieces.append(self._spill.write(pa.array(values)))
+            if not is_stored:
+                pieces.append(self._spill.write(pa.array(values)))
             has_mark = has_mark or (pa.types.is_string(cells.type) and holds(cells, mark))
             filled += len(values) - int(np.count_nonzero(np.isnan(values)))
             largest = float(np.fmax.reduce(np.abs(values), initial=largest))
             are_whole = are_whole and identifiers.are_whole(values)
-        return Plain(pieces, mark if has_mark else None, filled, largest, are_whole)
+        return Plain(
+            self._pieces if is_stored else pieces, mark if has_mark else None, filled, largest, are_whole
+        )
 
     def parsed_as_by(self, parser: NumberParser) -> list[Piece] | None:
         """The column's values, if judging it has already read them as this parser would, with no fault."""
@@ -210,7 +216,3 @@ class Survey:
 def _starts(text: pa.Array) -> pa.Array:
     is_short = np.asarray(pc.binary_length(text)).max() <= JUDGED_CHARACTERS
     return text if is_short else pc.utf8_slice_codeunits(text, 0, JUDGED_CHARACTERS)
-
-
-def _may_have_digits(text: pa.Array) -> bool:
-    return re.search(rb"[0-9\x80-\xff]", text.buffers()[2] or b"") is not None

@@ -101,10 +101,11 @@ class Delimited(Reader):
         has_quotes = splitter.quotes is not False and '"' in text
         if splitter.separator == SPACES or (has_quotes and not splitter.has_tidy_quotes(text)):
             return None
-        # pyarrow takes an empty line for a row of empty cells.
-        if len(self.names) > 1 and (text.startswith("\n") or "\n\n" in text):
-            return None
         content = text.replace(splitter.separator, splitter.delimiter).encode()
+        line_ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+        # pyarrow takes an empty line for a row of empty cells.
+        if len(self.names) > 1 and (np.diff(line_ends, prepend=-1) == 1).any():
+            return None
         names = [str(place) for place in range(len(self.names))]
         try:
             table = pyarrow.csv.read_csv(
@@ -117,7 +118,7 @@ class Delimited(Reader):
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != content.count(b"\n") or "\n" in table.columns[-1][-1].as_py():
+        if len(table) != len(line_ends) or "\n" in table.columns[-1][-1].as_py():
             return None
         columns = [cells.chunk(0) for cells in table.combine_chunks().columns]
         return Block(columns, np.arange(first_line, first_line + len(table)))

@@ -100,7 +100,10 @@ class Splitter:
 
     def _has_padded_quote(self, text: str) -> bool:
         """Whether spaces stand before a cell's opening quote, as in `a, "b"`. Only then are they dropped."""
-        return ' "' in text and bool(re.search(f'(?m)(^|{re.escape(self.separator)}) +"', text))
+        # One character is found far quicker than two.
+        return (
+            " " in text and ' "' in text and bool(re.search(f'(?m)(^|{re.escape(self.separator)}) +"', text))
+        )
 
     def _parse(self, texts: Iterable[str], first: str, strict: bool) -> list[str]:
         skips = self.separator == SPACES or self._has_padded_quote(first)
