@@ -174,6 +174,8 @@ class DateEvidence:
     orders: list[DateOrder]
     example: str | None
     """The orders under which the most days are valid, and a day that they read differently."""
+    reversible: str | None
+    """A day that two orders read differently, whether or not the other days allow both."""
     offsets: list[int]
     """The zones that the cells name, in seconds ahead of UTC."""
     has_local_times: bool
@@ -197,6 +199,7 @@ class DateEvidence:
             cells=int(counts[likely][valid].sum()),
             orders=orders,
             example=next((day for day in names if len(orders) > 1 and _is_ambiguous(day, orders)), None),
+            reversible=next((day for day in names if _is_ambiguous(day, ["dmy", "mdy"])), None),
             offsets=np.unique(offsets[~np.isnan(offsets)]).astype(int).tolist(),
             has_local_times=bool(np.isnan(offsets).any()),
             largest_number=float(np.nanmax(np.abs(_numbers(spellings.filter(~likely))), initial=0)),

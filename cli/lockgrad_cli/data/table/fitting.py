@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -17,7 +18,7 @@ from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.identifiers import counts_rows, is_run
+from lockgrad_cli.data.table.identifiers import FEWEST_TO_JUDGE, counts_rows, is_run
 from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsed import Parsed, parse
@@ -27,6 +28,7 @@ from lockgrad_cli.data.table.survey import Survey
 
 RowNumbers = NDArray[np.int64]
 FEWEST_TO_DOUBT = 50
+MOST_COPIES = 10
 FEWEST_BESIDE_SENTINEL = 8
 
 
@@ -136,27 +138,37 @@ class Fitter:
         return column if column and column.name == self.source.target else None
 
     def _leave_out_identifiers(self, parsed: Parsed) -> None:
+        used = [
+            name
+            for name in self.features
+            if name in parsed.parsers and not parsed.survey(name).is_named_as_row
+        ]
         is_alone = len(self.features) == 1 and not self.source.ids
+        target = as_numbers(parsed.values(self.source.target)) if self.source.target else None
         for name in self.features:
             survey = parsed.survey(name)
             if not isinstance(parsed.parsers.get(name), NumberParser) or not survey.holds_whole_numbers:
                 continue
-            if not survey.never_repeats:
+            # With no other feature, any rows of one value and one target would pass for copies.
+            may_count = survey.never_repeats or survey.is_named_as_row or len(used) > 1
+            if not may_count or (rows := _rows_told_apart(survey, parsed, target)) is None:
                 if survey.is_named_as_id:
                     way = self._way_in(survey)
                     self.table.note(f"Took {quoted(name)} as a quantity; if it holds ids, {way}.")
                 continue
-            values = parsed.numbers(name)
-            filled = ~np.isnan(values)
-            target = as_numbers(parsed.values(self.source.target))[filled] if self.source.target else None
-            is_counter = survey.identifies_rows or counts_rows(name, values[filled], target)
+            values = parsed.numbers(name)[rows]
+            is_counter = (
+                survey.is_named_as_row
+                or survey.identifies_rows
+                or counts_rows(name, values, None if target is None else target[rows])
+            )
             if is_counter and (survey.is_named_as_row or not is_alone):
                 del parsed.parsers[name]
                 self.table.note(
                     f"Left out {quoted(name)}: it identifies the rows. "
                     "To use it, list it with the other features in `data.features`."
                 )
-            elif survey.filled >= FEWEST_TO_DOUBT and is_run(name, values[filled]) and not is_alone:
+            elif survey.filled >= FEWEST_TO_DOUBT and is_run(name, values) and not is_alone:
                 self.table.note(
                     f"Took {quoted(name)} as a quantity; "
                     "if it only counts the rows, list it in `data.exclude`."
@@ -298,10 +310,29 @@ def _suits_categories(survey: Survey, parsed: Parsed) -> bool:
     return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
 
 
+def _rows_told_apart(survey: Survey, parsed: Parsed, target: NDArray[np.float64] | None) -> RowNumbers | None:
+    """A row for each value of a column, if its values repeat only in copies of a row or by a rare slip."""
+    repeats = survey.filled - survey.distinct
+    if repeats and survey.distinct < max(FEWEST_TO_JUDGE, survey.filled / MOST_COPIES):
+        return None
+    values = parsed.numbers(survey.name)
+    rows = np.argsort(values)[: survey.filled]  # blanks sort last
+    is_repeat = np.diff(values[rows], prepend=np.nan) == 0
+    firsts, again, before = rows[~is_repeat], rows[is_repeat], rows[np.roll(is_repeat, -1)]
+    if repeats <= survey.filled / 50 and (survey.is_named_as_row or is_run(survey.name, values[firsts])):
+        return firsts
+    others = (as_numbers(parsed.values(name)) for name in parsed.parsers if repeats)
+    for column in itertools.chain([] if target is None else [target], others):
+        if not np.array_equal(column[again], column[before], equal_nan=True):
+            return None
+    return firsts
+
+
 def _sentinel(values: NDArray[np.float64]) -> float | None:
-    """A least or greatest value that repeats, and is the only negative one or lies far from all the rest."""
-    for end in (np.fmin.reduce(values), np.fmax.reduce(values)):
-        if not end.is_integer() or np.count_nonzero(values == end) < 2:
+    """A value that repeats and lies apart: the least if it is 0 or less, or the greatest if all nines."""
+    least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
+    for end, is_usual in ((least, least <= 0), (greatest, set(f"{greatest:.0f}") == {"9"})):
+        if not (is_usual and end.is_integer()) or np.count_nonzero(values == end) < 2:
             continue
         rest = values[(values != end) & ~np.isnan(values)]
         if len(rest) < FEWEST_BESIDE_SENTINEL:

@@ -14,13 +14,15 @@ ROW_NAME = re.compile(
     r"|n[°º]|n[uú]m[eé]ro|.*nummer|c[oó]digo|codice|kod|№|номер|код|.*(番号|编号|編號|序号|번호)"
     r"|unnamed_1|unnamed: \d+|__index_level_\d+__"
 )
-AGE_NAME = re.compile(r"(?i)(^|[\W_])(age|year)s?($|[\W_])")
+TIME_NAME = re.compile(
+    r"(?i)(^|[\W_])(age|year|quarter|month|week|day|hour|minute|second|time|period)s?($|[\W_])"
+)
 YEARS = (1700, 2100)
 FEWEST_TO_JUDGE = 20
 # A shorter run of consecutive numbers is often an age, a rank or a distance.
 LONGEST_MEASURED_RUN = 150
-# Measurements of which this many pairs should tie by chance have no tie one time in twenty.
-UNLIKELY_TIES = 3
+# Measurements of which this many pairs should tie by chance have no tie less than one time in a million.
+UNLIKELY_TIES = 15
 
 
 def are_whole(values: NDArray[np.float64]) -> bool:
@@ -29,13 +31,13 @@ def are_whole(values: NDArray[np.float64]) -> bool:
 
 
 def is_run(name: str, values: NDArray[np.float64]) -> bool:
-    """Whether whole numbers that never repeat fill half of their range, and are no years or ages."""
+    """Whether whole numbers that never repeat fill half of their range, and are no years or days."""
     return _may_count(name, values) and bool(np.ptp(values) < 2 * len(values))
 
 
 def _may_count(name: str, values: NDArray[np.float64]) -> bool:
     are_years = YEARS[0] <= values.min() and values.max() <= YEARS[1]
-    return len(values) >= FEWEST_TO_JUDGE and not are_years and not AGE_NAME.search(name)
+    return len(values) >= FEWEST_TO_JUDGE and not are_years and not TIME_NAME.search(name)
 
 
 def counts_rows(name: str, values: NDArray[np.float64], target: NDArray[np.float64] | None = None) -> bool:
@@ -48,7 +50,7 @@ def counts_rows(name: str, values: NDArray[np.float64], target: NDArray[np.float
     if is_dense and count > LONGEST_MEASURED_RUN:
         return True
     ties = count**2 / (2 * (np.ptp(values) + 1))
-    if target is None or ties < UNLIKELY_TIES or not _may_count(name, values):
+    if target is None or not (is_dense or (ties >= UNLIKELY_TIES and _may_count(name, values))):
         return False
     order = np.argsort(values)
     order = order[~np.isnan(target[order])]

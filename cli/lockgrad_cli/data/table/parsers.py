@@ -114,7 +114,15 @@ class Chooser:
             hours, minutes = divmod(abs(offsets[0]) // 60, 60)
             zone = f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}"
             self.table.note(f"Read the local times in {quoted(column.name)} as {zone}, as in training.")
-        parser = self.dates(column.name, column.order)
+        parser, day = self.dates(column.name, column.order), self.surveys[column.name].dates.reversible
+        # One mistyped date must not turn the others round. A column of format 1 has no limits, and lets it.
+        is_turned = column.order and parser.order not in (None, column.order)
+        if day and is_turned and column.limits and not self.keys.date_order:
+            raise self.table.refusal(
+                f"in column {quoted(column.name)}, {quoted(day)} can be read in two ways: training had "
+                f"the order {column.order}, but some dates of this file fit only {parser.order}; "
+                f"mend those, or set `data.date_order` to {parser.order}"
+            )
         return dataclasses.replace(parser, offsets=column.offsets, origin=TRAINING_CELLS)
 
     def _date_order(self, survey: Survey, usual: DateOrder | None) -> DateOrder | None:

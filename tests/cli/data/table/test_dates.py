@@ -91,3 +91,12 @@ def test_a_long_span_gives_the_place_in_the_week_and_the_year(tmp_path):
 
 def test_versions_are_no_dates(tmp_path):
     assert days(tmp_path, ["1.2.10", "1.3.11"]) == ["1.2.10", "1.3.11"]
+
+
+def test_one_date_in_another_order_does_not_turn_new_data_round(tmp_path):
+    dataset = load_table(tmp_path, column_table(["02/11/2023", "13/04/2023"]))
+    path = written(tmp_path, "a\n11/02/2023\n04/13/2023\n", "new.csv")
+    with pytest.raises(InputError, match=r"column `a`, `11/02/2023` .* `data.date_order` to mdy"):
+        read_new(dataset, path)
+    assert read_new(dataset, path, date_order="mdy").fields["x"][:, 0].tolist() == [1, -1]
+    assert read_new(dataset, written(tmp_path, "a\n04/13/2023\n", "new.csv")).fields["x"][0, 0] == -1

@@ -24,7 +24,7 @@ def features(folder, values, target, task, order=slice(None), **keys):
 
 
 @pytest.mark.parametrize("order", [slice(None), GENERATOR.permutation(COUNT)], ids=["sorted", "shuffled"])
-@pytest.mark.parametrize("gap", [1, 2, 20])
+@pytest.mark.parametrize("gap", [1, 2, 12])
 @pytest.mark.parametrize(
     ("target", "task"),
     [(SORTED_CLASSES, Task.CLASSES), ((SORTED_CLASSES + 1) % 3, Task.CLASSES), (SORTED_AMOUNTS, Task.VALUES)],
@@ -61,8 +61,21 @@ def test_a_short_run_is_a_counter_only_if_it_sorts_the_target(tmp_path):
     assert features(tmp_path, ranks, [0] * 40 + [1] * 38 + [0, 1], Task.CLASSES) == ["other"]
 
 
-@pytest.mark.parametrize(("name", "others"), [("age", ",b"), ("a", "")])
-def test_an_age_stays_and_so_does_the_only_column(tmp_path, name, others):
+@pytest.mark.parametrize(("name", "others"), [("age", ",b"), ("day", ",b"), ("a", "")])
+def test_a_time_stays_and_so_does_the_only_column(tmp_path, name, others):
     rows = (f"{row}{others and f',{row % 3}'},{row**2}\n" for row in range(100))
     dataset = load_table(tmp_path, f"{name}{others},price\n" + "".join(rows))
     assert dataset.encoding.features[0].name == name
+
+
+def test_a_measurement_that_decides_the_target_stays(tmp_path):
+    weights = 500 + np.random.default_rng(0).choice(400, 80, replace=False)
+    assert features(tmp_path, weights, weights > 700, Task.CLASSES) == ["seq", "other"]
+    assert features(tmp_path, weights, weights**1.3, Task.VALUES) == ["seq", "other"]
+
+
+def test_repeated_rows_do_not_hide_a_counter(tmp_path):
+    copied = np.tile(np.arange(COUNT), 3)
+    assert features(tmp_path, range(0, 5 * COUNT, 5), SORTED_CLASSES, Task.CLASSES, copied) == ["other"]
+    assert features(tmp_path, [*range(COUNT), 7], [*SORTED_CLASSES, 0], Task.CLASSES) == ["other"]
+    assert features(tmp_path, copied, SORTED_CLASSES[copied], Task.CLASSES) == ["seq", "other"]

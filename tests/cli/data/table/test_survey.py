@@ -166,3 +166,8 @@ def test_the_order_key_makes_dates_of_labels_with_dashes(tmp_path):
 def test_eight_digits_that_are_often_no_day_are_numbers(tmp_path):
     cells = [20200101 + 3 * (row // 2) for row in range(40)]
     assert kinds(load_table(tmp_path, column_table(cells))) == {"a": ("number", 1)}
+
+
+def test_a_large_value_that_looks_like_no_code_is_not_called_missing(tmp_path):
+    content = csv_text({"rad": [*range(1, 9), 24, 24] * 3, "price": [row % 7 for row in range(30)]})
+    assert load_table(tmp_path, content).notes == []
