@@ -16,7 +16,11 @@ SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
 NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
 # A number, an amount, a date or a time.
 VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/' \xa0\u202f]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
-UNIT = re.compile(r"(\D|(?<=[a-z^])-?[1-3](?!\d)){0,16}")
+# Only a known unit tells a line of units from a record whose numbers are `tbd`.
+UNIT = re.compile(
+    r"[%‰°$€£¥]|(?<![\w.])([kmcµμnhd]?[mgl]|[kmg]?(s|w|wh|v|j|pa|hz|bar|mol|cal)|hpa|ppm|rpm|[km]ph|mpg|psi|"
+    r"deg[cf]?|eur|usd|gbp|pct|percent|ft|(lb|sec|min|hr|yr|second|minute|hour|day|year|met(er|re))s?)(?![a-z.])"
+)
 NUMBERED_NAME = re.compile(r"column \d+")
 # Excel's own way to be told the separator.
 SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
@@ -243,21 +247,19 @@ def _without_names(table: Reader, layout: Layout, skipped: int, is_news: bool) -
 
 
 def _units(layout: Layout, blanks: Collection[str]) -> Record | None:
-    """The row right below the names, if it has no number above any column of numbers, but words."""
+    """The row right below the names, if it holds no value, and has units above the columns of numbers."""
     rows = layout.rows
     if len(rows) < 3 or rows[0].line != layout.top.last_line + 1:
         return None
-    units, missing = [], {*BLANKS, *map(str.lower, blanks)}
+    words, missing = [], {*BLANKS, *map(str.lower, blanks)}
     for column in zip(*(row.cells for row in rows), strict=True):
         first, *others = (cell.strip().lower() for cell in column)
         filled = set(others) - missing
-        if first in filled:
+        if first in filled or VALUE.fullmatch(first):
             return None
-        if filled and all(map(NUMBER.fullmatch, filled)):
-            units.append(first)
-            if not UNIT.fullmatch(first):
-                return None
-    # One word among numbers is a mistake in the data, and so is one long word throughout, such as `unknown`.
-    words = [unit for unit in units if unit not in missing]
-    named = {unit for unit in words if not _is_blank(unit)}
-    return rows[0] if len(words) > 1 and (len(named) > 1 or 0 < len("".join(named)) <= 5) else None
+        if first not in missing and filled and all(map(NUMBER.fullmatch, filled)):
+            words.append(first)
+    if any(re.search(r"(?<![a-z^/-])\d(?!/)", word) for word in words):  # `12 kg`, but not `m2` or `1/s`
+        return None
+    # One word among numbers is a mistake in the data.
+    return rows[0] if len(words) > 1 and any(map(UNIT.search, words)) else None

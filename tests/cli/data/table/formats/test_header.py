@@ -104,6 +104,19 @@ def test_columns_that_are_lined_up_under_a_header(tmp_path, top, chunks):
     assert rows(table)[:2] == [["18.5", "4", "2100"], ["20.0", "6", "2230"]]
 
 
+@pytest.mark.parametrize(
+    ("first", "is_record"),
+    [
+        *((f"Ann,{cells},", True) for cells in ("tbd,tbd", "?,n.a.", "tbd,(none)", "5 kg,<2 m")),
+        *((",tbd,later,", True), ("Ann,kg,m,2023-02-03", True)),
+        *((",kg,kg,", False), ("name,[m/s2],°C,UTC", False), ("-,years,1/s,-", False)),
+    ],
+)
+def test_only_known_units_in_a_line_without_values_are_skipped(tmp_path, first, is_record):
+    content = f"who,a,b,day\n{first}\nBob,1,2,2023-02-01\nCy,3,4,2023-02-02\n"
+    assert len(rows(opened(tmp_path, content))) == 2 + is_record
+
+
 @pytest.mark.parametrize("blank", ["?", "-", "unknown"])
 def test_a_first_record_of_unknowns_is_no_row_of_units(tmp_path, blank):
     assert len(rows(opened(tmp_path, f"a,b\n{blank},{blank}\n1,2\n3,4\n"))) == 3
