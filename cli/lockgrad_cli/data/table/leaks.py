@@ -7,7 +7,6 @@ a leak shows as neighbours whose targets differ far less than those of any two r
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,8 @@ from lockgrad_cli.data.table.parsed import Parsed
 from lockgrad_cli.data.table.survey import Survey
 
 PERSON_NAME = re.compile(
-    r"(?i)id|(patient|subject|subj|participant|person|respondent|student|speaker|animal).?(id|no|nr|name)?"
+    r"(?i)id|(patient|subject|subj|participant|person|respondent|student|speaker|animal)"
+    r".?(id|no|nr|number|name)?"
 )
 THING_NAME = re.compile(r"(?i)user|item|movie|product|customer|store|zip|(zip|post|postal).?code")
 CATEGORY_NAME = re.compile(
@@ -30,11 +30,11 @@ CATEGORY_NAME = re.compile(
 RATING_NAME = re.compile(r"(?i)rating|stars")
 SAMPLE_ROWS = 10_000
 FEWEST_PAIRS = 20
-FEWEST_PEOPLE, FEWEST_IDS = 5, 20
+FEWEST_PEOPLE, FEWEST_RECOGNIZED, FEWEST_IDS = 5, 10, 20
+MOST_COMPARED = 20
 # Differences between neighbours' targets, as fractions of the difference between any two rows' targets.
 GIVEN_AWAY = {"classes": 0.02, "numbers": 0.002}
-SHARED = {"classes": 0.4, "numbers": 0.05, "ratings": 0.1}
-UNRELATED = 0.5
+SIMILAR, CONSTANT, SHARED, UNRELATED = 0.05, 0.1, 0.4, 0.5
 
 
 def has_id_name(name: str) -> bool:
@@ -43,10 +43,10 @@ def has_id_name(name: str) -> bool:
 
 def is_named_as_id(survey: Survey) -> bool:
     """Whether a column is named for people or things, and holds words or whole numbers."""
-    return has_id_name(survey.name) and _may_hold_ids(survey)
+    return has_id_name(survey.name) and may_hold_ids(survey)
 
 
-def _may_hold_ids(survey: Survey) -> bool:
+def may_hold_ids(survey: Survey) -> bool:
     return not survey.holds_dates and (not survey.holds_numbers or survey.holds_whole_numbers)
 
 
@@ -71,21 +71,26 @@ class Neighbours:
     second: NDArray[np.int64]
     tied: Mask
     """Which pairs have the same value in the column."""
-    filled: Mask
-    """Which pairs have no blank in it."""
-    copies: Mask
+    values: NDArray[np.float64]
+    """The column's values in the sample. A blank is infinite."""
 
 
 class Leaks:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
-    `keys` is equal for the copies of a row. `ids` names the columns known to hold ids.
+    `keys` is equal for the copies of a row. `inputs` names the model's columns, and `ids` those with ids.
     """
 
     def __init__(
-        self, parsed: Parsed, target: str, holds_classes: bool, keys: Hashes, ids: Collection[str]
+        self,
+        parsed: Parsed,
+        target: str,
+        holds_classes: bool,
+        keys: Hashes,
+        inputs: Collection[str],
+        ids: Collection[str],
     ) -> None:
-        self.parsed, self.target, self.ids = parsed, target, ids
+        self.parsed, self.target, self.inputs, self.ids = parsed, target, set(inputs), ids
         self.kind = "classes" if holds_classes else "numbers"
         values = as_numbers(parsed.labels(target) if holds_classes else parsed.values(target))
         drawn = scrambled(keys) <= np.uint64(min(2**64 * SAMPLE_ROWS // len(keys), 2**64 - 1))
@@ -95,95 +100,129 @@ class Leaks:
         _, self.codes, self.counts = np.unique(
             rounded(values[self.rows]), return_inverse=True, return_counts=True
         )
-        self.ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
+        ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
+        self.ranks = ranks / np.sqrt(2 * ranks.var()) if len(self.counts) > 1 else ranks
         self.inequality = 1 - float(np.square(self.counts / len(self.rows)).sum())
         """The chance that any two rows have different targets."""
 
-    def gives_away(self, name: str, groups: Hashes) -> bool:
-        """Whether this column alone predicts a row's target all but perfectly, from rows of other groups."""
-        values = self.parsed.values(name)
+    def giving_away(self, names: Collection[str], groups: Hashes) -> list[str]:
+        """The columns that alone predict a row's target all but perfectly, from rows of other groups."""
+        sampled = groups[self.rows]
+        return [name for name in names if self._gives_away(self.parsed.values(name), sampled)]
+
+    def _gives_away(self, values: NDArray[np.float64] | Labels, groups: Hashes) -> bool:
         pairs = self._neighbours(values)
-        chosen = groups[self.rows[pairs.first]] != groups[self.rows[pairs.second]]
-        boundaries = len(self.counts) - 1
+        chosen = groups[pairs.first] != groups[pairs.second]
+        kind, boundaries = "classes" if isinstance(values, Labels) else self.kind, len(self.counts) - 1
         if np.count_nonzero(pairs.tied & chosen) >= 0.8 * np.count_nonzero(chosen):
             chosen, boundaries = chosen & pairs.tied, 0
         elif isinstance(values, Labels):
             return False
-        return self._difference(pairs, chosen, self.kind, boundaries) <= GIVEN_AWAY[self.kind]
+        return self._difference(pairs, chosen, kind, boundaries) <= GIVEN_AWAY[kind]
 
     def leaking_ids(self, names: Collection[str]) -> list[str]:
         """The ids among these columns whose rows nearly always share the target, the likeliest first."""
-        found = [self.parsed.survey(name) for name in names if self._leaks(name, names)]
+        surveys = [*map(self.parsed.survey, names)]
+        # A case that comes again under another date repeats in all its fractions, so one column can tell.
+        fractions = [each for each in surveys if each.plain and not each.plain.are_whole]
+        probe = sorted(self.inputs.intersection(each.name for each in fractions))[:1]
+        found = [each for each in filter(may_hold_ids, surveys) if self._leaks(each, names)]
         found.sort(key=lambda each: (not self._is_named(each), each.holds_numbers, each.distinct, each.name))
+        found = found or [each for each in map(self.parsed.survey, probe) if self._leaks(each, names)]
         return [survey.name for survey in found]
 
     def looks_like_id(self, name: str) -> bool:
-        """Whether a column's values name individuals. A category has few values, with many rows each."""
-        survey = self.parsed.survey(name)
-        if not _may_hold_ids(survey) or not repeats(survey) or CATEGORY_NAME.fullmatch(name):
-            return False
+        """Whether a column's name or its shape is that of an id."""
+        return any(self._signs(self.parsed.survey(name)))
+
+    def _signs(self, survey: Survey) -> tuple[bool, bool]:
+        """Whether a column is named as an id, and whether it has many values with few rows each."""
+        if not repeats(survey) or survey.holds_dates or CATEGORY_NAME.fullmatch(survey.name):
+            return False, False
         values, rows_each = survey.distinct, survey.filled / survey.distinct
-        if PERSON_NAME.fullmatch(name):
-            return values >= FEWEST_PEOPLE
+        if PERSON_NAME.fullmatch(survey.name):
+            return (values >= FEWEST_PEOPLE,) * 2
+        is_named = self._is_named(survey) if survey.holds_numbers else has_id_name(survey.name)
         if values < FEWEST_IDS or rows_each > 2 * values:
-            return False
+            return is_named and values >= FEWEST_RECOGNIZED, False
         is_coded = survey.holds_numbers or all(
-            re.search(r"\d", label) for label in self.parsed.labels(name).names if label
+            re.search(r"\d", label) for label in self.parsed.labels(survey.name).names if label
         )
-        return self._is_named(survey) or is_coded or rows_each <= 10 or rows_each <= values > 60
+        return is_named, is_coded or rows_each <= 10 or rows_each <= values > 60
 
     def _is_named(self, survey: Survey) -> bool:
         return survey.name in self.ids or is_named_as_id(survey)
 
-    def _leaks(self, name: str, others: Collection[str]) -> bool:
-        survey = self.parsed.survey(name)
-        if not survey.filled or not _may_hold_ids(survey) or not (survey.plain or repeats(survey)):
-            return False
-        if not survey.plain and survey.distinct < FEWEST_PEOPLE:
+    def _leaks(self, survey: Survey, others: Collection[str]) -> bool:
+        """Whether a column's rows share the target, and it shows two signs of being an id and no category."""
+        if not survey.filled or not (survey.plain or (repeats(survey) and survey.distinct >= FEWEST_PEOPLE)):
             return False
         is_amount = survey.holds_numbers and not self._is_named(survey)
         if is_amount and not survey.plain:
             return False
-        values = self._id_values(name)
+        values = self._id_values(survey.name)
         pairs = self._neighbours(values)
-        within = pairs.tied & pairs.filled & ~(pairs.copies & is_amount)
+        filled = pairs.values[pairs.second] < np.inf
+        within = pairs.tied & filled & ((self.keys[pairs.first] != self.keys[pairs.second]) | (not is_amount))
         # The fewer of the table's rows a sample has, the fewer of them find another of their id in it.
         if np.count_nonzero(within) < 0.2 * len(self.rows) ** 2 / self.parsed.count:
             return False
         inequality = self._difference(pairs, within, "classes")
-        is_shared = inequality <= SHARED["classes"] or (
-            self.kind == "numbers" and self._difference(pairs, within, "numbers") <= SHARED["numbers"]
+        # Similar numbers make a category a good feature, but a person is seldom met again.
+        is_person = bool(PERSON_NAME.fullmatch(survey.name))
+        if not (
+            inequality <= SHARED or (is_person and self._difference(pairs, within, self.kind) <= SIMILAR)
+        ):
+            return False
+        if survey.distinct < (FEWEST_PEOPLE if is_person else FEWEST_RECOGNIZED) or not repeats(survey):
+            return False
+        if is_amount and not self._is_no_amount(pairs, ~pairs.tied & filled, as_numbers(values)):
+            return False
+        is_constant = inequality <= CONSTANT
+        if self._holds_ratings(survey.name, pairs, others, is_constant, is_person):
+            return False
+        signs = sum(self._signs(survey)) + is_constant - (not may_hold_ids(survey))
+        return signs >= 2 or (signs == 1 and self._is_recognized(survey.name, pairs, within))
+
+    def _is_recognized(self, name: str, pairs: Neighbours, within: Mask) -> bool:
+        """Whether another input tells an id's rows from others of their class, as the id would."""
+        # Where each id has a target of its own, all rows serve as one class.
+        by_target = np.argsort(
+            self.codes * (2 * len(self.counts) < len(np.unique(pairs.values))), kind="stable"
         )
-        if not is_shared or not self.looks_like_id(name):
-            return False
-        if self._holds_ratings(pairs, within, others, is_constant=inequality <= SHARED["ratings"]):
-            return False
-        return not is_amount or self._is_no_amount(pairs, as_numbers(values))
+        for other in sorted(self.inputs - {name})[:MOST_COMPARED]:
+            values = self._sample(self.parsed.values(other))
+            ranks = np.searchsorted(np.sort(values), values)
+            inside = np.square(ranks[pairs.first] - ranks[pairs.second])[within].mean()
+            is_fine = len(np.unique(ranks)) >= FEWEST_RECOGNIZED
+            if is_fine and inside < CONSTANT * np.square(np.diff(ranks[by_target])).mean():
+                return True
+        return False
 
     def _id_values(self, name: str) -> NDArray[np.float64] | Labels:
         plain = self.parsed.survey(name).plain
         # A column that is not in use must not be refused for an ambiguous decimal mark.
-        is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.parsed.parsers)
+        is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.inputs)
         return self.parsed.values(name) if is_exact else self.parsed.labels(name)
 
     def _holds_ratings(
-        self, pairs: Neighbours, within: Mask, names: Collection[str], is_constant: bool
+        self, name: str, pairs: Neighbours, names: Collection[str], is_constant: bool, is_person: bool
     ) -> bool:
-        """Whether an id's rows are ratings: by their name, or as they vary and each has another second id."""
-        if is_constant and not RATING_NAME.search(self.target):
+        """Whether an id's rows are ratings: by their name, or as they vary and meet each second id once."""
+        is_named = bool(RATING_NAME.search(self.target))
+        if (is_constant or is_person) and not is_named:
             return False
-        for name in names:
-            survey = self.parsed.survey(name)
-            is_id = self._is_named(survey) or (not survey.holds_numbers and self.looks_like_id(name))
+        for survey in map(self.parsed.survey, set(names) - {name}):
+            is_id = self._is_named(survey) or (not survey.holds_numbers and self.looks_like_id(survey.name))
             if is_id and repeats(survey):
-                values = as_numbers(self._id_values(name))[self.rows]
-                if np.mean((values[pairs.first] != values[pairs.second])[within]) > 0.5:
+                both = np.stack([pairs.values, self._sample(self._id_values(survey.name))])
+                if np.unique(both, axis=1).shape[1] >= 0.95 * len(np.unique(self.keys)):
                     return True
-        return not is_constant and bool(RATING_NAME.search(self.target))
+        return is_named and not is_constant
 
-    def _is_no_amount(self, pairs: Neighbours, values: NDArray[np.float64]) -> bool:
+    def _is_no_amount(self, pairs: Neighbours, between: Mask, values: NDArray[np.float64]) -> bool:
         """Close amounts have close targets. So have ids that were handed out class by class, in one run."""
-        if self._difference(pairs, ~pairs.tied & pairs.filled, self.kind, fewest=10) >= UNRELATED:
+        if self._difference(pairs, between, self.kind, fewest=10) >= UNRELATED:
             return True
         distinct, sizes = np.unique(values[~np.isnan(values)], return_counts=True)
         is_one_run = len(distinct) == np.ptp(distinct) + 1 >= 50
@@ -192,12 +231,18 @@ class Leaks:
             self.kind == "classes" and is_one_run and (sizes.var() < sizes.mean() / 2 or len(sizes) > 150)
         )
 
-    def _neighbours(self, values: NDArray[Any] | Labels) -> Neighbours:
-        sample = np.fmin(as_numbers(values)[self.rows], np.inf)  # blanks tie, and come last
-        order = np.argsort(sample, kind="stable")
+    def _sample(self, values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
+        if isinstance(values, Labels):
+            return np.fmin(
+                as_numbers(Labels(values.codes[self.rows], values.names, values.spellings)), np.inf
+            )
+        return np.fmin(values[self.rows], np.inf)  # blanks tie, and come last
+
+    def _neighbours(self, values: NDArray[np.float64] | Labels) -> Neighbours:
+        sample = self._sample(values)
+        order = sample.argsort(kind="stable")
         first, second = order[:-1], order[1:]
-        copies = self.keys[first] == self.keys[second]
-        return Neighbours(first, second, sample[first] == sample[second], sample[second] < np.inf, copies)
+        return Neighbours(first, second, sample[first] == sample[second], sample)
 
     def _difference(
         self, pairs: Neighbours, chosen: Mask, kind: str, boundaries: int = 0, fewest: int = FEWEST_PAIRS
@@ -211,7 +256,7 @@ class Leaks:
         if len(first) < fewest or expected < 5:
             return np.nan
         if kind == "numbers":
-            return float(np.square(self.ranks[first] - self.ranks[second]).mean() / (2 * self.ranks.var()))
+            return float(np.square(self.ranks[first] - self.ranks[second]).mean())
         if expected < 5 * boundaries:
             return np.nan
         return float((np.count_nonzero(self.codes[first] != self.codes[second]) - boundaries) / expected)

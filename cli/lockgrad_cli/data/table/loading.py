@@ -14,7 +14,7 @@ from lockgrad_cli.data.splitting import Mask
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
 from lockgrad_cli.data.table.fitting import Fitter
 from lockgrad_cli.data.table.formats import Reader, open_table
-from lockgrad_cli.data.table.leaks import Leaks, has_id_name
+from lockgrad_cli.data.table.leaks import Leaks, has_id_name, repeats
 from lockgrad_cli.data.table.parsed import Parsed
 from lockgrad_cli.data.table.share import draw_share, group_keys, row_keys
 from lockgrad_cli.data.table.source import SplitColumn, Table, TableFile
@@ -37,7 +37,7 @@ def load_table(source: Table, loading: Loading) -> Dataset:
             held_out, drawn = draw_share(source, loading, parsed, groups)
         encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
         if source.target is not None:
-            leaks = Leaks(parsed, source.target, loading.task is not Task.VALUES, keys, source.ids)
+            leaks = Leaks(parsed, source.target, loading.task is not Task.VALUES, keys, inputs, source.ids)
             _note_leaks(source, leaks, inputs, groups, held_out)
         del keys, groups  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
@@ -74,13 +74,19 @@ def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], groups: Hashes, 
             f"`data.split.group` to {quoted(ids[0])}; if only known ones matter, `data.split: stratified`."
         )
         return  # whatever else is the same in all the rows of an id would seem to give the target away
-    suspects = [name for name in inputs if name not in source.ids and leaks.gives_away(name, groups)]
-    if suspects:
+    if suspects := leaks.giving_away(inputs, groups):
         key = "list it in `data.exclude`" if source.features is None else "take it out of `data.features`"
         alone = "alone gives" if len(suspects) == 1 else "each give"
-        parsed.table.note(
+        note = (
             f"{listed(suspects)} {alone} {target} away. If a column is not known before the target is, {key}."
         )
+        repeating = (each for each in map(parsed.survey, suspects) if repeats(each) and each.distinct > 2)
+        if held_out.any() and (first := next(repeating, None)):
+            note += (
+                f" If the rows of one {quoted(first.name)} are one case, other columns may tell which: "
+                f"set `data.split.group` to {quoted(first.name)}."
+            )
+        parsed.table.note(note)
 
 
 def _is_on_both_sides(parsed: Parsed, name: str, held_out: Mask) -> bool:

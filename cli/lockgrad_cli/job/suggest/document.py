@@ -1,6 +1,7 @@
 """A recipe as commented YAML."""
 
 import dataclasses
+import shlex
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,7 +51,13 @@ def render(recipe: Recipe, destination: Path) -> str:
 def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
     for place, (split, subject) in enumerate(recipe.question.others if recipe.question else []):
         lead = "in place of the line above, this" if has_split else "or this, which" if place else "this"
-        yield _line(f"  # split: {_flow(to_tree(split))}", f"{lead} would judge it on {subject}")
+        value = _flow(to_tree(split))
+        if getattr(split, "time", None):
+            yield _line(f"  # split: {value}", f"{lead} would judge it on {subject}")
+        else:
+            yield _line(f"  # split: {value}", f"would judge it on {subject}, but the inputs change with it:")
+            option = _printable(shlex.quote(f"data.split={value}"))
+            yield _line("", f"run `trainer init` again, with a new --out and --set {option}")
 
 
 def _introduction(recipe: Recipe) -> Iterator[str]:

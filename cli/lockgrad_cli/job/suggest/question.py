@@ -5,7 +5,7 @@ import re
 
 from lockgrad.core.wording import quoted
 from lockgrad_cli.data import Table
-from lockgrad_cli.data.table.leaks import Leaks, is_named_as_id, repeats
+from lockgrad_cli.data.table.leaks import Leaks, is_named_as_id, may_hold_ids, repeats
 from lockgrad_cli.data.table.source import SplitColumn
 from lockgrad_cli.job.suggest.recipe import Commented, Question, Wishes
 
@@ -14,17 +14,12 @@ FEWEST_TIMES = 5
 USER_NAME = re.compile(r"(?i)user|customer")
 
 
-def with_ids_held_out(
-    source: Table, leaks: Leaks, names: list[str], inputs: list[str], wishes: Wishes
-) -> Table:
-    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature.
-
-    `names` are the columns that may hold ids, and `inputs` those that the model could read.
-    """
+def with_ids_held_out(source: Table, leaks: Leaks, names: list[str], wishes: Wishes) -> Table:
+    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
     asked_for = {*(source.features or [])}
     asked_for.update(*(getattr(source, key) for key in wishes.data_keys & {"ids", "categorical"}))
     leaking = [] if source.split else [name for name in leaks.leaking_ids(names) if name not in asked_for]
-    if set(inputs) <= set(leaking[:1]):
+    if leaks.inputs <= set(leaking[:1]):
         return source  # nothing else is there to learn from
     if leaking and isinstance(source.validation, float):
         source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
@@ -33,6 +28,9 @@ def with_ids_held_out(
     others = [name for name in leaking if name in source.ids or is_named_as_id(leaks.parsed.survey(name))]
     table = leaks.parsed.table
     held_out = [table.names[table.place(group)]] if group else leaking[:1]
+    held_out = [
+        name for name in held_out if name not in leaks.inputs or may_hold_ids(leaks.parsed.survey(name))
+    ]
     left_out = [name for name in (*held_out, *others) if name not in asked_for]
     return dataclasses.replace(
         source,

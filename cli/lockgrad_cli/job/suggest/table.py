@@ -32,8 +32,13 @@ def for_table(source: Table, wishes: Wishes) -> Recipe:
         if source.blanks is None and (blanks := _missing_signs(parsed, source, target)):
             source = dataclasses.replace(source, blanks=blanks)
             parsed.set_blanks(blanks)
+        excluded = source.exclude
         source, holds_classes, question = _decide(source, parsed, target, wishes)
     dataset = wishes.load(source, holds_classes)
+    if ids := [name for name in source.exclude if name not in excluded]:
+        dataset.notes.append(
+            f"Left out {listed(ids)}, in `data.exclude`: an id says nothing about unseen ones."
+        )
     encoding = dataset.encoding
     assert isinstance(encoding, TableEncoding)
     vocabularies = {name: field.vocabulary for name, field in encoding.fields.items() if field.vocabulary}
@@ -89,7 +94,8 @@ def _decide(
     ]
     if not survey.filled or not (holds_classes or (survey.holds_numbers and not survey.strays)):
         return source, holds_classes, None
-    leaks = Leaks(parsed, target, holds_classes, row_keys(parsed, readable, None), [*source.ids, *unnamed])
+    keys = row_keys(parsed, readable, None)
+    leaks = Leaks(parsed, target, holds_classes, keys, readable, [*source.ids, *unnamed])
     others = [name for name in parsed.chooser.surveys if name != target]
-    source = with_ids_held_out(source, leaks, others, readable, wishes)
+    source = with_ids_held_out(source, leaks, others, wishes)
     return source, holds_classes, question_of(source, leaks, others)

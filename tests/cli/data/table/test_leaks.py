@@ -23,7 +23,7 @@ YES, AMOUNT = ROWS["y"] == "yes", np.random.default_rng(5).lognormal(size=300).r
 )
 def test_a_column_that_gives_the_target_away_gets_a_note_whose_advice_works(tmp_path, leak, y, task):
     path = table(tmp_path, **ROWS | {"leak": leak, "y": y})
-    assert [note for note in load(path, task).notes if "away" in note] == [
+    assert [note.partition(" If the rows")[0] for note in load(path, task).notes if "away" in note] == [
         "`leak` alone gives `y` away. If a column is not known before the target is, "
         "list it in `data.exclude`."
     ]
@@ -52,6 +52,13 @@ def test_an_id_whose_rows_share_the_target_gets_a_note_until_a_split_is_chosen(t
         "flatters" in note for note in load(path, split=SplitColumn(group="patient"), **keys).notes
     )
     assert not any("flatters" in note for note in load(path, split="stratified", **keys).notes)
+
+
+@pytest.mark.parametrize("keys", [{}, {"ids": ["ward"]}])
+def test_the_note_on_a_repeating_column_offers_the_split_by_group(tmp_path, keys):
+    path = table(tmp_path, **visits("ward", patients=8, each=40) | {"a": noise(320)["a"]})
+    assert load(path, **keys).notes[-1].endswith("set `data.split.group` to `ward`.")
+    assert load(path, split=SplitColumn(group="ward"), exclude=["ward"]).notes == []
 
 
 def test_what_is_constant_in_a_group_does_not_give_the_target_away(tmp_path):

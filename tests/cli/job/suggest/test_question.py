@@ -1,4 +1,5 @@
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -42,10 +43,17 @@ def ratings(users=80, items=40):
         visits() | {"y": (visits()["y"] == "yes") ^ (np.arange(500) % 23 == 0)},
         visits("case", int) | {"y": np.arange(500) < 250},
         visits() | {"nurse_id": noise(500)["b"] % 40},
+        visits("Patient Number", int, patients=15, each=30),
+        visits("name", word, patients=40, each=15),
+        visits("customer_id", patients=25, each=60),
+        visits("country", word, patients=60, each=20),
+        visits()
+        | {"y": (visits()["y"] == "yes") ^ (noise(500)["b"] < 70), "doctor_id": noise(500, 1)["b"] % 20},
     ],
     ids=[
         *("codes", "named numbers", "words", "numbers", "few subjects", "long series", "a number"),
         *("a noisy number", "a few changes", "numbered by class", "beside another id"),
+        *("many rows each", "names", "few customers", "a recognizable category", "changes beside another id"),
     ],
 )
 def test_ids_whose_rows_share_the_target_are_held_out_whole_and_are_no_feature(tmp_path, columns):
@@ -54,6 +62,7 @@ def test_ids_whose_rows_share_the_target_are_held_out_whole_and_are_no_feature(t
     config = load_config(job)
     assert (config.data.split, config.data.exclude) == (SplitColumn(group=name), [name])
     assert f"Validation judges the model on unseen values of `{name}`" in printed
+    assert f"Left out `{name}`" in printed
     training, held_out = sides(load_data(config), columns[name])
     assert not training & held_out
 
@@ -72,8 +81,33 @@ def test_noise_validates_near_chance(tmp_path, columns):
     [("odour", word, 9, 50), ("plan", word, 40, 25), ("city", word, 100, 8), ("type_id", int, 25, 20)],
 )
 def test_a_category_that_predicts_the_target_is_no_id(tmp_path, name, spell, values, each):
-    source = load_config(init(table(tmp_path, **visits(name, spell, values, each)))[0]).data
+    columns = visits(name, spell, values, each) | {"a": noise(values * each)["a"]}
+    source = load_config(init(table(tmp_path, **columns))[0]).data
     assert (source.split, source.exclude) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "spell", "y"),
+    [
+        ("zip", lambda number: 10001 + 7 * number, np.arange(400) // 8 * 37 % 50 + noise(400)["a"]),
+        ("product", word, np.arange(400) // 8 * 10 + noise(400)["a"]),
+        ("area", word, np.where(noise(400)["b"] < 100, 0, np.arange(400) // 8 % 3)),
+    ],
+)
+def test_a_category_whose_target_varies_stays_a_feature(tmp_path, name, spell, y):
+    job, printed = init(table(tmp_path, **visits(name, spell, 50, 8) | {"a": noise(400, 1)["a"], "y": y}))
+    source = load_config(job).data
+    assert (source.split, source.exclude, "away" in printed) == (None, [], False)
+
+
+def test_a_case_that_comes_again_under_other_dates_stays_on_one_side(tmp_path):
+    columns = taken(noise(100), np.arange(500) % 100)
+    days = np.datetime64("2024-01-01") + np.arange(500) // 100
+    config = load_config(
+        init(table(tmp_path, day=days, a=columns["a"], c=columns["a"] ** 2, y=columns["y"]))[0]
+    )
+    training, held_out = sides(load_data(config), columns["id"])
+    assert (training & held_out, config.data.exclude) == (set(), [])
 
 
 def test_an_amount_that_decides_the_target_is_no_id(tmp_path):
@@ -91,21 +125,26 @@ def test_ratings_keep_a_split_by_row_and_the_same_config_in_any_order(tmp_path):
     assert init(table(tmp_path, **shuffled(columns)))[0].read_text() == text
 
 
-@pytest.mark.parametrize(
-    ("columns", "split"),
-    [
-        (ratings(), SplitColumn(group="user")),
-        (noise(100) | {"a: day": np.datetime64("2024-01-01") + np.arange(100)}, SplitColumn(time="a: day")),
-        (visits(), "stratified"),
-    ],
-    ids=["ids", "dates", "groups"],
-)
-def test_the_other_split_works_when_it_is_uncommented(tmp_path, columns, split):
-    job, _ = init(table(tmp_path, **columns))
-    job.write_text(re.sub(r"(?m)^  split:.*\n", "", job.read_text()).replace("# split:", "split:"))
+def test_a_split_by_time_works_when_it_is_uncommented(tmp_path):
+    job, _ = init(table(tmp_path, **noise(100) | {"a: day": np.datetime64("2024-01-01") + np.arange(100)}))
+    job.write_text(job.read_text().replace("# split:", "split:"))
     config = load_config(job)
-    assert config.data.split == split
+    assert config.data.split == SplitColumn(time="a: day")
     assert load_data(config).validation
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        (ratings(), (SplitColumn(group="user"), ["item"], ["user"])),
+        (visits("a patient"), ("stratified", ["a patient"], [])),
+    ],
+)
+def test_the_advice_for_the_other_split_changes_the_inputs_too(tmp_path, columns, expected):
+    data = table(tmp_path, **columns)
+    (options,) = re.findall(r"--set .*", init(data)[0].read_text())
+    source = load_config(init(data, *shlex.split(options))[0]).data
+    assert (source.split, source.ids, source.exclude) == expected
 
 
 def test_an_id_that_is_the_only_input_stays_and_gets_a_note(tmp_path):
