@@ -94,14 +94,15 @@ class Standardized:
 
     def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
         """Encode into zeros. A blank takes the mean, and a column that was constant stays 0."""
-        blank = np.isnan(values)
+        blank = np.flatnonzero(np.isnan(values))
         if self.deviation:
             with np.errstate(over="ignore"):
-                scaled = ((values - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
+                scaled = values - self.mean
+                scaled /= self.deviation
             scaled[blank] = 0
-            out[:, 0] = scaled
+            scaled.clip(-FARTHEST, FARTHEST, out=out[:, 0])
         if self.flags_blanks:
-            out[np.flatnonzero(blank), -1] = 1
+            out[blank, -1] = 1
 
     def restored(self, encoded: NDArray[np.float64]) -> NDArray[np.float64]:
         """The values that these inputs stand for, with NaN for a blank."""

@@ -66,13 +66,14 @@ class Survey:
         pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
         is_stored = not self.blanks and all(pa.types.is_floating(piece.type) for piece in self._pieces)
         for cells in self.cells():
-            if (values := plain_numbers(cells, mark, self.blanks)) is None:
+            values = cells.to_numpy() if is_stored else plain_numbers(cells, mark, self.blanks)
+            if values is None:
                 return None
             if not is_stored:
                 pieces.append(self._spill.write(pa.array(values)))
             has_mark = has_mark or (pa.types.is_string(cells.type) and holds(cells, mark))
             filled += len(values) - int(np.count_nonzero(np.isnan(values)))
-            largest = float(np.fmax.reduce(np.abs(values), initial=largest))
+            largest = float(max(np.fmax.reduce(values, initial=largest), -np.fmin.reduce(values, initial=0)))
             are_whole = are_whole and identifiers.are_whole(values)
         return Plain(
             self._pieces if is_stored else pieces, mark if has_mark else None, filled, largest, are_whole

@@ -32,7 +32,7 @@ class Parquet(Reader):
 
     def read_blocks(self, spelt: bool) -> Iterator[Block]:
         with self._opened() as file:
-            for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024), use_threads=False):
+            for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024)):
                 table = _flattened(pa.table(batch)).select(self.places)
                 columns = [(_spelt if spelt else _plain)(cells.combine_chunks()) for cells in table.columns]
                 for cells in columns:
