@@ -318,7 +318,8 @@ def _rows_told_apart(survey: Survey, parsed: Parsed, target: NDArray[np.float64]
     values = parsed.numbers(survey.name)
     rows = np.argsort(values)[: survey.filled]  # blanks sort last
     is_repeat = np.diff(values[rows], prepend=np.nan) == 0
-    firsts, again, before = rows[~is_repeat], rows[is_repeat], rows[np.roll(is_repeat, -1)]
+    firsts: RowNumbers = rows[~is_repeat]
+    again, before = rows[is_repeat], rows[np.roll(is_repeat, -1)]
     if repeats <= survey.filled / 50 and (survey.is_named_as_row or is_run(survey.name, values[firsts])):
         return firsts
     others = (as_numbers(parsed.values(name)) for name in parsed.parsers if repeats)
