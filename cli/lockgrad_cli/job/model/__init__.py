@@ -5,7 +5,7 @@ from lockgrad_cli.job.model.models import Gan, Model, Predictor
 from lockgrad_cli.job.model.selection import optimizer_over
 from lockgrad_cli.job.model.weights import (
     check_initial_weights,
-    initial_encoding,
+    initial_run,
     load_initial_weights,
     load_weights,
     saved_encoding,
@@ -18,7 +18,7 @@ __all__ = [
     "batch_fields",
     "build_model",
     "check_initial_weights",
-    "initial_encoding",
+    "initial_run",
     "load_initial_weights",
     "load_weights",
     "optimizer_over",

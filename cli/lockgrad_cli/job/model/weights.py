@@ -57,15 +57,18 @@ def load_initial_weights(model: Model, config: JobConfig, holdings: Holdings = W
     return notes
 
 
-def initial_encoding(config: JobConfig) -> Encoding | None:
-    """The encoding of the run that `init_from` names: its weights mean nothing under another."""
+def initial_run(config: JobConfig) -> RunFolder | None:
+    """The run that `init_from` names, by its folder or by a file of weights or a checkpoint in it."""
     path = config.network.init_from
-    if path is None or not path.is_dir():
+    if path is None or not path.exists():
         return None
-    try:
-        return saved_encoding(RunFolder.open(path))
-    except InputError as error:
-        raise config.error("network.init_from", str(error)) from None
+    if path.is_dir():
+        return RunFolder.open(path)
+    for folder in map(RunFolder, path.resolve().parents[:2]):
+        holds_it = path.resolve().parent in (folder.path, folder.checkpoints.path)
+        if holds_it and folder.summary_path.is_file() and folder.encoding_path.is_file():
+            return RunFolder.open(folder.path)
+    return None
 
 
 def saved_encoding(folder: RunFolder) -> Encoding:
@@ -104,8 +107,10 @@ def _stored_shapes(model: Model, source: Path) -> tuple[Path, Shapes]:
 
 def _initial_tensors(model: Model, path: Path) -> dict[str, Rows]:
     """A file's tensors in the model's layout. PyTorch keeps a linear layer's weight as [out, in]."""
-    stored = stored_tensors(path)
-    if read_metadata(path).get("format") != "pt":
+    stored, metadata = stored_tensors(path), read_metadata(path)
+    if {"step", "state"} <= metadata.keys():  # A checkpoint, which holds the optimizer's tensors too.
+        return {name.removeprefix("model/"): stored[name] for name in stored if name.startswith("model/")}
+    if metadata.get("format") != "pt":
         return dict(stored)
     modules = [model.module, *model.module.named_modules().values()]
     dense = {id(module.weight) for module in modules if isinstance(module, Linear)}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.jobs import linear, refusal, run, trainer, weights_of, write_job
+from tests.jobs import linear, refusal, regression_rows, run, trainer, training_of, weights_of, write_job
 from tests.trained_runs import shop_columns, write_shop_job, write_table
 
 STILL = "optimizer={type: sgd, learning_rate: 0}"
@@ -93,3 +93,44 @@ def test_pytorchs_layout_is_understood_for_square_weights_too(metadata, transpos
     stored = {name: array.T.copy() if transposed else array for name, array in weights.items()}
     save_file(stored, tmp_path / "init.safetensors", metadata)
     np.testing.assert_equal(weights_of(run(job, STILL)), weights)
+
+
+def held_out(folder):
+    return trainer("predict", folder, "--held-out").splitlines()[1:]
+
+
+@pytest.mark.parametrize("changes", [[], ["seed=5"], ["seed=5", "data.split=random", "data.validation=0.6"]])
+def test_a_random_share_is_kept_from_run_to_run_and_when_resumed(changes, tmp_path):
+    job = write_job(tmp_path, data={"validation": 0.3})
+    first = run(job, "data.split=random", out="first")
+    second = run(job, f"network.init_from={first}", STILL, *changes, out="second")
+    third = run(job, f"network.init_from={second}", STILL, "seed=9", out="third")
+    trainer("resume", third, "--set=train.steps=7")
+    assert held_out(first) == held_out(second) == held_out(third)
+
+
+@pytest.mark.parametrize(("first", "second"), [("random", "stratified"), ("stratified", "random")])
+def test_a_split_that_holds_out_the_earlier_training_rows_is_refused(first, second, tmp_path):
+    job = write_job(tmp_path, data={"validation": 0.3})
+    start = f"network.init_from={run(job, f'data.split={first}')}"
+    assert f'`data.split: "{first}"`' in refusal(job, start, f"data.split={second}")
+
+
+def test_rows_that_an_earlier_run_may_have_seen_are_not_held_out_in_silence(tmp_path):
+    job = write_job(tmp_path, data={"validation": 0.3})
+    unvalidated = f"--set=network.init_from={run(job, 'data.validation=null', out='all')}"
+    assert "trained on all these rows" in trainer("check", job, unvalidated)
+    start = f"network.init_from={run(job, 'data.split=random')}"
+    np.savez(tmp_path / "data.npz", **regression_rows(30))
+    assert "the data has changed" in refusal(job, start)
+    assert "flatters" in trainer("check", job, f"--set={start}", "--set=data.split=stratified")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "checkpoints/step-000000006.safetensors"])
+def test_a_file_in_a_run_folder_brings_that_runs_encoding_and_share(name, tmp_path):
+    job = write_shop_job(tmp_path, "price")
+    changes = ["train.steps=6", "data.validation=0.3"]
+    earlier = run(job, *changes, out="earlier")
+    start = [f"network.init_from={earlier / name}", "seed=5", *changes]
+    assert training_of(job, *start).dataset.fingerprint == training_of(job, *changes).dataset.fingerprint
+    np.testing.assert_equal(weights_of(run(job, *start, STILL)), weights_of(earlier))
