@@ -10,11 +10,23 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from lockgrad.core.component import Component
+from lockgrad.optim import Adagrad
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.scalars import PARSERS
 from lockgrad_cli.config.sections import JobConfig
+from lockgrad_cli.runs import dotted_values
 
 _WORDS_OF_YAML_1_1 = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+_FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")
+_FREE_KEYS = re.compile(
+    r"""network\.(
+        (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
+        | (generator|discriminator)\.optimizer\..*
+    ) | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
+        path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
+    )""",
+    re.VERBOSE,
+)
 
 
 def to_tree(part: Any) -> Any:
@@ -30,6 +42,47 @@ def to_tree(part: Any) -> Any:
     values = {name: getattr(part, key.field.name) for name, key in keys_of(part.__class__).items()}
     tree = {name: to_tree(value) for name, value in values.items() if value is not None}
     return {"type": part.type_name} | tree if isinstance(part, Component) else tree
+
+
+def fixed_values(config: JobConfig) -> dict[str, Any]:
+    """What the saved tensors and the run's place in its data depend on, by dotted key."""
+    tree = to_tree(config)
+    values = {
+        key: value
+        for section in _FIXED_SECTIONS
+        for key, value in dotted_values(section, tree.get(section))
+        if not _FREE_KEYS.fullmatch(key)
+    }
+    for part in ("generator", "discriminator"):
+        own = tree["network"].get(part, {}).get("optimizer")
+        if own and own["type"] != config.optimizer.type_name:
+            values[f"network.{part}.optimizer.type"] = own["type"]
+    for key, optimizer in config.optimizers.items():
+        if isinstance(optimizer, Adagrad) and optimizer.initial_accumulator_value:
+            values[f"{key}.initial_accumulator_value"] = optimizer.initial_accumulator_value
+    return values | {
+        "optimizer.type": config.optimizer.type_name,
+        "train.accumulate": config.train.accumulate,
+        "train.even_batches": config.train.even_batches,
+    }
+
+
+def recorded_values(config: JobConfig) -> dict[str, Any]:
+    """The `fixed_values` that a checkpoint keeps: all but the paths, which may move."""
+    values = fixed_values(config)
+    return {key: values[key] for key in values if key not in ("network.init_from", "network.factory")}
+
+
+def written_values(config: JobConfig) -> dict[str, Any]:
+    """Every value that was not derived, by dotted key."""
+    return {key: value for key, value in dotted_values("", to_tree(config)) if not config.derives(key)}
+
+
+def changed_keys(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """The dotted keys whose values differ. A new type stands for the keys beside it."""
+    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    retyped = tuple(key.removesuffix("type") for key in changed if key.endswith(".type"))
+    return [key for key in changed if key.endswith(".type") or not key.startswith(retyped)]
 
 
 def dump_config(config: JobConfig) -> str:

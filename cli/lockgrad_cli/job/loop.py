@@ -33,8 +33,8 @@ class Loop:
 
     def run(self) -> None:
         """Raises a `TrainerError` unless the run is done. Either way its summary says how it ended."""
-        if self.record.is_complete(self.finished):
-            key = "train.early_stopping.patience" if self._early_stop() else self.training.length_key
+        if self.record.is_complete(self.record.finished):
+            key = self.record.limit_key
             self.observer.note(f"The run has nothing to add. To train on, raise `{key}` with --set.")
             return
         try:
@@ -80,7 +80,7 @@ class Loop:
         record, training = self.record, self.training
         self.observer.started(self.config.name, training.steps_done, training.total_steps)
         signal_number = None
-        while not self.finished and (signal_number := self._stop_signal()) is None:
+        while not record.finished and (signal_number := self._stop_signal()) is None:
             self._run_chunk()
             if self._falls_on(self.validate_every):
                 training.schedule.validated(self._validate())
@@ -94,14 +94,10 @@ class Loop:
             raise InterruptedRunError(signal_number, training.steps_done)
 
         # A longer run would not validate here, so the checkpoint that it may go on from was saved first.
-        reason = self._early_stop() if training.steps_done < training.total_steps else None
+        reason = record.early_stop if training.steps_done < training.total_steps else None
         if training.validation and self.standing.validated_step != training.steps_done:
             self._validate()
         record.summarize("done", reason)
-
-    @property
-    def finished(self) -> bool:
-        return self.training.steps_done >= self.training.total_steps or self._early_stop() is not None
 
     def _compile(self) -> None:
         self.observer.compiling()
@@ -139,10 +135,3 @@ class Loop:
     def _stop_signal(self) -> int | None:
         """The signal that any of the ranks has had."""
         return next(filter(None, self.team.gathered(self.interrupt.signal_number)), None)
-
-    def _early_stop(self) -> str | None:
-        """The reason to stop before the last step, if there is one."""
-        rule, count = self.config.train.early_stopping, self.standing.validations_since_best
-        if rule is None or count < rule.patience:
-            return None
-        return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"

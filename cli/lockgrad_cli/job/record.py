@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lockgrad.optim.schedulers import Scheduler
+from lockgrad_cli.config.dump import recorded_values
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.observer import Chunk
@@ -89,6 +90,23 @@ class Record:
         self.training.steps_done = self._saved_step = checkpoint.step
         self.standing, self._resumed = Standing(**checkpoint.state["standing"]), checkpoint
 
+    @property
+    def finished(self) -> bool:
+        return self.training.steps_done >= self.training.total_steps or self.early_stop is not None
+
+    @property
+    def early_stop(self) -> str | None:
+        """The reason to stop before the last step, if there is one."""
+        rule, count = self.training.config.train.early_stopping, self.standing.validations_since_best
+        if rule is None or count < rule.patience:
+            return None
+        return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"
+
+    @property
+    def limit_key(self) -> str:
+        """The key to raise for a finished run to go on."""
+        return "train.early_stopping.patience" if self.early_stop else self.training.length_key
+
     def is_complete(self, finished: bool) -> bool:
         """Whether the folder holds the whole run already, given whether the training has steps left."""
         return self._team.ask_leader(lambda: self._is_complete(finished))
@@ -162,6 +180,7 @@ class Record:
             "standing": dataclasses.asdict(standing),
             "schedule": training.schedule.state(),
             "watching": _watching(training.config.scheduler),
+            "fixed": recorded_values(training.config),
         }
         self._log.sync()
         keep = training.config.checkpoint.keep
@@ -189,7 +208,7 @@ class Record:
     def replace_config(self, text: str) -> None:
         """Write config.yaml in the present format, which the summary then names too."""
         self.folder.write_config(text)
-        self._summary = dataclasses.replace(self._summary, format=FORMAT)
+        self._summary = dataclasses.replace(self._summary, format=FORMAT, name=self.training.config.name)
         self.folder.write_summary(self._summary)
 
     def _save_weights(self, path: Path) -> None:

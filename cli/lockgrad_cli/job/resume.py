@@ -1,13 +1,12 @@
 """Taking a run up again, with the changes that leave it the same run."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lockgrad.optim import Adagrad
 from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
+from lockgrad_cli.config.dump import changed_keys, fixed_values, recorded_values, written_values
 from lockgrad_cli.config.files import read_text
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.errors import InputError
@@ -21,16 +20,6 @@ from lockgrad_cli.job.training import Training
 from lockgrad_cli.runs import RunFolder, dotted_values
 
 _SCHEDULE_LENGTHS = (".T_max", ".decay_steps", ".total_steps")
-_FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")
-_FREE_KEYS = re.compile(
-    r"""network\.(
-        (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
-        | (generator|discriminator)\.optimizer\..*
-    ) | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
-        path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
-    )""",
-    re.VERBOSE,
-)
 
 
 def locked_by_leader(path: Path, team: Team) -> RunFolder:
@@ -52,6 +41,7 @@ def reopened_run(
     try_device(training, observer)
     record = Record(training, folder)
     _go_to_last_checkpoint(record, observer)
+    _refuse_idle_changes(record, saved)
     if training.total_steps > summary.total_steps:
         _note_kept_length(saved, training.config, observer)
     if overrides and team.leads and (text := config_text(training.config)) != read_text(folder.config_path):
@@ -65,7 +55,9 @@ def resumed_training(
     """The run's job under the overrides, at its first step. The folder is only read."""
     saved = load_config(folder.config_path)
     config = load_config(folder.config_path, overrides)
-    _refuse_changes(saved, config)
+    if recorded := team.ask_leader(lambda: _values_in_checkpoint(folder)):
+        _refuse_changes(saved, recorded, recorded_values(saved), "undo that edit, or start a new run")
+    _refuse_changes(config, fixed_values(saved), fixed_values(config), "that needs a new run")
     require_runnable(config, team)
     dataset = dataset or load_data(config, saved_encoding(folder))
     require_one_job(config, dataset, team)
@@ -91,42 +83,29 @@ def _go_to_last_checkpoint(record: Record, observer: Observer) -> None:
         record.restore(checkpoint)
 
 
-def _refuse_changes(saved: JobConfig, config: JobConfig) -> None:
-    before, after = _fixed_values(saved), _fixed_values(config)
-    changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
-    # A new type changes the keys beside it, which need no message of their own.
-    retyped = tuple(key.removesuffix("type") for key in changed if key.endswith(".type"))
-    named = [key for key in changed if key.endswith(".type") or not key.startswith(retyped)][:5]
-    if named:
-        raise ConfigError([problem for key in named for problem in _refusal(config, key, before).problems])
+def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, Any], advice: str) -> None:
+    problems = []
+    for key in changed_keys(before, after)[:5]:
+        was = f" from {json.dumps(before[key])}" if key in before else ""
+        problems += config.error(key, f"cannot change{was} when a run is resumed; {advice}").problems
+    if problems:
+        raise ConfigError(problems)
 
 
-def _refusal(config: JobConfig, key: str, before: dict[str, Any]) -> ConfigError:
-    was = f" from {json.dumps(before[key])}" if key in before else ""
-    return config.error(key, f"cannot change{was} when a run is resumed; that needs a new run")
+def _values_in_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
+    """What the run trained under, whatever its config.yaml says now. Format 1 did not keep it."""
+    checkpoint = folder.checkpoints.latest(warn=lambda _: None)  # Restoring it gives the warnings.
+    return checkpoint.state.get("fixed") if checkpoint else None
 
 
-def _fixed_values(config: JobConfig) -> dict[str, Any]:
-    """What the saved tensors and the run's place in its data depend on, by dotted key."""
-    tree = to_tree(config)
-    values = {
-        key: value
-        for section in _FIXED_SECTIONS
-        for key, value in dotted_values(section, tree.get(section))
-        if not _FREE_KEYS.fullmatch(key)
-    }
-    for part in ("generator", "discriminator"):
-        own = tree["network"].get(part, {}).get("optimizer")
-        if own and own["type"] != config.optimizer.type_name:
-            values[f"network.{part}.optimizer.type"] = own["type"]
-    for key, optimizer in config.optimizers.items():
-        if isinstance(optimizer, Adagrad) and optimizer.initial_accumulator_value:
-            values[f"{key}.initial_accumulator_value"] = optimizer.initial_accumulator_value
-    return values | {
-        "optimizer.type": config.optimizer.type_name,
-        "train.accumulate": config.train.accumulate,
-        "train.even_batches": config.train.even_batches,
-    }
+def _refuse_idle_changes(record: Record, saved: JobConfig) -> None:
+    """With no step left, a setting for training would only make config.yaml untrue."""
+    config = record.training.config
+    changed = changed_keys(written_values(saved), written_values(config))
+    idle = [key for key in changed if key not in ("name", "threads") and not key.startswith("data.")]
+    if idle and record.is_complete(record.finished):
+        advice = f"to train on, raise `{record.limit_key}` with --set"
+        raise config.error(idle[0], f"has no effect, since the run has nothing to add; {advice}")
 
 
 def _note_kept_length(saved: JobConfig, config: JobConfig, observer: Observer) -> None:

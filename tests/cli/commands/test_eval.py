@@ -184,3 +184,10 @@ def test_the_training_file_and_a_copy_of_it_get_a_note(answers, tmp_path):
     for data in (training, shutil.copy(training, tmp_path / "copy.csv")):
         assert "this run trained on" in printed("eval", answers, data)[1]
     assert "trained on" not in printed("eval", answers, write_table(tmp_path / "test.csv", UNTIDY))[1]
+
+
+@pytest.mark.parametrize("command", ["eval", "predict"])
+def test_the_network_cannot_change_under_its_weights(tmp_path, command):
+    folder = run(write_job(tmp_path))
+    message = trainer(command, folder, tmp_path / "data.npz", "--set=network.layers.1=relu", exit_code=2)
+    assert "keeps the network of its weights" in message

@@ -302,3 +302,35 @@ def test_a_python_model_resumes_from_the_folders_own_copy_after_a_move(tmp_path)
         folder = folder.rename(tmp_path / f"moved{steps}")
         resume(folder, f"train.steps={steps}")
     assert_same_run(folder, unbroken)
+
+
+@pytest.mark.parametrize("override", ["optimizer.lr=0.1", "scheduler=cosine_annealing_decay", "mode=eager"])
+def test_a_change_to_a_run_with_nothing_to_add_is_refused(tmp_path, override):
+    folder = run(write_job(tmp_path))
+    before = contents(folder)
+    assert "raise `train.steps`" in resume(folder, override, exit_code=2)
+    assert contents(folder) == before
+
+
+def test_a_finished_run_takes_a_new_name_and_the_new_place_of_its_data(tmp_path):
+    folder = run(write_job(tmp_path))
+    moved = (tmp_path / "data.npz").rename(tmp_path / "moved.npz")
+    resume(folder, "name=other", f"data.path={moved}")
+    assert summary_of(folder)["name"] == "other"
+    assert "nothing to add" in resume(folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("type: tanh", "type: relu", 'cannot change from "tanh"'),
+        ("seed: 0", "seed: 1", "cannot change from 0"),
+    ],
+)
+def test_an_edit_of_the_runs_config_is_refused_as_an_override_is(tmp_path, old, new, words):
+    folder = run(write_job(tmp_path, data={"validation": 0.2}))
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace(old, new))
+    before = contents(folder)
+    assert words in resume(folder, "train.steps=9", exit_code=2)
+    assert contents(folder) == before

@@ -25,7 +25,7 @@ from lockgrad_cli.runs import RunFolder, read_tensors
 
 _VALUES_PER_CALL = 1 << 22
 _KEYS_READ = (
-    *("mode", "threads", "cpu_target", "dtype", "seed", "network", "loss", "data.batch_size"),
+    *("mode", "threads", "cpu_target", "dtype", "seed", "loss", "data.batch_size"),
     *("data.path", "data.images", "data.labels", "data.validation"),
 )
 
@@ -128,6 +128,8 @@ def _refuse_training_keys(config: JobConfig, overrides: Sequence[str]) -> None:
     read |= {"device"} if config.device == "cpu" else set()
     for override in overrides:
         key = override.partition("=")[0].strip()
+        if key.partition(".")[0] == "network":
+            raise InputError(f"--set {key}: a trained model keeps the network of its weights; leave it out")
         if not any(f"{key}.".startswith(f"{known}.") for known in read):
             raise InputError(f"--set {key} would have no effect on a model that is trained; leave it out")
 
