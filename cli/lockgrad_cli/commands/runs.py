@@ -40,6 +40,14 @@ def command(folder: Path, as_json: bool) -> None:
     if as_json:
         print_json([run.describe() for run in runs])
     elif runs:
-        print_run_list(runs)
+        print_run_list(runs, _sweep_metric(folder))
     else:
         print_line(f"There are no runs in {folder}. `trainer run config.yaml` starts one.")
+
+
+def _sweep_metric(folder: Path) -> str | None:
+    if not (folder / "sweep.json").exists():
+        return None
+    from lockgrad_cli.job.sweep.folder import ranking_metric  # Other folders need not wait for the engine.
+
+    return ranking_metric(folder)

@@ -223,3 +223,20 @@ def test_a_dry_run_plots_every_schedule_and_writes_nothing():
     output = sweep("--schedulers", "all", "--dry-run").stdout
     assert output.count("┌") == 16 and "16 runs: 320 steps" in output
     assert not Path("out").exists()
+
+
+def test_a_run_that_was_resumed_with_other_settings_is_refused_until_it_is_moved_out():
+    options = ["--schedulers", "step_decay", "--grid", "optimizer.lr=0.1"]
+    sweep(*options)
+    sweep(*options)
+    folder = Path("out", column("run")[0])
+    trainer("resume", folder, "--set=train.epochs=6", "--set=optimizer.lr=0.01")
+    assert "another `optimizer.learning_rate`" in sweep(*options, code=2).output
+    folder.rename("kept")
+    sweep(*options)
+
+
+def test_runs_lists_a_sweep_of_losses_by_the_metric_that_they_share():
+    sweep("--grid", "loss=mse,mae")
+    heading = trainer("runs", "out").splitlines()[0].split()
+    assert heading[3] == "val_rmse" and "val_loss" not in heading

@@ -9,8 +9,10 @@ from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.ranking import Outcome, table_columns
 
 
-def print_run_list(runs: Sequence[Outcome]) -> None:
-    names = [name for name in table_columns(runs) if name != "lr"]
+def print_run_list(runs: Sequence[Outcome], score: str | None = None) -> None:
+    """`score` is what the runs' sweep is ranked by: a loss, unless their losses cannot be compared."""
+    hidden = {"lr"} if score is None or score.endswith("loss") else {"lr", "loss", "val_loss"}
+    names = [name for name in table_columns(runs, score) if name not in hidden]
     columns = [
         Column("run"),
         Column("status"),

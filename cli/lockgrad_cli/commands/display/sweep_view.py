@@ -112,7 +112,7 @@ def _print_ranking(groups: Sequence[Group], plan: Plan) -> None:
     ]
     rows: list[list[Part]] = [
         [
-            str(rank),
+            str(rank) if group.spread(scored) else "",
             Styled(group.label, "bold" if rank == 1 and group.done else ""),
             *(_spread(group, name) for name in (scored, *others)),
             _state(group),

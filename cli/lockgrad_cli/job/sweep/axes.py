@@ -14,6 +14,7 @@ from lockgrad_cli.errors import InputError
 
 MOST_RUNS = 1000
 NO_SCHEDULER = "none"
+OPTIMIZER_PLACES = ("optimizer", "network.generator.optimizer", "network.discriminator.optimizer")
 
 # A quote opens a string only where a value begins, so that `it's` is a word.
 _STRING_OR_MARK = re.compile(r"""(?<![^\s,\[{])(?:"(?:[^"\\]|\\.)*"|'[^']*')|[\[\]{}(),]""")
@@ -68,12 +69,33 @@ class Axes:
             for values in itertools.product(*self.grid.values())
         ]
 
-    def _check(self) -> None:
-        taken = {
+    def refuse_replaced(self, overrides: Sequence[str]) -> None:
+        """Refuse a `--set` whose value every run would replace."""
+        for override in overrides:
+            key = override.partition("=")[0].strip()
+            options = [option for option, keys in self._chosen_types().items() if key in keys]
+            options += [
+                f"--grid {varied}"
+                for varied in self.grid
+                if f"{_canonical(key)}.".startswith(f"{_canonical(varied)}.")
+                or {key, varied} == {"train.steps", "train.epochs"}
+            ]
+            if options:
+                raise InputError(
+                    f"--set {key} has no effect, since {options[0]} replaces it; give one of them"
+                )
+
+    def _chosen_types(self) -> dict[str, tuple[str, ...]]:
+        """The keys that the options for types write."""
+        return {
             "--schedulers": ("scheduler", "scheduler.type") if self.schedulers else (),
-            "--optimizers": ("optimizer", "optimizer.type") if self.optimizers else (),
-            "--seeds": ("seed",) if self.seeds > 1 else (),
+            "--optimizers": tuple(
+                key for place in OPTIMIZER_PLACES for key in (place, f"{place}.type") if self.optimizers
+            ),
         }
+
+    def _check(self) -> None:
+        taken = self._chosen_types() | {"--seeds": ("seed",) if self.seeds > 1 else ()}
         for option, keys in taken.items():
             for key in self.grid.keys() & keys:
                 raise InputError(f"--grid {key} and {option} vary the same thing; give one of them")

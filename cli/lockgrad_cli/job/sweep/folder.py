@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from lockgrad_cli.config import load_config
+from lockgrad_cli.config.dump import changed_keys, written_values
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.sweep.plan import Plan, Trial
-from lockgrad_cli.runs import DEFAULT_PARENT, FORMAT, csv_text, folder_name, json_text, write_text
+from lockgrad_cli.runs import DEFAULT_PARENT, FORMAT, RunFolder, csv_text, folder_name, json_text, write_text
 from lockgrad_cli.runs.files import creating, read_json
 from lockgrad_cli.runs.lock import FolderLock, holds_anything
 from lockgrad_cli.runs.outputs import OutputKind, check_output
@@ -26,6 +28,8 @@ class SweepFolder:
         self._record_path = self.path / _RECORD_NAME
         digests = {trial.name: trial.digest for trial in plan.trials}
         self._refuse_another_sweep(digests)
+        for trial in plan.trials:
+            self._refuse_changed_run(trial)
         check_output(self._record_path, _RECORD, force=force)
         check_output(self.results_path, _RESULTS, force=force)
         with creating(self.path):
@@ -60,6 +64,19 @@ class SweepFolder:
                 cause = "has another config, model or data" if name in digests else "is not part of this one"
                 raise InputError(
                     f"{self.path} holds another sweep: its run {name} {cause}; choose another --out"
+                )
+
+    def _refuse_changed_run(self, trial: Trial) -> None:
+        """`trainer resume` may have given a run other settings than its label says."""
+        try:
+            saved = load_config(RunFolder(self.path / trial.name).config_path, allow_idle=True)
+        except InputError:
+            return  # It has not begun, or it fails by itself and stops no other run.
+        for key in changed_keys(written_values(trial.config), written_values(saved)):
+            if key not in ("threads", "network.factory"):  # A run has its own copy of a Python model.
+                raise InputError(
+                    f"{self.path / trial.name} now has another `{key}` than this sweep gave it; "
+                    f"move that run out of {self.path}, or choose another --out"
                 )
 
 

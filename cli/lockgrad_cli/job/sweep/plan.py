@@ -15,7 +15,7 @@ from lockgrad_cli.job.devices import look_from_child
 from lockgrad_cli.job.inspection import doubts
 from lockgrad_cli.job.machine import require_runnable
 from lockgrad_cli.job.model import check_initial_weights
-from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, Axes, Combination
+from lockgrad_cli.job.sweep.axes import NO_SCHEDULER, OPTIMIZER_PLACES, Axes, Combination
 from lockgrad_cli.job.sweep.datasets import Datasets, data_key
 from lockgrad_cli.job.sweep.metric import Units, shared_metric
 from lockgrad_cli.job.training import Training
@@ -55,6 +55,7 @@ class Plan:
 
 def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
     """Raises `InputError` if any run's config is invalid, or if no run at all could start."""
+    axes.refuse_replaced(overrides)
     datasets, trials, names = Datasets(), [], set[str]()
     warnings: list[str] = []
     combinations = axes.combinations()
@@ -85,24 +86,28 @@ def make_plan(job: Path, overrides: Sequence[str], axes: Axes) -> Plan:
         )
     notes = _check_any(trials, datasets)
     if axes.optimizers:
-        unswept = _overrides(job, overrides, dataclasses.replace(combinations[0], optimizer=None, grid={}))
-        notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer)
+        own = [each for each in overrides if not _is_for_swept_optimizer(each)]
+        unswept = _overrides(job, own, dataclasses.replace(combinations[0], optimizer=None, grid={}))
+        notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer, overrides)
     metric = shared_metric([trial.units for trial in trials])
     return Plan(axes, trials, datasets, notes, list(dict.fromkeys(warnings)), metric)
 
 
 def _overrides(job: Path, given: Sequence[str], combination: Combination) -> list[str]:
-    """What makes the job into this combination's. Keys under `scheduler.` apply to the swept scheduler."""
+    """What makes the job into this combination's. Keys under a swept scheduler or optimizer apply to it."""
     if combination.scheduler:
-        on_top = [each for each in given if _sets(each, "scheduler.")]
+        on_top = [each for each in given if _sets(each, "scheduler.", "scheduler_defaults")]
         others = [each for each in given if each not in on_top]
         given = [*others, *_scheduler_overrides(combination.scheduler), *on_top]
     if combination.optimizer:
+        on_top = [each for each in given if _is_for_swept_optimizer(each)]
+        given = [each for each in given if each not in on_top]
         kept = _optimizer_overrides(load_config(job, given, allow_idle=True), combination.optimizer)
         # A rate that the user typed comes again, so that it is refused if it has no effect.
         given = [
             *given,
             *kept,
+            *on_top,
             *(each for each in given if _sets(each, "optimizer.lr=", "optimizer.learning_rate=")),
         ]
     return [*given, *_grid(combination)]
@@ -114,6 +119,15 @@ def _grid(combination: Combination) -> list[str]:
 
 def _sets(override: str, *beginnings: str) -> bool:
     return override.strip().startswith(beginnings)
+
+
+def _is_for_swept_optimizer(override: str) -> bool:
+    """Whether it sets an optimizer's argument that is not carried over from the job's optimizer."""
+    return any(
+        _sets(override, f"{place}.")
+        and not _sets(override, *(f"{place}.{key}" for key in ("lr", *_KEPT_OPTIMIZER_KEYS)))
+        for place in OPTIMIZER_PLACES
+    )
 
 
 def _scheduler_overrides(type_name: str) -> list[str]:
@@ -135,10 +149,11 @@ def _optimizer_overrides(config: JobConfig, type_name: str) -> Iterator[str]:
             yield f"{place}={json.dumps({'type': type_name, **kept})}"
 
 
-def _dropped_arguments(optimizer: Optimizer) -> list[str]:
+def _dropped_arguments(optimizer: Optimizer, overrides: Sequence[str]) -> list[str]:
     defaults = to_tree(type(optimizer)())
     changed = [key for key, value in to_tree(optimizer).items() if value != defaults.get(key)]
-    dropped = ", ".join(f"`{key}`" for key in changed if key not in _KEPT_OPTIMIZER_KEYS)
+    given = {override.partition("=")[0].strip().removeprefix("optimizer.") for override in overrides}
+    dropped = ", ".join(f"`{key}`" for key in changed if key not in {*_KEPT_OPTIMIZER_KEYS, *given})
     return (
         [f"Each optimizer runs with its own defaults, and not with the job's {dropped}."] if dropped else []
     )

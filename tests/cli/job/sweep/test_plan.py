@@ -103,3 +103,27 @@ def test_a_sweep_over_a_swept_runs_config_moves_its_schedulers_arguments(tmp_pat
     saved.write_text(dump_config(plan(small_job(tmp_path), schedulers="one_cycle_lr").trials[0].config))
     trials = plan(saved, grid=["optimizer.lr=0.2,0.4"]).trials
     assert [trial.config.scheduler.max_learning_rate for trial in trials] == [0.2, 0.4]
+
+
+def test_a_set_applies_to_each_swept_optimizer(tmp_path):
+    overrides = ["optimizer.beta1=0.5", "optimizer.weight_decay=0.25"]
+    made = plan(small_job(tmp_path), optimizers="adam,adamw", overrides=overrides)
+    optimizers = [trial.config.optimizer for trial in made.trials]
+    assert [(each.beta1, each.weight_decay) for each in optimizers] == [(0.5, 0.25)] * 2
+    with pytest.raises(InputError, match="beta1"):
+        plan(small_job(tmp_path), optimizers="adam,sgd", overrides=overrides)
+
+
+@pytest.mark.parametrize(
+    ("options", "override"),
+    [
+        ({"schedulers": "step_decay"}, "scheduler=exponential_decay"),
+        ({"optimizers": "adam"}, "optimizer.type=sgd"),
+        ({"grid": ["optimizer.lr=0.1,0.01"]}, "optimizer.learning_rate=0.3"),
+        ({"grid": ["optimizer=sgd,adam"]}, "optimizer.lr=0.3"),
+        ({"grid": ["train.epochs=1,2"]}, "train.steps=3"),
+    ],
+)
+def test_a_set_that_the_sweep_would_replace_is_refused(tmp_path, options, override):
+    with pytest.raises(InputError, match="replaces it"):
+        plan(small_job(tmp_path), overrides=[override], **options)
