@@ -57,7 +57,7 @@ def command(
     if held_out == (data is not None):
         raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
     if not as_json:
-        check_csv_name(out)
+        check_csv_name(out, has_json=True)
     trained = Trained.open(run, last=last, overrides=overrides)
     kind = predictions_file(trained.encoding, keep)
     check_output(out, kind, force=force, inputs=[data, *trained.data_paths])

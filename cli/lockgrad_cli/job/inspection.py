@@ -10,7 +10,9 @@ from lockgrad.network.blocks import Switch
 from lockgrad.network.errors import KeyPath
 from lockgrad.network.joins import Join
 from lockgrad.nn import Attention, Module, Parameter
-from lockgrad_cli.config import idle_warnings
+from lockgrad.optim.schedulers import CosineAnnealingDecay
+from lockgrad.optim.schedulers.base import Run
+from lockgrad_cli.config import idle_warnings, scheduled_rate
 from lockgrad_cli.data import Task, TextEncoding
 from lockgrad_cli.job.model import Gan, Model, Predictor
 from lockgrad_cli.job.training import Training
@@ -99,6 +101,7 @@ def doubts(training: Training) -> Iterator[str]:
     """Warnings of what a job may do but seldom means. Every command that takes a new job shows them."""
     config, model, encoding = training.config, training.model, training.dataset.encoding
     yield from idle_warnings(config)
+    yield from _rising_cosine(training)
     judge = model.discriminator if isinstance(model, Gan) else model
     takes_logits = isinstance(model, Gan) or encoding.task is not Task.VALUES
     if judge.nodes and takes_logits and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
@@ -114,6 +117,18 @@ def doubts(training: Training) -> Iterator[str]:
             layer = f"add `{{type: embedding, input: {name}, dim: 16}}`"
             advice = f"{layer if model.nodes else 'name it in `forward`'}, or take it out of `data.ids`"
             yield f"The network does not read the id column `{name}`, and learns nothing from it; {advice}."
+
+
+def _rising_cosine(training: Training) -> Iterator[str]:
+    scheduler = training.config.scheduler
+    if isinstance(scheduler, CosineAnnealingDecay) and scheduler.T_max:
+        run = Run(scheduled_rate(training.config), training.total_steps, training.steps_per_epoch)
+        length = scheduler.advances_left(run) or 0
+        if scheduler.T_max < length - 1:
+            yield (
+                f"`scheduler.T_max` is {scheduler.T_max:,} in a run of {length:,} {scheduler.interval}s, so the "
+                "rate rises again. To make it fall over the whole run, remove that key."
+            )
 
 
 def _peeking_attention(model: Model) -> Iterator[str]:

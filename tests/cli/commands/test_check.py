@@ -102,3 +102,9 @@ def test_emit_replaces_its_own_files_and_no_others(tmp_path):
     trainer("check", job, "--emit", folder, "--force")
     trainer("check", job, "--emit", folder, "--set=network.layers.0.name=first")
     assert "# first" in (folder / "graph.txt").read_text()
+
+
+@pytest.mark.parametrize(("length", "warns"), [(4, True), (5, False), (None, False)])
+def test_a_cosine_that_rises_again_gets_a_warning(tmp_path, length, warns):
+    job = write_job(tmp_path, scheduler={"type": "cosine_annealing_decay", "T_max": length})
+    assert ("rises again" in " ".join(lines(job))) == warns

@@ -31,6 +31,10 @@ def numbers(rows, *names):
     return np.array([[float(row[name]) for name in names] for row in rows])
 
 
+def test_a_json_name_gets_the_option_that_writes_json(tmp_path):
+    assert "add --json" in trainer("predict", tmp_path, "new.csv", "--out=out.json", exit_code=2)
+
+
 def test_classes_are_spelled_as_in_the_data_and_formulas_stay_text(kinds, tmp_path):
     rows = predict(kinds, write_table(tmp_path / "new.csv", NEW))
     assert [row["prediction"] for row in rows] == [kind.replace("=", "'=") for kind in NEW["kind"]]

@@ -62,7 +62,8 @@ def json_pieces(parts: Iterable[Columns]) -> Iterator[str]:
     yield "\n]\n"
 
 
-def check_csv_name(out: Path | None) -> None:
+def check_csv_name(out: Path | None, *, has_json: bool = False) -> None:
     """Other programs go by a file's name, and could not open CSV under that of another format."""
     if out is not None and out.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"the result is CSV, not {out.suffix}; name a file such as {out.stem}.csv")
+        other = ", or add --json" if has_json and out.suffix.lower() == ".json" else ""
+        raise InputError(f"the result is CSV, not {out.suffix}; name a file such as {out.stem}.csv{other}")
