@@ -126,8 +126,8 @@ def _rising_cosine(training: Training) -> Iterator[str]:
         length = scheduler.advances_left(run) or 0
         if scheduler.T_max < length - 1:
             yield (
-                f"`scheduler.T_max` is {scheduler.T_max:,} in a run of {length:,} {scheduler.interval}s, so the "
-                "rate rises again. To make it fall over the whole run, remove that key."
+                f"`scheduler.T_max` is {scheduler.T_max:,} in a run of {length:,} {scheduler.interval}s, "
+                "so the rate rises again. To make it fall over the whole run, remove that key."
             )
 
 

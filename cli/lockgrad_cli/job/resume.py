@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lockgrad_cli.config import ConfigError, JobConfig, load_config, to_tree
+from lockgrad_cli.config import ConfigError, JobConfig, Problem, load_config, to_tree
 from lockgrad_cli.config.dump import changed_keys, fixed_values, recorded_values, written_values
 from lockgrad_cli.config.files import read_text
 from lockgrad_cli.data import Dataset
@@ -84,7 +84,7 @@ def _go_to_last_checkpoint(record: Record, observer: Observer) -> None:
 
 
 def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, Any], advice: str) -> None:
-    problems = []
+    problems: list[Problem] = []
     for key in changed_keys(before, after)[:5]:
         was = f" from {json.dumps(before[key])}" if key in before else ""
         problems += config.error(key, f"cannot change{was} when a run is resumed; {advice}").problems
