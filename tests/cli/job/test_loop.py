@@ -94,7 +94,7 @@ def test_early_stopping_ends_the_run_and_the_best_weights_are_kept_apart(tmp_pat
 
 def test_a_run_that_stopped_early_goes_on_only_with_more_patience(tmp_path):
     folder = run(overfitting_job(tmp_path), "train.early_stopping.patience=3")
-    assert "patience" in trainer("resume", folder, *sets("train.steps=50"))
+    assert "patience" in trainer("resume", folder, *sets("train.steps=50"), exit_code=2)
     assert summary_of(folder)["steps"] == 7
     trainer("resume", folder, *sets("train.early_stopping.patience=5"))
     assert summary_of(folder)["steps"] == 9
