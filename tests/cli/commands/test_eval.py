@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.jobs import linear, regression_rows, run, summary_of, trainer, weights_of, write_gan, write_job
+from tests.tables import noise, table
 from tests.trained_runs import (
     CLASSES,
     moved_run,
@@ -177,6 +178,16 @@ def test_a_run_that_stored_no_baseline_takes_it_from_the_evaluated_rows(answers,
     (folder / "summary.json").write_text(json.dumps(summary))
     text, notes = printed("eval", folder, write_table(tmp_path / "test.csv", UNTIDY), "--json")
     assert (json.loads(text)["baseline"], "stored no baseline" in notes) == (0.6, True)
+
+
+def test_a_part_of_the_training_file_gets_a_note(tmp_path):
+    data, job = table(tmp_path, **noise(100)), tmp_path / "job.yaml"
+    trainer("init", "--data", data, "--target", "y", "--out", job)
+    folder = run(job, "mode=eager", "train.epochs=1")
+    more = table(tmp_path, "more.csv", **noise(100))
+    more.write_text(more.read_text() + "100,0.5,7,red,no\n")
+    assert "trained on 80 of the 101 rows" in " ".join(printed("eval", folder, more)[1].split())
+    assert "trained on" not in printed("eval", folder, table(tmp_path, "new.csv", **noise(100, 1)))[1]
 
 
 def test_the_training_file_and_a_copy_of_it_get_a_note(answers, tmp_path):

@@ -8,13 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from lockgrad.core.dtypes import Array
-from lockgrad_cli.data import Encoding, Rows, Split, Task
+from lockgrad_cli.data import Encoding, Rows, Split, Table, Task
+from lockgrad_cli.data.division import MANY_SHARED
 from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.hashing import hash_rows
 from lockgrad_cli.data.labels import in_sorted_order
+from lockgrad_cli.errors import InputError
 from lockgrad_cli.job.baseline import baseline_guess, baseline_metrics
 from lockgrad_cli.job.inference.predictions import predict
 from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.job.launch import load_data
 from lockgrad_cli.job.validation import Validation, fields_read
+
+# A larger training table is not read again just to compare rows.
+MOST_COMPARED_BYTES = 1 << 24
+# Fewer rows may be alike by chance.
+FEWEST_SHARED = 10
 
 
 @dataclass(frozen=True)
@@ -70,10 +79,34 @@ def evaluate(run: Trained, path: Path, labels: Path | None = None) -> Evaluation
             f"{path.name} is the data that this run trained on, so these scores are likely to be better "
             "than on new data."
         )
+    elif (known := _rows_trained_on(run, split)) >= max(FEWEST_SHARED, MANY_SHARED * len(split)):
+        notes.append(
+            f"This run trained on {known:,} of the {len(split):,} rows of {path.name}, so these scores are "
+            "likely to be better than on new data."
+        )
     counted = rows.fields[encoding.target if encoding.target in needed else next(iter(rows.fields))]
     count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
     confusion = _confusion(run, rows) if "accuracy" in metrics and encoding.classes else None
     return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes)
+
+
+def _rows_trained_on(run: Trained, split: Split) -> int:
+    """How many of these rows are training rows. 0 if the training table cannot tell."""
+    source = run.config.data
+    if not (isinstance(source, Table) and source.path.is_file()):
+        return 0
+    if source.path.stat().st_size > MOST_COMPARED_BYTES:
+        return 0
+    try:
+        dataset = load_data(run.config, run.encoding)
+    except InputError:  # the file has changed, which is no fault of the evaluated one
+        return 0
+    fields = {name: dataset.training.fields[name][dataset.training.rows] for name in split.fields}
+    own = hash_rows(fields, len(dataset.training))
+    # Where most training rows are repeats, new rows will be too.
+    if dataset.fingerprint != run.folder.read_summary().data_fingerprint or 2 * len(set(own)) < len(own):
+        return 0
+    return int(np.isin(hash_rows(split.fields, len(split)), own).sum())
 
 
 def _baseline(run: Trained, encoding: Encoding, split: Split, notes: list[str]) -> dict[str, float]:
