@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from lockgrad_cli.data import Loading, Table
+from lockgrad_cli.data import LoadOptions, Table
 from lockgrad_cli.data.table.loading import load_table
 
 FORMATS = ("csv", "csv.gz", "parquet", "jsonl")
@@ -69,7 +69,7 @@ def peak_bytes() -> int:
 
 def measure(path: Path) -> str:
     before, started, computed = peak_bytes(), time.perf_counter(), time.process_time()
-    dataset = load_table(Table(path=path, target="price", validation=0.1), Loading())
+    dataset = load_table(Table(path=path, target="price", validation=0.1), LoadOptions())
     seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - computed
     encoded = sum(field.nbytes for field in dataset.training.fields.values())
     sizes = (path.stat().st_size, encoded, peak_bytes() - before)

@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-import lockgrad_cli.commands.blas  # noqa: F401 (tests compute as the command does)
+import lockgrad_cli.commands.startup  # noqa: F401 (tests compute as the command does)
 from lockgrad.backends.cuda import require_gpu
-from lockgrad.core.errors import DeviceError
+from lockgrad.errors import DeviceError
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

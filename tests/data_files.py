@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import strategies
 from PIL import Image
 
-from lockgrad_cli.data import Dialect, Encoding, Loading, NewData, Table, Task
+from lockgrad_cli.data import Dialect, Encoding, LoadOptions, NewData, Table, Task
 
-CLASSES = Loading(task=Task.CLASSES)
+CLASSES = LoadOptions(task=Task.CLASSES)
 SALES = """\
 city,weight,count,day,price
 Zürich,1234.5,3,2024-01-15,10.5
@@ -25,7 +25,9 @@ def written(folder, content, name="table.csv"):
 
 
 def load_table(folder, content, task=Task.VALUES, name="table.csv", **keys):
-    return Table(path=written(folder, content, name), **{"target": "price"} | keys).load(Loading(task=task))
+    return Table(path=written(folder, content, name), **{"target": "price"} | keys).load(
+        LoadOptions(task=task)
+    )
 
 
 def column_table(cells, separator=","):

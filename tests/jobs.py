@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 
 from lockgrad_cli.commands import main
 from lockgrad_cli.config import load_config
-from lockgrad_cli.job.launch import load_data
-from lockgrad_cli.job.training import Training
+from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.trainer import Trainer
 
 MODES = ["eager", "graph", "static"]
 
@@ -49,7 +49,7 @@ def refusal(job, *overrides):
 
 def training_of(job, *overrides):
     config = load_config(job, overrides)
-    return Training(config, load_data(config))
+    return Trainer(config, load_data(config))
 
 
 def linear(out, **keys):

@@ -5,7 +5,7 @@ import pytest
 
 from lockgrad import Tensor
 from lockgrad.backends.cpu import target
-from lockgrad.core.errors import DeviceError
+from lockgrad.errors import DeviceError
 from lockgrad.step import Settings, Step
 
 MODES = ("eager", "graph", "static")

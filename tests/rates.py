@@ -1,6 +1,6 @@
 """Drive a schedule as a training loop does."""
 
-from lockgrad.optim.schedulers import Schedule
+from lockgrad.optim.schedulers import RateSchedule
 
 
 def follow(schedule, losses, limit=1000):
@@ -16,7 +16,7 @@ def follow(schedule, losses, limit=1000):
 def start(scheduler, steps, steps_per_epoch=1):
     """A schedule for a run whose optimizer's rate is 1."""
     filled = scheduler.filled(learning_rate=1.0, steps=steps, steps_per_epoch=steps_per_epoch)
-    return Schedule(filled, steps_per_epoch)
+    return RateSchedule(filled, steps_per_epoch)
 
 
 def rates_of(scheduler, steps, steps_per_epoch=1):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lockgrad_cli.data import Loading, Table, Task
+from lockgrad_cli.data import LoadOptions, Table, Task
 from tests.data_files import written
 
 
@@ -45,7 +45,7 @@ def visits(name="patient", spell="P{:03}".format, patients=100, each=5):
 
 def load(path, task=Task.CLASSES, seed=0, encoding=None, **keys):
     source = Table(path=path, **{"target": "y", "validation": 0.2} | keys)
-    return source.load(Loading(task=task, seed=seed, encoding=encoding))
+    return source.load(LoadOptions(task=task, seed=seed, encoding=encoding))
 
 
 def sides(dataset, cells):

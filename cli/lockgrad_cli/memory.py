@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from lockgrad.core.control_groups import control_groups
+from lockgrad.resources import control_groups
 from lockgrad_cli.errors import InputError
 
 PROCESS_BYTES = 100_000_000

@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lockgrad.core.dtypes import Array, Spec
-from lockgrad.core.errors import ArgumentError, DeviceError, ShapeError
 from lockgrad.core.storage import Arena, is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.variable import as_array
-from lockgrad.graph.eager import EagerProgram
-from lockgrad.graph.graph import Graph, StepFunction, trace_step
-from lockgrad.graph.interpreter import Interpreter
-from lockgrad.graph.memory import peak_bytes
-from lockgrad.graph.program import Indexed, Program
+from lockgrad.errors import ArgumentError, DeviceError, ShapeError
+from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.graph import Graph, StepFunction, trace_step
+from lockgrad.runtime import EagerProgram, Indexed, Interpreter, Program
+from lockgrad.runtime.memory import peak_bytes
 
 if TYPE_CHECKING:
     from lockgrad.backends.cpu import CpuBackend

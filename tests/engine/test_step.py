@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from lockgrad import Tensor, nn, optim
-from lockgrad.core.errors import ArgumentError, BoundsError, ShapeError
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.reductions import Einsum, Sum
+from lockgrad.errors import ArgumentError, BoundsError, ShapeError
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.reductions import Einsum, Sum
 from lockgrad.step import Indexed, Settings, Step
 from tests.modes import as_step, every_mode, named, normal, run
 

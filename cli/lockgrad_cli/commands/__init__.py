@@ -8,7 +8,7 @@ with exiting_on_interrupt():
 
     import click
 
-    import lockgrad_cli.commands.blas  # noqa: F401 (it must come before NumPy)
+    import lockgrad_cli.commands.startup  # noqa: F401 (it must come before NumPy)
     from lockgrad.version import __version__
     from lockgrad_cli.commands.failures import reported_failures
 

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import click
 
-from lockgrad.core.wording import counted
-from lockgrad_cli.commands.display import (
+from lockgrad.messages import counted
+from lockgrad_cli.check.inspection import LayerSummary, doubts, emit, summarize_networks
+from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
+from lockgrad_cli.config import load_config
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.display import (
     Column,
     Styled,
     print_json,
@@ -15,16 +19,11 @@ from lockgrad_cli.commands.display import (
     print_table,
     print_warning,
 )
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.commands.options import job_argument, json_option, set_option
-from lockgrad_cli.config import load_config
-from lockgrad_cli.data import Dataset
-from lockgrad_cli.job.devices import missing_gpu_warning
-from lockgrad_cli.job.inspection import LayerSummary, doubts, emit, summarize_networks
-from lockgrad_cli.job.launch import load_data
-from lockgrad_cli.job.model import check_initial_weights
-from lockgrad_cli.job.training import Training
+from lockgrad_cli.distributed.devices import missing_gpu_warning
 from lockgrad_cli.memory import size_in_words
+from lockgrad_cli.model import check_initial_weights
+from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.trainer import Trainer
 
 EXAMPLES = """\b
 Examples:
@@ -52,7 +51,7 @@ def command(
     """Validate JOB's config, data and shapes, and print its network. Nothing is trained."""
     config = load_config(job, overrides)
     dataset = load_data(config)
-    training = Training(config, dataset)
+    training = Trainer(config, dataset)
     training.check()
     notes = [*dataset.notes, *check_initial_weights(training.model, config)]
     warnings = [*doubts(training), *filter(None, [missing_gpu_warning(config)])]
@@ -120,7 +119,7 @@ def _parameters(total: int, frozen: int) -> str:
     return f"(frozen) {total:,}" if frozen == total else f"({frozen:,} frozen) {total:,}"
 
 
-def _as_tree(training: Training, dataset: Dataset) -> dict[str, object]:
+def _as_tree(training: Trainer, dataset: Dataset) -> dict[str, object]:
     layers = [(title, layer) for title, part in summarize_networks(training.model).items() for layer in part]
     return {
         "name": training.config.name,

@@ -7,15 +7,14 @@ from typing import Any
 
 import click
 
-from lockgrad_cli.commands.display import print_json
-from lockgrad_cli.commands.display.compare_progress import compare_observer
-from lockgrad_cli.commands.display.compare_view import print_comparison, print_examples
 from lockgrad_cli.commands.options import json_option, set_option
+from lockgrad_cli.compare import CompareObserver, Comparison, StepLimit, built_in_cases, compare, job_case
+from lockgrad_cli.display import print_json
+from lockgrad_cli.display.compare import compare_observer, print_comparison, print_examples
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.job.compare import CompareObserver, Comparison, Length, built_in_cases, compare, job_case
 
-JOB_LENGTH = Length(steps=200, seconds=5)
-EXAMPLE_LENGTH = Length(steps=50)
+JOB_LENGTH = StepLimit(steps=200, seconds=5)
+EXAMPLE_LENGTH = StepLimit(steps=50)
 
 EXAMPLES = """\b
 Examples:
@@ -47,7 +46,7 @@ def command(
     A and B are each eager, graph, static, or one override such as threads=1. Without JOB, the built-in
     examples are checked. The exit code is 0 if the sides agree, and 1 if they do not.
     """
-    length = Length(steps) if steps else JOB_LENGTH if job else EXAMPLE_LENGTH
+    length = StepLimit(steps) if steps else JOB_LENGTH if job else EXAMPLE_LENGTH
     cases = [job_case(job, (a, b), overrides)] if job else built_in_cases((a, b), overrides, length.steps)
     observer = CompareObserver() if as_json else compare_observer([case.name for case in cases])
     try:

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import Column, Styled, print_json, print_line, print_note, print_table
 from lockgrad_cli.commands.options import json_option, run_argument, set_option
 from lockgrad_cli.commands.results import last_option
-from lockgrad_cli.job.inference.evaluation import Confusion, Evaluation, evaluate
-from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.display import Column, Styled, print_json, print_line, print_note, print_table
+from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
+from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.ranking import beats
 from lockgrad_cli.runs.wording import baseline_name, metric
 
@@ -35,7 +35,7 @@ def command(
     run: Path, data: Path, labels: Path | None, last: bool, overrides: tuple[str, ...], as_json: bool
 ) -> None:
     """Measure RUN's model on DATA, which holds the target: its scores, their baseline, confused classes."""
-    trained = Trained.open(run, last=last, overrides=overrides)
+    trained = TrainedModel.open(run, last=last, overrides=overrides)
     result = evaluate(trained, data, labels)
     for note in result.notes:
         print_note(note)
@@ -61,7 +61,7 @@ def _print_fact(name: str, *text: str | Styled) -> None:
     print_line(Styled(f"{name:<10}", "dim"), *text)
 
 
-def _as_tree(result: Evaluation, trained: Trained) -> dict[str, object]:
+def _as_tree(result: Evaluation, trained: TrainedModel) -> dict[str, object]:
     tree: dict[str, object] = {
         "weights": trained.weights_path.name,
         "rows": result.rows,

@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from lockgrad_cli.commands.display import print_line
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.commands.options import run_argument
+from lockgrad_cli.commands.options import force_option, run_argument
 from lockgrad_cli.commands.results import last_option
-from lockgrad_cli.job.inference.exporting import ONNX_FILE, export_onnx
-from lockgrad_cli.job.inference.trained import Trained
+from lockgrad_cli.display import print_line
+from lockgrad_cli.inference.export import ONNX_FILE, export_onnx
+from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.outputs import check_output, write_output
 
 EXAMPLES = """\b
@@ -28,7 +27,7 @@ Examples:
 @last_option
 def command(run: Path, out: Path, force: bool, last: bool) -> None:
     """Write RUN's model for other runtimes, with an input for each field that it reads and any batch size."""
-    trained = Trained.open(run, last=last)
+    trained = TrainedModel.open(run, last=last)
     check_output(out, ONNX_FILE, force=force, inputs=trained.data_paths)
     model = export_onnx(trained)
     write_output(out, ONNX_FILE, [model.SerializeToString()])

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from lockgrad.core.errors import LockgradError
+from lockgrad.errors import LockgradError
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.errors import InputError, TrainerError
 
@@ -33,7 +33,7 @@ def reported_failures() -> Iterator[None]:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from lockgrad_cli.commands.display import print_error  # `trainer --help` does without NumPy.
+    from lockgrad_cli.display import print_error  # `trainer --help` does without NumPy.
 
     print_error(message)
     raise click.exceptions.Exit(exit_code)

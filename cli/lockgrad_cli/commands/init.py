@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_line, print_note
 from lockgrad_cli.commands.options import set_option
+from lockgrad_cli.display import print_line, print_note
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job import examples
+from lockgrad_cli.init import examples
 
 
 class InitCommand(click.Command):
@@ -73,7 +73,7 @@ def command(
 
 
 def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], config: Path) -> bytes:
-    from lockgrad_cli.job.suggest import render, suggest
+    from lockgrad_cli.init.suggest import render, suggest
 
     examples.require_new(config)
     recipe = suggest(data, target, overrides)

@@ -18,3 +18,8 @@ set_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else."
 )
+
+
+force_option = click.option(
+    "--force", is_flag=True, help="Replace the output file even if it is not an earlier result of this kind."
+)

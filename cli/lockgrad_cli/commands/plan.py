@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_json
-from lockgrad_cli.commands.display.plan_view import print_plan
+from lockgrad_cli.check.sharding import ShardingReport
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
-from lockgrad_cli.job.launch import load_data
-from lockgrad_cli.job.ranks.forecast import Forecast
+from lockgrad_cli.display import print_json
+from lockgrad_cli.display.plan import print_plan
+from lockgrad_cli.train.run import load_data
 
 EXAMPLES = """\b
 Examples:
@@ -29,7 +29,7 @@ def command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     It starts no ranks and needs no MPI, so it serves for any number of devices.
     """
     config = load_config(job, overrides)
-    forecast = Forecast.of(config, load_data(config))
+    forecast = ShardingReport.of(config, load_data(config))
     if as_json:
         print_json(forecast.as_tree())
     else:

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_note
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.commands.options import json_option, run_argument, set_option
+from lockgrad_cli.commands.options import force_option, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
-from lockgrad_cli.job.inference.held_out import held_out_rows
-from lockgrad_cli.job.inference.keeping import check_keepable, formula_notes, kept_columns
-from lockgrad_cli.job.inference.predictions import prediction_columns, predictions_file
-from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_csv_name, csv_pieces, json_pieces
+from lockgrad_cli.display import print_note
+from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
+from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.inference.writing import check_csv_name, csv_pieces, json_pieces
 from lockgrad_cli.runs.outputs import check_output
 
 EXAMPLES = """\b
@@ -58,7 +56,7 @@ def command(
         raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
     if not as_json:
         check_csv_name(out, has_json=True)
-    trained = Trained.open(run, last=last, overrides=overrides)
+    trained = TrainedModel.open(run, last=last, overrides=overrides)
     kind = predictions_file(trained.encoding, keep)
     check_output(out, kind, force=force, inputs=[data, *trained.data_paths])
     check_keepable(trained, keep)

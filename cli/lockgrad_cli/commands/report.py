@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from lockgrad.core.wording import counted
-from lockgrad_cli.commands.display import Styled, print_line, print_warning
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.job.report import write_report
+from lockgrad.messages import counted
+from lockgrad_cli.commands.options import force_option
+from lockgrad_cli.display import Styled, print_line, print_warning
+from lockgrad_cli.sweep.report import write_report
 
 EXAMPLES = """\b
 Examples:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_line
-from lockgrad_cli.commands.display.text import printable
+from lockgrad_cli.display import print_line
+from lockgrad_cli.display.terminal import printable
 from lockgrad_cli.runs.outputs import OutputKind, write_output
 
 last_option = click.option(

@@ -8,9 +8,9 @@ from lockgrad_cli.commands.options import run_argument, set_option
 from lockgrad_cli.commands.ranks import launched_team, observer_for
 from lockgrad_cli.commands.run import train, train_on_own_ranks
 from lockgrad_cli.config import load_config
-from lockgrad_cli.job.interrupts import catching_interrupts
-from lockgrad_cli.job.ranks.running import checked_resumed_run, starts_own_ranks
-from lockgrad_cli.job.resume import locked_by_leader, reopened_run
+from lockgrad_cli.launcher.run import checked_resumed_run, starts_own_ranks
+from lockgrad_cli.train.interrupts import catching_interrupts
+from lockgrad_cli.train.run import lock_on_leader, resume_run
 
 EXAMPLES = """\b
 Examples:
@@ -29,13 +29,13 @@ def command(run: Path, overrides: tuple[str, ...]) -> None:
     The length, the rates, the mode and the devices may change. The data, the seed, the network, the loss
     and the optimizer's type may not.
     """
-    with launched_team() as team, locked_by_leader(run, team) as folder:
+    with launched_team() as team, lock_on_leader(run, team) as folder:
         config = load_config(folder.config_path, overrides)
         if starts_own_ranks(config, team):
             folder.close()  # Rank 0 takes the lock.
             train_on_own_ranks(config, checked_resumed_run(folder, overrides))
             return
         observer = observer_for(team)
-        record = reopened_run(folder, overrides, observer, team=team)
+        record = resume_run(folder, overrides, observer, team=team)
         with catching_interrupts() as interrupt:
             train(record, observer, interrupt)

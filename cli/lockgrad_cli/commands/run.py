@@ -7,23 +7,23 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_ending, progress_observer
-from lockgrad_cli.commands.display.profile_view import print_profile
-from lockgrad_cli.commands.display.text import render, write
 from lockgrad_cli.commands.options import job_argument, set_option
 from lockgrad_cli.commands.ranks import launched_team, observer_for
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
-from lockgrad_cli.job.interrupts import Interrupt, InterruptedRunError, catching_interrupts
-from lockgrad_cli.job.launch import load_data, new_run
-from lockgrad_cli.job.loop import Loop
-from lockgrad_cli.job.machine import require_runnable
-from lockgrad_cli.job.observer import Observer
-from lockgrad_cli.job.profile import Profile, require_profilable
-from lockgrad_cli.job.ranks.running import Opener, RunOnRanks, checked_new_run, starts_own_ranks
-from lockgrad_cli.job.record import Record
-from lockgrad_cli.job.training import Training
+from lockgrad_cli.display import print_ending, progress_observer
+from lockgrad_cli.display.profile import print_profile
+from lockgrad_cli.display.terminal import render, write
+from lockgrad_cli.distributed.devices import require_runnable
+from lockgrad_cli.launcher.run import Opener, RunOnRanks, checked_new_run, starts_own_ranks
 from lockgrad_cli.runs import RunFolder, refuse_if_occupied
+from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError, catching_interrupts
+from lockgrad_cli.train.loop import Loop
+from lockgrad_cli.train.observer import Observer
+from lockgrad_cli.train.profile import Profile, require_profilable
+from lockgrad_cli.train.run import load_data, new_run
+from lockgrad_cli.train.trainer import Trainer
+from lockgrad_cli.train.writer import RunWriter
 
 EXAMPLES = """\b
 Examples:
@@ -51,36 +51,36 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None, profile: bo
 
     Ctrl-C saves a checkpoint, from which `trainer resume` goes on.
     """
-    with launched_team() as team:
+    with launched_team() as group:
         config = load_config(job, overrides)
         if out is not None:
-            team.ask_leader(lambda: refuse_if_occupied(out))
+            group.run_on_leader(lambda: refuse_if_occupied(out))
         if profile:
             require_profilable(config)
-        if starts_own_ranks(config, team):
+        if starts_own_ranks(config, group):
             train_on_own_ranks(config, checked_new_run(config, out))
             return
-        require_runnable(config, team)  # Large data is slow to load, and a refusal should not wait for it.
-        observer, dataset = observer_for(team), load_data(config)
+        require_runnable(config, group)  # Large data is slow to load, and a refusal should not wait for it.
+        observer, dataset = observer_for(group), load_data(config)
         with catching_interrupts() as interrupt:
-            with _ending(lambda: None), interrupt.at_once(team.size == 1):
-                record = new_run(config, dataset, out, observer, team)
+            with _ending(lambda: None), interrupt.at_once(group.size == 1):
+                record = new_run(config, dataset, out, observer, group)
             with _profiling(record.training) if profile else contextlib.nullcontext():
                 train(record, observer, interrupt)
 
 
 @contextlib.contextmanager
-def _profiling(training: Training) -> Iterator[None]:
-    profile = Profile(training)
+def _profiling(trainer: Trainer) -> Iterator[None]:
+    profile = Profile(trainer)
     try:
         yield
     finally:
-        print_profile(profile.kernels(), training.steps_done)
+        print_profile(profile.kernels(), trainer.steps_done)
 
 
-def train(record: Record, observer: Observer, interrupt: Interrupt) -> None:
+def train(record: RunWriter, observer: Observer, interrupt: Interrupt) -> None:
     """Run the loop, let go of the folder, and show how the run ended."""
-    with _ending(lambda: record.folder if record.training.team.leads else None), record.folder:
+    with _ending(lambda: record.folder if record.training.group.is_leader else None), record.folder:
         Loop(record, observer, interrupt).run()
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_json, print_line, print_warning
-from lockgrad_cli.commands.display.run_list import print_run_list
 from lockgrad_cli.commands.options import json_option
+from lockgrad_cli.display import print_json, print_line, print_warning
+from lockgrad_cli.display.runs import print_run_list
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import DEFAULT_PARENT, RunFolder, find_runs
 from lockgrad_cli.runs.ranking import Outcome
@@ -48,6 +48,6 @@ def command(folder: Path, as_json: bool) -> None:
 def _sweep_metric(folder: Path) -> str | None:
     if not (folder / "sweep.json").exists():
         return None
-    from lockgrad_cli.job.sweep.folder import ranking_metric  # Other folders need not wait for the engine.
+    from lockgrad_cli.sweep.results import ranking_metric  # Other folders need not wait for the engine.
 
     return ranking_metric(folder)

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_line, print_note
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.commands.options import run_argument, set_option
+from lockgrad_cli.commands.options import force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding
+from lockgrad_cli.display import print_line, print_note
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.inference import sampling
-from lockgrad_cli.job.inference.trained import Trained
-from lockgrad_cli.job.inference.writing import check_csv_name, csv_pieces
-from lockgrad_cli.job.model import Gan
+from lockgrad_cli.inference import sampling
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.inference.writing import check_csv_name, csv_pieces
+from lockgrad_cli.model import Gan
 from lockgrad_cli.runs.outputs import check_output, write_output
 
 EXAMPLES = """\b
@@ -70,7 +69,7 @@ def command(
     overrides: tuple[str, ...],
 ) -> None:
     """Make new data with RUN's model: a GAN's rows as CSV or its pictures as a PNG grid, or text."""
-    trained = Trained.open(run, last=last, overrides=overrides)
+    trained = TrainedModel.open(run, last=last, overrides=overrides)
     check_output(out, sampling.SAMPLE_FILE, force=force, inputs=[data, *trained.data_paths])
     seed = trained.config.seed if seed is None else seed
     if isinstance(trained.model, Gan):
@@ -92,7 +91,7 @@ def _refuse_options(kind: str, **options: object) -> None:
 
 
 def _sample_gan(
-    run: Trained, gan: Gan, count: int | None, seed: int, data: Path | None, out: Path | None
+    run: TrainedModel, gan: Gan, count: int | None, seed: int, data: Path | None, out: Path | None
 ) -> None:
     given, suffix = sampling.conditions(run, gan, data), out.suffix.lower() if out else ""
     for note in given.notes:
@@ -125,7 +124,7 @@ def _unused_name(stem: str, suffix: str) -> Path:
 
 
 def _sample_text(
-    run: Trained,
+    run: TrainedModel,
     encoding: TextEncoding,
     count: int,
     seed: int,

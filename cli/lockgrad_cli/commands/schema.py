@@ -4,8 +4,7 @@ import json
 
 import click
 
-from lockgrad_cli.config.reference import markdown_reference
-from lockgrad_cli.config.schema import json_schema
+from lockgrad_cli.config.schema import json_schema, markdown_reference
 
 EXAMPLES = """\b
 Examples:

@@ -1,10 +1,14 @@
-"""Ctrl-C while a command is being imported. This module is imported before any library."""
+"""What the `trainer` command sets up before it imports any library: BLAS's threads, and Ctrl-C."""
 
 import contextlib
 import os
 import signal
 import threading
 from collections.abc import Iterator
+
+for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+
 
 INTERRUPTED = "Interrupted."
 

@@ -5,25 +5,23 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.display import print_json, print_note, print_warning
-from lockgrad_cli.commands.display.sweep_progress import sweep_observer
-from lockgrad_cli.commands.display.sweep_view import print_schedules, print_sweep
-from lockgrad_cli.commands.force import force_option
-from lockgrad_cli.commands.options import job_argument, json_option, set_option
+from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import to_tree
+from lockgrad_cli.display import print_json, print_note, print_warning
+from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_observer
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.job.interrupts import catching_interrupts
-from lockgrad_cli.job.sweep import (
-    Axes,
-    Plan,
+from lockgrad_cli.sweep import (
+    SearchSpace,
+    Sweep,
     SweepFolder,
     SweepObserver,
     best_result,
-    make_plan,
+    plan_sweep,
     ranked_results,
     result_rows,
     run_trials,
 )
+from lockgrad_cli.train.interrupts import catching_interrupts
 
 EXAMPLES = """\b
 Examples:
@@ -76,7 +74,7 @@ def command(
     """
     if not (schedulers or optimizers or grid or seeds > 1 or dry_run):
         raise click.UsageError("say what to vary: --schedulers, --optimizers, --grid or --seeds")
-    plan = make_plan(job, overrides, Axes.parse(schedulers, optimizers, grid, seeds))
+    plan = plan_sweep(job, overrides, SearchSpace.parse(schedulers, optimizers, grid, seeds))
     for note in plan.notes:
         print_note(note)
     for warning in plan.warnings:
@@ -89,7 +87,7 @@ def command(
         _sweep(plan, SweepFolder(out, plan, force=force), jobs, as_json)
 
 
-def _sweep(plan: Plan, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
+def _sweep(plan: Sweep, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
     observer = SweepObserver() if as_json else sweep_observer()
     with contextlib.closing(folder), catching_interrupts() as interrupt:
         results = ranked_results(plan, folder.path, run_trials(plan, folder.path, jobs, observer, interrupt))

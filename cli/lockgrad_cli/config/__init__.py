@@ -1,6 +1,7 @@
 """Reading, checking and writing a job's config."""
 
 from lockgrad_cli.config.derived import scheduled_rate, with_filled_scheduler
+from lockgrad_cli.config.document import ConfigError, Problem
 from lockgrad_cli.config.dump import dump_config, to_tree
 from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
@@ -12,7 +13,6 @@ from lockgrad_cli.config.networks import (
     PythonNetwork,
     SequentialNetwork,
 )
-from lockgrad_cli.config.problems import ConfigError, Problem
 from lockgrad_cli.config.sections import Checkpoint, EarlyStopping, JobConfig, Parallel, Train
 
 __all__ = [

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from lockgrad.network.sequences import Attention
 from lockgrad.optim.schedulers import Scheduler
-from lockgrad.optim.schedulers.base import Run
+from lockgrad.optim.schedulers.base import RunInfo
+from lockgrad.specs.layers import Attention
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.networks import GanNetwork
 from lockgrad_cli.config.sections import JobConfig
@@ -38,11 +38,11 @@ def with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -
     if config.scheduler is None:
         return config
     with config.blame("scheduler"):
-        scheduler = scheduler_for(config, Run(scheduled_rate(config), steps, steps_per_epoch))
+        scheduler = scheduler_for(config, RunInfo(scheduled_rate(config), steps, steps_per_epoch))
     return with_derived(config, scheduler=scheduler)
 
 
-def scheduler_for(config: JobConfig, run: Run) -> Scheduler:
+def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
     """The config's scheduler, filled for such a run."""
     scheduler = config.scheduler
     assert scheduler is not None

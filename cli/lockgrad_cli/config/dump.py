@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from lockgrad.core.component import Component
+from lockgrad.component import Component
 from lockgrad.optim import Adagrad
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.scalars import PARSERS

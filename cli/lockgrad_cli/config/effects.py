@@ -8,16 +8,15 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.optim import Adam, Lamb, Optimizer
 from lockgrad.optim.schedulers import CyclicLR, ReduceOnPlateau, Scheduler
-from lockgrad.optim.schedulers.base import Run
+from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad_cli.config.derived import scheduled_rate, scheduler_for
+from lockgrad_cli.config.document import ConfigError, Node, Origin, Problem, split_key
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.networks import GanNetwork, PythonNetwork
-from lockgrad_cli.config.nodes import Node, split_key
 from lockgrad_cli.config.overrides import origin_of
-from lockgrad_cli.config.problems import ConfigError, Origin, Problem
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.runs import RunFolder, dotted_values
 
@@ -121,7 +120,7 @@ def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
         return  # The rates of a GAN's two optimizers still give the ratio between them.
     rate, key = scheduled_rate(config), "scheduler"
     try:
-        if scheduler_for(config, Run(rate, 1, 1)) != scheduler_for(config, Run(2 * rate + 1, 1, 1)):
+        if scheduler_for(config, RunInfo(rate, 1, 1)) != scheduler_for(config, RunInfo(2 * rate + 1, 1, 1)):
             return
     except ArgumentError:
         return  # Another rate does not even fit the scheduler's other arguments.

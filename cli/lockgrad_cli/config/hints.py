@@ -10,7 +10,7 @@ from typing import Annotated, Any, Union
 
 from annotated_types import GroupedMetadata
 
-from lockgrad.core.component import Component
+from lockgrad.component import Component
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.nn.patterns import matching, path_names
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config.derived import scheduled_rate

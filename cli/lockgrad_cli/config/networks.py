@@ -6,10 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import MinLen
 
-from lockgrad.core.component import Component, Count
-from lockgrad.core.errors import ArgumentError
-from lockgrad.network import Layer
+from lockgrad.component import Component, Count
+from lockgrad.errors import ArgumentError
 from lockgrad.optim import Optimizer
+from lockgrad.specs import Layer
 
 Layers = Annotated[tuple[Layer, ...], MinLen(1)]
 

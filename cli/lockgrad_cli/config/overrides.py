@@ -3,11 +3,10 @@
 import re
 from pathlib import Path
 
-from lockgrad.core.component import Component
-from lockgrad.core.wording import shortened
+from lockgrad.component import Component
+from lockgrad.messages import shortened
+from lockgrad_cli.config.document import MAX_DEPTH, SYNONYMS, TOO_DEEP, ConfigError, Node, Origin, Problem
 from lockgrad_cli.config.hints import keys_of
-from lockgrad_cli.config.nodes import MAX_DEPTH, SYNONYMS, TOO_DEEP, Node
-from lockgrad_cli.config.problems import ConfigError, Origin, Problem
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.config.yaml_reader import read_yaml
 

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
 from lockgrad.expression import Expression
+from lockgrad_cli.config.document import Node
 from lockgrad_cli.config.hints import Form
 from lockgrad_cli.config.networks import Factory
-from lockgrad_cli.config.nodes import Node
 
 LARGEST_INTEGER = 2**63 - 1
 

@@ -7,16 +7,15 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import MinLen
 
-from lockgrad.core.component import Count, Natural, Positive
-from lockgrad.core.errors import ArgumentError
+from lockgrad.component import Count, Natural, Positive
+from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Adam, Optimizer
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.step import CpuTarget
+from lockgrad_cli.config.document import ConfigError, KeyPath, Node, split_key
 from lockgrad_cli.config.hints import Pattern
 from lockgrad_cli.config.networks import GanNetwork, NetworkConfig
-from lockgrad_cli.config.nodes import KeyPath, Node, split_key
-from lockgrad_cli.config.problems import ConfigError
 from lockgrad_cli.data import Source
 
 Device = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]

@@ -6,9 +6,17 @@ import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lockgrad.core.wording import shortened
-from lockgrad_cli.config.nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, KeyPath, Node
-from lockgrad_cli.config.problems import ConfigError, Origin
+from lockgrad.messages import shortened
+from lockgrad_cli.config.document import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_DEEP,
+    TOO_MANY,
+    ConfigError,
+    KeyPath,
+    Node,
+    Origin,
+)
 
 # Closing quotes are optional, so that the scan of a broken file is linear too.
 _TOKEN = r"""(?sx)

@@ -4,19 +4,18 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import nearest
-from lockgrad_cli.config import wording
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import nearest
+from lockgrad_cli.config import messages
+from lockgrad_cli.config.document import SYNONYMS, KeyPath, Node, Problem, split_key
 from lockgrad_cli.config.hints import Form, fold, forms_of, keys_of
-from lockgrad_cli.config.nodes import SYNONYMS, KeyPath, Node, split_key
-from lockgrad_cli.config.problems import Problem
 from lockgrad_cli.config.scalars import is_scalar, read_scalar
 
 INVALID: Any = object()
 """Stands for a value whose problem has been noted, so that checking can go on."""
 
 
-class Validator:
+class ConfigChecker:
     """Checks a whole config, and gathers its problems in place of stopping at the first."""
 
     def __init__(self, problems: list[Problem]) -> None:
@@ -39,7 +38,7 @@ class Validator:
             elif self._misspelt(name, node, section):
                 values[key.field.name] = INVALID
             else:
-                values[key.field.name] = self._refuse(child, (*path, name), wording.missing(key.hint))
+                values[key.field.name] = self._refuse(child, (*path, name), messages.missing(key.hint))
         return values
 
     def value(self, node: Node, hint: Any, path: KeyPath) -> Any:
@@ -56,7 +55,7 @@ class Validator:
         for form in forms:
             if read := self._reader(node, form):
                 return read(node, form, path)
-        return self._refuse(node, path, wording.mismatch(node, forms))
+        return self._refuse(node, path, messages.mismatch(node, forms))
 
     def _reader(self, node: Node, form: Form) -> Callable[[Node, Form, KeyPath], Any] | None:
         if isinstance(node.value, list):
@@ -105,11 +104,11 @@ class Validator:
             return family.types[family.default_type]
         where = path if name is node else (*path, "type")
         if name.value is None:
-            return self._refuse(node, where, wording.missing_type(node, family.types))
+            return self._refuse(node, where, messages.missing_type(node, family.types))
         for type_name, kind in family.types.items():
             if isinstance(name.value, str) and fold(name.value) == fold(type_name):
                 return kind
-        return self._refuse(name, where, wording.unknown_type(name, family.types))
+        return self._refuse(name, where, messages.unknown_type(name, family.types))
 
     def _build(self, node: Node, section: Any, path: KeyPath, owner: str) -> Any:
         values = self.fields(node, section, path, owner)
@@ -135,7 +134,7 @@ class Validator:
         for spelling, child in node.children().items():
             name = spelling if spelling in keys else SYNONYMS.get(spelling)
             if name not in keys:
-                self._refuse(child, (*path, spelling), wording.unknown_key(spelling, child, keys, owner))
+                self._refuse(child, (*path, spelling), messages.unknown_key(spelling, child, keys, owner))
             elif name in known:
                 self._refuse(child, (*path, spelling), f"means the same as `{known[name][0]}`; give only one")
             else:

@@ -14,9 +14,18 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from lockgrad.core.wording import shortened
-from lockgrad_cli.config.nodes import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY, KeyPath, Node
-from lockgrad_cli.config.problems import ConfigError, Origin, Problem
+from lockgrad.messages import shortened
+from lockgrad_cli.config.document import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TOO_DEEP,
+    TOO_MANY,
+    ConfigError,
+    KeyPath,
+    Node,
+    Origin,
+    Problem,
+)
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = {_TAG_PREFIX + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}

@@ -1,15 +1,14 @@
 """Data sources: from the user's files to named arrays, and the encoding that does the same for new data."""
 
 from lockgrad_cli.data.arrays import Arrays
-from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Encoding, Field, FieldSummary, NewData, Rows, Task
 from lockgrad_cli.data.idx import Idx
 from lockgrad_cli.data.images import Images
-from lockgrad_cli.data.source import Loading, Source
+from lockgrad_cli.data.source import Dataset, LoadOptions, Source, Split
 from lockgrad_cli.data.synthetic import Synthetic
+from lockgrad_cli.data.table import Table
 from lockgrad_cli.data.table.encoding import TableEncoding
-from lockgrad_cli.data.table.keys import Dialect
-from lockgrad_cli.data.table.source import Table
 from lockgrad_cli.data.text import Text, TextEncoding
 
 __all__ = [
@@ -21,7 +20,7 @@ __all__ = [
     "FieldSummary",
     "Idx",
     "Images",
-    "Loading",
+    "LoadOptions",
     "NewData",
     "Rows",
     "Source",

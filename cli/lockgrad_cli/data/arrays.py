@@ -1,23 +1,37 @@
-"""The `arrays` source: fields that the user has already made with NumPy."""
+"""The `arrays` source: fields that the user has made with NumPy, read without pickle or trust in a header."""
 
 import dataclasses
+import io
 import math
+import tokenize
+import warnings
+import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import choices, listed, quoted
-from lockgrad_cli.data.classes import numbered_as_trained
-from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.division import divide
+from lockgrad.messages import choices, listed, quoted
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
-from lockgrad_cli.data.npy import read_arrays
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count
+from lockgrad_cli.data.files import entries, first_bytes
+from lockgrad_cli.data.labels import numbered_as_trained
+from lockgrad_cli.data.source import (
+    Dataset,
+    LoadOptions,
+    OtherPath,
+    Source,
+    SplitFraction,
+    SplitName,
+    check_class_count,
+)
+from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.memory import require_memory
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
 MOST_CLASSES = 1_000_000
@@ -39,7 +53,7 @@ class ArraySource(Source, abstract=True):
     def shuffles(self) -> bool:
         return not self.prebatched if self.shuffle is None else self.shuffle
 
-    def _dataset(self, arrays: Fields, origin: str, validation: object, loading: Loading) -> Dataset:
+    def _dataset(self, arrays: Fields, origin: str, validation: object, loading: LoadOptions) -> Dataset:
         if self.target is not None:
             _require(arrays, self.target, origin)
         words = [name for name, array in arrays.items() if array.dtype.kind in "US" and name != self.target]
@@ -66,9 +80,9 @@ class ArraySource(Source, abstract=True):
             other = encoding.read(NewData(path=validation.path, fields=list(fields)))
             if other.prebatched != self.prebatched:
                 raise InputError(f"{validation.path}: must be prebatched, as the training data is")
-        return divide(Dataset.whole(fields, encoding, notes), other or validation, self.split, loading)
+        return split_dataset(Dataset.whole(fields, encoding, notes), other or validation, self.split, loading)
 
-    def _classes(self, target: NDArray[Any], origin: str, loading: Loading) -> list[str] | None:
+    def _classes(self, target: NDArray[Any], origin: str, loading: LoadOptions) -> list[str] | None:
         holder = f"{origin}: the target {quoted(self.target)}"
         row_shape = target.shape[1 + self.prebatched :]
         if target.dtype.kind in "US":
@@ -93,10 +107,10 @@ class Arrays(ArraySource):
 
     path: Path
     """An .npz file, or a folder of .npy files, which is read by memory map and may be larger than memory."""
-    validation: Share | OtherPath | None = None
+    validation: SplitFraction | OtherPath | None = None
     """A share of the rows, or `{path: ...}`."""
 
-    def load(self, loading: Loading) -> Dataset:
+    def load(self, loading: LoadOptions) -> Dataset:
         return self._dataset(read_arrays(self.path), str(self.path), self.validation, loading)
 
 
@@ -199,3 +213,67 @@ def _refuse_first(
 
 def _as_text(array: NDArray[Any]) -> NDArray[Any]:
     return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
+
+
+# NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
+DAMAGE = (
+    *(ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+)
+
+
+def read_arrays(path: Path) -> Fields:
+    """The arrays of an .npz file, of a folder of .npy files, or of one .npy file, which is called `x`."""
+    if path.is_dir():
+        arrays = {file.stem: _map(file) for file in entries(path) if file.suffix.lower() == ".npy"}
+    elif first_bytes(path, 6) == npy_format.MAGIC_PREFIX:
+        arrays = {"x": _map(path)}
+    else:
+        arrays = _unpack(path)
+    if not arrays:
+        raise InputError(f"{path}: holds no .npy arrays")
+    return arrays
+
+
+def _map(path: Path) -> NDArray[Any]:
+    try:
+        with path.open("rb") as file:
+            _check_header(file, path.stat().st_size, str(path))
+        array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
+    except DAMAGE as error:
+        raise InputError(f"{path}: is not a readable .npy file ({error})") from error
+    return array
+
+
+def _unpack(path: Path) -> Fields:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            advice = "save the arrays as .npy files in a folder, which is read by memory map"
+            require_memory(sum(member.file_size for member in members), f"{path}: the data", advice)
+            for member in members:
+                name = member.filename.removesuffix(".npy")
+                with archive.open(member) as file:
+                    _check_header(file, member.file_size, f"{path}: array {quoted(name)}")
+                    file.seek(0, io.SEEK_SET)
+                    arrays[name] = npy_format.read_array(file, allow_pickle=False)
+    except DAMAGE as error:
+        raise InputError(f"{path}: is not an .npz file, or is damaged or cut short ({error})") from error
+    return arrays
+
+
+def _check_header(file: IO[bytes], file_size: int, holder: str) -> None:
+    major, _ = npy_format.read_magic(file)
+    read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"{holder} holds pickled Python objects, which could run code; save it as an array of numbers"
+        )
+    promised, present = math.prod(shape) * dtype.itemsize, file_size - file.tell()
+    if promised > present:
+        raise InputError(
+            f"{holder} is cut short: its header promises {promised:,} bytes, and has {present:,}"
+        )

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import quoted
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
 from lockgrad_cli.errors import InputError
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.component import Component
-from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.table.keys import Dialect
+from lockgrad.component import Component
+from lockgrad.messages import counted, listed
+from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SavedSplit:
     """What a run remembers of its validation share, so that a run that starts from it draws the same."""
 
     seed: int
@@ -118,7 +118,7 @@ class Encoding(Component):
     target_mean: float = 0.0
     target_deviation: float = 1.0
     """A target in its own units is `target_mean + target_deviation * field`."""
-    drawn: Drawn | None = None
+    drawn: SavedSplit | None = None
 
     def read(self, data: NewData) -> Rows:
         raise NotImplementedError

@@ -10,12 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad_cli.data.arrays import numbered_classes
-from lockgrad_cli.data.classes import numbered_as_trained
-from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.division import divide
 from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
-from lockgrad_cli.data.source import Loading, OtherData, Share, Source, SplitName, check_class_count
+from lockgrad_cli.data.labels import numbered_as_trained
+from lockgrad_cli.data.source import (
+    Dataset,
+    LoadOptions,
+    OtherData,
+    Source,
+    SplitFraction,
+    SplitName,
+    check_class_count,
+)
+from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
@@ -41,12 +48,12 @@ class Idx(Source):
     """The pictures."""
     labels: Path | None = None
     """Their labels. A GAN needs none."""
-    validation: Share | IdxFiles | None = None
+    validation: SplitFraction | IdxFiles | None = None
     """A share of the rows, or `{images: ..., labels: ...}`."""
     split: SplitName | None = None
     """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
-    def load(self, loading: Loading) -> Dataset:
+    def load(self, loading: LoadOptions) -> Dataset:
         fields = _read_fields(self.images, self.labels, loading.dtype)
         classes = None
         if self.labels and loading.task is not Task.VALUES:
@@ -65,7 +72,9 @@ class Idx(Source):
                 raise InputError("`data.validation` needs `labels` to go with its `images`")
             data = NewData(path=self.validation.images, labels=self.validation.labels, fields=list(fields))
             other = encoding.read(data)
-        return divide(Dataset.whole(fields, encoding, []), other or self.validation, self.split, loading)
+        return split_dataset(
+            Dataset.whole(fields, encoding, []), other or self.validation, self.split, loading
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

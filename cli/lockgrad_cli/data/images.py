@@ -11,21 +11,27 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.component import Count
-from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.classes import numbered_as_trained
-from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.division import divide
+from lockgrad.component import Count
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import counted, listed
 from lockgrad_cli.data.encoding import Encoding, Field, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
-from lockgrad_cli.data.labels import in_sorted_order
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, SplitName, check_class_count
+from lockgrad_cli.data.labels import in_sorted_order, numbered_as_trained
+from lockgrad_cli.data.source import (
+    Dataset,
+    LoadOptions,
+    OtherPath,
+    Source,
+    SplitFraction,
+    SplitName,
+    check_class_count,
+)
+from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
-    from lockgrad_cli.data.pictures import Traits
+    from lockgrad_cli.data.image_files import ImageInfo
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
@@ -45,7 +51,7 @@ class Images(Source):
     of at most 64 a side, else 64."""
     channels: Literal[1, 3] | None = None
     """1 for grey, 3 for colour. Default: 1 if every picture is grey."""
-    validation: Share | OtherPath | None = None
+    validation: SplitFraction | OtherPath | None = None
     """A share of the pictures, or `{path: ...}`."""
     split: SplitName | None = None
     """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
@@ -54,7 +60,7 @@ class Images(Source):
         if isinstance(self.size, list) and len(self.size) != 2:
             raise ArgumentError("size", "must be one number, or two: [height, width]")
 
-    def load(self, loading: Loading) -> Dataset:
+    def load(self, loading: LoadOptions) -> Dataset:
         notes: list[str] = []
         paths = find_pictures(self.path, notes)
         labelled = loading.task is not Task.VALUES or all(path.parent != self.path for path in paths)
@@ -65,10 +71,12 @@ class Images(Source):
         other = None
         if isinstance(self.validation, OtherPath):
             other = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
-        return divide(Dataset.whole(fields, encoding, notes), other or self.validation, self.split, loading)
+        return split_dataset(
+            Dataset.whole(fields, encoding, notes), other or self.validation, self.split, loading
+        )
 
-    def _fit(self, paths: list[Path], labelled: bool, loading: Loading) -> "ImagesEncoding":
-        from lockgrad_cli.data.pictures import fit_grey_range, survey
+    def _fit(self, paths: list[Path], labelled: bool, loading: LoadOptions) -> "ImagesEncoding":
+        from lockgrad_cli.data.image_files import fit_grey_range, survey
 
         earlier = loading.earlier(ImagesEncoding)
         if earlier:
@@ -101,7 +109,7 @@ class Images(Source):
         )
 
 
-def _default_shape(traits: list["Traits"]) -> tuple[int, ...]:
+def _default_shape(traits: list["ImageInfo"]) -> tuple[int, ...]:
     sizes = {each.size for each in traits}
     if len(sizes) != 1 or max(map(max, sizes)) > DEFAULT_SIZE:
         sizes = {(DEFAULT_SIZE, DEFAULT_SIZE)}
@@ -133,7 +141,7 @@ class ImagesEncoding(Encoding, name="images"):
         return Rows({"x": self._pixels(paths, folder, notes), "y": numbers}, notes, new_classes=new)
 
     def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> NDArray[Any]:
-        from lockgrad_cli.data.pictures import decode_into, fit_grey_range, survey
+        from lockgrad_cli.data.image_files import decode_into, fit_grey_range, survey
 
         shape = self.fields["x"].shape
         size = len(paths) * math.prod(shape) * np.dtype(self.dtype).itemsize

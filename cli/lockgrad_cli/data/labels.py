@@ -1,9 +1,17 @@
-"""Classes, categories and ids: when two spellings are one label, and the order of labels."""
+"""Classes, categories and ids: when two spellings are one label, and how labels are ordered and numbered."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.messages import counted, listed
+from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.errors import InputError
 
 # How spreadsheets, R, pandas and databases write a missing number, in lower case.
 BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
@@ -59,3 +67,24 @@ def in_sorted_order(labels: Iterable[str]) -> list[str]:
     """By value if they are all numbers, so that 9 comes before 10, and otherwise as text."""
     as_text = sorted(labels)
     return sorted(as_text, key=float) if are_numbers(as_text) else as_text
+
+
+def numbered_as_trained(
+    labels: Sequence[str], classes: list[str], origin: Path | str, notes: list[str]
+) -> tuple[NDArray[np.int64], list[str]]:
+    """Each label's class number, and the labels whose number is `NEW_CLASS`. Raises if that is all of them.
+
+    A label may spell a class in another way, as `Cat` for `cat`, if it can be no other.
+    """
+    loosened = loose_spelling(classes)
+    known = {name: number for number, name in enumerate(classes)}
+    for label in set(labels) - set(classes):
+        alike = [number for number, name in enumerate(classes) if loosened(name) == loosened(label)]
+        known[label] = alike[0] if len(alike) == 1 else NEW_CLASS
+    new = [label for label in labels if known[label] == NEW_CLASS]
+    problem = f"the training data has no class {listed(dict.fromkeys(new), 5)}"
+    if len(new) == len(labels):
+        raise InputError(f"{origin}: {problem}; its classes are {listed(classes)}")
+    if new:
+        notes.append(f"Counted {counted(len(new), 'row')} of {origin} as wrong: {problem}.")
+    return np.array([known[label] for label in labels], np.int64), new

@@ -1,12 +1,13 @@
-"""Drawing a validation share: which rows are held out of training.
+"""Splitting a dataset into training and validation rows.
 
-Each row has a key, and the rows of one key, such as copies, are a group that stays on one side. `line_up`
-orders the groups so that any stretch of the line is a stratified sample. A share is the start of the line.
+Each row has a key, and the rows of one key, such as copies, are a group that stays on one side. The groups
+are ordered so that any stretch of them is a stratified sample, and the first ones are held out.
 """
 
 import base64
+import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.core.random import permutation
-from lockgrad.core.wording import counted
-from lockgrad_cli.data.encoding import Drawn
-from lockgrad_cli.data.hashing import Hashes, rounded, scrambled
-from lockgrad_cli.data.source import Loading, held_out_count
+from lockgrad.messages import counted
+from lockgrad_cli.data.encoding import Encoding, Fields, Rows, SavedSplit, Task
+from lockgrad_cli.data.hashing import Hashes, hash_rows, rounded, scrambled
+from lockgrad_cli.data.source import Dataset, LoadOptions, Split, SplitName, held_out_count
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
@@ -144,8 +145,8 @@ def line_up(groups: Groups, wanted: int, barred: Mask) -> tuple[Integers, int]:
 
 
 def hold_out_groups(
-    keys: Hashes, strata: Integers, share: float, loading: Loading, notes: list[str]
-) -> tuple[Mask, Drawn]:
+    keys: Hashes, strata: Integers, share: float, loading: LoadOptions, notes: list[str]
+) -> tuple[Mask, SavedSplit]:
     """A stratified share of whole groups, of which there must be two, and what a later run needs of it.
 
     If an earlier run had some of these rows, its share is drawn again, without any row that it trained on.
@@ -174,19 +175,21 @@ def hold_out_groups(
     return held_out, _remembered(groups, taken, share)
 
 
-def _remembered(groups: Groups, taken: Mask, share: float) -> Drawn:
+def _remembered(groups: Groups, taken: Mask, share: float) -> SavedSplit:
     """A share is nearly the groups with the lowest lots, so a limit and a few exceptions describe it."""
     beyond = groups.lots[~taken & (groups.lots > np.uint64(share * 2**64))]
     limit = int(beyond[SPARE_GROUPS]) if len(beyond) > SPARE_GROUPS else 2**64 - 1
     exceptions = groups.lots[taken == (groups.lots > np.uint64(limit))].astype("<u8").tobytes()
-    return Drawn(seed=groups.seed, share=share, limit=limit, exceptions=base64.b64encode(exceptions).decode())
+    return SavedSplit(
+        seed=groups.seed, share=share, limit=limit, exceptions=base64.b64encode(exceptions).decode()
+    )
 
 
-def _exceptions(drawn: Drawn) -> Hashes:
+def _exceptions(drawn: SavedSplit) -> Hashes:
     return np.frombuffer(base64.b64decode(drawn.exceptions), "<u8")
 
 
-def _may_have_trained(drawn: Drawn, lots: Hashes) -> Mask:
+def _may_have_trained(drawn: SavedSplit, lots: Hashes) -> Mask:
     """True for each group that the run trained on, and false for each that it held out."""
     barred: Mask = (lots > np.uint64(drawn.limit)) != np.isin(lots, _exceptions(drawn))
     return barred
@@ -207,3 +210,85 @@ def _narrowed(small: Integers) -> NDArray[Any]:
 
 def _starts_of_runs(values: NDArray[Any]) -> Integers:
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+
+
+# Real data sets share a few rows by chance; this fraction of the validation rows is worth a note.
+MANY_SHARED = 0.05
+
+
+def split_dataset(
+    whole: Dataset, validation: object, split: SplitName | None, loading: LoadOptions
+) -> Dataset:
+    """`whole` trains on all its rows. `validation` is a share to take from them, other `Rows`, or None."""
+    fields, count = whole.training.fields, len(whole.training)
+    if isinstance(validation, Rows):
+        return with_validation_rows(whole, validation)
+    if not isinstance(validation, float):
+        return whole
+    if split == "random":
+        return with_holdout(whole, hold_out_at_random(count, validation, loading.seed))
+    inputs = _inputs(fields, whole.encoding)
+    keys = hash_rows(inputs, count)
+    if repeat_by_nature(keys, _columns(inputs)):
+        keys = told_apart(hash_rows(fields, count))
+    strata = _strata(fields, whole.encoding, validation)
+    held_out, drawn = hold_out_groups(keys, strata, validation, loading, whole.notes)
+    return with_holdout(whole, held_out, drawn)
+
+
+def with_holdout(whole: Dataset, held_out: Mask, drawn: SavedSplit | None = None) -> Dataset:
+    return dataclasses.replace(
+        whole,
+        training=Split.where(whole.training.fields, ~held_out),
+        validation=Split.where(whole.training.fields, held_out),
+        encoding=dataclasses.replace(whole.encoding, drawn=drawn),
+    )
+
+
+def with_validation_rows(whole: Dataset, other: Rows) -> Dataset:
+    validation = Split.whole(other.fields)
+    notes = [*whole.notes, *other.notes, *_note_shared_rows(whole.training, validation, whole.encoding)]
+    return dataclasses.replace(whole, validation=validation, notes=list(dict.fromkeys(notes)))
+
+
+def _note_shared_rows(training: Split, validation: Split, encoding: Encoding) -> Iterator[str]:
+    own, other = (hash_rows(split.fields, len(split)) for split in (training, validation))
+    shared = int(np.isin(other, own).sum())
+    if shared < MANY_SHARED * len(other):
+        return
+    inputs = _inputs(training.fields, encoding)
+    if _are_alike(own, other) or not repeat_by_nature(hash_rows(inputs, len(own)), _columns(inputs)):
+        rows = "All the" if shared == len(other) else f"{shared:,} of the {len(other):,}"
+        yield (
+            f"{rows} validation rows are in the training data too, so validation flatters the model. "
+            "Validate on other rows, or on a share: `data.validation: 0.2`."
+        )
+
+
+def _are_alike(own: Hashes, other: Hashes) -> bool:
+    return len(own) == len(other) and bool(own.sum() == other.sum())
+
+
+def _inputs(fields: Fields, encoding: Encoding) -> Fields:
+    return {name: array for name, array in fields.items() if name != encoding.target}
+
+
+def _columns(fields: Fields) -> Iterable[NDArray[Any]]:
+    return (column for array in fields.values() for column in array.reshape(len(array), -1).T)
+
+
+def _strata(fields: Fields, encoding: Encoding, share: float) -> Integers:
+    """Each row's class, or its target's quantile. Rows with many targets, or none, are one stratum."""
+    count = len(next(iter(fields.values())))
+    if encoding.target is not None and not encoding.prebatched:
+        target = fields[encoding.target]
+        if encoding.task is Task.CLASSES and target.dtype.kind == "f" and target.ndim == 2:
+            weightiest: Integers = target.argmax(axis=1)
+            return weightiest
+        if target.size == count:
+            target = target.reshape(count)
+            if encoding.task is Task.VALUES:
+                return quantiles(target, share)
+            classes = target > 0.5 if encoding.task is Task.BINARY else target.clip(0)
+            return classes.astype(np.int64)
+    return np.zeros(count, np.int64)

@@ -8,11 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.component import Count
-from lockgrad.core.errors import ArgumentError
+from lockgrad.component import Count
+from lockgrad.errors import ArgumentError
 from lockgrad_cli.data.arrays import ArraySource
-from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.source import Loading, Share
+from lockgrad_cli.data.source import Dataset, LoadOptions, SplitFraction
 from lockgrad_cli.memory import require_memory
 
 MOST_AXES = 16
@@ -52,7 +51,7 @@ class Synthetic(ArraySource):
 
     fields: dict[str, SyntheticField]
     """A shape and a fill for each field's name."""
-    validation: Share | None = None
+    validation: SplitFraction | None = None
     """A share of the rows."""
 
     def check(self) -> None:
@@ -66,7 +65,7 @@ class Synthetic(ArraySource):
             if (field.high or 0) >= 2**63:
                 raise ArgumentError("fields", f"in `{name}`, `high` must be below 2**63")
 
-    def load(self, loading: Loading) -> Dataset:
+    def load(self, loading: LoadOptions) -> Dataset:
         require_memory(8 * sum(math.prod(field.shape) for field in self.fields.values()), "`data.fields`")
         arrays = {name: field.make(name, loading.seed) for name, field in self.fields.items()}
         return self._dataset(arrays, "`data.fields`", self.validation, loading)

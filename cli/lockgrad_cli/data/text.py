@@ -7,12 +7,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.component import Count
-from lockgrad.core.wording import counted, listed
-from lockgrad_cli.data.dataset import Dataset, Split
+from lockgrad.component import Count
+from lockgrad.messages import counted, listed
 from lockgrad_cli.data.decoding import check_encoding_name, find_encoding, opened_text
 from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Field, Fields, NewData, Rows
-from lockgrad_cli.data.source import Loading, OtherPath, Share, Source, held_out_count
+from lockgrad_cli.data.source import (
+    Dataset,
+    LoadOptions,
+    OtherPath,
+    Source,
+    Split,
+    SplitFraction,
+    held_out_count,
+)
 from lockgrad_cli.errors import InputError
 
 
@@ -26,13 +33,13 @@ class Text(Source):
     """The characters in a window."""
     encoding: str | None = None
     """The text encoding, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found out."""
-    validation: Share | OtherPath | None = None
+    validation: SplitFraction | OtherPath | None = None
     """A share of the text, which is its tail, or `{path: ...}`."""
 
     def check(self) -> None:
         check_encoding_name(self.encoding)
 
-    def load(self, loading: Loading) -> Dataset:
+    def load(self, loading: LoadOptions) -> Dataset:
         notes: list[str] = []
         text = read_text(self.path, self.encoding, notes)
         other = self.validation.path if isinstance(self.validation, OtherPath) else None

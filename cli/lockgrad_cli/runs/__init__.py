@@ -5,7 +5,6 @@ docs/run-folder.md gives the format.
 
 from lockgrad_cli.runs import wording
 from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
-from lockgrad_cli.runs.curves import Curve, spans_decades
 from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
 from lockgrad_cli.runs.folder import (
@@ -16,11 +15,11 @@ from lockgrad_cli.runs.folder import (
     refuse_if_occupied,
     source_copy,
 )
-from lockgrad_cli.runs.history import History
+from lockgrad_cli.runs.history import Curve, History, spans_decades
 from lockgrad_cli.runs.metrics import MetricsWriter, in_reading_order
-from lockgrad_cli.runs.spreadsheet import csv_text, safe_cell
 from lockgrad_cli.runs.summary import FORMAT, Status, Summary
-from lockgrad_cli.runs.tensors import Rows, StoredTensor, read_tensors, stored_tensors, write_tensors
+from lockgrad_cli.runs.tensors import RowSource, StoredTensor, read_tensors, stored_tensors, write_tensors
+from lockgrad_cli.runs.wording import csv_text, safe_cell
 
 __all__ = [
     "DEFAULT_PARENT",
@@ -30,7 +29,7 @@ __all__ = [
     "Curve",
     "History",
     "MetricsWriter",
-    "Rows",
+    "RowSource",
     "RunFolder",
     "Status",
     "StoredTensor",

@@ -11,7 +11,7 @@ from lockgrad_cli.runs.files import writing
 from lockgrad_cli.runs.summary import FORMAT, check_format
 from lockgrad_cli.runs.tensors import (
     DamagedFileError,
-    Rows,
+    RowSource,
     StoredTensor,
     read_metadata,
     stored_tensors,
@@ -38,7 +38,9 @@ class Checkpoints:
         found = {int(name[1]): path for path in self.path.glob("*") if (name := _NAME.fullmatch(path.name))}
         return dict(sorted(found.items(), reverse=True))
 
-    def save(self, step: int, tensors: Mapping[str, Rows], state: Mapping[str, Any], *, keep: int) -> None:
+    def save(
+        self, step: int, tensors: Mapping[str, RowSource], state: Mapping[str, Any], *, keep: int
+    ) -> None:
         """Saves the tensors and a state of JSON's types (NaN and infinity too), and keeps the last `keep`.
 
         No checkpoint is deleted until the new one is on the disk.

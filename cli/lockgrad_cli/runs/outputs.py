@@ -106,6 +106,6 @@ def _receipt(path: Path, kind: OutputKind) -> str:
 
 
 def _receipt_path(path: Path) -> Path:
-    from lockgrad.backends.cpu import cache  # It brings the compiler with it, which is slow to import.
+    from lockgrad.backends import cache
 
     return cache.folder() / f"{hashlib.sha256(bytes(path.resolve())).hexdigest()}.receipt"

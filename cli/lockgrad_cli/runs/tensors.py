@@ -39,7 +39,7 @@ class DamagedFileError(InputError):
     """The file's bytes are not those that were written."""
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     """A tensor that yields a range of its rows on request: an array, or shards to be gathered."""
 
     @property
@@ -72,7 +72,7 @@ class StoredTensor:
             return np.asarray(file.get_slice(self.name)[start:stop])
 
 
-def row_blocks(tensor: Rows) -> list[slice | tuple[()]]:
+def row_blocks(tensor: RowSource) -> list[slice | tuple[()]]:
     """The indexes at which `write_tensors` reads a tensor, in order."""
     if not tensor.shape:
         return [()]
@@ -81,7 +81,9 @@ def row_blocks(tensor: Rows) -> list[slice | tuple[()]]:
     return [slice(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Rows], metadata: Mapping[str, str] | None = None) -> None:
+def write_tensors(
+    path: Path, tensors: Mapping[str, RowSource], metadata: Mapping[str, str] | None = None
+) -> None:
     """Replaces the file atomically. The bytes depend on the names, values and metadata alone."""
     # With the widest elements first, every tensor starts at a multiple of its element's size.
     ordered = dict(sorted(tensors.items(), key=lambda item: (-item[1].dtype.itemsize, item[0])))
@@ -136,7 +138,7 @@ def _listed(file: Any, path: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _header(tensors: Mapping[str, Rows], metadata: Mapping[str, str]) -> bytes:
+def _header(tensors: Mapping[str, RowSource], metadata: Mapping[str, str]) -> bytes:
     entries: dict[str, object] = {"__metadata__": {"sha256": "0" * _CHECKSUM_DIGITS, **metadata}}
     end = 0
     for name, tensor in tensors.items():
@@ -150,7 +152,7 @@ def _header(tensors: Mapping[str, Rows], metadata: Mapping[str, str]) -> bytes:
     return header + b" " * (-len(header) % _LENGTH_BYTES)
 
 
-def _blocks(tensor: Rows) -> Iterator[memoryview]:
+def _blocks(tensor: RowSource) -> Iterator[memoryview]:
     for rows in row_blocks(tensor):
         yield np.ascontiguousarray(tensor[rows], tensor.dtype.newbyteorder("<")).reshape(-1).data
 

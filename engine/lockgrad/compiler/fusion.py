@@ -1,4 +1,6 @@
-"""Grouping nodes into kernels.
+"""Which nodes need no kernel and no memory, because whoever uses them computes them on the spot.
+
+Grouping nodes into kernels.
 
 Nodes are placed in order. Each joins a group that already has its data at hand, if that leaves the
 groups in a valid order; otherwise it starts a new one. So a bias, an activation or a whole
@@ -7,24 +9,113 @@ optimizer update ends up in the matmul that feeds it.
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lockgrad.compiler.inlining import (
-    PER_ELEMENT,
-    Read,
-    computed,
-    inlined_nodes,
-    loop_shape,
-    reads,
-    takes_same_rows,
-)
-from lockgrad.compiler.ops import InBlocks, unblocked
-from lockgrad.core.ops.op import Constant
-from lockgrad.core.ops.reductions import Einsum, Reduction
-from lockgrad.core.ops.rows import Check, PutRows
+from lockgrad.compiler.layout import base_of
+from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
+from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.op import Constant
+from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.rows import CheckBounds, Scatter, Take
+from lockgrad.ir.ops.views import Pad, Reshape, View
+
+# Each element of these is computed on its own, so they fit into any loop of their shape.
+PER_ELEMENT = (Pointwise, Take, Pad)
+
+_WORTH_RECOMPUTING = 1 << 16  # elements
+
+
+class Read(NamedTuple):
+    source: Node
+    """No view."""
+    aligned: bool
+    """Whether each turn of the reader's loop needs just the element of `source` at the same place."""
+
+
+def loop_shape(node: Node) -> Shape:
+    """The shape of the loop that computes a node."""
+    if isinstance(unblocked(node.op), Reduction):
+        return squeezed(node.inputs[0].shape)
+    return squeezed(node.inputs[2].shape if isinstance(node.op, Scatter) else node.shape)
+
+
+def read_of(node: Node, position: int) -> Read:
+    source = node.inputs[position]
+    elementwise = isinstance(unblocked(node.op), Pointwise | Reduction) or (
+        isinstance(node.op, Scatter) and position == 2
+    )
+    shape = loop_shape(node)
+    while isinstance(source.op, Reshape) and squeezed(source.shape) == shape:
+        source = source.inputs[0]
+    aligned = elementwise and not isinstance(source.op, View) and squeezed(source.shape) == shape
+    return Read(base_of(source), aligned)
+
+
+def reads(node: Node) -> Iterator[Read]:
+    for position in range(len(node.inputs)):
+        yield read_of(node, position)
+    if node.guard:
+        yield Read(base_of(node.guard), aligned=False)
+
+
+def computed(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.inputs and not isinstance(node.op, View)]
+
+
+def inlined_nodes(graph: Graph) -> set[Node]:
+    nodes = computed(graph)
+    users: dict[Node, set[Node]] = {node: set() for node in graph.nodes}
+    needed_whole = set(graph.results)
+    for node in nodes:
+        for source, aligned in reads(node):
+            users[source].add(node)
+            if not aligned or source.guard is not node.guard:
+                needed_whole.add(source)
+    overwrites = {node.inputs[0]: node for node in nodes if isinstance(node.op, Scatter)}
+    recomputable = _made_of_state(nodes, graph)
+    order = {node: position for position, node in enumerate(nodes)}
+    computed_at = dict(order)
+    inlined = set()
+    for node in reversed(nodes):
+        if not isinstance(node.op, PER_ELEMENT) or node in needed_whole:
+            continue
+        if len(users[node]) > 1 and node not in recomputable:
+            continue
+        delayed_to = max(computed_at[user] for user in users[node])
+        writes = (overwrites[source] for source, _ in reads(node) if source in overwrites)
+        if all(delayed_to < order[write] + takes_same_rows(node, write) for write in writes):
+            inlined.add(node)
+            computed_at[node] = delayed_to
+    return inlined
+
+
+def takes_same_rows(node: Node, write: Node) -> bool:
+    """If so, one loop can both read the rows and replace them."""
+    return isinstance(node.op, Take) and node.inputs == write.inputs[:2]
+
+
+def _made_of_state(nodes: list[Node], graph: Graph) -> set[Node]:
+    """Large values that follow from stored state alone, such as Lamb's step for a whole table.
+
+    Computing one twice is no slower than storing it, and needs no table-sized scratch memory.
+    """
+    at_hand = set(graph.updates.values())
+    simple = at_hand | set(graph.states.values())
+    found: set[Node] = set()
+    for node in nodes:
+        if isinstance(node.op, Pointwise) and node.spec.size >= _WORTH_RECOMPUTING and node not in at_hand:
+            sources = [each for each in node.inputs if each.spec.size > 1]
+            if simple.issuperset(sources):
+                simple.add(node)
+                if any(each in at_hand or each in found for each in sources):
+                    found.add(node)
+    return found
+
 
 # In one kernel. On a GPU each takes up to 2 KiB of a block's shared memory, which is limited to 48 KiB.
 _MOST_REDUCTIONS = 16
@@ -103,7 +194,7 @@ class _Fuser:
         for source, _ in loads:
             group.loads.add(source)
             self.readers[source].add(group)
-        if isinstance(root.op, Check):
+        if isinstance(root.op, CheckBounds):
             self.checks.add(group)
         self.group_of[root] = self.latest = group
 
@@ -117,7 +208,7 @@ class _Fuser:
 
     def _must_precede_write(self, root: Node) -> set[Group]:
         """Those that read what `root` overwrites; and all checks, so that a bad id changes no state."""
-        old = root.inputs[0] if isinstance(root.op, PutRows) else self.replaces.get(root)
+        old = root.inputs[0] if isinstance(root.op, Scatter) else self.replaces.get(root)
         return set() if old is None else self.readers[old] | self.checks
 
     def _candidates(self, loads: list[Read]) -> list[Group]:
@@ -133,7 +224,7 @@ class _Fuser:
         from_group = (read for read in loads if self.group_of.get(read.source) is group)
         if not all(aligned and _is_in_registers(source) for source, aligned in from_group):
             return False
-        if isinstance(root.op, PutRows) and not _only_takes_same_rows(group, root):
+        if isinstance(root.op, Scatter) and not _only_takes_same_rows(group, root):
             return False
         return not group.is_awaited or all(other.position <= group.position for other in needed)
 
@@ -149,10 +240,10 @@ def _loops_agree(group: Group, root: Node) -> bool:
         return False
     if group.reducing and not group.reducing.keeps_rows_apart:
         return wanted == group.reducing
-    if not (_is_in_registers(first) or group.reducing or isinstance(first.op, PutRows)):
+    if not (_is_in_registers(first) or group.reducing or isinstance(first.op, Scatter)):
         return False
     if wanted is None:
-        return isinstance(root.op, (*PER_ELEMENT, PutRows))
+        return isinstance(root.op, (*PER_ELEMENT, Scatter))
     return wanted.keeps_rows_apart and group.reducing in (None, wanted) and not isinstance(first.op, Einsum)
 
 

@@ -1,18 +1,22 @@
 """Kernels, as every back end gets them.
 
 They are plain values that name no buffer, so equal kernels, as in repeated blocks, are compiled once.
+
+Facts about a loop's axes: which can be merged into one, and which arguments are used row by row.
+
+What a kernel does and how much, for listings and profiles.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lockgrad.compiler.ops import Copy
-from lockgrad.core.dtypes import DType, Shape, Spec
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import Constant, Op
-from lockgrad.core.summation import RUN, is_long, total_type
+from lockgrad.ir.dtypes import DType, Shape, Spec
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.op import Constant, Op
+from lockgrad.ir.ops.reductions import RUN, is_long, total_type
 
 
 @dataclass(frozen=True)
@@ -160,3 +164,100 @@ class Routine:
 
 
 Kernel = Loop | Routine
+
+
+def merge_axes(loop: Loop) -> Loop:
+    """Join neighbouring axes that every address walks as one: longer loops, fewer ragged ends."""
+    for axis in reversed(range(len(loop.shape) - 1)):
+        walks = [address.strides for address in loop.addresses()]
+        walks += [term.strides for term in loop.terms if isinstance(term, Index)]
+        same_kind = (axis in loop.reduced) == (axis + 1 in loop.reduced)
+        if same_kind and all(strides[axis] == strides[axis + 1] * loop.shape[axis + 1] for strides in walks):
+            loop = _joined(loop, axis)
+    return loop
+
+
+def _joined(loop: Loop, axis: int) -> Loop:
+    def renumbered(old: int) -> int:
+        return old - (old > axis)
+
+    return replace(
+        with_strides(loop, lambda strides: strides[:axis] + strides[axis + 1 :]),
+        shape=(*loop.shape[:axis], loop.shape[axis] * loop.shape[axis + 1], *loop.shape[axis + 2 :]),
+        reduced=tuple(dict.fromkeys(map(renumbered, loop.reduced))),
+        split=None if loop.split is None else renumbered(loop.split),
+    )
+
+
+def with_strides(loop: Loop, change: Callable[[Shape], Shape]) -> Loop:
+    def address(old: Address) -> Address:
+        return replace(old, strides=change(old.strides))
+
+    def term(old: Term) -> Term:
+        match old:
+            case Load():
+                return Load(address(old.address))
+            case Product():
+                return Product(address(old.left), address(old.right))
+            case Index():
+                return replace(old, strides=change(old.strides))
+        return old
+
+    stores = tuple(replace(store, address=address(store.address)) for store in loop.stores)
+    return replace(loop, terms=tuple(map(term, loop.terms)), stores=stores)
+
+
+def stays_in_row(loop: Loop, address: Address, size: int) -> bool:
+    """Whether each row of the loop touches only its own equal share of a buffer of `size` elements."""
+    if loop.split is None or address.row is not None:
+        return False
+    part = address.strides[loop.split]
+    if part * loop.shape[loop.split] != size:
+        return False
+    others = (axis for axis in range(len(loop.shape)) if axis != loop.split)
+    reach = address.offset + sum((loop.shape[axis] - 1) * address.strides[axis] for axis in others)
+    return address.offset >= 0 and reach < part
+
+
+_MOST_NAMES = 4
+
+
+def title(kernel: Kernel) -> str:
+    """Such as `matmul 128×256×784 + add, relu`."""
+    if not isinstance(kernel, Loop):
+        return f"{str(kernel.op).partition('<')[0]} {'×'.join(map(str, kernel.arguments[0].shape))}"
+    names = ["take" for address in kernel.loaded() if address.row is not None]
+    lookups = {address.mask for address in kernel.addresses()} - {None}
+    bookkeeping = {operand for mask in lookups if mask is not None for operand in _behind(kernel, mask)}
+    for position, term in enumerate(kernel.terms):
+        if isinstance(term, Apply) and not isinstance(term.op, Copy) and position not in bookkeeping:
+            names.append(str(term.op).partition("<")[0])
+    names += [store.reduction for store in kernel.stores if store.reduction]
+    distinct = list(dict.fromkeys(names))
+    listed = ", ".join(distinct[:_MOST_NAMES]) + (", …" if len(distinct) > _MOST_NAMES else "")
+    shape = "×".join(map(str, kernel.shape)) or "1"
+    if kernel.product:
+        return f"matmul {shape}" + (f" + {listed}" if listed else "")
+    return f"{listed or 'copy'} {shape}"
+
+
+def _behind(loop: Loop, position: int) -> set[int]:
+    term = loop.terms[position]
+    operands = term.operands if isinstance(term, Apply) else ()
+    return {position}.union(*(_behind(loop, operand) for operand in operands))
+
+
+def matmul_operations(kernel: Kernel) -> int:
+    return 2 * math.prod(kernel.shape) if isinstance(kernel, Loop) and kernel.product else 0
+
+
+def bytes_moved(kernel: Kernel) -> int:
+    """Counting each element that it loads or stores once."""
+    if not isinstance(kernel, Loop):
+        return sum(spec.nbytes for spec in kernel.arguments)
+
+    def touched(address: Address) -> int:
+        sizes = zip(kernel.shape, address.strides, strict=True)
+        return math.prod(size for size, stride in sizes if stride or address.row is not None)
+
+    return sum(touched(address) * address.dtype.itemsize for address in kernel.addresses())

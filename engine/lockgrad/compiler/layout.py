@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 
-from lockgrad.core.dtypes import Shape
-from lockgrad.core.ops.op import Arange, Constant
-from lockgrad.core.ops.views import Broadcast, Reshape, Slice, Transpose, View, Windows
 from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.ops.op import Arange, Constant
+from lockgrad.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View, Windows
 
 
 @dataclass(frozen=True)

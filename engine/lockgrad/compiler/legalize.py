@@ -1,25 +1,54 @@
-"""Rewrites that leave only what a kernel can do, on operands that lie as it needs them."""
+"""How a sum over the rows of a batch is cut into blocks. Shapes alone decide it, never threads.
+
+Rewrites that leave only what a kernel can do, on operands that lie as it needs them.
+"""
 
 import math
 from dataclasses import replace
 
-from lockgrad.compiler.blocks import product_block, reduction_block
 from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, squeezed
-from lockgrad.core.dtypes import FLOAT64
-from lockgrad.core.ops.elementwise import MULTIPLY, Cast
-from lockgrad.core.ops.foreign import ForeignCalls
-from lockgrad.core.ops.op import Op, State
-from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
-from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces, PutRows, Take
-from lockgrad.core.ops.views import Fold, Pad, Reshape, Transpose, View
-from lockgrad.core.summation import is_long
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
-from lockgrad.graph.rewrite import Rewriter
+from lockgrad.ir.dtypes import FLOAT64, Shape
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import MULTIPLY, Cast
+from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.op import Op, State
+from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum, is_long
+from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, Scatter, ScatterAdd, Take
+from lockgrad.ir.ops.views import Fold, Pad, Reshape, Transpose, View
+from lockgrad.ir.rewrite import Rewriter
+
+_MOST_BLOCKS = 64
+_SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
+_SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
+
+
+def _power_of_two_above(number: float) -> int:
+    return 1 << max(math.ceil(math.log2(number)), 0)
+
+
+def reduction_block(shape: Shape, reduced: int) -> int | None:
+    """The rows in a block, for a tensor of which `reduced` elements go into each result."""
+    rows = shape[0]
+    terms_per_row = reduced // rows
+    wanted_terms = 16 if rows * terms_per_row >= 128 else 8
+    block = _power_of_two_above(max(rows / _MOST_BLOCKS, wanted_terms / terms_per_row))
+    return block if math.prod(shape) >= _SMALL_SUM and rows >= 4 * block else None
+
+
+def product_block(rows: int, summed: int, height: int, width: int) -> int | None:
+    """The rows in a block, for a [height, width] product whose sum of `summed` terms runs over them.
+
+    Blocks pay where the product is small beside its operands, as for a convolution's weights.
+    """
+    block = _power_of_two_above(max(rows / _MOST_BLOCKS, _SHORT_PRODUCT * rows / summed))
+    blocks = -(-rows // block)
+    return block if blocks >= 8 and 4 * blocks * height * width <= summed * (height + width) else None
+
 
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
-ROUTINES = (AddRows, Check, FirstPlaces, Fold, ForeignCalls)
+ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, ForeignCalls)
 
 
 class Legalize(Rewriter):
@@ -31,15 +60,15 @@ class Legalize(Rewriter):
                 return self._einsum(op, *inputs)
             case Reduction():
                 return self._reduction(op, *inputs)
-            case AddRows(count) if is_long(inputs[1].spec.size, inputs[0].dtype):
+            case ScatterAdd(count) if is_long(inputs[1].spec.size, inputs[0].dtype):
                 return self._add_rows_in_float64(count, *inputs)
             case Take() | Pad():
                 return self.add(op, *map(self._stored, inputs))
-            case PutRows(in_place):
+            case Scatter(in_place):
                 table, ids, rows = inputs
-                if not (in_place and isinstance(table.op, State | PutRows)):
+                if not (in_place and isinstance(table.op, State | Scatter)):
                     table = self._unguarded_copy(table) if in_place else self.add(Copy(object()), table)
-                return self.add(PutRows(in_place=True), table, self._stored(ids), rows)
+                return self.add(Scatter(in_place=True), table, self._stored(ids), rows)
         return self.add(op, *(map(self._whole, inputs) if isinstance(op, ROUTINES) else inputs))
 
     def as_guard(self, node: Node) -> Node:
@@ -54,7 +83,7 @@ class Legalize(Rewriter):
             if node is state or not node.spec.size:
                 continue
             in_place = written_table(node) is state
-            if not in_place and (node in used or not node.inputs or isinstance(node.op, View | PutRows)):
+            if not in_place and (node in used or not node.inputs or isinstance(node.op, View | Scatter)):
                 node = self.add(Copy(state), node)
             updates[tensor] = node
             used.add(node)
@@ -77,10 +106,10 @@ class Legalize(Rewriter):
     def _add_rows_in_float64(self, count: int, rows: Node, ids: Node) -> Node:
         """For a table longer than the list, each id's sum is made in its first place, and then moved."""
         ids, length = self._whole(ids), ids.spec.size
-        places = ids if count <= length else self.add(FirstPlaces(), ids)
-        wide = self.add(AddRows(min(count, length)), self.add(Cast(FLOAT64), rows), places)
+        places = ids if count <= length else self.add(FirstOccurrence(), ids)
+        wide = self.add(ScatterAdd(min(count, length)), self.add(Cast(FLOAT64), rows), places)
         sums = self.add(Cast(rows.dtype), wide)
-        return sums if count <= length else self.add(AddRows(count), sums, ids)
+        return sums if count <= length else self.add(ScatterAdd(count), sums, ids)
 
     def _reduction(self, op: Reduction, x: Node) -> Node:
         first = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
@@ -151,6 +180,6 @@ def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
 
 def written_table(node: Node) -> Node:
     """The node in whose memory `node` lies, after any rows were replaced in it."""
-    while isinstance(node.op, PutRows):
+    while isinstance(node.op, Scatter):
         node = node.inputs[0]
     return node

@@ -3,19 +3,18 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from lockgrad.compiler.fusion import Group, Reducing
-from lockgrad.compiler.inlining import loop_shape, read_of
+from lockgrad.compiler.fusion import Group, Reducing, loop_shape, read_of
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Product, Store, Term
 from lockgrad.compiler.layout import Layout, layout_of, row_major
 from lockgrad.compiler.ops import InBlocks, unblocked
-from lockgrad.core.dtypes import INT32, INT64, DType, Shape
-from lockgrad.core.ops.elementwise import AND, LESS, LESS_EQUAL, Pointwise
-from lockgrad.core.ops.op import Arange, Constant
-from lockgrad.core.ops.reductions import Einsum, Reduction, Sum
-from lockgrad.core.ops.rows import PutRows, Take
-from lockgrad.core.ops.views import Pad
 from lockgrad.core.storage import CACHE_LINE
 from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import INT32, INT64, DType, Shape
+from lockgrad.ir.ops.elementwise import AND, LESS, LESS_EQUAL, Pointwise
+from lockgrad.ir.ops.op import Arange, Constant
+from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum
+from lockgrad.ir.ops.rows import Scatter, Take
+from lockgrad.ir.ops.views import Pad
 
 _LARGE_WEIGHT = 1 << 16  # elements
 
@@ -78,12 +77,12 @@ class _Lowering:
                 self.values[node] = self._term(Load(self._padded_address(node, starts)))
             case Reduction():
                 self.values[node] = self._operand(node, 0)
-            case PutRows():
+            case Scatter():
                 self.values[node] = self._operand(node, 2)
 
     def store(self, node: Node) -> None:
         op, term = unblocked(node.op), self.values[node]
-        if isinstance(op, PutRows):
+        if isinstance(op, Scatter):
             address = self._row_address(node, node.inputs[2].shape)
             self.stores.append(Store(term, replace(address, argument=self._argument(node))))
             return

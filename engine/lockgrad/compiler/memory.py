@@ -12,12 +12,12 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Arena(Generic[Key]):
+class ArenaLayout(Generic[Key]):
     offsets: dict[Key, int]
     size: int
 
 
-def pack(moments: Iterable[Iterable[Key]], sizes: Mapping[Key, int]) -> Arena[Key]:
+def pack(moments: Iterable[Iterable[Key]], sizes: Mapping[Key, int]) -> ArenaLayout[Key]:
     """`moments` lists the buffers in use at each point in time. Only those in `sizes` are packed."""
     first: dict[Key, int] = {}
     last: dict[Key, int] = {}
@@ -36,7 +36,7 @@ def pack(moments: Iterable[Iterable[Key]], sizes: Mapping[Key, int]) -> Arena[Ke
             offsets[key] = space.take(whole_lines(sizes[key]))
         for key in ending[moment]:
             space.give_back(offsets[key], whole_lines(sizes[key]))
-    return Arena(offsets, space.end)
+    return ArenaLayout(offsets, space.end)
 
 
 def whole_lines(size: int) -> int:

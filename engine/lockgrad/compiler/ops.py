@@ -4,10 +4,10 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgrad.core.dtypes import Shape, Spec
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import Op
-from lockgrad.core.ops.reductions import Einsum, Reduction
+from lockgrad.ir.dtypes import Shape, Spec
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.op import Op
+from lockgrad.ir.ops.reductions import Einsum, Reduction
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from lockgrad.compiler.axes import merge_axes, stays_in_row
-from lockgrad.compiler.fusion import Group, fuse
-from lockgrad.compiler.inlining import reads
-from lockgrad.compiler.kernel import Kernel, Loop, Routine
+from lockgrad.compiler.fusion import Group, fuse, reads
+from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in_row
 from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.legalize import ROUTINES, Legalize, written_table
 from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Copy
 from lockgrad.compiler.simplify import Simplify
-from lockgrad.core.dtypes import INT32, UINT8, Spec
-from lockgrad.core.ops.foreign import ForeignCalls
-from lockgrad.core.ops.op import Op, State
-from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
-from lockgrad.core.ops.views import Fold
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
+from lockgrad.ir.dtypes import INT32, UINT8, Spec
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.op import Op, State
+from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
+from lockgrad.ir.ops.views import Fold
 
 Buffer = Node
 """A buffer is known by the node that owns it: a state, an input, an output or a stored value."""
@@ -40,7 +38,7 @@ class Launch:
 
     @property
     def can_fail(self) -> bool:
-        return isinstance(self.kernel, Routine) and isinstance(self.kernel.op, Check)
+        return isinstance(self.kernel, Routine) and isinstance(self.kernel.op, CheckBounds)
 
     @property
     def only_copies(self) -> bool:
@@ -52,7 +50,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LaunchPlan:
     graph: Graph
     """Its states, inputs and outputs own their buffers. All other buffers are scratch memory."""
     launches: list[Launch]
@@ -63,7 +61,7 @@ class Plan:
         return {*graph.states.values(), *graph.inputs.values(), *graph.outputs.values()}
 
 
-def make_plan(traced: Graph) -> Plan:
+def make_plan(traced: Graph) -> LaunchPlan:
     graph = Legalize().run(Simplify().run(traced))
     groups = [group for group in fuse(graph) if group.first.spec.size]
     stored = set(graph.results)
@@ -77,7 +75,7 @@ def make_plan(traced: Graph) -> Plan:
         copy = Node(Copy(state), (node,), node.spec, scope=node.scope)
         homes[copy] = state
         lowered.append(_lower(Group({copy: None}, copy), {copy}))
-    return Plan(graph, [_launch(each, homes) for each in lowered])
+    return LaunchPlan(graph, [_launch(each, homes) for each in lowered])
 
 
 @dataclass(frozen=True)
@@ -93,12 +91,12 @@ def _lower(group: Group, stored: set[Node]) -> _Lowered:
         return _Lowered(group, *lower(group, stored))
     arguments = [*map(base_of, node.inputs), node]
     specs = [*(each.spec for each in node.inputs), node.spec]
-    if isinstance(node.op, FirstPlaces):  # A hash table that is at most a quarter full.
+    if isinstance(node.op, FirstOccurrence):  # A hash table that is at most a quarter full.
         specs.append(Spec((4 << node.spec.size.bit_length(),), INT32))
     elif isinstance(node.op, ForeignCalls):
         specs.append(Spec((node.op.scratch_bytes,), UINT8))
     arguments += [Node(Op(), (), scratch) for scratch in specs[len(arguments) :]]
-    rows = node.shape[0] if isinstance(node.op, AddRows | Fold) else 1
+    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold) else 1
     return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments)
 
 

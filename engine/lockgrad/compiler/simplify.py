@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from lockgrad.compiler.ops import squeezed
-from lockgrad.core.dtypes import Shape
-from lockgrad.core.ops.elementwise import ADD, MULTIPLY, SUBTRACT, Merge, Pointwise
-from lockgrad.core.ops.op import Constant, Op
-from lockgrad.core.ops.reductions import Reduction
-from lockgrad.core.ops.rows import PutRows
-from lockgrad.core.ops.views import Broadcast, Pad, Reshape, Slice, Transpose, View
 from lockgrad.core.tracing import Node
-from lockgrad.graph.rewrite import Rewriter
+from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.ops.elementwise import ADD, MULTIPLY, SUBTRACT, Merge, Pointwise
+from lockgrad.ir.ops.op import Constant, Op
+from lockgrad.ir.ops.reductions import Reduction
+from lockgrad.ir.ops.rows import Scatter
+from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice, Transpose, View
+from lockgrad.ir.rewrite import Rewriter
 
 _NEUTRAL = {ADD: 0, SUBTRACT: 0, MULTIPLY: 1}
 
@@ -43,7 +43,7 @@ def _fill_empty(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | Non
     """What is made of no elements is zeros, so no kernel ever sees an empty axis."""
     if isinstance(op, Broadcast) or all(each.spec.size for each in inputs):
         return None
-    if isinstance(op, PutRows):
+    if isinstance(op, Scatter):
         return inputs[0]
     shape, dtype = op.spec(*(each.spec for each in inputs))
     return graph.emit(Broadcast(shape), graph.add(Constant(0, dtype)))
@@ -122,7 +122,7 @@ def _skip_merged_rows(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node
     """Rows that a branch replaces in place are simply left alone if it does not run."""
     if isinstance(op, Merge) and len(inputs) == 3:
         _, value, otherwise = inputs
-        if value.op == PutRows(in_place=True) and value.inputs[0] is otherwise:
+        if value.op == Scatter(in_place=True) and value.inputs[0] is otherwise:
             return value
     return None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, cast
 
-from lockgrad.compiling.arguments import Call
+from lockgrad.compiling.arguments import Arguments
 from lockgrad.compiling.variant import Variant
 from lockgrad.core.branches import every_path
 from lockgrad.core.context import changed, context
@@ -49,7 +49,7 @@ class _Compiled:
 
     __wrapped__: Any
     _settings: Settings
-    _runner: Callable[[Call], Any]
+    _runner: Callable[[Arguments], Any]
 
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         runner = (_EagerFunction if settings.mode == "eager" else _TracedFunction)(function, settings)
@@ -59,7 +59,7 @@ class _Compiled:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if context.gradients is not None or context.device:  # Inside another step, it is a part of that one.
             return every_path(lambda: self.__wrapped__(*arguments, **keywords))
-        return self._runner(Call(arguments, keywords))
+        return self._runner(Arguments(arguments, keywords))
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
@@ -95,13 +95,13 @@ class _EagerFunction:
         self._function, self._settings = function, settings
         self._signature = inspect.signature(function)
 
-    def __call__(self, call: Call) -> Any:
+    def __call__(self, call: Arguments) -> Any:
         given = call.rebuilt(call.eager_values(self._signature))
         if self._settings.gpu is None:
             result = every_path(lambda: self._function(*given.arguments, **given.keywords))
         else:
+            from lockgrad.backends.cuda.eager import GpuOps
             from lockgrad.backends.cuda.gpu import open_gpu
-            from lockgrad.backends.cuda.stepwise import GpuOps
 
             gpu = open_gpu(self._settings.gpu)
             with gpu.lock, changed(context, device=GpuOps(gpu, tf32=False)):
@@ -121,7 +121,7 @@ class _TracedFunction:
         self._arena = Arena()
         self._misses = 0
 
-    def __call__(self, call: Call) -> Any:
+    def __call__(self, call: Arguments) -> Any:
         for variant in self._variants.get(call.key, ()):
             if variant.serves(call):
                 self._misses = 0
@@ -141,7 +141,7 @@ class _TracedFunction:
             if not self._variants[key]:
                 del self._variants[key]
 
-    def _note_miss(self, call: Call) -> None:
+    def _note_miss(self, call: Arguments) -> None:
         self._misses += 1
         if self._misses == _MISSES_BEFORE_WARNING:
             slot = next((each.guards.first_changed() for each in self._variants.get(call.key, ())), None)

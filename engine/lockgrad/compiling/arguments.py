@@ -2,32 +2,81 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from lockgrad.compiling.stand_ins import ArrayStandIn, FloatStandIn
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import Array
 from lockgrad.core.slots import IMMUTABLE
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
+from lockgrad.core.tracing import Node, is_library, user_line
 from lockgrad.core.trees import map_leaves, members, with_members
 from lockgrad.core.variable import as_array
+from lockgrad.errors import TraceError
+from lockgrad.ir.dtypes import Array
 
-Input = Tensor | Array | float
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_OTHER_OPERATORS = ("neg", "abs", "lt", "le", "gt", "ge", "eq")
+
+
+def _posing_as(kind: type) -> Any:
+    """A `__class__` by which `isinstance` in the user's code, but not in the engine's, finds `kind` too."""
+
+    def class_of(self: Tensor) -> type:
+        return type(self) if is_library(sys._getframe(1).f_globals.get("__name__", "")) else kind
+
+    return property(class_of)
+
+
+class ArrayStandIn(Tensor):
+    """Stands for a NumPy array, and refuses the operators that would write to that array."""
+
+    __slots__ = ()
+    __class__ = _posing_as(np.ndarray)
+
+    def _update(self, symbol: str, combine: Callable[[Any, Any], Any], other: Any) -> Any:
+        raise TraceError(
+            f"{user_line()}: `{symbol}` would change the caller's NumPy array, which a compiled function "
+            f"cannot do; write `a = a {symbol[:-1]} b`, or pass an `nn.Buffer`"
+        )
+
+
+class FloatStandIn(Tensor):
+    """Stands for a float: it computes with other numbers in float64, and takes the type of any tensor."""
+
+    __slots__ = ()
+    __class__ = _posing_as(float)
+    is_number = True
+
+
+def _among_numbers(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(*operands: Any) -> Tensor:
+        if not all(isinstance(each, FloatStandIn | int | float | np.number) for each in operands):
+            return operator(*operands)
+        result = operator(*(each.detach() if isinstance(each, Tensor) else each for each in operands))
+        return FloatStandIn(result) if result.dtype.kind == "f" else result
+
+    return method
+
+
+for _name in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), *_OTHER_OPERATORS):
+    setattr(FloatStandIn, f"__{_name}__", _among_numbers(getattr(Tensor, f"__{_name}__")))
+
+
+InputValue = Tensor | Array | float
 
 _NUMBERS = (np.ndarray, np.floating, float)
 
 
-class Call:
+class Arguments:
     """Sorts a call's arguments. Calls with equal keys differ only in the numbers of their inputs."""
 
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arguments, self.keywords = arguments, keywords
-        self.inputs: list[Input] = []
+        self.inputs: list[InputValue] = []
         self.arrays: list[Array] = []
         """The numbers of each input."""
         self.containers: list[Any] = []
@@ -49,7 +98,7 @@ class Call:
         self.fixed.append(value)
         return _identity(value)
 
-    def _add_input(self, value: Input) -> object:
+    def _add_input(self, value: InputValue) -> object:
         place = len(self.inputs)
         description: object = float
         if isinstance(value, Tensor):
@@ -69,7 +118,7 @@ class Call:
     def names(self, signature: inspect.Signature) -> list[str]:
         """For each input, the name of the parameter that it is, or lies in."""
         named = signature.bind(*self.arguments, **self.keywords).arguments
-        names = {id(each): name for name, value in named.items() for each in Call((value,), {}).inputs}
+        names = {id(each): name for name, value in named.items() for each in Arguments((value,), {}).inputs}
         return [names[id(each)] for each in self.inputs]
 
     def stand_in(self, place: int, value: Array | Node, name: str) -> Tensor:
@@ -97,7 +146,7 @@ class Call:
 class Rebuilt:
     """The arguments as the function sees them: in containers of their own, whose changes can be found."""
 
-    def __init__(self, call: Call, values: Sequence[Tensor]) -> None:
+    def __init__(self, call: Arguments, values: Sequence[Tensor]) -> None:
         self._values = (values[place] for place in call.order)
         self._containers: list[tuple[Any, dict[Any, Any]]] = []
         self.arguments = [*map(self._rebuild, call.arguments)]

@@ -7,17 +7,17 @@ from typing import Any
 
 from lockgrad.core.autograd import gradients_of
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import Array
-from lockgrad.core.errors import GradientError
-from lockgrad.core.ops.op import Op
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Trace, user_line
 from lockgrad.core.trees import members, tensors_in, with_members
 from lockgrad.core.variable import Value
-from lockgrad.graph.graph import Graph
-from lockgrad.graph.program import Program
+from lockgrad.errors import GradientError
+from lockgrad.ir.dtypes import Array
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.op import Op
+from lockgrad.runtime import Program
 
 _RESULT_GRADIENT = "result gradient"
 

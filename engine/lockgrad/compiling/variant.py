@@ -1,32 +1,156 @@
 """A compiled function as it was traced for one kind of call: when it holds, and how it is run."""
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from lockgrad.compiling.arguments import Call
+import numpy as np
+
+from lockgrad.compiling.arguments import Arguments
 from lockgrad.compiling.backward import BackwardStep
-from lockgrad.compiling.results import Template, Templates, outline
-from lockgrad.compiling.tracing import CallTrace, input_name, parts_of
 from lockgrad.core.autograd import history
 from lockgrad.core.branches import every_path
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import Array
-from lockgrad.core.errors import GradientError, TraceError
 from lockgrad.core.side_effects import SideEffects, recording_side_effects
-from lockgrad.core.slots import Guards, Slot, summary_slot
-from lockgrad.core.sparse import Gradient
+from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
+from lockgrad.core.sparse import Gradient, SparseGradient
 from lockgrad.core.storage import Arena, Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import user_line
-from lockgrad.core.trees import set_members, tensors_in
-from lockgrad.core.variable import record_origin
-from lockgrad.graph.graph import graph_of
+from lockgrad.core.tracing import Node, Trace, user_line
+from lockgrad.core.trees import members, set_members, tensors_in, with_members
+from lockgrad.core.variable import as_gradient, record_origin
+from lockgrad.errors import GradientError, TraceError
+from lockgrad.ir.dtypes import Array
+from lockgrad.ir.graph import graph_of
 from lockgrad.step import Settings, program_of
 
-Action = Callable[[Call, Mapping[str, Tensor]], object]
+
+class CallTrace(Trace):
+    def __init__(self, function: Callable[..., Any], call: Arguments) -> None:
+        super().__init__()
+        self.arguments: dict[Tensor, Node] = {}
+        """The caller's tensors that the function gets as they are, each with the input that it stands for."""
+        self.required_grad: dict[Tensor, bool] = {}
+        """The `requires_grad` that each of those had before the call."""
+        self.first_gradients: dict[Tensor, Gradient | None] = {}
+        """The `grad` from before the call, of each tensor whose `grad` was read before it was set."""
+        self.gradient_inputs: dict[Tensor, list[str]] = {}
+        names = call.names(inspect.signature(function))
+        self.values = [self._argument(call, place, name) for place, name in enumerate(names)]
+        """What the function gets for each of the call's inputs."""
+
+    def _argument(self, call: Arguments, place: int, name: str) -> Tensor:
+        given, array = call.inputs[place], call.arrays[place]
+        placeholder = self.placeholder(input_name(place), array.shape, array.dtype)
+        node = self.inputs[input_name(place)]
+        if not isinstance(given, Tensor):
+            return call.stand_in(place, node, name)
+        if given.origin is None:
+            # The function may reach the same tensor in another way, and must find one value there.
+            self.arguments[given], self.required_grad[given] = node, given.requires_grad
+            return given
+        placeholder.name, placeholder.requires_grad, placeholder.no_gradient = name, True, given.no_gradient
+        return placeholder  # Its history lies outside the trace, and differs from call to call.
+
+    def read(self, tensor: Tensor) -> Node:
+        if tensor in self.arguments:
+            return self.updates.get(tensor) or self.arguments[tensor]
+        return super().read(tensor)
+
+    def first_gradient(self, tensor: Tensor) -> Gradient | None:
+        if tensor not in self.first_gradients:
+            gradient = tensor.lasting_grad
+            prefix = f"gradient {len(self.first_gradients)}"
+            parts = [
+                self.placeholder(f"{prefix}.{at}", *each.spec) for at, each in enumerate(parts_of(gradient))
+            ]
+            self.gradient_inputs[tensor] = [str(each.name) for each in parts]
+            if isinstance(gradient, SparseGradient):
+                gradient = replace(gradient, ids=parts[0], rows=as_gradient(parts[1]))
+            self.first_gradients[tensor] = as_gradient(parts[0]) if len(parts) == 1 else gradient
+        return self.first_gradients[tensor]
+
+
+def input_name(place: int) -> str:
+    return f"input {place}"
+
+
+def parts_of(gradient: Gradient | None) -> list[Tensor]:
+    if isinstance(gradient, SparseGradient):
+        return [gradient.ids, gradient.rows]
+    return [] if gradient is None else [gradient]
+
+
+Template = Callable[[Arguments, Mapping[str, Tensor]], Any]
+"""Makes a value for one call, from its arguments and from the step's outputs."""
+
+
+@dataclass
+class Templates:
+    """Makes the templates of one trace, and collects the tensors that they need as outputs."""
+
+    inputs: dict[Tensor, int]
+    """The tensors that the function got for the call's inputs, with their places."""
+    made_by_call: Callable[[Tensor], bool]
+    earlier: Container[int]
+    """The ids of the objects from before the trace."""
+    outputs: dict[Tensor, str]
+    constants: list[object]
+    """The objects from before the trace that the templates hand out."""
+
+    def of(self, value: Any) -> Template:
+        if isinstance(value, Tensor):
+            return self._of_tensor(value)
+        if id(value) in self.earlier:
+            self.constants.append(value)
+            return lambda call, outputs: value
+        if isinstance(value, np.ndarray):
+            array = value.copy()
+            return lambda call, outputs: array.copy()
+        parts = members(value)
+        if parts is None or not (isinstance(value, tuple | list | dict) or self.holds_tensors(value)):
+            return lambda call, outputs: value
+        templates = {key: self.of(part) for key, part in parts.items()}
+        return lambda call, outputs: with_members(
+            value, {key: template(call, outputs) for key, template in templates.items()}
+        )
+
+    def holds_tensors(self, value: object) -> bool:
+        """Whether a value holds tensors that differ from call to call."""
+        return any(each in self.inputs or self.made_by_call(each) for each in tensors_in(value))
+
+    def hands_out(self, tensor: Tensor) -> bool:
+        """Whether the caller has, or gets, a tensor for this one at each call."""
+        return tensor in self.inputs or tensor in self.outputs
+
+    def _of_tensor(self, tensor: Tensor) -> Template:
+        if tensor in self.inputs:
+            place = self.inputs[tensor]
+            return lambda call, outputs: call.inputs[place]
+        # What was computed in a branch has no value outside it, and says so when it is read.
+        if not self.made_by_call(tensor) or tensor.node.guard is not None:
+            self.constants.append(tensor)
+            return lambda call, outputs: tensor
+        name = self.outputs.setdefault(tensor, f"output {len(self.outputs)}")
+        return lambda call, outputs: outputs[name]
+
+
+def outline(value: Any, *, with_shapes: bool) -> object:
+    """All of a stored value but its tensors' numbers, by which a guard tells that only those have changed."""
+    if isinstance(value, Tensor):
+        return value.spec if with_shapes else Tensor
+    if isinstance(value, np.ndarray):
+        return content(value)
+    parts = members(value)
+    if parts is not None and (isinstance(value, tuple | list | dict) or tensors_in(value)):
+        return type(value), *parts, *(outline(part, with_shapes=with_shapes) for part in parts.values())
+    return (type(value), value) if isinstance(value, IMMUTABLE) else id(value)
+
+
+Action = Callable[[Arguments, Mapping[str, Tensor]], object]
 """Something that the function did besides returning, done again with a call's own tensors."""
 
 _AFTER_UPDATE = (
@@ -35,7 +159,9 @@ _AFTER_UPDATE = (
 
 
 class Variant:
-    def __init__(self, function: Callable[..., Any], call: Call, settings: Settings, arena: Arena) -> None:
+    def __init__(
+        self, function: Callable[..., Any], call: Arguments, settings: Settings, arena: Arena
+    ) -> None:
         self._build = functools.partial(program_of, settings=settings, arena=arena)
         self._actions: list[Action] = []
         self._leaves: set[Tensor] = set()
@@ -75,7 +201,7 @@ class Variant:
             if not tensor.traced
         ]
 
-    def serves(self, call: Call) -> bool:
+    def serves(self, call: Arguments) -> bool:
         """Whether the function would do the same for this call, which has the key of the traced one."""
         if not self.guards.hold() or self._aliases_of(call) != self._aliases:
             return False
@@ -84,7 +210,7 @@ class Variant:
             for owner, _, specs in self._gradient_sources
         )
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Arguments) -> Any:
         inputs = dict(zip(self._input_names, call.arrays, strict=True))
         for owner, names, _ in self._gradient_sources:
             if names:
@@ -99,11 +225,11 @@ class Variant:
             action(call, outputs)
         return self._result(call, outputs)
 
-    def _aliases_of(self, call: Call) -> list[tuple[int, int]]:
+    def _aliases_of(self, call: Arguments) -> list[tuple[int, int]]:
         """The inputs that the function also reaches by a name of its own."""
         return [(place, id(each)) for place, each in enumerate(call.inputs) if id(each) in self._reached]
 
-    def _templates_for(self, call: Call, effects: SideEffects) -> Templates:
+    def _templates_for(self, call: Arguments, effects: SideEffects) -> Templates:
         trace, earlier = self._trace, effects.state.reached
         given = {
             tensor: place
@@ -117,7 +243,7 @@ class Variant:
         return Templates(given, made_by_call, earlier, {}, [])
 
     def _repeat_container_changes(
-        self, call: Call, containers: dict[int, dict[Any, Any]], effects: SideEffects
+        self, call: Arguments, containers: dict[int, dict[Any, Any]], effects: SideEffects
     ) -> None:
         for place, container in enumerate(call.containers):
             is_changed = place in containers or any(slot.holder is container for slot in effects.writes)
@@ -129,9 +255,9 @@ class Variant:
         # An array that is still in the container stays the caller's array.
         inputs = {tensor: place for place, tensor in enumerate(self._trace.values)}
         templates = replace(self._templates, inputs=inputs)
-        for place, content in containers.items():
+        for place, entries in containers.items():
             self._then(
-                templates.of(content), lambda call, new, at=place: set_members(call.containers[at], new)
+                templates.of(entries), lambda call, new, at=place: set_members(call.containers[at], new)
             )
 
     def _repeat_side_effects(self, effects: SideEffects) -> None:
@@ -218,5 +344,5 @@ class Variant:
         return guard
 
 
-def _set_grad(owner: Template, gradient: Template, call: Call, outputs: Mapping[str, Tensor]) -> None:
+def _set_grad(owner: Template, gradient: Template, call: Arguments, outputs: Mapping[str, Tensor]) -> None:
     owner(call, outputs).lasting_grad = gradient(call, outputs)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from lockgrad.core import gradients
 from lockgrad.core.branches import both
 from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.errors import GradientError, ShapeError
 from lockgrad.core.functions import ones
-from lockgrad.core.ops.elementwise import Merge
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node, once, user_line
-from lockgrad.core.variable import Origin
+from lockgrad.core.variable import GradFn
+from lockgrad.errors import GradientError, ShapeError
+from lockgrad.ir.ops.elementwise import Merge
 
 
 def backward(loss: Tensor, parameters: Iterable[Tensor] | None = None) -> None:
@@ -59,7 +59,7 @@ class _Pass:
                 self._distribute(tensor, origin)
         return self.sums
 
-    def _distribute(self, tensor: Tensor, origin: Origin) -> None:
+    def _distribute(self, tensor: Tensor, origin: GradFn) -> None:
         """Pass a tensor's finished gradient on to its inputs."""
         total = self.sums.pop(tensor)
         for position, source in enumerate(origin.inputs):
@@ -77,7 +77,7 @@ class _Pass:
                 self.sums[source] = gradients.add(self.sums.get(source), share)
 
 
-def history(loss: Tensor) -> tuple[list[tuple[Tensor, Origin]], set[Tensor]]:
+def history(loss: Tensor) -> tuple[list[tuple[Tensor, GradFn]], set[Tensor]]:
     """The computed tensors behind `loss` in their order of creation, and the leaves."""
     seen, pending = {loss}, [loss]
     while pending:
@@ -91,7 +91,7 @@ def history(loss: Tensor) -> tuple[list[tuple[Tensor, Origin]], set[Tensor]]:
 
 
 @contextmanager
-def _where_made(origin: Origin | None) -> Iterator[Node | None]:
+def _where_made(origin: GradFn | None) -> Iterator[Node | None]:
     """Gradient ops belong to their forward op's layer and branch. Gives that branch's guard."""
     trace = context.trace
     if trace is None or origin is None:

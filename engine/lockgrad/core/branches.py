@@ -11,16 +11,16 @@ from typing import Any, TypeVar, cast
 
 from lockgrad.core import gradients
 from lockgrad.core.context import changed, context
-from lockgrad.core.dtypes import BOOL, common
-from lockgrad.core.errors import ShapeError, TraceError
-from lockgrad.core.ops.elementwise import AND, NOT, Merge
-from lockgrad.core.ops.op import Constant
-from lockgrad.core.ops.views import Reshape
 from lockgrad.core.slots import same
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor, as_tensor
 from lockgrad.core.tracing import Journal, Node, Trace, once, untraceable, user_line
 from lockgrad.core.trees import map_leaves, tensors_in
+from lockgrad.errors import ShapeError, TraceError
+from lockgrad.ir.dtypes import BOOL, common
+from lockgrad.ir.ops.elementwise import AND, NOT, Merge
+from lockgrad.ir.ops.op import Constant
+from lockgrad.ir.ops.views import Reshape
 
 Result = TypeVar("Result")
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from lockgrad.core.devices import Device
     from lockgrad.core.python_state import PythonState
     from lockgrad.core.random import Stream
     from lockgrad.core.sparse import Gradient
+    from lockgrad.core.storage import Device
     from lockgrad.core.tensor import Tensor
     from lockgrad.core.tracing import Trace
 

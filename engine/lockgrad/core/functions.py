@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
-from lockgrad.core import dtypes
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import BOOL, INT64
-from lockgrad.core.errors import ShapeError
-from lockgrad.core.ops.elementwise import MAXIMUM, MINIMUM, OR
-from lockgrad.core.ops.op import Arange
-from lockgrad.core.ops.rows import Check, Take
-from lockgrad.core.ops.views import Pad
 from lockgrad.core.products import einsum
 from lockgrad.core.tensor import Operand, Tensor, as_tensor, constant, elementwise, promote
+from lockgrad.errors import ShapeError
+from lockgrad.ir import dtypes
+from lockgrad.ir.dtypes import BOOL, INT64
+from lockgrad.ir.ops.elementwise import MAXIMUM, MINIMUM, OR
+from lockgrad.ir.ops.op import Arange
+from lockgrad.ir.ops.rows import CheckBounds, Take
+from lockgrad.ir.ops.views import Pad
 
 __all__ = [
     "arange", "checked_ids", "concat", "einsum", "full", "maximum", "minimum", "ones", "pad", "stack",
@@ -99,7 +99,7 @@ def take(table: Tensor, ids: Operand, sparse: bool = False) -> Tensor:
 
 def checked_ids(ids: Tensor, limit: int, role: str = "ids") -> Tensor:
     """The ids, once each is known to lie below `limit`. The error names their field, else their role."""
-    return _whole_numbers(ids).apply(Check(limit, ids.name or role))
+    return _whole_numbers(ids).apply(CheckBounds(limit, ids.name or role))
 
 
 def _whole_numbers(ids: Tensor) -> Tensor:

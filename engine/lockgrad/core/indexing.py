@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad.core.dtypes import BOOL
-from lockgrad.core.errors import ShapeError
 from lockgrad.core.functions import arange, checked_ids, take
-from lockgrad.core.ops.views import Slice
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import user_line
+from lockgrad.errors import ShapeError
+from lockgrad.ir.dtypes import BOOL
+from lockgrad.ir.ops.views import Slice
 
 
 def index(x: Tensor, key: Any) -> Tensor:

@@ -2,11 +2,11 @@
 
 import string
 
-from lockgrad.core.dtypes import INT64
-from lockgrad.core.errors import ShapeError
-from lockgrad.core.ops.elementwise import broadcast_shape
-from lockgrad.core.ops.reductions import Einsum
 from lockgrad.core.tensor import Tensor, promote
+from lockgrad.errors import ShapeError
+from lockgrad.ir.dtypes import INT64
+from lockgrad.ir.ops.elementwise import broadcast_shape
+from lockgrad.ir.ops.reductions import Einsum
 
 
 def einsum(formula: str, left: Tensor, right: Tensor) -> Tensor:

@@ -2,10 +2,11 @@
 
 A trace writes into the step whatever Python values it read. To know which those are, the functions
 that run are observed. From the function, its arguments and those functions' globals, every attribute
-is followed that their code names. That finds more than was read, which at worst costs another trace.
+is followed that their bytecode names. That finds more than was read, which at worst costs another trace.
 The globals of libraries are taken to be constants.
 """
 
+import dis
 import functools
 import gc
 import inspect
@@ -33,11 +34,73 @@ from typing import Any
 import numpy as np
 
 from lockgrad.core import slots
-from lockgrad.core.bytecode import Names
 from lockgrad.core.slots import IMMUTABLE, MISSING, Slot
 from lockgrad.core.storage import is_read_only_file
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import is_library, user_line
+
+
+@dataclass
+class CodeNames:
+    """Names as some code uses them. An attribute's name starts with a dot; a variable's does not."""
+
+    used: set[str] = field(default_factory=set)
+    """Those that are read, set or deleted, other than in the two ways below."""
+    called: set[str] = field(default_factory=set)
+    """Those that are called as methods. So `optimizer.step()` says nothing of a counter called `step`."""
+    indexed: dict[str, set[str]] = field(default_factory=dict)
+    """Those that are indexed by a constant, as in `settings["rate"]`, with those constants."""
+    globals: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, code: CodeType) -> "CodeNames":
+        names, instructions = cls(), list(dis.get_instructions(code))
+        for at, instruction in enumerate(instructions):
+            names._add(instruction, _constant_index(instructions[at + 1 : at + 4]))
+        return names
+
+    def absorb(self, other: "CodeNames") -> None:
+        self.used |= other.used
+        self.called |= other.called
+        for name, keys in other.indexed.items():
+            self.indexed.setdefault(name, set()).update(keys)
+
+    def names_attribute(self, name: str, value: object) -> bool:
+        """Whether the code may read or set an attribute of this name that holds this value."""
+        return name in self.used or name in self.indexed or (name in self.called and callable(value))
+
+    def names_entry(self, name: str, key: object) -> bool:
+        """Whether the code may read or set this entry of the dict that it knows by this name."""
+        return name in self.used or name in self.called or key in self.indexed.get(name, (key,))
+
+    def _add(self, instruction: dis.Instruction, index: str | None) -> None:
+        kind, name = instruction.opname, instruction.argval
+        if kind == "IMPORT_NAME":
+            self.imports.add(name)
+        elif kind == "MATCH_CLASS":
+            self.used.add(".__match_args__")
+        elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr):
+            self.called.add(f".{name}")
+        elif kind.endswith(("_ATTR", "IMPORT_FROM", "_GLOBAL", "_DEREF")):
+            if kind.endswith("_GLOBAL"):
+                self.globals.add(name)
+            spelling = name if kind.endswith(("_GLOBAL", "_DEREF")) else f".{name}"
+            if index is not None and name != "__dict__":
+                self.indexed.setdefault(spelling, set()).add(index)
+            else:
+                self.used.add(spelling)
+
+
+def _constant_index(following: list[dis.Instruction]) -> str | None:
+    """The string, if these instructions do `["string"]` or `.get("string", ...)` to the value before them."""
+    is_get = bool(following) and following[0].argval == "get"
+    match following[1:] if is_get else following[:2]:
+        case [key, last] if key.opname == "LOAD_CONST" and isinstance(key.argval, str):
+            ends = ("PRECALL", "CALL", "LOAD_CONST") if is_get else ("BINARY_SUBSCR", "[]")
+            return key.argval if last.opname in ends or last.argrepr in ends else None
+    return None
+
 
 # These objects of C's hold functions or data that no Python code need name in order to use them.
 _WRAPPERS: tuple[type, ...] = (
@@ -92,8 +155,8 @@ class PythonState:
         self._holders: dict[int, _Holder] = {}
         self._codes: dict[int, CodeType] = {}
         self._globals: set[tuple[int, str]] = set()
-        self._user_names = Names()
-        self._library_names: dict[str, Names] = defaultdict(Names)
+        self._user_names = CodeNames()
+        self._library_names: dict[str, CodeNames] = defaultdict(CodeNames)
         self._pending: deque[tuple[object, str]] = deque()
         shared_generators = (random.random, np.random.get_state)
         self._reach((*roots, *shared_generators))
@@ -140,7 +203,7 @@ class PythonState:
     def _learn(self, frame: FrameType) -> None:
         """Follow the names of code that runs for the first time."""
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        names = Names.of(code)
+        names = CodeNames.of(code)
         names.used.add(f".{code.co_name}")  # An operator or a call reaches a method without naming it.
         if is_library(module):
             self._library_names[module].absorb(names)

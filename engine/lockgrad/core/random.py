@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context
-from lockgrad.core.dtypes import INT64, UINT32, Array
 from lockgrad.core.functions import arange
-from lockgrad.core.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
 from lockgrad.core.tensor import Tensor, as_tensor, constant
 from lockgrad.core.tracing import untraceable
+from lockgrad.ir.dtypes import INT64, UINT32, Array
+from lockgrad.ir.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
 
 _WORD = 32
 _KEY_ORIGINS = (0x243F6A88, 0x85A308D3)  # the first bits of pi's fraction: any two words would do

@@ -11,12 +11,12 @@ from types import FrameType
 from typing import Any
 
 from lockgrad.core.context import changed, context
-from lockgrad.core.errors import TraceError
 from lockgrad.core.python_state import PythonState
 from lockgrad.core.slots import IMMUTABLE, MISSING, Slot
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Trace
 from lockgrad.core.trees import tensors_in
+from lockgrad.errors import TraceError
 
 # Importing a module and showing a warning are meant to happen only once.
 _UNOBSERVED = ("importlib._bootstrap", "_frozen_importlib", "warnings", "_py_warnings")

@@ -10,7 +10,7 @@ NO_ROW = -1
 
 
 @dataclass(frozen=True)
-class RowGradient:
+class SparseGradient:
     """The gradient of a table of `count` rows: `rows[i]` belongs to row `ids[i]`. Ids may repeat."""
 
     ids: "Tensor"
@@ -18,4 +18,4 @@ class RowGradient:
     count: int
 
 
-Gradient: TypeAlias = Union["Tensor", RowGradient]
+Gradient: TypeAlias = Union["Tensor", SparseGradient]

@@ -1,13 +1,15 @@
-"""The memory behind tensors: aligned arrays, and values that are computed only when first read."""
+"""The memory behind tensors: aligned arrays, values computed when first read, and a device's arrays."""
 
 import mmap
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.dtypes import UINT8, Array, Spec
+from lockgrad.ir.dtypes import UINT8, Array, Spec
+from lockgrad.ir.ops.op import Op
 
 CACHE_LINE = 64
 _PAGE = 4096
@@ -76,3 +78,32 @@ class Deferred:
             stop = min(start + _CHUNK, flat.size)
             flat[start:stop] = self.elements(start, stop)
         return array
+
+
+HOST_UPDATE = " host update"
+"""The ops in a scope whose name ends so run on the CPU, whatever the step's device."""
+
+
+class DeviceValue(ABC):
+    """A value in a device's memory."""
+
+    spec: Spec
+
+    @abstractmethod
+    def fetch(self) -> Array: ...
+
+    @abstractmethod
+    def copy(self) -> "DeviceValue": ...
+
+
+class Device(ABC):
+    """Runs eager ops in place of NumPy."""
+
+    @abstractmethod
+    def holds(self, value: object) -> bool: ...
+
+    @abstractmethod
+    def place(self, array: Array) -> DeviceValue: ...
+
+    @abstractmethod
+    def compute(self, op: Op, *inputs: DeviceValue) -> DeviceValue: ...

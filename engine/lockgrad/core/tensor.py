@@ -7,16 +7,16 @@ from typing import Any, TypeAlias, Union
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lockgrad.core import dtypes
 from lockgrad.core.context import context, no_grad
-from lockgrad.core.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
-from lockgrad.core.errors import RangeError, ShapeError
-from lockgrad.core.ops import elementwise as ops
-from lockgrad.core.ops.op import Constant
-from lockgrad.core.ops.reductions import Max, Reduction, Sum
-from lockgrad.core.ops.rows import CheckExponents
-from lockgrad.core.ops.views import Broadcast, Reshape, Transpose
 from lockgrad.core.variable import Variable
+from lockgrad.errors import RangeError, ShapeError
+from lockgrad.ir import dtypes
+from lockgrad.ir.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
+from lockgrad.ir.ops import elementwise as ops
+from lockgrad.ir.ops.op import Constant
+from lockgrad.ir.ops.reductions import Max, Reduction, Sum
+from lockgrad.ir.ops.rows import CheckExponents
+from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
 
 Operand: TypeAlias = Union["Tensor", Array, float]
 Axes: TypeAlias = int | Sequence[int] | None

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context
-from lockgrad.core.dtypes import DType, Shape, Spec, supported
-from lockgrad.core.errors import TraceError
-from lockgrad.core.ops.elementwise import Merge
-from lockgrad.core.ops.op import Input, Op, State
+from lockgrad.errors import TraceError
+from lockgrad.ir.dtypes import DType, Shape, Spec, supported
+from lockgrad.ir.ops.elementwise import Merge
+from lockgrad.ir.ops.op import Input, Op, State
 
 if TYPE_CHECKING:
     from lockgrad.core.sparse import Gradient
     from lockgrad.core.tensor import Tensor
-    from lockgrad.core.variable import Origin
+    from lockgrad.core.variable import GradFn
 
 Result = TypeVar("Result")
 
@@ -97,7 +97,7 @@ class Trace:
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""
         self.journal: Journal | None = None
-        self.differentiating: Origin | None = None
+        self.differentiating: GradFn | None = None
         """The forward op whose gradient is being recorded, during a backward pass."""
         self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
 

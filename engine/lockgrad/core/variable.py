@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lockgrad.core import dtypes
 from lockgrad.core.context import changed, context
-from lockgrad.core.devices import HOST_UPDATE, Device, Remote
-from lockgrad.core.dtypes import Array, DType, Shape, Spec
-from lockgrad.core.errors import GradientError, RangeError, ShapeError
-from lockgrad.core.ops.foreign import ForeignCalls
-from lockgrad.core.ops.op import Op
-from lockgrad.core.ops.rows import PutRows, Take
 from lockgrad.core.sparse import Gradient
-from lockgrad.core.storage import Deferred, aligned_copy, is_read_only_file
+from lockgrad.core.storage import HOST_UPDATE, Deferred, Device, DeviceValue, aligned_copy, is_read_only_file
 from lockgrad.core.tracing import Node, once, untraceable, user_line
+from lockgrad.errors import GradientError, RangeError, ShapeError
+from lockgrad.ir import dtypes
+from lockgrad.ir.dtypes import Array, DType, Shape, Spec
+from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.op import Op
+from lockgrad.ir.ops.rows import Scatter, Take
 
 if TYPE_CHECKING:
     from lockgrad.core.tensor import Tensor
@@ -27,11 +26,11 @@ if TYPE_CHECKING:
 _creations = itertools.count()
 _SUPPORTED = frozenset(dtypes.SUPPORTED)
 
-Value = Array | Node | Deferred | Remote
+Value = Array | Node | Deferred | DeviceValue
 
 
 @dataclass(slots=True)
-class Origin:
+class GradFn:
     """How a tensor was made: all that its backward pass needs."""
 
     op: Op
@@ -83,7 +82,7 @@ class Variable:
                 no_gradient = data.no_gradient
             data = (data if dtype is None else cast("Tensor", data).astype(dtype)).snapshot()
             copy = False
-        if isinstance(data, Node | Deferred | Remote):
+        if isinstance(data, Node | Deferred | DeviceValue):
             self.value: Value = data
             self.spec: Spec = data.spec
         else:
@@ -95,7 +94,7 @@ class Variable:
         self.name = name
         self.on_host = False
         """Whether it stays in the host's memory when its step runs on a GPU."""
-        self.origin: Origin | None = None
+        self.origin: GradFn | None = None
         self.is_stored = False
         """Whether it is a `grad` or an entry of a `state_dict`, which `+=` and its kin write to."""
         self.no_gradient: str | None = no_gradient
@@ -165,7 +164,7 @@ class Variable:
         if isinstance(self.value, Deferred):
             with changed(context, device=None):  # so that first weights have the same bits everywhere
                 self.value, self.owned = self.value.materialize(), True
-        elif isinstance(self.value, Remote):
+        elif isinstance(self.value, DeviceValue):
             self.value, self.owned = self.value.fetch(), False
         return self.value
 
@@ -174,23 +173,23 @@ class Variable:
         if context.trace is not None:
             return self.node
         value = self.value
-        if isinstance(value, Remote) and not (context.device and context.device.holds(value)):
+        if isinstance(value, DeviceValue) and not (context.device and context.device.holds(value)):
             return value.copy()  # A compiled step on that device writes to it regardless.
         if isinstance(value, np.ndarray) and self.on_host and context.device is None:
             return value.copy()  # The same goes for the host memory that such a step reaches.
         self.owned = False
         return self.array if self.traced else value
 
-    def move_into(self, memory: Array | Remote) -> None:
+    def move_into(self, memory: Array | DeviceValue) -> None:
         """From now on this memory, which holds its numbers already, is the tensor's own."""
         self.value, self.owned = memory, True
 
-    def _on(self, device: Device) -> Remote:
+    def _on(self, device: Device) -> DeviceValue:
         if self.on_host:
             return device.place(self.array)
         if not device.holds(self.value):
             self.move_into(device.place(self.array))
-        return cast(Remote, self.value)
+        return cast(DeviceValue, self.value)
 
     def writable_array(self) -> Array:
         """Like `array`, but aligned, and shared with no other tensor."""
@@ -236,7 +235,7 @@ class Variable:
 
     def assign_rows(self, ids: "Tensor", rows: "Tensor") -> None:
         """Replace the rows at distinct `ids`, in a time that does not depend on the table's size."""
-        op = PutRows(in_place=True)
+        op = Scatter(in_place=True)
         if (trace := context.trace) is not None:
             self._assign_traced(lambda: trace.record(op, self.node, ids.node, rows.node))
         elif (device := context.device) and not self.on_host:
@@ -407,4 +406,4 @@ def record_origin(result: "Tensor", op: Op, inputs: tuple["Tensor", ...], values
         result.no_gradient = result.no_gradient or each.no_gradient
     if result.requires_grad:
         guard = context.trace.guard if context.trace else None
-        result.origin = Origin(op, inputs, values, next(_creations), guard, context.scope)
+        result.origin = GradFn(op, inputs, values, next(_creations), guard, context.scope)

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import no_grad
-from lockgrad.core.dtypes import Spec
-from lockgrad.core.errors import LockgradError
-from lockgrad.core.ops.elementwise import Elementwise
 from lockgrad.core.random import keyed
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph, StepFunction, trace_step
+from lockgrad.errors import LockgradError
+from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.graph import Graph, StepFunction, trace_step
+from lockgrad.ir.ops.elementwise import Elementwise
 
 # Primes that are no likely size of a layer: a trace makes one node of two equal constants.
 BATCH_SIZES = (1009, 1013, 1021)

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 from onnx import helper
 
-from lockgrad.core.ops.elementwise import Merge
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
 from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Port
-from lockgrad.export.pictures import recognize
-from lockgrad.export.primitives import Lowering
-from lockgrad.export.writer import Writer, element_type
-from lockgrad.graph.graph import StepFunction
+from lockgrad.export.operators import NodeWriter, recognize
+from lockgrad.export.writer import GraphWriter, element_type
+from lockgrad.ir.graph import StepFunction
+from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.version import __version__
 
 OPSET = 18
@@ -35,7 +34,7 @@ def to_onnx(
     graph = batch.graph
     _check_exportable(batch)
     axes = [(name, port.shape.index(None)) for name, port in inputs.items() if None in port.shape]
-    writer = Writer([*inputs, *graph.outputs], axes[0] if axes else None)
+    writer = GraphWriter([*inputs, *graph.outputs], axes[0] if axes else None)
     names = {tensor: name for name, tensor in (weights or {}).items()}
     written: Written = ChainMap({node: name for name, node in graph.inputs.items()})
     for tensor, node in graph.states.items():
@@ -76,7 +75,7 @@ def _describe_input(name: str, port: Port) -> onnx.ValueInfoProto:
 class _Translator:
     """Writes nodes on demand. The flat graph's guarded nodes end up inside the branches of an `If`."""
 
-    def __init__(self, writer: Writer, batch: AnyBatch) -> None:
+    def __init__(self, writer: GraphWriter, batch: AnyBatch) -> None:
         self._writer, self._batch = writer, batch
         self._places = {node: place for place, node in enumerate(batch.graph.nodes)}
         self._operators = {node: found for node in batch.graph.nodes if (found := recognize(node))}
@@ -126,7 +125,7 @@ class _Translator:
         inputs = [written[each] for each in self._inputs(node)]
         if operator := self._operators.get(node):
             return self._writer.op(operator.kind, *inputs, **operator.attributes)
-        return Lowering(self._writer, self._batch, node).write(*inputs)
+        return NodeWriter(self._writer, self._batch, node).write(*inputs)
 
     def _write_choice(self, operands: Sequence[Node], written: Written) -> str:
         """From `(guard, value, guard, value, ..., otherwise)`."""

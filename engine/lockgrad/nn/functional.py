@@ -3,11 +3,11 @@
 import math
 
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import FLOAT64
-from lockgrad.core.errors import ShapeError
 from lockgrad.core.functions import arange, checked_ids
-from lockgrad.core.ops.elementwise import ELU, GELU, LOGISTIC_LOSS, SILU
 from lockgrad.core.tensor import Operand, Tensor, as_float, as_tensor, below_largest, elementwise
+from lockgrad.errors import ShapeError
+from lockgrad.ir.dtypes import FLOAT64
+from lockgrad.ir.ops.elementwise import ELU, GELU, LOGISTIC_LOSS, SILU
 
 __all__ = [
     "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss",

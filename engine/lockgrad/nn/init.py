@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lockgrad.core.component import Component, NonNegative
+from lockgrad.component import Component, NonNegative
 from lockgrad.core.context import context
-from lockgrad.core.dtypes import Array, Shape, Spec
-from lockgrad.core.errors import ArgumentError
 from lockgrad.core.random import WeightDraws
 from lockgrad.core.storage import Deferred
+from lockgrad.errors import ArgumentError
+from lockgrad.ir.dtypes import Array, Shape, Spec
 
 Elements = Callable[[int, int], Array | float]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from lockgrad.core.component import Component, Positive
-from lockgrad.core.errors import ArgumentError
+from lockgrad.component import Component, Positive
 from lockgrad.core.tensor import Tensor
+from lockgrad.errors import ArgumentError
 from lockgrad.nn import functional
 
 

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from lockgrad.core.branches import every_path
 from lockgrad.core.context import context
-from lockgrad.core.errors import ArgumentError, ShapeError
 from lockgrad.core.side_effects import refusing_side_effects
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import scope
+from lockgrad.errors import ArgumentError, ShapeError
 
 
 class Parameter(Tensor):

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from lockgrad.core.errors import ArgumentError
-from lockgrad.core.wording import did_you_mean, listed
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import did_you_mean, listed
 
 
 def path_names(path: str) -> list[str]:

@@ -4,9 +4,9 @@ import functools
 import operator
 from dataclasses import dataclass
 
-from lockgrad.core.component import Component, Positive
-from lockgrad.core.errors import ArgumentError
+from lockgrad.component import Component, Positive
 from lockgrad.core.tensor import Tensor
+from lockgrad.errors import ArgumentError
 
 
 class GradClip(Component):

@@ -5,18 +5,17 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any, ClassVar, Literal, Self
 
+from lockgrad.component import Component, NonNegative
 from lockgrad.core import gradients
-from lockgrad.core.component import Component, NonNegative
 from lockgrad.core.context import context, no_grad
-from lockgrad.core.devices import HOST_UPDATE
-from lockgrad.core.dtypes import FLOAT64, INT64, Spec
-from lockgrad.core.errors import ArgumentError
 from lockgrad.core.functions import take, zeros
-from lockgrad.core.sparse import Gradient, RowGradient
-from lockgrad.core.storage import Deferred
+from lockgrad.core.sparse import Gradient, SparseGradient
+from lockgrad.core.storage import HOST_UPDATE, Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import scope
-from lockgrad.core.wording import choices
+from lockgrad.errors import ArgumentError
+from lockgrad.ir.dtypes import FLOAT64, INT64, Spec
+from lockgrad.messages import choices
 from lockgrad.nn.module import Module
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim.clipping import GradClip
@@ -222,17 +221,17 @@ class Optimizer(Component):
 
     def _clipped_gradients(self) -> dict[str, Gradient]:
         found = {
-            name: gradients.coalesced(gradient) if isinstance(gradient, RowGradient) else gradient
+            name: gradients.coalesced(gradient) if isinstance(gradient, SparseGradient) else gradient
             for name, parameter in self.trained.items()
             if (gradient := parameter.grad) is not None
         }
         if self.grad_clip is None:
             return found
         clipped = self.grad_clip(
-            [each.rows if isinstance(each, RowGradient) else each for each in found.values()]
+            [each.rows if isinstance(each, SparseGradient) else each for each in found.values()]
         )
         return {
-            name: dataclasses.replace(gradient, rows=new) if isinstance(gradient, RowGradient) else new
+            name: dataclasses.replace(gradient, rows=new) if isinstance(gradient, SparseGradient) else new
             for (name, gradient), new in zip(found.items(), clipped, strict=True)
         }
 
@@ -240,7 +239,7 @@ class Optimizer(Component):
         parameter = self._parameters[name]
         stored = {"weight": parameter, **self._state_of(name)}
         by_rows = self.skips_absent_rows(update.decay)
-        if by_rows and isinstance(gradient, RowGradient):
+        if by_rows and isinstance(gradient, SparseGradient):
             rows = {slot: take(tensor, gradient.ids) for slot, tensor in stored.items()}
             for slot, new in self._new_values(rows, gradient.rows, update).items():
                 stored[slot].assign_rows(gradient.ids, new.astype(parameter.dtype))
@@ -249,7 +248,7 @@ class Optimizer(Component):
             if by_rows and getattr(parameter, "sparse", False):
                 return
             gradient = zeros(parameter.shape, parameter.dtype)
-        whole = gradients.spread(gradient) if isinstance(gradient, RowGradient) else gradient
+        whole = gradients.spread(gradient) if isinstance(gradient, SparseGradient) else gradient
         for slot, new in self._new_values(dict(stored), whole, update).items():
             stored[slot].assign(new)
 

@@ -9,13 +9,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lockgrad.core.dtypes import Shape
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import Op
-from lockgrad.core.ops.reductions import Einsum, Reduction
-from lockgrad.core.ops.rows import AddRows, PutRows, Take
-from lockgrad.core.ops.views import Broadcast, Fold, Pad, Reshape, Slice, Transpose, View, Windows
 from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.op import Op
+from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
+from lockgrad.ir.ops.views import Broadcast, Fold, Pad, Reshape, Slice, Transpose, View, Windows
 from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
 
 Label = str | int
@@ -95,9 +95,9 @@ def _terms(op: Op, shapes: tuple[Shape, ...]) -> Sequence[Sequence[Label | None]
             return [op.left, op.right, op.result]
         case Take():
             return [(ROWS, *row), ids := range(len(shapes[1])), (*ids, *row)]
-        case AddRows():
+        case ScatterAdd():
             return [(0, *row), (0,), (ROWS, *row)]
-        case PutRows():
+        case Scatter():
             return [(ROWS, *row), whole_ids := (None,) * len(shapes[1]), (*whole_ids, *row), (ROWS, *row)]
         case View() | Pad() | Fold():
             return _rearranged(op, first, result)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lockgrad.core.dtypes import Array, Shape
+from lockgrad.ir.dtypes import Array, Shape
 
 WHOLE = -1
 """The devices along this mesh axis hold the same numbers."""

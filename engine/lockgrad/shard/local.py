@@ -7,22 +7,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lockgrad.core.dtypes import BOOL, INT64, DType, Shape, Spec
-from lockgrad.core.ops.elementwise import SUBTRACT, Cast, Merge
-from lockgrad.core.ops.foreign import ForeignCalls
-from lockgrad.core.ops.op import Constant, Op, State
-from lockgrad.core.ops.reductions import Max
-from lockgrad.core.ops.rows import AddRows, Check, PutRows, Take
-from lockgrad.core.ops.views import Broadcast, Pad, Reshape, Slice
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
-from lockgrad.graph.rewrite import Rewriter
+from lockgrad.ir.dtypes import BOOL, INT64, DType, Shape, Spec
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import SUBTRACT, Cast, Merge
+from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.op import Constant, Op, State
+from lockgrad.ir.ops.reductions import Max
+from lockgrad.ir.ops.rows import CheckBounds, Scatter, ScatterAdd, Take
+from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice
+from lockgrad.ir.rewrite import Rewriter
+from lockgrad.shard.collectives import Message, Pack, communicates, message_for
 from lockgrad.shard.layout import Box
-from lockgrad.shard.messages import Message, message_for
-from lockgrad.shard.packing import Pack, communicates
-from lockgrad.shard.placing import Placed
+from lockgrad.shard.propagation import Placed
 from lockgrad.shard.transfers import Transfer
 
 LAST_TURN = "last collective"
@@ -60,7 +59,9 @@ class _Localizer(Rewriter):
         self.tables: dict[Tensor, Node] = {}
         self.messages: dict[Tensor, Message] = {}
         self._numbers = itertools.count(-1, -1)
-        self._checks = {node.inputs[0]: node for node in placed.graph.nodes if isinstance(node.op, Check)}
+        self._checks = {
+            node.inputs[0]: node for node in placed.graph.nodes if isinstance(node.op, CheckBounds)
+        }
         self._turns: list[Node] = []
         """What the next collective must wait for: the last one, or the check of ids that took its turn."""
 
@@ -88,11 +89,11 @@ class _Localizer(Rewriter):
     def _local(self, node: Node, inputs: list[Node]) -> Node:
         op, box = node.op, self._box(node)
         if not box.size or not all(each.spec.size for each in inputs):
-            if isinstance(op, PutRows):
+            if isinstance(op, Scatter):
                 return inputs[0]
             return self._filled(box.shape, _lowest(node.dtype) if isinstance(op, Max) else 0, node.dtype)
-        if isinstance(op, Take | PutRows | AddRows):
-            table = box if isinstance(op, AddRows) else self._box(node.inputs[0])
+        if isinstance(op, Take | Scatter | ScatterAdd):
+            table = box if isinstance(op, ScatterAdd) else self._box(node.inputs[0])
             if first_row := table.starts[0]:
                 inputs[1] = self.add(SUBTRACT, inputs[1], self.add(Constant(first_row, inputs[1].dtype)))
         if isinstance(op, Transfer):
@@ -126,8 +127,8 @@ def _resized(op: Op, piece: Spec) -> Op:
     match op:
         case Reshape() | Broadcast() | Slice() | Pad():
             return replace(op, shape=piece.shape)
-        case AddRows():
-            return AddRows(piece.shape[0])
+        case ScatterAdd():
+            return ScatterAdd(piece.shape[0])
         case State():
             return replace(op, given=piece)
     return op

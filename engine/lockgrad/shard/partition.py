@@ -1,36 +1,138 @@
-"""`Partition`: how one model is split over the devices, for all the steps that use it."""
+"""The pieces of split tensors that one rank holds. No whole tensor is ever in memory.
 
+`Partition`: how one model is split over the devices, for all the steps that use it.
+"""
+
+import math
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, get_args
 
-from lockgrad.core.dtypes import Array
-from lockgrad.core.errors import ArgumentError, ShapeError
+import numpy as np
+
+from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
-from lockgrad.graph.program import Indexed, Program
+from lockgrad.errors import ArgumentError, ShapeError
+from lockgrad.ir.dtypes import Array, DType, Shape, Spec
+from lockgrad.ir.graph import Graph
 from lockgrad.optim import Optimizer
-from lockgrad.shard.costs import Machine
+from lockgrad.runtime import Indexed, Program
+from lockgrad.shard.analysis import GraphAnalysis
+from lockgrad.shard.auto import Estimator, Scheme, best_scheme
+from lockgrad.shard.collectives import Message, Pack, packed
 from lockgrad.shard.labels import Choice
-from lockgrad.shard.layout import Mesh
+from lockgrad.shard.layout import Box, Layout, Mesh
 from lockgrad.shard.local import LAST_TURN, localize
-from lockgrad.shard.messages import Message
-from lockgrad.shard.packing import Pack, packed
-from lockgrad.shard.pieces import Gathered, Piece, Rows
-from lockgrad.shard.placing import Placed
-from lockgrad.shard.plan import Plan, make_plan
-from lockgrad.shard.propagation import Storage, propagate
+from lockgrad.shard.plan import ShardingPlan, plan_sharding
+from lockgrad.shard.propagation import Placed, StateLayouts, propagate
 from lockgrad.shard.requests import Shard, ShardError, check_sizes, requested
-from lockgrad.shard.schemes import Estimator, Scheme
-from lockgrad.shard.search import best_scheme
-from lockgrad.shard.survey import Survey
+from lockgrad.shard.transfers import Machine
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
     from lockgrad.shard.transport import Transport
+
+
+_BLOCK = 1 << 20  # elements
+
+
+class Rows(Protocol):
+    """A tensor that gives a range of its rows on request, or all of itself for `()`."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Any: ...
+
+
+class Piece:
+    """Takes over from a split tensor, which then has a shape but no numbers."""
+
+    def __init__(self, whole: Tensor, box: Box) -> None:
+        self.whole, self.box = whole, box
+        self.tensor = Tensor(Deferred.filled(Spec(box.shape, whole.dtype), 0), name=whole.name)
+        self.tensor.on_host = whole.on_host
+        self._emptied = Deferred(whole.spec, _refuse)
+
+    def refresh(self) -> None:
+        """Take this rank's share of the initial value, or of one that was assigned since."""
+        value = self.whole.value
+        if value is not self._emptied:
+            self.load(_Computed(value) if isinstance(value, Deferred) else self.whole.array)
+
+    def load(self, source: Rows) -> None:
+        array, (rows, *others) = self.tensor.writable_array(), self.box.slices
+        step = max(_BLOCK // math.prod(source.shape[1:]), 1)
+        for start in range(rows.start, rows.stop if array.size else 0, step):
+            stop = min(start + step, rows.stop)
+            array[start - rows.start : stop - rows.start] = source[start:stop][:, *others]
+        self.whole.value = self._emptied
+
+
+@dataclass(frozen=True)
+class _Computed:
+    value: Deferred
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.spec.dtype
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Array:
+        wanted = _range(rows, self.shape[0])
+        first, elements = wanted.start * math.prod(self.shape[1:]), self.value.elements
+        block = Spec((len(wanted), *self.shape[1:]), self.dtype)
+        return Deferred(block, lambda start, stop: elements(first + start, first + stop)).materialize()
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The whole of a split tensor. All the ranks must ask for the same rows together."""
+
+    piece: Piece
+    layout: Layout
+    mesh: Mesh
+    communicator: "MPI.Intracomm"
+
+    @property
+    def shape(self) -> Shape:
+        return self.piece.whole.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.piece.whole.dtype
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Array:
+        wanted = _range(rows, self.shape[0])
+        block = Box((wanted.start, *(0 for _ in self.shape[1:])), (len(wanted), *self.shape[1:]))
+        boxes = [self.mesh.box(self.shape, self.layout, rank) for rank in range(self.mesh.devices)]
+        senders = {box: rank for rank, box in enumerate(boxes)}  # One of those that hold the same piece.
+        self.piece.refresh()
+        mine, sends = self.piece.box.part(block), senders[self.piece.box] == self.communicator.rank
+        parts = self.communicator.allgather(self.piece.tensor.array[mine.slices] if sends else None)
+        result = np.empty(block.shape, self.dtype)
+        for box, rank in senders.items():
+            if (part := block.part(box)).size:
+                result[part.slices] = parts[rank]
+        return result
+
+
+def _range(rows: slice | tuple[()], count: int) -> range:
+    return range(count)[rows] if isinstance(rows, slice) else range(count)
+
+
+def _refuse(start: int, stop: int) -> NoReturn:
+    raise ShardError("this tensor is split over the devices; read it through its partition's `rows`")
+
 
 Strategy = Literal["data", "semi_auto", "auto"]
 
@@ -40,8 +142,8 @@ class _Split:
     traced: Graph
     placed: Placed
     packs: list[Pack]
-    storage: Storage
-    plan: Plan
+    storage: StateLayouts
+    plan: ShardingPlan
 
 
 class Partition:
@@ -76,7 +178,7 @@ class Partition:
         slots = {slot: parameter for each in optimizers for slot, parameter in each.slots().items()}
         self._owned = {*tensors.values(), *slots}
         splittable = set() if strategy == "data" else set(tensors.values())
-        self._storage = Storage(self.mesh, splittable, slots, split_optimizer)
+        self._storage = StateLayouts(self.mesh, splittable, slots, split_optimizer)
         self._scheme = Scheme(len(self.mesh.sizes), {})
         self._splits: dict[int, _Split] = {}
         """By the identity of the graph, which each keeps alive."""
@@ -84,7 +186,7 @@ class Partition:
         self._pieces: dict[Tensor, Piece] = {}
         self._transport: Transport | None = None
 
-    def plan(self, graph: Graph) -> Plan:
+    def plan(self, graph: Graph) -> ShardingPlan:
         """It needs no MPI and allocates nothing. The first graph fixes how the tensors are stored."""
         return self._split(graph).plan
 
@@ -154,7 +256,7 @@ class Partition:
             if not self._splits:
                 check_sizes(graph, self._shards, self.mesh, self._batch_size)
             fixed = requested(graph, self._shards, self.mesh)
-            survey = Survey(graph, self._owned, fixed)
+            survey = GraphAnalysis(graph, self._owned, fixed)
             if self.strategy == "auto" and not self._splits:
                 self._scheme = best_scheme(
                     Estimator(survey, fixed, self.mesh, self.machine),
@@ -167,11 +269,11 @@ class Partition:
             self._storage = replace(split.storage, splittable=set(), split_optimizer=False)
         return self._splits[key]
 
-    def _split_by(self, scheme: Scheme, survey: Survey, fixed: dict[Node, Choice]) -> _Split:
+    def _split_by(self, scheme: Scheme, survey: GraphAnalysis, fixed: dict[Node, Choice]) -> _Split:
         storage = replace(self._storage, layouts=dict(self._storage.layouts))
         placed = propagate(survey, storage, scheme.choices(survey, self.mesh) | fixed)
         packs = packed(placed)
-        plan = make_plan(survey.graph, placed, packs, storage, self._tensors, self.machine)
+        plan = plan_sharding(survey.graph, placed, packs, storage, self._tensors, self.machine)
         return _Split(survey.graph, placed, packs, storage, plan)
 
 

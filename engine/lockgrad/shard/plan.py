@@ -7,23 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.dtypes import Array, Shape
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.reductions import Einsum, Reduction
-from lockgrad.core.ops.rows import PutRows, Take
-from lockgrad.core.ops.views import Pad, View
 from lockgrad.core.storage import is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
+from lockgrad.ir.dtypes import Array, Shape
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.rows import Scatter, Take
+from lockgrad.ir.ops.views import Pad, View
 from lockgrad.optim.optimizer import in_optimizer
-from lockgrad.shard.costs import ELEMENT_OPERATIONS, Machine
+from lockgrad.shard.collectives import Pack, communicates
 from lockgrad.shard.layout import PARTIAL
-from lockgrad.shard.packing import Pack, communicates
-from lockgrad.shard.placing import Placed
-from lockgrad.shard.propagation import Storage
+from lockgrad.shard.propagation import Placed, StateLayouts
 from lockgrad.shard.requests import layers_of, main_op, operands
-from lockgrad.shard.transfers import Transfer, bytes_sent
+from lockgrad.shard.transfers import ELEMENT_OPERATIONS, Machine, Transfer, bytes_sent
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class LayerLayout:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShardingPlan:
     """Bytes are those of the busiest device. Every branch counts as if it ran."""
 
     layers: dict[str, LayerLayout]
@@ -73,14 +71,14 @@ class Plan:
         return self.compute_seconds + self.communication_seconds
 
 
-def make_plan(
+def plan_sharding(
     traced: Graph,
     placed: Placed,
     packs: list[Pack],
-    storage: Storage,
+    storage: StateLayouts,
     tensors: Mapping[str, Tensor],
     machine: Machine,
-) -> Plan:
+) -> ShardingPlan:
     mesh = placed.mesh
 
     def held(tensor: Tensor) -> int:
@@ -89,7 +87,7 @@ def make_plan(
     sent = {pack: _bytes_sent(pack, placed) for pack in packs if _sends(pack[0])}
     collectives = [_collective(pack, placed, round(each.max())) for pack, each in sent.items()]
     kept = {*tensors.values(), *storage.slots, *placed.graph.states}
-    return Plan(
+    return ShardingPlan(
         layers=_layers(traced, placed),
         tensors={
             name: mesh.cuts(tensor.shape, storage.layouts.get(tensor, mesh.whole))
@@ -153,7 +151,7 @@ def _operations(node: Node, placed: Placed) -> int:
         return 0
     if isinstance(node.op, Einsum):
         return 2 * math.prod(node.op.sizes(*(_piece(each, placed) for each in node.inputs)).values())
-    looped = node.inputs[-1] if isinstance(node.op, Reduction | PutRows) else node
+    looped = node.inputs[-1] if isinstance(node.op, Reduction | Scatter) else node
     return ELEMENT_OPERATIONS * math.prod(_piece(looped, placed))
 
 
@@ -171,7 +169,7 @@ def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
         end = last_read.get(node, position)
         for source in node.inputs:
             last_read[source] = max(last_read.get(source, 0), end if passes_on else position)
-        in_place = node.op == PutRows(in_place=True) or (node in updates and not communicates(node))
+        in_place = node.op == Scatter(in_place=True) or (node in updates and not communicates(node))
         if node.inputs and not passes_on and not in_place:
             size = math.prod(_piece(node, placed)) * node.dtype.itemsize
             changes[position] += size

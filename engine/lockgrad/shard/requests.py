@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lockgrad.core.errors import LockgradError
-from lockgrad.core.ops.elementwise import Pointwise
-from lockgrad.core.ops.op import State
-from lockgrad.core.ops.reductions import Einsum, Reduction
-from lockgrad.core.ops.rows import Take
 from lockgrad.core.tracing import Node
-from lockgrad.graph.graph import Graph
+from lockgrad.errors import LockgradError
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.op import State
+from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.rows import Take
 from lockgrad.shard.labels import ROWS, Choice, Label
 from lockgrad.shard.layout import Mesh
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 
-from lockgrad.core.dtypes import Array, DType
-from lockgrad.core.ops.foreign import Call, Place, call_table
+from lockgrad.ir.dtypes import Array, DType
+from lockgrad.ir.ops.foreign import BufferOffset, ForeignCall, call_table
+from lockgrad.shard.collectives import Message, Segment, Side
 from lockgrad.shard.layout import Mesh, MeshAxes
-from lockgrad.shard.messages import Message, Segment, Side
 
 
 def function_address(name: str) -> int:
@@ -32,7 +32,7 @@ class Transport:
     def table_address(self, message: Message) -> int:
         sent, received, scratch = message.sent, message.received, message.scratch
         source = sent.run or scratch
-        target = received.run or Place(scratch.buffer, sent.staging_bytes)
+        target = received.run or BufferOffset(scratch.buffer, sent.staging_bytes)
         calls = [
             *self._copies(sent, message.dtype, source, packing=True),
             *self._exchange(message, source, target),
@@ -48,7 +48,7 @@ class Transport:
             for datatype in self._types.values():
                 datatype.free()
 
-    def _exchange(self, message: Message, source: Place, target: Place) -> list[Call]:
+    def _exchange(self, message: Message, source: BufferOffset, target: BufferOffset) -> list[ForeignCall]:
         element, count = _element(message.dtype).handle, message.sent.counts[0]
         copy = self._call("memcpy", target, source, count * message.dtype.itemsize)
         if message.kind == "check":
@@ -65,7 +65,9 @@ class Transport:
             return [self._call("MPI_Allgatherv", source, count, element, target, *received, element, group)]
         return [self._call("MPI_Alltoallv", source, *sent, element, target, *received, element, group)]
 
-    def _copies(self, side: Side, dtype: DType, staging: Place, packing: bool) -> Iterator[Call]:
+    def _copies(
+        self, side: Side, dtype: DType, staging: BufferOffset, packing: bool
+    ) -> Iterator[ForeignCall]:
         for segment in () if side.run else side.segments:
             size = segment.box.size * dtype.itemsize
             if start := side.start_of(segment):
@@ -75,7 +77,7 @@ class Transport:
                 flat = (staging, segment.box.size, _element(dtype).handle)
                 ends = (*boxed, *flat) if packing else (*flat, *boxed)
                 yield self._call("MPI_Allgather", *ends, MPI.COMM_SELF.handle)
-            staging = Place(staging.buffer, staging.offset + size)
+            staging = BufferOffset(staging.buffer, staging.offset + size)
 
     def _group(self, axes: MeshAxes) -> MPI.Comm:
         if axes not in self._groups:
@@ -100,7 +102,7 @@ class Transport:
         self._arrays.append(array)
         return int(array.ctypes.data)
 
-    def _call(self, name: str, *arguments: Place | int) -> Call:
+    def _call(self, name: str, *arguments: BufferOffset | int) -> ForeignCall:
         if name not in self._addresses:
             self._addresses[name] = function_address(name)
         return self._addresses[name], arguments

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad_cli.job.examples import find_example
+from lockgrad_cli.init.examples import find_example
 from tests.jobs import linear, regression_rows, trainer, write_job
 from tests.trained_runs import printed_json, shop_columns, write_config, write_shop_job, write_table
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.cli.job.compare.faults import FrozenInput, ScaledProduct, plant
+from tests.cli.compare.faults import FrozenInput, ScaledProduct, plant
 from tests.jobs import column, linear, run, trainer, write_job
 
 

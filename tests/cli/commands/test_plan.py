@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from lockgrad_cli.job.examples import find_example
+from lockgrad_cli.init.examples import find_example
 from tests.jobs import linear, regression_rows, sets, trainer, write_job
 from tests.ranks import on
 from tests.trained_runs import printed, printed_json

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lockgrad_cli.job.ranks.mpi import SHARED_MEMORY_ONLY, local_launcher
+from lockgrad_cli.distributed.process_group import SHARED_MEMORY_ONLY, local_launcher
 from tests.jobs import checkpoints_of, run, summary_of, write_job
 from tests.ranks import (
     TRAINER,

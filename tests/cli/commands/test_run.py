@@ -5,7 +5,7 @@ from itertools import accumulate
 import pytest
 
 from lockgrad.version import __version__
-from lockgrad_cli.commands.display.progress import PlainProgress
+from lockgrad_cli.display.progress import PlainProgress
 from lockgrad_cli.runs import wording
 from tests.jobs import assert_same_run, column, linear, log_of, refusal, run, summary_of, trainer, write_job
 

@@ -11,10 +11,10 @@ from click.testing import CliRunner
 
 from lockgrad_cli.commands import main
 from lockgrad_cli.config import load_config
-from lockgrad_cli.job.sweep.worker import Worker
 from lockgrad_cli.runs import RunFolder
 from lockgrad_cli.runs.lock import FolderLock
-from tests.cli.job.sweep.jobs import small_job
+from lockgrad_cli.sweep.supervisor import TrialRunner
+from tests.cli.sweep.jobs import small_job
 from tests.jobs import assert_same_run, regression_rows, trainer
 
 RATES = ["--grid", "optimizer.lr=0.01,1e9,0.1"]
@@ -156,7 +156,7 @@ def test_a_run_whose_process_dies_stops_no_other_and_is_tried_again(monkeypatch)
             os.kill(os.getpid(), signal.SIGKILL)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Worker, "started", die)
+        patch.setattr(TrialRunner, "started", die)
         sweep("--optimizers", "adam,sgd")
     assert column("status") == ["done", "failed"] and "signal" in column("reason")[1]
     assert RunFolder.open(Path("out/adam")).read_summary().status == "failed"
@@ -174,7 +174,7 @@ def test_the_same_command_finishes_an_interrupted_sweep_to_the_same_bits(monkeyp
 
     options = ["--optimizers", "sgd,adam,lamb", "--jobs", "1"]
     with monkeypatch.context() as patch:
-        patch.setattr(Worker, "validated", interrupt_the_sweep)
+        patch.setattr(TrialRunner, "validated", interrupt_the_sweep)
         sweep(*options, out=None, code=130)
     (folder,) = Path("runs").iterdir()
     assert [(row["status"], row["steps"]) for row in rows(folder)] == [

@@ -1,6 +1,6 @@
 import pytest
 
-from lockgrad_cli.config.problems import Origin
+from lockgrad_cli.config.document import Origin
 from lockgrad_cli.config.toml_reader import read_toml
 from tests.config_files import TOML, YAML, load, problem, problems
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config import ConfigError, GanNetwork, parse_config, to_tree

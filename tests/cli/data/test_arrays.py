@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from lockgrad_cli.data import Arrays, Loading, Task
+from lockgrad_cli.data import Arrays, LoadOptions, Task
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
 from tests.data_files import CLASSES, damaged, read_new, written
@@ -28,7 +28,7 @@ def npz_bytes(save):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_fields_take_the_jobs_dtype_and_c_order(tmp_path, dtype):
     path = saved(tmp_path, x=np.asfortranarray(X).astype(">f8"), y=LABELS)
-    dataset = Arrays(path=path, target="y").load(Loading(task=Task.CLASSES, dtype=dtype))
+    dataset = Arrays(path=path, target="y").load(LoadOptions(task=Task.CLASSES, dtype=dtype))
     fields = dataset.training.fields
     np.testing.assert_array_equal(fields["x"], X.astype(dtype), strict=True)
     np.testing.assert_array_equal(fields["y"], LABELS.astype(np.int64), strict=True)
@@ -48,7 +48,7 @@ def test_fields_take_the_jobs_dtype_and_c_order(tmp_path, dtype):
     ],
 )
 def test_the_loss_decides_what_the_target_holds(tmp_path, task, target, dtype, width):
-    dataset = Arrays(path=saved(tmp_path, x=X, y=target), target="y").load(Loading(task=task))
+    dataset = Arrays(path=saved(tmp_path, x=X, y=target), target="y").load(LoadOptions(task=task))
     assert (dataset.training.fields["y"].dtype, dataset.encoding.output_width) == (dtype, width)
 
 
@@ -64,7 +64,7 @@ def test_prebatched_fields_may_have_any_shapes_and_keep_their_order(tmp_path):
     source = Arrays(
         path=saved(tmp_path, x=np.ones((3, 16, 4)), y=np.ones((3, 8, 8))), target="y", prebatched=True
     )
-    dataset = source.load(Loading())
+    dataset = source.load(LoadOptions())
     assert (len(dataset.training), dataset.encoding.output_width, source.shuffle) == (3, 8, False)
     rows = read_new(dataset, saved(tmp_path, "rows.npz", x=np.ones((5, 4))))
     assert (rows.prebatched, read_new(dataset, source.path).prebatched) == (False, True)
@@ -112,7 +112,7 @@ def test_a_header_that_promises_too_much_allocates_nothing(tmp_path):
         archive.writestr("x.npy", header.getvalue())
     for path in (tmp_path / "data.npz", written(tmp_path, header.getvalue(), "x.npy")):
         with pytest.raises(InputError, match="promises 800,000,000,000,000 bytes"):
-            Arrays(path=path).load(Loading())
+            Arrays(path=path).load(LoadOptions())
 
 
 def test_validation_data_must_match_the_training_data(tmp_path):

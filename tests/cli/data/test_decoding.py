@@ -1,6 +1,6 @@
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import decoding
 from lockgrad_cli.data.decoding import check_encoding_name
 from lockgrad_cli.data.text import read_text

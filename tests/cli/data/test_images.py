@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from lockgrad_cli.data import Images, Loading
+from lockgrad_cli.data import Images, LoadOptions
 from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
@@ -47,7 +47,7 @@ def test_a_picture_is_turned_as_its_exif_data_says(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
-    dataset = Images(path=tmp_path).load(Loading())
+    dataset = Images(path=tmp_path).load(LoadOptions())
     np.testing.assert_array_equal((dataset.training.fields["x"][0, 0] * 255).round(), upright)
     assert dataset.encoding.target is None
 
@@ -114,7 +114,7 @@ def test_a_turned_tiff_keeps_its_upright_size_and_pixels(tmp_path, mode, compres
     Image.fromarray(np.rot90(upright)).convert(mode).save(
         tmp_path / "a.tif", exif=exif, compression=compression
     )
-    pixels = Images(path=tmp_path).load(Loading()).training.fields["x"]
+    pixels = Images(path=tmp_path).load(LoadOptions()).training.fields["x"]
     np.testing.assert_array_equal((pixels[0, 0] * 255).round(), upright)
 
 
@@ -143,20 +143,22 @@ def save_greys(folder, dtype, *pictures):
     ],
 )
 def test_deep_grey_pictures_share_one_range(tmp_path, dtype, pictures, expected):
-    dataset = Images(path=save_greys(tmp_path, dtype, *pictures)).load(Loading())
+    dataset = Images(path=save_greys(tmp_path, dtype, *pictures)).load(LoadOptions())
     np.testing.assert_allclose(dataset.training.fields["x"][:, 0, 0], expected, rtol=1e-6)
     assert dataset.notes == []
 
 
 def test_new_pictures_take_the_range_of_training(tmp_path):
     source = Images(path=save_greys(tmp_path / "old", "float32", [0, 2000]), size=[1, 2], channels=3)
-    rows = read_new(source.load(Loading()), save_greys(tmp_path / "new", "float32", [0.5, 500], [0, 3000]))
+    rows = read_new(
+        source.load(LoadOptions()), save_greys(tmp_path / "new", "float32", [0.5, 500], [0, 3000])
+    )
     np.testing.assert_allclose(rows.fields["x"][:, 2, 0], [[0.00025, 0.25], [0, 1]], rtol=1e-6)
     assert rows.notes == ["Clipped 1 picture to training's range of 0 to 2000: `1.tif`."]
 
 
 def test_deep_pictures_after_training_on_8_bits_share_a_range_too(tmp_path):
-    dataset = Images(path=save_greys(tmp_path / "old", "uint8", [0, 200])).load(Loading())
+    dataset = Images(path=save_greys(tmp_path / "old", "uint8", [0, 200])).load(LoadOptions())
     rows = read_new(dataset, save_greys(tmp_path / "new", "int32", [0, 1], [51, 204]))
     np.testing.assert_allclose(rows.fields["x"][:, 0, 0], [[0, 1 / 255], [0.2, 0.8]], rtol=1e-6)
     assert rows.notes[0].startswith("Took 0 as black and 255 as white in 2 pictures")

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from lockgrad.core.errors import ArgumentError
-from lockgrad_cli.data import Loading, Synthetic
+from lockgrad.errors import ArgumentError
+from lockgrad_cli.data import LoadOptions, Synthetic
 from lockgrad_cli.data.synthetic import SyntheticField
 from lockgrad_cli.errors import InputError
 
 
 def made(seed=0, **fields):
     source = Synthetic(fields={name: SyntheticField(**keys) for name, keys in fields.items()})
-    return source.load(Loading(seed=seed)).training.fields
+    return source.load(LoadOptions(seed=seed)).training.fields
 
 
 def test_fills():

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.record import Record
 from lockgrad_cli.runs.lock import FolderLock, is_locked
+from lockgrad_cli.train.writer import RunWriter
 from tests.jobs import assert_same_run, run, trainer, write_job
 
 
@@ -69,8 +69,8 @@ def test_a_forked_child_neither_frees_nor_keeps_its_parents_lock(tmp_path):
 def test_a_run_starts_and_is_resumed_after_a_kill(tmp_path):
     job, folder = write_job(tmp_path, checkpoint={"every_steps": 2}), tmp_path / "run"
     if (child := os.fork()) == 0:
-        checkpoint = Record.checkpoint
-        Record.checkpoint = lambda record: checkpoint(record) or os.kill(os.getpid(), signal.SIGKILL)
+        checkpoint = RunWriter.checkpoint
+        RunWriter.checkpoint = lambda record: checkpoint(record) or os.kill(os.getpid(), signal.SIGKILL)
         try:
             run(job)
         finally:

@@ -7,7 +7,7 @@ import pytest
 
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.job.inference.predictions import predictions_file
+from lockgrad_cli.inference.predictions import predictions_file
 from lockgrad_cli.runs.outputs import check_output
 from tests.jobs import linear, run, trainer
 from tests.trained_runs import shop_columns, write_config, write_table

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lockgrad import nn, optim
-from lockgrad.compiler.describe import title
+from lockgrad.compiler.kernel import title
 from lockgrad.nn import functional
 from tests.modes import normal, schedule_of
 from tests.training_steps import cnn, mlp, training_step

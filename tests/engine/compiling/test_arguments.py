@@ -5,7 +5,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn
-from lockgrad.core.errors import TraceError
+from lockgrad.errors import TraceError
 from tests.modes import assert_same_bits, every_mode
 
 

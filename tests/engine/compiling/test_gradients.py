@@ -3,7 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn, optim
-from lockgrad.core.errors import GradientError
+from lockgrad.errors import GradientError
 from tests.modes import assert_close, every_mode, normal
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import lockgrad
 from lockgrad import Tensor
 from lockgrad.core import functions
-from lockgrad.core.dtypes import SUPPORTED
-from lockgrad.core.ops import elementwise, rows, views
+from lockgrad.ir.dtypes import SUPPORTED
+from lockgrad.ir.ops import elementwise, rows, views
 from lockgrad.nn import functional
 
 TYPES = [dtype.name for dtype in SUPPORTED]
@@ -191,7 +191,7 @@ UNARY = {
         lambda x: np.lib.stride_tricks.sliding_window_view(x, (2, 1)),
     ),
     "add rows": Case(
-        lambda x: tame(x).apply(rows.AddRows(2), lockgrad.arange(len(x)) % 2),
+        lambda x: tame(x).apply(rows.ScatterAdd(2), lockgrad.arange(len(x)) % 2),
         lambda x: added_rows(tame(x)),
         kinds="f",  # Only gradients go through it.
         rounds=True,

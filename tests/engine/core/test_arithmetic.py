@@ -8,9 +8,9 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor
-from lockgrad.core.errors import BoundsError, GradientError, RangeError
-from lockgrad.core.ops import elementwise
-from lockgrad.core.ops.rows import PutRows
+from lockgrad.errors import BoundsError, GradientError, RangeError
+from lockgrad.ir.ops import elementwise
+from lockgrad.ir.ops.rows import Scatter
 from lockgrad.nn import functional
 from tests.engine.core.arithmetic import ALL_PAIRS, assert_like_numpy, cases_for, operands
 from tests.modes import CPU_TARGETS, as_step, every_mode, named, run
@@ -137,7 +137,7 @@ def test_integers_refuse_a_negative_exponent_in_a_tensor(mode):
 
 @pytest.mark.parametrize(
     "compute",
-    [lambda x: x.apply(elementwise.GELU_SLOPE), lambda x: x.apply(PutRows(), Tensor([0]), Tensor([1.0]))],
+    [lambda x: x.apply(elementwise.GELU_SLOPE), lambda x: x.apply(Scatter(), Tensor([0]), Tensor([1.0]))],
 )
 def test_an_op_without_a_gradient_rule_refuses_a_gradient(compute):
     with pytest.raises(GradientError, match="has no gradient rule"):

@@ -3,8 +3,8 @@ import pytest
 
 from lockgrad import Tensor, compile, nn, no_grad
 from lockgrad.core import gradients
-from lockgrad.core.errors import GradientError, ShapeError
 from lockgrad.core.functions import take
+from lockgrad.errors import GradientError, ShapeError
 from tests.modes import every_mode
 
 

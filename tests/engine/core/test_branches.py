@@ -4,8 +4,8 @@ import pytest
 import lockgrad
 from lockgrad import nn, optim
 from lockgrad.core.branches import switch
-from lockgrad.core.errors import TraceError
-from lockgrad.core.ops.reductions import Einsum
+from lockgrad.errors import TraceError
+from lockgrad.ir.ops.reductions import Einsum
 from tests.modes import (
     MODES,
     as_step,

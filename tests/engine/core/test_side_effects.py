@@ -10,7 +10,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn
-from lockgrad.core.errors import TraceError
+from lockgrad.errors import TraceError
 from tests.modes import every_mode, normal, run
 
 

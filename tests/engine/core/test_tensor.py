@@ -3,7 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor
-from lockgrad.core.errors import BoundsError, ShapeError
+from lockgrad.errors import BoundsError, ShapeError
 from tests.modes import assert_modes_agree, normal
 
 LIKE_NUMPY = {

@@ -6,7 +6,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn, no_grad, optim
-from lockgrad.core.errors import GradientError, RangeError, ShapeError
+from lockgrad.errors import GradientError, RangeError, ShapeError
 from tests.modes import every_mode
 
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 import lockgrad
 from lockgrad import Tensor, nn
 from lockgrad.core import functions
-from lockgrad.core.dtypes import default_float
 from lockgrad.core.random import randn
 from lockgrad.export import ExportError, Port, to_onnx
-from lockgrad.network import Layer
+from lockgrad.ir.dtypes import default_float
 from lockgrad.nn import functional
-from tests.engine.network.building import linear, network, normal, run
-from tests.engine.network.random_networks import ACTIVATIONS, random_networks
+from lockgrad.specs import Layer
+from tests.engine.specs.building import linear, network, normal, run
+from tests.engine.specs.random_networks import ACTIVATIONS, random_networks
 
 JOINS = ["add", "multiply", "concat", "dot"]
 

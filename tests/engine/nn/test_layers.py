@@ -5,7 +5,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor, nn
-from lockgrad.core.errors import ArgumentError, ShapeError
+from lockgrad.errors import ArgumentError, ShapeError
 from tests.modes import assert_modes_agree, every_cpu, normal, with_gradients
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lockgrad import Tensor
-from lockgrad.core.errors import BoundsError, ShapeError
+from lockgrad.errors import BoundsError, ShapeError
 from lockgrad.nn.losses import Loss
 from tests.modes import assert_modes_agree, with_gradients
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockgrad import nn
-from lockgrad.core.errors import ArgumentError, ShapeError
+from lockgrad.errors import ArgumentError, ShapeError
 
 
 class Net(nn.Module):

@@ -5,7 +5,7 @@ import pytest
 
 import lockgrad
 from lockgrad import nn, optim
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from tests.modes import MODES, as_step, assert_close, assert_same_bits, named, normal, schedule_of
 
 every_optimizer = pytest.mark.parametrize("kind", optim.Optimizer.types.values())

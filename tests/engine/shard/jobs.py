@@ -6,14 +6,14 @@ import numpy as np
 
 from lockgrad import Tensor
 from lockgrad.core.context import no_grad
-from lockgrad.core.dtypes import default_float
 from lockgrad.core.functions import take
 from lockgrad.core.random import keyed
+from lockgrad.ir.dtypes import default_float
 from lockgrad.nn.functional import cross_entropy
 from lockgrad.optim import GradClip, Optimizer
 from lockgrad.shard import Machine, Partition
 from lockgrad.step import Settings, Step
-from tests.engine.network.building import network
+from tests.engine.specs.building import network
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from lockgrad.shard.requests import layers_of, main_op, operands
-from tests.engine.network.random_networks import AWKWARD_SIZES, random_networks
 from tests.engine.shard.jobs import Job, Trainee
+from tests.engine.specs.random_networks import AWKWARD_SIZES, random_networks
 
 # A large epsilon keeps a gradient that is all rounding, as a bias's before a batch norm, from making a step.
 OPTIMIZERS = [

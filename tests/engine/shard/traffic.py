@@ -8,7 +8,7 @@ from unittest import mock
 
 from mpi4py import MPI
 
-from lockgrad.core.ops.foreign import MOST_ARGUMENTS
+from lockgrad.ir.ops.foreign import MOST_ARGUMENTS
 from lockgrad.shard import transport
 
 _FUNCTION = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * MOST_ARGUMENTS)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lockgrad_cli.job.ranks.mpi import SHARED_MEMORY_ONLY, join
+from lockgrad_cli.distributed.process_group import SHARED_MEMORY_ONLY, init_process_group
 from tests.ranks import PATIENCE_SECONDS, started
 
 
@@ -26,7 +26,7 @@ def on_ranks(count, function, *arguments):
 
 
 def _serve(path):
-    communicator = join().communicator
+    communicator = init_process_group().communicator
     function, arguments = pickle.loads(path.read_bytes())
     if results := communicator.gather(function(communicator, *arguments)):
         path.write_bytes(pickle.dumps(results))

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import counted, listed
+from lockgrad.messages import counted, listed
+from lockgrad_cli.data.dialect import DateOrder, DecimalMark
 from lockgrad_cli.data.labels import BLANKS, are_numbers, in_sorted_order, loose_spelling, unpadded
-from lockgrad_cli.data.table.keys import DateOrder, DecimalMark
 
 MOST_CATEGORIES = 256
 MOST_LISTED_CATEGORIES = 2000

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lockgrad_cli.data.dialect import DateOrder
 from lockgrad_cli.data.table.cells import MEND, as_floats, matching, refuse_first, trimmed
 from lockgrad_cli.data.table.columns import DAY
-from lockgrad_cli.data.table.keys import DateOrder
 
 Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
 """Each cell's seconds, with NaN for what is no date; and its zone's offset, with NaN for a local time."""

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import counted, listed, quoted
+from lockgrad.messages import counted, listed, quoted
+from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Fields, FieldSummary, NewData, Rows
 from lockgrad_cli.data.labels import canonical
 from lockgrad_cli.data.table.columns import FARTHEST, UNKNOWN, Category, Date, Feature, Id, Number
-from lockgrad_cli.data.table.keys import Dialect
 from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
-    from lockgrad_cli.data.table.formats import Reader
-    from lockgrad_cli.data.table.parsed import Parsed
+    from lockgrad_cli.data.table.formats import TableReader
+    from lockgrad_cli.data.table.parsing import ParsedTable
 
 # Rows are encoded in slices of this many cells, within which each column is contiguous and quick to write.
 SLICE_CELLS = 1 << 19
@@ -47,7 +47,7 @@ class TableEncoding(Encoding, name="table"):
             )
         return rows
 
-    def open(self, data: NewData) -> "Reader":
+    def open(self, data: NewData) -> "TableReader":
         """New data's table. Unless the target is asked for, a record of empty cells is a row too."""
         from lockgrad_cli.data.table.formats import open_table
 
@@ -69,7 +69,7 @@ class TableEncoding(Encoding, name="table"):
         return Dialect(blanks=blanks or None).over(data.dialect)
 
     def read(self, data: NewData) -> Rows:
-        from lockgrad_cli.data.table.parsed import parse
+        from lockgrad_cli.data.table.parsing import parse
 
         columns, table = self.columns(data.fields), self.open(data)
         with parse(table, self._keys(data), [column.name for column in columns]) as parsed:
@@ -92,7 +92,7 @@ class TableEncoding(Encoding, name="table"):
         notes = [note.replace(COUNT_AS_WRONG, "Such rows are skipped.") for note in rows.notes]
         return Rows({name: field[known] for name, field in rows.fields.items()}, notes)
 
-    def _new_classes(self, target: Category, parsed: "Parsed") -> list[str]:
+    def _new_classes(self, target: Category, parsed: "ParsedTable") -> list[str]:
         """The class of each row that has none of the training data's."""
         labels, table = parsed.labels(target.name), parsed.table
         new = target.numbered(labels) == UNKNOWN
@@ -111,7 +111,7 @@ class TableEncoding(Encoding, name="table"):
         columns += [column for column in self.ids if column.name in fields]
         return columns + ([self.target_column] if self.target_column and self.target in fields else [])
 
-    def encode(self, parsed: "Parsed", wanted: Collection[str]) -> Fields:
+    def encode(self, parsed: "ParsedTable", wanted: Collection[str]) -> Fields:
         fields = {"x": self._features(parsed)} if self.features and "x" in wanted else {}
         for column in self.ids:
             if column.name in wanted:
@@ -127,7 +127,7 @@ class TableEncoding(Encoding, name="table"):
         parts = np.split(rows.astype(np.float64), edges, axis=1)
         return {column.name: column.decode(part) for column, part in zip(self.features, parts, strict=True)}
 
-    def _target(self, column: Number | Category, parsed: "Parsed") -> NDArray[Any]:
+    def _target(self, column: Number | Category, parsed: "ParsedTable") -> NDArray[Any]:
         if isinstance(column, Category):
             numbers = column.numbered(parsed.labels(column.name)).astype(np.int64)
             return np.where(numbers == UNKNOWN, NEW_CLASS, numbers)
@@ -136,7 +136,7 @@ class TableEncoding(Encoding, name="table"):
         values /= self.target_deviation
         return values.clip(-FARTHEST, FARTHEST, out=values).astype(self.dtype)
 
-    def _features(self, parsed: "Parsed") -> NDArray[Any]:
+    def _features(self, parsed: "ParsedTable") -> NDArray[Any]:
         width = self.fields["x"].shape[0]
         what = f"{parsed.table.path}: {counted(parsed.count, 'row')} of {width:,} encoded columns"
         size = parsed.count * width * np.dtype(self.dtype).itemsize
@@ -157,7 +157,7 @@ class TableEncoding(Encoding, name="table"):
 
 
 def _write_amounts(
-    places: list[tuple[Number | Date, slice]], parsed: "Parsed", out: NDArray[Any]
+    places: list[tuple[Number | Date, slice]], parsed: "ParsedTable", out: NDArray[Any]
 ) -> Counter[str]:
     """Encode the numbers and dates into their places, and count the blanks that took a mean."""
     blanks: Counter[str] = Counter()
@@ -176,14 +176,14 @@ def _write_amounts(
     return blanks
 
 
-def _amounts(column: Number | Date, parsed: "Parsed", rows: slice = slice(None)) -> NDArray[np.float64]:
+def _amounts(column: Number | Date, parsed: "ParsedTable", rows: slice = slice(None)) -> NDArray[np.float64]:
     values = parsed.numbers(column.name, rows)
     if isinstance(column, Number) and column.is_tick:
         values[values == 0] = np.nan
     return values
 
 
-def _note_far_values(columns: list[Number | Date], parsed: "Parsed") -> None:
+def _note_far_values(columns: list[Number | Date], parsed: "ParsedTable") -> None:
     found = []
     for column in columns:
         values = _amounts(column, parsed)
@@ -200,7 +200,7 @@ def _note_far_values(columns: list[Number | Date], parsed: "Parsed") -> None:
         )
 
 
-def _note_blanks(counts: dict[str, int], parsed: "Parsed") -> None:
+def _note_blanks(counts: dict[str, int], parsed: "ParsedTable") -> None:
     if counts:
         each = [f"{count:,} in {quoted(name)}" for name, count in counts.items()]
         cells = counted(sum(counts.values()), "blank cell")
@@ -210,7 +210,7 @@ def _note_blanks(counts: dict[str, int], parsed: "Parsed") -> None:
         )
 
 
-def _numbered(column: Category | Id, parsed: "Parsed") -> NDArray[np.int32]:
+def _numbered(column: Category | Id, parsed: "ParsedTable") -> NDArray[np.int32]:
     labels = parsed.labels(column.name)
     numbers = column.numbered(labels)
     unknown = numbers == UNKNOWN
@@ -225,7 +225,7 @@ def _numbered(column: Category | Id, parsed: "Parsed") -> NDArray[np.int32]:
     return numbers
 
 
-def skip_rows_without(target: str, parsed: "Parsed", classes: list[str] | None) -> None:
+def skip_rows_without(target: str, parsed: "ParsedTable", classes: list[str] | None) -> None:
     """Leave out the rows whose target is blank. A word such as `NA` is blank unless it is a class."""
     table = parsed.table
     if classes is None:

@@ -8,23 +8,20 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import counted, listed, quoted
+from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.encoding import Field, Task
 from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
-from lockgrad_cli.data.source import Loading, check_class_count
-from lockgrad_cli.data.table import columns
+from lockgrad_cli.data.source import LoadOptions, check_class_count
+from lockgrad_cli.data.table import Table, columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
 from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
-from lockgrad_cli.data.table.formats import Reader
-from lockgrad_cli.data.table.identifiers import FEWEST_TO_JUDGE, counts_rows, is_run
+from lockgrad_cli.data.table.formats import TableReader
 from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
-from lockgrad_cli.data.table.parsed import Parsed, parse
-from lockgrad_cli.data.table.parsers import LabelParser, Parser
-from lockgrad_cli.data.table.source import Table
-from lockgrad_cli.data.table.survey import Survey
+from lockgrad_cli.data.table.parsing import LabelParser, ParsedTable, Parser, parse
+from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
 
 RowNumbers = NDArray[np.int64]
 FEWEST_TO_DOUBT = 50
@@ -32,10 +29,10 @@ MOST_COPIES = 10
 FEWEST_BESIDE_SENTINEL = 8
 
 
-class Fitter:
+class TableFitter:
     """Gives each column its role, and fits it or keeps it as an earlier run fitted it."""
 
-    def __init__(self, source: Table, loading: Loading, table: Reader) -> None:
+    def __init__(self, source: Table, loading: LoadOptions, table: TableReader) -> None:
         self.source, self.loading, self.table = source, loading, table
         self.categorical = {table.place(name) for name in source.categorical}
         taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}
@@ -69,7 +66,7 @@ class Fitter:
         return None
 
     @contextlib.contextmanager
-    def parse(self, also: Iterable[str] = ()) -> Iterator[Parsed]:
+    def parse(self, also: Iterable[str] = ()) -> Iterator[ParsedTable]:
         """Read the table. Its `parsers` name the columns that the model uses; `also` can be read too."""
         target = [*filter(None, [self.source.target])]
         with parse(self.table, self.source, [*self.source.ids, *self.features, *target, *also]) as parsed:
@@ -86,7 +83,7 @@ class Fitter:
                 self._leave_out_identifiers(parsed)
             yield parsed
 
-    def _parser(self, name: str, parsed: Parsed) -> Parser | None:
+    def _parser(self, name: str, parsed: ParsedTable) -> Parser | None:
         """None, with a note, for a column that is left out."""
         survey = parsed.survey(name)
         if self.table.place(name) in self.categorical:
@@ -112,14 +109,14 @@ class Fitter:
         self.table.note(f"Left out {quoted(name)}: {reason}.")
         return None
 
-    def _way_in(self, survey: Survey) -> str:
+    def _way_in(self, survey: ColumnProfile) -> str:
         """How to train on a column as labels. An id needs a layer that reads it, which `init` writes."""
         if survey.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS):
             return "list it in `data.categorical`"
         key = option("ids", [*self.source.ids, survey.name])
         return f"have `trainer init` write a config that embeds it, with {key}"
 
-    def _target_parser(self, name: str, parsed: Parsed) -> Parser:
+    def _target_parser(self, name: str, parsed: ParsedTable) -> Parser:
         if self.loading.task is not Task.VALUES:
             return LabelParser()
         if self.earlier and isinstance(column := self._earlier_target, Number):
@@ -137,7 +134,7 @@ class Fitter:
         column = self.earlier.target_column if self.earlier else None
         return column if column and column.name == self.source.target else None
 
-    def _leave_out_identifiers(self, parsed: Parsed) -> None:
+    def _leave_out_identifiers(self, parsed: ParsedTable) -> None:
         used = [
             name
             for name in self.features
@@ -174,7 +171,7 @@ class Fitter:
                     "if it only counts the rows, list it in `data.exclude`."
                 )
 
-    def classes(self, parsed: Parsed) -> list[str] | None:
+    def classes(self, parsed: ParsedTable) -> list[str] | None:
         """From all the file's rows, so that their count does not depend on the validation share's seed."""
         if self.source.target is None or self.loading.task is Task.VALUES:
             return None
@@ -203,7 +200,7 @@ class Fitter:
             check_class_count(classes, self.loading.task, f"{self.table.path}: {target}")
         return classes
 
-    def fit(self, parsed: Parsed, rows: RowNumbers, classes: list[str] | None) -> TableEncoding:
+    def fit(self, parsed: ParsedTable, rows: RowNumbers, classes: list[str] | None) -> TableEncoding:
         if self.earlier:
             features, ids = self.earlier.features, self.earlier.ids
         else:
@@ -249,7 +246,7 @@ class Fitter:
         width = sum(column.width for column in features)
         return ({"x": Field((width,), self.loading.dtype)} if features else {}) | fields
 
-    def _feature(self, name: str, parsed: Parsed, rows: RowNumbers) -> Feature:
+    def _feature(self, name: str, parsed: ParsedTable, rows: RowNumbers) -> Feature:
         parser = parsed.parsers[name]
         if isinstance(parser, NumberParser):
             return self._number(name, parsed, rows, parser)
@@ -265,7 +262,7 @@ class Fitter:
         self._note_look_alikes(name, values)
         return Category(name=name, values=values, matches_loosely=True)
 
-    def _number(self, name: str, parsed: Parsed, rows: RowNumbers, parser: NumberParser) -> Number:
+    def _number(self, name: str, parsed: ParsedTable, rows: RowNumbers, parser: NumberParser) -> Number:
         values = parsed.numbers(name)
         if (sentinel := _sentinel(values)) is not None:
             self._sentinels[name] = sentinel
@@ -292,7 +289,7 @@ class Fitter:
             )
 
     def _target(
-        self, parsed: Parsed, rows: RowNumbers, classes: list[str] | None
+        self, parsed: ParsedTable, rows: RowNumbers, classes: list[str] | None
     ) -> Number | Category | None:
         name = self.source.target
         if name is None:
@@ -304,13 +301,15 @@ class Fitter:
         return Category(name=name, values=list(map(canonical, classes or [])), matches_loosely=True)
 
 
-def _suits_categories(survey: Survey, parsed: Parsed) -> bool:
+def _suits_categories(survey: ColumnProfile, parsed: ParsedTable) -> bool:
     most = min(columns.MOST_CATEGORIES, max(20, survey.filled / 2))
     # The survey sees only the start of a long cell.
     return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
 
 
-def _rows_told_apart(survey: Survey, parsed: Parsed, target: NDArray[np.float64] | None) -> RowNumbers | None:
+def _rows_told_apart(
+    survey: ColumnProfile, parsed: ParsedTable, target: NDArray[np.float64] | None
+) -> RowNumbers | None:
     """A row for each value of a column, if its values repeat only in copies of a row or by a rare slip."""
     repeats = survey.filled - survey.distinct
     if repeats and survey.distinct < max(FEWEST_TO_JUDGE, survey.filled / MOST_COPIES):

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, rounded, scrambled
 from lockgrad_cli.data.splitting import Mask, told_apart
 from lockgrad_cli.data.table.columns import Labels
-from lockgrad_cli.data.table.identifiers import ID_NAME
-from lockgrad_cli.data.table.parsed import Parsed
-from lockgrad_cli.data.table.survey import Survey
+from lockgrad_cli.data.table.parsing import ParsedTable
+from lockgrad_cli.data.table.profile import ID_NAME, ColumnProfile
 
 PERSON_NAME = re.compile(
     r"(?i)id|(patient|subject|subj|participant|person|respondent|student|speaker|animal)"
@@ -41,16 +40,16 @@ def has_id_name(name: str) -> bool:
     return bool(ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or THING_NAME.fullmatch(name))
 
 
-def is_named_as_id(survey: Survey) -> bool:
+def is_named_as_id(survey: ColumnProfile) -> bool:
     """Whether a column is named for people or things, and holds words or whole numbers."""
     return has_id_name(survey.name) and may_hold_ids(survey)
 
 
-def may_hold_ids(survey: Survey) -> bool:
+def may_hold_ids(survey: ColumnProfile) -> bool:
     return not survey.holds_dates and (not survey.holds_numbers or survey.holds_whole_numbers)
 
 
-def repeats(survey: Survey) -> bool:
+def repeats(survey: ColumnProfile) -> bool:
     return 1 < survey.distinct <= 0.75 * survey.filled
 
 
@@ -75,7 +74,7 @@ class Neighbours:
     """The column's values in the sample. A blank is infinite."""
 
 
-class Leaks:
+class LeakDetector:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
     `keys` is equal for the copies of a row. `inputs` names the model's columns, and `ids` those with ids.
@@ -83,7 +82,7 @@ class Leaks:
 
     def __init__(
         self,
-        parsed: Parsed,
+        parsed: ParsedTable,
         target: str,
         holds_classes: bool,
         keys: Hashes,
@@ -135,7 +134,7 @@ class Leaks:
         """Whether a column's name or its shape is that of an id."""
         return any(self._signs(self.parsed.survey(name)))
 
-    def _signs(self, survey: Survey) -> tuple[bool, bool]:
+    def _signs(self, survey: ColumnProfile) -> tuple[bool, bool]:
         """Whether a column is named as an id, and whether it has many values with few rows each."""
         if not repeats(survey) or survey.holds_dates or CATEGORY_NAME.fullmatch(survey.name):
             return False, False
@@ -150,10 +149,10 @@ class Leaks:
         )
         return is_named, is_coded or rows_each <= 10 or rows_each <= values > 60
 
-    def _is_named(self, survey: Survey) -> bool:
+    def _is_named(self, survey: ColumnProfile) -> bool:
         return survey.name in self.ids or is_named_as_id(survey)
 
-    def _leaks(self, survey: Survey, others: Collection[str]) -> bool:
+    def _leaks(self, survey: ColumnProfile, others: Collection[str]) -> bool:
         """Whether a column's rows share the target, and it shows two signs of being an id and no category."""
         if not survey.filled or not (survey.plain or (repeats(survey) and survey.distinct >= FEWEST_PEOPLE)):
             return False

@@ -1,29 +1,30 @@
-"""Loading a table for training: parse it, hold rows out, fit the encoding on the rest, and encode."""
+"""Loading a training table: parse it, hold out the validation rows, fit the columns and encode them."""
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
-from lockgrad.core.wording import listed, quoted
-from lockgrad_cli.data.dataset import Dataset
-from lockgrad_cli.data.division import validated_on, with_share
-from lockgrad_cli.data.encoding import NewData, Task
-from lockgrad_cli.data.hashing import Hashes
-from lockgrad_cli.data.source import Loading
-from lockgrad_cli.data.splitting import Mask
+from lockgrad.messages import counted, listed, quoted
+from lockgrad_cli.data import splitting
+from lockgrad_cli.data.encoding import NewData, SavedSplit, Task
+from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, hash_texts, scrambled
+from lockgrad_cli.data.source import Dataset, LoadOptions
+from lockgrad_cli.data.splitting import Integers, Mask, with_holdout, with_validation_rows
+from lockgrad_cli.data.table import SplitColumn, Table, TableFile
+from lockgrad_cli.data.table.columns import Labels
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
-from lockgrad_cli.data.table.fitting import Fitter
-from lockgrad_cli.data.table.formats import Reader, open_table
-from lockgrad_cli.data.table.leaks import Leaks, has_id_name, repeats
-from lockgrad_cli.data.table.parsed import Parsed
-from lockgrad_cli.data.table.share import draw_share, group_keys, row_keys
-from lockgrad_cli.data.table.source import SplitColumn, Table, TableFile
+from lockgrad_cli.data.table.fitting import TableFitter
+from lockgrad_cli.data.table.formats import TableReader, open_table
+from lockgrad_cli.data.table.formats.reader import loose
+from lockgrad_cli.data.table.leaks import LeakDetector, as_numbers, has_id_name, repeats
+from lockgrad_cli.data.table.parsing import ParsedTable
 
 
-def load_table(source: Table, loading: Loading) -> Dataset:
+def load_table(source: Table, loading: LoadOptions) -> Dataset:
     earlier = loading.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
-    fitter = Fitter(source, loading, table)
+    fitter = TableFitter(source, loading, table)
     with fitter.parse(also=_columns_for_split(source, table)) as parsed:
         classes = fitter.classes(parsed)
         if source.target is not None:
@@ -34,10 +35,12 @@ def load_table(source: Table, loading: Loading) -> Dataset:
             groups = group_keys(parsed, source.split.group, keys)
         held_out, drawn = np.zeros(parsed.count, bool), None
         if isinstance(source.validation, float):
-            held_out, drawn = draw_share(source, loading, parsed, groups)
+            held_out, drawn = draw_holdout(source, loading, parsed, groups)
         encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
         if source.target is not None:
-            leaks = Leaks(parsed, source.target, loading.task is not Task.VALUES, keys, inputs, source.ids)
+            leaks = LeakDetector(
+                parsed, source.target, loading.task is not Task.VALUES, keys, inputs, source.ids
+            )
             _note_leaks(source, leaks, inputs, groups, held_out)
         del keys, groups  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
@@ -45,11 +48,11 @@ def load_table(source: Table, loading: Loading) -> Dataset:
     if isinstance(source.validation, TableFile):
         dialect = source.validation.over(source)
         data = NewData(path=source.validation.path, fields=list(fields), dialect=dialect)
-        return validated_on(whole, encoding.read_validation(data))
-    return with_share(whole, held_out, drawn) if held_out.any() else whole
+        return with_validation_rows(whole, encoding.read_validation(data))
+    return with_holdout(whole, held_out, drawn) if held_out.any() else whole
 
 
-def _columns_for_split(source: Table, table: Reader) -> list[str]:
+def _columns_for_split(source: Table, table: TableReader) -> list[str]:
     """The column that the split goes by, or else those that it perhaps should: they may be no features."""
     if isinstance(source.split, SplitColumn):
         if source.target and table.place(source.split.name) == table.place(source.target):
@@ -62,7 +65,9 @@ def _columns_for_split(source: Table, table: Reader) -> list[str]:
     return [*source.exclude, *(name for name in ids if len(table.matches(name)) == 1)]
 
 
-def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], groups: Hashes, held_out: Mask) -> None:
+def _note_leaks(
+    source: Table, leaks: LeakDetector, inputs: list[str], groups: Hashes, held_out: Mask
+) -> None:
     parsed, target = leaks.parsed, quoted(source.target)
     ids = []
     if source.split is None and held_out.any():
@@ -89,6 +94,82 @@ def _note_leaks(source: Table, leaks: Leaks, inputs: list[str], groups: Hashes, 
         parsed.table.note(note)
 
 
-def _is_on_both_sides(parsed: Parsed, name: str, held_out: Mask) -> bool:
+def _is_on_both_sides(parsed: ParsedTable, name: str, held_out: Mask) -> bool:
     codes = parsed.labels(name).codes
     return bool(np.isin(codes[held_out], codes[~held_out]).mean() > 0.1)
+
+
+def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -> Hashes:
+    """A key for each row, which its copies share: the rows that are alike in all the input columns."""
+    keys = np.zeros(parsed.count, np.uint64)
+    for name in inputs:
+        keys += _hash_column(parsed, name)
+    if splitting.repeat_by_nature(keys, (_hash_column(parsed, name) for name in inputs)):
+        return splitting.told_apart(keys if target is None else keys + _hash_column(parsed, target))
+    return keys
+
+
+def _hash_column(parsed: ParsedTable, name: str) -> Hashes:
+    values, salt = parsed.values(name), hash_text(loose(name))
+    return _hash_labels(values, salt) if isinstance(values, Labels) else hash_numbers(values, salt)
+
+
+def _hash_labels(labels: Labels, salt: int) -> Hashes:
+    known = labels.distinct()
+    places = Labels(np.arange(len(labels.names), dtype=np.int32), labels.names, labels.spellings).numbered(
+        known
+    )
+    return scrambled(hash_texts(known), salt)[places][labels.codes]
+
+
+def draw_holdout(
+    source: Table, loading: LoadOptions, parsed: ParsedTable, keys: Hashes
+) -> tuple[Mask, SavedSplit | None]:
+    """Which rows are held out. The source must have a share, and the rows of one key stay together."""
+    share, split = source.validation, source.split
+    assert isinstance(share, float)
+    if split == "random":
+        return splitting.hold_out_at_random(parsed.count, share, loading.seed), None
+    if isinstance(split, SplitColumn) and split.time:
+        return _latest(parsed, split.time, share), None
+    strata = _strata(parsed, source.target, loading.task, share)
+    return splitting.hold_out_groups(keys, strata, share, loading, parsed.table.notes)
+
+
+def _strata(parsed: ParsedTable, target: str | None, task: Task, share: float) -> Integers:
+    if target is None:
+        return np.zeros(parsed.count, np.int64)
+    if task is Task.VALUES:
+        return splitting.quantiles(parsed.numbers(target), share)
+    return np.nan_to_num(as_numbers(parsed.labels(target)) + 1).astype(np.int64)
+
+
+def group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
+    """A key for each row, which its group shares. A row with no group keeps its own."""
+    labels = parsed.labels(name)
+    if len([*filter(None, labels.distinct())]) < 2:
+        raise parsed.table.refusal(
+            f"`data.split` needs two groups or more, and {quoted(name)} has fewer; name another column"
+        )
+    blank = np.isnan(as_numbers(labels))
+    if blank.any():
+        parsed.table.note(f"Split {counted(int(blank.sum()), 'row')} with no {quoted(name)} row by row.")
+    return np.where(blank, row_keys, _hash_labels(labels, 0))
+
+
+def _latest(parsed: ParsedTable, name: str, share: float) -> Mask:
+    survey = parsed.survey(name)
+    if not (survey.holds_dates or survey.holds_numbers):
+        raise parsed.table.refusal(
+            f"`data.split` needs dates or numbers to find the latest rows, and {quoted(name)} holds neither; "
+            "name another column"
+        )
+    times = parsed.numbers(name)
+    blank = np.isnan(times)
+    if blank.all() or np.nanmin(times) == np.nanmax(times):
+        raise parsed.table.refusal(
+            f"`data.split` needs two times or more, and {quoted(name)} has fewer; name another column"
+        )
+    if blank.any():
+        parsed.table.note(f"Kept {counted(int(blank.sum()), 'row')} with no {quoted(name)} in training.")
+    return splitting.hold_out_latest(times, share)

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import quoted
+from lockgrad.messages import quoted
+from lockgrad_cli.data.dialect import DecimalMark
 from lockgrad_cli.data.labels import TRUTHS, are_numbers
 from lockgrad_cli.data.table.cells import MEND, as_floats, as_text, holds, matching, refuse_first, trimmed
-from lockgrad_cli.data.table.keys import DecimalMark
 
 # Squares of larger numbers would overflow while their deviation is worked out.
 LARGEST = 1e140

@@ -2,23 +2,24 @@
 
 from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel
-from lockgrad.backends.cpu.codegen.ir import module_text
+from lockgrad.backends.cpu.codegen.builder import module_text
 from lockgrad.backends.cpu.native import kernel_name
-from lockgrad.backends.cpu.pool import MOST_THREADS
 from lockgrad.backends.cpu.program import CpuProgram
-from lockgrad.backends.cpu.schedule import Schedule
-from lockgrad.backends.cpu.threads import available_threads
-from lockgrad.compiler.describe import title
-from lockgrad.compiler.plan import Plan
+from lockgrad.backends.cpu.schedule import CpuSchedule
+from lockgrad.backends.cpu.threads import MOST_THREADS, available_threads
+from lockgrad.compiler.kernel import title
+from lockgrad.compiler.plan import LaunchPlan
 from lockgrad.core.storage import Arena
 
 
 class CpuBackend:
     """One plan, scheduled for a kind of CPU and a number of threads."""
 
-    def __init__(self, plan: Plan, cpu: str, threads: int | None, arena: Arena | None = None) -> None:
+    def __init__(self, plan: LaunchPlan, cpu: str, threads: int | None, arena: Arena | None = None) -> None:
         self.cpu, self.threads, self.arena = cpu, threads, arena or Arena()
-        self.schedule = Schedule(plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS))
+        self.schedule = CpuSchedule(
+            plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS)
+        )
 
     @property
     def scratch_bytes(self) -> int:

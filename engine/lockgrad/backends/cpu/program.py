@@ -1,25 +1,47 @@
-"""Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
+"""Where a compiled step's time goes.
+
+Static mode on a CPU: a scheduled step, written into the tables that native code walks.
+"""
 
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
-from lockgrad.backends.cpu.pacing import Pacer
-from lockgrad.backends.cpu.pool import pool
-from lockgrad.backends.cpu.profile import KernelTime
-from lockgrad.backends.cpu.schedule import Call, Schedule
-from lockgrad.backends.cpu.threads import available_threads
-from lockgrad.compiler.kernel import Routine
+from lockgrad.backends.cpu.schedule import Call, CpuSchedule
+from lockgrad.backends.cpu.threads import ThreadTuner, available_threads, pool
+from lockgrad.compiler.kernel import Routine, bytes_moved, matmul_operations, title
 from lockgrad.compiler.plan import Buffer, Launch
-from lockgrad.core.dtypes import INT64, UINT8, Array, Spec
-from lockgrad.core.ops.rows import Check
 from lockgrad.core.storage import Arena, allocate
 from lockgrad.core.tensor import Tensor
-from lockgrad.graph.program import Indexed, Program
+from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
+from lockgrad.ir.ops.rows import CheckBounds
+from lockgrad.runtime import Indexed, Program
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One kernel's work in all the steps that were profiled."""
+
+    title: str
+    layer: str
+    seconds: float
+    """Summed over the threads."""
+    operations: float
+    """Those of its matrix product, if it has one."""
+    bytes: float
+
+    @classmethod
+    def of(cls, launch: Launch, seconds: float, rows_done: int) -> "KernelTime":
+        kernel = launch.kernel
+        runs = rows_done / kernel.rows
+        work = runs * matmul_operations(kernel), runs * bytes_moved(kernel)
+        return cls(title(kernel), launch.scope, seconds, *work)
+
 
 _WORD = 8
 _SHORT_STEP = 400_000  # cycles; a longer one always gains from threads
@@ -27,7 +49,7 @@ _ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
 
 
 class CpuProgram(Program):
-    def __init__(self, schedule: Schedule, arena: Arena, may_use_fewer_threads: bool) -> None:
+    def __init__(self, schedule: CpuSchedule, arena: Arena, may_use_fewer_threads: bool) -> None:
         self.schedule = schedule
         self.graph = graph = schedule.plan.graph
         moving = [*graph.inputs.values(), *graph.outputs.values()]
@@ -50,7 +72,7 @@ class CpuProgram(Program):
         self._phases_address: int = self._phases.ctypes.data
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
-        self._pacer = Pacer(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
+        self._pacer = ThreadTuner(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
         runtime_function("serve", 1)
         self._bind_states()
 
@@ -176,7 +198,7 @@ class CpuProgram(Program):
         address, value = (int(self._control[word]) for word in (table.FAULT_CALL, table.FAULT_VALUE))
         self._control[table.FAULT_CALL] = 0
         kernel = self._records[(address - self._words.ctypes.data) // _WORD].kernel
-        assert isinstance(kernel, Routine) and isinstance(kernel.op, Check)
+        assert isinstance(kernel, Routine) and isinstance(kernel.op, CheckBounds)
         raise kernel.op.error(value)
 
 

@@ -5,8 +5,8 @@ import os
 import platform
 from dataclasses import dataclass
 
-from lockgrad.core.dtypes import DType
-from lockgrad.core.errors import DeviceError
+from lockgrad.errors import DeviceError
+from lockgrad.ir.dtypes import DType
 
 _X86_BASE = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
 _AVX2 = f"{_X86_BASE},+avx,+avx2,+fma,+bmi,+bmi2"

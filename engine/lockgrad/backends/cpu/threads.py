@@ -1,12 +1,26 @@
-"""How many threads this process may use."""
+"""How many threads this process may use.
 
+Finding out, while a short step runs, whether more threads make it faster.
+
+For a step of some microseconds that depends on how far apart the cores are, and on what else runs
+on them. Both can change from one second to the next. No result depends on the answer.
+
+The standing worker threads, which all programs in a process share.
+"""
+
+import atexit
 import contextlib
 import math
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from lockgrad.core.control_groups import control_groups
+from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.native import runtime_function
+from lockgrad.core.storage import allocate
+from lockgrad.ir.dtypes import INT64, Array, Spec
+from lockgrad.resources import control_groups
 
 
 def available_threads(root: Path = Path("/")) -> int:
@@ -23,3 +37,99 @@ def _quotas(root: Path) -> Iterator[float]:
                 quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
                 if quota > 0:
                     yield quota / period
+
+
+_TRIAL_SECONDS = 0.002
+_STEADY_SECONDS = 0.04
+_CLEAR_GAIN = 0.95
+
+
+class ThreadTuner:
+    """Keeps to the faster of all threads and one thread, and tries the other now and then."""
+
+    def __init__(self, guessed_step_seconds: float) -> None:
+        self.together = True
+        self._step_seconds = guessed_step_seconds
+        self._to_beat: float | None = None
+        """During a trial, the time of a step the other way."""
+        self._period = 2 * _TRIAL_SECONDS
+        self._steps, self._seconds = 0, 0.0
+
+    def steps_until_review(self) -> int:
+        return max(int((self._period - self._seconds) / self._step_seconds), 0) + 1
+
+    def record(self, steps: int, seconds: float) -> None:
+        self._steps += steps
+        self._seconds += seconds
+        self._step_seconds = max(self._seconds / self._steps, 1e-9)
+        if self._seconds < self._period:
+            return
+        if self._to_beat is None:
+            self.together, self._to_beat, self._period = not self.together, self._step_seconds, _TRIAL_SECONDS
+        else:
+            self.together ^= self._step_seconds > _CLEAR_GAIN * self._to_beat
+            self._to_beat, self._period = None, _STEADY_SECONDS
+        self._steps, self._seconds = 0, 0.0
+
+
+MOST_THREADS = 256
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        """A forked process has none of its parent's threads."""
+        self._mailboxes = allocate(
+            Spec((MOST_THREADS, table.MAILBOX_LENGTH), INT64), 8 * table.MAILBOX_LENGTH
+        )
+        self._mailboxes.fill(0)
+        self._address: int = self._mailboxes.ctypes.data
+        self._workers: list[tuple[threading.Thread, threading.Event]] = []
+        self._in_use = threading.Lock()
+        self._stopping = False
+
+    def run(self, phases: int, bases: Array, threads: int) -> None:
+        """Run a step for each row of `bases`."""
+        arguments = (phases, bases.ctypes.data, bases.shape[1], len(bases))
+        run_steps = runtime_function("run_steps", len(arguments) + 1)
+        if threads == 1:
+            run_steps(*arguments, 0)
+            return
+        with self._in_use:
+            awake: Array = self._mailboxes[1:threads, table.MAIL_AWAKE]
+            try:
+                awake.fill(1)
+                self._wake(threads - 1)
+                run_steps(*arguments, self._address)
+            finally:
+                awake.fill(0)
+
+    def stop(self) -> None:
+        """The workers must have left native code before the interpreter unloads it."""
+        self._stopping = True
+        self._wake(len(self._workers))
+        for thread, _ in self._workers:
+            thread.join()
+
+    def _wake(self, count: int) -> None:
+        while len(self._workers) < count:
+            alarm = threading.Event()
+            mailbox = self._mailboxes[len(self._workers) + 1].ctypes.data
+            thread = threading.Thread(target=self._work, args=(mailbox, alarm), name="lockgrad", daemon=True)
+            thread.start()
+            self._workers.append((thread, alarm))
+        for _, alarm in self._workers[:count]:
+            alarm.set()
+
+    def _work(self, mailbox: int, alarm: threading.Event) -> None:
+        while not self._stopping and alarm.wait() and not self._stopping:
+            alarm.clear()
+            runtime_function("serve", 1)(mailbox)
+
+
+pool = _Pool()
+atexit.register(pool.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=pool.restart)

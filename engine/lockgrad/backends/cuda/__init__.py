@@ -5,12 +5,12 @@ Importing it, and printing a step's code, need none of NVIDIA's packages.
 
 from lockgrad.backends.cuda.codegen import MOVE, module_text
 from lockgrad.backends.cuda.driver import total_bytes
+from lockgrad.backends.cuda.eager import GpuOps, OpByOp, as_function
 from lockgrad.backends.cuda.gpu import open_gpu, require_gpu
 from lockgrad.backends.cuda.program import CudaProgram
-from lockgrad.backends.cuda.schedule import Schedule
-from lockgrad.backends.cuda.stepwise import GpuOps, OpByOp, as_function
-from lockgrad.compiler.plan import Plan
-from lockgrad.graph.graph import Graph, StepFunction
+from lockgrad.backends.cuda.schedule import CudaSchedule
+from lockgrad.compiler.plan import LaunchPlan
+from lockgrad.ir.graph import Graph, StepFunction
 
 __all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu", "total_bytes"]
 
@@ -18,9 +18,9 @@ __all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu", "total_bytes"]
 class CudaBackend:
     """One plan, scheduled for the GPU of this number. `threads` are for updates on the host."""
 
-    def __init__(self, plan: Plan, number: int, threads: int | None, *, tf32: bool) -> None:
+    def __init__(self, plan: LaunchPlan, number: int, threads: int | None, *, tf32: bool) -> None:
         self.number, self.threads, self.tf32 = number, threads, tf32
-        self.schedule = Schedule(plan)
+        self.schedule = CudaSchedule(plan)
 
     @property
     def scratch_bytes(self) -> int:

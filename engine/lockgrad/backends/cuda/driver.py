@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lockgrad.backends.cuda.codegen.code import THREADS
-from lockgrad.core.dtypes import FLOAT64, Array, DType
-from lockgrad.core.errors import DeviceError
+from lockgrad.backends.cuda.codegen.builder import THREADS
+from lockgrad.errors import DeviceError
+from lockgrad.ir.dtypes import FLOAT64, Array, DType
 
 INSTALL = "install it with `pip install 'lockgrad[cuda]'`"
 _OLDEST_DRIVER = 13000  # as the driver spells CUDA 13.0

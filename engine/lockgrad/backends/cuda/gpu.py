@@ -13,12 +13,11 @@ from typing import TypeVar
 import numpy as np
 
 from lockgrad.backends.cuda import nvrtc
-from lockgrad.backends.cuda.codegen import Source, module_text
+from lockgrad.backends.cuda.codegen import KernelSource, module_text
 from lockgrad.backends.cuda.driver import Driver, OutOfMemoryError, count_gpus, describe_gpu
-from lockgrad.core.devices import Remote
-from lockgrad.core.dtypes import Array, Spec
-from lockgrad.core.errors import DeviceError
-from lockgrad.core.storage import allocate
+from lockgrad.core.storage import DeviceValue, allocate
+from lockgrad.errors import DeviceError
+from lockgrad.ir.dtypes import Array, Spec
 
 Result = TypeVar("Result")
 
@@ -36,7 +35,7 @@ class Allocation:
 
 
 @dataclass(eq=False)
-class GpuArray(Remote):
+class GpuArray(DeviceValue):
     """A row-major array in a GPU's memory."""
 
     gpu: "Gpu"
@@ -87,7 +86,7 @@ class Gpu:
         self._spare: dict[int, list[int]] = defaultdict(list)
         self._releases: list[Callable[[], None]] = []
 
-    def functions(self, sources: Iterable[Source]) -> dict[str, object]:
+    def functions(self, sources: Iterable[KernelSource]) -> dict[str, object]:
         """All that is loaded, by name, once these are."""
         missing = {source.name: source for source in sources if source.name not in self._functions}
         if names := sorted(missing):

@@ -4,9 +4,9 @@ import functools
 import hashlib
 from typing import Any
 
-from lockgrad.backends.cpu import cache
+from lockgrad.backends import cache
 from lockgrad.backends.cuda.driver import INSTALL
-from lockgrad.core.errors import DeviceError
+from lockgrad.errors import DeviceError
 
 
 @functools.cache

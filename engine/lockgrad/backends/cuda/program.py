@@ -1,32 +1,192 @@
-"""Static mode on a GPU: the step is captured once as a CUDA graph, and replayed."""
+"""Handing a schedule's calls to the GPU, and hearing of the bad ids that they find.
+
+The inputs and outputs of a series of steps.
+
+A graph holds fixed addresses. So its first kernel moves a step's inputs to their places, and its last
+moves the outputs away, as a table on the GPU says. The host writes that table once for the whole series.
+
+A part of a step that updates tables on the host or calls MPI, compiled by the CPU back end.
+
+Static mode on a GPU: the step is captured once as a CUDA graph, and replayed.
+"""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from lockgrad.backends.cuda.blas import BlasCall
-from lockgrad.backends.cuda.calls import Caller
-from lockgrad.backends.cuda.codegen import MOVE
-from lockgrad.backends.cuda.gpu import Gpu, GpuArray
-from lockgrad.backends.cuda.host import HostProgram
-from lockgrad.backends.cuda.schedule import Schedule
-from lockgrad.backends.cuda.series import Series
-from lockgrad.core.dtypes import Array
+import numpy as np
+
+from lockgrad.backends.cpu import CpuBackend
+from lockgrad.backends.cuda.codegen import MOVE, KernelSource, source_of
+from lockgrad.backends.cuda.codegen.builder import THREADS, ceil_div
+from lockgrad.backends.cuda.driver import Driver
+from lockgrad.backends.cuda.gpu import Allocation, Gpu, GpuArray
+from lockgrad.backends.cuda.schedule import BlasCall, Call, CudaSchedule, HostStage
+from lockgrad.compiler.kernel import Loop, Routine
+from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
+from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.graph.program import Indexed, Program
+from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.rows import CheckBounds
+from lockgrad.runtime import Indexed, Program
+
+
+class Dispatcher:
+    def __init__(self, gpu: Gpu, schedule: CudaSchedule, *also: KernelSource, tf32: bool) -> None:
+        self._gpu, self._tf32 = gpu, tf32
+        self.functions = gpu.functions([*schedule.sources, *also])
+        launches = [call for call in schedule.calls if isinstance(call, Launch)]
+        self._sources = {launch: source_of(launch.kernel) for launch in launches}
+        self._checks = [launch for launch in launches if launch.can_fail]
+        # The number of the check that failed, counted from 1, and the bad id.
+        self._fault = gpu.upload(np.zeros(2, INT64)) if self._checks else None
+        if len(launches) < len(schedule.calls):
+            gpu.start_blas()
+
+    def send(self, calls: Iterable[Call], addresses: Mapping[Buffer, int]) -> None:
+        """Returns before they have run."""
+        for call in calls:
+            if isinstance(call, BlasCall):
+                right, left = (addresses[buffer] + offset for buffer, offset in (call.right, call.left))
+                self._gpu.driver.multiply(call.shape, right, left, addresses[call.result], tf32=self._tf32)
+            else:
+                self._launch(call, addresses)
+
+    def raise_any_fault(self) -> None:
+        """No state has changed since a check failed, in that step or in those after it."""
+        if self._fault is None:
+            return
+        number, value = self._fault.fetch().tolist()
+        if number:
+            self._gpu.driver.upload(self._fault.memory.address, np.zeros(2, INT64))
+            kernel = self._checks[number - 1].kernel
+            assert isinstance(kernel, Routine) and isinstance(kernel.op, CheckBounds)
+            raise kernel.op.error(value)
+
+    def _launch(self, launch: Launch, addresses: Mapping[Buffer, int]) -> None:
+        kernel, source = launch.kernel, self._sources[launch]
+        fault = self._fault.memory.address if self._fault else 0
+        taken = max(each.argument for each in kernel.addresses()) + 1 if isinstance(kernel, Loop) else None
+        arguments = [addresses[launch.guard] if launch.guard else 0, fault if launch.writes_state else 0]
+        arguments += [addresses[buffer] for buffer in launch.arguments[:taken]]
+        if launch.can_fail:
+            arguments += [fault, self._checks.index(launch) + 1]
+        self._gpu.driver.launch(self.functions[source.name], (source.blocks, 1), arguments)
+
+
+_WORD = 8
+_BYTES_PER_THREAD = 16
+
+
+class StepFeeder:
+    def __init__(self, gpu: Gpu, graph: Graph, addresses: Mapping[Buffer, int]) -> None:
+        self._gpu, self._graph, self._addresses = gpu, graph, addresses
+        self._cursors = gpu.allocate(2 * _WORD)
+        self._sent = self._returned = gpu.allocate(0)
+        self._outputs: dict[str, tuple[int, Spec]] = {}
+        """Where each lies among the returned bytes, for all steps."""
+
+    def launch_move(self, function: object, *, outputs: bool) -> None:
+        buffers = (self._graph.outputs if outputs else self._graph.inputs).values()
+        largest = max((buffer.spec.nbytes for buffer in buffers), default=0)
+        blocks = min(max(ceil_div(largest, _BYTES_PER_THREAD * THREADS), 1), MOVE.blocks)
+        cursors = [self._cursors.address, self._cursors.address + _WORD]
+        self._gpu.driver.launch(
+            function, (blocks, max(len(buffers), 1)), cursors[::-1] if outputs else cursors
+        )
+
+    def send(self, inputs: Mapping[str, Indexed], count: int) -> None:
+        graph, steps = self._graph, np.arange(count)
+        first_output = max(len(graph.inputs), 1)
+        table = np.zeros((count, first_output + max(len(graph.outputs), 1), 3), INT64)
+        fresh = {name: inputs[name].array for name in graph.inputs if not inputs[name].lasting}
+        places, size = _laid_out({name: array.nbytes for name, array in fresh.items()}, table.nbytes)
+        self._sent = self._at_least(self._sent, size)
+        for row, (name, buffer) in enumerate(graph.inputs.items()):
+            start = self._sent.address + places[name] if name in fresh else self._kept(inputs[name].array)
+            table[:, row] = 0, self._addresses[buffer], buffer.spec.nbytes
+            table[:, row, 0] = start + inputs[name].order.astype(INT64) * buffer.spec.nbytes
+        self._lay_out_outputs(count)
+        for row, (name, buffer) in enumerate(graph.outputs.items(), first_output):
+            table[:, row] = self._addresses[buffer], 0, buffer.spec.nbytes
+            table[:, row, 1] = self._returned.address + self._outputs[name][0] + steps * buffer.spec.nbytes
+        parcel = np.empty(size, UINT8)
+        for start, array in ((0, table), *((places[name], array) for name, array in fresh.items())):
+            _view(parcel, start, Spec(array.shape, array.dtype))[...] = array
+        self._gpu.driver.upload(self._sent.address, parcel)
+        self._gpu.driver.upload(self._cursors.address, np.array([self._sent.address], INT64))
+
+    def receive(self) -> dict[str, Array]:
+        """Waits for the last step."""
+        parcel = np.empty(
+            max((start + spec.nbytes for start, spec in self._outputs.values()), default=0), UINT8
+        )
+        self._gpu.driver.download(parcel, self._returned.address)
+        return {name: _view(parcel, *place) for name, place in self._outputs.items()}
+
+    def _lay_out_outputs(self, count: int) -> None:
+        specs = {name: Spec((count, *each.shape), each.dtype) for name, each in self._graph.outputs.items()}
+        places, size = _laid_out({name: spec.nbytes for name, spec in specs.items()}, 0)
+        self._outputs = {name: (places[name], spec) for name, spec in specs.items()}
+        self._returned = self._at_least(self._returned, size)
+
+    def _kept(self, array: Array) -> int:
+        return self._gpu.kept_for(array, functools.partial(self._gpu.upload, array)).memory.address
+
+    def _at_least(self, memory: Allocation, size: int) -> Allocation:
+        return memory if size <= memory.size else self._gpu.allocate(max(size, 2 * memory.size))
+
+
+def _laid_out(sizes: Mapping[str, int], start: int) -> tuple[dict[str, int], int]:
+    """The offset of each, one after the other, and their end."""
+    places = {}
+    for name, size in sizes.items():
+        places[name] = start
+        start += ceil_div(size, _WORD) * _WORD
+    return places, start
+
+
+def _view(parcel: Array, start: int, spec: Spec) -> Array:
+    return parcel[start : start + spec.nbytes].view(spec.dtype).reshape(spec.shape)
+
+
+class HostProgram:
+    """It works on the tables where they lie, and on copies of what it shares with the GPU."""
+
+    def __init__(self, part: HostStage, graph: Graph, threads: int | None) -> None:
+        tables = {buffer: tensor for tensor, buffer in graph.states.items() if tensor.on_host}
+        self._copies = {
+            each: Tensor(Deferred.filled(each.spec, 0)) for each in part.shared if each not in tables
+        }
+        self._written = {buffer for launch in part.launches for buffer in launch.writes}
+        states = {(self._copies | tables)[buffer]: buffer for buffer in part.shared}
+        updates = {tensor: buffer for tensor, buffer in states.items() if buffer in self._written}
+        plan = LaunchPlan(Graph([], {}, states, updates, {}), part.launches)
+        self._program = CpuBackend(plan, "native", threads).build()
+        self._program.claim_memory()
+
+    def run(self, driver: Driver, addresses: Mapping[Buffer, int]) -> None:
+        driver.wait()
+        for buffer, copy in self._copies.items():  # Also those to be written: a branch may leave them alone.
+            driver.download(copy.array, addresses[buffer])
+        self._program.run({}, 1)
+        for buffer, copy in self._copies.items():
+            if buffer in self._written:
+                driver.upload(addresses[buffer], copy.array)
 
 
 class CudaProgram(Program):
-    def __init__(self, gpu: Gpu, schedule: Schedule, threads: int | None, *, tf32: bool) -> None:
+    def __init__(self, gpu: Gpu, schedule: CudaSchedule, threads: int | None, *, tf32: bool) -> None:
         self._gpu, self._schedule, self._graph = gpu, schedule, schedule.plan.graph
         gpu.tidy()
-        self._caller = Caller(gpu, schedule, MOVE, tf32=tf32)
+        self._caller = Dispatcher(gpu, schedule, MOVE, tf32=tf32)
         self._arena = gpu.allocate(schedule.arena.size)
         self._homes = {tensor: _home(gpu, tensor) for tensor in self._graph.states}
         self._addresses = {buffer: self._arena.address + at for buffer, at in schedule.arena.offsets.items()}
         self._addresses |= {
             self._graph.states[each]: home.memory.address for each, home in self._homes.items()
         }
-        self._series = Series(gpu, self._graph, self._addresses)
+        self._series = StepFeeder(gpu, self._graph, self._addresses)
         self._bring_states()
         self._host_programs = [HostProgram(part, self._graph, threads) for part in schedule.host_parts]
         # cuBLAS loads its kernels when they are first used, which must not happen during a capture.

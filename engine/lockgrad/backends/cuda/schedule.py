@@ -1,18 +1,114 @@
-"""Which launches run on the GPU and which on the host, and each buffer's place in the arena."""
+"""Which products go to cuBLAS, and what is left of their loops.
+
+Which launches run on the GPU and which on the host, and each buffer's place in the arena.
+"""
 
 import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lockgrad.backends.cuda.blas import BlasCall, through_blas
-from lockgrad.backends.cuda.codegen import Source, source_of
-from lockgrad.backends.cuda.codegen.code import parts
-from lockgrad.compiler.describe import title
-from lockgrad.compiler.kernel import Routine
+from lockgrad.backends.cuda.codegen import KernelSource, source_of
+from lockgrad.backends.cuda.codegen.builder import ceil_div
+from lockgrad.backends.cuda.codegen.matmul import product_axes
+from lockgrad.backends.cuda.driver import Matrices, Multiplication
+from lockgrad.compiler.kernel import (
+    Address,
+    Load,
+    Loop,
+    Routine,
+    Store,
+    matmul_operations,
+    merge_axes,
+    title,
+    with_strides,
+)
+from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.memory import pack
-from lockgrad.compiler.plan import Buffer, Launch, Plan
-from lockgrad.core.devices import HOST_UPDATE
-from lockgrad.core.ops.foreign import ForeignCalls
+from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
+from lockgrad.core.storage import HOST_UPDATE
+from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.op import Op
+
+FEWEST_OPERATIONS = 1 << 24
+"""A smaller product is thought to gain more from being fused with what follows it."""
+
+_LARGEST_INT = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class BlasCall:
+    """cuBLAS is column-major, so it is given the transposed product: `right` by `left`."""
+
+    shape: Multiplication
+    right: tuple[Buffer, int]
+    """With the offset of its first element, in bytes."""
+    left: tuple[Buffer, int]
+    result: Buffer
+    scope: str
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.right[0], self.left[0], self.result]
+
+
+def through_blas(launch: Launch) -> list[Launch | BlasCall]:
+    """cuBLAS heeds neither a guard nor a fault, so it gets nothing in a branch, and writes no state."""
+    loop = launch.kernel
+    if launch.guard or not isinstance(loop, Loop) or matmul_operations(loop) < FEWEST_OPERATIONS:
+        return [launch]
+    product, shape = loop.product, _multiplication(loop)
+    if product is None or shape is None:
+        return [launch]
+    left, right = (
+        (launch.arguments[each.argument], each.offset * each.dtype.itemsize)
+        for each in (product.left, product.right)
+    )
+    kept = loop.shape[: len(loop.kept)]
+    sums = Address(loop.stores[0].address.argument, shape.dtype, (*row_major(kept), 0))
+    if loop.stores == (Store(0, sums),) and not launch.writes_state:
+        return [BlasCall(shape, right, left, launch.arguments[sums.argument], launch.scope)]
+    scratch = Node(Op(), (), Spec(kept, shape.dtype))
+    rest = replace(loop, terms=(Load(replace(sums, argument=len(launch.arguments))), *loop.terms[1:]))
+    rest = replace(
+        with_strides(rest, lambda strides: strides[:-1]), shape=kept, reduced=(), split=None, rows=1
+    )
+    return [
+        BlasCall(shape, right, left, scratch, launch.scope),
+        replace(launch, kernel=merge_axes(rest), arguments=(*launch.arguments, scratch)),
+    ]
+
+
+def _multiplication(loop: Loop) -> Multiplication | None:
+    """`None` unless the loop is a plain product of matrices, or of one series of them."""
+    product = loop.product
+    if product is None or product.left.dtype.kind != "f" or len(loop.reduced) != 1:
+        return None
+    batch, rows, columns = product_axes(loop, product)
+    if len(batch) > 1 or (rows, columns) != ([len(batch)], [len(batch) + 1]):
+        return None
+    height, width, summed = loop.shape[-3:]
+    depth, left, right = loop.block_length, product.left.strides, product.right.strides
+    if loop.block and (batch or summed % depth or len(loop.terms) > 1):
+        return None
+    steps = [strides[0] if batch else strides[-1] * depth for strides in (right, left)]
+    first = _matrices((width, right[-2]), (depth, right[-1]), steps[0])
+    second = _matrices((depth, left[-1]), (height, left[-3]), steps[1])
+    count = math.prod(loop.shape[:-3]) * summed // depth
+    if first is None or second is None or max(*loop.shape, first[1], second[1]) > _LARGEST_INT:
+        return None
+    return Multiplication(product.left.dtype, count, width, height, depth, first, second)
+
+
+def _matrices(down: tuple[int, int], across: tuple[int, int], step: int) -> Matrices | None:
+    """From the length and stride of each axis. One must be contiguous, and its runs must not overlap."""
+    for transposed, ((length, stride), (_, column_stride)) in enumerate([(down, across), (across, down)]):
+        if stride == 1 and column_stride >= length:
+            return Matrices(bool(transposed), column_stride, step)
+    return None
+
 
 ALIGNMENT = 256
 """That of the driver's own allocations. cuBLAS may choose other kernels for operands with less."""
@@ -21,7 +117,7 @@ Call = Launch | BlasCall
 
 
 @dataclass(frozen=True, eq=False)
-class HostPart:
+class HostStage:
     """Launches that the CPU runs, between two graphs."""
 
     launches: list[Launch]
@@ -29,16 +125,16 @@ class HostPart:
     """The buffers that are also known outside it."""
 
 
-class Schedule:
+class CudaSchedule:
     """`stages` run in order, with a host part between each two. Most steps have only one.
 
     The arena holds the inputs, the outputs and all scratch memory.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LaunchPlan) -> None:
         self.plan = plan
         self.stages: list[list[Call]] = [[]]
-        self.host_parts: list[HostPart] = []
+        self.host_parts: list[HostStage] = []
         for on_host, launches in itertools.groupby(plan.launches, _runs_on_host):
             if on_host:
                 self.host_parts.append(_host_part(plan, list(launches)))
@@ -47,7 +143,7 @@ class Schedule:
                 self.stages[-1] += [call for launch in launches for call in through_blas(launch)]
         moments = list(self._moments())
         buffers = set(itertools.chain.from_iterable(moments)) - set(plan.graph.states.values())
-        sizes = {each: max(parts(each.spec.nbytes, ALIGNMENT), 1) * ALIGNMENT for each in buffers}
+        sizes = {each: max(ceil_div(each.spec.nbytes, ALIGNMENT), 1) * ALIGNMENT for each in buffers}
         self.arena = pack(moments, sizes)
 
     @property
@@ -55,7 +151,7 @@ class Schedule:
         return list(itertools.chain.from_iterable(self.stages))
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[KernelSource]:
         sources = (source_of(call.kernel) for call in self.calls if isinstance(call, Launch))
         return list({source.name: source for source in sources}.values())
 
@@ -81,11 +177,11 @@ def _runs_on_host(launch: Launch) -> bool:
     return calls_mpi or launch.scope.endswith(HOST_UPDATE)
 
 
-def _host_part(plan: Plan, launches: list[Launch]) -> HostPart:
+def _host_part(plan: LaunchPlan, launches: list[Launch]) -> HostStage:
     others = (launch for launch in plan.launches if launch not in launches)
     known = plan.external.union(*(launch.buffers for launch in others))
     used = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-    return HostPart(launches, [buffer for buffer in used if buffer in known])
+    return HostStage(launches, [buffer for buffer in used if buffer in known])
 
 
 def _line(call: Call, on_host: bool = False) -> str:

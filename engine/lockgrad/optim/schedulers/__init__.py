@@ -1,4 +1,4 @@
-"""Learning-rate schedulers, and the `Schedule` that follows one through a run."""
+"""Learning-rate schedulers, and the `RateSchedule` that follows one through a run."""
 
 from lockgrad.optim.schedulers.base import RateError, Scheduler
 from lockgrad.optim.schedulers.cycles import (
@@ -10,14 +10,16 @@ from lockgrad.optim.schedulers.cycles import (
 from lockgrad.optim.schedulers.decays import (
     ExponentialDecay,
     InverseTimeDecay,
+    MultiStepDecay,
     NaturalExpDecay,
     NoamDecay,
+    PiecewiseDecay,
     PolynomialDecay,
+    StepDecay,
 )
-from lockgrad.optim.schedulers.lambdas import LambdaDecay, MultiplicativeDecay
+from lockgrad.optim.schedulers.formula import LambdaDecay, MultiplicativeDecay
 from lockgrad.optim.schedulers.plateau import ReduceOnPlateau
-from lockgrad.optim.schedulers.schedule import Driver, Schedule, propose
-from lockgrad.optim.schedulers.stairs import MultiStepDecay, PiecewiseDecay, StepDecay
+from lockgrad.optim.schedulers.schedule import Driver, RateSchedule, propose
 from lockgrad.optim.schedulers.warmup import LinearWarmup
 
 __all__ = [
@@ -37,8 +39,8 @@ __all__ = [
     "PiecewiseDecay",
     "PolynomialDecay",
     "RateError",
+    "RateSchedule",
     "ReduceOnPlateau",
-    "Schedule",
     "Scheduler",
     "StepDecay",
     "propose",

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.core.component import Component
-from lockgrad.core.errors import ArgumentError, LockgradError
+from lockgrad.component import Component
+from lockgrad.errors import ArgumentError, LockgradError
 
 Floats = NDArray[np.float64]
 Interval = Literal["step", "epoch"]
@@ -39,7 +39,7 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunInfo:
     """What a scheduler takes its defaults from."""
 
     learning_rate: float
@@ -49,7 +49,7 @@ class Run:
     interval: Interval = "step"
 
 
-class Course:
+class SchedulerState:
     """A scheduler under way. `done` is always the number of steps of the whole run that are done."""
 
     def rates(self, done: int, limit: int) -> Floats:
@@ -87,28 +87,28 @@ class Scheduler(Component):
 
         Raises `ArgumentError` if the rate is seen to turn negative or undefined within the run.
         """
-        return self.fit(Run(learning_rate, steps, steps_per_epoch))
+        return self.fit(RunInfo(learning_rate, steps, steps_per_epoch))
 
-    def fit(self, run: Run) -> Self:
+    def fit(self, run: RunInfo) -> Self:
         timed = dataclasses.replace(self, interval=self.interval or run.interval)
         defaults = timed.defaults(run)
         missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
         return dataclasses.replace(timed, **missing)
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         """The values of the arguments that depend on the run or on other arguments."""
         return {}
 
     def clock(self, start: int, steps_per_epoch: int) -> Clock:
         return Clock(start, steps_per_epoch if self.interval == "epoch" else 1)
 
-    def advances_left(self, run: Run) -> int | None:
+    def advances_left(self, run: RunInfo) -> int | None:
         """How many rates the run will ask this scheduler for, if its length is known."""
         if run.steps is None:
             return None
         return max(1, self.clock(run.start, run.steps_per_epoch).advances(run.steps - 1) + 1)
 
-    def begin(self, start: int, steps_per_epoch: int) -> Course:
+    def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
         """Set out, once `start` steps are done. Every default must have been filled."""
         raise NotImplementedError
 

@@ -7,11 +7,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge, Le
 
-from lockgrad.core.component import Count, NonNegative, Positive
-from lockgrad.core.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Floats, Run, given, share, tidy
-from lockgrad.optim.schedulers.formula import Formula, FromRate
-from lockgrad.optim.schedulers.lambdas import Function, check_function, tabulate
+from lockgrad.component import Count, NonNegative, Positive
+from lockgrad.errors import ArgumentError
+from lockgrad.optim.schedulers.base import Floats, RunInfo, given, share, tidy
+from lockgrad.optim.schedulers.formula import Formula, FromRate, Function, check_function, tabulate
 
 
 def line(start: float, end: float, progress: Floats) -> Floats:
@@ -31,7 +30,7 @@ class CosineAnnealingDecay(FromRate):
     eta_min: NonNegative = 0.0
     """The rate at the bottom."""
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         return super().defaults(run) | {"T_max": self.advances_left(run)}
 
     def rates_at(self, n: Floats) -> Floats:
@@ -91,7 +90,7 @@ class OneCycleLR(Formula):
         if self.three_phase and self.phase_pct >= 0.5:
             raise ArgumentError("phase_pct", f"must be below 0.5 with `three_phase`, not {self.phase_pct}")
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         return {"total_steps": self.advances_left(run)}
 
     def rates_at(self, n: Floats) -> Floats:
@@ -146,7 +145,7 @@ class CyclicLR(Formula):
         if self.scale_fn is not None:
             check_function("scale_fn", self.scale_fn)
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         return {"step_size_down": self.step_size_up}
 
     def rates_at(self, n: Floats) -> Floats:

@@ -1,16 +1,18 @@
-"""Schedulers whose rate is a function of the count of advances alone."""
+"""Schedulers whose rate is a function of the count of advances alone, and those that take that function."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lockgrad.core.component import NonNegative
-from lockgrad.core.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Clock, Course, Floats, RateError, Run, Scheduler, given
+from lockgrad.component import NonNegative
+from lockgrad.errors import ArgumentError
+from lockgrad.expression import Expression, ExpressionError
+from lockgrad.optim.schedulers.base import Clock, Floats, RateError, RunInfo, Scheduler, SchedulerState, given
 
 # Rates are worked out in fixed blocks. That makes them cheap, and it keeps their bits independent
 # of how a run is cut into calls, or where it is resumed.
@@ -33,7 +35,7 @@ class Formula(Scheduler, abstract=True):
         """All rates from n = 0 on, a block at a time."""
         return (self.rates_at(n) for n in counts())
 
-    def fit(self, run: Run) -> Self:
+    def fit(self, run: RunInfo) -> Self:
         fitted = super().fit(run)
         course = fitted.begin(run.start, run.steps_per_epoch)
         done, stop = run.start, min(run.steps or 0, run.start + CHECKED_AHEAD)
@@ -44,8 +46,8 @@ class Formula(Scheduler, abstract=True):
             raise ArgumentError(self.suspect, str(error)) from None
         return fitted
 
-    def begin(self, start: int, steps_per_epoch: int) -> Course:
-        return FormulaCourse(self, self.clock(start, steps_per_epoch))
+    def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
+        return FormulaState(self, self.clock(start, steps_per_epoch))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,7 @@ class FromRate(Formula, abstract=True):
     def initial(self) -> float:
         return given(self.learning_rate, "learning_rate")
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         return {"learning_rate": run.learning_rate}
 
 
@@ -68,7 +70,7 @@ def counts() -> Iterator[Floats]:
     return (np.arange(first, first + BLOCK, dtype=np.float64) for first in itertools.count(0, BLOCK))
 
 
-class FormulaCourse(Course):
+class FormulaState(SchedulerState):
     """Reads a formula's rates from the block that the run has reached."""
 
     def __init__(self, formula: Formula, clock: Clock) -> None:
@@ -110,3 +112,76 @@ def _describe(rate: float, step: int, advances: int) -> str:
     if rate < 0:
         return f"the learning rate turns negative ({rate:g}) {where}"
     return f"the learning rate grows past any number {where}"
+
+
+Function = Expression | Callable[[int], float]
+"""A function of a count alone: it is called ahead of the steps, and past the last one."""
+
+
+def check_function(key: str, function: object) -> None:
+    if callable(function):
+        return
+    if not isinstance(function, Expression):
+        raise ArgumentError(key, "must be a function, such as `lambda x: 0.95 ** x`, or an `Expression`")
+    try:
+        function.function_of("x")
+    except ExpressionError as error:
+        raise ArgumentError(key, str(error)) from None
+
+
+def tabulate(function: Function, points: Floats) -> Floats:
+    """The function at each of these whole numbers; NaN where it has no value."""
+    if isinstance(function, Expression):
+        values = map(partial(_value, function.function_of("x")), points.tolist())
+    else:
+        values = map(partial(_value, function), points.astype(np.int64).tolist())
+    return np.fromiter(values, np.float64)
+
+
+def _value(function: Callable[[Any], complex], x: float) -> float:
+    try:
+        value = function(x)
+        return math.nan if isinstance(value, complex) else float(value)
+    except OverflowError:
+        return math.inf
+    except (ZeroDivisionError, ValueError, LookupError):
+        return math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromLambda(FromRate, abstract=True):
+    suspect: ClassVar[str] = "lr_lambda"
+
+    lr_lambda: Function
+    """f, an expression in `x`, such as `0.95 ** x`."""
+
+    def check(self) -> None:
+        check_function("lr_lambda", self.lr_lambda)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LambdaDecay(FromLambda):
+    """η₀f(n)."""
+
+    def rates_at(self, n: Floats) -> Floats:
+        return self.initial * tabulate(self.lr_lambda, n)
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        return {"lr_lambda": Expression(f"max(0.01, 1 - (x / {steps}) ** 2)")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiplicativeDecay(FromLambda):
+    """η₀f(1)f(2)…f(n)."""
+
+    def blocks(self) -> Iterator[Floats]:
+        rate = self.initial
+        for n in counts():
+            products = np.cumprod(np.append(rate, tabulate(self.lr_lambda, n + 1)))
+            rate = products[-1]
+            yield products[:-1]
+
+    @classmethod
+    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
+        return {"lr_lambda": Expression(f"exp(-6 * x / {steps} ** 2)")}  # Half of a bell curve.

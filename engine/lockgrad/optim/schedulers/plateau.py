@@ -9,9 +9,18 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from annotated_types import Gt, Lt
 
-from lockgrad.core.component import Natural, NonNegative
-from lockgrad.core.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Clock, Course, Floats, Run, Scheduler, given, share, tidy
+from lockgrad.component import Natural, NonNegative
+from lockgrad.errors import ArgumentError
+from lockgrad.optim.schedulers.base import (
+    Clock,
+    Floats,
+    RunInfo,
+    Scheduler,
+    SchedulerState,
+    given,
+    share,
+    tidy,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +52,12 @@ class ReduceOnPlateau(Scheduler):
     def watches(self) -> str:
         return self.monitor
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         mode = "max" if self.monitor == "val_accuracy" else "min"
         return {"learning_rate": run.learning_rate, "mode": mode}
 
-    def begin(self, start: int, steps_per_epoch: int) -> Course:
-        return PlateauCourse(self, self.clock(start, steps_per_epoch))
+    def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
+        return PlateauState(self, self.clock(start, steps_per_epoch))
 
     def beats(self, reading: float, best: float) -> bool:
         margin = self.threshold * best if self.threshold_mode == "rel" else self.threshold
@@ -75,7 +84,7 @@ class Watch:
     loss_count: int = 0
 
 
-class PlateauCourse(Course):
+class PlateauState(SchedulerState):
     def __init__(self, plateau: ReduceOnPlateau, clock: Clock) -> None:
         self._plateau = plateau
         self._clock = clock

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers.base import Floats, Scheduler
 from lockgrad.optim.schedulers.warmup import begin
 
 
-class Schedule:
+class RateSchedule:
     """The rates of a run, handed out many steps at a time.
 
     `scheduler` is a `filled` one, or a rate that never changes. The rates depend on nothing but the
@@ -70,7 +70,7 @@ class Driver:
         self._watches = scheduler.watches
         rate = optimizer.learning_rate
         filled = scheduler.filled(learning_rate=rate, steps=steps, steps_per_epoch=steps_per_epoch)
-        self._schedule = Schedule(filled, steps_per_epoch)
+        self._schedule = RateSchedule(filled, steps_per_epoch)
         self._set_rate()
 
     def step(self, loss: float | None = None, **metrics: float) -> None:

@@ -7,9 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from lockgrad.core.component import Natural, NonNegative
-from lockgrad.core.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Clock, Course, Floats, Run, Scheduler, given, share, tidy
+from lockgrad.component import Natural, NonNegative
+from lockgrad.errors import ArgumentError
+from lockgrad.optim.schedulers.base import (
+    Clock,
+    Floats,
+    RunInfo,
+    Scheduler,
+    SchedulerState,
+    given,
+    share,
+    tidy,
+)
 from lockgrad.optim.schedulers.cycles import line
 
 
@@ -30,10 +39,10 @@ class LinearWarmup(Scheduler):
     def watches(self) -> str | None:
         return self.learning_rate.watches if isinstance(self.learning_rate, Scheduler) else None
 
-    def defaults(self, run: Run) -> dict[str, Any]:
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
         return {"learning_rate": run.learning_rate}
 
-    def fit(self, run: Run) -> Self:
+    def fit(self, run: RunInfo) -> Self:
         fitted = super().fit(run)
         if not isinstance(self.learning_rate, Scheduler):
             return fitted
@@ -44,24 +53,24 @@ class LinearWarmup(Scheduler):
         except ArgumentError as error:
             raise ArgumentError(f"learning_rate.{error.key}", error.problem) from None
 
-    def begin(self, start: int, steps_per_epoch: int) -> Course:
+    def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
         clock = self.clock(start, steps_per_epoch)
         end = clock.done_at(self.warmup_steps)
         after = begin(given(self.learning_rate, "learning_rate"), end, steps_per_epoch)
-        return WarmupCourse(self, clock, end, after)
+        return WarmupState(self, clock, end, after)
 
     @classmethod
     def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
         return {"warmup_steps": share(steps, 1 / 10), "start_lr": tidy(rate / 10), "end_lr": rate}
 
 
-def begin(rate: Scheduler | float, start: int, steps_per_epoch: int) -> Course:
+def begin(rate: Scheduler | float, start: int, steps_per_epoch: int) -> SchedulerState:
     """The course of a scheduler, or of a rate that never changes."""
-    return rate.begin(start, steps_per_epoch) if isinstance(rate, Scheduler) else LevelCourse(rate)
+    return rate.begin(start, steps_per_epoch) if isinstance(rate, Scheduler) else ConstantState(rate)
 
 
 @dataclass
-class LevelCourse(Course):
+class ConstantState(SchedulerState):
     rate: float
 
     def rates(self, done: int, limit: int) -> Floats:
@@ -69,11 +78,11 @@ class LevelCourse(Course):
 
 
 @dataclass
-class WarmupCourse(Course):
+class WarmupState(SchedulerState):
     warmup: LinearWarmup
     clock: Clock
     end: int
-    after: Course
+    after: SchedulerState
 
     def rates(self, done: int, limit: int) -> Floats:
         if done >= self.end:

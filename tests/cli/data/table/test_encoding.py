@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.data import Encoding, NewData, Task
-from lockgrad_cli.data.table import encoding, spill
+from lockgrad_cli.data.table import encoding
+from lockgrad_cli.data.table import store as spill
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
 from tests.data_files import assert_same_fields, column_table, load_table, read_new, written

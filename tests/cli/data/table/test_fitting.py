@@ -2,10 +2,10 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 
-from lockgrad.core.errors import ArgumentError
-from lockgrad_cli.data import Loading, Table, Task
-from lockgrad_cli.data.table import parsed
-from lockgrad_cli.data.table.source import TableFile
+from lockgrad.errors import ArgumentError
+from lockgrad_cli.data import LoadOptions, Table, Task
+from lockgrad_cli.data.table import TableFile
+from lockgrad_cli.data.table import parsing as parsed
 from lockgrad_cli.errors import InputError
 from tests.data_files import SALES, assert_same_fields, column_table, feature_values, load_table, written
 
@@ -146,7 +146,7 @@ def test_columns_that_wait_on_disk_come_back_the_same(tmp_path, monkeypatch):
 
 def test_fine_tuning_keeps_the_earlier_scaling_and_classes(tmp_path):
     earlier = load_table(tmp_path, "a,price\n1,p\n3,q\n1,r\n3,r\n", Task.CLASSES).encoding
-    loading = Loading(task=Task.CLASSES, encoding=earlier)
+    loading = LoadOptions(task=Task.CLASSES, encoding=earlier)
     fields = Table(path=written(tmp_path, "a,price\n5,r\n"), target="price").load(loading).training.fields
     assert (fields["x"].tolist(), fields["price"].tolist()) == ([[3]], [2])
     other = Table(path=written(tmp_path, "b,price\n5,s\n7,t\n"), target="price").load(loading)
@@ -205,7 +205,7 @@ def test_the_advice_for_a_column_of_many_labels_gives_it_inputs(tmp_path):
 
 def test_fine_tuning_ignores_no_key_in_silence(tmp_path):
     content = "a,b,price\n1,5,1\n3,6,2\n"
-    loading = Loading(encoding=load_table(tmp_path, content, features=["a"]).encoding)
+    loading = LoadOptions(encoding=load_table(tmp_path, content, features=["a"]).encoding)
     keys = {"path": written(tmp_path, content), "target": "price"}
     more = Table(features=["a", "b"], **keys).load(loading)
     assert more.notes == ["Left out `b`: the earlier run's model has no such input."]

@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 
-from lockgrad.graph.program import Indexed
+from lockgrad.runtime import Indexed
 from tests.modes import as_step, named, normal
 
 

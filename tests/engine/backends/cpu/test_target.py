@@ -6,7 +6,7 @@ import pytest
 from lockgrad.backends.cpu import native, target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
-from lockgrad.core.errors import DeviceError
+from lockgrad.errors import DeviceError
 from tests.modes import as_step, named, normal, run
 from tests.training_steps import cnn, gpt, mlp, training_step
 

@@ -7,8 +7,8 @@ import pytest
 
 from lockgrad.backends.cuda import nvrtc
 from lockgrad.backends.cuda.codegen import MOVE, module_text
-from lockgrad.core.errors import DeviceError
-from lockgrad_cli.job.examples import examples
+from lockgrad.errors import DeviceError
+from lockgrad_cli.init.examples import examples
 from tests.engine.core.arithmetic import cases_for, operands
 from tests.jobs import trainer, training_of
 from tests.modes import as_step, named

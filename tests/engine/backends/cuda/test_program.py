@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 
 from lockgrad import Tensor, einsum, nn, optim
-from lockgrad.backends.cuda import blas, open_gpu
-from lockgrad.core.errors import DeviceError, LockgradError
+from lockgrad.backends.cuda import open_gpu
+from lockgrad.backends.cuda import schedule as blas
 from lockgrad.core.random import seed
+from lockgrad.errors import DeviceError, LockgradError
 from tests.engine.core.arithmetic import ALL_PAIRS, assert_like_numpy
-from tests.engine.core.test_summation import assert_accurate
-from tests.engine.network.random_networks import random_networks
-from tests.engine.network.test_modes import train
+from tests.engine.ir.ops.test_reductions import assert_accurate
+from tests.engine.specs.random_networks import random_networks
+from tests.engine.specs.test_modes import train
 from tests.engine.test_random_expressions import Expression
 from tests.modes import (
     as_step,

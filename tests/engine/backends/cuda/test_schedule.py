@@ -1,7 +1,7 @@
 import numpy as np
 
 from lockgrad import nn, optim
-from lockgrad.backends.cuda.blas import BlasCall
+from lockgrad.backends.cuda.schedule import BlasCall
 from tests.modes import as_step, named, normal
 from tests.training_steps import mlp, training_step
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.expression import Expression
 from lockgrad.optim.schedulers import (
     CosineAnnealingDecay,
@@ -14,7 +14,7 @@ from lockgrad.optim.schedulers import (
     PiecewiseDecay,
     PolynomialDecay,
     RateError,
-    Schedule,
+    RateSchedule,
     StepDecay,
 )
 from tests.rates import follow, rates_of, start
@@ -100,5 +100,5 @@ def test_arguments_that_make_no_schedule_are_refused(kind, arguments, message):
     ],
 )
 def test_a_python_function_serves_even_if_it_has_no_value_past_the_run(scheduler, factors):
-    rates = Schedule(scheduler.filled(learning_rate=2, steps=3)).rates(3)
+    rates = RateSchedule(scheduler.filled(learning_rate=2, steps=3)).rates(3)
     assert rates / 2 == pytest.approx(factors)

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers import ReduceOnPlateau
 from tests.rates import follow, start
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.optim import Adam
 from lockgrad.optim.schedulers import (
     CosineAnnealingDecay,
     Driver,
+    RateSchedule,
     ReduceOnPlateau,
-    Schedule,
     Scheduler,
     StepDecay,
     propose,
@@ -37,7 +37,7 @@ def test_rates_match_the_reference(job):
     filled = config.scheduler.filled(
         learning_rate=config.optimizer.learning_rate, steps=len(metrics["lr"]), steps_per_epoch=epoch
     )
-    rates = follow(Schedule(filled, epoch), metrics.get("loss") or metrics["g_loss"])
+    rates = follow(RateSchedule(filled, epoch), metrics.get("loss") or metrics["g_loss"])
     np.testing.assert_allclose(rates, metrics["lr"], rtol=1e-6, atol=1e-10)
 
 
@@ -50,15 +50,15 @@ def test_the_reference_covers_every_type():
 def test_grouping_and_resuming_change_no_bit(name):
     steps, stop = 9000, 4500
     scheduler, losses = propose(name, learning_rate=0.1, steps=steps), noisy_losses(steps)
-    first, second = Schedule(scheduler), Schedule(scheduler)
+    first, second = RateSchedule(scheduler), RateSchedule(scheduler)
     before = follow(first, losses[:stop], limit=37)
     second.load_state(json.loads(json.dumps(first.state(), allow_nan=False)))
-    assert before + follow(second, losses[stop:], limit=501) == follow(Schedule(scheduler), losses, steps)
+    assert before + follow(second, losses[stop:], limit=501) == follow(RateSchedule(scheduler), losses, steps)
 
 
 @pytest.mark.parametrize("name", TYPES)
 def test_a_schedule_can_go_back_to_an_earlier_state(name):
-    schedule, losses = Schedule(propose(name, learning_rate=0.1, steps=5000)), noisy_losses(5000)
+    schedule, losses = RateSchedule(propose(name, learning_rate=0.1, steps=5000)), noisy_losses(5000)
     state = schedule.state()
     rates = follow(schedule, losses)
     schedule.load_state(state)
@@ -67,7 +67,7 @@ def test_a_schedule_can_go_back_to_an_earlier_state(name):
 
 @pytest.mark.parametrize(("rate", "steps"), [(0.001, 12), (1e-5, 60), (0.5, 5000)])
 def test_proposals_are_sensible_and_distinct(rate, steps):
-    schedules = [Schedule(propose(name, learning_rate=rate, steps=steps)) for name in TYPES]
+    schedules = [RateSchedule(propose(name, learning_rate=rate, steps=steps)) for name in TYPES]
     curves = [np.array(follow(schedule, np.ones(steps))) / rate for schedule in schedules]
     for curve in curves:
         assert 0.9 < curve.max() < 1 + 1e-6
@@ -79,12 +79,12 @@ def test_proposals_are_sensible_and_distinct(rate, steps):
 @pytest.mark.parametrize("steps", [1, 2, 3])
 def test_proposals_suit_the_shortest_runs(steps):
     for name in TYPES:
-        rates = follow(Schedule(propose(name, learning_rate=0.1, steps=steps)), np.ones(steps))
+        rates = follow(RateSchedule(propose(name, learning_rate=0.1, steps=steps)), np.ones(steps))
         assert all(0 <= rate <= 0.1 + 1e-9 for rate in rates)
 
 
 def test_a_number_is_a_level_rate():
-    assert Schedule(0.25).rates(3).tolist() == [0.25] * 3
+    assert RateSchedule(0.25).rates(3).tolist() == [0.25] * 3
 
 
 def test_a_driver_sets_the_optimizers_rate():

@@ -1,6 +1,6 @@
 import pytest
 
-from lockgrad.core.errors import ArgumentError
+from lockgrad.errors import ArgumentError
 from lockgrad.expression import Expression
 from lockgrad.optim.schedulers import (
     CosineAnnealingDecay,

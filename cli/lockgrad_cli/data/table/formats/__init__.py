@@ -5,15 +5,15 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lockgrad_cli.data.decoding import find_encoding, opened_text
+from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.files import first_bytes
 from lockgrad_cli.data.table.formats.delimited import Delimited
 from lockgrad_cli.data.table.formats.json_lines import JsonLines
 from lockgrad_cli.data.table.formats.parquet import Parquet
-from lockgrad_cli.data.table.formats.reader import Block, Reader
-from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.table.formats.reader import RowBlock, TableReader
 from lockgrad_cli.errors import InputError
 
-__all__ = ["Block", "Reader", "open_table"]
+__all__ = ["RowBlock", "TableReader", "open_table"]
 
 OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -33,7 +33,7 @@ def open_table(
     usual: Dialect | None = None,
     *,
     keep_empty: bool = False,
-) -> Reader:
+) -> TableReader:
     """A reader for a table in any format.
 
     The `expected` names help to find the header, and `usual` is how the training file was written.
@@ -44,7 +44,7 @@ def open_table(
     return reader
 
 
-def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect) -> Reader:
+def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect) -> TableReader:
     start = first_bytes(path, 16)
     if start.startswith(b"PAR1"):
         return Parquet(path)

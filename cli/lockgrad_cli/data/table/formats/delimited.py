@@ -1,28 +1,27 @@
 """CSV and its kin.
 
 pyarrow reads each chunk that has one tidy row on each line. Any other chunk goes through the slower
-`Splitter`, which can tell an empty line from a short row and a long cell from a lost quote.
+`RecordSplitter`, which can tell an empty line from a short row and a long cell from a lost quote.
 """
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
-from lockgrad.core.wording import counted, quoted
+from lockgrad.messages import counted, quoted
 from lockgrad_cli.data.decoding import opened_text
-from lockgrad_cli.data.table.formats.header import NUMBER, find_header
-from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, Block, Reader
-from lockgrad_cli.data.table.formats.records import SPACES, Record
-from lockgrad_cli.data.table.formats.totals import is_only, is_sum, total_label
-from lockgrad_cli.data.table.keys import Dialect
+from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, RowBlock, TableReader
+from lockgrad_cli.data.table.formats.sniffing import NUMBER, SPACES, Record, find_header
 
 # How much of the file's top is searched for the header. A few rows of a wide table tell enough.
 FEWEST_LINES, MOST_LINES, ENOUGH_CHARACTERS = 8, 100, 1 << 18
@@ -31,7 +30,7 @@ REMARK = re.compile(r"#(?!\d).*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affect
 QUOTE_ADVICE = 'write a quote in a cell as "", or set `data.quotes: false` if no cell is quoted'
 
 
-class Delimited(Reader):
+class Delimited(TableReader):
     def __init__(
         self, path: Path, encoding: str, keys: Dialect, expected: Collection[str], usual: Dialect
     ) -> None:
@@ -62,9 +61,9 @@ class Delimited(Reader):
             "and `data.header_row: 0` says that there are none)"
         )
 
-    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+    def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         """The last row that has anything in it may be one of totals, so its block is held back."""
-        held: list[Block] = []
+        held: list[RowBlock] = []
         count = 0
         for block in self._all_blocks():
             if not block.empty.all():
@@ -76,7 +75,7 @@ class Delimited(Reader):
             yield self._without_totals(held[0], itertools.islice(self._all_blocks(), count))
             yield from held[1:]
 
-    def _all_blocks(self) -> Iterator[Block]:
+    def _all_blocks(self) -> Iterator[RowBlock]:
         with opened_text(self.path, self.encoding) as file:
             for _ in range(self.header.lines_above_rows):
                 self.read_line(file)
@@ -96,7 +95,7 @@ class Delimited(Reader):
                 f"{quoted(first.texts[0].strip())} is not a row."
             )
 
-    def _read_tidy(self, text: str, first_line: int) -> Block | None:
+    def _read_tidy(self, text: str, first_line: int) -> RowBlock | None:
         splitter = self.splitter
         has_quotes = splitter.quotes is not False and '"' in text
         if splitter.separator == SPACES or (has_quotes and not splitter.has_tidy_quotes(text)):
@@ -121,11 +120,11 @@ class Delimited(Reader):
         if len(table) != len(line_ends) or "\n" in table.columns[-1][-1].as_py():
             return None
         columns = [cells.chunk(0) for cells in table.combine_chunks().columns]
-        return Block(columns, np.arange(first_line, first_line + len(table)))
+        return RowBlock(columns, np.arange(first_line, first_line + len(table)))
 
     def _read_untidy(
         self, text: str, line: int, file: io.TextIOBase, footer: list[Record]
-    ) -> tuple[Block, int]:
+    ) -> tuple[RowBlock, int]:
         """The rows that start in `text`, and the number of the line after them.
 
         A line of words may be a footnote, so it waits in `footer`; a row below it proves it damaged.
@@ -151,7 +150,7 @@ class Delimited(Reader):
         columns = [
             pa.array(cells, pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)
         ]
-        return Block(columns, np.array(lines, np.int64)), line
+        return RowBlock(columns, np.array(lines, np.int64)), line
 
     def _is_comment(self, record: Record) -> bool:
         """A comment between rows that spaces part may have as many words as a row has cells."""
@@ -182,7 +181,7 @@ class Delimited(Reader):
             record.line,
         )
 
-    def _without_repeated_header(self, block: Block) -> Block:
+    def _without_repeated_header(self, block: RowBlock) -> RowBlock:
         """Files that were joined end to end repeat their header."""
         repeats = np.full(len(block), self.header.line > 0 and len(self.names) > 1)
         for cells, name in zip(block.columns[::-1], self.header.names[::-1], strict=True):
@@ -193,7 +192,7 @@ class Delimited(Reader):
             self.note(f"Skipped the rows of {self.path.name} that repeat its header.")
         return block.where(~repeats)
 
-    def _without_totals(self, block: Block, earlier: Iterator[Block]) -> Block:
+    def _without_totals(self, block: RowBlock, earlier: Iterator[RowBlock]) -> RowBlock:
         """The block without its last filled row, if that is labelled as a total and holds the sums."""
         filled = np.flatnonzero(~block.empty)
         is_last = np.isin(np.arange(len(block)), filled[-1:])
@@ -219,3 +218,61 @@ class Delimited(Reader):
 
 def _has_number(cells: list[str]) -> bool:
     return any(map(NUMBER.fullmatch, cells))
+
+
+TOTAL = re.compile(
+    r"(grand )?(totals?|sum|totale|totaal|totalt|summe|gesamt|gesamtergebnis"
+    r"|suma|razem|итого|всего|合计|合計|总计|합계):?",
+    re.IGNORECASE,
+)
+
+
+def total_label(row: RowBlock) -> str | None:
+    """The first filled cell of a block of one row, if it is a word such as `Total`."""
+    label: str = row.columns[_label_place(row)][0].as_py().strip()
+    return label if TOTAL.fullmatch(label) else None
+
+
+def is_only(row: RowBlock, above: Iterable[RowBlock]) -> bool:
+    """Whether no row above has this row's label."""
+    place = _label_place(row)
+    return not any(pc.equal(block.columns[place], row.columns[place][0]).true_count for block in above)
+
+
+def is_sum(row: RowBlock, above: Iterable[RowBlock]) -> bool:
+    """Whether most numbers of the row are the sums of their columns. Those that are means do not count."""
+    claims = {place: _numbers(cells)[:, 0] for place, cells in enumerate(row.columns)}
+    claims = {place: claim for place, claim in claims.items() if not np.isnan(claim).all()}
+    tallies = {place: np.zeros((3, 2)) for place in claims}
+    for block in above:
+        for place, tally in tallies.items():
+            values = _numbers(block.columns[place])
+            tally += [np.nansum(values, 1), np.sum(~np.isnan(values), 1), np.sum(abs(values) > 0, 1)]
+    votes = 0
+    for place, (total, count, addends) in tallies.items():
+        # Each addend may have been rounded to the decimals that the total shows.
+        decimals = re.search(r"[.,](\d+)\D*$", row.columns[place][0].as_py())
+        step = 10.0 ** -len(decimals[1]) if decimals else 0.0
+        claim = claims[place]
+        slack = np.maximum(np.minimum(step * np.sqrt(count), abs(claim) / 1000), abs(claim) * 1e-9)
+        if (sums := abs(claim - total) <= slack).any():
+            votes += bool((addends[sums] > 1).any())
+        elif not (abs(claim * count - total) <= (step or 1) * count / 2).any():
+            votes -= 1
+    return votes > 0
+
+
+def _label_place(row: RowBlock) -> int:
+    return next((place for place, cells in enumerate(row.columns) if cells[0].as_py().strip()), 0)
+
+
+def _numbers(cells: pa.Array) -> NDArray[np.float64]:
+    """The cells' values with a decimal point and with a decimal comma, in two rows; NaN for no number."""
+    signed = pc.replace_substring_regex(cells, r"^\s*[(−]|^(.*\d)-\s*$", r"-\1")
+    digits = pc.replace_substring_regex(signed, r"[^-\d.,]", "")
+    readings = []
+    for decimal, thousands in (".,", ",."):
+        text = pc.replace_substring(pc.replace_substring(digits, thousands, ""), decimal, ".")
+        valid = pc.if_else(pc.match_substring_regex(text, r"^-?(\d{1,40}(\.\d*)?|\.\d+)$"), text, None)
+        readings.append(valid.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return np.array(readings)

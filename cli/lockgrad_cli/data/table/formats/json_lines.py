@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from lockgrad.core.wording import quoted
+from lockgrad.messages import quoted
 from lockgrad_cli.data.decoding import opened_text
-from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, Block, Reader
+from lockgrad_cli.data.table.formats.reader import MOST_COLUMNS, RowBlock, TableReader
 
 STRING = r'"([^"\\]|\\.)*"'
 PLAIN_VALUE = rf'({STRING}|[-+.\w]+|\[([^\]"]|{STRING})*\])'
@@ -26,7 +26,7 @@ PLAIN_VALUE = rf'({STRING}|[-+.\w]+|\[([^\]"]|{STRING})*\])'
 LONGEST_MATCHED, DEEPEST_MATCHED = 4000, 8
 
 
-class JsonLines(Reader):
+class JsonLines(TableReader):
     def __init__(self, path: Path, encoding: str) -> None:
         super().__init__(path)
         self.encoding = encoding
@@ -38,7 +38,7 @@ class JsonLines(Reader):
             raise self.refusal("is empty")
         self.set_names(self.keys)
 
-    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+    def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         types: dict[str, pa.DataType] = {}
         for text, all_lines in self._chunks():
             lines = list(all_lines)
@@ -47,7 +47,7 @@ class JsonLines(Reader):
                 cells, lines = self._read_any(text, all_lines.start, spelt)
                 types = {key: values.type for key, values in cells.items()}
             absent = pa.nulls(len(lines), pa.string())
-            yield Block([cells.get(key, absent) for key in self.keys], np.array(lines, np.int64))
+            yield RowBlock([cells.get(key, absent) for key in self.keys], np.array(lines, np.int64))
 
     def _chunks(self) -> Iterator[tuple[str, range]]:
         """Some whole lines at a time, and their numbers."""

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from lockgrad.core.wording import quoted
+from lockgrad.messages import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
 from lockgrad_cli.data.table.cells import as_text
-from lockgrad_cli.data.table.formats.reader import Block, Reader
+from lockgrad_cli.data.table.formats.reader import RowBlock, TableReader
 
 BLOCK_CELLS = 1 << 19
 
 
-class Parquet(Reader):
+class Parquet(TableReader):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._opened() as file:
@@ -30,14 +30,14 @@ class Parquet(Reader):
                     )
             self.set_names(schema.names[place] for place in self.places)
 
-    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+    def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         with self._opened() as file:
             for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024)):
                 table = _flattened(pa.table(batch)).select(self.places)
                 columns = [(_spelt if spelt else _plain)(cells.combine_chunks()) for cells in table.columns]
                 for cells in columns:
                     cells.validate(full=True)
-                yield Block(columns)
+                yield RowBlock(columns)
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[pyarrow.parquet.ParquetFile]:

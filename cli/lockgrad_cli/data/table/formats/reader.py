@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lockgrad.core.wording import choices, quoted
-from lockgrad_cli.data.table.keys import Dialect
+from lockgrad.messages import choices, quoted
+from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.errors import InputError
 
 CHUNK_CHARACTERS = 1 << 21
@@ -22,7 +22,7 @@ MOST_COLUMNS = 20_000
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Some consecutive rows."""
 
     columns: list[pa.Array]
@@ -46,14 +46,14 @@ class Block:
                 empty &= np.asarray(cells.is_null(nan_is_null=True))
         return empty
 
-    def where(self, keep: NDArray[np.bool_]) -> "Block":
+    def where(self, keep: NDArray[np.bool_]) -> "RowBlock":
         if keep.all():
             return self
         lines = None if self.lines is None else self.lines[keep]
-        return Block([cells.filter(keep) for cells in self.columns], lines)
+        return RowBlock([cells.filter(keep) for cells in self.columns], lines)
 
 
-class Reader:
+class TableReader:
     """A table's column names, and its rows by blocks, as often as they are asked for."""
 
     names: list[str]
@@ -72,17 +72,17 @@ class Reader:
     def separator(self) -> str | None:
         return self.dialect.separator
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[RowBlock]:
         return self._kept(self.read_blocks(spelt=False))
 
-    def spelt_blocks(self) -> Iterator[Block]:
+    def spelt_blocks(self) -> Iterator[RowBlock]:
         """The same rows as `blocks` gives, with every cell as text that is spelt as in the file, or null."""
         return self._kept(self.read_blocks(spelt=True))
 
-    def _kept(self, blocks: Iterator[Block]) -> Iterator[Block]:
+    def _kept(self, blocks: Iterator[RowBlock]) -> Iterator[RowBlock]:
         return filter(len, blocks if self.keep_empty else (block.where(~block.empty) for block in blocks))
 
-    def read_blocks(self, spelt: bool) -> Iterator[Block]:
+    def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         """Every record of the file, the empty ones too."""
         raise NotImplementedError
 

@@ -1,13 +1,11 @@
 """Printing kernels as LLVM IR."""
 
-from lockgrad.backends.cpu.codegen.ir import Function
-from lockgrad.backends.cpu.codegen.loops import emit_loop
-from lockgrad.backends.cpu.codegen.matmul import emit_matmul
+from lockgrad.backends.cpu.codegen.builder import Function
+from lockgrad.backends.cpu.codegen.function import KernelFunction
+from lockgrad.backends.cpu.codegen.loops import emit_loop, emit_transpose, transpose_grain, transposed_axis
+from lockgrad.backends.cpu.codegen.matmul import emit_matmul, matmul_grain
 from lockgrad.backends.cpu.codegen.routines import emit_routine
 from lockgrad.backends.cpu.codegen.sections import emit_in_sections, needs_sections
-from lockgrad.backends.cpu.codegen.signature import KernelFunction
-from lockgrad.backends.cpu.codegen.tiling import matmul_grain
-from lockgrad.backends.cpu.codegen.transposing import emit_transpose, transpose_grain, transposed_axis
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Kernel, Routine
 

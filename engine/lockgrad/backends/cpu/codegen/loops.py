@@ -1,4 +1,7 @@
-"""Fused elementwise loops and reductions, vectorized along the last axis."""
+"""Fused elementwise loops and reductions, vectorized along the last axis.
+
+Copies that transpose, done in square tiles of registers.
+"""
 
 import math
 import operator
@@ -7,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from lockgrad.backends.cpu.codegen import vector_math
-from lockgrad.backends.cpu.codegen.body import Body, Place
-from lockgrad.backends.cpu.codegen.ir import Integer, Value, Variable
-from lockgrad.backends.cpu.codegen.signature import KernelFunction, Lanes, lanes_for
+from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
+from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, lanes_for
+from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Loop, Store
 
 Ranges = dict[int, tuple[Integer, Integer]]
@@ -28,7 +31,7 @@ def blocks(body: Body) -> Iterator[tuple[Ranges, Integer]]:
         yield {**ranges, loop.split: (start, stop)}, start // length * loop.result_size
 
 
-def places(function: KernelFunction, ranges: Ranges, axes: Sequence[int], outer: Place) -> Iterator[Place]:
+def places(function: KernelFunction, ranges: Ranges, axes: Sequence[int], outer: Point) -> Iterator[Point]:
     for indices in function.nest([ranges[axis] for axis in axes]):
         yield {**outer, **dict(zip(axes, indices, strict=True))}
 
@@ -55,7 +58,7 @@ class _Nest:
         self.width = lanes_for(self.loop.shape[-1], body.most_lanes)
         self.reduced = [axis for axis in self.loop.reduced if axis != self.last]
 
-    def keep_vector(self, ranges: Ranges, outer: Place, shift: Integer) -> None:
+    def keep_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         for vector, lanes in self._vectors(ranges, outer):
             totals = self._new_totals()
             for place in places(self.function, ranges, self.reduced, vector):
@@ -63,7 +66,7 @@ class _Nest:
             for store, total in totals.items():
                 (self.body.pointer(store.address, vector) + shift).store(total.get(), lanes.mask)
 
-    def reduce_along_vector(self, ranges: Ranges, outer: Place, shift: Integer) -> None:
+    def reduce_along_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         totals = self._new_totals()
         for row in places(self.function, ranges, self.reduced, outer):
             for place, lanes in self._vectors(ranges, row):
@@ -73,7 +76,7 @@ class _Nest:
                 _across_lanes(total.get(), _combiner(store))
             )
 
-    def _vectors(self, ranges: Ranges, outer: Place) -> Iterator[tuple[Place, Lanes]]:
+    def _vectors(self, ranges: Ranges, outer: Point) -> Iterator[tuple[Point, Lanes]]:
         even = self.last == self.loop.split and self.loop.row_size % self.width == 0
         for index, lanes in self.function.vectors(*ranges[self.last], self.width, even):
             yield {**outer, self.last: index}, lanes
@@ -86,7 +89,7 @@ class _Nest:
             if store.reduction
         }
 
-    def _turn(self, place: Place, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None) -> None:
+    def _turn(self, place: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None) -> None:
         values = self.body.compute(place, lanes)
         self.body.store_elements(place, lanes, values)
         for store, total in totals.items():
@@ -114,3 +117,67 @@ def _across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Va
         half = vector.lanes // 2
         vector = combine(vector.shuffle(vector, range(half)), vector.shuffle(vector, range(half, 2 * half)))
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
+
+
+_SHORTEST_SIDE = 4
+
+
+def transposed_axis(loop: Loop) -> int | None:
+    """If the loop only copies, and reads along another axis than it writes: that axis."""
+    source = loop.copied
+    if source is None or 1 not in source.strides[:-1] or source.strides[-1] <= 1:
+        return None
+    axis = source.strides.index(1)
+    return axis if min(loop.shape[axis], loop.shape[-1]) >= _SHORTEST_SIDE else None
+
+
+def transpose_grain(loop: Loop, target: Target) -> int:
+    return _side(loop, target) if loop.shape and transposed_axis(loop) == loop.split else 1
+
+
+def _side(loop: Loop, target: Target) -> int:
+    shorter = min(loop.shape[transposed_axis(loop) or 0], loop.shape[-1])
+    return lanes_for(shorter, target.lanes(loop.stores[0].address.dtype))
+
+
+def emit_transpose(function: KernelFunction, loop: Loop) -> None:
+    down, across, side = transposed_axis(loop) or 0, len(loop.shape) - 1, _side(loop, function.target)
+    body = Body(function, loop, across)
+    source, target = loop.addresses()
+    ranges = {axis: body.range(axis) for axis in range(len(loop.shape))}
+    for outer in places(function, ranges, [axis for axis in ranges if axis not in (down, across)], {}):
+        for row, height in function.tiles(*ranges[down], side, loop.shape[down]):
+            for column, width in function.tiles(*ranges[across], side, loop.shape[across]):
+                place = {**outer, down: row, across: column}
+                reading, writing = body.pointer(source, place), body.pointer(target, place)
+                mask = function.first_lanes(side, height).mask
+                columns = [
+                    (reading + each * source.strides[across]).load(side, mask) for each in range(width)
+                ]
+                rows = _transposed(columns + columns[:1] * (side - width))
+                mask = function.first_lanes(side, width).mask
+                for each in range(height):
+                    (writing + each * target.strides[down]).store(rows[each], mask)
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """Swap the off-diagonal quarters of the square, then those of each quarter, and so on."""
+    side = len(vectors)
+    span = side // 2
+    while span:
+        low = [side + lane - span if lane & span else lane for lane in range(side)]
+        high = [side + lane if lane & span else lane + span for lane in range(side)]
+        vectors = [
+            _fenced(vectors[index & ~span].shuffle(vectors[index | span], high if index & span else low))
+            for index in range(side)
+        ]
+        span //= 2
+    return vectors
+
+
+def _fenced(vector: Value) -> Value:
+    """LLVM would search long, and in vain, for a better chain of shuffles."""
+    if vector.dtype.kind != "f":
+        return vector
+    name = f"llvm.arithmetic.fence.{suffix(vector.dtype, vector.lanes)}"
+    return vector.function.call(name, [vector], vector.dtype, vector.lanes)

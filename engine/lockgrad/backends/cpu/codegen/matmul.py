@@ -1,4 +1,6 @@
-"""Register-tiled matmuls, specialized to their shapes and strides.
+"""The shape of the tile of results that a matmul keeps in registers.
+
+Register-tiled matmuls, specialized to their shapes and strides.
 
 One generator serves dense layers, attention and convolution, in all their passes: the operands are
 strided views, and both the rows and the sum may span several axes. Each result is one chain of
@@ -8,21 +10,83 @@ A long sum is one chain for each run of its terms, and the runs are then added i
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lockgrad.backends.cpu.codegen.body import Body, Place, weighted_sum
-from lockgrad.backends.cpu.codegen.ir import Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, lanes_for, weighted_sum
 from lockgrad.backends.cpu.codegen.loops import Ranges, blocks, places
 from lockgrad.backends.cpu.codegen.pointers import Pointer
-from lockgrad.backends.cpu.codegen.signature import KernelFunction, Lanes
-from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.backends.cpu.codegen.vector_math import multiply_add
-from lockgrad.backends.cpu.work import element_cost
+from lockgrad.backends.cpu.costs import element_cost
+from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.core.summation import RUN, total_type
+from lockgrad.ir.ops.reductions import RUN, total_type
+
+_WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
+
+
+@dataclass(frozen=True)
+class Tiling:
+    lanes: int
+    vectors: int
+    """A panel of the right operand is this many vectors wide."""
+    row_axis: int
+    rows: int
+    whole_axes: tuple[int, ...]
+    """Further row axes, which are so short that one tile takes all of them."""
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tiling(loop: Loop, target: Target) -> Tiling:
+    assert loop.product
+    *outer, column_axis = loop.kept
+    lanes = lanes_for(loop.shape[column_axis], target.lanes(loop.product.right.dtype))
+    across = -(-loop.shape[column_axis] // lanes)
+    *others, row_axis = (axis for axis in outer if loop.product.right.strides[axis] == 0)
+    length, free = loop.shape[row_axis], target.registers - 1
+
+    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
+        """For one term of the whole product, with two loads and two multiply-adds a cycle."""
+        rows, vectors = shape
+        tiles = itertools.product(_pieces(length, rows), _pieces(across, vectors))
+        total = sum(m * n * (max(h * w, h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles)
+        return total, -rows
+
+    heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
+    widths: Sequence[int] = range(1, 7)
+    if loop.split == column_axis:
+        widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
+    fitting = [
+        (h, w) for h in heights for w in widths if (h + 1) * w <= free and w <= across and h < 2 * length
+    ]
+    rows, vectors = min(fitting, key=cycles)
+    whole: list[int] = []
+    for axis in reversed(others):
+        height = length * math.prod(loop.shape[each] for each in (*whole, axis))
+        if rows >= length and axis != loop.split and (height + 1) * vectors <= free:
+            whole.append(axis)
+    return Tiling(lanes, vectors, row_axis, rows, tuple(whole))
+
+
+def _pieces(length: int, size: int) -> list[tuple[int, int]]:
+    """(how many, how long) of the pieces that a length is cut into."""
+    return [
+        (count, piece) for count, piece in ((length // size, size), (1, length % size)) if count and piece
+    ]
+
+
+def matmul_grain(loop: Loop, target: Target) -> int:
+    tiling = choose_tiling(loop, target)
+    sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.columns}
+    side = 1 if loop.split is None else sides.get(loop.split, 1)
+    return side // math.gcd(side, loop.row_size)
+
 
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
@@ -52,14 +116,14 @@ class Panel:
         """In columns, with any lanes that are masked off."""
         return sum(each.count for each in self.lanes)
 
-    def at(self, term: Place) -> Pointer:
+    def at(self, term: Point) -> Pointer:
         return self.start + weighted_sum(self.strides, term)
 
-    def load(self, term: Place) -> list[Value]:
+    def load(self, term: Point) -> list[Value]:
         start = self.at(term)
         return [(start + n * each.count).load(each.count, each.mask) for n, each in enumerate(self.lanes)]
 
-    def store(self, term: Place, vectors: list[Value]) -> None:
+    def store(self, term: Point, vectors: list[Value]) -> None:
         self.at(term).store_all(vectors)
 
 
@@ -67,7 +131,7 @@ class Panel:
 class Tile:
     """Some rows of the left operand times a panel."""
 
-    corner: Place
+    corner: Point
     sides: dict[int, int]
     """Its length along each row axis."""
     panel: Panel
@@ -105,14 +169,14 @@ class Matmul:
                             self._multiply(tile, source, ranges)
                             self.finish(tile, shift)
 
-    def panels(self, ranges: Ranges, outer: Place) -> Iterator[Panel]:
+    def panels(self, ranges: Ranges, outer: Point) -> Iterator[Panel]:
         lanes, axis = self.tiling.lanes, self.column_axis
         for column, width in self.function.tiles(*ranges[axis], self.tiling.columns, self.loop.shape[axis]):
             vectors = [self.function.first_lanes(lanes, left) for left in range(width, 0, -lanes)]
             start = self.body.pointer(self.right, {**outer, axis: column})
             yield Panel(column, vectors, start, self.right.strides)
 
-    def room_for(self, panel: Panel, first_term: Place, terms: int) -> Panel:
+    def room_for(self, panel: Panel, first_term: Point, terms: int) -> Panel:
         """Memory on the stack for so many of the panel's terms, one after another."""
         loop, width = self.loop, panel.width
         strides = row_major((*(1,) * len(loop.kept), *(loop.shape[axis] for axis in loop.reduced), width))
@@ -120,7 +184,7 @@ class Matmul:
         whole = [Lanes(self.tiling.lanes)] * len(panel.lanes)
         return Panel(panel.column, whole, start + -weighted_sum(strides, first_term), strides)
 
-    def tiles(self, ranges: Ranges, outer: Place, panel: Panel) -> Iterator[Tile]:
+    def tiles(self, ranges: Ranges, outer: Point, panel: Panel) -> Iterator[Tile]:
         """Their sums start at zero."""
         axis, whole = self.tiling.row_axis, self.tiling.whole_axes
         zero = self.function.number(0, self.left.dtype).spread(self.tiling.lanes)
@@ -130,7 +194,7 @@ class Matmul:
             sums = [[Variable(zero) for _ in panel.lanes] for _ in range(math.prod(sides.values()))]
             yield Tile(corner, sides, panel, sums)
 
-    def add_term(self, tile: Tile, term: Place, columns: list[Value]) -> None:
+    def add_term(self, tile: Tile, term: Point, columns: list[Value]) -> None:
         left = self.body.pointer(self.left, tile.corner) + weighted_sum(self.left.strides, term)
         for offset, row in zip(tile.offsets, tile.sums, strict=True):
             factor = left[weighted_sum(self.left.strides, offset)].spread(self.tiling.lanes)
@@ -143,16 +207,16 @@ class Matmul:
         each = tiling.rows * tiling.vectors * math.prod(shape[axis] for axis in tiling.whole_axes)
         return next((n for n in (4, 2) if round(multiply_adds / each) >= n and shape[-1] % n == 0), 1)
 
-    def fetch_left(self, tile: Tile, term: Place) -> None:
+    def fetch_left(self, tile: Tile, term: Point) -> None:
         """Ask for a later term. Those on different cache lines outrun the CPU's own prefetcher."""
         if self.left.strides[-1] >= self.line:
             (self.body.pointer(self.left, {**tile.corner, **term}) + self._ahead(self.left)).prefetch()
 
-    def fetch_right(self, panel: Panel, term: Place) -> None:
+    def fetch_right(self, panel: Panel, term: Point) -> None:
         for column in range(0, panel.width, self.line):
             (panel.at(term) + (self._ahead(self.right) + column)).prefetch()
 
-    def fetch_row(self, tile: Tile, row: Place) -> None:
+    def fetch_row(self, tile: Tile, row: Point) -> None:
         """What the epilogue reads and writes there then arrives while the tile is multiplied."""
         for column in range(0, tile.panel.width, self.line):
             self.body.fetch({**row, self.column_axis: tile.panel.column + column})
@@ -214,7 +278,7 @@ class Matmul:
             inner *= self.loop.shape[axis]
         return axis, RUN // inner, RUN // inner * inner
 
-    def _add_terms(self, tile: Tile, source: Panel, ranges: Ranges, fixed: Place) -> None:
+    def _add_terms(self, tile: Tile, source: Panel, ranges: Ranges, fixed: Point) -> None:
         """Add the terms in these ranges to the tile's sums. `fixed` has the index of some outer axes."""
         *outer, last = (axis for axis in self.loop.reduced if axis not in fixed)
         is_whole = last != self.loop.split
@@ -234,7 +298,7 @@ class Matmul:
         sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * operand.dtype.itemsize)
         return min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
 
-    def _rows_of(self, tile: Tile) -> Iterator[tuple[Place, list[Value]]]:
+    def _rows_of(self, tile: Tile) -> Iterator[tuple[Point, list[Value]]]:
         """Each row of sums: straight from the registers, or for a long epilogue in a loop over a copy."""
         sums = [[total.get() for total in row] for row in tile.sums]
         if element_cost(self.loop) <= _LARGEST_INLINE_EPILOGUE:

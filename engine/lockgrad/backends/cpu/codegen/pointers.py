@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from lockgrad.backends.cpu.codegen.ir import Function, Integer, Operand, Value, suffix, type_name
-from lockgrad.core.dtypes import BOOL, INT64, UINT8, DType
+from lockgrad.backends.cpu.codegen.builder import Function, Integer, Operand, Value, suffix, type_name
+from lockgrad.ir.dtypes import BOOL, INT64, UINT8, DType
 
 _WIDEST_VECTOR = "[256 x i8]"
 _ZEROS = f"@zeros = internal constant {_WIDEST_VECTOR} zeroinitializer, align 64"

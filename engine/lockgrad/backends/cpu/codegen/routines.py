@@ -3,14 +3,14 @@
 import math
 
 from lockgrad.backends.cpu import table
-from lockgrad.backends.cpu.codegen.ir import Integer, Variable
+from lockgrad.backends.cpu.codegen.builder import Integer, Variable
+from lockgrad.backends.cpu.codegen.function import KernelFunction, address_in, lanes_for
 from lockgrad.backends.cpu.codegen.pointers import Pointer
-from lockgrad.backends.cpu.codegen.signature import KernelFunction, address_in, lanes_for
 from lockgrad.compiler.kernel import Routine
-from lockgrad.core.dtypes import BOOL, INT32, INT64, Shape
-from lockgrad.core.ops.foreign import CALL_WORDS, ForeignCalls
-from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
-from lockgrad.core.ops.views import Fold
+from lockgrad.ir.dtypes import BOOL, INT32, INT64, Shape
+from lockgrad.ir.ops.foreign import CALL_WORDS, ForeignCalls
+from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
+from lockgrad.ir.ops.views import Fold
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # in 64 bits: multiplying by it spreads ids over the top bits
 
@@ -19,11 +19,11 @@ def emit_routine(function: KernelFunction, routine: Routine) -> None:
     pointers = [function.argument(position, spec.dtype) for position, spec in enumerate(routine.arguments)]
     first, last = routine.arguments[0], routine.arguments[-1]
     match routine.op:
-        case AddRows():
+        case ScatterAdd():
             _add_rows(function, first.shape, *pointers)
-        case Check(limit):
+        case CheckBounds(limit):
             _check(function, limit, first.size, *pointers)
-        case FirstPlaces():
+        case FirstOccurrence():
             _first_places(function, first.size, last.size, *pointers)
         case Fold() as fold:
             _fold(function, fold, first.shape, *pointers)

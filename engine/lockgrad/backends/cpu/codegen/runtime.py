@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lockgrad.backends.cpu import table
-from lockgrad.backends.cpu.codegen.ir import Function, Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.builder import Function, Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.function import address_in
 from lockgrad.backends.cpu.codegen.pointers import Pointer
-from lockgrad.backends.cpu.codegen.signature import address_in
 from lockgrad.backends.cpu.target import Target
-from lockgrad.core.dtypes import BOOL, INT32, INT64
+from lockgrad.ir.dtypes import BOOL, INT32, INT64
 
 SYSTEM_FUNCTIONS = ("clock_gettime", "memcpy", "memset", "sched_yield", "usleep")
 

@@ -8,13 +8,13 @@ In a long sum, each section is a run: it starts at zero, and is then added to wh
 import itertools
 from collections.abc import Iterator
 
-from lockgrad.backends.cpu.codegen.ir import Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.function import KernelFunction
 from lockgrad.backends.cpu.codegen.loops import Ranges
 from lockgrad.backends.cpu.codegen.matmul import Matmul, Panel, Tile
 from lockgrad.backends.cpu.codegen.pointers import Pointer
-from lockgrad.backends.cpu.codegen.signature import KernelFunction
 from lockgrad.compiler.kernel import Loop
-from lockgrad.core.summation import total_type
+from lockgrad.ir.ops.reductions import total_type
 
 _ROW, _COLUMN, _TERM = range(3)
 # A panel of this many terms stays in the first-level cache, and a whole section in the second.

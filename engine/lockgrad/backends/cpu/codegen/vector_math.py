@@ -8,8 +8,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from lockgrad.backends.cpu.codegen.ir import Operand, Value, Variable, suffix
-from lockgrad.core.dtypes import FLOAT32, FLOAT64, INT32
+from lockgrad.backends.cpu.codegen.builder import Operand, Value, Variable, suffix
+from lockgrad.ir.dtypes import FLOAT32, FLOAT64, INT32
 
 LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "fmod", "log", "pow", "sin", "tanh")
 

@@ -11,14 +11,13 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code
 from lockgrad.backends.cuda.codegen.loops import emit_elementwise, emit_reduction
 from lockgrad.backends.cuda.codegen.matmul import emit_matmul
 from lockgrad.backends.cuda.codegen.routines import emit_routine
-from lockgrad.compiler.describe import title
-from lockgrad.compiler.kernel import Address, Index, Kernel, Loop
-from lockgrad.core.dtypes import BOOL
-from lockgrad.core.ops.rows import Check
+from lockgrad.compiler.kernel import Address, Index, Kernel, Loop, title
+from lockgrad.ir.dtypes import BOOL
+from lockgrad.ir.ops.rows import CheckBounds
 
 _NARROW_INDICES = 1 << 30  # with room for the threads and tiles that reach past the end
 
@@ -38,7 +37,7 @@ typedef unsigned long long uint64;
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """One `__global__` function."""
 
     name: str
@@ -46,7 +45,7 @@ class Source:
     blocks: int
 
 
-MOVE = Source(
+MOVE = KernelSource(
     "move",
     f"""\
 // Brings a step its inputs, or takes its outputs away. `*cursor` points at the next rows of a table of
@@ -67,12 +66,12 @@ extern "C" __global__ void __launch_bounds__({THREADS}) move(const uint64 *curso
 )
 
 
-def module_text(sources: Iterable[Source]) -> str:
+def module_text(sources: Iterable[KernelSource]) -> str:
     return "\n".join([_PRELUDE, *(source.text for source in sources)])
 
 
 @functools.lru_cache(maxsize=4096)
-def source_of(kernel: Kernel) -> Source:
+def source_of(kernel: Kernel) -> KernelSource:
     code = Code()
     with code.block("if ((!guard || *guard) && !(fault && *fault))"):
         code.write(f"typedef {'int32' if _reach(kernel) < _NARROW_INDICES else 'int64'} index;")
@@ -82,7 +81,7 @@ def source_of(kernel: Kernel) -> Source:
     name = f"kernel_{hashlib.sha256(rest.encode()).hexdigest()[:24]}"
     comment = f"// {title(kernel)}: <<<{blocks}, {THREADS}>>>".replace("×", "x").replace("…", "...")
     head = f'extern "C" __global__ void __launch_bounds__({THREADS})\n{name}'
-    return Source(name, f"{comment}\n{head}{rest}", blocks)
+    return KernelSource(name, f"{comment}\n{head}{rest}", blocks)
 
 
 def _emit(code: Code, kernel: Kernel) -> int:
@@ -96,7 +95,7 @@ def _emit(code: Code, kernel: Kernel) -> int:
 def _parameters(kernel: Kernel) -> list[str]:
     if not isinstance(kernel, Loop):
         arguments = [f"{_STORED[spec.dtype]} *a{place}" for place, spec in enumerate(kernel.arguments)]
-        return arguments + ["int64 *report", "int64 number"] * isinstance(kernel.op, Check)
+        return arguments + ["int64 *report", "int64 number"] * isinstance(kernel.op, CheckBounds)
     types = {address.argument: f"const {_STORED[address.dtype]}" for address in kernel.loaded()}
     types |= {store.address.argument: _STORED[store.address.dtype] for store in kernel.stores}
     return [f"{types.get(place, 'const void')} *a{place}" for place in range(max(types) + 1)]

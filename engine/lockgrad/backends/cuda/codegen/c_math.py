@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from lockgrad.backends.cuda.codegen.code import Operand, Value
-from lockgrad.core.dtypes import FLOAT32
+from lockgrad.backends.cuda.codegen.builder import Operand, Value
+from lockgrad.ir.dtypes import FLOAT32
 
 
 def _library(name: str) -> Callable[..., Value]:

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from lockgrad.backends.cuda.codegen.body import Body
-from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code, literal, parts
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, ceil_div, literal
+from lockgrad.backends.cuda.codegen.loops import Body
 from lockgrad.compiler.kernel import Address, Loop, Product
-from lockgrad.core.summation import RUN, total_type
+from lockgrad.ir.ops.reductions import RUN, total_type
 
 _SIDE = math.isqrt(THREADS)  # a block's threads stand in a square
 _DEPTH = 16  # terms of the sum in a tile
@@ -34,7 +34,7 @@ class _Side:
 
     @property
     def tiles(self) -> int:
-        return parts(self.length, self.tile)
+        return ceil_div(self.length, self.tile)
 
 
 def product_axes(loop: Loop, product: Product) -> tuple[list[int], list[int], list[int]]:

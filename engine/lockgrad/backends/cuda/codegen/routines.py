@@ -2,11 +2,11 @@
 
 import math
 
-from lockgrad.backends.cuda.codegen.code import THREADS, TYPES, Code, parts
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, ceil_div
 from lockgrad.compiler.kernel import Routine
-from lockgrad.core.dtypes import Spec
-from lockgrad.core.ops.rows import AddRows, Check, FirstPlaces
-from lockgrad.core.ops.views import Fold
+from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
+from lockgrad.ir.ops.views import Fold
 
 _MOST_OWNERS = 1024  # blocks; each reads all the ids
 _FEWEST_OWNED = 8  # rows
@@ -17,11 +17,11 @@ def emit_routine(code: Code, routine: Routine) -> int:
     first, last = routine.arguments[0], routine.arguments[-1]
     code.define(thread="threadIdx.x")
     match routine.op:
-        case AddRows(count):
+        case ScatterAdd(count):
             return _add_rows(code, count, first)
-        case Check(limit):
+        case CheckBounds(limit):
             return _check(code, limit, first.size)
-        case FirstPlaces():
+        case FirstOccurrence():
             return _first_places(code, first.size, last.size)
         case Fold() as fold:
             return _fold(code, fold, first, last)
@@ -31,7 +31,7 @@ def emit_routine(code: Code, routine: Routine) -> int:
 def _add_rows(code: Code, count: int, rows: Spec) -> int:
     """A block owns some rows of the result. It marks their ids, a chunk at a time, and adds them in order."""
     length, width = rows.shape[0], math.prod(rows.shape[1:])
-    owned, words = max(parts(count, _MOST_OWNERS), _FEWEST_OWNED), THREADS // 32
+    owned, words = max(ceil_div(count, _MOST_OWNERS), _FEWEST_OWNED), THREADS // 32
     code.write(f"""
 __shared__ uint32 marks[{words}];
 const index first = (index)blockIdx.x * {owned}, end = first + {owned} < {count} ? first + {owned} : {count};
@@ -50,7 +50,7 @@ for (index start = 0; start < {length}; start += {THREADS}) {{
             }}
     __syncthreads();
 }}""")
-    return parts(count, owned)
+    return ceil_div(count, owned)
 
 
 def _check(code: Code, limit: int, count: int) -> int:
@@ -107,4 +107,4 @@ for (index down = y % {down}; down < {height} && down <= y; down += {down})
         }}
     }}
 a1[element] = total;""")
-    return parts(pictures.size, THREADS)
+    return ceil_div(pictures.size, THREADS)

@@ -1,0 +1,149 @@
+"""What `trainer check` finds out about a job without training it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lockgrad.nn import Attention, Module, Parameter
+from lockgrad.optim.schedulers import CosineAnnealingDecay
+from lockgrad.optim.schedulers.base import RunInfo
+from lockgrad.specs import BuiltLayer, Layer
+from lockgrad.specs.blocks import Switch
+from lockgrad.specs.joins import Join
+from lockgrad.specs.layers import Sigmoid, Softmax
+from lockgrad.specs.network import KeyPath
+from lockgrad_cli.config import idle_warnings, scheduled_rate
+from lockgrad_cli.data import Task, TextEncoding
+from lockgrad_cli.model import Gan, Model, Predictor
+from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
+from lockgrad_cli.train.trainer import Trainer
+
+_EMITTED = OutputKind("a file that --emit wrote", rb'%0: \w+\[|\d+ (kernels|launches), |target triple = "')
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerSummary:
+    name: str
+    type: str
+    depth: int
+    """How many layers enclose it."""
+    parameters: dict[str, Parameter]
+    shape: tuple[int, ...] | None = None
+    """Of its output for one batch. A Python model's modules have none."""
+    reads: str = ""
+    """Words to follow its type, where it reads more than the layer before it."""
+    branch: str = ""
+    """For the first layer of a switch's branch: when that runs."""
+
+    @property
+    def count(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values())
+
+    @property
+    def frozen(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values() if not parameter.requires_grad)
+
+
+def summarize_networks(model: Model) -> dict[str, list[LayerSummary]]:
+    """The layers of each of the model's networks."""
+    parts = (
+        {"generator": model.generator, "discriminator": model.discriminator}
+        if isinstance(model, Gan)
+        else {"network": model}
+    )
+    return {
+        title: list(_layers(part) if part.nodes else _modules(part.module)) for title, part in parts.items()
+    }
+
+
+def _layers(network: Predictor) -> Iterator[LayerSummary]:
+    branches = {path: label for node in network.nodes for path, label in _branches(node)}
+    for node in network.nodes:
+        yield LayerSummary(
+            name=node.name,
+            type=node.layer.type_name,
+            depth=node.depth,
+            parameters=node.module.named_parameters() if node.module else {},
+            shape=node.shape,
+            reads=_reads(node.layer),
+            branch=branches.get(node.path, ""),
+        )
+
+
+def _branches(node: BuiltLayer) -> Iterator[tuple[KeyPath, str]]:
+    """The path of the first layer in each branch of a switch, and when it runs."""
+    if isinstance(node.layer, Switch):
+        for index, case in enumerate(node.layer.cases):
+            yield (*node.path, "cases", index, "layers", 0), f"when {case.when}"
+        yield (*node.path, "default", 0), "default"
+
+
+def _reads(layer: Layer) -> str:
+    other = f" with {layer.with_}" if isinstance(layer, Join) else ""
+    return (f" of {layer.input}" if layer.input else "") + other
+
+
+def _modules(root: Module) -> Iterator[LayerSummary]:
+    """Each parameter is listed under the innermost module that holds it."""
+    modules = {"": root, **root.named_modules()}
+    owned: dict[str, dict[str, Parameter]] = {name: {} for name in modules}
+    for name, parameter in root.named_parameters().items():
+        owner = max((each for each in modules if name.startswith(f"{each}.")), key=len, default="")
+        owned[owner][name.removeprefix(f"{owner}.")] = parameter
+    for name, module in modules.items():
+        depth = sum(name.startswith(f"{each}.") for each in modules) + bool(name)
+        yield LayerSummary(
+            name=name or "model", type=type(module).__name__, depth=depth, parameters=owned[name]
+        )
+
+
+def doubts(trainer: Trainer) -> Iterator[str]:
+    """Warnings of what a job may do but seldom means. Every command that takes a new job shows them."""
+    config, model, encoding = trainer.config, trainer.model, trainer.dataset.encoding
+    yield from idle_warnings(config)
+    yield from _rising_cosine(trainer)
+    judge = model.discriminator if isinstance(model, Gan) else model
+    takes_logits = isinstance(model, Gan) or encoding.task is not Task.VALUES
+    if judge.nodes and takes_logits and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
+        yield f"The loss takes logits and does what `{judge.nodes[-1].name}` does itself; remove that layer."
+    if isinstance(encoding, TextEncoding):
+        yield from _peeking_attention(model)
+    if not model.trainable():
+        yield "The network has no parameters, so training changes nothing."
+    if isinstance(model, Predictor) and encoding.target in model.fields:
+        yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
+    for name in getattr(config.data, "ids", ()):
+        if name not in model.fields:
+            layer = f"add `{{type: embedding, input: {name}, dim: 16}}`"
+            advice = f"{layer if model.nodes else 'name it in `forward`'}, or take it out of `data.ids`"
+            yield f"The network does not read the id column `{name}`, and learns nothing from it; {advice}."
+
+
+def _rising_cosine(trainer: Trainer) -> Iterator[str]:
+    scheduler = trainer.config.scheduler
+    if isinstance(scheduler, CosineAnnealingDecay) and scheduler.T_max:
+        run = RunInfo(scheduled_rate(trainer.config), trainer.total_steps, trainer.steps_per_epoch)
+        length = scheduler.advances_left(run) or 0
+        if scheduler.T_max < length - 1:
+            yield (
+                f"`scheduler.T_max` is {scheduler.T_max:,} in a run of {length:,} {scheduler.interval}s, "
+                "so the rate rises again. To make it fall over the whole run, remove that key."
+            )
+
+
+def _peeking_attention(model: Model) -> Iterator[str]:
+    key = "causal: true" if model.nodes else "causal=True"
+    for name, module in model.module.named_modules().items():
+        if isinstance(module, Attention) and not module.causal:
+            yield f"Without `{key}`, `{name}` sees the characters that it is to predict."
+            return
+
+
+def emit(trainer: Trainer, folder: Path, *, force: bool = False) -> list[Path]:
+    """Write the graph and the code of the step for a full batch: all of the files, or none."""
+    sources = {folder / name: text for name, text in trainer.step.sources(**trainer.examples()[0]).items()}
+    for path in sources:
+        check_output(path, _EMITTED, force=force)
+    for path, text in sources.items():
+        write_output(path, _EMITTED, [text.encode()])
+    return list(sources)

@@ -1,0 +1,155 @@
+"""One side of a comparison: a job that can be put in a state, stepped and read."""
+
+import dataclasses
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lockgrad.core import gradients
+from lockgrad.core.sparse import SparseGradient
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.elementwise import Merge
+from lockgrad.ir.ops.op import Constant
+from lockgrad.ir.ops.views import Broadcast
+from lockgrad.optim.optimizer import in_optimizer
+from lockgrad.step import Example, Step
+from lockgrad_cli.model import load_initial_weights
+from lockgrad_cli.train.observer import Chunk
+from lockgrad_cli.train.trainer import Trainer
+
+RATE = "lr"
+GRADIENT = " gradient"
+"""After a parameter's name, this names its gradient."""
+
+
+class InstrumentedStep(Step):
+    def __init__(self, trainer: Trainer) -> None:
+        plain, parameters = trainer.step, trainer.model.trainable()
+
+        def with_gradients(**inputs: Tensor) -> dict[str, Tensor]:
+            results = {**plain.function(**inputs), RATE: inputs["rate"]}
+            for name, parameter in parameters.items():
+                if isinstance(gradient := parameter.grad, SparseGradient):
+                    gradient = gradients.coalesced(gradient).rows
+                if gradient is not None:
+                    results[name + GRADIENT] = gradient
+            return results
+
+        # Eager mode has no graph to add outputs to, and graph mode has its bits.
+        mode = "graph" if plain.settings.mode == "eager" else plain.settings.mode
+        super().__init__(with_gradients, dataclasses.replace(plain.settings, mode=mode))
+
+    def trace(self, /, **example: Example) -> Graph:
+        graph = super().trace(**example)
+        inner: dict[str, Node] = {}
+        for name, node in _between_layers(graph):
+            numbered = (f"{name} {number}" for number in itertools.count(2))
+            inner[next(each for each in itertools.chain([name], numbered) if each not in inner)] = node
+        return _with_outputs(graph, inner)
+
+
+def in_layer(node: Node) -> bool:
+    return node.scope not in ("", "loss") and not in_optimizer(node.scope)
+
+
+def _between_layers(graph: Graph) -> Iterator[tuple[str, Node]]:
+    """The choices of branches, the layers' outputs and the gradients that they pass back, each named."""
+    forward, guards = _forward_nodes(graph), {node.guard for node in graph.nodes}
+    for node, users in graph.users().items():
+        outside = [user for user in users if user.scope != node.scope]
+        if node in guards:
+            yield f"{node.scope} branch".lstrip(), node
+        elif not in_layer(node) or node.dtype.kind != "f" or not node.shape:
+            continue
+        elif node in forward:
+            if not forward.isdisjoint(outside):
+                yield f"{node.scope} output", node
+        elif any(map(in_layer, outside)):
+            yield f"{node.scope} input{GRADIENT}", node
+
+
+def _forward_nodes(graph: Graph) -> set[Node]:
+    """What the losses are made of, short of the updates that a GAN's second loss comes after."""
+    found = {node for name, node in graph.outputs.items() if not name.endswith(GRADIENT)}
+    for node in reversed(graph.nodes):
+        if node in found and not in_optimizer(node.scope):
+            found.update(node.needs)
+    return found
+
+
+def _with_outputs(graph: Graph, wanted: Mapping[str, Node]) -> Graph:
+    """A node in a branch gives zeros at the steps that skip it, and keeps its place in the order."""
+    nodes, always = [], {node: node for node in wanted.values()}
+    for node in graph.nodes:
+        nodes.append(node)
+        if node in always and node.guard:
+            zero = Node(Constant(0, node.dtype), (), Spec((), node.dtype))
+            zeros = Node(Broadcast(node.shape), (zero,), node.spec)
+            always[node] = Node(Merge(), (node.guard, node, zeros), node.spec, scope=node.scope)
+            nodes += [zero, zeros, always[node]]
+    outputs = graph.outputs | {name: always[node] for name, node in wanted.items()}
+    return dataclasses.replace(graph, nodes=nodes, outputs=outputs)
+
+
+Tensors = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a job's next step depends on, as plain data."""
+
+    steps_done: int
+    schedule: Mapping[str, Any]
+    tensors: Tensors
+    """Whole arrays, under the names of `Trainer.state`."""
+
+
+class Side(ABC):
+    """Only plain data passes these calls, so a side may live on a device or in other processes."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """A copy, which later steps leave as it is."""
+
+    @abstractmethod
+    def load(self, snapshot: Snapshot) -> None: ...
+
+    @abstractmethod
+    def advance(self, count: int) -> Chunk:
+        """Run the next `count` steps, in as few calls as a run would."""
+
+
+class LocalSide(Side):
+    """The very object that `trainer run` steps, in this process."""
+
+    def __init__(self, trainer: Trainer, *, exposed: bool) -> None:
+        """An `exposed` side gives its inner tensors beside its losses."""
+        self._training = trainer
+        self._state: dict[str, Tensor] = trainer.state()
+        if exposed:
+            trainer.step = InstrumentedStep(trainer)
+        trainer.check()
+        load_initial_weights(trainer.model, trainer.config, trainer.sharded)
+        for example in trainer.examples():
+            trainer.step.prepare(**example)
+
+    def snapshot(self) -> Snapshot:
+        whole = self._training.sharded.rows
+        tensors = {name: np.array(whole(tensor)[()]) for name, tensor in self._state.items()}
+        return Snapshot(self._training.steps_done, self._training.schedule.state(), tensors)
+
+    def load(self, snapshot: Snapshot) -> None:
+        self._training.steps_done = snapshot.steps_done
+        self._training.schedule.load_state(snapshot.schedule)
+        for name, tensor in self._state.items():
+            self._training.sharded.load(tensor, snapshot.tensors[name])
+
+    def advance(self, count: int) -> Chunk:
+        return self._training.advance(count)

@@ -1,0 +1,389 @@
+"""How delimited text splits into records, and which separator and header its first lines show."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow.compute as pc
+
+from lockgrad.messages import quoted
+from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.labels import BLANKS
+from lockgrad_cli.data.table.formats.reader import TableReader, loose
+
+SPACES = " "
+"""The separator that stands for any run of spaces and tabs."""
+# The standard library and pyarrow split at one character, so this one stands in for a longer separator.
+UNIT_SEPARATOR = "\x1f"
+QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*+)" *')
+
+
+@dataclass(frozen=True)
+class Record:
+    cells: list[str]
+    line: int
+    """The number of its first line, from 1."""
+    texts: list[str]
+    """The lines that it takes."""
+    lost_quote: bool = False
+    """Whether a quote opens a cell and never closes it."""
+
+    @property
+    def last_line(self) -> int:
+        return self.line + len(self.texts) - 1
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class RecordSplitter:
+    separator: str
+    quotes: bool | None = None
+    """The key `data.quotes`."""
+
+    @property
+    def delimiter(self) -> str:
+        return self.separator if len(self.separator) == 1 else UNIT_SEPARATOR
+
+    @property
+    def allows_bare_quotes(self) -> bool:
+        """CSV must quote a cell that holds a quote. TSV and its kin are as often written with no quoting."""
+        return self.quotes is None and self.separator not in (",", ";")
+
+    def records(
+        self, lines: Iterable[str], line: int = 1, more: Iterator[str] | None = None, width: int | None = None
+    ) -> Iterator[Record]:
+        """The records that start in `lines`. A quoted cell may go on into `more`."""
+        waiting = collections.deque(lines)
+        while waiting:
+            texts = [waiting.popleft()]
+            if self.quotes is False or '"' not in texts[0]:
+                record = Record(self.split(texts[0]), line, texts)
+            else:
+                cells = self._unquoted(texts, _taking(waiting, more or iter(()), texts))
+                if self.allows_bare_quotes and (cells is None or self.are_rows(texts, width or len(cells))):
+                    waiting.extendleft(reversed(texts[1:]))
+                    record = Record([*map(_without_quotes, self.split(texts[0]))], line, texts[:1])
+                else:
+                    record = Record(cells or [], line, texts, lost_quote=cells is None)
+            yield record
+            line += len(record.texts)
+
+    def split(self, text: str) -> list[str]:
+        """A line's cells, with quotes taken as any other character."""
+        if self.separator == SPACES:
+            return re.findall(r"[^ \t\n]+", text)
+        return text.removesuffix("\n").split(self.separator)
+
+    def are_rows(self, texts: list[str], width: int) -> bool:
+        """Whether the several lines of one record would each be a whole row, but for its quotes."""
+        return len(texts) > 1 and {len(self.split(text)) for text in texts if text != "\n"} == {width} != {1}
+
+    def _unquoted(self, texts: list[str], following: Iterator[str]) -> list[str] | None:
+        """The cells of the record that starts in `texts`, or None if its quotes do not pair up."""
+        try:
+            return self._parse(itertools.chain(texts[:1], following), texts[0], strict=True)
+        except csv.Error:
+            if self.allows_bare_quotes or len(texts) > 1:
+                return None
+        # Text follows a closing quote. A line end in the last cell means that a later quote is left open.
+        cells = self._parse(texts, texts[0], strict=False)
+        return None if "\n" in cells[-1] else cells
+
+    def has_tidy_quotes(self, text: str) -> bool:
+        """Whether any CSV parser would make of the quotes in these lines what `records` does."""
+        if self.separator != self.delimiter or self._has_padded_quote(text):
+            return False
+        mark = f"\\x{ord(self.delimiter):02x}"
+        cells = f'^(("([^"\\n]|"")*"|[^"{mark}\\n][^{mark}\\n]*)?[{mark}\\n])*$'
+        return not self.allows_bare_quotes or bool(pc.match_substring_regex(text, cells).as_py())
+
+    def _has_padded_quote(self, text: str) -> bool:
+        """Whether spaces stand before a cell's opening quote, as in `a, "b"`. Only then are they dropped."""
+        # One character is found far quicker than two.
+        return (
+            " " in text and ' "' in text and bool(re.search(f'(?m)(^|{re.escape(self.separator)}) +"', text))
+        )
+
+    def _parse(self, texts: Iterable[str], first: str, strict: bool) -> list[str]:
+        skips = self.separator == SPACES or self._has_padded_quote(first)
+        lines = map(self._delimited, texts)
+        cells = next(csv.reader(lines, delimiter=self.delimiter, skipinitialspace=skips, strict=strict))
+        return [cell.replace(self.delimiter, self.separator) for cell in cells]
+
+    def _delimited(self, text: str) -> str:
+        if self.separator == SPACES:
+            return text.replace("\t", SPACES).strip(" \n") + "\n"
+        return text.replace(self.separator, self.delimiter)
+
+
+def _taking(waiting: collections.deque[str], more: Iterator[str], taken: list[str]) -> Iterator[str]:
+    """The next lines, each added to `taken` as it is read."""
+    while text := waiting.popleft() if waiting else next(more, ""):
+        taken.append(text)
+        yield text
+
+
+def _without_quotes(cell: str) -> str:
+    quoted = QUOTED_CELL.fullmatch(cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
+SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
+NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+# A number, an amount, a date or a time.
+VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/' \xa0\u202f]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
+# Only a known unit tells a line of units from a record whose numbers are `tbd`.
+UNIT = re.compile(
+    r"[%‰°$€£¥]|(?<![\w.])([kmcµμnhd]?[mgl]|[kmg]?(s|w|wh|v|j|pa|hz|bar|mol|cal)|hpa|ppm|rpm|[km]ph|mpg|psi|"
+    r"deg[cf]?|eur|usd|gbp|pct|percent|ft|(lb|sec|min|hr|yr|second|minute|hour|day|year|met(er|re))s?)(?![a-z.])"
+)
+NUMBERED_NAME = re.compile(r"column \d+")
+# Excel's own way to be told the separator.
+SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class HeaderGuess:
+    """One way to read the top of a file."""
+
+    splitter: RecordSplitter
+    records: list[Record]
+    """Those that are not empty."""
+    top: Record
+    """The likeliest header; in a file that has none, a row."""
+    hits: int
+    """How many of the expected names the top record has."""
+
+    @property
+    def rows(self) -> list[Record]:
+        """The records below the top one that have as many cells."""
+        width = len(self.top.cells)
+        return [row for row in self.records if row.line > self.top.line and len(row.cells) == width]
+
+    @property
+    def regularity(self) -> float:
+        """The share of the other records, less titles and comments, that have as many cells."""
+        others = [row for row in self.records if row.line > self.top.line or _is_row(row)]
+        others = [row for row in others if row is not self.top and not row.texts[0].startswith("#")]
+        return sum(len(row.cells) == len(self.top.cells) for row in others) / len(others) if others else 1.0
+
+    @property
+    def merit(self) -> tuple[int, bool, float, bool, bool, int]:
+        is_split = len(self.top.cells) > 1
+        # `1  2<tab>a` splits evenly at the tab, but leaves columns that are lined up within one cell.
+        is_whole = not all(re.search(r"\d\.?  +\S", "\n".join(row.cells)) for row in self.rows or [self.top])
+        is_marked = self.splitter.separator != SPACES
+        return self.hits, is_split, self.regularity, is_whole, is_marked, -self.top.line
+
+
+@dataclass(frozen=True)
+class Header:
+    """What was found at the top of a file."""
+
+    splitter: RecordSplitter
+    names: list[str]
+    line: int
+    """Where the names are, from 1; 0 if there are none."""
+    lines_above_rows: int
+    has_expected_names: bool
+
+
+def find_header(
+    table: TableReader, lines: list[str], keys: Dialect, expected: Collection[str], usual: Dialect
+) -> Header:
+    """Find the separator, the names and the first row, and note on the table what is skipped."""
+    wanted = set(map(loose, expected))
+    separator = keys.delimiter
+    if declared := SEPARATOR_LINE.fullmatch(lines[0]) if lines else None:
+        lines, separator = ["\n", *lines[1:]], separator or declared[1]
+    separators = [separator] if separator else [*SEPARATORS, *filter(None, [usual.delimiter])]
+    splitters = [RecordSplitter(mark, keys.over(usual).quotes) for mark in dict.fromkeys(separators)]
+    layouts = [layout for each in splitters if (layout := _layout(lines, each, keys.header_row, wanted))]
+    if not separator:
+        layouts = [layout for layout in layouts if _is_plausible(layout, usual)]
+    layout = _best(table, layouts, keys, usual)
+    has_names = _has_names(table, layout, wanted, usual) if keys.header_row is None else keys.header_row > 0
+    if not has_names:
+        return _without_names(table, layout, int(bool(declared)), is_news=keys.over(usual).header_row is None)
+    top, name = layout.top, table.path.name
+    if keys.header_row is None and layout.records[0] is not top:
+        table.note(f"Took line {top.line} of {name} as its header; `data.header_row` changes that.")
+    if units := _units(layout, keys.blanks or usual.blanks or []):
+        table.note(f"Skipped line {units.line} of {name}, as the units of its columns.")
+    # NumPy's savetxt writes its header as a comment.
+    names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
+    return Header(layout.splitter, names, top.line, (units or top).last_line, layout.hits > 0)
+
+
+def _layout(
+    lines: list[str], splitter: RecordSplitter, header_row: int | None, wanted: set[str]
+) -> HeaderGuess | None:
+    first = max(header_row or 1, 1)
+    records = [record for record in splitter.records(lines[first - 1 :], first) if record.filled]
+    if not records or (header_row and records[0].line != header_row):
+        return None
+    if splitter.separator == SPACES:
+        records = [_uncommented(record) for record in records]
+    top = records[0] if header_row else _likeliest(records, wanted, splitter.separator == SPACES)
+    return HeaderGuess(splitter, records, top, _hits(top, wanted))
+
+
+def _uncommented(record: Record) -> Record:
+    """Between spaces, the `#` that opens a header is a cell of its own."""
+    is_comment = len(record.cells) > 1 and record.cells[0] == "#"
+    return Record(record.cells[1:], record.line, record.texts) if is_comment else record
+
+
+def _is_plausible(layout: HeaderGuess, usual: Dialect) -> bool:
+    """Spaces also part the words of one cell, so they must split nearly every row alike."""
+    if layout.splitter.separator != SPACES or usual.separator == SPACES:
+        return True
+    if any(cell.endswith(tuple(SEPARATORS)) for cell in layout.top.cells):
+        return False
+    has_values = any(VALUE.fullmatch(cell) for row in layout.rows for cell in row.cells)
+    return layout.regularity >= 0.75 and len(layout.top.cells) > 1 and (has_values or layout.hits > 0)
+
+
+def _best(table: TableReader, layouts: list[HeaderGuess], keys: Dialect, usual: Dialect) -> HeaderGuess:
+    if not layouts:
+        raise table.refusal(
+            "is empty" + (f" at `data.header_row: {keys.header_row}`" if keys.header_row else "")
+        )
+    merits = [(*layout.merit, layout.splitter.separator == usual.separator) for layout in layouts]
+    best, *ties = (layout for layout, merit in zip(layouts, merits, strict=True) if merit == max(merits))
+    if ties and len(best.top.cells) > 1:
+        both = " and ".join(quoted(layout.splitter.separator) for layout in (best, ties[0]))
+        raise table.refusal(f"{both} both split it into columns; set `data.separator` to the right one")
+    return best
+
+
+def _likeliest(records: list[Record], wanted: set[str], by_spaces: bool) -> Record:
+    """The first record that is about as full as the rows are: titles and export details are narrower."""
+    widths = collections.Counter(len(record.cells) for record in records)
+    width = max(widths, key=lambda width: (widths[width], width))
+    most_filled = max(record.filled for record in records if len(record.cells) == width)
+    full = [record for record in records if len(record.cells) >= most_filled < 2 * record.filled]
+    hits = [_hits(record, wanted) for record in records]
+    most_hits = max(hits)
+    candidates = [*itertools.compress(records, (count == most_hits for count in hits))] if most_hits else full
+    # A row of numbers is data even if a cell spells an expected name: a header never lies below it.
+    first_data = next((record for record in full[1:] if _is_mostly_values(record.cells)), None)
+    if first_data is not None and candidates[0].line > first_data.line and most_hits == 1:
+        return full[0]
+    fitting = [
+        record for record in candidates if len(record.cells) == width and 2 * record.filled > most_filled
+    ]
+    if most_hits:
+        return (fitting or candidates)[0]
+    # A comment may split into more cells than a row has, and so may any sentence that is split at spaces.
+    is_even = 2 * widths[width] > len(records)
+    sentences = [row for row in full if len(row.cells) > width and (by_spaces or row.texts[0][0] == "#")]
+    return next((row for row in full if not (is_even and row in sentences)), full[0])
+
+
+def _hits(record: Record, wanted: set[str]) -> int:
+    return len(wanted & {loose(cell.removeprefix("# ")) for cell in record.cells}) if wanted else 0
+
+
+def _has_names(table: TableReader, layout: HeaderGuess, wanted: set[str], usual: Dialect) -> bool:
+    """Whether the top record is a header, judged by how it differs from the rows below it."""
+    if usual.separator is not None and (layout.hits or usual.header_row == 0):
+        return layout.hits > 0
+    top = [cell.strip() for cell in layout.top.cells]
+    rows = [row.cells for row in layout.rows if [cell.strip("\ufeff ") for cell in row.cells] != top]
+    columns = [
+        [cell for row in rows if not _is_blank(cell := row[place].strip())] for place in range(len(top))
+    ]
+    filled = [(cell, column) for cell, column in zip(top, columns, strict=True) if not _is_blank(cell)]
+    values = [cell for cell, _ in filled if VALUE.fullmatch(cell)]
+    words = [(cell, column) for cell, column in filled if not VALUE.fullmatch(cell)]
+    words_above_numbers = sum(_is_mostly_values(column) for _, column in words)
+    asks_by_place = bool(wanted) and not layout.hits and all(map(NUMBERED_NAME.fullmatch, wanted))
+    if asks_by_place and len(values) > words_above_numbers:
+        return False
+    # pandas names the columns of an array by their places.
+    if words_above_numbers or top == [str(place) for place in range(len(top))]:
+        return True
+    # A category comes again in its column, and a name does not.
+    repeats = sum(
+        1 if cell in column else -(0 < 2 * len(set(column)) <= len(column)) for cell, column in words
+    )
+    is_series = _is_series(values)
+    if layout.hits:
+        # The user has named one of its cells, so it takes two signs of a row to overrule them.
+        hit_repeats = any(cell in column and loose(cell) in wanted for cell, column in filled)
+        signs = [repeats > 0, hit_repeats, bool(values) and (repeats > 0 or not is_series)]
+        return repeats < 0 or sum(signs) < 2
+    if repeats > 0 or not is_series:
+        return False
+    if _is_mostly_values(top):
+        advice = "set `data.header_row` to their line, or to 0 if there are none"
+        raise table.refusal(f"holds numbers where the column names should be; {advice}", layout.top.line)
+    return True
+
+
+def _is_blank(cell: str) -> bool:
+    return cell.lower() in BLANKS or not cell.strip("?-.")
+
+
+def _is_mostly_values(cells: list[str]) -> bool:
+    return 2 * sum(bool(VALUE.fullmatch(cell.strip())) for cell in cells) > len(cells)
+
+
+def _is_row(record: Record) -> bool:
+    return len(record.cells) > 1 and _is_mostly_values(record.cells)
+
+
+def _is_series(values: list[str]) -> bool:
+    """Whether the values could name columns, as years, dates and wavelengths do: they rise or they fall."""
+    try:
+        numbers = [float(value.replace(",", ".")) for value in values]
+    except ValueError:
+        return len({re.sub(r"\d+", "0", value) for value in values}) == 1
+    return len(set(numbers)) == len(numbers) and sorted(numbers) in (numbers, numbers[::-1])
+
+
+def _without_names(table: TableReader, layout: HeaderGuess, skipped: int, is_news: bool) -> Header:
+    """The rows start below the titles and comments. A damaged first row is neither, and will be refused."""
+    width, name = len(layout.top.cells), table.path.name
+
+    def is_title(record: Record) -> bool:
+        is_like_row = _is_row(record) or width / 2 < len(record.cells) <= width
+        return record is not layout.top and (record.texts[0].startswith("#") or not is_like_row)
+
+    titles = itertools.takewhile(is_title, layout.records)
+    above = max((title.last_line for title in titles), default=0)
+    if is_news:
+        table.note(
+            f"Found no header in {name}, and named its columns `column_1` to `column_{width}`; "
+            "`data.header_row` changes that."
+        )
+    if above:
+        table.note(f"Skipped the title of {name}, down to line {above}.")
+    names = [f"column_{place + 1}" for place in range(width)]
+    return Header(layout.splitter, names, 0, above or skipped, has_expected_names=False)
+
+
+def _units(layout: HeaderGuess, blanks: Collection[str]) -> Record | None:
+    """The row right below the names, if it holds no value, and has units above the columns of numbers."""
+    rows = layout.rows
+    if len(rows) < 3 or rows[0].line != layout.top.last_line + 1:
+        return None
+    words, missing = [], {*BLANKS, *map(str.lower, blanks)}
+    for column in zip(*(row.cells for row in rows), strict=True):
+        first, *others = (cell.strip().lower() for cell in column)
+        filled = set(others) - missing
+        if first in filled or VALUE.fullmatch(first):
+            return None
+        if first not in missing and filled and all(map(NUMBER.fullmatch, filled)):
+            words.append(first)
+    if any(re.search(r"(?<![a-z^/-])\d(?!/)", word) for word in words):  # `12 kg`, but not `m2` or `1/s`
+        return None
+    # One word among numbers is a mistake in the data.
+    return rows[0] if len(words) > 1 and any(map(UNIT.search, words)) else None

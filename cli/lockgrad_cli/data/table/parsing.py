@@ -1,0 +1,329 @@
+"""A table that has been read once, whose columns are then profiled and parsed one at a time."""
+
+import contextlib
+import dataclasses
+import functools
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lockgrad.messages import counted, listed, quoted
+from lockgrad_cli.data.dialect import DateOrder, DecimalMark, Dialect
+from lockgrad_cli.data.labels import canonical
+from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option
+from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Date, Feature, Id, Labels, Number
+from lockgrad_cli.data.table.dates import DateParser
+from lockgrad_cli.data.table.formats import TableReader
+from lockgrad_cli.data.table.numbers import NumberParser
+from lockgrad_cli.data.table.profile import ColumnProfile
+from lockgrad_cli.data.table.store import ArrayStore, StoredArray
+from lockgrad_cli.errors import InputError
+
+TRAINING_CELLS = "the training data's cells"
+
+
+@dataclass(frozen=True)
+class LabelParser:
+    """Marks a column whose text is kept."""
+
+
+Parser = NumberParser | DateParser | LabelParser
+
+
+class ParserChooser:
+    """Chooses parsers. Where a column's style is ambiguous, it asks the table's other columns."""
+
+    def __init__(self, table: TableReader, keys: Dialect, surveys: Mapping[str, ColumnProfile]) -> None:
+        self.table, self.keys, self.surveys = table, keys, surveys
+
+    def by_kind(self, name: str) -> Parser:
+        survey = self.surveys[name]
+        if survey.holds_numbers:
+            return self.numbers(name)
+        return self.dates(name) if survey.holds_dates else LabelParser()
+
+    def as_fitted(self, column: Feature | Id, usual: Dialect) -> Parser:
+        """A parser that gives new cells the meaning they had in training, whose dialect was `usual`."""
+        if isinstance(column, Number):
+            return self._fitted_numbers(column, usual)
+        if isinstance(column, Date):
+            return self._fitted_dates(column)
+        return LabelParser()
+
+    def numbers(self, name: str, usual: DecimalMark | None = None) -> NumberParser:
+        survey = self.surveys[name]
+        mark = self.keys.decimal or self._decimal_mark(survey, usual)
+        return NumberParser(blanks=survey.blanks, mark=mark, unit=survey.unit, symbol=survey.symbol)
+
+    def _fitted_numbers(self, column: Number, usual: Dialect) -> NumberParser:
+        # The training file's decimal mark says nothing of a file that another program wrote.
+        own = self.numbers(column.name, column.decimal if self.table.separator == usual.separator else None)
+        # A currency only dresses a number that was bare in training, but a percent sign scales it.
+        if column.symbol != "" or own.symbol == "%":
+            own = dataclasses.replace(own, symbol=column.symbol, origin=TRAINING_CELLS)
+        return dataclasses.replace(
+            own,
+            unit=column.unit or own.unit,
+            reads_truths=column.limits in ((0, 1), (1, 1), (0, 0)),
+            problem="is not a number, as it was in the training data",
+        )
+
+    def _decimal_mark(self, survey: ColumnProfile, usual: DecimalMark | None) -> DecimalMark | None:
+        """The mark that the column proves, else the file's, else the training file's, else a refusal."""
+        if survey.plain and not survey.plain.mark:
+            return None
+        proven = survey.proven_mark
+        others = {mark for mark, count in self._marks.items() if count > (mark == proven)}
+        if proven and (not others or proven in others):
+            return proven
+        evidence = survey.numbers
+        if not evidence.ambiguous or max(evidence.proofs.values()) > evidence.ambiguous:
+            return proven
+        if len(others) == 1:
+            return others.pop()
+        is_point = not evidence.ambiguous_commas
+        if is_point and self.table.separator in (",", None) and usual != ",":
+            return "."
+        if usual:
+            return usual
+        example, name = quoted(evidence.example), quoted(survey.name)
+        if is_point and self.table.separator != ";":
+            self.table.note(
+                f"Took the point in {example} ({name}) as the decimal mark; `data.decimal` changes that."
+            )
+            return "."
+        raise self.table.refusal(
+            f"in column {name}, {example} may have a decimal mark or a thousands mark; "
+            'set `data.decimal` to "." or ","'
+        )
+
+    @functools.cached_property
+    def _marks(self) -> Counter[DecimalMark]:
+        """How many columns of numbers prove each decimal mark."""
+        return Counter(
+            filter(None, (each.proven_mark for each in self.surveys.values() if each.holds_numbers))
+        )
+
+    def dates(self, name: str, usual: DateOrder | None = None) -> DateParser:
+        survey = self.surveys[name]
+        return DateParser(
+            blanks=survey.blanks,
+            order=self.keys.date_order or self._date_order(survey, usual),
+            offsets=survey.dates.offsets,
+            largest_number=survey.dates.largest_number,
+        )
+
+    def _fitted_dates(self, column: Date) -> DateParser:
+        offsets = column.offsets or []
+        if len(offsets) == 1 and self.surveys[column.name].dates.has_local_times:
+            hours, minutes = divmod(abs(offsets[0]) // 60, 60)
+            zone = f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}"
+            self.table.note(f"Read the local times in {quoted(column.name)} as {zone}, as in training.")
+        parser, day = self.dates(column.name, column.order), self.surveys[column.name].dates.reversible
+        # One mistyped date must not turn the others round. A column of format 1 has no limits, and lets it.
+        is_turned = column.order and parser.order not in (None, column.order)
+        if day and is_turned and column.limits and not self.keys.date_order:
+            raise self.table.refusal(
+                f"in column {quoted(column.name)}, {quoted(day)} can be read in two ways: training had "
+                f"the order {column.order}, but some dates of this file fit only {parser.order}; "
+                f"mend those, or set `data.date_order` to {parser.order}"
+            )
+        return dataclasses.replace(parser, offsets=column.offsets, origin=TRAINING_CELLS)
+
+    def _date_order(self, survey: ColumnProfile, usual: DateOrder | None) -> DateOrder | None:
+        orders, example, name = survey.dates.orders, survey.dates.example, quoted(survey.name)
+        if example is None:
+            return orders[0] if len(orders) == 1 else None
+        if len(settled := [order for order in orders if (order,) in self._orders]) == 1:
+            return settled[0]
+        if usual in orders:
+            self.table.note(f"Read {quoted(example)} in {name} in the order {usual}, as in training.")
+            return usual
+        raise self.table.refusal(
+            f"in column {name}, the date {quoted(example)} can be read in more than one way; "
+            f"set `data.date_order` to {' or '.join(orders)}"
+        )
+
+    @functools.cached_property
+    def _orders(self) -> set[tuple[DateOrder, ...]]:
+        """The orders that each column of dates leaves open."""
+        return {tuple(each.dates.orders) for each in self.surveys.values() if each.holds_dates}
+
+
+SPILL_BYTES = 1 << 24
+MOST_LISTED_STRAYS = 5
+
+
+@dataclass
+class Strays:
+    """The cells of a column that are neither blank nor of its kind."""
+
+    first_row: int
+    parser: NumberParser | DateParser
+    count: int = 0
+    spellings: list[str] = field(default_factory=list)
+    """The first different ones: one more than a message lists, if there are that many."""
+
+    def add(self, cells: pa.Array) -> None:
+        self.count += len(cells)
+        more = (cell.strip(PADDING) for cell in as_text(cells).unique().to_pylist())
+        self.spellings = [*dict.fromkeys([*self.spellings, *more])][: MOST_LISTED_STRAYS + 1]
+
+    @property
+    def as_blanks(self) -> list[str]:
+        """What `data.blanks` needs for these cells: each of a few short ones, or else any text."""
+        are_short = all(len(cell) <= 30 and cell.isprintable() and cell.isascii() for cell in self.spellings)
+        return self.spellings if are_short and len(self.spellings) <= MOST_LISTED_STRAYS else [ANY_TEXT]
+
+
+class ParsedTable:
+    """Some columns of a table, each read back whole."""
+
+    def __init__(self, table: TableReader, keys: Dialect, names: Iterable[str], spill: ArrayStore) -> None:
+        self.table, self.keys = table, keys
+        self.count = 0
+        self.parsers: dict[str, Parser] = {}
+        """The columns in use, and how each is read."""
+        self._spill = spill
+        self._kept: NDArray[np.int64] | slice = slice(None)
+        places = {name: table.place(name) for name in names}
+        self._cells: dict[str, list[StoredArray]] = {name: [] for name in places}
+        self._lines: list[StoredArray] = []
+        for block in filter(len, table.blocks()):
+            for name, place in places.items():
+                self._cells[name].append(spill.write(_with_nan(block.columns[place])))
+            if block.lines is not None:
+                self._lines.append(spill.write(pa.array(block.lines, pa.int64())))
+            self.count += len(block)
+        if not self.count:
+            raise table.refusal("has column names, but no rows")
+        self.set_blanks(keys.blanks)
+
+    def set_blanks(self, blanks: list[str] | None) -> None:
+        """Judge the columns afresh, with these as `data.blanks`."""
+        self.keys = dataclasses.replace(Dialect().over(self.keys), blanks=blanks)
+        surveys = {
+            name: ColumnProfile(name, cells, self._spill, self.keys) for name, cells in self._cells.items()
+        }
+        self.chooser = ParserChooser(self.table, self.keys, surveys)
+        self._numbers: dict[str, list[StoredArray]] = {}
+        self._categories: dict[str, tuple[StoredArray, list[str], list[str]]] = {}
+
+    def survey(self, name: str) -> ColumnProfile:
+        return self.chooser.surveys[name]
+
+    def use(self, parsers: Mapping[str, Parser]) -> None:
+        """Read these columns so from now on. The strays of all of them are refused together."""
+        self.parsers |= parsers
+        self._parse(parsers)
+
+    def keep(self, rows: NDArray[np.bool_]) -> None:
+        """From now on, leave the other rows out of every column."""
+        if not rows.all():
+            self._kept, self.count = np.flatnonzero(rows), int(rows.sum())
+
+    @property
+    def records(self) -> NDArray[np.int64]:
+        """The place of each row among those that were read, from 0."""
+        return np.arange(self.count) if isinstance(self._kept, slice) else self._kept
+
+    def values(self, name: str) -> NDArray[np.float64] | Labels:
+        """A column's numbers, its dates as seconds, or its labels: the same however they are spelt."""
+        parser = self.parsers.get(name) or self.chooser.by_kind(name)
+        return self.labels(name) if isinstance(parser, LabelParser) else self.numbers(name)
+
+    def numbers(self, name: str, rows: slice = slice(None)) -> NDArray[np.float64]:
+        """A column's numbers, or its dates as seconds, with NaN for a blank."""
+        if name not in self._numbers:
+            choose = self.chooser.dates if self.survey(name).holds_dates else self.chooser.numbers
+            self._parse({name: choose(name)})
+        first, stop, _ = rows.indices(self.count)
+        if isinstance(self._kept, slice):
+            return self._spill.floats(self._numbers[name], first, stop)
+        records = self._kept[first:stop]
+        values = self._spill.floats(self._numbers[name], records[0], records[-1] + 1)
+        return values.take(np.asarray(records - records[0], np.int64))
+
+    def labels(self, name: str) -> Labels:
+        if name in self._categories:
+            stored, names, spellings = self._categories[name]
+            return Labels(self._spill.read(stored).to_numpy()[self._kept], names, spellings)
+        survey = self.survey(name)
+        encoded = pa.chunked_array(map(as_text, survey.cells())).dictionary_encode().combine_chunks()
+        spellings = encoded.dictionary.to_pylist()
+        blanks = set(map(canonical, survey.blanks))
+        names = ["" if label in blanks else label for label in map(canonical, spellings)]
+        if len(names) <= MOST_CATEGORIES:  # few enough to keep in memory for every column
+            self._categories[name] = self._spill.write(encoded.indices), names, spellings
+        return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
+
+    def _parse(self, parsers: Mapping[str, Parser]) -> None:
+        strays = {
+            name: found
+            for name, parser in parsers.items()
+            if not isinstance(parser, LabelParser) and (found := self._parse_column(name, parser))
+        }
+        if strays:
+            raise self._refusal_of_strays(strays)
+
+    def _parse_column(self, name: str, parser: NumberParser | DateParser) -> Strays | None:
+        survey = self.survey(name)
+        if isinstance(parser, NumberParser) and (ready := survey.parsed_as_by(parser)):
+            self._numbers[name] = ready
+            return None
+        pieces, strays, row = [], None, 0
+        for cells in survey.cells():
+            try:
+                values, unread = parser.parse(cells)
+            except CellError as error:
+                raise self._refusal(name, row + error.index, error.problem) from error
+            if unread.any() and ANY_TEXT not in survey.blanks:
+                strays = strays or Strays(row + int(unread.argmax()), parser)
+                strays.add(cells.filter(unread))
+            pieces.append(self._spill.write(pa.array(values)))
+            row += len(cells)
+        self._numbers[name] = pieces
+        return strays
+
+    def _refusal_of_strays(self, strays: dict[str, Strays]) -> InputError:
+        (name, first), *others = strays.items()
+        problem = first.parser.problem
+        if first.count > 1:
+            examples = f", such as {listed(first.spellings[1:3])}" if first.spellings[1:] else ""
+            problem += f". The column has {counted(first.count - 1, 'more such cell')}{examples}"
+        if others:
+            problem += f". There are such cells in {listed(dict(others))} too"
+        blanks = [
+            f"{spelling} in {column}" for column, found in strays.items() for spelling in found.as_blanks
+        ]
+        key = option("blanks", [*(self.keys.blanks or []), *blanks])
+        return self._refusal(name, first.first_row, f"{problem}. {first.parser.advice.format(key=key)}")
+
+    def _refusal(self, name: str, row: int, problem: str) -> InputError:
+        line = f" (line {self._cell(self._lines, row)})" if self._lines else ""
+        where = f"{self.table.path}, row {row + 1}{line}, column {quoted(name)}"
+        return InputError(f"{where}: {quoted(self._cell(self._cells[name], row))} {problem}")
+
+    def _cell(self, pieces: list[StoredArray], row: int) -> object:
+        for piece in pieces:
+            if row < piece.rows:
+                break
+            row -= piece.rows
+        return self._spill.read(piece)[row].as_py()
+
+
+def _with_nan(cells: pa.Array) -> pa.Array:
+    """Floats with NaN for a null, as parsed values have, so that they need not be stored a second time."""
+    return pa.array(as_floats(cells)) if pa.types.is_floating(cells.type) else cells
+
+
+@contextlib.contextmanager
+def parse(table: TableReader, keys: Dialect, names: Iterable[str]) -> Iterator[ParsedTable]:
+    """Read these columns of a table, in one pass."""
+    with tempfile.SpooledTemporaryFile(SPILL_BYTES) as file:
+        yield ParsedTable(table, keys, names, ArrayStore(file, table))

@@ -1,0 +1,165 @@
+"""Runs in the terminal: the curves and metrics of one, or a table of many."""
+
+import contextlib
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+
+from lockgrad.messages import counted
+from lockgrad_cli.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
+from lockgrad_cli.display.progress import labelled
+from lockgrad_cli.display.tables import Column, print_table
+from lockgrad_cli.display.terminal import LiveArea, Part, Styled, is_terminal, print_line, render, write
+from lockgrad_cli.runs import History, RunFolder, Summary, in_reading_order, wording
+from lockgrad_cli.runs.ranking import Outcome, table_columns
+
+STATE_STYLES = {
+    "running": "cyan",
+    "done": "green",
+    "interrupted": "yellow",
+    "killed": "yellow",
+    "failed": "red",
+}
+
+_MARKS = {"running": "●", "done": "✓", "interrupted": "■", "killed": "■", "failed": "✗"}
+_SMALL_PLOT_HEIGHT = 8
+_FOLLOW_PAUSE_SECONDS = 0.5
+
+
+def state_cell(state: str, beats_baseline: bool | None) -> Styled:
+    """A run's state for a table, which also tells if a finished one has not beaten its baseline."""
+    if state == "done" and beats_baseline is False:
+        return Styled("done, no better", "yellow")
+    return Styled(state, STATE_STYLES.get(state, "dim"))
+
+
+def print_ending(folder: RunFolder) -> None:
+    """The loss curve, the metrics and where the run is."""
+    run = Outcome.of(folder)
+    summary = run.summary
+    losses = _losses(folder.history())
+    if summary.steps > 1 and losses and is_terminal(sys.stdout):
+        write(draw_plot("loss", losses) + "\n")
+    elif summary.steps > 1:
+        for series in losses:
+            print_line(f"{series.label:<10} {sparkline(series.curve)}")
+    # The error that ends the command gives a failure's reason.
+    write(_draw_facts(run, with_reason=run.state != "failed"))
+
+
+def print_run(folder: RunFolder, history: History) -> None:
+    """Every curve of the run, and how it stands."""
+    write("\n\n".join([*_draw_curves(history, PLOT_HEIGHT), _draw_facts(Outcome.of(folder))]))
+
+
+def follow_run(folder: RunFolder) -> None:
+    """Shows a run as it goes, until it ends."""
+    history = folder.history()
+    with contextlib.ExitStack() as stack:
+        area = stack.enter_context(contextlib.closing(LiveArea())) if is_terminal(sys.stdout) else None
+        while (run := Outcome.of(folder)).state == "running":
+            if area:
+                history.refresh()
+                area.show(_draw_screenful(history, _draw_facts(run)))
+            else:
+                print_line(*_headline(run), "  ", *labelled(run.final))
+            time.sleep(_FOLLOW_PAUSE_SECONDS if area else 4 * _FOLLOW_PAUSE_SECONDS)
+    history.refresh()
+    print_run(folder, history)
+
+
+def _draw_screenful(history: History, facts: str) -> str:
+    """As many of the plots as the terminal has lines for, above the facts."""
+    room = shutil.get_terminal_size().lines - facts.count("\n") - 2
+    plots = []
+    for plot in _draw_curves(history, max(min(PLOT_HEIGHT, room - 2), 5)):
+        room -= plot.count("\n") + 2
+        if room >= 0:
+            plots.append(plot)
+    return "\n\n".join([*plots, facts])
+
+
+def _losses(history: History) -> list[Series]:
+    losses = {name: curve for name, curve in history.curves.items() if "loss" in name and len(curve)}
+    return [Series.of(name, *curve.points(limit=plot_width())) for name, curve in losses.items()]
+
+
+def _draw_curves(history: History, height: int) -> list[str]:
+    losses = _losses(history)
+    others = in_reading_order(name for name in history.curves if "loss" not in name)
+    return ([draw_plot("loss", losses, height=height)] if losses else []) + [
+        draw_plot(name, [Series(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT, linear=name == "lr")
+        for name in others
+    ]
+
+
+def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
+    summary, path = run.summary, str(run.folder.path)
+    facts: dict[str, list[Part]] = {}
+    if run.best_step:
+        facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}", "dim")]
+    if (baseline := run.baseline) and run.beats_baseline is not None:
+        how = f"  by always predicting {wording.baseline_name(baseline.metric)}"
+        facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
+    shown = run.best if run.best_step == summary.steps else {}
+    if final := {name: value for name, value in run.final.items() if name not in shown}:
+        facts["final" if run.state == "done" else "last"] = labelled(final)
+    if with_reason and summary.reason:
+        facts["reason"] = [summary.reason]
+    # The times of a run that has not ended are only those of its last checkpoint.
+    if summary.status != "running" and summary.steps and summary.train_seconds:
+        facts["time"] = _times(summary)
+    facts["folder"] = [Styled(path, "bold")]
+    # Unlike one that diverged, a run that met a full disk can go on once there is room.
+    if run.state in ("interrupted", "killed") or (summary.reason or "").startswith("cannot write"):
+        facts["go on"] = [run.folder.resume_command]
+    lines = [_headline(run), *([f"  {label:<10}", *parts] for label, parts in facts.items())]
+    return "\n".join(render(line, sys.stdout) for line in lines)
+
+
+def _headline(run: Outcome) -> list[Part]:
+    state, summary = run.state, run.summary
+    steps = counted(summary.steps, "step")
+    if summary.steps < summary.total_steps:
+        steps = f"{summary.steps:,} of {counted(summary.total_steps, 'step')}"
+    mark, style, verdict = _MARKS[state], f"bold {STATE_STYLES[state]}", []
+    if state == "done" and run.beats_baseline is False:
+        mark, style = "!", "bold yellow"
+        verdict = [Styled(f", and {wording.NO_BETTER}", style)]
+    name = Styled(f" {summary.name} ", "bold")
+    return [Styled(mark, style), name, Styled(state, style), f": {steps}", *verdict]
+
+
+def _times(summary: Summary) -> list[Part]:
+    details = [wording.speed(summary.steps, summary.train_seconds)]
+    details += [f"compiled in {wording.duration(summary.compile_seconds)}"] if summary.compile_seconds else []
+    return [wording.duration(summary.train_seconds), Styled("".join(f" · {each}" for each in details), "dim")]
+
+
+def print_run_list(runs: Sequence[Outcome], score: str | None = None) -> None:
+    """`score` is what the runs' sweep is ranked by: a loss, unless their losses cannot be compared."""
+    hidden = {"lr"} if score is None or score.endswith("loss") else {"lr", "loss", "val_loss"}
+    names = [name for name in table_columns(runs, score) if name not in hidden]
+    columns = [
+        Column("run"),
+        Column("status"),
+        Column("steps", numeric=True),
+        *(Column(name, numeric=True, optional=index > 0) for index, name in enumerate(names)),
+        Column("time", numeric=True, optional=True),
+        Column("started", optional=True),
+    ]
+    print_table(columns, [_row(run, names) for run in runs])
+
+
+def _row(run: Outcome, names: Sequence[str]) -> list[Part]:
+    summary = run.summary
+    remaining = f"/{summary.total_steps:,}" if summary.steps < summary.total_steps else ""
+    return [
+        str(run.folder.path),
+        state_cell(run.state, run.beats_baseline),
+        f"{summary.steps:,}{remaining}",
+        *map(run.cell, names),
+        "" if summary.status == "running" else wording.duration(summary.train_seconds),
+        Styled(f"{summary.started_at:%Y-%m-%d %H:%M}", "dim"),
+    ]

@@ -1,0 +1,95 @@
+"""Using a run from Python."""
+
+import dataclasses
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lockgrad.ir.dtypes import Array
+from lockgrad_cli.data import Encoding, NewData, Rows
+from lockgrad_cli.data.arrays import ArraysEncoding
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.inference.predictions import Predictions, predict
+from lockgrad_cli.inference.trained import TrainedModel
+
+
+def load_run(path: str | os.PathLike[str], *, last: bool = False) -> "Run":
+    """The model of a run folder: the best one if the run validated, or with `last` the last."""
+    return Run(TrainedModel.open(Path(path), last=last))
+
+
+class Run:
+    """A trained model.
+
+    `data` is a path, as for `trainer predict`, or data in memory: for a `table` run a data frame, a dict
+    of columns, a list of records or one record, and for the others a dict of encoded fields, or an array
+    if the model reads just one.
+    """
+
+    def __init__(self, trained: TrainedModel) -> None:
+        self._trained = trained
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The classes as the data spells them, in the order of `probabilities`."""
+        return self._trained.encoding.classes
+
+    def predict(self, data: Any) -> Array:
+        """For each row, its class, or the number in the target's own units. Numbered classes are ints."""
+        parts = self._predict(data)
+        values, classes = np.concatenate([part.values for part in parts]), parts[0].classes
+        if classes is None:
+            return values
+        numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
+        spelled: Array = np.array(list(map(int, classes)) if numbered else classes)[values]
+        return spelled
+
+    def probabilities(self, data: Any) -> Array:
+        """For each row, the probability of each class."""
+        found = [part.probabilities for part in self._predict(data) if part.probabilities is not None]
+        if not found:
+            raise InputError("this model predicts numbers, not classes, so it has no probabilities")
+        return np.concatenate(found)
+
+    def _predict(self, data: Any) -> list[Predictions]:
+        run = self._trained
+        is_path = isinstance(data, str | os.PathLike)
+        rows = run.read(Path(data), run.predictor.fields) if is_path else _encode(run, data)
+        for note in rows.notes:
+            warnings.warn(note, stacklevel=3)
+        return list(predict(run, rows))
+
+
+def _encode(run: TrainedModel, data: Any) -> Rows:
+    """Data in memory goes by way of a file, so that it is checked and encoded exactly as files are."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")
+        try:
+            rows = (_read_table if path.suffix == ".parquet" else _read_arrays)(run, data, path)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "the data")) from None
+    return dataclasses.replace(rows, notes=[note.replace(path.name, "the data") for note in rows.notes])
+
+
+def _read_table(run: TrainedModel, data: Any, path: Path) -> Rows:
+    import pyarrow.parquet
+
+    from lockgrad_cli.inference.frames import arrow_table
+
+    pyarrow.parquet.write_table(arrow_table(data), path)
+    return run.read(path, run.predictor.fields)
+
+
+def _read_arrays(run: TrainedModel, data: Any, path: Path) -> Rows:
+    names = run.predictor.fields
+    if not isinstance(data, Mapping) and len(names) != 1:
+        raise InputError(f"this model reads several fields; give a dict of {', '.join(names)}")
+    np.savez(path, **(data if isinstance(data, Mapping) else {names[0]: data}))
+    shared = {key.name: getattr(run.encoding, key.name) for key in dataclasses.fields(Encoding)}
+    return ArraysEncoding(**shared).read(NewData(path=path, fields=names))

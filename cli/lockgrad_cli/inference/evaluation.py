@@ -1,0 +1,140 @@
+"""A trained model's metrics on new data, and the classes that it confuses."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lockgrad.ir.dtypes import Array
+from lockgrad_cli.data import Encoding, Rows, Split, Table, Task
+from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.hashing import hash_rows
+from lockgrad_cli.data.labels import in_sorted_order
+from lockgrad_cli.data.splitting import MANY_SHARED
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.inference.predictions import predict
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.validation import Validator, baseline_guess, baseline_metrics, fields_read
+
+# A larger training table is not read again just to compare rows.
+MOST_COMPARED_BYTES = 1 << 24
+# Fewer rows may be alike by chance.
+FEWEST_SHARED = 10
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """Which classes the model takes for which."""
+
+    classes: list[str]
+    """The model's classes, and then `new_classes`."""
+    new_classes: list[str]
+    """The data's classes that training lacked, which the model never predicts."""
+    counts: Counter[tuple[int, int]]
+    """How often each true class was taken for each class, by their places in `classes`."""
+
+    def matrix(self) -> list[list[int]]:
+        """A row for each true class, and a column for each predicted one."""
+        places = range(len(self.classes))
+        return [[self.counts[true, predicted] for predicted in places] for true in places]
+
+    def mistakes(self) -> list[tuple[str, str, int]]:
+        """(true, predicted, count), the most frequent first."""
+        return [
+            (self.classes[true], self.classes[predicted], count)
+            for (true, predicted), count in self.counts.most_common()
+            if true != predicted
+        ]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's scores on some data."""
+
+    rows: int
+    """How many rows were scored."""
+    without_target: int
+    """How many more rows the data has, which cannot be scored."""
+    metrics: dict[str, float]
+    baseline: dict[str, float]
+    """The accuracy or the rmse of a constant prediction. Empty for a model that has neither metric."""
+    confusion: Confusion | None
+    notes: list[str]
+
+
+def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
+    """The metrics are those of validation, by the same code."""
+    needed = fields_read(run.config, run.model, run.encoding)
+    rows = run.read(path, [name for name in run.encoding.fields if name in needed], labels)
+    encoding = dataclasses.replace(run.encoding, prebatched=rows.prebatched)
+    split, notes = Split.whole(rows.fields), list(rows.notes)
+    metrics = Validator(run.config, run.model, encoding, split, run.settings).run()
+    baseline = _baseline(run, encoding, split, notes) if {"accuracy", "rmse"} & set(metrics) else {}
+    if run.trained_on(path):
+        notes.append(
+            f"{path.name} is the data that this run trained on, so these scores are likely to be better "
+            "than on new data."
+        )
+    elif (known := _rows_trained_on(run, split)) >= max(FEWEST_SHARED, MANY_SHARED * len(split)):
+        notes.append(
+            f"This run trained on {known:,} of the {len(split):,} rows of {path.name}, so these scores are "
+            "likely to be better than on new data."
+        )
+    counted = rows.fields[encoding.target if encoding.target in needed else next(iter(rows.fields))]
+    count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
+    confusion = _confusion(run, rows) if "accuracy" in metrics and encoding.classes else None
+    return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes)
+
+
+def _rows_trained_on(run: TrainedModel, split: Split) -> int:
+    """How many of these rows are training rows. 0 if the training table cannot tell."""
+    source = run.config.data
+    if not (isinstance(source, Table) and source.path.is_file()):
+        return 0
+    if source.path.stat().st_size > MOST_COMPARED_BYTES:
+        return 0
+    try:
+        dataset = load_data(run.config, run.encoding)
+    except InputError:  # the file has changed, which is no fault of the evaluated one
+        return 0
+    fields = {name: dataset.training.fields[name][dataset.training.rows] for name in split.fields}
+    own = hash_rows(fields, len(dataset.training))
+    # Where most training rows are repeats, new rows will be too.
+    if dataset.fingerprint != run.folder.read_summary().data_fingerprint or 2 * len(set(own)) < len(own):
+        return 0
+    return int(np.isin(hash_rows(split.fields, len(split)), own).sum())
+
+
+def _baseline(run: TrainedModel, encoding: Encoding, split: Split, notes: list[str]) -> dict[str, float]:
+    guess = run.folder.read_summary().baseline_guess
+    if guess is None:
+        notes.append("This run stored no baseline, so the one shown is fitted to the evaluated rows.")
+        guess = baseline_guess(encoding, split)
+    return baseline_metrics(encoding, guess, split)
+
+
+def _confusion(run: TrainedModel, rows: Rows) -> Confusion:
+    assert run.encoding.target is not None
+    parts = [(part.classes or [], part.values.reshape(-1)) for part in predict(run, rows)]
+    predicted = np.concatenate([values for _, values in parts])
+    true = _true_classes(rows.fields[run.encoding.target], run.encoding.task, len(predicted))
+    known = parts[0][0]
+    new = in_sorted_order(set(rows.new_classes) - set(known))
+    classes = [*known, *new]
+    places = {name: place for place, name in enumerate(classes)}
+    true[true == NEW_CLASS] = [places[name] for name in rows.new_classes]
+    pairs, counts = np.unique(true * len(classes) + predicted, return_counts=True)
+    found = {
+        divmod(pair, len(classes)): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)
+    }
+    return Confusion(classes, new, Counter(found))
+
+
+def _true_classes(target: Array, task: Task, count: int) -> Array:
+    if task is Task.BINARY:
+        return np.where(target == NEW_CLASS, NEW_CLASS, target > 0.5).reshape(-1)
+    holds_weights = target.size > count
+    return np.array(target.argmax(axis=-1) if holds_weights else target, np.int64).reshape(-1)

@@ -1,0 +1,64 @@
+"""A trained model as an ONNX file."""
+
+import importlib.util
+import json
+from typing import TYPE_CHECKING
+
+from lockgrad.core.tensor import Tensor
+from lockgrad_cli.data import Encoding, Task
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.model import Gan, Predictor
+from lockgrad_cli.model.models import NOISE
+from lockgrad_cli.runs.outputs import OutputKind
+
+if TYPE_CHECKING:
+    import onnx
+
+    from lockgrad.export import Port
+
+# The file's first two fields are the version of its format and the name of its producer.
+ONNX_FILE = OutputKind("an ONNX file that lockgrad exported", rb"\x08.\x12\x08lockgrad")
+
+
+def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
+    """It takes the encoded fields, and gives the logits, the target in its own units, or a GAN's samples."""
+    if importlib.util.find_spec("onnx") is None:
+        raise InputError("exporting needs the onnx package: pip install 'lockgrad[onnx]'")
+    from lockgrad.export import Port, to_onnx
+
+    encoding, gan = run.encoding, run.model if isinstance(run.model, Gan) else None
+    model = gan.generator if gan else run.predictor
+    ports = _ports(model, encoding)
+    if gan and gan.noise_width:
+        ports[gan.noise_field] = Port((None, gan.noise_width), encoding.dtype)
+    names = {field: NOISE if gan and field == gan.noise_field else field for field in model.fields}
+    output_name = "output" if "output" not in names.values() else "model_output"
+
+    def forward(**inputs: Tensor) -> dict[str, Tensor]:
+        output = run.apply(model, {field: inputs[name] for field, name in names.items()})
+        if not gan and (encoding.target_mean, encoding.target_deviation) != (0, 1):
+            output = output * encoding.target_deviation + encoding.target_mean
+        return {output_name: output}
+
+    exported = to_onnx(
+        forward, {name: ports[field] for field, name in names.items()}, model.module.named_tensors()
+    )
+    exported.graph.name = run.config.name
+    if encoding.classes and encoding.task is not Task.VALUES:
+        exported.metadata_props.add(key="classes", value=json.dumps(encoding.classes))
+    return exported
+
+
+def _ports(model: Predictor, encoding: Encoding) -> dict[str, "Port"]:
+    """Of a prebatched batch's fields, those as long as the first that the model reads have a batch axis."""
+    from lockgrad.export import Port
+
+    fields = {name: encoding.fields[name] for name in model.fields if name in encoding.fields}
+    rows = next((field.shape[:1] for field in fields.values() if field.shape), None)
+    ports = {}
+    for name, field in fields.items():
+        has_rows = not encoding.prebatched or field.shape[:1] == rows
+        shape = (None, *field.shape[encoding.prebatched :]) if has_rows else field.shape
+        ports[name] = Port(shape, encoding.dtype if field.dtype.startswith("float") else field.dtype)
+    return ports

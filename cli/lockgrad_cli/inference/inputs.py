@@ -1,0 +1,113 @@
+"""What `predict` takes from its input besides the model's fields: kept columns, and the held-out rows."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lockgrad.ir.dtypes import Array
+from lockgrad.messages import listed
+from lockgrad_cli.data import Encoding, Images, NewData, Rows, Table, TableEncoding
+from lockgrad_cli.data.table import TableFile
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.inference.writing import Columns
+from lockgrad_cli.runs import safe_cell
+from lockgrad_cli.train.run import load_data
+
+if TYPE_CHECKING:
+    from lockgrad_cli.data.table.formats import TableReader
+
+
+ALL = "all"
+
+
+def check_keepable(run: TrainedModel, keep: Sequence[str]) -> None:
+    if keep and not isinstance(run.encoding, TableEncoding):
+        raise InputError(
+            f"--keep copies a table's columns, and this run's data is `{run.config.data.type_name}`"
+        )
+
+
+def kept_columns(run: TrainedModel, data: NewData, keep: Sequence[str]) -> Columns:
+    """The text of the named columns, for every record. Each of `keep` is names with commas, or `all`."""
+    if not keep:
+        return {}
+    assert isinstance(run.encoding, TableEncoding)
+    table = run.encoding.open(data)
+    places = list(dict.fromkeys(place for names in keep for place in _places(table, names)))
+    parts: dict[int, list[str | None]] = {place: [] for place in places}
+    for block in table.spelt_blocks():
+        for place in places:
+            parts[place] += block.columns[place].to_pylist()
+    columns: Columns = {}
+    for place in places:
+        columns[unused_name(table.spelt_names[place], columns)] = np.array(parts.pop(place), object)
+    return columns
+
+
+def _places(table: "TableReader", names: str) -> Sequence[int]:
+    if names == ALL:
+        return range(len(table.names))
+    # A column's own name may hold a comma.
+    return [table.place(name) for name in ([names] if table.matches(names) else names.split(","))]
+
+
+def unused_name(name: str, *taken: Columns) -> str:
+    """A kept column's name, after `input_` if another column has it."""
+    while any(name in columns for columns in taken):
+        name = f"input_{name}"
+    return name
+
+
+def formula_notes(kept: Columns) -> list[str]:
+    """What to say if CSV cannot hold the kept cells exactly."""
+    marked = [
+        name
+        for name, cells in kept.items()
+        if cells.dtype == object and any(cell and safe_cell(cell) != cell for cell in cells)
+    ]
+    if not marked:
+        return []
+    return [
+        f"Put a ' before the cells of {listed(marked, 5)} that a spreadsheet would run as formulas; "
+        "--json gives them unchanged."
+    ]
+
+
+def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns]:
+    """The rows, and the columns that tell which they are: a table's own, or else an `index` from 0."""
+    source, fields = run.config.data, run.predictor.fields
+    validation = getattr(source, "validation", None)
+    if validation is None:
+        raise InputError(f"{run.folder.path} held no rows out: its config has no `data.validation`")
+    dataset = load_data(run.config, run.encoding)
+    if dataset.fingerprint != run.folder.read_summary().data_fingerprint:
+        raise InputError(
+            f"the data of {run.folder.path} has changed since it trained, so the rows that it held out "
+            "cannot be found; if you have a copy from then, name it with `--set data.path=PATH`"
+        )
+    assert dataset.validation is not None
+    records, path = dataset.held_out_records, getattr(validation, "path", None)
+    chosen = slice(None) if records is None else records
+    if isinstance(source, Table):
+        dialect = validation.over(source) if isinstance(validation, TableFile) else source
+        data = NewData(path=path or source.path, fields=fields, dialect=dialect)
+        if records is not None:
+            chosen = _filled_records(run.encoding, data)[records]
+        kept = kept_columns(run, data, keep or [ALL])
+        rows = Rows({name: values[chosen] for name, values in run.encoding.read(data).fields.items()})
+        return rows, {name: cells[chosen] for name, cells in kept.items()}
+    split = dataset.validation
+    rows = Rows({name: split.fields[name][split.rows] for name in fields}, prebatched=run.encoding.prebatched)
+    if isinstance(source, Images):
+        names = run.read(path or source.path, run.encoding.fields).names
+        return dataclasses.replace(rows, names=np.array(names, object)[chosen].tolist()), {}
+    return rows, {} if records is None or rows.prebatched else {"index": records}
+
+
+def _filled_records(encoding: Encoding, data: NewData) -> Array:
+    """The places of the records that training numbers. It passes over empty ones, and `predict` does not."""
+    assert isinstance(encoding, TableEncoding)
+    return np.flatnonzero(np.concatenate([~block.empty for block in encoding.open(data).blocks()]))

@@ -1,0 +1,124 @@
+"""A model's outputs in the data's own terms, and as the columns of a CSV file."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockgrad.ir.dtypes import Array
+from lockgrad_cli.data import Encoding, Rows, Task, TextEncoding
+from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.inference.inputs import unused_name
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.inference.writing import Columns, numbered_columns
+from lockgrad_cli.runs.outputs import OutputKind
+
+MOST_PROBABILITY_COLUMNS = 1000
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """For some rows, along the first axis."""
+
+    values: Array
+    """Places in `classes` if there are any, and otherwise numbers in the target's own units."""
+    probabilities: Array | None = None
+    """Of each class along the last axis. For several yes-or-no targets, of each yes."""
+    classes: list[str] | None = None
+
+    @property
+    def spelled(self) -> Array:
+        return self.values if self.classes is None else np.array(self.classes, object)[self.values]
+
+
+def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
+    """The predictions for all the rows, in order, some at a time."""
+    done = 0
+    for outputs in run.outputs(run.predictor, rows):
+        finite = np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
+        if not finite.all():
+            raise TrainerError(
+                f"the model's output for row {done + finite.argmin() + 1:,} is not a finite number"
+            )
+        yield _interpret(outputs, run.encoding)
+        done += len(outputs)
+
+
+def _interpret(outputs: Array, encoding: Encoding) -> Predictions:
+    if encoding.task is Task.VALUES:
+        values = encoding.in_own_units(outputs)
+        return Predictions(values[:, 0] if values.shape[1:] == (1,) else values)
+    if encoding.classes is None:
+        yes = encoding.probabilities(outputs)[:, 1].reshape(outputs.shape)
+        return Predictions((outputs > 0).astype(np.int64), yes)
+    classes = encoding.classes if encoding.task is Task.BINARY else _classes_of(encoding, outputs.shape[-1])
+    probabilities = encoding.probabilities(
+        outputs if encoding.task is Task.BINARY else outputs[..., : len(classes)]
+    )
+    return Predictions(probabilities.argmax(axis=-1), probabilities, classes)
+
+
+def _classes_of(encoding: Encoding, width: int) -> list[str]:
+    """Spare outputs stand for higher class numbers. Where classes have names, they stand for nothing."""
+    classes, numbers = encoding.classes or [], [str(number) for number in range(width)]
+    return (
+        numbers if encoding.type_name in ("arrays", "idx") and classes == numbers[: len(classes)] else classes
+    )
+
+
+def predictions_file(encoding: Encoding, keep: Sequence[str]) -> OutputKind:
+    """The files that `predict` may replace, when it is to keep these columns.
+
+    Any other columns and a last one called `prediction` may be someone's data, so they are no signature.
+    """
+    name = "a file of predictions"
+    if any(column.name.startswith("prediction") for column in encoding.describe()):
+        return OutputKind(name)  # The header could be the training data's, wherever that has been moved.
+    kept = re.escape(",".join(keep))
+    starts = (
+        rf"((file|index|{kept}),)?prediction(_\d+)?(,prediction_\d+)*\r?\n",
+        r'([^\n]*,)?prediction(_\d+)?,(probability|"?probability_[^\n]*,"?probability_[^\n]*)\r?\n',
+        r'\[\n\{([^\n]*, )?"prediction(_1)?": ',
+    )
+    return OutputKind(name, "|".join(starts).encode(errors="surrogateescape"))
+
+
+def prediction_columns(run: TrainedModel, rows: Rows, kept: Columns) -> Iterator[Columns]:
+    """The result's columns, some rows at a time: those kept from the input, and then the model's."""
+    if any(len(cells) != len(values) for cells in kept.values() for values in rows.fields.values()):
+        raise TrainerError("the data changed while it was being read")
+    if rows.names is not None:
+        kept = {"file": np.array(rows.names, object)}
+    done = 0
+    for predictions in predict(run, rows):
+        count, own = len(predictions.values), _columns(predictions, run.encoding)
+        copied = {
+            unused_name(name, kept, own) if name in own else name: cells[done : done + count]
+            for name, cells in kept.items()
+        }
+        yield copied | own
+        done += count
+
+
+def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
+    spelled, probabilities, classes = predictions.spelled, predictions.probabilities, predictions.classes
+    if isinstance(encoding, TextEncoding):
+        return {"prediction": np.array(["".join(window) for window in spelled], object)}
+    if probabilities is None:
+        return numbered_columns("prediction", _in_precision(spelled, encoding))
+    columns, probabilities = numbered_columns("prediction", spelled), probabilities.astype(encoding.dtype)
+    if classes is None:
+        return columns | numbered_columns("probability", probabilities)
+    if spelled.ndim > 1 or len(classes) > MOST_PROBABILITY_COLUMNS:
+        return columns | numbered_columns("probability", probabilities.max(axis=-1))
+    return columns | {f"probability_{name}": probabilities[:, place] for place, name in enumerate(classes)}
+
+
+def _in_precision(values: Array, encoding: Encoding) -> Array:
+    """Drop the digits that the model never had. A target far from zero keeps those that its mean adds."""
+    return (
+        values
+        if abs(encoding.target_mean) > 10 * encoding.target_deviation
+        else values.astype(encoding.dtype)
+    )

@@ -1,0 +1,126 @@
+"""New samples from a GAN, and new text from a character model."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from lockgrad.core.random import keyed, rand, randn
+from lockgrad.ir.dtypes import Array
+from lockgrad.messages import listed
+from lockgrad.step import Step
+from lockgrad_cli.data import Encoding, Rows, TextEncoding
+from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.model import Gan
+from lockgrad_cli.model.models import SAMPLES
+from lockgrad_cli.runs.outputs import OutputKind
+
+SAMPLE_FILE = OutputKind("a sample that this command wrote")
+
+_NOISE_AT_ONCE = 1 << 20
+_GRID_GAP = 2
+_SHORTEST_SIDE = 32
+
+
+def sample_shape(encoding: Encoding) -> tuple[int, ...]:
+    return encoding.fields[SAMPLES].shape[encoding.prebatched :]
+
+
+def makes_pictures(encoding: Encoding) -> bool:
+    shape = sample_shape(encoding)
+    return len(shape) == 3 and shape[0] in (1, 3)
+
+
+def conditions(run: TrainedModel, gan: Gan, path: Path | None) -> Rows:
+    """The fields other than noise that the generator reads, from a file. Most generators read none."""
+    names = [name for name in gan.generator.fields if name != gan.noise_field]
+    if names and path is None:
+        raise InputError(
+            f"this generator reads {listed(names)}; name a file that holds such rows with --data"
+        )
+    if path is not None and not names:
+        raise InputError("this generator reads nothing but noise, so it has no use for --data")
+    if path is None:
+        return Rows({})
+    rows = run.read(path, names)
+    merged = {
+        name: array.reshape(-1, *array.shape[2:]) for name, array in rows.fields.items() if rows.prebatched
+    }
+    return Rows(rows.fields | merged, rows.notes)
+
+
+def generate(run: TrainedModel, gan: Gan, count: int, seed: int, given: Rows) -> Iterator[Array]:
+    """`count` samples, some at a time, from standard normal noise. The given rows are used in turn."""
+    drawn = gan.noise_width is not None
+    shape = (
+        (gan.noise_width or 0,)
+        if drawn
+        else run.encoding.fields[gan.noise_field].shape[run.encoding.prebatched :]
+    )
+    stride = math.ceil(_NOISE_AT_ONCE / math.prod(shape))
+    for number, start in enumerate(range(0, count, stride)):
+        places = np.arange(start, min(start + stride, count))
+        with keyed(seed, number):
+            noise = randn((len(places), *shape), run.config.dtype).array
+        fields = {name: array[places % len(array)] for name, array in given.fields.items()}
+        yield from run.outputs(gan.generator, Rows(fields | {gan.noise_field: noise}))
+
+
+def picture_grid(parts: Iterable[Array], encoding: Encoding) -> bytes:
+    """A PNG of pictures [count, channels, height, width] in rows. Tiny ones are enlarged."""
+    from PIL import Image
+
+    pictures = np.nan_to_num(np.concatenate(list(parts)))
+    if encoding.type_name not in ("idx", "images"):
+        # Only those sources are known to lie in 0..1.
+        darkest, brightest = np.percentile(pictures, [0.5, 99.5])
+        pictures = (pictures - min(darkest, 0)) / (max(brightest, 1) - min(darkest, 0))
+    zoom = math.ceil(_SHORTEST_SIDE / max(pictures.shape[2:]))
+    tiles = (pictures.clip(0, 1) * 255).round().astype(np.uint8).repeat(zoom, 2).repeat(zoom, 3)
+    count, channels, height, width = tiles.shape
+    across = math.ceil(math.sqrt(count))
+    size = (
+        across * (width + _GRID_GAP) - _GRID_GAP,
+        math.ceil(count / across) * (height + _GRID_GAP) - _GRID_GAP,
+    )
+    grid = Image.new("L" if channels == 1 else "RGB", size, "gray")
+    for place, tile in enumerate(tiles):
+        row, column = divmod(place, across)
+        picture = Image.fromarray(tile[0] if channels == 1 else tile.transpose(1, 2, 0))
+        grid.paste(picture, (column * (width + _GRID_GAP), row * (height + _GRID_GAP)))
+    file = io.BytesIO()
+    grid.save(file, "PNG")
+    return file.getvalue()
+
+
+def continue_text(
+    run: TrainedModel, encoding: TextEncoding, prompt: Array, count: int, temperature: float, seed: int
+) -> Iterator[str]:
+    """The `count` characters that follow the prompt's ids, one by one."""
+    model = run.predictor
+    if model.fields != ("x",):
+        raise InputError(f"this model reads {listed(model.fields)}, and text is written from `x` alone")
+    step = Step(lambda x: {"logits": run.apply(model, {"x": x})}, run.settings)
+    line_start = encoding.characters.index("\n") if "\n" in encoding.characters else 0
+    recent = prompt.tolist()[-encoding.context :] or [line_start]
+    with keyed(seed, 0):
+        chances = rand((count,)).array
+    for chance in chances:
+        # The window is filled from the left, and a causal model does not look at the rest.
+        window = np.array([recent + [0] * (encoding.context - len(recent))])
+        logits = step(x=window)["logits"][0, len(recent) - 1, : len(encoding.characters)]
+        recent = [*recent, _choose(logits, temperature, chance)][-encoding.context :]
+        yield encoding.characters[recent[-1]]
+
+
+def _choose(logits: Array, temperature: float, chance: float) -> int:
+    if not np.isfinite(logits.max()):
+        raise TrainerError("the model's output is not a finite number")
+    if temperature == 0:
+        return int(logits.argmax())
+    with np.errstate(over="ignore"):
+        totals = np.exp((logits.astype(np.float64) - logits.max()) / temperature).cumsum()
+    return int(np.searchsorted(totals, chance * totals[-1], side="right"))

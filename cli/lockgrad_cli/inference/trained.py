@@ -1,0 +1,141 @@
+"""A run's model with its weights, and passes of new data through it."""
+
+import dataclasses
+import filecmp
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from lockgrad.core.context import no_grad
+from lockgrad.core.random import keyed
+from lockgrad.core.tensor import Tensor
+from lockgrad.ir.dtypes import Array
+from lockgrad.step import Settings, Step
+from lockgrad_cli.config import JobConfig, Parallel, load_config
+from lockgrad_cli.data import Dialect, Encoding, NewData, Rows, Split
+from lockgrad_cli.distributed.devices import step_settings
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.model import Gan, Model, Predictor, build_model, load_weights, saved_encoding
+from lockgrad_cli.runs import RunFolder, read_tensors
+from lockgrad_cli.train.batches import batching
+
+_VALUES_PER_CALL = 1 << 22
+_KEYS_READ = (
+    *("mode", "threads", "cpu_target", "dtype", "seed", "loss", "data.batch_size"),
+    *("data.path", "data.images", "data.labels", "data.validation"),
+)
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A run's model, ready to use."""
+
+    folder: RunFolder
+    config: JobConfig
+    encoding: Encoding
+    model: Model
+    weights_path: Path
+    dialect: Dialect
+    """How new files are written, as far as the overrides say."""
+
+    @classmethod
+    def open(cls, path: Path, *, last: bool = False, overrides: Sequence[str] = ()) -> Self:
+        """With the best weights if the run validated, else or on request the last."""
+        folder = RunFolder.open(path)
+        weights_path = folder.weights_path(last=last)
+        config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
+        _refuse_training_keys(config, overrides)
+        model = build_model(config, encoding)
+        load_weights(model, read_tensors(weights_path), weights_path)
+        model.module.eval()
+        return cls(folder, config, encoding, model, weights_path, _given_dialect(config, overrides))
+
+    @property
+    def settings(self) -> Settings:
+        """The run's mode, on the CPU: this machine may lack the devices that trained it."""
+        return step_settings(dataclasses.replace(self.config, device="cpu", parallel=Parallel()))
+
+    @property
+    def data_paths(self) -> list[Path]:
+        """The files and folders that the run trained and validated on, where its config says they are."""
+        return [*_paths_in(self.config.data), *_paths_in(getattr(self.config.data, "validation", None))]
+
+    def trained_on(self, path: Path) -> bool:
+        """Whether this is the training data, or a copy of a file of it."""
+        return any(
+            known.exists() and (known.samefile(path) or filecmp.cmp(known, path, shallow=False))
+            for known in _paths_in(self.config.data)
+        )
+
+    @property
+    def predictor(self) -> Predictor:
+        if isinstance(self.model, Gan):
+            raise InputError(f"{self.folder.path} holds a GAN, which predicts nothing; use `trainer sample`")
+        return self.model
+
+    def read(self, path: Path, fields: Collection[str], labels: Path | None = None) -> Rows:
+        """New data, encoded as the training data was."""
+        return self.encoding.read(self.new_data(path, fields, labels))
+
+    def new_data(self, path: Path, fields: Collection[str], labels: Path | None = None) -> NewData:
+        if labels is not None and self.encoding.type_name != "idx":
+            raise InputError(
+                f"--labels goes with IDX pictures, and this run's data is `{self.config.data.type_name}`"
+            )
+        return NewData(path=path, fields=fields, labels=labels, dialect=self.dialect)
+
+    def outputs(self, model: Predictor, rows: Rows) -> Iterator[Array]:
+        """The model's output for each row, in order, some batches at a time."""
+        batch_size = None if rows.prebatched else self.config.data.batch_size
+        order, feed = batching(
+            Split.whole(rows.fields), model.fields, dtype=self.config.dtype, batch_size=batch_size
+        )
+
+        def forward(**inputs: Tensor) -> dict[str, Tensor]:
+            return {"output": self.apply(model, feed.batches(inputs)[0].fields)}
+
+        step, done = Step(forward, self.settings), 0
+        output = step.trace(**feed.example(order.width)).outputs["output"]
+        while done < order.steps_per_epoch:
+            limit = min(order.steps_per_epoch - done, math.ceil(_VALUES_PER_CALL / output.spec.size))
+            numbers = order.following(done, limit)
+            with np.errstate(all="ignore"):
+                stacked = step.many(feed.series(numbers))["output"]
+            if not rows.prebatched and stacked.shape[:2] != numbers.shape:
+                raise InputError(
+                    f"the model gives {list(output.shape)} for a batch, not an output for each row"
+                )
+            yield stacked.reshape(-1, *stacked.shape[2:])
+            done += len(numbers)
+
+    def apply(self, model: Predictor, fields: dict[str, Tensor]) -> Tensor:
+        """One batch, as validation runs it."""
+        with no_grad(), keyed(self.config.seed, 0):
+            return model(fields)
+
+
+def _paths_in(section: object) -> list[Path]:
+    return [value for value in getattr(section, "__dict__", {}).values() if isinstance(value, Path)]
+
+
+def _refuse_training_keys(config: JobConfig, overrides: Sequence[str]) -> None:
+    """A key that only training reads would be ignored."""
+    read = {*_KEYS_READ, *(f"data.{key.name}" for key in dataclasses.fields(Dialect))}
+    read |= {"device"} if config.device == "cpu" else set()
+    for override in overrides:
+        key = override.partition("=")[0].strip()
+        if key.partition(".")[0] == "network":
+            raise InputError(f"--set {key}: a trained model keeps the network of its weights; leave it out")
+        if not any(f"{key}.".startswith(f"{known}.") for known in read):
+            raise InputError(f"--set {key} would have no effect on a model that is trained; leave it out")
+
+
+def _given_dialect(config: JobConfig, overrides: Sequence[str]) -> Dialect:
+    """The run's own keys describe its training file, which new data need not resemble."""
+    given = {override.partition("=")[0].strip() for override in overrides}
+    keys = [key.name for key in dataclasses.fields(Dialect) if f"data.{key.name}" in given]
+    return Dialect(**{key: getattr(config.data, key, None) for key in keys})

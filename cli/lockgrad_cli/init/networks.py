@@ -1,0 +1,81 @@
+"""The layers of suggested networks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lockgrad_cli.init.recipe import Commented
+
+OUTPUT = Commented({"type": "linear", "out": "auto"}, "as many outputs as the target needs")
+# Above this many ids, a step is quicker if it moves only the rows in its batch.
+SPARSE_FROM = 2000
+
+
+def dense(rows: int, after_embeddings: bool, has_outliers: bool = False) -> list[Any]:
+    """Hidden layers, wider for more rows. Embeddings have many parameters already, and get just one."""
+    first, second = (64, 32) if rows < 5000 else (128, 64) if rows < 200_000 else (256, 128)
+    narrow = [{"type": "linear", "out": max(second, 64) if after_embeddings else second}, "relu"]
+    if after_embeddings:
+        return [{"type": "dropout", "p": 0.3}, *narrow]
+    taming = [Commented("layer_norm", "keeps the data's outliers from giving wild predictions")]
+    return [{"type": "linear", "out": first}, *(taming if has_outliers else []), "relu", *narrow]
+
+
+def dense_optimizer(vocabularies: Mapping[str, int]) -> dict[str, Any]:
+    optimizer = {"type": "adamw", "learning_rate": 0.005, "weight_decay": 0.01 if vocabularies else 0.1}
+    return optimizer | ({"lazy_mode": True} if max(vocabularies.values(), default=0) >= SPARSE_FROM else {})
+
+
+def inputs(vocabularies: Mapping[str, int], others: Sequence[str], counted: bool = True) -> list[Any]:
+    """Layers that set the fields side by side, with an embedding for each field of ids.
+
+    `counted` tells that the source knows the vocabularies. The others are [rows, features], and without
+    ids the last of them is what the first of these layers reads.
+    """
+    width = 32 if max(vocabularies.values(), default=0) >= 500 else 16
+    names = [f"embedding_{number}" for number in range(1, len(vocabularies) + 1)]
+    layers: list[Any] = []
+    for name, (field, size) in zip(names, vocabularies.items(), strict=True):
+        layers.append({"type": "embedding", "name": name, "input": field, "dim": width})
+        layers[-1] |= ({} if counted else {"vocab": size}) | ({"sparse": True} if size >= SPARSE_FROM else {})
+    if len(names) == 2:
+        layers.append(Commented({"type": "multiply", "with": names[0]}, "how well the two go together"))
+        joined = [*names, *others]
+    else:
+        joined = [*names[:-1], *others] if names else list(others[:-1])
+    return layers + [{"type": "concat", "with": name} for name in joined]
+
+
+def convolutional(height: int, width: int) -> list[Any]:
+    """Blocks that halve the picture until it is a few pixels across."""
+    layers: list[Any] = []
+    channels = 32 if max(height, width) <= 32 else 16
+    while not layers or (min(height, width) > 4 and max(height, width) > 7):
+        layers += [
+            {"type": "conv2d", "out": channels, "kernel": 3, "padding": 1, "bias": False},
+            "batch_norm",
+            "relu",
+        ]
+        if min(height, width) > 1:
+            layers.append({"type": "max_pool2d", "kernel": 2})
+        height, width, channels = height // 2, width // 2, min(2 * channels, 64)
+    return [
+        *layers,
+        "flatten",
+        {"type": "dropout", "p": 0.25},
+        {"type": "linear", "out": 128},
+        "relu",
+        OUTPUT,
+    ]
+
+
+def transformer(width: int, depth: int) -> list[Any]:
+    attention = ["layer_norm", {"type": "attention", "heads": 4, "causal": True}]
+    mixing = ["layer_norm", {"type": "linear", "out": 4 * width}, "gelu", {"type": "linear", "out": width}]
+    block = [{"type": "residual", "layers": attention}, {"type": "residual", "layers": mixing}]
+    return [
+        Commented({"type": "embedding", "dim": width}, "the vocabulary is the text's characters"),
+        "positions",
+        {"type": "repeat", "times": depth, "layers": block},
+        "layer_norm",
+        OUTPUT,
+    ]

@@ -1,0 +1,203 @@
+"""`trainer init --data`: look at the user's data, and suggest a job that suits it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lockgrad.messages import listed, quoted
+from lockgrad_cli.config import parse_config
+from lockgrad_cli.data import Arrays, Idx, Images, Table, Text
+from lockgrad_cli.data.arrays import read_arrays
+from lockgrad_cli.data.files import entries, first_bytes
+from lockgrad_cli.data.idx import read_idx
+from lockgrad_cli.data.images import find_pictures
+from lockgrad_cli.data.text import read_text
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.init import networks
+from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices, render
+
+__all__ = ["Recipe", "render", "suggest"]
+
+TEXT_SUFFIXES = {".txt", ".text", ".md"}
+VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
+
+
+def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Recipe:
+    """The data is loaded as the job will load it, so whatever is wrong with it is refused now."""
+    keys = [override.partition("=")[0].strip() for override in overrides]
+    if others := [key for key in keys if key != "loss" and not key.startswith("data.")]:
+        raise InputError(
+            f"--set here takes `loss` and the `data.` keys; edit the config to change `{others[0]}`"
+        )
+    stub = {"data": _data_keys(path, target), "network": {"layers": ["relu"]}, "loss": "mse"}
+    if any(key.split(".")[:2] == ["data", "split"] for key in keys):
+        stub["data"] = _data_keys(path, target) | {"validation": 0.2}  # a split needs a share
+    config = parse_config(stub, Path.cwd(), overrides)
+    wishes = UserChoices(
+        config.loss if "loss" in keys else None, {key.split(".")[1] for key in keys if key != "loss"}
+    )
+    match config.data:
+        case Table():
+            from lockgrad_cli.init.table import for_table
+
+            return for_table(config.data, wishes)
+        case Arrays():
+            return for_arrays(config.data, wishes)
+        case Images() | Idx():
+            return for_pictures(config.data, wishes)
+        case Text():
+            return for_text(config.data, wishes)
+    raise InputError(f"`{config.data.type_name}` data comes from no file; start from an example instead")
+
+
+def _data_keys(path: Path, target: str | None) -> dict[str, Any]:
+    if path.is_dir() and not any(entry.suffix.lower() == ".npy" for entry in entries(path)):
+        return {"type": "images", **_picture_folders(path)}
+    start = b"" if path.is_dir() else first_bytes(path, 3)
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    if path.is_dir() or suffixes & {".npz", ".npy"}:
+        return {"type": "arrays", "path": str(path), "target": target}
+    if start == b"\0\0\x08":
+        if target is None:
+            raise InputError(f"{path}: IDX pictures hold no labels; give their file with --target")
+        return {"type": "idx", "images": str(path), "labels": target}
+    if target is None and suffixes & TEXT_SUFFIXES:
+        return {"type": "text", "path": str(path)}
+    return {"type": "table", "path": str(path), "target": target}
+
+
+def _picture_folders(path: Path) -> dict[str, Any]:
+    """A data set that is already split has a folder called `train`, which is no class."""
+    folders = {entry.name.lower(): str(entry) for entry in entries(path) if entry.is_dir()}
+    if "train" not in folders or not set(folders) <= {"train", *VALIDATION_FOLDERS}:
+        return {"path": str(path)}
+    labelled = [
+        folders[name]
+        for name in VALIDATION_FOLDERS
+        if name in folders and any(entry.is_dir() for entry in entries(Path(folders[name])))
+    ]
+    return {"path": folders["train"], "validation": {"path": labelled[0]} if labelled else None}
+
+
+USUAL_TARGETS = ("y", "label", "labels", "target")
+SAMPLE_ROWS = 2000
+MOST_NUMBERED_CLASSES = 1000
+
+
+def for_pictures(source: Images | Idx, wishes: UserChoices) -> Recipe:
+    path = source.path if isinstance(source, Images) else source.images
+    rows = len(find_pictures(path, []) if isinstance(source, Images) else read_idx(source.labels or path))
+    source = wishes.sized(source, rows, 32 if rows < 5000 else 64)
+    dataset = wishes.load(source, holds_classes=True)
+    _, height, width = dataset.encoding.fields["x"].shape
+    if isinstance(source, Images):
+        source = dataclasses.replace(source, size=height if height == width else [height, width])
+    return Recipe(
+        title=f"Sort the pictures of {quoted(path.name)} into their classes.",
+        source=source,
+        dataset=dataset,
+        layers=networks.convolutional(height, width),
+        loss=wishes.loss_name(holds_classes=True),
+        optimizer={"type": "adamw", "learning_rate": 0.002},
+        steps=3000,
+        most_epochs=60 if rows < 200 else 30,
+        data_comments={"size": "each picture is scaled and cropped to this"},
+    )
+
+
+def for_text(source: Text, wishes: UserChoices) -> Recipe:
+    length = len(read_text(source.path, source.encoding, []))
+    is_long = length >= 300_000
+    if "context" not in wishes.data_keys:
+        source = dataclasses.replace(source, context=64 if is_long else max(min(32, length // 8), 1))
+    source = wishes.sized(source, length // source.context, batch_size=16)
+    return Recipe(
+        title=f"Write text like that of {quoted(source.path.name)}, a character at a time.",
+        source=source,
+        dataset=wishes.load(source, holds_classes=True),
+        layers=networks.transformer(128, 4) if is_long else networks.transformer(64, 2),
+        loss=wishes.loss_name(holds_classes=True),
+        optimizer={
+            "type": "adamw",
+            "learning_rate": 0.002 if is_long else 0.005,
+            "grad_clip": {"type": "global_norm", "clip_norm": 1.0},
+        },
+        steps=1500,
+        most_epochs=20,
+        data_comments={
+            "context": "the characters that the model sees at once",
+            "validation": "the end of the text",
+        },
+    )
+
+
+def for_arrays(source: Arrays, wishes: UserChoices) -> Recipe:
+    if source.prebatched:
+        raise InputError("a network for prebatched data cannot be guessed; start from an example instead")
+    arrays = read_arrays(source.path)
+    target = source.target or next((name for name in USUAL_TARGETS if name in arrays), None)
+    if target is None:
+        raise InputError(
+            f"{source.path}: say which field to predict with --target; it has {listed(arrays, 30)}"
+        )
+    labels = np.atleast_1d(arrays.get(target, np.zeros(0)))
+    holds_classes = _holds_classes(labels)
+    source = wishes.sized(dataclasses.replace(source, target=target), len(labels))
+    dataset = wishes.load(source, holds_classes)
+    fields = {name: array for name, array in dataset.training.fields.items() if name != target}
+    if not fields:
+        raise InputError(f"{source.path}: has no field to learn from, but for the target {quoted(target)}")
+    fields = {"x": fields["x"]} if "x" in fields else fields
+    vocabularies = {name: int(array.max()) + 1 for name, array in fields.items() if _holds_ids(array)}
+    layers = _layers_for(fields, vocabularies, len(labels))
+    if labels.ndim > 2:
+        row = labels.shape[1:]
+        layers[-1:] = [{"type": "linear", "out": math.prod(row)}, {"type": "reshape", "shape": list(row)}]
+    return Recipe(
+        title=f"Predict {quoted(target)} from the other arrays of {quoted(source.path.name)}.",
+        source=source,
+        dataset=dataset,
+        layers=layers,
+        loss=wishes.loss_name(holds_classes),
+        optimizer=networks.dense_optimizer(vocabularies),
+        steps=3000,
+        most_epochs=10 if vocabularies else 60,
+    )
+
+
+def _holds_classes(target: NDArray[Any]) -> bool:
+    if target.size == 0 or target.dtype.kind not in "fiub":
+        return True
+    if target.ndim == 2 and target.dtype.kind == "f":  # one-hot rows
+        first = target[:SAMPLE_ROWS]
+        return target.shape[1] > 1 and bool(np.isin(first, (0, 1)).all() and (first.sum(axis=1) == 1).all())
+    if target.ndim != 1 or not 0 <= target.min() <= target.max() < min(
+        MOST_NUMBERED_CLASSES, len(target) / 2
+    ):
+        return False
+    return target.dtype.kind != "f" or (target.max() < 12 and bool((target % 1 == 0).all()))
+
+
+def _holds_ids(array: NDArray[Any]) -> bool:
+    return array.ndim == 1 and array.dtype.kind == "i" and 0 <= array.min() <= array.max() < 10 * len(array)
+
+
+def _layers_for(fields: dict[str, NDArray[Any]], vocabularies: dict[str, int], rows: int) -> list[Any]:
+    others = [name for name in fields if name not in vocabularies]
+    scaling = []
+    if any(not 0.1 < np.abs(fields[name][:SAMPLE_ROWS]).max() < 20 for name in others):
+        scaling = [Commented("batch_norm", "standardizes the inputs, which are far from that")]
+    if list(fields) == ["x"] and fields["x"].ndim == 4 and fields["x"].shape[1] <= 4:
+        return [*scaling, *networks.convolutional(*fields["x"].shape[2:])]
+    if others == ["x"] and not vocabularies:
+        layers: list[Any] = [] if fields["x"].ndim == 2 else ["flatten"]
+    else:
+        flat = {f"flat_{number}": name for number, name in enumerate(others, 1)}
+        layers = [{"type": "flatten", "name": name, "input": field} for name, field in flat.items()]
+        layers += networks.inputs(vocabularies, list(flat), counted=False)
+    return [*layers, *scaling, *networks.dense(rows, after_embeddings=bool(vocabularies)), networks.OUTPUT]

@@ -1,0 +1,272 @@
+"""A job for a table: its columns' roles, how it is validated, and a network to match."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from lockgrad.messages import listed, quoted
+from lockgrad_cli.data import Table, TableEncoding
+from lockgrad_cli.data.table import SplitColumn
+from lockgrad_cli.data.table.formats import open_table
+from lockgrad_cli.data.table.leaks import LeakDetector, is_named_as_id, may_hold_ids, repeats
+from lockgrad_cli.data.table.loading import row_keys
+from lockgrad_cli.data.table.parsing import ParsedTable, parse
+from lockgrad_cli.data.table.profile import ColumnProfile
+from lockgrad_cli.init import networks
+from lockgrad_cli.init.recipe import Commented, Recipe, SplitAdvice, UserChoices
+
+MISSING_SIGNS = {"?", "-", "--", ".", "..", "–", "—"}
+OUTLIER_DEVIATIONS = 8
+DATA_COMMENTS = {
+    "ids": "numbered for the embeddings below",
+    "categorical": "one-hot, though they hold numbers",
+    "blanks": "these mean a missing value",
+    "features": "the other columns are left out",
+    "exclude": "left out of the features",
+}
+
+
+def for_table(source: Table, wishes: UserChoices) -> Recipe:
+    table = open_table(source.path, source, source.named_columns)
+    if source.target is None:
+        raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
+    target = table.names[table.place(source.target)]
+    with parse(table, source, [name for name in table.names if len(table.matches(name)) == 1]) as parsed:
+        if source.blanks is None and (blanks := _missing_signs(parsed, source, target)):
+            source = dataclasses.replace(source, blanks=blanks)
+            parsed.set_blanks(blanks)
+        excluded = source.exclude
+        source, holds_classes, question = _decide(source, parsed, target, wishes)
+    dataset = wishes.load(source, holds_classes)
+    if ids := [name for name in source.exclude if name not in excluded]:
+        dataset.notes.append(
+            f"Left out {listed(ids)}, in `data.exclude`: an id says nothing about unseen ones."
+        )
+    encoding = dataset.encoding
+    assert isinstance(encoding, TableEncoding)
+    vocabularies = {name: field.vocabulary for name, field in encoding.fields.items() if field.vocabulary}
+    layers = networks.inputs(vocabularies, ["x"] if encoding.features else [])
+    x = dataset.training.fields.get("x")
+    has_outliers = x is not None and max(x.max(), -x.min()) > OUTLIER_DEVIATIONS
+    layers += networks.dense(parsed.count, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
+    return Recipe(
+        title=f"Predict {quoted(target)} from the other columns of {quoted(source.path.name)}.",
+        source=source,
+        dataset=dataset,
+        layers=[*layers, networks.OUTPUT],
+        loss=wishes.loss_name(holds_classes),
+        optimizer=networks.dense_optimizer(vocabularies),
+        # Embeddings learn their rows by heart within a few epochs.
+        steps=1500 if vocabularies else 3000 if parsed.count < 5000 else 12_000,
+        most_epochs=20 if vocabularies else 300 if parsed.count < 100 else 100,
+        data_comments=DATA_COMMENTS,
+        question=question,
+    )
+
+
+def _offered(parsed: ParsedTable, source: Table, target: str) -> list[str]:
+    """The columns that the user's keys leave for the model to read."""
+    table = parsed.table
+    if source.features is not None:
+        return [table.names[table.place(name)] for name in (*source.features, *source.ids)]
+    excluded = {table.names[table.place(name)] for name in source.exclude}
+    return [name for name in parsed.chooser.surveys if name != target and name not in excluded]
+
+
+def _missing_signs(parsed: ParsedTable, source: Table, target: str) -> list[str]:
+    names = [*_offered(parsed, source, target), target]
+    return sorted({cell for name in names for cell in parsed.survey(name).strays} & MISSING_SIGNS)
+
+
+def _decide(
+    source: Table, parsed: ParsedTable, target: str, wishes: UserChoices
+) -> tuple[Table, bool, SplitAdvice | None]:
+    """The source with its roles and its split, whether the target holds classes, and the question."""
+    offered = _offered(parsed, source, target)
+    unnamed = unnamed_ids(parsed, [*offered, target], target)
+    if not wishes.data_keys & {"features", "categorical", "ids"}:
+        source = with_roles(source, parsed, offered, unnamed)
+    holds_classes = wishes.wants_classes
+    if holds_classes is None:
+        holds_classes = target_holds_classes(parsed, target, unnamed)
+    survey = parsed.survey(target)
+    source = wishes.sized(source, survey.filled, 256 if source.ids and survey.filled >= 20_000 else None)
+    # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
+    readable = [name for name in offered if name not in source.exclude and is_input(parsed.survey(name))]
+    if not survey.filled or not (holds_classes or (survey.holds_numbers and not survey.strays)):
+        return source, holds_classes, None
+    keys = row_keys(parsed, readable, None)
+    leaks = LeakDetector(parsed, target, holds_classes, keys, readable, [*source.ids, *unnamed])
+    others = [name for name in parsed.chooser.surveys if name != target]
+    source = with_ids_held_out(source, leaks, others, wishes)
+    return source, holds_classes, split_advice(source, leaks, others)
+
+
+CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re.IGNORECASE)
+AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
+FEW_VALUES = 30
+MOST_NUMBERED_CLASSES = 200
+# A log of ratings has a user, an item, a rating and a time.
+MOST_LOG_COLUMNS = 4
+
+
+def unnamed_ids(parsed: ParsedTable, names: list[str], target: str) -> list[str]:
+    """In a file with no header, the columns of whole numbers that hold ids and not amounts.
+
+    These are the first two columns of a log, which has each pair once, and long runs from 0 or 1.
+    """
+    if parsed.table.dialect.header_row != 0:
+        return []
+    surveys = map(parsed.survey, names)
+    whole = [each.name for each in surveys if each.plain and each.holds_whole_numbers and each.distinct > 1]
+    whole = [name for name in whole if np.nanmin(parsed.numbers(name)) >= 0]
+    found = [name for name in whole if _is_long_run(parsed, name)]
+    pair = parsed.table.names[:2]
+    if 2 < len(parsed.table.names) <= MOST_LOG_COLUMNS and set(pair) <= set(whole):
+        pairs = np.unique(parsed.numbers(pair[0]) + 1j * parsed.numbers(pair[1]))
+        is_log = len(pairs) >= 0.95 * parsed.count and any(repeats(parsed.survey(name)) for name in pair)
+        if is_log and not any(_moves_with_target(parsed, name, target) for name in pair):
+            found += pair
+    return [name for name in whole if name in found and not _moves_with_target(parsed, name, target)]
+
+
+def _is_long_run(parsed: ParsedTable, name: str) -> bool:
+    values, survey = parsed.numbers(name), parsed.survey(name)
+    is_dense = np.nanmin(values) <= 1 and survey.distinct >= 0.9 * np.nanmax(values)
+    # Percentages and the levels of a pixel run from 0 too.
+    return bool(is_dense and survey.distinct > 256 and repeats(survey))
+
+
+def _moves_with_target(parsed: ParsedTable, name: str, target: str) -> bool:
+    if name == target or not parsed.survey(target).plain:
+        return False
+    both = np.stack([parsed.numbers(name), parsed.numbers(target)])
+    both = both[:, ~np.isnan(both).any(axis=0)]
+    if both.shape[1] < FEW_VALUES or not np.ptp(both, axis=1).all():
+        return False
+    return bool(abs(np.asarray(np.corrcoef(both))[0, 1]) > max(0.3, 4 / np.sqrt(both.shape[1])))
+
+
+def with_roles(source: Table, parsed: ParsedTable, names: list[str], unnamed: list[str]) -> Table:
+    """The source with each of these columns in `ids`, `categorical` or `exclude`, where it needs to be."""
+    ids: list[str] = []
+    categorical: list[str] = []
+    exclude = list(source.exclude)
+    for survey in map(parsed.survey, names):
+        name = survey.name
+        if survey.holds_dates or not survey.filled:
+            continue
+        if name in unnamed:
+            (ids if survey.distinct < survey.filled else exclude).append(name)
+        elif is_named_as_id(survey) and not survey.identifies_rows:
+            if survey.distinct > FEW_VALUES and repeats(survey):
+                ids.append(name)
+            elif survey.holds_numbers:
+                (categorical if survey.distinct <= FEW_VALUES else exclude).append(name)
+        elif _has_open_end(survey):
+            categorical.append(name)
+        elif not survey.holds_numbers and 2 * FEW_VALUES < survey.distinct <= 0.2 * parsed.count:
+            # An id would be a field, and the features' field has this name already.
+            ids += [name] * (name != "x")
+    return dataclasses.replace(source, ids=ids, categorical=categorical, exclude=exclude)
+
+
+def _has_open_end(survey: ColumnProfile) -> bool:
+    """A stray such as `3+` is a label if it keeps coming, and a mistake if it does not."""
+    return bool(survey.strays) and min(survey.strays.values()) >= 3 and survey.distinct <= FEW_VALUES
+
+
+def target_holds_classes(parsed: ParsedTable, target: str, unnamed: list[str]) -> bool:
+    """Words and ids are classes. So are a few whole numbers that keep coming, unless named as amounts."""
+    survey = parsed.survey(target)
+    is_id = target in unnamed or (is_named_as_id(survey) and (survey.is_named_as_id or repeats(survey)))
+    if is_id or not survey.holds_numbers:
+        if survey.distinct > max(100, survey.filled / 2):
+            advice = "`--set loss=mse` if it is an amount" if survey.holds_numbers else "one that repeats"
+            raise parsed.table.refusal(
+                f"the target {quoted(target)} has {survey.distinct:,} different values in {survey.filled:,} "
+                f"rows, which is too many for classes; name another column with --target, or give {advice}"
+            )
+        return True
+    if _has_open_end(survey):
+        return True
+    if survey.strays or survey.unit or survey.symbol or not survey.holds_whole_numbers:
+        return False
+    if survey.distinct == 2:
+        return True
+    if CLASS_NAME.search(target):
+        return survey.distinct <= min(MOST_NUMBERED_CLASSES, max(100, survey.filled / 2))
+    return 1 < survey.distinct <= min(12, survey.filled / 3) and not AMOUNT_NAME.search(target)
+
+
+def is_input(survey: ColumnProfile) -> bool:
+    """Whether a column can be read, and says more of a row than which one it is."""
+    if survey.holds_numbers:
+        return not survey.strays and not survey.identifies_rows
+    return survey.holds_dates or survey.distinct < survey.filled
+
+
+TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
+FEWEST_TIMES = 5
+USER_NAME = re.compile(r"(?i)user|customer")
+
+
+def with_ids_held_out(source: Table, leaks: LeakDetector, names: list[str], wishes: UserChoices) -> Table:
+    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
+    asked_for = {*(source.features or [])}
+    asked_for.update(*(getattr(source, key) for key in wishes.data_keys & {"ids", "categorical"}))
+    leaking = [] if source.split else [name for name in leaks.leaking_ids(names) if name not in asked_for]
+    if leaks.inputs <= set(leaking[:1]):
+        return source  # nothing else is there to learn from
+    if leaking and isinstance(source.validation, float):
+        source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
+    group = source.split.group if isinstance(source.split, SplitColumn) else None
+    # Other whole numbers that one id's rows share, such as an age, may well be amounts.
+    others = [name for name in leaking if name in source.ids or is_named_as_id(leaks.parsed.survey(name))]
+    table = leaks.parsed.table
+    held_out = [table.names[table.place(group)]] if group else leaking[:1]
+    held_out = [
+        name for name in held_out if name not in leaks.inputs or may_hold_ids(leaks.parsed.survey(name))
+    ]
+    left_out = [name for name in (*held_out, *others) if name not in asked_for]
+    return dataclasses.replace(
+        source,
+        ids=[name for name in source.ids if name not in left_out],
+        categorical=[name for name in source.categorical if name not in left_out],
+        exclude=[*dict.fromkeys(source.exclude + left_out)] if source.features is None else source.exclude,
+    )
+
+
+def split_advice(source: Table, leaks: LeakDetector, names: list[str]) -> SplitAdvice | None:
+    """None where there is no share, or no date and no repeating id to raise another question."""
+    if not isinstance(source.validation, float):
+        return None
+    surveys = [leaks.parsed.survey(name) for name in names]
+    times = [each.name for each in surveys if each.holds_dates and each.distinct > 1]
+    numbered = [each for each in surveys if each.plain and TIME_NAME.fullmatch(each.name)]
+    numbered.sort(key=lambda each: -each.distinct)
+    times += [each.name for each in numbered if each.distinct >= FEWEST_TIMES]
+    ids = [name for name in source.ids if name in names and repeats(leaks.parsed.survey(name))]
+    ids += [
+        each.name
+        for each in surveys
+        if (is_named_as_id(each) or not each.holds_numbers) and leaks.looks_like_id(each.name)
+    ]
+    ids.sort(key=lambda name: not USER_NAME.search(name))
+    splits = [SplitColumn(group=name) for name in ids[:1]] + [SplitColumn(time=name) for name in times[:1]]
+    by_row = " and ".join(
+        f"from the same span of {quoted(each.name)}"
+        if each.time
+        else f"with known values of {quoted(each.name)}"
+        for each in splits
+    )
+    chosen, new_rows = source.split, f"new rows {by_row}".strip()
+    if not isinstance(chosen, SplitColumn):
+        return SplitAdvice(new_rows, [Commented(each, _about(each)) for each in splits]) if splits else None
+    others = [Commented(each, _about(each)) for each in splits if bool(each.time) != bool(chosen.time)]
+    return SplitAdvice(_about(chosen), others or [Commented("stratified", new_rows)])
+
+
+def _about(split: SplitColumn) -> str:
+    return f"{'later' if split.time else 'unseen'} values of {quoted(split.name)}"

@@ -1,0 +1,230 @@
+"""A sweep's results, best first, and its folder: a run folder for each trial, sweep.json and results.csv."""
+
+import hashlib
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lockgrad_cli.config import load_config
+from lockgrad_cli.config.dump import changed_keys, written_values
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs import (
+    DEFAULT_PARENT,
+    FORMAT,
+    RunFolder,
+    csv_text,
+    folder_name,
+    in_reading_order,
+    json_text,
+    write_text,
+)
+from lockgrad_cli.runs.files import creating, read_json
+from lockgrad_cli.runs.lock import FolderLock, holds_anything
+from lockgrad_cli.runs.outputs import OutputKind, check_output
+from lockgrad_cli.runs.ranking import Outcome, Score, beats, rank_key
+from lockgrad_cli.runs.summary import check_format
+from lockgrad_cli.sweep.space import NO_SCHEDULER
+from lockgrad_cli.sweep.trials import Sweep, Trial
+
+_RECORD_NAME = "sweep.json"
+_RECORD = OutputKind("a sweep's record", rb'\{\s*"format": \d+,\s*"runs"')
+_RESULTS = OutputKind("a sweep's results", rb"rank,status,run,scheduler,optimizer,seed,")
+
+
+class SweepFolder:
+    """Creates the folder, or takes it up again, and holds its lock until `close`."""
+
+    def __init__(self, out: Path | None, plan: Sweep, *, force: bool = False) -> None:
+        self.path = out or _default_path(plan.trials)
+        self.results_path = self.path / "results.csv"
+        self._record_path = self.path / _RECORD_NAME
+        digests = {trial.name: trial.digest for trial in plan.trials}
+        self._refuse_another_sweep(digests)
+        for trial in plan.trials:
+            self._refuse_changed_run(trial)
+        check_output(self._record_path, _RECORD, force=force)
+        check_output(self.results_path, _RESULTS, force=force)
+        with creating(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = FolderLock(self.path)
+        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests, "metric": plan.metric}))
+
+    def write_results(self, rows: Iterable[Iterable[object]]) -> None:
+        write_text(self.results_path, csv_text(rows))
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def _refuse_another_sweep(self, digests: dict[str, str]) -> None:
+        """A sweep may grow by more values, but every run that it has begun must still be one of its own."""
+        if not self._record_path.exists():
+            if holds_anything(self.path):
+                raise InputError(f"{self.path} is not empty, and holds no sweep; choose another --out")
+            return
+        record = read_json(self._record_path)
+        if not isinstance(record, dict) or not isinstance(record.get("runs"), dict):
+            raise InputError(f"{self._record_path} is not the record of a lockgrad sweep")
+        check_format(self._record_path, record.get("format", FORMAT))
+        # New runs would hold out other rows than those did, so the scores could not be compared.
+        if record.get("format") == 1:
+            raise InputError(
+                f"{self.path} holds a sweep of format 1, which cannot be added to; `trainer resume` finishes "
+                "each of its runs, and `trainer report` ranks them. For a new sweep, choose another --out"
+            )
+        for name, digest in record["runs"].items():
+            if digests.get(name) != digest and (self.path / name).exists():
+                cause = "has another config, model or data" if name in digests else "is not part of this one"
+                raise InputError(
+                    f"{self.path} holds another sweep: its run {name} {cause}; choose another --out"
+                )
+
+    def _refuse_changed_run(self, trial: Trial) -> None:
+        """`trainer resume` may have given a run other settings than its label says."""
+        try:
+            saved = load_config(RunFolder(self.path / trial.name).config_path, allow_idle=True)
+        except InputError:
+            return  # It has not begun, or it fails by itself and stops no other run.
+        for key in changed_keys(written_values(trial.config), written_values(saved)):
+            if key not in ("threads", "network.factory"):  # A run has its own copy of a Python model.
+                raise InputError(
+                    f"{self.path / trial.name} now has another `{key}` than this sweep gave it; "
+                    f"move that run out of {self.path}, or choose another --out"
+                )
+
+
+def ranking_metric(path: Path) -> str | None:
+    """What the sweep in this folder is ranked by. None for any other folder, and for a format 1 sweep."""
+    record = read_json(path / _RECORD_NAME) if (path / _RECORD_NAME).is_file() else None
+    return str(record["metric"]) if isinstance(record, dict) and "metric" in record else None
+
+
+def _default_path(trials: Sequence[Trial]) -> Path:
+    """Named after what it runs and not after the time, so that the same command finds it again."""
+    digest = hashlib.sha256(repr(sorted((trial.name, trial.digest) for trial in trials)).encode())
+    return DEFAULT_PARENT / f"{folder_name(trials[0].config.name)}-sweep-{digest.hexdigest()[:8]}"
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    trial: Trial
+    state: str
+    """That of its run, or `pending` if it has not begun."""
+    reason: str | None = None
+    outcome: Outcome | None = None
+    score: Score | None = None
+    """Its value of the sweep's metric."""
+
+
+class MeanAndDeviation(NamedTuple):
+    metric: str
+    mean: float
+    deviation: float | None
+
+
+@dataclass(frozen=True)
+class SeedGroup:
+    """The runs of one combination, which differ in their seed alone, best first."""
+
+    results: Sequence[TrialResult]
+
+    @property
+    def label(self) -> str:
+        trial = self.results[0].trial
+        return trial.combination.label or trial.config.name
+
+    @property
+    def state(self) -> str:
+        """That of its worst run: a setting that diverges under one seed is no winner."""
+        return self.results[-1].state
+
+    @property
+    def done(self) -> list[Outcome]:
+        return [result.outcome for result in self.results if result.state == "done" and result.outcome]
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Whether the mean of the done runs is better than the mean of their baselines."""
+        if (baseline := self.spread("baseline")) is None or (own := self.spread(baseline.metric)) is None:
+            return None
+        return beats(own.metric, own.mean, baseline.mean)
+
+    def spread(self, column: str) -> MeanAndDeviation | None:
+        """The mean and the standard deviation of a metric, or of `baseline`, over the done runs."""
+        figures = [figure for run in self.done if (figure := run.figure(column))]
+        if not figures:
+            return None
+        values = [figure.value for figure in figures]
+        deviation = statistics.stdev(values) if len(values) > 1 else None
+        return MeanAndDeviation(figures[0].metric, statistics.mean(values), deviation)
+
+
+def result_of(trial: Trial, metric: str, sweep: Path, failure: str | None = None) -> TrialResult:
+    """`failure` is the reason that the trial's process gave, if it has just failed."""
+    folder = RunFolder(sweep / trial.name)
+    if not folder.summary_path.exists():
+        return TrialResult(trial, "failed" if failure else "pending", failure)
+    try:
+        run = Outcome.of(folder)
+    except InputError as error:
+        return TrialResult(trial, "failed", str(error))
+    state = "failed" if failure else run.state
+    return TrialResult(trial, state, failure or run.summary.reason, run, run.score(metric))
+
+
+def ranked_results(plan: Sweep, sweep: Path, failures: Mapping[str, str]) -> list[TrialResult]:
+    results = [result_of(trial, plan.metric, sweep, failures.get(trial.name)) for trial in plan.trials]
+    return sorted(results, key=lambda result: rank_key(result.state, result.score))
+
+
+def grouped(ranked: Sequence[TrialResult], metric: str) -> list[SeedGroup]:
+    """The combinations, ranked by their mean of `metric`."""
+    members: dict[str, list[TrialResult]] = {}
+    for result in ranked:
+        members.setdefault(result.trial.combination.label, []).append(result)
+
+    def key(group: SeedGroup) -> tuple[bool, bool, float]:
+        spread = group.spread(metric)
+        return rank_key(group.state, Score(spread.mean, metric) if spread else None)
+
+    return sorted(map(SeedGroup, members.values()), key=key)
+
+
+def best_result(ranked: Sequence[TrialResult], metric: str) -> TrialResult | None:
+    """The best run of the best combination, if any run is done."""
+    return next((group.results[0] for group in grouped(ranked, metric) if group.done), None)
+
+
+def result_rows(plan: Sweep, ranked: Sequence[TrialResult]) -> list[dict[str, Any]]:
+    """The rows of results.csv, all with the same keys."""
+    names = in_reading_order(name for result in ranked if result.outcome for name in result.outcome.metrics)
+    groups = {group.results[0].trial.combination.label: group for group in grouped(ranked, plan.metric)}
+    rows = []
+    for rank, result in enumerate(ranked, start=1):
+        config, combination, run = result.trial.config, result.trial.combination, result.outcome
+        metrics = run.metrics if run else {}
+        row = {
+            "rank": rank,
+            "status": result.state,
+            "run": result.trial.name if run else None,
+            "scheduler": config.scheduler.type_name if config.scheduler else NO_SCHEDULER,
+            "optimizer": config.optimizer.type_name,
+            "seed": config.seed,
+            **combination.grid,
+            # `loss` is both a metric and a key that a grid may vary.
+            **{f"final_{name}" if name in combination.grid else name: metrics.get(name) for name in names},
+            "baseline": run and run.baseline and run.baseline.value,
+            "beats_baseline": run and run.beats_baseline,
+            "metric": plan.metric,
+            "score": result.score and result.score.value,
+        }
+        if plan.axes.seeds > 1:
+            spread = groups[combination.label].spread(plan.metric)
+            row["score_mean"], row["score_std"] = (spread.mean, spread.deviation) if spread else (None, None)
+        row["best_step"] = run and run.best_step
+        row["steps"], row["train_seconds"] = (
+            (run.summary.steps, run.summary.train_seconds) if run else (0, None)
+        )
+        rows.append(row | {"reason": result.reason})
+    return rows

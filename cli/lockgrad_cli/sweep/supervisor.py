@@ -1,0 +1,254 @@
+"""Runs a sweep's trials side by side. Each has a process, so that not even a crash stops the others."""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from lockgrad.backends.cpu.threads import available_threads
+from lockgrad.errors import LockgradError
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.launcher.run import RunOnRanks, check_for_this_machine, starts_own_ranks
+from lockgrad_cli.memory import memory_limit
+from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.lock import is_locked
+from lockgrad_cli.sweep.results import TrialResult, result_of
+from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows
+from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.train.loop import Loop
+from lockgrad_cli.train.observer import Chunk, Observer
+from lockgrad_cli.train.run import config_text, load_data, lock_on_leader, new_run, resume_run
+from lockgrad_cli.train.trainer import Trainer
+from lockgrad_cli.train.writer import RunWriter
+
+REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class TrialMessage:
+    """From a run to its supervisor."""
+
+    step: int | None = None
+    warning: str | None = None
+    failure: str | None = None
+
+
+class TrialRunner(Observer):
+    def __init__(
+        self, trial: Trial, path: Path, threads: int, interrupt: Interrupt, pipe: Connection
+    ) -> None:
+        self._trial, self._path, self._threads = trial, path, threads
+        self._interrupt, self._pipe = interrupt, pipe
+        self._supervisor = os.getpid()
+        self._reported = 0.0
+
+    def run(self, dataset: Dataset, metric: str) -> None:
+        try:
+            # The runs of a sweep that was killed take a moment to save their checkpoints.
+            while is_locked(self._path):
+                if self._interrupt.signal_number or self._is_orphan():
+                    return
+                time.sleep(REPORT_SECONDS)
+            self._train(dataset)
+            if metric.startswith(TRAINING_PREFIX):
+                measure_on_training_rows(self._path, dataset)
+        except (InterruptedRunError, KeyboardInterrupt):
+            return
+        except (TrainerError, LockgradError, OSError, MemoryError) as error:
+            self._send(TrialMessage(failure=str(error) or type(error).__name__))
+
+    def warning(self, text: str) -> None:
+        self._send(TrialMessage(warning=text))
+
+    def stepped(self, chunk: Chunk) -> None:
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self._reported = time.monotonic()
+            self._send(TrialMessage(step=int(chunk.steps[-1])))
+            if self._is_orphan():
+                self._interrupt.signal_number = signal.SIGHUP
+
+    def _train(self, dataset: Dataset) -> None:
+        config = self._trial.config
+        opener = partial(_record, config, self._path, self._threads)
+        if starts_own_ranks(config, SINGLE_PROCESS):
+            check_for_this_machine(Trainer(config, dataset))
+            RunOnRanks(config.parallel.devices, self, self._interrupt).train(opener)
+            return
+        record = opener(self, SINGLE_PROCESS, dataset)
+        with record.folder:
+            Loop(record, self, self._interrupt).run()
+
+    def _is_orphan(self) -> bool:
+        return os.getppid() != self._supervisor
+
+    def _send(self, message: TrialMessage) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._pipe.send(message)
+
+
+def _record(
+    config: JobConfig,
+    path: Path,
+    threads: int,
+    observer: Observer,
+    group: ProcessGroup,
+    dataset: Dataset | None = None,
+) -> RunWriter:
+    dataset = dataset or load_data(config)
+    if group.run_on_leader(RunFolder(path).summary_path.exists):
+        record = resume_run(lock_on_leader(path, group), [f"threads={threads}"], observer, dataset, group)
+    else:
+        record = new_run(dataclasses.replace(config, threads=threads), dataset, path, observer, group)
+    # The config that a user takes from the best run should not keep to that run's share of the cores.
+    if group.is_leader:
+        saved = dataclasses.replace(record.training.config, threads=config.threads)
+        record.replace_config(config_text(saved))
+    return record
+
+
+class SweepObserver:
+    """Follows a sweep. This one shows nothing."""
+
+    def started(self, plan: Sweep, left: Sequence[Trial], jobs: int) -> None:
+        """The trials in `left` are about to run, `jobs` at a time. The others were done before."""
+
+    def stepped(self, trial: Trial, step: int) -> None:
+        """A trial has reached `step`: 0 when it starts."""
+
+    def warning(self, text: str) -> None:
+        """Something went wrong that a run could recover from."""
+
+    def ended(self, result: TrialResult) -> None:
+        """A trial's process is over."""
+
+    def stopped(self) -> None:
+        """No more will run."""
+
+
+def run_trials(
+    plan: Sweep, folder: Path, jobs: int | None, observer: SweepObserver, interrupt: Interrupt
+) -> dict[str, str]:
+    """Runs every trial that is not done. Returns the reasons of those that failed, by name."""
+    results = [result_of(trial, plan.metric, folder) for trial in plan.trials]
+    left = [result.trial for result in results if result.state != "done" or result.score is None]
+    supervisor = _Supervisor(plan, folder, observer, interrupt)
+    try:
+        supervisor.run(left, jobs)
+    finally:
+        supervisor.kill_all()
+        observer.stopped()
+    return supervisor.failures
+
+
+@dataclass
+class _Child:
+    trial: Trial
+    process: BaseProcess
+
+
+class _Supervisor:
+    def __init__(self, plan: Sweep, folder: Path, observer: SweepObserver, interrupt: Interrupt) -> None:
+        self._plan, self._folder, self._observer, self._interrupt = plan, folder, observer, interrupt
+        self._children: dict[Connection, _Child] = {}
+        self.failures: dict[str, str] = {}
+
+    def run(self, trials: Sequence[Trial], jobs: int | None) -> None:
+        jobs = min(jobs or self._room_for(trials), len(trials))
+        self._observer.started(self._plan, trials, jobs)
+        if not trials:
+            return
+        if trials[0].config.device == "cpu":  # A GPU that was opened before a fork is unusable after it.
+            self._compile_ahead(trials[0], jobs)
+        waiting = deque(trials)
+        while (waiting or self._children) and not self._interrupt.signal_number:
+            if waiting and len(self._children) < jobs:
+                self._start(waiting.popleft(), jobs)
+            else:
+                self._listen()
+        for child in self._children.values():
+            child.process.terminate()  # A run takes SIGTERM as a request to save a checkpoint.
+        while self._children:
+            self._listen()
+
+    def kill_all(self) -> None:
+        for pipe, child in self._children.items():
+            child.process.kill()
+            child.process.join()
+            pipe.close()
+
+    def _room_for(self, trials: Sequence[Trial]) -> int:
+        """How many runs the cores and the memory hold, judged by the first and by the last."""
+        needs = [1]
+        for trial in [*trials[-1:], *trials[:1]]:
+            with contextlib.suppress(InputError, LockgradError):  # The run itself will report it.
+                trainer = Trainer(trial.config, self._plan.datasets.of(trial.config))
+                needs.append(trainer.memory() * trial.config.parallel.devices)
+        threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
+        devices = max((trial.config.parallel.devices for trial in trials), default=1)
+        return max(1, min(available_threads() // max(threads, devices), memory_limit().each // max(needs)))
+
+    def _compile_ahead(self, trial: Trial, jobs: int) -> None:
+        """Every run then inherits the loaded compiler, and the code too unless its graph is another."""
+        if trial.config.parallel.devices > 1:  # Ranks are new processes, which inherit nothing.
+            return
+        config = dataclasses.replace(trial.config, threads=_threads(trial, jobs))
+        with contextlib.suppress(InputError, LockgradError, InterruptedRunError), self._interrupt.at_once():
+            trainer = Trainer(config, self._plan.datasets.of(config))
+            trainer.check()
+            trainer.prepare()
+
+    def _start(self, trial: Trial, jobs: int) -> None:
+        dataset = self._plan.datasets.of(trial.config)
+        context = multiprocessing.get_context("fork")
+        receiver, sender = context.Pipe(duplex=False)
+        worker = TrialRunner(trial, self._folder / trial.name, _threads(trial, jobs), self._interrupt, sender)
+        process = context.Process(target=worker.run, args=[dataset, self._plan.metric])
+        process.start()
+        sender.close()
+        self._children[receiver] = _Child(trial, process)
+        self._observer.stepped(trial, 0)
+
+    def _listen(self) -> None:
+        for pipe in wait(list(self._children), timeout=REPORT_SECONDS):
+            assert isinstance(pipe, Connection)
+            try:
+                message: TrialMessage = pipe.recv()
+            except EOFError:
+                pipe.close()
+                self._finish(self._children.pop(pipe))
+            else:
+                self._take(self._children[pipe].trial, message)
+
+    def _take(self, trial: Trial, message: TrialMessage) -> None:
+        if message.step is not None:
+            self._observer.stepped(trial, message.step)
+        if message.warning is not None and message.warning not in self._plan.warnings:
+            self._observer.warning(f"{trial.label}: {message.warning}")
+        if message.failure is not None:
+            self.failures[trial.name] = message.failure
+
+    def _finish(self, child: _Child) -> None:
+        trial = child.trial
+        child.process.join()
+        if code := child.process.exitcode:
+            how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
+            self.failures[trial.name] = f"its process {how}"
+            RunFolder(self._folder / trial.name).mark_failed(self.failures[trial.name])
+        child.process.close()
+        self._observer.ended(result_of(trial, self._plan.metric, self._folder, self.failures.get(trial.name)))
+
+
+def _threads(trial: Trial, jobs: int) -> int:
+    return max(1, available_threads() // jobs) if trial.config.threads == "auto" else trial.config.threads

@@ -1,0 +1,286 @@
+"""From a job and a search space to a sweep's trials, and the metric that ranks them."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from lockgrad.errors import LockgradError
+from lockgrad.optim import Optimizer
+from lockgrad.optim.schedulers import RateError, RateSchedule
+from lockgrad_cli.check.inspection import doubts
+from lockgrad_cli.config import GanNetwork, JobConfig, load_config, refuse_idle, scheduled_rate, to_tree
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.distributed.devices import look_from_child, require_runnable
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.model import check_initial_weights
+from lockgrad_cli.runs import Curve, RunFolder, folder_name
+from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
+from lockgrad_cli.sweep.space import NO_SCHEDULER, OPTIMIZER_PLACES, Combination, SearchSpace
+from lockgrad_cli.train.datasets import DatasetCache, data_key
+from lockgrad_cli.train.trainer import Trainer
+from lockgrad_cli.train.validation import Validator, baseline_guess, baseline_metrics, metric_names
+
+TRAINING_PREFIX = "train_"
+"""Of a metric that is measured on the training rows, since some of the runs do not validate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricUnits:
+    """What the meaning of a run's metrics depends on."""
+
+    loss_name: str
+    """`val_loss`, or else the training loss that would rank the run."""
+    loss_scale: tuple[object, ...]
+    """The loss function, the scale of its target, and the rows that it sums."""
+    measure: str | None
+    """`accuracy` or `rmse`, which depend on none of these."""
+    target: object
+    seed: int
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> Self:
+        config, encoding = trainer.config, trainer.dataset.encoding
+        names = metric_names(config, encoding)
+        validates = trainer.validation is not None and "loss" in names
+        sums_batches = not validates and config.loss is not None and not config.loss.averages
+        return cls(
+            loss_name="val_loss" if validates else trainer.update.watched,
+            loss_scale=(
+                config.loss,
+                f"{encoding.target_deviation:.6g}",
+                sums_batches and trainer.order.width,
+            ),
+            measure=next((name for name in names if not name.endswith("loss")), None),
+            target=getattr(config.data, "target", None) if "rmse" in names or "accuracy" in names else None,
+            seed=config.seed,
+        )
+
+
+def shared_metric(runs: Sequence[MetricUnits]) -> str:
+    """The name of a metric on which the runs can be compared. Raises `InputError` if there is none."""
+    first, advice = runs[0], "sweep each of them on its own, with --set"
+    if any(run.target != first.target for run in runs):
+        raise InputError(f"the runs predict different targets, so no metric ranks them; {advice}")
+    # A seed picks the training rows, and with them the target's scale, for every setting alike.
+    scales = {run.seed: run.loss_scale for run in runs}
+    if all(run.loss_name == first.loss_name and run.loss_scale == scales[run.seed] for run in runs):
+        return first.loss_name
+    if first.measure is None or any(run.measure != first.measure for run in runs):
+        raise InputError(f"the runs' losses have different units, and they share no other metric; {advice}")
+    validate = all(run.loss_name == "val_loss" for run in runs)
+    return (VALIDATION_PREFIX if validate else TRAINING_PREFIX) + first.measure
+
+
+def measure_on_training_rows(path: Path, dataset: Dataset) -> None:
+    """Adds `train_accuracy` or `train_rmse` to a finished run's summary, with its baseline."""
+    from lockgrad_cli.inference.trained import TrainedModel  # Few sweeps need it.
+
+    with RunFolder.open(path).lock() as folder:
+        run, summary, encoding, rows = (
+            TrainedModel.open(path),
+            folder.read_summary(),
+            dataset.encoding,
+            dataset.training,
+        )
+        metrics = Validator(run.config, run.model, encoding, rows, run.settings).run()
+        ((name, baseline),) = baseline_metrics(encoding, baseline_guess(encoding, rows), rows).items()
+        final = summary.final | {TRAINING_PREFIX + name: metrics[name]}
+        baselines = summary.baseline | {TRAINING_PREFIX + name: baseline}
+        folder.write_summary(replace(summary, final=final, baseline=baselines))
+
+
+_KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "unique", "target", "lazy_mode")
+_LONGEST_FOLDER_NAME = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One run of a sweep."""
+
+    combination: Combination
+    label: str
+    name: str
+    """Of its folder, within the sweep's."""
+    config: JobConfig
+    total_steps: int
+    steps_per_epoch: int
+    units: MetricUnits
+    digest: str
+    """Of all that its result depends on."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    axes: SearchSpace
+    trials: Sequence[Trial]
+    """Those that share a dataset are next to each other."""
+    datasets: DatasetCache
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    metric: str
+    """What the runs are ranked by."""
+
+
+def plan_sweep(job: Path, overrides: Sequence[str], axes: SearchSpace) -> Sweep:
+    """Raises `InputError` if any run's config is invalid, or if no run at all could start."""
+    axes.refuse_replaced(overrides)
+    datasets, trials, names = DatasetCache(), [], set[str]()
+    warnings: list[str] = []
+    combinations = axes.combinations()
+    configs = [load_config(job, _overrides(job, overrides, each), allow_idle=True) for each in combinations]
+    refuse_idle(configs, [*overrides, *(override for each in combinations for override in _grid(each))])
+    drafts = [
+        (combination, dataclasses.replace(config, seed=config.seed + offset))
+        for combination, config in zip(combinations, configs, strict=True)
+        for offset in range(axes.seeds)
+    ]
+    for combination, config in sorted(drafts, key=lambda draft: data_key(draft[1])):
+        look_from_child(config)
+        trainer = Trainer(config, datasets.of(config))
+        warnings += doubts(trainer)
+        label = combination.label
+        label = f"{label} seed={config.seed}".strip() if axes.seeds > 1 else label or config.name
+        trials.append(
+            Trial(
+                combination=combination,
+                label=label,
+                name=_unused_name(label, names),
+                config=trainer.config,
+                total_steps=trainer.total_steps,
+                steps_per_epoch=trainer.steps_per_epoch,
+                units=MetricUnits.of(trainer),
+                digest=_digest(trainer, trainer.dataset.fingerprint),
+            )
+        )
+    notes = _check_any(trials, datasets)
+    if axes.optimizers:
+        own = [each for each in overrides if not _is_for_swept_optimizer(each)]
+        unswept = _overrides(job, own, dataclasses.replace(combinations[0], optimizer=None, grid={}))
+        notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer, overrides)
+    metric = shared_metric([trial.units for trial in trials])
+    return Sweep(axes, trials, datasets, notes, list(dict.fromkeys(warnings)), metric)
+
+
+def _overrides(job: Path, given: Sequence[str], combination: Combination) -> list[str]:
+    """What makes the job into this combination's. Keys under a swept scheduler or optimizer apply to it."""
+    if combination.scheduler:
+        on_top = [each for each in given if _sets(each, "scheduler.", "scheduler_defaults")]
+        others = [each for each in given if each not in on_top]
+        given = [*others, *_scheduler_overrides(combination.scheduler), *on_top]
+    if combination.optimizer:
+        on_top = [each for each in given if _is_for_swept_optimizer(each)]
+        given = [each for each in given if each not in on_top]
+        kept = _optimizer_overrides(load_config(job, given, allow_idle=True), combination.optimizer)
+        # A rate that the user typed comes again, so that it is refused if it has no effect.
+        given = [
+            *given,
+            *kept,
+            *on_top,
+            *(each for each in given if _sets(each, "optimizer.lr=", "optimizer.learning_rate=")),
+        ]
+    return [*given, *_grid(combination)]
+
+
+def _grid(combination: Combination) -> list[str]:
+    return [f"{key}={value}" for key, value in combination.grid.items()]
+
+
+def _sets(override: str, *beginnings: str) -> bool:
+    return override.strip().startswith(beginnings)
+
+
+def _is_for_swept_optimizer(override: str) -> bool:
+    """Whether it sets an optimizer's argument that is not carried over from the job's optimizer."""
+    return any(
+        _sets(override, f"{place}.")
+        and not _sets(override, *(f"{place}.{key}" for key in ("lr", *_KEPT_OPTIMIZER_KEYS)))
+        for place in OPTIMIZER_PLACES
+    )
+
+
+def _scheduler_overrides(type_name: str) -> list[str]:
+    if type_name == NO_SCHEDULER:
+        return ["scheduler=null", "scheduler_defaults=null"]
+    return [f"scheduler={type_name}", "scheduler_defaults=proposed"]
+
+
+def _optimizer_overrides(config: JobConfig, type_name: str) -> Iterator[str]:
+    optimizers: dict[str, Optimizer | None] = {"optimizer": config.optimizer}
+    if isinstance(config.network, GanNetwork):
+        optimizers["network.generator.optimizer"] = config.network.generator.optimizer
+        optimizers["network.discriminator.optimizer"] = config.network.discriminator.optimizer
+    accepted = {field.name for field in dataclasses.fields(Optimizer.types[type_name])}
+    for place, optimizer in optimizers.items():
+        if optimizer is not None:
+            tree = to_tree(optimizer)
+            kept = {key: tree[key] for key in _KEPT_OPTIMIZER_KEYS if key in tree and key in accepted}
+            yield f"{place}={json.dumps({'type': type_name, **kept})}"
+
+
+def _dropped_arguments(optimizer: Optimizer, overrides: Sequence[str]) -> list[str]:
+    defaults = to_tree(type(optimizer)())
+    changed = [key for key, value in to_tree(optimizer).items() if value != defaults.get(key)]
+    given = {override.partition("=")[0].strip().removeprefix("optimizer.") for override in overrides}
+    dropped = ", ".join(f"`{key}`" for key in changed if key not in {*_KEPT_OPTIMIZER_KEYS, *given})
+    return (
+        [f"Each optimizer runs with its own defaults, and not with the job's {dropped}."] if dropped else []
+    )
+
+
+def _check_any(trials: Sequence[Trial], datasets: DatasetCache) -> list[str]:
+    """A fault that every run has is the job's, and is refused. Returns the notes of a sound run."""
+    faults = []
+    for trial in trials:
+        dataset = datasets.of(trial.config)
+        try:
+            require_runnable(trial.config)
+            trainer = Trainer(trial.config, dataset)
+            trainer.check()
+            return [*dataset.notes, *check_initial_weights(trainer.model, trial.config)]
+        except (InputError, LockgradError) as fault:
+            faults.append(fault)
+    raise faults[0]
+
+
+def _unused_name(label: str, names: set[str]) -> str:
+    """Also unused on a file system that ignores case."""
+    stem = name = folder_name(label, _LONGEST_FOLDER_NAME)
+    number = 1
+    while name.casefold() in names:
+        number += 1
+        name = f"{stem}-{number}"
+    names.add(name.casefold())
+    return name
+
+
+def _digest(trainer: Trainer, data_fingerprint: str) -> str:
+    config = dataclasses.replace(trainer.config, threads="auto")
+    digest = hashlib.sha256(json.dumps([to_tree(config), data_fingerprint]).encode())
+    for source in trainer.model.sources:
+        digest.update(source.read_bytes())
+    if (start := config.network.init_from) and start.exists():
+        weights = (RunFolder.open(start).weights_path() if start.is_dir() else start).stat()
+        digest.update(repr((weights.st_size, weights.st_mtime_ns)).encode())
+    return digest.hexdigest()[:16]
+
+
+_POINTS = 400
+
+
+def planned_rates(trial: Trial) -> Curve:
+    """The rate at evenly spaced steps. A scheduler that watches a metric is shown as if it never stalled."""
+    schedule = RateSchedule(trial.config.scheduler or scheduled_rate(trial.config), trial.steps_per_epoch)
+    start, curve = schedule.state(), Curve()
+    for done in np.unique(np.linspace(0, trial.total_steps - 1, _POINTS).round()):
+        schedule.load_state(start | {"steps": int(done)})
+        try:
+            curve.extend([done + 1], schedule.rates(1))
+        except RateError:
+            break
+    return curve

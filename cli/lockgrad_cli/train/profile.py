@@ -1,0 +1,34 @@
+"""Timing each kernel of a run's compiled step."""
+
+from collections import defaultdict
+
+from lockgrad.backends.cpu.program import CpuProgram, KernelTime
+from lockgrad_cli.config import JobConfig
+from lockgrad_cli.train.trainer import Trainer
+
+
+def require_profilable(config: JobConfig) -> None:
+    given = {"mode": config.mode, "device": config.device, "parallel.devices": config.parallel.devices}
+    for key, needed in {"mode": "static", "device": "cpu", "parallel.devices": 1}.items():
+        if given[key] != needed:
+            raise config.error(key, f"--profile times the kernels of one CPU, so it needs `{key}: {needed}`")
+
+
+class Profile:
+    """Compiles the step, and times all of its runs from then on. That changes no result."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        trainer.prepare()
+        programs = (trainer.step.prepare(**example) for example in trainer.examples())
+        self._programs = [program for program in programs if isinstance(program, CpuProgram)]
+        for program in self._programs:
+            program.start_profile()
+
+    def kernels(self) -> list[KernelTime]:
+        """The slowest first. Those that a layer runs several times count as one."""
+        alike = defaultdict(list)
+        for program in self._programs:
+            for each in program.profile():
+                alike[each.title, each.layer].append((each.seconds, each.operations, each.bytes))
+        summed = (KernelTime(*names, *map(sum, zip(*parts, strict=True))) for names, parts in alike.items())
+        return sorted((each for each in summed if each.seconds), key=lambda each: -each.seconds)

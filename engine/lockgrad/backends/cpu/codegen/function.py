@@ -1,0 +1,227 @@
+"""What every kernel's function is given.
+
+The body of a fused loop: its terms and its stores, for one vector of elements.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.codegen import vector_math
+from lockgrad.backends.cpu.codegen.builder import Function, Integer, Value
+from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.target import Target
+from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Term
+from lockgrad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The neighbouring elements that are worked on at once."""
+
+    count: int = 1
+    mask: Value | None = None
+    """At the ragged end of an axis, the lanes that lie inside it."""
+
+
+class KernelFunction(Function):
+    """`kernel(call, bases)`: its record in the call table, and the addresses of this step's inputs."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        super().__init__(name, ["ptr %call", "ptr %bases"])
+        self.target = target
+        self.record, self.bases = Pointer(self, "%call", INT64), Pointer(self, "%bases", INT64)
+        self.first_row, self.end_row = self.record[table.FIRST_ROW], self.record[table.END_ROW]
+
+    def argument(self, position: int, dtype: DType) -> Pointer:
+        return Pointer.at(address_in(self.record + (table.ARGUMENTS + 2 * position), self.bases), dtype)
+
+    def first_lanes(self, count: int, live: Integer) -> Lanes:
+        if not isinstance(live, int):
+            return Lanes(count, self.numbers(range(count), INT32) < live.astype(INT32))
+        return Lanes(
+            count, None if live >= count else self.numbers((lane < live for lane in range(count)), BOOL)
+        )
+
+    def vectors(
+        self, start: Integer, stop: Integer, count: int, even: bool = False
+    ) -> Iterator[tuple[Integer, Lanes]]:
+        """Loop over a range in vectors of `count` lanes. With `even`, it is known to hold whole ones."""
+        if even or count == 1:
+            yield from ((index, Lanes(count)) for index in self.loop(start, stop, count))
+            return
+        left = (stop - start) & (count - 1)
+        ragged = stop - left
+        yield from self.vectors(start, ragged, count, even=True)
+        if isinstance(left, Value):
+            with self.when(left != 0):
+                yield ragged, self.first_lanes(count, left)
+        elif left:
+            yield ragged, self.first_lanes(count, left)
+
+    def tiles(self, start: Integer, stop: Integer, size: int, length: int) -> Iterator[tuple[Integer, int]]:
+        """Loop over (first index, size) of the tiles in a range of an axis of this length.
+
+        The range starts on a tile, and ends on one or at the axis's end: only the last tile can be short.
+        """
+        left = length % size
+        whole = length - left
+        if whole:
+            yield from ((index, size) for index in self.loop(start, self.smaller(stop, whole), size))
+        if left and isinstance(stop, Value):
+            with self.when(stop > whole):
+                yield whole, left
+        elif left:
+            yield whole, left
+
+    def unrolled(self, start: Integer, stop: Integer, times: int) -> Iterator[Integer]:
+        """A loop whose body is written several times over. The range must hold whole turns."""
+        for index in self.loop(start, stop, times):
+            yield from (index + each for each in range(times))
+
+    def nest(
+        self, ranges: Sequence[tuple[Integer, Integer] | tuple[Integer, Integer, int]]
+    ) -> Iterator[tuple[Integer, ...]]:
+        """Loops within loops, the first outermost."""
+        if not ranges:
+            yield ()
+            return
+        for index in self.loop(*ranges[0]):
+            for inner in self.nest(ranges[1:]):
+                yield (index, *inner)
+
+
+def address_in(pair: Pointer, bases: Pointer) -> Value:
+    """The table gives an address as two words: which of the step's bases, and an offset from it."""
+    return bases[pair[0]] + pair[1]
+
+
+def lanes_for(length: int, most: int) -> int:
+    """No more lanes than an axis of this length needs."""
+    return min(most, 1 << (length - 1).bit_length())
+
+
+Point = Mapping[int, Integer]
+"""An index for each axis; zero for one that is left out."""
+
+_FETCH_AHEAD_BYTES = 1024  # of a table's rows: enough to keep the memory system busy
+
+
+class Body:
+    def __init__(self, function: KernelFunction, loop: Loop, vector_axis: int | None) -> None:
+        self.function, self.loop, self.vector_axis = function, loop, vector_axis
+        dtypes = {address.argument: address.dtype for address in loop.addresses()}
+        self.arguments = {position: function.argument(position, dtype) for position, dtype in dtypes.items()}
+        self.most_lanes = function.target.lanes(FLOAT64 if FLOAT64 in dtypes.values() else FLOAT32)
+        self.invariant: dict[int, Value] = {}
+        for position, term in enumerate(loop.terms):
+            if self._is_invariant(term):
+                self.invariant[position] = self._evaluate(term, {}, Lanes(), self.invariant)
+
+    def range(self, axis: int) -> tuple[Integer, Integer]:
+        """The indices of an axis that this call covers."""
+        if axis != self.loop.split or self.loop.rows == 1:
+            return 0, self.loop.shape[axis]
+        return self.function.first_row * self.loop.row_size, self.function.end_row * self.loop.row_size
+
+    def compute(self, place: Point, lanes: Lanes, product: Value | None = None) -> dict[int, Value]:
+        values = dict(self.invariant) if product is None else {0: product, **self.invariant}
+        for position, term in enumerate(self.loop.terms):
+            if position not in values:
+                values[position] = self._evaluate(term, place, lanes, values)
+        return values
+
+    def store_elements(self, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> None:
+        """Do the stores that are no reductions."""
+        for store in self.loop.stores:
+            if store.reduction is None:
+                address, value = store.address, values[store.term].spread(lanes.count)
+                pointer, offsets, mask = self._locate(address, place, lanes, values)
+                if offsets is None:
+                    pointer.store(value, mask)
+                else:
+                    pointer.scatter(offsets, value, mask)
+
+    def fetch(self, place: Point) -> None:
+        """Ask for the cache lines that the elements at this place will be loaded from or stored to."""
+        written = [store.address for store in self.loop.stores if store.reduction is None]
+        read = [term.address for term in self.loop.terms if isinstance(term, Load)]
+        for address in (*written, *read):
+            if address.row is None and all(address.strides[axis] for axis in self.loop.kept):
+                self.pointer(address, place).prefetch(to_write=address in written)
+
+    def pointer(self, address: Address, place: Point) -> Pointer:
+        return self.arguments[address.argument] + weighted_sum(address.strides, place) + address.offset
+
+    def _is_invariant(self, term: Term) -> bool:
+        if isinstance(term, Load):
+            return not any(term.address.strides) and term.address.mask is None
+        return isinstance(term, Number) or (
+            isinstance(term, Apply) and all(operand in self.invariant for operand in term.operands)
+        )
+
+    def _evaluate(self, term: Term, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
+        match term:
+            case Number(value, dtype):
+                return self.function.number(value, dtype)
+            case Index(strides, offset, dtype):
+                first = self.function.number(weighted_sum(strides, place) + offset).astype(dtype)
+                stride = self._vector_stride(strides, lanes)
+                return (
+                    first + self.function.numbers(range(0, stride * lanes.count, stride), dtype)
+                    if stride
+                    else first
+                )
+            case Load(address):
+                return self._load(address, place, lanes, values)
+            case Apply(op, operands):
+                result: Value = op.evaluate(vector_math, *(values[operand] for operand in operands))
+                return result
+        raise AssertionError("the matmul kernel computes a product itself")
+
+    def _load(self, address: Address, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
+        varies = self._vector_stride(address.strides, lanes) or any(
+            values[term].lanes > 1 for term in (address.row, address.mask) if term is not None
+        )
+        lanes = lanes if varies else Lanes()
+        pointer, offsets, mask = self._locate(address, place, lanes, values)
+        if offsets is not None:
+            return pointer.gather(offsets, mask)
+        if address.row is not None:
+            self._fetch_ahead(address, self.loop.terms[address.row], place)
+        return pointer.load(lanes.count, mask)
+
+    def _locate(
+        self, address: Address, place: Point, lanes: Lanes, values: Mapping[int, Value]
+    ) -> tuple[Pointer, Value | None, Value | None]:
+        """The first lane's pointer, each lane's offset from it unless they are adjacent, and the mask."""
+        pointer, stride = self.pointer(address, place), self._vector_stride(address.strides, lanes)
+        row_offset = None if address.row is None else values[address.row] * address.row_stride
+        if row_offset is not None and row_offset.lanes == 1:
+            pointer, row_offset = pointer + row_offset, None
+        offsets = None
+        if lanes.count > 1 and (stride != 1 or row_offset is not None):
+            offsets = self.function.numbers((stride * lane for lane in range(lanes.count)), INT64)
+            offsets = offsets if row_offset is None else offsets + row_offset
+        mask = None if address.mask is None else values[address.mask]
+        if lanes.mask is not None:
+            mask = lanes.mask if mask is None else mask & lanes.mask
+        return pointer, offsets, mask
+
+    def _fetch_ahead(self, address: Address, ids: Term, place: Point) -> None:
+        """Rows picked by id follow no pattern that the CPU could guess, so ask for a later one now."""
+        if not isinstance(ids, Load) or not any(ids.address.strides):
+            return
+        axis = max(axis for axis, stride in enumerate(ids.address.strides) if stride)
+        distance = min(max(_FETCH_AHEAD_BYTES // max(address.row_stride * address.dtype.itemsize, 1), 1), 16)
+        later = self.function.smaller(place[axis] + distance, self.range(axis)[1] - 1)
+        row = self.pointer(ids.address, {**place, axis: later}).load()
+        (self.pointer(address, place) + vector_math.where(row < 0, 0, row) * address.row_stride).prefetch()
+
+    def _vector_stride(self, strides: Shape, lanes: Lanes) -> int:
+        return 0 if lanes.count == 1 or self.vector_axis is None else strides[self.vector_axis]
+
+
+def weighted_sum(strides: Shape, place: Point) -> Integer:
+    parts = [index * strides[axis] for axis, index in place.items() if strides[axis]]
+    return sum(parts[1:], parts[0]) if parts else 0

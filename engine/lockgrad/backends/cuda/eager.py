@@ -1,0 +1,122 @@
+"""Eager and graph mode on a GPU. Each op is compiled alone, by the same compiler as a whole step."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lockgrad.backends.cuda.gpu import Gpu, GpuArray
+from lockgrad.backends.cuda.program import Dispatcher
+from lockgrad.backends.cuda.schedule import CudaSchedule
+from lockgrad.compiler.plan import make_plan
+from lockgrad.core.context import changed, context, no_grad
+from lockgrad.core.storage import Deferred, Device, DeviceValue
+from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import Node, scope
+from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.graph import Graph, StepFunction
+from lockgrad.ir.ops.elementwise import Merge
+from lockgrad.ir.ops.op import Constant, Op, State
+from lockgrad.ir.ops.rows import Scatter
+from lockgrad.ir.ops.views import Reshape
+from lockgrad.runtime import EagerProgram, Indexed, Program, last_needed
+
+_IN_PLACE = Scatter(in_place=True)
+_SKIPPED = Tensor(0)
+
+
+@dataclass(frozen=True)
+class GpuOps(Device):
+    gpu: Gpu
+    tf32: bool
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, GpuArray) and value.gpu is self.gpu
+
+    def place(self, array: Array) -> DeviceValue:
+        copy = self.gpu.upload(array)
+        copy.original = array
+        return copy
+
+    def compute(self, op: Op, *inputs: GpuArray) -> DeviceValue:  # type: ignore[override]
+        specs = tuple(each.spec for each in inputs)
+        if isinstance(op, Constant):
+            return self.place(op.compute())
+        if isinstance(op, Reshape):
+            return GpuArray(self.gpu, op.spec(*specs), inputs[0].memory)
+        schedule, caller, operands = _compiled(self, op, specs)
+        graph = schedule.plan.graph
+        result = inputs[0] if op == _IN_PLACE else self.gpu.empty(op.spec(*specs))
+        result.original = None
+        arena = self.gpu.allocate(schedule.arena.size)
+        addresses = {buffer: arena.address + offset for buffer, offset in schedule.arena.offsets.items()}
+        addresses |= {buffer: inputs[operands[each]].memory.address for each, buffer in graph.states.items()}
+        addresses |= dict.fromkeys(graph.outputs.values(), result.memory.address)
+        caller.send(schedule.calls, addresses)
+        caller.raise_any_fault()
+        return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(
+    ops: GpuOps, op: Op, specs: tuple[Spec, ...]
+) -> tuple[CudaSchedule, Dispatcher, dict[Tensor, int]]:
+    """A step of this one op, and the tensors that stand for its operands there."""
+    states = {
+        Tensor(Deferred.filled(spec, 0)): Node(State(at, spec), (), spec) for at, spec in enumerate(specs)
+    }
+    node = Node(op, tuple(states.values()), op.spec(*specs))
+    updates, outputs = ({next(iter(states)): node}, {}) if op == _IN_PLACE else ({}, {"result": node})
+    schedule = CudaSchedule(make_plan(Graph([*node.inputs, node], {}, states, updates, outputs)))
+    return (
+        schedule,
+        Dispatcher(ops.gpu, schedule, tf32=ops.tf32),
+        {each: at for at, each in enumerate(states)},
+    )
+
+
+class OpByOp(Program):
+    """Runs a function of tensors with its ops on the GPU."""
+
+    def __init__(self, function: StepFunction, ops: GpuOps) -> None:
+        self._program, self._ops = EagerProgram(function), ops
+
+    def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
+        with self._ops.gpu.lock, changed(context, device=self._ops):
+            return self._program.run(inputs, count)
+
+
+def as_function(graph: Graph) -> StepFunction:
+    """The traced step as eager ops again, so that graph mode has eager mode's kernels and its bits."""
+    finished = last_needed(graph)
+
+    def step(**inputs: Tensor) -> dict[str, Tensor]:
+        values = {node: inputs[name] for name, node in graph.inputs.items()}
+        values |= {node: tensor for tensor, node in graph.states.items()}
+        for node in graph.nodes:
+            if node not in values and (node.guard is None or values[node.guard]):
+                with no_grad(), scope(node.scope):
+                    values[node] = _apply(node, values)
+            for each in finished[node]:
+                values.pop(each, None)
+        # A result may be the old value of a state that is assigned first.
+        results = {node: Tensor(values[node].value) for node in graph.results}
+        for tensor, node in graph.updates.items():
+            if values[node] is not tensor:
+                tensor.assign(results[node])
+        return {name: results[node] for name, node in graph.outputs.items()}
+
+    return step
+
+
+def _apply(node: Node, values: Mapping[Node, Tensor]) -> Tensor:
+    if isinstance(node.op, Merge):
+        pairs = zip(node.inputs[:-1:2], node.inputs[1::2], strict=True)
+        return values[next((value for guard, value in pairs if values[guard]), node.inputs[-1])]
+    if not node.inputs:
+        return Tensor.generate(node.op)
+    # A collective waits for the one before it, which may lie in a branch that did not run.
+    first, *others = (values.get(each, _SKIPPED) for each in node.inputs)
+    if node.op == _IN_PLACE:
+        first.assign_rows(*others)
+        return first
+    return first.apply(node.op, *others)

@@ -1,0 +1,295 @@
+"""Primitives that work element by element, with broadcasting.
+
+An expression is `lambda math, *operands`. It uses Python's operators and the base functions in
+`math`, so the one definition runs on NumPy arrays and prints itself as native code.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import pi, sqrt
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lockgrad.errors import ShapeError
+from lockgrad.ir.dtypes import BOOL, INT32, INT64, UINT8, Array, DType, Shape, Spec
+from lockgrad.ir.ops import numpy_math
+from lockgrad.ir.ops.op import Constant, Op
+
+if TYPE_CHECKING:
+    from lockgrad.core.sparse import Gradient
+    from lockgrad.core.tensor import Tensor
+
+
+def floor_divide(math: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        divisor = _safe_divisor(math, b)
+        quotient = math.quotient(a, divisor)
+        rounded_down = math.where(_signs_differ(a - quotient * divisor, b), quotient - 1, quotient)
+        return math.where(divisor == b, rounded_down, a * b)
+    rest, plain = math.fmod(a, b), a / b
+    quotient = (a - rest) / b
+    quotient = math.where(_signs_differ(rest, b), quotient - 1, quotient)
+    whole = math.floor(quotient)
+    nearest = math.where(quotient - whole > 0.5, whole + 1, whole)  # The division may have fallen short.
+    return math.where(b == 0, plain, math.where(nearest == 0, plain * 0, nearest))
+
+
+def remainder(math: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        divisor = _safe_divisor(math, b)
+        rest = a - math.quotient(a, divisor) * divisor
+        return math.where(_signs_differ(rest, b), rest + b, rest)
+    rest = math.fmod(a, b)
+    size = math.absolute(math.where(_signs_differ(rest, b), rest + b, rest))
+    return math.where(b < 0, -size, size)
+
+
+def _safe_divisor(math: Any, b: Any) -> Any:
+    """1 in place of 0 and -1. Dividing by zero, or the least integer by -1, stops native code."""
+    return math.where((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)
+
+
+def _signs_differ(rest: Any, b: Any) -> Any:
+    return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
+
+
+# Beyond this, the sigmoid and the normal distribution are exactly 0 or 1, even in float64. Clamping a factor
+# to it changes no finite result, and keeps an infinity from meeting a zero.
+_SATURATED = 1000
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    distinct = set(shapes) - {()}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise ShapeError(f"the shapes {listed} do not broadcast") from None
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    """An op whose every element depends on the same element of its inputs, so that it fuses."""
+
+    def evaluate(self, math: Any, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def spec(self, *inputs: Spec) -> Spec:
+        return Spec(broadcast_shape(*(each.shape for each in inputs)), inputs[-1].dtype)
+
+    def compute(self, *inputs: Array) -> Array:
+        return np.asarray(self.evaluate(numpy_math, *inputs))
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    name: str
+    expression: Callable[..., Any] = field(compare=False, repr=False)
+    gradients: tuple[Callable[..., "Tensor"] | None, ...] = field(default=(), compare=False, repr=False)
+    """For each input, `lambda gradient, result, *inputs`."""
+    cost: int = field(default=1, compare=False)
+    """Roughly how many machine instructions it takes."""
+    needs_float: bool = field(default=False, compare=False)
+    compares: bool = field(default=False, compare=False)
+
+    def evaluate(self, math: Any, *operands: Any) -> Any:
+        return self.expression(math, *operands)
+
+    def spec(self, *inputs: Spec) -> Spec:
+        result = super().spec(*inputs)
+        return result._replace(dtype=BOOL) if self.compares else result
+
+    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Gradient":
+        rule = self.gradients[position] if self.gradients else None
+        return rule(gradient, *values) if rule else super().gradient()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """C and NumPy leave it to the CPU what integer a NaN or a huge float becomes. Here it is as on x86-64."""
+
+    dtype: DType
+
+    def evaluate(self, math: Any, x: Any) -> Any:
+        if x.dtype.kind == "f" and self.dtype.kind in "iu":
+            signed = INT32 if self.dtype in (UINT8, INT32) else INT64
+            least = float(np.iinfo(signed).min)
+            x = math.where(math.absolute(x) < -least, x, least).astype(signed)
+        return x.astype(self.dtype)
+
+    def spec(self, x: Spec) -> Spec:  # type: ignore[override]
+        return Spec(x.shape, self.dtype)
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+        return gradient.astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Merge(Pointwise):
+    """Joins branches. Of `(guard, value, guard, value, ..., otherwise)`, the value whose guard holds.
+
+    The other values were never computed.
+    """
+
+    def evaluate(self, math: Any, *operands: Any) -> Any:
+        result = operands[-1]
+        for position in reversed(range(0, len(operands) - 1, 2)):
+            result = math.where(operands[position], operands[position + 1], result)
+        return result
+
+    def compute(self, *inputs: Array) -> Array:
+        pairs = zip(inputs[:-1:2], inputs[1::2], strict=True)
+        return next((value for guard, value in pairs if guard), inputs[-1])
+
+    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
+        return gradient
+
+
+def _real(
+    name: str, expression: Callable[..., Any], *gradients: Callable[..., Any], cost: int
+) -> Elementwise:
+    return Elementwise(name, expression, gradients, cost, needs_float=True)
+
+
+def _zero(gradient: "Tensor", *values: "Tensor") -> "Tensor":
+    """The gradient rule of a step function."""
+    return gradient.generate(Constant(0, gradient.dtype)).broadcast_to(gradient.shape)
+
+
+def _raised(math: Any, x: Any) -> Any:
+    """`x`, but no lower than where the activations saturate."""
+    return math.where(x < -_SATURATED, -_SATURATED, x)
+
+
+def _sigmoid(math: Any, x: Any) -> Any:
+    return 1 / (1 + math.exp(-x))
+
+
+def _normal_share(math: Any, x: Any) -> Any:
+    return 0.5 + 0.5 * math.erf(x * sqrt(0.5))
+
+
+def _gelu(math: Any, x: Any) -> Any:
+    return _raised(math, x) * _normal_share(math, x)
+
+
+def _gelu_slope(math: Any, x: Any) -> Any:
+    x = _raised(math, math.where(x > _SATURATED, _SATURATED, x))
+    return _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi)
+
+
+def _silu_gradient(gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+    share = x.sigmoid()
+    return gradient * share * (1 + x.clamp(-_SATURATED, _SATURATED) * (1 - share))
+
+
+def _logistic_loss(math: Any, logit: Any, target: Any) -> Any:
+    small = math.exp(-math.absolute(logit))
+    rounded = 1 + small
+    # log(1 + small), corrected for what the rounding of that sum lost.
+    tail = math.log(rounded) - (rounded - 1 - small) / rounded
+    weight = math.where(logit < 0, -target, 1 - target)
+    return math.where(weight == 0, 0.0, logit * weight) + tail
+
+
+def _integer_power(math: Any, base: Any, exponent: Any) -> Any:
+    """By repeated squaring, for each bit of the exponent. It wraps around on overflow."""
+    result = math.where((exponent & 1) == 1, base, 1)
+    for _ in range(1, 8 * exponent.dtype.itemsize):
+        base, exponent = base * base, exponent >> 1
+        result = math.where((exponent & 1) == 1, result * base, result)
+    return result
+
+
+def _scramble(math: Any, bits: Any, key: Any) -> Any:
+    """A keyed permutation of 32-bit words, with the multipliers of MurmurHash3's finalizer."""
+    bits = bits ^ key
+    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
+    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
+    return bits ^ (bits >> 16)
+
+
+# In the gradient rules, g is the result's gradient and y the result.
+ADD = Elementwise("add", lambda math, a, b: a + b, (lambda g, y, a, b: g, lambda g, y, a, b: g))
+SUBTRACT = Elementwise("subtract", lambda math, a, b: a - b, (lambda g, y, a, b: g, lambda g, y, a, b: -g))
+MULTIPLY = Elementwise(
+    "multiply", lambda math, a, b: a * b, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
+)
+NEGATE = Elementwise("negate", lambda math, x: -x, (lambda g, y, x: -g,))
+ABSOLUTE = Elementwise(
+    "absolute", lambda math, x: math.absolute(x), (lambda g, y, x: g.where(x > 0, (-g).where(x < 0, 0)),)
+)
+MAXIMUM = Elementwise(
+    "maximum",
+    lambda math, a, b: math.maximum(a, b),
+    (lambda g, y, a, b: g.where(a >= b, 0), lambda g, y, a, b: g.where(a < b, 0)),
+)
+MINIMUM = Elementwise(
+    "minimum",
+    lambda math, a, b: math.minimum(a, b),
+    (lambda g, y, a, b: g.where(a <= b, 0), lambda g, y, a, b: g.where(a > b, 0)),
+)
+WHERE = Elementwise(
+    "where",
+    lambda math, holds, a, b: math.where(holds, a, b),
+    (None, lambda g, y, holds, a, b: g.where(holds, 0), lambda g, y, holds, a, b: g.where(~holds, 0)),
+)
+
+DIVIDE = _real(
+    "divide", lambda math, a, b: a / b, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b, cost=6
+)
+POWER = _real(
+    "power",
+    lambda math, a, b: math.power(a, b),
+    lambda g, y, a, b: (g * b * a ** (b - 1)).where(b != 0, 0),
+    lambda g, y, a, b: (g * y * a.log()).where((y != 0) & ((a != 0) | (b != 0)), 0),
+    cost=400,
+)
+INTEGER_POWER = Elementwise("integer_power", _integer_power, cost=400)
+FLOOR_DIVIDE = Elementwise("floor_divide", floor_divide, (_zero, _zero), cost=400)
+REMAINDER = Elementwise(
+    "remainder", remainder, (lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)), cost=400
+)
+SQRT = _real("sqrt", lambda math, x: math.sqrt(x), lambda g, y, x: g * 0.5 / y, cost=9)
+EXP = _real("exp", lambda math, x: math.exp(x), lambda g, y, x: g * y, cost=15)
+LOG = _real("log", lambda math, x: math.log(x), lambda g, y, x: g / x, cost=25)
+SIN = _real("sin", lambda math, x: math.sin(x), lambda g, y, x: g * x.cos(), cost=30)
+COS = _real("cos", lambda math, x: math.cos(x), lambda g, y, x: -g * x.sin(), cost=30)
+TANH = _real("tanh", lambda math, x: math.tanh(x), lambda g, y, x: g * (1 - y * y), cost=30)
+ERF = _real("erf", lambda math, x: math.erf(x), lambda g, y, x: g * (2 / sqrt(pi)) * (-x * x).exp(), cost=20)
+FLOOR = _real("floor", lambda math, x: math.floor(x), _zero, cost=1)
+
+# These could be composed of the ops above. As primitives, their backward pass keeps one tensor, not several.
+RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x), (lambda g, y, x: g.where(y > 0, 0),))
+ELU = _real(
+    "elu",
+    lambda math, x: math.where(x > 0, x, math.exp(x) - 1),
+    lambda g, y, x: g.where(y > 0, g * (y + 1)),
+    cost=18,
+)
+SIGMOID = _real("sigmoid", _sigmoid, lambda g, y, x: g * y * (1 - y), cost=22)
+SILU = _real("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), _silu_gradient, cost=24)
+GELU = _real("gelu", _gelu, lambda g, y, x: g * x.apply(GELU_SLOPE), cost=24)
+GELU_SLOPE: Elementwise = _real("gelu_slope", _gelu_slope, cost=42)
+LOGISTIC_LOSS = _real(
+    "logistic_loss",
+    _logistic_loss,
+    lambda g, y, logit, target: g * (logit.sigmoid() - target),
+    lambda g, y, logit, target: -g * logit,
+    cost=55,
+)
+
+LESS = Elementwise("less", lambda math, a, b: a < b, compares=True)
+LESS_EQUAL = Elementwise("less_equal", lambda math, a, b: a <= b, compares=True)
+EQUAL = Elementwise("equal", lambda math, a, b: a == b, compares=True)
+AND = Elementwise("and", lambda math, a, b: a & b)
+OR = Elementwise("or", lambda math, a, b: a | b)
+NOT = Elementwise("not", lambda math, x: ~x)
+SHIFT_RIGHT = Elementwise("shift_right", lambda math, a, b: a >> b)
+SCRAMBLE = Elementwise("scramble", _scramble, cost=10)

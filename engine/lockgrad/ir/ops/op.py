@@ -1,0 +1,93 @@
+"""What every primitive provides, and the ones that take no input."""
+
+import dataclasses
+import math
+import re
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lockgrad.errors import GradientError
+from lockgrad.ir.dtypes import INT64, Array, DType, Spec
+
+if TYPE_CHECKING:
+    from lockgrad.core.sparse import Gradient
+
+
+@dataclass(frozen=True)
+class Op:
+    """A primitive together with its static arguments, which are its fields."""
+
+    def spec(self, *inputs: Any, **_: Any) -> Spec:
+        """The result's shape and type, from the inputs' `Spec`s. Raises `ShapeError` if they do not fit."""
+        raise NotImplementedError
+
+    def compute(self, *inputs: Any, **_: Any) -> Array:
+        """The result, from NumPy arrays."""
+        raise NotImplementedError
+
+    def gradient(self, *arguments: Any, **_: Any) -> "Gradient":
+        """From (an input's position, the result's gradient, the result, *inputs): that input's gradient.
+
+        It is written in tensor ops, so tracing it is what compiles it. It may keep a broadcast shape.
+        An op whose gradient is zero returns zeros; one that has no rule raises `GradientError`.
+        """
+        raise GradientError(
+            f"the op `{self}` has no gradient rule; `detach()` its inputs if no gradient should pass it"
+        )
+
+    def __str__(self) -> str:
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        arguments = ", ".join(str(getattr(self, each.name)) for each in dataclasses.fields(self) if each.init)
+        return f"{name}<{arguments}>" if arguments else name
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """A value that each step is given anew."""
+
+    name: str
+    given: Spec
+
+    def spec(self) -> Spec:
+        return self.given
+
+
+@dataclass(frozen=True)
+class State(Op):
+    """A tensor that outlives the step, as it is when the step begins."""
+
+    number: int
+    given: Spec
+
+    def spec(self) -> Spec:
+        return self.given
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    value: float
+    dtype: DType
+    sign: float = field(init=False, repr=False)
+    """Keeps 0.0 and -0.0 apart, which Python counts as equal."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sign", math.copysign(1, self.value))
+
+    def spec(self) -> Spec:
+        return Spec((), self.dtype)
+
+    def compute(self) -> Array:
+        return np.array(self.value, self.dtype)
+
+
+@dataclass(frozen=True)
+class Arange(Op):
+    count: int
+
+    def spec(self) -> Spec:
+        return Spec((self.count,), INT64)
+
+    def compute(self) -> Array:
+        return np.arange(self.count, dtype=INT64)

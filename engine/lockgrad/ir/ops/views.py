@@ -1,0 +1,159 @@
+"""Primitives that only rearrange elements, and the two that undo a slice and a set of windows."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lockgrad.errors import ShapeError
+from lockgrad.ir.dtypes import Array, Shape, Spec
+from lockgrad.ir.ops.elementwise import broadcast_shape
+from lockgrad.ir.ops.op import Op
+
+if TYPE_CHECKING:
+    from lockgrad.core.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """An op that computes nothing: compiled code reads its input through other strides."""
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    shape: Shape
+
+    def spec(self, x: Spec) -> Spec:
+        if math.prod(self.shape) != x.size or min(self.shape, default=0) < 0:
+            raise ShapeError(f"cannot reshape {list(x.shape)} into {list(self.shape)}")
+        return Spec(self.shape, x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+        return gradient.reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(View):
+    order: tuple[int, ...]
+
+    @property
+    def inverse(self) -> tuple[int, ...]:
+        return tuple(self.order.index(axis) for axis in range(len(self.order)))
+
+    def spec(self, x: Spec) -> Spec:
+        if sorted(self.order) != list(range(len(x.shape))):
+            raise ShapeError(f"{list(self.order)} is not an order of the axes of {list(x.shape)}")
+        return Spec(tuple(x.shape[axis] for axis in self.order), x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return x.transpose(self.order)
+
+    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
+        return gradient.permute(self.inverse)
+
+
+@dataclass(frozen=True)
+class Broadcast(View):
+    shape: Shape
+
+    def spec(self, x: Spec) -> Spec:
+        if broadcast_shape(x.shape, self.shape) != self.shape:
+            raise ShapeError(f"cannot broadcast {list(x.shape)} to {list(self.shape)}")
+        return Spec(self.shape, x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
+        return gradient
+
+
+def _box(starts: Shape, shape: Shape) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """The box of the given shape whose first element is at `starts`."""
+
+    starts: Shape
+    shape: Shape
+
+    def spec(self, x: Spec) -> Spec:
+        return Spec(self.shape, x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        return x[_box(self.starts, self.shape)]
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+        return gradient.apply(Pad(self.starts, x.shape))
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    """Zeros of the given shape, with the input placed at `starts`."""
+
+    starts: Shape
+    shape: Shape
+
+    def spec(self, x: Spec) -> Spec:
+        return Spec(self.shape, x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        padded = np.zeros(self.shape, x.dtype)
+        padded[_box(self.starts, x.shape)] = x
+        return padded
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+        return gradient.apply(Slice(self.starts, x.shape))
+
+
+@dataclass(frozen=True)
+class Windows(View):
+    """Sliding windows over pictures: [N, H, W, C] becomes [N, rows, columns, window H, window W, C].
+
+    A convolution is an einsum over this view, and a pool is a reduction over it.
+    """
+
+    size: tuple[int, int]
+    stride: tuple[int, int]
+
+    def spec(self, x: Spec) -> Spec:
+        count, *picture, channels = x.shape
+        if any(window > side for window, side in zip(self.size, picture, strict=True)):
+            raise ShapeError(f"a window of {list(self.size)} does not fit in a picture of {picture}")
+        places = ((picture[axis] - self.size[axis]) // self.stride[axis] + 1 for axis in (0, 1))
+        return Spec((count, *places, *self.size, channels), x.dtype)
+
+    def compute(self, x: Array) -> Array:
+        every = np.lib.stride_tricks.sliding_window_view(x, self.size, axis=(1, 2))
+        return every[:, :: self.stride[0], :: self.stride[1]].transpose(0, 1, 2, 4, 5, 3)
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
+        return gradient.apply(Fold(self.stride, (x.shape[1], x.shape[2])))
+
+
+@dataclass(frozen=True)
+class Fold(Op):
+    """Adds windows back into the pictures that they came from."""
+
+    stride: tuple[int, int]
+    picture: tuple[int, int]
+
+    def spec(self, windows: Spec) -> Spec:
+        return Spec((windows.shape[0], *self.picture, windows.shape[-1]), windows.dtype)
+
+    def compute(self, windows: Array) -> Array:
+        count, rows, columns, height, width, channels = windows.shape
+        pictures = np.zeros((count, *self.picture, channels), windows.dtype)
+        for down, across in np.ndindex(height, width):
+            covered = pictures[:, down :: self.stride[0], across :: self.stride[1]][:, :rows, :columns]
+            covered += windows[:, :, :, down, across]
+        return pictures
+
+    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", windows: "Tensor") -> "Tensor":
+        return gradient.apply(Windows((windows.shape[3], windows.shape[4]), self.stride))

@@ -1,0 +1,100 @@
+"""`Program`, which every mode makes of a step, and the two programs that run op by op on NumPy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockgrad.core.context import changed, context
+from lockgrad.core.tensor import Tensor, as_tensor
+from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.graph import Graph, StepFunction
+
+_FIRST = np.zeros(1, np.int64)
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An input for a series of steps: step i gets `array[order[i]]`, which is not copied."""
+
+    array: Array
+    order: Array
+    lasting: bool = False
+    """A promise that the array never changes, so that a GPU may keep its copy from call to call."""
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.array.shape[1:], self.array.dtype)
+
+
+class Program(ABC):
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
+        """Run `count` steps. Each output gets a first axis that counts them."""
+
+    def run_once(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Run one step. Its outputs are new arrays."""
+        series = {name: Indexed(array[np.newaxis], _FIRST) for name, array in inputs.items()}
+        return {name: values[0, ...] for name, values in self.run(series, 1).items()}
+
+    def claim_memory(self) -> None:  # noqa: B027 (most programs have none to claim)
+        """Have the system hand over the pages that a step works in now, and not during the first one."""
+
+
+class StepwiseProgram(Program):
+    """A program that comes back to Python after each step."""
+
+    @abstractmethod
+    def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]: ...
+
+    def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
+        steps = []
+        for step in range(count):
+            given = {name: np.asarray(series.array[series.order[step]]) for name, series in inputs.items()}
+            steps.append({name: np.array(value) for name, value in self.run_one(given).items()})
+        return {name: np.stack([outputs[name] for outputs in steps]) for name in steps[0]}
+
+
+class EagerProgram(StepwiseProgram):
+    def __init__(self, function: StepFunction) -> None:
+        self.function = function
+
+    def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with changed(context, gradients={}):
+            given = {name: Tensor(array, name=name, copy=False) for name, array in inputs.items()}
+            results = self.function(**given)
+        return {name: as_tensor(result).array for name, result in results.items()}
+
+
+def last_needed(graph: Graph) -> dict[Node, list[Node]]:
+    """For each node, the values that can be dropped once it is computed."""
+    kept = set(graph.results)
+    finished: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
+    for node, users in graph.users().items():
+        if users and node not in kept:
+            finished[users[-1]].append(node)
+    return finished
+
+
+class Interpreter(StepwiseProgram):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._last_needed = last_needed(graph)
+
+    def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        graph = self.graph
+        values = {node: inputs[name] for name, node in graph.inputs.items()}
+        for tensor, node in graph.states.items():
+            values[node] = tensor.writable_array() if tensor in graph.updates else tensor.array
+        with np.errstate(all="ignore"):
+            for node in graph.nodes:
+                if node not in values and (node.guard is None or values[node.guard]):
+                    values[node] = node.op.compute(*map(values.get, node.inputs))
+                for finished in self._last_needed[node]:
+                    values.pop(finished, None)
+        for tensor, node in graph.updates.items():
+            if values[node] is not tensor.array:  # as it is, if rows were replaced in place
+                tensor.assign(values[node])
+        return {name: values[node] for name, node in graph.outputs.items()}

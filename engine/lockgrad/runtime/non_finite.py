@@ -1,0 +1,127 @@
+"""Finds the op that first gave a NaN or an infinity, by running one step op by op."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import FrameType
+
+import numpy as np
+
+from lockgrad.core.tracing import Node, Trace
+from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.graph import StepFunction, trace_step
+from lockgrad.ir.ops.elementwise import Elementwise
+from lockgrad.ir.ops.op import Op
+from lockgrad.runtime import last_needed
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpLocation:
+    """Where an op stands in the user's model."""
+
+    op: str
+    scope: str
+    line: tuple[str, int] | None
+    """The file and the line of the user's code that called it, if any did."""
+    is_gradient: bool = False
+    """Whether the op in question belongs to the gradient of the one that is described."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NonFiniteOp:
+    """An op whose result was the first that is not finite."""
+
+    place: OpLocation
+    value: float
+    operands: tuple[float, ...]
+    """Those that gave `value`, if the op works element by element."""
+    reaches_output: bool = False
+    """Whether it spoiled a result of the step, and not only the state that the step leaves."""
+
+    @property
+    def overflows(self) -> bool:
+        """Whether a number grew too large. Otherwise the op met a pole, as 1/0 does, or left its domain."""
+        return bool(np.isinf(self.value)) and not any(abs(operand) in (0, 1) for operand in self.operands)
+
+
+def find_non_finite(function: StepFunction, inputs: Mapping[str, Array]) -> NonFiniteOp | None:
+    """The origin of what is not finite in the step's outputs or new state, which it does not assign.
+
+    A NaN that the step discards, as `where` may, is no fault. Nor is an infinity that it is given: a mask.
+    Sparse updates are made in place, so the state is not fit for further training.
+    """
+    trace = _LocatingTrace()
+    graph = trace_step(function, {name: Spec(each.shape, each.dtype) for name, each in inputs.items()}, trace)
+    values = {node: inputs[name] for name, node in graph.inputs.items()}
+    for tensor, node in graph.states.items():
+        values[node] = tensor.writable_array() if tensor in graph.updates else tensor.array
+    faults: dict[Node, NonFiniteOp] = {}
+    finished = last_needed(graph)
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            if node not in values and (node.guard is None or values[node.guard]):
+                values[node] = node.op.compute(*map(values.get, node.inputs))
+                if fault := _fault_of(node, trace.places[node], values, faults):
+                    faults[node] = fault
+            for done in finished[node]:
+                values.pop(done, None)
+    in_outputs = [
+        replace(faults[node], reaches_output=True) for node in graph.outputs.values() if node in faults
+    ]
+    return next(
+        iter([*in_outputs, *(faults[node] for node in graph.updates.values() if node in faults)]), None
+    )
+
+
+def _fault_of(
+    node: Node, place: OpLocation, values: Mapping[Node, Array], faults: Mapping[Node, NonFiniteOp]
+) -> NonFiniteOp | None:
+    """The fault that the node's value inherits from an input, or else its own. None if it is finite."""
+    result = np.asarray(values[node])
+    if result.dtype.kind != "f" or np.isfinite(result).all():
+        return None
+    inputs = {each: np.asarray(values[each]) for each in node.inputs if each in values}
+    has_nan = np.isnan(result).any()
+    where = np.unravel_index((np.isnan(result) if has_nan else np.isinf(result)).argmax(), result.shape)
+    operands: tuple[float, ...] = ()
+    if isinstance(node.op, Elementwise):
+        inputs = {each: np.broadcast_to(value, result.shape)[where] for each, value in inputs.items()}
+        operands = tuple(float(inputs[each]) for each in node.inputs)
+    spoiled = [each for each, value in inputs.items() if not np.isfinite(value).all()]
+    if inherited := next((faults[each] for each in spoiled if each in faults), None):
+        return inherited
+    if not has_nan and (spoiled or not inputs):
+        return None
+    # A sum of finite terms is NaN only if it overflowed both ways.
+    value = float(result[where]) if operands or spoiled or not inputs else np.inf
+    return NonFiniteOp(place=place, value=value, operands=operands)
+
+
+class _LocatingTrace(Trace):
+    """A trace that notes the place of each node."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[Node, OpLocation] = {}
+        self._by_inputs: dict[tuple[Op, tuple[object, ...]], OpLocation] = {}
+
+    def record(self, op: Op, *inputs: Node) -> Node:
+        node = super().record(op, *inputs)
+        if node not in self.places:
+            if origin := self.differentiating:
+                place = replace(self._by_inputs[origin.op, tuple(origin.values)], is_gradient=True)
+            else:
+                place = OpLocation(op=str(op).partition("<")[0], scope=node.scope, line=_users_line())
+            self.places[node] = self._by_inputs[op, inputs] = place
+        return node
+
+
+def _users_line() -> tuple[str, int] | None:
+    """The innermost caller within `find_non_finite` that is part of neither lockgrad, NumPy nor Python."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not find_non_finite.__code__:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("lockgrad", "lockgrad_cli", "numpy", *sys.stdlib_module_names):
+            return frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None

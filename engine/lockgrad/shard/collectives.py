@@ -1,0 +1,232 @@
+"""Putting the transfers into one order that every rank keeps, with small ones packed into one call.
+
+One rank's side of a collective: which boxes of which buffers it sends, and where it receives.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from lockgrad.core.storage import CACHE_LINE
+from lockgrad.core.tracing import Node
+from lockgrad.ir.dtypes import DType, Shape
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.ops.foreign import BufferOffset
+from lockgrad.ir.ops.reductions import Einsum
+from lockgrad.ir.ops.rows import Scatter
+from lockgrad.ir.ops.views import View
+from lockgrad.shard.layout import Box, Mesh, MeshAxes
+from lockgrad.shard.propagation import Placed
+from lockgrad.shard.requests import ShardError
+from lockgrad.shard.transfers import Kind, Transfer
+
+_PACK_BYTES = 8 << 20  # Beyond this, latency is nothing beside the copying that packing takes.
+
+Pack = tuple[Node, ...]
+"""One op, or transfers of one kind that go as one collective."""
+
+
+def communicates(node: Node) -> bool:
+    return isinstance(node.op, Transfer) and node.op.kind != "slice"
+
+
+def packed(placed: Placed) -> list[Pack]:
+    """The graph's own order, but that scalars and transfers wait until something needs them.
+
+    A transfer then takes along all of its kind whose inputs are only cheap ops away.
+    """
+    packer = _Packer(placed)
+    for node in placed.graph.nodes:
+        if node.spec.size > 1 and not communicates(node):
+            packer.emit([node])
+    packer.emit(placed.graph.nodes)
+    return packer.packs
+
+
+class _Packer:
+    def __init__(self, placed: Placed) -> None:
+        self.placed = placed
+        self.packs: list[Pack] = []
+        self._order = {node: position for position, node in enumerate(placed.graph.nodes)}
+        self._needs = _with_readers_first(placed.graph)
+        self._users = defaultdict(list)
+        for node, needs in self._needs.items():
+            for source in needs:
+                self._users[source].append(node)
+        self._done: set[Node] = set()
+        self._waits = {node: len(needs) for node, needs in self._needs.items()}
+        """For how many of its sources a node still waits on a collective or a product."""
+        self._ready: dict[object, dict[Node, None]] = defaultdict(dict)
+        self._release([node for node, needs in self._needs.items() if not needs])
+
+    def emit(self, nodes: Iterable[Node]) -> None:
+        for node in self._missing(nodes):
+            if node in self._done:
+                continue
+            pack = self._take_ready(node) if communicates(node) else (node,)
+            if len(pack) > 1:
+                self.emit(source for each in pack for source in self._needs[each])
+            self.packs.append(pack)
+            self._done.update(pack)
+            if _holds_up(node):
+                self._release(list(pack))
+
+    def _missing(self, nodes: Iterable[Node]) -> list[Node]:
+        found = set(nodes) - self._done
+        pending = list(found)
+        while pending:
+            fresh = self._needs[pending.pop()] - self._done - found
+            found |= fresh
+            pending += fresh
+        return sorted(found, key=self._order.__getitem__)
+
+    def _take_ready(self, first: Node) -> Pack:
+        ready = self._ready[_kind(first)]
+        del ready[first]
+        pack, room = [first], _PACK_BYTES - self._bytes(first)
+        for node in list(ready) if room > 0 else ():
+            if (size := self._bytes(node)) <= room:
+                pack.append(node)
+                room -= size
+                del ready[node]
+        return tuple(pack)
+
+    def _release(self, nodes: list[Node]) -> None:
+        while nodes:
+            for user in self._users[nodes.pop()]:
+                self._waits[user] -= 1
+                if self._waits[user] == 0 and communicates(user):
+                    self._ready[_kind(user)][user] = None
+                elif self._waits[user] == 0 and not _holds_up(user):
+                    nodes.append(user)
+
+    def _bytes(self, node: Node) -> int:
+        layouts = (self.placed.layouts[each] for each in (node, *node.inputs))
+        return max(self.placed.mesh.box(node.shape, each).size for each in layouts) * node.dtype.itemsize
+
+
+def _holds_up(node: Node) -> bool:
+    return communicates(node) or isinstance(node.op, Einsum)
+
+
+def _kind(node: Node) -> object:
+    assert isinstance(node.op, Transfer)
+    return node if node.op.kind == "check" else (node.op.kind, node.op.axes, node.dtype, node.guard)
+
+
+def _with_readers_first(graph: Graph) -> dict[Node, set[Node]]:
+    """What each node needs. One that replaces rows in place also waits for those that read the old ones."""
+    needs: dict[Node, set[Node]] = {}
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    bases: dict[Node, Node] = {}
+    for node in graph.nodes:
+        needs[node] = set(node.needs)
+        is_view = isinstance(node.op, View | Transfer) and not communicates(node)
+        bases[node] = bases[node.inputs[0]] if is_view else node
+        if node.op == Scatter(in_place=True):
+            needs[node].update(readers[bases[node.inputs[0]]])
+        for source in node.inputs:
+            readers[bases[source]].append(node)
+    return needs
+
+
+_MOST_ELEMENTS = 2**31 - 1  # MPI counts in C's `int`
+
+
+class Segment(NamedTuple):
+    """A box within a row-major array, which starts at `place`."""
+
+    place: BufferOffset
+    shape: Shape
+    box: Box
+
+
+@dataclass(frozen=True)
+class Side:
+    """What is sent, or what is received. MPI sees it as one run of elements."""
+
+    slots: list[list[Segment]]
+    """One for each peer, or a single one where all peers get or give the same."""
+    itemsize: int
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return [segment for slot in self.slots for segment in slot if segment.box.size]
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return [sum(segment.box.size for segment in slot) for slot in self.slots]
+
+    @cached_property
+    def run(self) -> BufferOffset | None:
+        """Where that run starts, if the segments already lie in a row. If not, they need copying."""
+        places = list(map(self.start_of, self.segments))
+        for (place, segment), following in zip(
+            zip(places, self.segments, strict=True), places[1:], strict=False
+        ):
+            if not place or following != (place.buffer, place.offset + segment.box.size * self.itemsize):
+                return None
+        return places[0] if places else None
+
+    @property
+    def staging_bytes(self) -> int:
+        return 0 if self.run else (sum(self.counts) * self.itemsize // CACHE_LINE + 1) * CACHE_LINE
+
+    def start_of(self, segment: Segment) -> BufferOffset | None:
+        """Of a segment that has no gaps."""
+        place, shape, box = segment
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        first = sum(start * stride for start, stride in zip(box.starts, strides, strict=True))
+        reach = sum((size - 1) * stride for size, stride in zip(box.shape, strides, strict=True))
+        return (
+            BufferOffset(place.buffer, place.offset + first * self.itemsize)
+            if reach + 1 == box.size
+            else None
+        )
+
+
+@dataclass(frozen=True)
+class Message:
+    kind: Kind
+    axes: MeshAxes
+    dtype: DType
+    sent: Side
+    received: Side
+    starts: list[int]
+    """Of each transfer's piece in the flat result, and last that result's length."""
+    scratch: BufferOffset
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.sent.staging_bytes + self.received.staging_bytes
+
+
+def message_for(pack: Pack, mesh: Mesh, rank: int, buffers: int) -> Message:
+    """The first buffers hold the transfers' inputs, less those of which this rank has nothing."""
+    transfers = [node.op for node in pack if isinstance(node.op, Transfer)]
+    kind, axes, dtype = transfers[0].kind, transfers[0].axes, pack[0].dtype
+    peers = mesh.peers(rank, axes)
+    sent: list[list[Segment]] = [[] for _ in (peers if kind in ("reduce_scatter", "all_to_all") else [rank])]
+    received: list[list[Segment]] = [[] for _ in (peers if kind in ("all_gather", "all_to_all") else [rank])]
+    numbers, starts = itertools.count(1), [0]
+    for node, transfer in zip(pack, transfers, strict=True):
+        old, new = (mesh.box(node.shape, layout, rank) for layout in (transfer.source, transfer.target))
+        source, target = (
+            BufferOffset(old.size and next(numbers)),
+            BufferOffset(buffers + 1, starts[-1] * dtype.itemsize),
+        )
+        for slot, peer in zip(sent, peers if len(sent) > 1 else [rank], strict=True):
+            slot.append(Segment(source, old.shape, old.part(mesh.box(node.shape, transfer.target, peer))))
+        for slot, peer in zip(received, peers if len(received) > 1 else [rank], strict=True):
+            slot.append(Segment(target, new.shape, new.part(mesh.box(node.shape, transfer.source, peer))))
+        starts.append(starts[-1] + new.size)
+    sides = Side(sent, dtype.itemsize), Side(received, dtype.itemsize)
+    if (largest := max(sum(side.counts) for side in sides)) > _MOST_ELEMENTS:
+        raise ShardError(
+            f"MPI cannot send {largest:,} elements at once; split this layer", pack[0].scope or None
+        )
+    return Message(kind, axes, dtype, *sides, starts, BufferOffset(buffers + 2))

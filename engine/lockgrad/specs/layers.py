@@ -1,0 +1,338 @@
+"""The layers of a config that have one input. Each dataclass is a `type`, and its fields are its keys."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lockgrad import nn
+from lockgrad.component import Count, Fraction, Natural, Positive
+from lockgrad.core.tensor import Tensor
+from lockgrad.errors import ArgumentError, ShapeError
+from lockgrad.nn import functional
+from lockgrad.nn.init import Initializer
+from lockgrad.specs.network import (
+    Apply,
+    Layer,
+    ModuleLayer,
+    Shard,
+    Site,
+    as_floats,
+    check_shard,
+    require_axes,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(ModuleLayer):
+    """A dense layer on the last axis, with `weight` [in, out] and `bias` [out]."""
+
+    out: Count | Literal["auto"]
+    """The number of outputs; `auto` gives as many as the target needs, such as its class count."""
+    bias: bool = True
+    """Whether to add a bias."""
+    init: Initializer | None = None
+    """The weight's first values. Default: uniform in ±1/√in."""
+    shard: Shard | None = None
+    """The cuts along each axis of the input and of the weight, such as `[[2, 4], [4, 1]]`."""
+
+    def check(self) -> None:
+        super().check()
+        check_shard(self.shard, input=None, weight=2)
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, "[rows, ..., features]", at_least=2)
+        out = site.target_width if self.out == "auto" else self.out
+        if out is None:
+            raise ArgumentError("out", "`auto` takes its size from the target, and there is no `data.target`")
+        return nn.Linear(site.input.shape[-1], out, bias=self.bias, init=self.init)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerNorm(ModuleLayer):
+    """Standardizes the last axis of each row, then applies `weight` and `bias`."""
+
+    epsilon: Positive = 1e-5
+    """Added to the variance."""
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, "[rows, ..., features]", at_least=2)
+        return nn.LayerNorm(site.input.shape[-1], epsilon=self.epsilon)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(ModuleLayer):
+    """Standardizes each channel (axis 1) over the batch; outside training, by running statistics."""
+
+    epsilon: Positive = 1e-5
+    """Added to the variance."""
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, "[rows, channels, ...]", at_least=2)
+        return nn.BatchNorm(site.input.shape[1], epsilon=self.epsilon)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropout(ModuleLayer):
+    """In training, zeroes values at random and scales the others by 1/(1 − p)."""
+
+    p: Fraction = 0.5
+    """The chance that a value is zeroed."""
+
+    def build(self, site: Site) -> nn.Module:
+        return nn.Dropout(self.p)
+
+
+Size = Count | tuple[Count, Count]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2d(ModuleLayer):
+    """A convolution, with `weight` [out, in, kernel height, kernel width] and `bias` [out]."""
+
+    out: Count
+    """The number of output channels."""
+    kernel: Size
+    """The window's size: one number, or height and width."""
+    stride: Size = 1
+    """How far the window moves."""
+    padding: Natural | tuple[Natural, Natural] = 0
+    """The zeros added on each side."""
+    bias: bool = True
+    """Whether to add a bias."""
+    init: Initializer | None = None
+    """The weight's first values. Default: uniform in ±1/√(in × kernel area)."""
+
+    def build(self, site: Site) -> nn.Module:
+        _check_window(site.input, self.kernel, self.padding)
+        return nn.Conv2d(
+            site.input.shape[1],
+            self.out,
+            self.kernel,
+            stride=self.stride,
+            padding=self.padding,
+            bias=self.bias,
+            init=self.init,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool2d(ModuleLayer, abstract=True):
+    kernel: Size
+    """The window's size: one number, or height and width."""
+    stride: Size | None = None
+    """How far the window moves. Default: the kernel."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPool2d(Pool2d):
+    """The largest value of each window. Sizes are rounded down."""
+
+    def build(self, site: Site) -> nn.Module:
+        _check_window(site.input, self.kernel)
+        return nn.MaxPool2d(self.kernel, stride=self.stride)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvgPool2d(Pool2d):
+    """The mean of each window. Sizes are rounded down."""
+
+    def build(self, site: Site) -> nn.Module:
+        _check_window(site.input, self.kernel)
+        return nn.AvgPool2d(self.kernel, stride=self.stride)
+
+
+def _check_window(x: Tensor, kernel: Size, padding: Size = 0) -> None:
+    require_axes(x, "[rows, channels, height, width]", at_least=4, at_most=4)
+    height, width = (size + 2 * margin for size, margin in zip(x.shape[2:], _pair(padding), strict=True))
+    tall, wide = _pair(kernel)
+    if tall > height or wide > width:
+        raise ArgumentError("kernel", f"a {tall}×{wide} window does not fit in a picture of {height}×{width}")
+
+
+def _pair(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+SEQUENCE = "[rows, length, features]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Embedding(Layer):
+    """Looks each id up in the table `weight` [vocab, dim]."""
+
+    vocab: Count | None = None
+    """The number of ids. Default: as a `table` or `text` source counted them."""
+    dim: Count
+    """The width of a row."""
+    sparse: bool = False
+    """Keep the gradient as the batch's rows only, which suits large tables."""
+    target: Literal["device", "cpu"] = "device"
+    """Where the table lives: with the other parameters, or on the host."""
+    init: Initializer | None = None
+    """The table's first values. Default: normal with σ = 0.02."""
+    shard: Shard | None = None
+    """The cuts along each axis of the ids and of the table, such as `[[1], [8, 1]]`."""
+
+    def check(self) -> None:
+        super().check()
+        check_shard(self.shard, ids=None, table=2)
+
+    def connect(self, site: Site) -> Apply:
+        if site.input.dtype.kind not in "iu":
+            raise ShapeError(
+                f"needs whole-number ids, and its input holds {site.input.dtype}; "
+                "name a field of ids in `input` (a table's are the columns in `data.ids`)"
+            )
+        module = nn.Embedding(self._rows(site.vocab), self.dim, sparse=self.sparse, init=self.init)
+        module.weight.on_host = self.target == "cpu"
+        site.own(module)
+        return lambda ids, values: module(ids)
+
+    def _rows(self, counted: int | None) -> int:
+        rows = self.vocab or counted
+        if rows is None:
+            raise ArgumentError("vocab", "is required, as only `table` and `text` data count their ids")
+        if counted is not None and rows < counted:
+            raise ArgumentError("vocab", f"is {rows:,}, but the data has {counted:,} ids; leave it out")
+        return rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Positions(ModuleLayer):
+    """Adds a learned row of `weight` [length, features] to each place in the sequence."""
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
+        _, length, width = site.input.shape
+        return nn.Positions(length, width)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(ModuleLayer):
+    """Multi-head self-attention, with the linear layers `qkv` [d, 3d] and `out` [d, d]."""
+
+    heads: Count = 1
+    """The number of heads, which must divide the features."""
+    causal: bool | None = None
+    """Whether each place sees only itself and those before it. Default: true on `text` data, else false."""
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
+        width = site.input.shape[-1]
+        if width % self.heads:
+            raise ArgumentError(
+                "heads", f"must divide the input's {width} features, and {self.heads} does not"
+            )
+        return nn.Attention(width, self.heads, causal=bool(self.causal))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Layer, abstract=True):
+    """A function without parameters, which has the same name in `nn.functional`."""
+
+    shard: Shard | None = None
+    """The cuts along each axis of the input, such as `[[8, 1]]`."""
+
+    def check(self) -> None:
+        super().check()
+        check_shard(self.shard, input=None)
+
+    def connect(self, site: Site) -> Apply:
+        return lambda x, values: self.activate(as_floats(x))
+
+    def activate(self, x: Tensor) -> Tensor:
+        output: Tensor = getattr(functional, self.type_name)(x)
+        return output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relu(Activation):
+    """max(x, 0)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeakyRelu(Activation):
+    """x above zero, and a small multiple of x below."""
+
+    negative_slope: float = 0.01
+    """The slope below zero."""
+
+    def activate(self, x: Tensor) -> Tensor:
+        return functional.leaky_relu(x, self.negative_slope)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elu(Activation):
+    """x above zero, and eˣ − 1 below."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gelu(Activation):
+    """x times the normal distribution function of x, computed with erf."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Silu(Activation):
+    """x times sigmoid(x)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tanh(Activation):
+    """The hyperbolic tangent."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sigmoid(Activation):
+    """1/(1 + e⁻ˣ)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Activation):
+    """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
+
+    def connect(self, site: Site) -> Apply:
+        require_axes(site.input, "[rows, ..., classes]", at_least=2)
+        return super().connect(site)
+
+
+MAX_AXES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flatten(Layer):
+    """Joins all axes but the first into one; pictures keep their C, H, W order."""
+
+    def connect(self, site: Site) -> Apply:
+        require_axes(site.input, "[rows, ...]", at_least=1)
+        width = math.prod(site.input.shape[1:])
+        return lambda x, values: x.reshape((x.shape[0], width))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reshape(Layer):
+    """Gives each row a new shape."""
+
+    shape: tuple[int, ...]
+    """A row's shape, without the batch axis. One size may be -1, for whatever is left."""
+
+    def check(self) -> None:
+        super().check()
+        if len(self.shape) > MAX_AXES:
+            raise ArgumentError("shape", f"may have at most {MAX_AXES} axes, not {len(self.shape)}")
+        if self.shape.count(-1) > 1 or any(size < 1 and size != -1 for size in self.shape):
+            raise ArgumentError(
+                "shape", f"takes sizes of at least 1 and at most one -1, not {list(self.shape)}"
+            )
+
+    def connect(self, site: Site) -> Apply:
+        require_axes(site.input, "[rows, ...]", at_least=1)
+        row = site.input.shape[1:]
+        left = math.prod(row) // abs(math.prod(self.shape))
+        shape = tuple(left if size == -1 else size for size in self.shape)
+        if math.prod(shape) != math.prod(row):
+            raise ArgumentError(
+                "shape",
+                f"a row of shape {list(row)} holds {math.prod(row):,} values, "
+                f"which do not fill {list(self.shape)}; leave out the batch axis",
+            )
+        return lambda x, values: x.reshape((x.shape[0], *shape))

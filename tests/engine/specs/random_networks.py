@@ -1,0 +1,98 @@
+"""Random networks of every layer at awkward sizes, for property tests."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import strategies as st
+
+from tests.engine.specs.building import linear
+
+ACTIVATIONS = ["relu", "leaky_relu", "elu", "gelu", "silu", "tanh", "sigmoid", "softmax"]
+VOCAB = 11
+
+AWKWARD_SIZES = st.sampled_from([1, 2, 3, 5, 7, 15, 16, 17])
+pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
+
+
+@dataclass(frozen=True)
+class RandomNetwork:
+    trees: list
+    rows: int
+    row_shape: tuple
+    reads_ids: bool
+
+    def batch(self, seed, dtype, rows=None):
+        generator, shape = np.random.default_rng(seed), (rows or self.rows, *self.row_shape)
+        x = (
+            generator.integers(0, VOCAB, shape)
+            if self.reads_ids
+            else generator.normal(size=shape).astype(dtype)
+        )
+        return {"x": x, "y": generator.integers(0, 3, len(x))}
+
+
+@st.composite
+def same_shape(draw, width, depth=2, extra=()):
+    """Layers that keep their input's shape."""
+    simple = st.sampled_from(
+        [
+            *ACTIVATIONS,
+            "layer_norm",
+            "batch_norm",
+            "dropout",
+            linear(width),
+            linear(width, bias=False),
+            *extra,
+        ]
+    )
+    trees = draw(st.lists(simple, min_size=1, max_size=2))
+    if depth == 0 or draw(st.booleans()):
+        return trees
+    inner = same_shape(width, depth - 1, extra)
+    match draw(st.sampled_from(["residual", "repeat", "switch"])):
+        case "residual":
+            block = {"type": "residual", "layers": draw(inner)}
+        case "repeat":
+            block = {"type": "repeat", "times": 2, "layers": draw(inner)}
+        case _:
+            conditions = st.sampled_from(["sum(y) % 2 == 0", "sum(y) % 3 == 1", "max(y) > 1", "mean(x) > 0"])
+            cases = draw(st.lists(st.tuples(conditions, inner), min_size=1, max_size=2))
+            block = {"type": "switch", "cases": cases, "default": draw(inner)}
+    return draw(st.permutations([block, *trees]))
+
+
+@st.composite
+def picture_layers(draw, sizes):
+    """For pictures of at least 7×7."""
+    padding = draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))
+    stride = draw(st.sampled_from([1, 2, (1, 2)]))
+    keys = {"out": draw(sizes), "kernel": draw(pairs), "stride": stride, "padding": padding}
+    pool = draw(st.sampled_from(["max_pool2d", "avg_pool2d"]))
+    return [
+        {"type": "conv2d", "bias": draw(st.booleans()), **keys},
+        draw(st.sampled_from(["batch_norm", "tanh", "relu"])),
+        {"type": pool, "kernel": draw(pairs), "stride": draw(st.none() | pairs)},
+    ]
+
+
+@st.composite
+def sequence_layers(draw, sizes):
+    heads = draw(st.integers(1, 3))
+    width = heads * draw(sizes)
+    attention = {"type": "attention", "heads": heads, "causal": draw(st.booleans())}
+    embedding = {"type": "embedding", "vocab": VOCAB, "dim": width, "sparse": draw(st.booleans())}
+    return [embedding, "positions", attention, *draw(same_shape(width, depth=1, extra=[attention]))]
+
+
+@st.composite
+def random_networks(draw, sizes=AWKWARD_SIZES):
+    """Each reads `x`, and gives three scores for each row's class `y`."""
+    kind, width = draw(st.sampled_from(["rows", "pictures", "ids"])), draw(sizes)
+    if kind == "pictures":
+        row_shape, trees = (draw(st.integers(1, 3)), draw(st.integers(7, 9)), 8), draw(picture_layers(sizes))
+    else:
+        row_shape, trees = (draw(sizes),), draw(sequence_layers(sizes)) if kind == "ids" else []
+    trees += ["flatten", linear(width, name="trunk"), *draw(same_shape(width))]
+    trees += [{"type": draw(st.sampled_from(["add", "multiply", "concat", "dot"])), "with": "trunk"}]
+    trees += [{"type": "reshape", "shape": (-1,)}, linear(3)]
+    return RandomNetwork(trees, draw(sizes), row_shape, kind == "ids")
