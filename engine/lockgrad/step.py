@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lockgrad.core.branches import StepFunction, trace_step
 from lockgrad.core.storage import Arena, is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.variable import as_array
 from lockgrad.errors import ArgumentError, DeviceError, ShapeError
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.graph import Graph, StepFunction, trace_step
+from lockgrad.ir.graph import Graph
 from lockgrad.runtime import EagerProgram, Indexed, Interpreter, Program
 from lockgrad.runtime.memory import peak_bytes
 

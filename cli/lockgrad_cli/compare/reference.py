@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import FLOAT64, Array, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops import elementwise, numpy_math
 from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Cast, Merge, Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Sum

@@ -12,9 +12,9 @@ import numpy as np
 from lockgrad.core import gradients
 from lockgrad.core.sparse import SparseGradient
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.views import Broadcast

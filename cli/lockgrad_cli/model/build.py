@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lockgrad.core.context import default_float
 from lockgrad.core.random import new_site, seed
 from lockgrad.errors import ArgumentError
-from lockgrad.ir.dtypes import default_float
 from lockgrad.messages import listed
 from lockgrad.specs import Field, LayerError, LayerNames, Network
 from lockgrad_cli.config import GanNetwork, JobConfig, PythonNetwork, SequentialNetwork

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockgrad.core.context import default_float
 from lockgrad.core.random import randn
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import default_float
 from lockgrad.nn import Module, Parameter
 from lockgrad.specs import BuiltLayer, Network
 from lockgrad_cli.errors import InputError

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lockgrad.core.context import default_float
 from lockgrad.core.random import Stream
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec, default_float
+from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.nn import BatchNorm, Module
 from lockgrad.optim.schedulers import RateSchedule
 from lockgrad.step import Step

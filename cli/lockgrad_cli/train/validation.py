@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lockgrad.core.context import no_grad
+from lockgrad.core.context import default_float, no_grad
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import FLOAT64, Array, Spec, default_float
+from lockgrad.ir.dtypes import FLOAT64, Array, Spec
 from lockgrad.step import Settings, Step
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Encoding, Split, Task

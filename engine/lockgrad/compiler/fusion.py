@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction

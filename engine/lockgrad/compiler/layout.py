@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.op import Arange, Constant
 from lockgrad.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View, Windows
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, squeezed
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import FLOAT64, Shape
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import MULTIPLY, Cast
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op, State

@@ -8,8 +8,8 @@ from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, 
 from lockgrad.compiler.layout import Layout, layout_of, row_major
 from lockgrad.compiler.ops import InBlocks, unblocked
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import INT32, INT64, DType, Shape
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import AND, LESS, LESS_EQUAL, Pointwise
 from lockgrad.ir.ops.op import Arange, Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum

@@ -9,9 +9,9 @@ from lockgrad.compiler.legalize import ROUTINES, Legalize, written_table
 from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Copy
 from lockgrad.compiler.simplify import Simplify
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd

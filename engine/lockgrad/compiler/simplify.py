@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from lockgrad.compiler.ops import squeezed
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import ADD, MULTIPLY, SUBTRACT, Merge, Pointwise
 from lockgrad.ir.ops.op import Constant, Op
 from lockgrad.ir.ops.reductions import Reduction

@@ -12,11 +12,12 @@ import numpy as np
 from lockgrad.core.context import context
 from lockgrad.core.slots import IMMUTABLE
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, is_library, user_line
+from lockgrad.core.tracing import is_library, user_line
 from lockgrad.core.trees import map_leaves, members, with_members
 from lockgrad.core.variable import as_array
 from lockgrad.errors import TraceError
 from lockgrad.ir.dtypes import Array
+from lockgrad.ir.node import Node
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _OTHER_OPERATORS = ("neg", "abs", "lt", "le", "gt", "ge", "eq")

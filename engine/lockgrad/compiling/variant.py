@@ -19,12 +19,12 @@ from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
 from lockgrad.core.sparse import Gradient, SparseGradient
 from lockgrad.core.storage import Arena, Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, Trace, user_line
+from lockgrad.core.tracing import Trace, graph_of, user_line
 from lockgrad.core.trees import members, set_members, tensors_in, with_members
 from lockgrad.core.variable import as_gradient, record_origin
 from lockgrad.errors import GradientError, TraceError
 from lockgrad.ir.dtypes import Array
-from lockgrad.ir.graph import graph_of
+from lockgrad.ir.node import Node
 from lockgrad.step import Settings, program_of
 
 

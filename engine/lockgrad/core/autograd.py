@@ -9,9 +9,10 @@ from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.functions import ones
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, once, user_line
+from lockgrad.core.tracing import once, user_line
 from lockgrad.core.variable import GradFn
 from lockgrad.errors import GradientError, ShapeError
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 
 

@@ -5,7 +5,7 @@ reached, its enclosing branches included. A `Merge` then takes the result of the
 the graph stays flat, and grows with the sum of the branches, not with their product.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -14,10 +14,12 @@ from lockgrad.core.context import changed, context
 from lockgrad.core.slots import same
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.tensor import Tensor, as_tensor
-from lockgrad.core.tracing import Journal, Node, Trace, once, untraceable, user_line
+from lockgrad.core.tracing import Journal, Trace, graph_of, once, untraceable, user_line
 from lockgrad.core.trees import map_leaves, tensors_in
 from lockgrad.errors import ShapeError, TraceError
-from lockgrad.ir.dtypes import BOOL, common
+from lockgrad.ir.dtypes import BOOL, Spec, common
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import AND, NOT, Merge
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.views import Reshape
@@ -230,3 +232,15 @@ def _check_alike(leaves: Sequence[Any]) -> None:
     found = list(dict.fromkeys(map(describe, leaves)))
     if len(found) > 1 or not isinstance(leaves[0], Tensor | int | float):
         raise ShapeError(f"every branch must give tensors of one shape, but they give {' and '.join(found)}")
+
+
+StepFunction = Callable[..., Mapping[str, Tensor]]
+
+
+def trace_step(function: StepFunction, specs: Mapping[str, Spec], trace: Trace | None = None) -> Graph:
+    """Record what `function` does to inputs of these shapes and types."""
+    with trace or Trace() as trace:
+        inputs = {name: trace.placeholder(name, *spec) for name, spec in specs.items()}
+        results = every_path(lambda: dict(function(**inputs)))
+        outputs = {name: as_tensor(result).node for name, result in results.items()}
+    return graph_of(trace, outputs)

@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from lockgrad.ir.dtypes import supported
 
 if TYPE_CHECKING:
     from lockgrad.core.python_state import PythonState
@@ -48,3 +51,8 @@ def changed(target: object, **values: object) -> Iterator[None]:
 def no_grad() -> AbstractContextManager[None]:
     """Compute without recording gradients, in a `with` block or as a decorator."""
     return changed(context, records_gradients=False)
+
+
+def default_float(dtype: DTypeLike) -> AbstractContextManager[None]:
+    """Give new parameters, and tensors made from Python floats, this type inside a `with` block."""
+    return changed(context, default_float=supported(dtype))

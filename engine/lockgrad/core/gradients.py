@@ -8,9 +8,10 @@ from lockgrad.core.context import changed
 from lockgrad.core.functions import arange, concat, full, take
 from lockgrad.core.sparse import NO_ROW, Gradient, SparseGradient
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, Trace
+from lockgrad.core.tracing import Trace
 from lockgrad.core.variable import as_gradient
 from lockgrad.ir.dtypes import INT64
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.rows import FirstOccurrence, Scatter, ScatterAdd
 

@@ -246,7 +246,9 @@ def as_tensor(operand: Operand) -> Tensor:
     if isinstance(operand, Tensor):
         return operand.astype(context.default_float) if operand.is_number else operand
     return (
-        constant(operand, dtypes.of_number(operand)) if isinstance(operand, int | float) else Tensor(operand)
+        constant(operand, dtypes.of_number(operand, context.default_float))
+        if isinstance(operand, int | float)
+        else Tensor(operand)
     )
 
 
@@ -265,7 +267,7 @@ def promote(*operands: Operand, at_least: DType | None = None) -> list[Tensor]:
         dtype = dtypes.common(
             [dtype for shape, dtype in specs if shape or dtype.kind != "f"],
             [dtype for shape, dtype in specs if not shape],
-            [dtypes.of_number(each) for each in given if not isinstance(each, Tensor)],
+            [dtypes.of_number(each, context.default_float) for each in given if not isinstance(each, Tensor)],
             [context.default_float for each in given if isinstance(each, Tensor) and each.is_number],
             [] if at_least is None else [at_least],
         )

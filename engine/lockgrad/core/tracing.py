@@ -13,7 +13,9 @@ from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context
 from lockgrad.errors import TraceError
-from lockgrad.ir.dtypes import DType, Shape, Spec, supported
+from lockgrad.ir.dtypes import Shape, Spec, supported
+from lockgrad.ir.graph import Graph, ancestors
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Input, Op, State
 
@@ -23,38 +25,6 @@ if TYPE_CHECKING:
     from lockgrad.core.variable import GradFn
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
-class Node:
-    """One op in a traced step."""
-
-    op: Op
-    inputs: tuple["Node", ...]
-    spec: Spec
-    guard: "Node | None" = None
-    """A boolean scalar. Where it is false, this node lies in a branch that is skipped."""
-    scope: str = ""
-    """The layer that it belongs to."""
-
-    @property
-    def shape(self) -> Shape:
-        return self.spec.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.spec.dtype
-
-    @property
-    def needs(self) -> tuple["Node", ...]:
-        """All that must be computed before it."""
-        return self.inputs if self.guard is None else (*self.inputs, self.guard)
-
-    def __deepcopy__(self, memo: object) -> "Node":
-        return self
-
-    def __repr__(self) -> str:
-        return f"<{self.op} {self.spec}>"
 
 
 @dataclass
@@ -192,3 +162,18 @@ def untraceable(problem: str) -> TraceError:
             f"catches this error, which plain code would not meet: {problem}"
         )
     return TraceError(f"{user_line()}: {problem}")
+
+
+def graph_of(trace: Trace, outputs: dict[str, Node]) -> Graph:
+    """All that a finished trace needs to compute these outputs and its updates."""
+    updates = {
+        tensor: node
+        for tensor, node in trace.updates.items()
+        if node is not trace.states[tensor] and tensor not in trace.temporaries
+    }
+    graph = Graph(trace.nodes, trace.inputs, trace.states, updates, outputs)
+    if not ancestors(graph.results) <= set(trace.nodes):
+        raise untraceable(
+            "the step uses a tensor that was kept from an earlier trace; keep state in an `nn.Buffer`"
+        )
+    return graph.pruned()

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from lockgrad.core.context import changed, context
 from lockgrad.core.sparse import Gradient
 from lockgrad.core.storage import HOST_UPDATE, Deferred, Device, DeviceValue, aligned_copy, is_read_only_file
-from lockgrad.core.tracing import Node, once, untraceable, user_line
+from lockgrad.core.tracing import once, untraceable, user_line
 from lockgrad.errors import GradientError, RangeError, ShapeError
 from lockgrad.ir import dtypes
 from lockgrad.ir.dtypes import Array, DType, Shape, Spec
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.rows import Scatter, Take

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lockgrad.core.branches import StepFunction, trace_step
 from lockgrad.core.context import no_grad
 from lockgrad.core.random import keyed
-from lockgrad.core.tracing import Node
 from lockgrad.errors import LockgradError
 from lockgrad.ir.dtypes import Spec
-from lockgrad.ir.graph import Graph, StepFunction, trace_step
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Elementwise
 
 # Primes that are no likely size of a layer: a trace makes one node of two equal constants.

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 from onnx import helper
 
+from lockgrad.core.branches import StepFunction
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Port
 from lockgrad.export.operators import NodeWriter, recognize
 from lockgrad.export.writer import GraphWriter, element_type
-from lockgrad.ir.graph import StepFunction
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.version import __version__
 

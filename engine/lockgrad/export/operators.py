@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad.core.tracing import Node
 from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Number
 from lockgrad.export.writer import GraphWriter, OnnxMath, Value
 from lockgrad.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops import op, reductions, rows, views
 from lockgrad.ir.ops.elementwise import ADD, DIVIDE, Cast, Elementwise
 from lockgrad.ir.ops.op import Constant

@@ -1,1 +1,1 @@
-"""TODO."""
+"""The intermediate representation: types, primitives and graphs. It knows no tensors."""

@@ -2,13 +2,11 @@
 
 import functools
 import math
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from lockgrad.core.context import changed, context
 from lockgrad.errors import ShapeError
 
 Array = NDArray[Any]
@@ -43,11 +41,6 @@ class Spec(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
-def default_float(dtype: DTypeLike) -> AbstractContextManager[None]:
-    """Give new parameters, and tensors made from Python floats, this type inside a `with` block."""
-    return changed(context, default_float=supported(dtype))
-
-
 def supported(dtype: DTypeLike) -> DType:
     """The engine's type for `dtype`: itself, or the next wider one."""
     given = np.dtype(dtype).newbyteorder("=")
@@ -60,10 +53,11 @@ def supported(dtype: DTypeLike) -> DType:
     raise ShapeError(f"a tensor holds numbers or booleans, not {given}")
 
 
-def of_number(number: float) -> DType:
+def of_number(number: float, default_float: DType) -> DType:
+    """The type of a Python number."""
     if isinstance(number, bool):
         return BOOL
-    return INT64 if isinstance(number, int) else context.default_float
+    return INT64 if isinstance(number, int) else default_float
 
 
 def fits(number: float, dtype: DType) -> bool:

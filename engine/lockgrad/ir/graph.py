@@ -1,14 +1,13 @@
 """The graph of one step."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from lockgrad.core.branches import every_path
-from lockgrad.core.tensor import Tensor, as_tensor
-from lockgrad.core.tracing import Node, Trace, untraceable
-from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.node import Node
 
-StepFunction = Callable[..., Mapping[str, Tensor]]
+StateKey: TypeAlias = Any
+"""What holds a value from step to step. It is a `Tensor`, but a graph uses it only as a key."""
 
 
 @dataclass(frozen=True)
@@ -16,9 +15,9 @@ class Graph:
     nodes: list[Node]
     """Each after all that it needs, in the order in which the step's code made them."""
     inputs: dict[str, Node]
-    states: dict[Tensor, Node]
+    states: dict[StateKey, Node]
     """The tensors that outlive the step, each with the node that reads it."""
-    updates: dict[Tensor, Node]
+    updates: dict[StateKey, Node]
     """What the step leaves in those of them that it changes."""
     outputs: dict[str, Node]
 
@@ -68,27 +67,3 @@ def ancestors(nodes: Iterable[Node]) -> set[Node]:
         found.update(fresh)
         pending += fresh
     return found
-
-
-def trace_step(function: StepFunction, specs: Mapping[str, Spec], trace: Trace | None = None) -> Graph:
-    """Record what `function` does to inputs of these shapes and types."""
-    with trace or Trace() as trace:
-        inputs = {name: trace.placeholder(name, *spec) for name, spec in specs.items()}
-        results = every_path(lambda: dict(function(**inputs)))
-        outputs = {name: as_tensor(result).node for name, result in results.items()}
-    return graph_of(trace, outputs)
-
-
-def graph_of(trace: Trace, outputs: dict[str, Node]) -> Graph:
-    """All that a finished trace needs to compute these outputs and its updates."""
-    updates = {
-        tensor: node
-        for tensor, node in trace.updates.items()
-        if node is not trace.states[tensor] and tensor not in trace.temporaries
-    }
-    graph = Graph(trace.nodes, trace.inputs, trace.states, updates, outputs)
-    if not ancestors(graph.results) <= set(trace.nodes):
-        raise untraceable(
-            "the step uses a tensor that was kept from an earlier trace; keep state in an `nn.Buffer`"
-        )
-    return graph.pruned()

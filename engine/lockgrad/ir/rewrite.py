@@ -1,8 +1,8 @@
 """Building a new graph from an old one, node by node."""
 
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.views import Reshape
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lockgrad.core.branches import StepFunction
 from lockgrad.core.context import changed, context
 from lockgrad.core.tensor import Tensor, as_tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.graph import Graph, StepFunction
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 
 _FIRST = np.zeros(1, np.int64)
 

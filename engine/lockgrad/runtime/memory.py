@@ -2,8 +2,8 @@
 
 import itertools
 
-from lockgrad.core.tracing import Node
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Elementwise, Pointwise
 from lockgrad.ir.ops.op import Input, State
 from lockgrad.ir.ops.reductions import Einsum

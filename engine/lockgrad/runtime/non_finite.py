@@ -7,9 +7,10 @@ from types import FrameType
 
 import numpy as np
 
-from lockgrad.core.tracing import Node, Trace
+from lockgrad.core.branches import StepFunction, trace_step
+from lockgrad.core.tracing import Trace
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.graph import StepFunction, trace_step
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Elementwise
 from lockgrad.ir.ops.op import Op
 from lockgrad.runtime import last_needed

@@ -3,8 +3,8 @@
 from collections.abc import Container, Mapping
 
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Input, State
 from lockgrad.ir.ops.reductions import Einsum, Reduction

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.shard.analysis import GraphAnalysis

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import DType, Shape
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import BufferOffset
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import Scatter

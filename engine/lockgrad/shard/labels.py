@@ -9,8 +9,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction

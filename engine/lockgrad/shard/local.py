@@ -9,9 +9,9 @@ import numpy as np
 
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import BOOL, INT64, DType, Shape, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import SUBTRACT, Cast, Merge
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Constant, Op, State

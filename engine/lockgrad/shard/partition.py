@@ -13,10 +13,10 @@ import numpy as np
 
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir.dtypes import Array, DType, Shape, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.optim import Optimizer
 from lockgrad.runtime import Indexed, Program
 from lockgrad.shard.analysis import GraphAnalysis

@@ -9,9 +9,9 @@ import numpy as np
 
 from lockgrad.core.storage import is_mapped
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Array, Shape
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, Take

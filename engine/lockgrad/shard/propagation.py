@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Merge, Pointwise
 from lockgrad.ir.ops.op import Constant, Op
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum

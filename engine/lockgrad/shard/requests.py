@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lockgrad.core.tracing import Node
 from lockgrad.errors import LockgradError
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import State
 from lockgrad.ir.ops.reductions import Einsum, Reduction

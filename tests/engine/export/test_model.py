@@ -7,9 +7,9 @@ from hypothesis import given, settings
 import lockgrad
 from lockgrad import Tensor, nn
 from lockgrad.core import functions
+from lockgrad.core.context import default_float
 from lockgrad.core.random import randn
 from lockgrad.export import ExportError, Port, to_onnx
-from lockgrad.ir.dtypes import default_float
 from lockgrad.nn import functional
 from lockgrad.specs import Layer
 from tests.engine.specs.building import linear, network, normal, run

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lockgrad import Tensor
-from lockgrad.core.context import no_grad
+from lockgrad.core.context import default_float, no_grad
 from lockgrad.core.functions import take
 from lockgrad.core.random import keyed
-from lockgrad.ir.dtypes import default_float
 from lockgrad.nn.functional import cross_entropy
 from lockgrad.optim import GradClip, Optimizer
 from lockgrad.shard import Machine, Partition

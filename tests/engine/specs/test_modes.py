@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from lockgrad.core.context import default_float
 from lockgrad.core.random import keyed
-from lockgrad.ir.dtypes import default_float
 from lockgrad.nn.functional import cross_entropy
 from lockgrad.optim import Momentum
 from lockgrad.step import Settings, Step

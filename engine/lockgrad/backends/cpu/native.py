@@ -80,7 +80,7 @@ class _Helper:
 
 _KERNELS_WORTH_A_PROCESS = 20
 _KERNELS_AT_A_TIME = 16  # in this process. Python sees Ctrl-C only between two calls into LLVM.
-_GENERATOR_PARTS = ("backends/cpu/**/*.py", "compiler/*.py", "core/ops/*.py", "core/summation.py")
+_GENERATOR_PARTS = ("backends/cpu/**/*.py", "compiler/*.py", "ir/ops/*.py")
 _MARSHAL_VERSION = 4  # Every Python that may share the cache reads it.
 
 _lock = threading.Lock()

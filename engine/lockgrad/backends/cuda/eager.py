@@ -8,12 +8,14 @@ from lockgrad.backends.cuda.gpu import Gpu, GpuArray
 from lockgrad.backends.cuda.program import Dispatcher
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import make_plan
+from lockgrad.core.branches import StepFunction
 from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.storage import Deferred, Device, DeviceValue
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Node, scope
+from lockgrad.core.tracing import scope
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.graph import Graph, StepFunction
+from lockgrad.ir.graph import Graph
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant, Op, State
 from lockgrad.ir.ops.rows import Scatter

@@ -27,8 +27,8 @@ from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
 from lockgrad.core.storage import HOST_UPDATE
-from lockgrad.core.tracing import Node
 from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op
 
