@@ -1,1 +1,1 @@
-"""TODO."""
+"""What can be found out about a job without training it."""

@@ -8,10 +8,12 @@ from typing import Any
 import click
 
 from lockgrad_cli.commands.options import json_option, set_option
-from lockgrad_cli.compare import CompareObserver, Comparison, StepLimit, built_in_cases, compare, job_case
+from lockgrad_cli.compare.comparison import CompareObserver, StepLimit, built_in_cases, compare, job_case
+from lockgrad_cli.compare.findings import Comparison
 from lockgrad_cli.display import print_json
 from lockgrad_cli.display.compare import compare_observer, print_comparison, print_examples
 from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.launcher.compare import side_launcher
 
 JOB_LENGTH = StepLimit(steps=200, seconds=5)
 EXAMPLE_LENGTH = StepLimit(steps=50)
@@ -50,7 +52,8 @@ def command(
     cases = [job_case(job, (a, b), overrides)] if job else built_in_cases((a, b), overrides, length.steps)
     observer = CompareObserver() if as_json else compare_observer([case.name for case in cases])
     try:
-        comparisons = compare(cases, length, observer)
+        with side_launcher() as open_side:
+            comparisons = compare(cases, length, observer, open_side)
     finally:
         observer.stopped()
     if as_json:

@@ -10,17 +10,10 @@ from lockgrad_cli.config import to_tree
 from lockgrad_cli.display import print_json, print_note, print_warning
 from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_observer
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.sweep import (
-    SearchSpace,
-    Sweep,
-    SweepFolder,
-    SweepObserver,
-    best_result,
-    plan_sweep,
-    ranked_results,
-    result_rows,
-    run_trials,
-)
+from lockgrad_cli.launcher.sweep import SweepObserver, run_trials
+from lockgrad_cli.sweep.results import SweepFolder, best_result, ranked_results, result_rows
+from lockgrad_cli.sweep.space import SearchSpace
+from lockgrad_cli.sweep.trials import Sweep, plan_sweep
 from lockgrad_cli.train.interrupts import catching_interrupts
 
 EXAMPLES = """\b

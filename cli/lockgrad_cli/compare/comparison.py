@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -21,7 +21,6 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import require_runnable
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.init.examples import find_example
-from lockgrad_cli.launcher.compare import SideLauncher
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.train.datasets import DatasetCache
 from lockgrad_cli.train.observer import Chunk
@@ -113,19 +112,24 @@ class CompareObserver:
         """There is nothing more to follow."""
 
 
-def compare(cases: Sequence[CompareCase], length: StepLimit, observer: CompareObserver) -> list[Comparison]:
+OpenSide = Callable[[int, JobConfig, Dataset, bool], Side]
+"""Makes side 0 or 1 at its job's start, instrumented or not, in place of the last side of that number."""
+
+
+def compare(
+    cases: Sequence[CompareCase], length: StepLimit, observer: CompareObserver, open_side: OpenSide
+) -> list[Comparison]:
     try:
-        with SideLauncher() as stages:
-            return [_Comparer(case, length, observer, stages).run() for case in cases]
+        return [_Comparer(case, length, observer, open_side).run() for case in cases]
     except RateError as error:
         raise TrainerError(str(error)) from error
 
 
 class _Comparer:
     def __init__(
-        self, case: CompareCase, length: StepLimit, observer: CompareObserver, stages: SideLauncher
+        self, case: CompareCase, length: StepLimit, observer: CompareObserver, open_side: OpenSide
     ) -> None:
-        self._case, self._observer, self._stages, self._alike = case, observer, stages, case.alike
+        self._case, self._observer, self._open_side, self._alike = case, observer, open_side, case.alike
         self._report("loading", 0)
         for config in case.configs:
             require_runnable(config)
@@ -165,7 +169,7 @@ class _Comparer:
         )
 
     def _open(self, *, exposed: bool) -> list[Side]:
-        return [self._stages.open(number, *job, exposed=exposed) for number, job in enumerate(self._jobs)]
+        return [self._open_side(number, *job, exposed) for number, job in enumerate(self._jobs)]
 
     def _step_together(self, lockstep: Lockstep) -> Difference | None:
         length, began, steps = self._length, time.monotonic(), 0

@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
-from lockgrad_cli.compare import CompareObserver, Comparison, Difference, FreeRun, TensorGap
+from lockgrad_cli.compare.comparison import CompareObserver
+from lockgrad_cli.compare.findings import Comparison, Difference, FreeRun, TensorGap
 from lockgrad_cli.display.plots import Series, plot_width, print_plot
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (

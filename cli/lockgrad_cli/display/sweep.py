@@ -24,19 +24,11 @@ from lockgrad_cli.display.terminal import (
     render,
     write,
 )
+from lockgrad_cli.launcher.sweep import SweepObserver
 from lockgrad_cli.runs import Curve, wording
 from lockgrad_cli.runs.ranking import table_columns
-from lockgrad_cli.sweep import (
-    SeedGroup,
-    Sweep,
-    SweepFolder,
-    SweepObserver,
-    Trial,
-    TrialResult,
-    best_result,
-    grouped,
-    planned_rates,
-)
+from lockgrad_cli.sweep.results import SeedGroup, SweepFolder, TrialResult, best_result, grouped
+from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
 
 _MOST_BARS = 8
 

@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from lockgrad.backends.cpu.threads import available_threads
 from lockgrad_cli.distributed.process_group import (
     LAUNCHER_VARIABLES,
     SHARED_MEMORY_ONLY,
@@ -147,6 +146,8 @@ class LocalRanks:
 
 
 def _environment(count: int) -> dict[str, str]:
+    from lockgrad.backends.cpu.threads import available_threads  # It loads LLVM.
+
     inherited = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLES.fullmatch(name)}
     defaults = {"OMP_NUM_THREADS": str(max(1, available_threads() // count))}
     return defaults | inherited | SHARED_MEMORY_ONLY

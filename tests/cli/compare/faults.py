@@ -10,11 +10,13 @@ from lockgrad.ir.ops.op import Arange, Constant, Input
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import FirstOccurrence, ScatterAdd
 from lockgrad.ir.rewrite import Rewriter
-from lockgrad_cli.compare import CompareObserver, StepLimit, compare, job_case
+from lockgrad_cli.compare.comparison import CompareObserver, StepLimit, compare, job_case
+from lockgrad_cli.launcher.compare import side_launcher
 
 
 def compared(job, *overrides, sides=("eager", "static"), steps=200):
-    return compare([job_case(job, sides, overrides)], StepLimit(steps), CompareObserver())[0]
+    with side_launcher() as open_side:
+        return compare([job_case(job, sides, overrides)], StepLimit(steps), CompareObserver(), open_side)[0]
 
 
 def plant(monkeypatch, fault, *arguments):

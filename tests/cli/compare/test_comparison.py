@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lockgrad_cli.compare import StepLimit
+from lockgrad_cli.compare.comparison import StepLimit
 from lockgrad_cli.init.examples import examples
 from tests.cli.compare.faults import (
     CaseNeverTaken,

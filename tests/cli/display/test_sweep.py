@@ -1,5 +1,7 @@
 from lockgrad_cli.display.sweep import sweep_observer
-from lockgrad_cli.sweep import SearchSpace, TrialResult, plan_sweep
+from lockgrad_cli.sweep.results import TrialResult
+from lockgrad_cli.sweep.space import SearchSpace
+from lockgrad_cli.sweep.trials import plan_sweep
 from tests.cli.sweep.jobs import small_job
 
 

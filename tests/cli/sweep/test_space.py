@@ -1,7 +1,7 @@
 import pytest
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.sweep import SearchSpace
+from lockgrad_cli.sweep.space import SearchSpace
 
 
 def test_all_is_every_type_once():

@@ -5,7 +5,8 @@ import pytest
 
 from lockgrad_cli.config import dump_config
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.sweep import SearchSpace, plan_sweep, planned_rates
+from lockgrad_cli.sweep.space import SearchSpace
+from lockgrad_cli.sweep.trials import plan_sweep, planned_rates
 from lockgrad_cli.train import datasets
 from tests.cli.sweep.jobs import small_job
 from tests.jobs import linear, write_gan
