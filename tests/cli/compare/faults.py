@@ -21,7 +21,7 @@ def compared(job, *overrides, sides=("eager", "static"), steps=200):
 
 def plant(monkeypatch, fault, *arguments):
     """From here on, static mode compiles each graph as the fault rewrites it."""
-    make_plan = plan.plan_sharding
+    make_plan = plan.make_plan
     monkeypatch.setattr(
         plan, "make_plan", lambda graph, *rest, **keys: make_plan(fault(*arguments).run(graph), *rest, **keys)
     )
