@@ -10,7 +10,7 @@ from lockgrad_cli.display import Column, Styled, print_json, print_line, print_n
 from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.ranking import beats
-from lockgrad_cli.runs.wording import baseline_name, metric
+from lockgrad_cli.runs.formatting import baseline_name, metric
 
 EXAMPLES = """\b
 Examples:

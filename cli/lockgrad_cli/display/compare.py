@@ -21,7 +21,7 @@ from lockgrad_cli.display.terminal import (
     print_remark,
     render,
 )
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 
 _PAUSE_SECONDS = 0.1
 
@@ -110,7 +110,7 @@ def _example_row(comparison: Comparison) -> list[Part]:
         verdict = verdict._replace(
             text=f"✗ step {comparison.difference.step:,}: {comparison.difference.tensor}"
         )
-    speeds = (wording.round_number(float(f"{run.steps_per_second:.3g}")) for run in comparison.runs)
+    speeds = (formatting.round_number(float(f"{run.steps_per_second:.3g}")) for run in comparison.runs)
     return [comparison.name, verdict, _rough(widest), *speeds]
 
 
@@ -227,8 +227,8 @@ def _last_losses(run: FreeRun) -> str:
 
 
 def _speed(run: FreeRun) -> str:
-    return wording.speed(len(run.chunk), run.seconds)
+    return formatting.speed(len(run.chunk), run.seconds)
 
 
 def _rough(value: float) -> str:
-    return wording.round_number(float(f"{value:.2g}")) if math.isfinite(value) else "inf"
+    return formatting.round_number(float(f"{value:.2g}")) if math.isfinite(value) else "inf"

@@ -20,8 +20,8 @@ from lockgrad_cli.display.terminal import (
     terminal_width,
     write,
 )
-from lockgrad_cli.runs import Curve, spans_decades, wording
-from lockgrad_cli.runs.history import Floats
+from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.history import Curve, Floats, spans_decades
 
 PLOT_HEIGHT = 14
 _WIDEST = 110
@@ -115,7 +115,7 @@ def _canvas(points: Sequence[np.ndarray], logarithmic: bool, width: int, height:
     up = (log_axis if logarithmic else linear_axis)(values, most=height // 2)
     for name, axis, place in (("x", across, np.asarray), ("y", up, scale)):
         figure.ruler(name).lim(*place([axis.low, axis.high]).tolist())
-        figure.ruler(name).ticks(place(axis.ticks).tolist(), list(map(wording.round_number, axis.ticks)))
+        figure.ruler(name).ticks(place(axis.ticks).tolist(), list(map(formatting.round_number, axis.ticks)))
     drawing: str = figure.build().string(colorless=not has_colour(sys.stdout))
     # plotext paints a coloured frame on white, whatever the terminal's own background is.
     return "\n".join(line.rstrip() for line in re.sub(r"\x1b\[48;[\d;]*m", "", drawing).splitlines())

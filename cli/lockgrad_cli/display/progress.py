@@ -24,7 +24,7 @@ from lockgrad_cli.display.terminal import (
     print_warning,
     render,
 )
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.metrics import MOST_AVERAGED_STEPS, averaged_steps
 from lockgrad_cli.train.observer import Chunk, Observer
 
@@ -103,7 +103,7 @@ class _Progress(Observer):
         if step == earlier or now - then < _LEAST_TIMED_SECONDS:
             return []
         left = (self._total_steps - step) * (now - then) / (step - earlier)
-        return [wording.speed(step - earlier, now - then), f"{wording.clock(left)} left"]
+        return [formatting.speed(step - earlier, now - then), f"{formatting.clock(left)} left"]
 
     def _share(self) -> float:
         return self._step / max(self._total_steps, 1)
@@ -129,7 +129,7 @@ class PlainProgress(_Progress):
     def _draw(self) -> None:
         position = [f"step {self._step:,}/{self._total_steps:,}", f"epoch {self._epoch:,}"]
         metrics = {**self._training, **self._validation}
-        values = [f"{name} {wording.metric(name, value)}" for name, value in metrics.items()]
+        values = [f"{name} {formatting.metric(name, value)}" for name, value in metrics.items()]
         print_line("  ".join(position + values + self._pace()))
 
     def _pause(self) -> float:
@@ -179,5 +179,5 @@ def labelled(metrics: Mapping[str, float | None]) -> list[Part]:
     """Each metric's name and value, for one line."""
     parts: list[Part] = []
     for name, value in metrics.items():
-        parts += [SEPARATOR, Styled(f"{name} ", "dim"), Styled(wording.metric(name, value), "bold")]
+        parts += [SEPARATOR, Styled(f"{name} ", "dim"), Styled(formatting.metric(name, value), "bold")]
     return parts[1:]

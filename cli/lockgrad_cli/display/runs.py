@@ -11,8 +11,12 @@ from lockgrad_cli.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_widt
 from lockgrad_cli.display.progress import labelled
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import LiveArea, Part, Styled, is_terminal, print_line, render, write
-from lockgrad_cli.runs import History, RunFolder, Summary, in_reading_order, wording
+from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.runs.history import History
+from lockgrad_cli.runs.metrics import in_reading_order
 from lockgrad_cli.runs.ranking import Outcome, table_columns
+from lockgrad_cli.runs.summary import Summary
 
 STATE_STYLES = {
     "running": "cyan",
@@ -100,7 +104,7 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
     if run.best_step:
         facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}", "dim")]
     if (baseline := run.baseline) and run.beats_baseline is not None:
-        how = f"  by always predicting {wording.baseline_name(baseline.metric)}"
+        how = f"  by always predicting {formatting.baseline_name(baseline.metric)}"
         facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
     shown = run.best if run.best_step == summary.steps else {}
     if final := {name: value for name, value in run.final.items() if name not in shown}:
@@ -126,15 +130,20 @@ def _headline(run: Outcome) -> list[Part]:
     mark, style, verdict = _MARKS[state], f"bold {STATE_STYLES[state]}", []
     if state == "done" and run.beats_baseline is False:
         mark, style = "!", "bold yellow"
-        verdict = [Styled(f", and {wording.NO_BETTER}", style)]
+        verdict = [Styled(f", and {formatting.NO_BETTER}", style)]
     name = Styled(f" {summary.name} ", "bold")
     return [Styled(mark, style), name, Styled(state, style), f": {steps}", *verdict]
 
 
 def _times(summary: Summary) -> list[Part]:
-    details = [wording.speed(summary.steps, summary.train_seconds)]
-    details += [f"compiled in {wording.duration(summary.compile_seconds)}"] if summary.compile_seconds else []
-    return [wording.duration(summary.train_seconds), Styled("".join(f" · {each}" for each in details), "dim")]
+    details = [formatting.speed(summary.steps, summary.train_seconds)]
+    details += (
+        [f"compiled in {formatting.duration(summary.compile_seconds)}"] if summary.compile_seconds else []
+    )
+    return [
+        formatting.duration(summary.train_seconds),
+        Styled("".join(f" · {each}" for each in details), "dim"),
+    ]
 
 
 def print_run_list(runs: Sequence[Outcome], score: str | None = None) -> None:
@@ -160,6 +169,6 @@ def _row(run: Outcome, names: Sequence[str]) -> list[Part]:
         state_cell(run.state, run.beats_baseline),
         f"{summary.steps:,}{remaining}",
         *map(run.cell, names),
-        "" if summary.status == "running" else wording.duration(summary.train_seconds),
+        "" if summary.status == "running" else formatting.duration(summary.train_seconds),
         Styled(f"{summary.started_at:%Y-%m-%d %H:%M}", "dim"),
     ]

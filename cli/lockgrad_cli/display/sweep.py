@@ -25,7 +25,8 @@ from lockgrad_cli.display.terminal import (
     write,
 )
 from lockgrad_cli.launcher.sweep import SweepObserver
-from lockgrad_cli.runs import Curve, wording
+from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.history import Curve
 from lockgrad_cli.runs.ranking import table_columns
 from lockgrad_cli.sweep.results import SeedGroup, SweepFolder, TrialResult, best_result, grouped
 from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
@@ -57,7 +58,7 @@ class PlainSweep(_Sweep):
         self._ended += 1
         outcome = result.reason or ""
         if result.state == "done" and result.score:
-            outcome = f"{result.score.metric} {wording.metric(result.score.metric, result.score.value)}"
+            outcome = f"{result.score.metric} {formatting.metric(result.score.metric, result.score.value)}"
         with contextlib.suppress(OSError):
             print_line(
                 f"[{self._ended}/{self._total}] {result.trial.label}  {result.state}  {outcome}".rstrip()
@@ -99,7 +100,7 @@ class LiveSweep(_Sweep):
         facts = [f"{self._ended}/{self._total} runs", *([f"{self._failed} failed"] if self._failed else [])]
         if made := progress - self._ended_before:
             left = (time.monotonic() - self._began) * (self._total - progress) / made
-            facts.append(f"{wording.clock(left)} left")
+            facts.append(f"{formatting.clock(left)} left")
         running = list(self._shares.values())[:_MOST_BARS]
         lines: list[list[Part]] = [
             *(self._bar(label, share, "") for label, share in running),
@@ -141,7 +142,7 @@ def print_sweep(plan: Sweep, folder: SweepFolder, results: Sequence[TrialResult]
             print_line(
                 Styled(f"! {heading}", "bold yellow"),
                 label,
-                Styled(f", but {wording.NO_BETTER}", "bold yellow"),
+                Styled(f", but {formatting.NO_BETTER}", "bold yellow"),
             )
         else:
             print_line(Styled(f"✓ {heading}", "bold green"), label)
@@ -219,7 +220,7 @@ def _spread(group: SeedGroup, column: str) -> str:
     if (spread := group.spread(column)) is None:
         return ""
     values = [spread.mean] if column == "baseline" else [spread.mean, spread.deviation]
-    return " ± ".join(wording.metric(spread.metric, value) for value in values if value is not None)
+    return " ± ".join(formatting.metric(spread.metric, value) for value in values if value is not None)
 
 
 def _state(group: SeedGroup) -> Part:

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
-from lockgrad_cli.runs import json_text
+from lockgrad_cli.runs.files import json_text
 
 # All but the tab and the newline, and with them the marks that reorder the text around them.
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

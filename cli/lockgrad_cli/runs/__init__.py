@@ -3,7 +3,7 @@
 docs/run-folder.md gives the format.
 """
 
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.checkpoints import Checkpoint, Checkpoints
 from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
@@ -15,11 +15,11 @@ from lockgrad_cli.runs.folder import (
     refuse_if_occupied,
     source_copy,
 )
+from lockgrad_cli.runs.formatting import csv_text, safe_cell
 from lockgrad_cli.runs.history import Curve, History, spans_decades
 from lockgrad_cli.runs.metrics import MetricsWriter, in_reading_order
 from lockgrad_cli.runs.summary import FORMAT, Status, Summary
 from lockgrad_cli.runs.tensors import RowSource, StoredTensor, read_tensors, stored_tensors, write_tensors
-from lockgrad_cli.runs.wording import csv_text, safe_cell
 
 __all__ = [
     "DEFAULT_PARENT",
@@ -39,6 +39,7 @@ __all__ = [
     "dotted_values",
     "find_runs",
     "folder_name",
+    "formatting",
     "in_reading_order",
     "json_text",
     "read_tensors",
@@ -47,7 +48,6 @@ __all__ = [
     "source_copy",
     "spans_decades",
     "stored_tensors",
-    "wording",
     "write_tensors",
     "write_text",
 ]

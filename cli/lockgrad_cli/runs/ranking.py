@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX, averaged_steps, in_reading_order, last_lines
 from lockgrad_cli.runs.summary import Summary
@@ -78,7 +78,7 @@ class Outcome:
 
     def cell(self, column: str) -> str:
         figure = self.figure(column)
-        return wording.metric(figure.metric, figure.value) if figure else ""
+        return formatting.metric(figure.metric, figure.value) if figure else ""
 
     def describe(self) -> dict[str, Any]:
         """For `--json`: the figures above, then the current summary with the state as its `status`."""

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from lockgrad.messages import counted
 from lockgrad.version import __version__
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.history import Curve, Floats, spans_decades
 from lockgrad_cli.runs.metrics import in_reading_order
@@ -94,7 +94,7 @@ def _results(runs: Sequence[ReportedRun], score: str | None) -> str:
     rows = []
     for run in outcomes:
         steps = [f"{run.best_step:,}" if run.best_step else "", f"{run.summary.steps:,}"]
-        numbers = [*map(run.cell, names), *steps, wording.duration(run.summary.train_seconds)]
+        numbers = [*map(run.cell, names), *steps, formatting.duration(run.summary.train_seconds)]
         rows.append(_state(run) + _numeric_cells("td", numbers))
     headings = "<th>status</th>" + _numeric_cells("th", [*names, "best step", "steps", "time"])
     return _table(headings, runs, rows) + _explanation(outcomes)
@@ -102,7 +102,7 @@ def _results(runs: Sequence[ReportedRun], score: str | None) -> str:
 
 def _state(run: Outcome) -> str:
     weak = run.state == "done" and run.beats_baseline is False
-    style, text = ("weak", f"done, and {wording.NO_BETTER}") if weak else (run.state, run.state)
+    style, text = ("weak", f"done, and {formatting.NO_BETTER}") if weak else (run.state, run.state)
     reason = f"<small>{escape(run.summary.reason)}</small>" if run.summary.reason else ""
     return f'<td><span class="{escape(style)}">{escape(text)}</span>{reason}</td>'
 
@@ -111,7 +111,7 @@ def _explanation(runs: Sequence[Outcome]) -> str:
     sentences = []
     if any(run.best_step for run in runs):
         sentences.append("The validation metrics are those of the best step, whose weights predict.")
-    if guesses := sorted({wording.baseline_name(run.baseline.metric) for run in runs if run.baseline}):
+    if guesses := sorted({formatting.baseline_name(run.baseline.metric) for run in runs if run.baseline}):
         sentences.append(f"The baseline always predicts {' or '.join(guesses)} of the training rows.")
     return f"<footer>{' '.join(sentences)}</footer>"
 
@@ -204,7 +204,7 @@ def _style(axes: Axes, logarithmic: bool) -> None:
     axes.set_xlabel("step", color=_GREY, fontsize=9.5)
     axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(FuncFormatter(lambda value, _: wording.round_number(value)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: formatting.round_number(value)))
         axis.set_minor_locator(NullLocator())
     low, high = axes.get_ylim()
     if logarithmic and high / 1000 < low:

@@ -17,7 +17,7 @@ from lockgrad.step import Indexed
 from lockgrad_cli.config import Parallel
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.model import load_initial_weights
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from lockgrad_cli.train.batches import Series
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.trainer import Trainer
@@ -115,7 +115,7 @@ def _in_words(fault: NonFiniteOp) -> str:
     if place.is_gradient:
         what = f"the gradient of {what}"
     elif fault.operands:
-        what += f" of {' and '.join(map(wording.round_number, fault.operands))}"
+        what += f" of {' and '.join(map(formatting.round_number, fault.operands))}"
     text = f"{what} gave {'NaN' if math.isnan(fault.value) else 'an infinity'}"
     text += f" in `{place.scope}`" if place.scope else ""
     if place.line:

@@ -6,7 +6,7 @@ import pytest
 
 from lockgrad.version import __version__
 from lockgrad_cli.display.progress import PlainProgress
-from lockgrad_cli.runs import wording
+from lockgrad_cli.runs import formatting
 from tests.jobs import assert_same_run, column, linear, log_of, refusal, run, summary_of, trainer, write_job
 
 
@@ -43,7 +43,7 @@ def test_the_summary_tells_how_the_run_went(tmp_path):
 
 def test_the_final_loss_is_the_mean_that_the_progress_line_showed(tmp_path):
     output = trainer("run", write_job(tmp_path, train={"steps": 60}), "--out", tmp_path / "run")
-    mean = wording.number(statistics.mean(column(tmp_path / "run", "loss")[-6:]))
+    mean = formatting.number(statistics.mean(column(tmp_path / "run", "loss")[-6:]))
     assert f"step 60/60  epoch 20  loss {mean} " in output and f"final     loss {mean} " in output
 
 

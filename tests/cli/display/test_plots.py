@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad_cli.display import Series, print_plot
-from lockgrad_cli.display.plots import linear_axis, log_axis, step_axis
+from lockgrad_cli.display.plots import Series, linear_axis, log_axis, print_plot, step_axis
 
 STEPS = np.arange(1, 1001)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lockgrad_cli.display import progress_observer
-from lockgrad_cli.display.progress import LiveProgress, PlainProgress
+from lockgrad_cli.display.progress import LiveProgress, PlainProgress, progress_observer
 from lockgrad_cli.train.observer import Chunk
 
 

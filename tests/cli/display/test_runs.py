@@ -2,8 +2,10 @@ import dataclasses
 
 import pytest
 
-from lockgrad_cli.display import print_ending, runs
-from lockgrad_cli.runs import RunFolder, Summary
+from lockgrad_cli.display import runs
+from lockgrad_cli.display.runs import print_ending
+from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.runs.summary import Summary
 from tests.cli.runs.samples import log_steps, sample_run
 
 

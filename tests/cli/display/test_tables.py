@@ -1,4 +1,4 @@
-from lockgrad_cli.display import Column, print_table
+from lockgrad_cli.display.tables import Column, print_table
 
 COLUMNS = [Column("name"), Column("size", numeric=True), Column("remark", optional=True)]
 

@@ -1,5 +1,4 @@
-from lockgrad_cli.display import Styled, print_line, print_warning
-from lockgrad_cli.display.terminal import print_remark
+from lockgrad_cli.display.terminal import Styled, print_line, print_remark, print_warning
 
 
 def test_a_users_text_steers_nothing(screen):

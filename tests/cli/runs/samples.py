@@ -6,7 +6,8 @@ import resource
 
 import numpy as np
 
-from lockgrad_cli.runs import RunFolder, Summary
+from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.runs.summary import Summary
 
 
 @contextlib.contextmanager

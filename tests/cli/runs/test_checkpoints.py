@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.runs import Checkpoints, write_tensors
+from lockgrad_cli.runs.checkpoints import Checkpoints
+from lockgrad_cli.runs.tensors import write_tensors
 from tests.cli.runs.samples import room_for
 
 

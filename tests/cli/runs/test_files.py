@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.runs import atomic_file, json_text, write_text
+from lockgrad_cli.runs.files import atomic_file, json_text, write_text
 
 
 def test_a_file_keeps_its_old_text_until_the_new_is_whole(tmp_path):

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.runs import RunFolder, Summary, find_runs, source_copy
+from lockgrad_cli.runs.folder import RunFolder, find_runs, source_copy
+from lockgrad_cli.runs.summary import Summary
 from tests.cli.runs.samples import log_steps, sample_run
 
 

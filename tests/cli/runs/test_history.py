@@ -1,7 +1,6 @@
 import numpy as np
 
-from lockgrad_cli.runs import Curve, History, spans_decades
-from lockgrad_cli.runs.history import CAPACITY
+from lockgrad_cli.runs.history import CAPACITY, Curve, History, spans_decades
 from tests.cli.runs.samples import log_steps, sample_run
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.runs import MetricsWriter, metrics
-from lockgrad_cli.runs.metrics import format_lines, last_lines
+from lockgrad_cli.runs import metrics
+from lockgrad_cli.runs.metrics import MetricsWriter, format_lines, last_lines
 from tests.cli.runs.samples import log_steps, room_for, sample_run
 
 

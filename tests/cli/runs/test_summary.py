@@ -4,8 +4,7 @@ import math
 import pytest
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import Summary
-from lockgrad_cli.runs.summary import read_summary, write_summary
+from lockgrad_cli.runs.summary import Summary, read_summary, write_summary
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import read_tensors, stored_tensors, tensors, write_tensors
+from lockgrad_cli.runs import tensors
+from lockgrad_cli.runs.tensors import read_tensors, stored_tensors, write_tensors
 
 ARRAYS = {
     "flags": np.array([True, False, True]),

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from lockgrad_cli.runs import csv_text, safe_cell, wording
+from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.formatting import csv_text, safe_cell
 
 
 @pytest.mark.parametrize(
@@ -24,17 +25,17 @@ from lockgrad_cli.runs import csv_text, safe_cell, wording
     ],
 )
 def test_metrics(name, value, text):
-    assert wording.metric(name, value) == text
+    assert formatting.metric(name, value) == text
 
 
 def test_times():
-    durations = [wording.duration(seconds) for seconds in (0.002, 1.5, 59.99, 3725)]
+    durations = [formatting.duration(seconds) for seconds in (0.002, 1.5, 59.99, 3725)]
     assert durations == ["2.0 ms", "1.50 s", "1 min 0 s", "1 h 2 min"]
-    assert [wording.clock(seconds) for seconds in (5, 3725)] == ["0:05", "1:02:05"]
+    assert [formatting.clock(seconds) for seconds in (5, 3725)] == ["0:05", "1:02:05"]
 
 
 def test_speeds():
-    speeds = [wording.speed(*run) for run in ((50_000, 2), (5, 2), (1, 4), (0, 1), (1, 0))]
+    speeds = [formatting.speed(*run) for run in ((50_000, 2), (5, 2), (1, 4), (0, 1), (1, 0))]
     assert speeds == ["25,000 steps/s", "2.5 steps/s", "4.0 s/step", "", ""]
 
 
