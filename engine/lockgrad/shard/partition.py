@@ -207,6 +207,13 @@ class Partition:
             return tensor.array
         return Gathered(piece, self._storage.layouts[tensor], self.mesh, self._joined().communicator)
 
+    def local_array(self, tensor: Tensor) -> Array:
+        """This rank's piece of a tensor, or the whole of one that is not split. Nothing is gathered."""
+        if (piece := self._piece(tensor)) is None:
+            return tensor.array
+        piece.refresh()
+        return piece.tensor.array
+
     def load(self, tensor: Tensor, source: Rows) -> None:
         """Assign a tensor, reading only the rows that this rank has a share in."""
         if tuple(source.shape) != tensor.shape:

@@ -80,7 +80,7 @@ class _Helper:
 
 _KERNELS_WORTH_A_PROCESS = 20
 _KERNELS_AT_A_TIME = 16  # in this process. Python sees Ctrl-C only between two calls into LLVM.
-_GENERATOR_PARTS = ("backends/cpu/**/*.py", "compiler/*.py", "ir/ops/*.py")
+_GENERATOR_SOURCES = ("backends/cpu/**/*.py", "compiler/*.py", "ir/**/*.py")
 _MARSHAL_VERSION = 4  # Every Python that may share the cache reads it.
 
 _lock = threading.Lock()
@@ -181,7 +181,7 @@ def _generator_version() -> str:
     import llvmlite
 
     engine = Path(__file__).parents[2]
-    sources = [path for part in _GENERATOR_PARTS for path in sorted(engine.glob(part))]
+    sources = [path for pattern in _GENERATOR_SOURCES for path in sorted(engine.glob(pattern))]
     return _digest(llvmlite.__version__, *(path.read_text("utf-8") for path in sources))
 
 

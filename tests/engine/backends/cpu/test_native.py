@@ -4,12 +4,12 @@ import signal
 import subprocess
 import sys
 from dataclasses import astuple
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from lockgrad.backends.cpu import assembler, native, target
-from lockgrad.backends.cpu import native as helpers
 from tests.modes import run
 
 TEXTS = [f"define i64 @number{each}() {{\n ret i64 {each}\n}}" for each in range(3)]
@@ -23,7 +23,7 @@ def compiled_here(monkeypatch):
     monkeypatch.setattr(assembler, "optimized", lambda text, cpu: texts.append(text) or optimize(text, cpu))
 
     def compiled_here():
-        assert helpers.compile_modules([text.__str__ for text in TEXTS], target.host(), 2) == expected
+        assert native.compile_modules([text.__str__ for text in TEXTS], target.host(), 2) == expected
         return sorted(texts)
 
     return compiled_here
@@ -88,3 +88,8 @@ def test_ctrl_c_ends_a_compile_after_a_few_kernels_and_leaves_nothing(monkeypatc
     assert len(compiled) == 1 and compiled[0] <= 16
     assert all(helper.returncode is not None for helper in started) and len(started) == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("pattern", native._GENERATOR_SOURCES)
+def test_the_cache_key_reads_source_files_that_exist(pattern):
+    assert list(Path(native.__file__).parents[2].glob(pattern))

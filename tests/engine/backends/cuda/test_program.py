@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from lockgrad import Tensor, einsum, nn, optim
-from lockgrad.backends.cuda import open_gpu
-from lockgrad.backends.cuda import schedule as blas
+from lockgrad.backends.cuda import open_gpu, schedule
 from lockgrad.core.random import seed
 from lockgrad.errors import DeviceError, LockgradError
 from tests.engine.core.arithmetic import ALL_PAIRS, assert_like_numpy
@@ -86,7 +85,7 @@ def test_long_reductions_repeat_their_bits_and_keep_a_nan(shape, axis):
     ],
 )
 def test_products_through_cublas(monkeypatch, formula, left, right, dtype):
-    monkeypatch.setattr(blas, "FEWEST_OPERATIONS", 1)
+    monkeypatch.setattr(schedule, "FEWEST_OPERATIONS", 1)
     function = with_gradients(lambda a, b: (einsum(formula, a, b) / 64).tanh())
     arrays = normal(*left, dtype=dtype), normal(*right, seed=1, dtype=dtype)
     assert "cuBLAS" in str(as_step(function, device="cuda").backend(**named(arrays)).schedule)
