@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 
 # Arrays are hashed in pieces of about this many values, which stay in the cache.
-PIECE_VALUES = 1 << 14
+PIECE_VALUES = 1 << 16
 
 
 def scrambled(words: NDArray[Any], salt: int = 0) -> Hashes:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lockgrad_cli.data.table.parsing import ParsedTable
 
 # Rows are encoded in slices of this many cells, within which each column is contiguous and quick to write.
-SLICE_CELLS = 1 << 19
+SLICE_CELLS = 1 << 21
 FEWEST_SLICE_ROWS = 1024
 COUNT_AS_WRONG = "Such rows count as wrong."
 
@@ -160,19 +160,22 @@ def _write_amounts(
     places: list[tuple[Number | Date, slice]], parsed: "ParsedTable", out: NDArray[Any]
 ) -> Counter[str]:
     """Encode the numbers and dates into their places, and count the blanks that took a mean."""
-    blanks: Counter[str] = Counter()
-    step = max(SLICE_CELLS // out.shape[1], FEWEST_SLICE_ROWS)
-    scratch = np.empty_like(out[:step], order="F")
-    for row in range(0, len(out) if places else 0, step):
-        rows = slice(row, row + step)
-        inputs = scratch[: len(out[rows])]
-        inputs.fill(0)
+    from lockgrad_cli.data.table.store import in_threads
+
+    def write_slice(first: int) -> Counter[str]:
+        rows, blanks = slice(first, first + step), Counter[str]()
+        inputs = np.zeros_like(out[rows], order="F")
         for column, place in places:
             values = _amounts(column, parsed, rows)
             column.write(values, inputs[:, place])
             if column.deviation or not column.flags_blanks:
-                blanks[column.name] += int(np.count_nonzero(np.isnan(values)))
+                blanks[column.name] = int(np.count_nonzero(np.isnan(values)))
         out[rows] = inputs
+        return blanks
+
+    step, blanks = max(SLICE_CELLS // out.shape[1], FEWEST_SLICE_ROWS), Counter[str]()
+    for counts in in_threads(write_slice, range(0, len(out) if places else 0, step), len(out)):
+        blanks.update(counts)
     return blanks
 
 

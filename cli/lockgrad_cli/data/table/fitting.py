@@ -22,6 +22,7 @@ from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsing import LabelParser, ParsedTable, Parser, parse
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
+from lockgrad_cli.data.table.store import in_threads
 
 RowNumbers = NDArray[np.int64]
 FEWEST_TO_DOUBT = 50
@@ -204,7 +205,12 @@ class TableFitter:
         if self.earlier:
             features, ids = self.earlier.features, self.earlier.ids
         else:
-            features = [self._feature(name, parsed, rows) for name in self.features if name in parsed.parsers]
+            used = [name for name in self.features if name in parsed.parsers]
+            features = [*in_threads(lambda name: self._feature(name, parsed, rows), used, parsed.count)]
+            self._sentinels = {name: self._sentinels[name] for name in used if name in self._sentinels}
+            for column in features:
+                if isinstance(column, Category):
+                    self._note_look_alikes(column.name, column.values)
             ids = [
                 Id(
                     name=name,
@@ -259,7 +265,6 @@ class TableFitter:
                 f"{quoted(name)} has {len(values):,} values, and {limit}; "
                 f"take it out of there, and {self._way_in(parsed.survey(name))}"
             )
-        self._note_look_alikes(name, values)
         return Category(name=name, values=values, matches_loosely=True)
 
     def _number(self, name: str, parsed: ParsedTable, rows: RowNumbers, parser: NumberParser) -> Number:

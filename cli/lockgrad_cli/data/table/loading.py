@@ -19,6 +19,7 @@ from lockgrad_cli.data.table.formats import TableReader, open_table
 from lockgrad_cli.data.table.formats.reader import loose
 from lockgrad_cli.data.table.leaks import LeakDetector, as_numbers, has_id_name, repeats
 from lockgrad_cli.data.table.parsing import ParsedTable
+from lockgrad_cli.data.table.store import in_threads
 
 
 def load_table(source: Table, loading: LoadOptions) -> Dataset:
@@ -102,8 +103,8 @@ def _is_on_both_sides(parsed: ParsedTable, name: str, held_out: Mask) -> bool:
 def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -> Hashes:
     """A key for each row, which its copies share: the rows that are alike in all the input columns."""
     keys = np.zeros(parsed.count, np.uint64)
-    for name in inputs:
-        keys += _hash_column(parsed, name)
+    for hashes in in_threads(lambda name: _hash_column(parsed, name), inputs, parsed.count):
+        keys += hashes
     if splitting.repeat_by_nature(keys, (_hash_column(parsed, name) for name in inputs)):
         return splitting.told_apart(keys if target is None else keys + _hash_column(parsed, target))
     return keys

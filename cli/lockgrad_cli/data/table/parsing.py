@@ -21,7 +21,7 @@ from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import TableReader
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.profile import ColumnProfile
-from lockgrad_cli.data.table.store import ArrayStore, StoredArray
+from lockgrad_cli.data.table.store import ArrayStore, StoredArray, read_ahead
 from lockgrad_cli.errors import InputError
 
 TRAINING_CELLS = "the training data's cells"
@@ -194,7 +194,7 @@ class ParsedTable:
         places = {name: table.place(name) for name in names}
         self._cells: dict[str, list[StoredArray]] = {name: [] for name in places}
         self._lines: list[StoredArray] = []
-        for block in filter(len, table.blocks()):
+        for block in read_ahead(filter(len, table.blocks())):
             for name, place in places.items():
                 self._cells[name].append(spill.write(_with_nan(block.columns[place])))
             if block.lines is not None:

@@ -1,9 +1,12 @@
 """A temporary file in which a table's columns wait, so that memory holds only one at a time."""
 
 import io
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,11 @@ from lockgrad_cli.data.table.formats import TableReader
 
 # The blocks of a wide table have few rows, and are joined up to this size to spread the cost of each call.
 JOINED_BYTES = 1 << 18
+# With fewer rows, NumPy's calls are too short for threads to overlap.
+FEWEST_ROWS_FOR_THREADS = 100_000
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,15 +44,17 @@ class ArrayStore:
 
     def __init__(self, file: "SpooledTemporaryFile[bytes]", table: TableReader) -> None:
         self._file, self._table = file, table
+        self._position = threading.Lock()
 
     def write(self, array: pa.Array) -> StoredArray:
         """Store an array of text, numbers or booleans."""
         buffers = array.buffers()
         try:
-            start = self._file.seek(0, io.SEEK_END)
-            for buffer in filter(None, buffers):
-                self._file.write(memoryview(buffer))
-            self._file.flush()
+            with self._position:
+                start = self._file.seek(0, io.SEEK_END)
+                for buffer in filter(None, buffers):
+                    self._file.write(memoryview(buffer))
+                self._file.flush()
         except OSError as error:
             raise self._table.refusal(
                 f"needs room for a temporary file ({error.strerror}); set TMPDIR to a folder that has some"
@@ -53,8 +63,9 @@ class ArrayStore:
         return StoredArray(start, sizes, array.type, len(array), array.offset)
 
     def read(self, piece: StoredArray) -> pa.Array:
-        self._file.seek(piece.start)
-        buffers = [None if size is None else pa.py_buffer(self._file.read(size)) for size in piece.sizes]
+        with self._position:
+            self._file.seek(piece.start)
+            buffers = [None if size is None else pa.py_buffer(self._file.read(size)) for size in piece.sizes]
         return pa.Array.from_buffers(piece.type, piece.rows, buffers, offset=piece.offset)
 
     def arrays(self, pieces: Iterable[StoredArray]) -> Iterator[pa.Array]:
@@ -79,10 +90,26 @@ class ArrayStore:
         for piece in pieces:
             if row < stop and first < row + piece.rows:
                 low, high = max(first, row), min(stop, row + piece.rows)
-                self._file.seek(piece.start + (low - row) * values.itemsize)
-                self._file.readinto(values[low - first : high - first].data)
+                with self._position:
+                    self._file.seek(piece.start + (low - row) * values.itemsize)
+                    self._file.readinto(values[low - first : high - first].data)
             row += piece.rows
         return values
+
+
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item], rows: int) -> Iterator[Result]:
+    """`map` over the columns or slices of a table. Each thread holds one in memory, so there are only two."""
+    with ThreadPoolExecutor(2) as pool:
+        yield from (pool.map if rows >= FEWEST_ROWS_FOR_THREADS else map)(function, items)
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The items, each of which a thread makes while the one before it is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def _joined(arrays: list[pa.Array]) -> pa.Array:

@@ -9,7 +9,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import Encoding, Table, Task
 from lockgrad_cli.data.table import SplitColumn
 from lockgrad_cli.errors import InputError
-from tests.data_files import written
+from tests.data_files import load_table, written
 from tests.tables import load, noise, shuffled, sides, table, taken, visits
 
 
@@ -135,3 +135,13 @@ def test_keys_that_contradict_each_other_are_refused():
         SplitColumn(group="a", time="b")
     with pytest.raises(ArgumentError, match="which `ids` names too"):
         Table(path="table.csv", ids=["a"], exclude=["a"])
+
+
+def test_threads_change_nothing_that_is_loaded(tmp_path, monkeypatch):
+    rows = (f"{row % 7 or ''},{row * 37 % 101},{'ab'[row % 2]},{row % 13}\n" for row in range(3000))
+    content = "a,b,c,price\n" + "".join(rows)
+    monkeypatch.setattr("lockgrad_cli.data.table.encoding.SLICE_CELLS", 1)
+    alone = load_table(tmp_path, content, validation=0.2)
+    monkeypatch.setattr("lockgrad_cli.data.table.store.FEWEST_ROWS_FOR_THREADS", 0)
+    together = load_table(tmp_path, content, validation=0.2)
+    assert (together.fingerprint, together.notes) == (alone.fingerprint, alone.notes)
