@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Self, TypeVar, TypeVarTuple
 
 from lockgrad_cli.distributed.process_group import (
     LAUNCHER_VARIABLES,
@@ -20,22 +20,23 @@ from lockgrad_cli.distributed.process_group import (
     unlink_shared_memory,
 )
 from lockgrad_cli.errors import TrainerError
-from lockgrad_cli.launcher.worker import Call, CallFailure, CallResult, ObserverEvent, StopRequest, Worker
+from lockgrad_cli.launcher.worker import ObserverEvent, RankTask, TaskResult, Worker, main
 from lockgrad_cli.train.interrupts import STOP_SIGNALS, Interrupt
 from lockgrad_cli.train.observer import Observer
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Value = TypeVar("Value")
 
-_PROGRAM = f"from {Worker.__module__} import main; main()"
-_LOOK_SECONDS = 0.05
+_PROGRAM = f"from {main.__module__} import main; main()"
+_POLL_SECONDS = 0.05
+_SET_CHILD_SUBREAPER = 36
 
 
 class LocalRanks:
-    """For a `with` block, within which `call` runs functions on the ranks.
+    """MPI ranks on this machine. They live for a `with` block, in which `call` runs functions on them.
 
     They are in a session of their own, so a terminal's signals reach only this process, which passes on
-    what `interrupt` holds. What rank 0 tells its observer, `observer` hears.
+    what `interrupt` holds. Calls of rank 0's observer are repeated on `observer`.
     """
 
     def __init__(self, count: int, observer: Observer, interrupt: Interrupt) -> None:
@@ -46,48 +47,41 @@ class LocalRanks:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            reception, door = map(stack.enter_context, socket.socketpair(type=socket.SOCK_DGRAM))
+            receiver, rendezvous = map(stack.enter_context, socket.socketpair(type=socket.SOCK_DGRAM))
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._launcher = self._launch(door)
+            self._launcher = self._launch(rendezvous)
             stack.callback(self._end)
-            stack.enter_context(suspended_together(self._launcher.pid))
-            self._receive_ranks(reception)
+            stack.enter_context(_suspended_together(self._launcher.pid))
+            self._receive_ranks(receiver)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
-    def call(
-        self,
-        function: Callable[Concatenate[Worker, Arguments], Value],
-        *arguments: Arguments.args,
-        **keywords: Arguments.kwargs,
-    ) -> Value:
+    def call(self, function: Callable[[Worker, *Arguments], Value], *arguments: *Arguments) -> Value:
         """Run the function on every rank. Returns rank 0's result, or raises what any rank raised."""
-        assert not keywords
-        self._send(Call(function, arguments))
-        results: dict[int, Any] = {}
+        self._send(RankTask(function, arguments))
+        results: dict[int, Value] = {}
         while len(results) < self._count:
             self._pass_on_interrupt()
-            for link in wait(list(self._ranks), _LOOK_SECONDS):
+            for link in wait(list(self._ranks), _POLL_SECONDS):
                 assert isinstance(link, Connection)
                 message = self._read(link)
-                if isinstance(message, CallFailure):
-                    raise message.error
+                if isinstance(message, BaseException):
+                    raise message
                 if isinstance(message, ObserverEvent):
                     if message.method == "started":  # From now on there is progress to save first.
                         self._interrupt.raises = False
                     getattr(self._observer, message.method)(*message.arguments)
                 else:
                     results[self._ranks[link]] = message.value
-        value: Value = results[0]
-        return value
+        return results[0]
 
-    def _launch(self, door: socket.socket) -> subprocess.Popen[bytes]:
+    def _launch(self, rendezvous: socket.socket) -> subprocess.Popen[bytes]:
         launcher = local_launcher()
         with contextlib.ExitStack() as stack:
-            inherited = [door.fileno(), os.dup(1), os.dup(2)]
+            inherited = [rendezvous.fileno(), os.dup(1), os.dup(2)]
             for copy in inherited[1:]:
                 stack.callback(os.close, copy)
             # A batch system signals every process of a job. The launcher would answer by killing the
@@ -106,10 +100,10 @@ class LocalRanks:
                 start_new_session=True,
             )
 
-    def _receive_ranks(self, reception: socket.socket) -> None:
+    def _receive_ranks(self, receiver: socket.socket) -> None:
         while len(self._ranks) < self._count:
-            if wait([reception], _LOOK_SECONDS):
-                greeting, (descriptor,), _, _ = socket.recv_fds(reception, 64, 1)
+            if wait([receiver], _POLL_SECONDS):
+                greeting, (descriptor,), _, _ = socket.recv_fds(receiver, 64, 1)
                 rank, process_id = map(int, greeting.split())
                 self._ranks[Connection(descriptor)] = rank
                 self._process_ids.append(process_id)
@@ -118,14 +112,14 @@ class LocalRanks:
                 said = self._log.read().decode(errors="replace").strip()
                 raise TrainerError(f"the {self._count} ranks did not start: {said}")
 
-    def _send(self, message: Call | StopRequest) -> None:
+    def _send(self, message: RankTask | int) -> None:
         for link in self._ranks:
             with contextlib.suppress(OSError):  # The rank has died, which the next read shows.
                 link.send(message)
 
-    def _read(self, link: Connection) -> ObserverEvent | CallResult | CallFailure:
+    def _read(self, link: Connection) -> ObserverEvent | TaskResult | BaseException:
         try:
-            message: ObserverEvent | CallResult | CallFailure = link.recv()
+            message: ObserverEvent | TaskResult | BaseException = link.recv()
         except (EOFError, OSError):
             causes = "it was killed, crashed or ran out of memory"
             raise TrainerError(f"rank {self._ranks[link]} of {self._count} died: {causes}") from None
@@ -133,14 +127,14 @@ class LocalRanks:
 
     def _pass_on_interrupt(self) -> None:
         if self._interrupt.signal_number is not None and not self._passed_on:
-            self._send(StopRequest(self._interrupt.signal_number))
+            self._send(self._interrupt.signal_number)
             self._passed_on = True
 
     def _end(self) -> None:
         """The launcher would take seconds to end the ranks, so it is killed with them."""
         for process_id in self._process_ids:
             unlink_shared_memory(process_id)  # They may not have got far enough to do it themselves.
-        end_group(self._launcher)
+        _kill_group(self._launcher)
         for link in self._ranks:
             link.close()
 
@@ -153,23 +147,29 @@ def _environment(count: int) -> dict[str, str]:
     return defaults | inherited | SHARED_MEMORY_ONLY
 
 
-_SET_CHILD_SUBREAPER = 36
-
-
-def end_group(leader: "subprocess.Popen[bytes]") -> None:
-    """Kill the leader's group, and return once none of it is left."""
-    with _adopting_orphans():
+def _kill_group(leader: subprocess.Popen[bytes]) -> None:
+    """Kill the process group of the launcher and its ranks, and return once none of it is left."""
+    # The ranks would otherwise pass to the system's first process, which in a container may reap none.
+    _adopt_orphans(True)
+    try:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(leader.pid, signal.SIGKILL)
         leader.wait()
         with contextlib.suppress(ChildProcessError):
             while True:
                 os.waitpid(-leader.pid, 0)
+    finally:
+        _adopt_orphans(False)
+
+
+def _adopt_orphans(whether: bool) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(whether), 0, 0, 0)
 
 
 @contextlib.contextmanager
-def suspended_together(group: int) -> Iterator[None]:
-    """Ctrl-Z stops the group with this process, and `fg` wakes it."""
+def _suspended_together(group: int) -> Iterator[None]:
+    """Within the block, Ctrl-Z stops a process group with this process, and `fg` wakes it."""
 
     def suspend(number: int, frame: object) -> None:
         os.killpg(group, signal.SIGSTOP)
@@ -184,18 +184,3 @@ def suspended_together(group: int) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTSTP, before)
-
-
-@contextlib.contextmanager
-def _adopting_orphans() -> Iterator[None]:
-    """The ranks would otherwise pass to the system's first process, which in a container may reap none."""
-
-    def adopt(whether: bool) -> None:
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(whether), 0, 0, 0)
-
-    adopt(True)
-    try:
-        yield
-    finally:
-        adopt(False)

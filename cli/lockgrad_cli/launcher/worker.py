@@ -1,4 +1,8 @@
-"""The program of each rank that `LocalRanks` starts, and the messages that pass between the two."""
+"""The program of each rank that `LocalRanks` starts, and the messages that pass between the two.
+
+A rank receives a `RankTask`, or the number of a signal to act on. It sends `ObserverEvent`s and then a
+`TaskResult`; or else an exception, after which the ranks are of no more use.
+"""
 
 import contextlib
 import os
@@ -17,51 +21,39 @@ from lockgrad_cli.train.interrupts import STOP_SIGNALS, Interrupt, catching_inte
 from lockgrad_cli.train.observer import Observer
 
 
-class Call(NamedTuple):
-    """To every rank: run `function(member, *arguments)`."""
+class RankTask(NamedTuple):
+    """A request to every rank: run `function(worker, *arguments)`."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
-class StopRequest(NamedTuple):
-    """To every rank: act as if this signal had come."""
-
-    signal_number: int
-
-
 class ObserverEvent(NamedTuple):
-    """From rank 0: a call of its `Observer`."""
+    """A call of rank 0's `Observer`, to be repeated on that of the process that started it."""
 
     method: str
     arguments: tuple[Any, ...]
 
 
-class CallResult(NamedTuple):
-    """From every rank: the call is over. Only rank 0 sends its value."""
+class TaskResult(NamedTuple):
+    """A rank's word that its task is over. Only rank 0 sends the function's value."""
 
     value: Any
 
 
-class CallFailure(NamedTuple):
-    """From one rank: the call has raised, and the ranks are of no more use."""
-
-    error: BaseException
-
-
 @dataclass
 class Worker:
-    """What a function that is called on the ranks has to work with."""
+    """One rank, as the tasks that run on it see it."""
 
     group: ProcessGroup
     observer: Observer
-    """Rank 0's leads to the observer of the process that started it. The others' lead nowhere."""
+    """On rank 0 it reports to the process that started the ranks. On the others it shows nothing."""
     interrupt: Interrupt
     held: Any = None
-    """Whatever one call leaves for the next."""
+    """Whatever one task leaves for the next."""
 
 
-class _Relay(Observer):
+class _ForwardingObserver(Observer):
     def __init__(self, link: Connection) -> None:
         def sender(method: str) -> Any:
             return lambda *arguments: link.send(ObserverEvent(method, arguments))
@@ -72,56 +64,57 @@ class _Relay(Observer):
 
 
 def main() -> None:
-    reception, output, errors = map(int, sys.argv[1:])
+    """A rank's entry point. Its arguments are the descriptors that `LocalRanks` passed down."""
+    rendezvous, output, errors = map(int, sys.argv[1:])
     # What a model prints goes straight to the user. The launcher's own output is set aside.
     for given, standard in ((output, 1), (errors, 2)):
         os.dup(standard)  # The launcher takes a closed pipe for the end of the rank.
         os.dup2(given, standard)
-    link = _introduce(reception)
-    calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
+    link = _connect(rendezvous)
+    tasks: queue.SimpleQueue[RankTask] = queue.SimpleQueue()
     with catching_interrupts() as interrupt:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        threading.Thread(target=_listen, args=(link, calls, interrupt), daemon=True).start()
+        threading.Thread(target=_listen, args=(link, tasks, interrupt), daemon=True).start()
         try:
-            _serve(link, calls, interrupt)
+            _serve(link, tasks, interrupt)
         except Exception as error:  # MPI would not start.
-            link.send(CallFailure(error))
+            link.send(error)
         threading.Event().wait()
 
 
-def _introduce(reception: int) -> Connection:
+def _connect(rendezvous: int) -> Connection:
     """A link that only this rank holds open, so that either end sees at once when the other has died."""
     near, far = socket.socketpair()
-    with socket.socket(fileno=reception) as door, far:
-        socket.send_fds(door, [f"{os.environ['PMI_RANK']} {os.getpid()}".encode()], [far.fileno()])
+    with socket.socket(fileno=rendezvous) as parent, far:
+        socket.send_fds(parent, [f"{os.environ['PMI_RANK']} {os.getpid()}".encode()], [far.fileno()])
     return Connection(near.detach())
 
 
-def _listen(link: Connection, calls: "queue.SimpleQueue[Call]", interrupt: Interrupt) -> None:
-    """It has a thread of its own, since the main one may be waiting in a collective for a dead rank."""
+def _listen(link: Connection, tasks: queue.SimpleQueue[RankTask], interrupt: Interrupt) -> None:
+    """Receive until the link closes, then exit. The main thread cannot: it may be stuck in a collective."""
     try:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                message: Call | StopRequest = link.recv()
-                if isinstance(message, StopRequest):
-                    interrupt.signal_number = message.signal_number
+                message: RankTask | int = link.recv()
+                if isinstance(message, int):
+                    interrupt.signal_number = message
                 else:
-                    calls.put(message)
+                    tasks.put(message)
     finally:
         os._exit(1)
 
 
-def _serve(link: Connection, calls: "queue.SimpleQueue[Call]", interrupt: Interrupt) -> None:
+def _serve(link: Connection, tasks: queue.SimpleQueue[RankTask], interrupt: Interrupt) -> None:
     group = init_process_group()
     failures = FailureChannel(group)
-    worker = Worker(group, _Relay(link) if group.is_leader else Observer(), interrupt)
+    worker = Worker(group, _ForwardingObserver(link) if group.is_leader else Observer(), interrupt)
     try:
         while True:
-            call = calls.get()
-            value = call.function(worker, *call.arguments)
+            task = tasks.get()
+            value = task.function(worker, *task.arguments)
             sys.stdout.flush()
-            link.send(CallResult(value if group.is_leader else None))
+            link.send(TaskResult(value if group.is_leader else None))
     except BaseException as error:
-        verdict = failures.judge(error)
-        if verdict.reports:
-            link.send(CallFailure(verdict.error))
+        report = failures.judge(error)
+        if report.reports:
+            link.send(report.error)
