@@ -18,7 +18,6 @@ from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.views import Broadcast
-from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.step import Example, Step
 from lockgrad_cli.model import load_initial_weights
 from lockgrad_cli.train.observer import Chunk
@@ -56,7 +55,7 @@ class InstrumentedStep(Step):
 
 
 def in_layer(node: Node) -> bool:
-    return node.scope not in ("", "loss") and not in_optimizer(node.scope)
+    return node.scope not in ("", "loss") and node.role != "optimizer"
 
 
 def _between_layers(graph: Graph) -> Iterator[tuple[str, Node]]:
@@ -79,7 +78,7 @@ def _forward_nodes(graph: Graph) -> set[Node]:
     """What the losses are made of, short of the updates that a GAN's second loss comes after."""
     found = {node for name, node in graph.outputs.items() if not name.endswith(GRADIENT)}
     for node in reversed(graph.nodes):
-        if node in found and not in_optimizer(node.scope):
+        if node in found and node.role != "optimizer":
             found.update(node.needs)
     return found
 
@@ -92,7 +91,7 @@ def _with_outputs(graph: Graph, wanted: Mapping[str, Node]) -> Graph:
         if node in always and node.guard:
             zero = Node(Constant(0, node.dtype), (), Spec((), node.dtype))
             zeros = Node(Broadcast(node.shape), (zero,), node.spec)
-            always[node] = Node(Merge(), (node.guard, node, zeros), node.spec, scope=node.scope)
+            always[node] = node.derive(Merge(), (node.guard, node, zeros), node.spec, None)
             nodes += [zero, zeros, always[node]]
     outputs = graph.outputs | {name: always[node] for name, node in wanted.items()}
     return dataclasses.replace(graph, nodes=nodes, outputs=outputs)

@@ -130,7 +130,7 @@ def _threads(config: JobConfig, group: ProcessGroup) -> int | None:
         return max(1, config.threads // group.local_size)
     if group.size == 1:
         return None
-    from lockgrad.backends.cpu.threads import available_threads
+    from lockgrad.resources import available_threads
 
     return max(1, available_threads() // group.core_sharers)
 

@@ -14,8 +14,8 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from lockgrad.backends.cpu.threads import available_threads
 from lockgrad.errors import LockgradError
+from lockgrad.resources import available_threads
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup

@@ -11,7 +11,7 @@ from lockgrad.compiler.ops import Copy
 from lockgrad.compiler.simplify import Simplify
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, Placement
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
@@ -31,6 +31,7 @@ class Launch:
     """The buffers of which each of the kernel's rows touches only its own share."""
     guard: Buffer | None
     scope: str
+    placement: Placement
 
     @property
     def writes_state(self) -> bool:
@@ -62,6 +63,7 @@ class LaunchPlan:
 
 
 def make_plan(traced: Graph) -> LaunchPlan:
+    traced.refuse_tuples("the compiler")
     graph = Legalize().run(Simplify().run(traced))
     groups = [group for group in fuse(graph) if group.first.spec.size]
     stored = set(graph.results)
@@ -72,7 +74,7 @@ def make_plan(traced: Graph) -> LaunchPlan:
     lowered = [_lower(group, stored) for group in groups]
     homes, late = _updates_in_place(graph, lowered)
     for state, node in late.items():
-        copy = Node(Copy(state), (node,), node.spec, scope=node.scope)
+        copy = node.derive(Copy(state), (node,), node.spec, None)
         homes[copy] = state
         lowered.append(_lower(Group({copy: None}, copy), {copy}))
     return LaunchPlan(graph, [_launch(each, homes) for each in lowered])
@@ -150,4 +152,6 @@ def _launch(lowered: _Lowered, homes: dict[Node, Buffer]) -> Launch:
         writes = set(arguments[len(first.inputs) :])
         row_wise = set(arguments) if isinstance(first.op, Fold) else writes if kernel.rows > 1 else set()
     guard = home(base_of(first.guard)) if first.guard else None
-    return Launch(kernel, arguments, frozenset(writes), frozenset(row_wise), guard, first.scope)
+    return Launch(
+        kernel, arguments, frozenset(writes), frozenset(row_wise), guard, first.scope, first.placement
+    )

@@ -99,7 +99,8 @@ def _where_made(origin: GradFn | None) -> Iterator[Node | None]:
         yield trace.guard if trace else None
         return
     guard = both(trace, origin.guard)
-    with changed(trace, guard=guard, differentiating=origin), changed(context, scope=origin.scope):
+    backward = changed(context, scope=origin.scope, role="backward")
+    with changed(trace, guard=guard, differentiating=origin), backward:
         yield guard
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.ir.dtypes import supported
+from lockgrad.ir.node import Placement, Role
 
 if TYPE_CHECKING:
     from lockgrad.core.python_state import PythonState
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 class _Context(threading.local):
     trace: "Trace | None" = None
     device: "Device | None" = None  # where eager ops run, if not on NumPy
-    scope = ""
+    scope = ""  # with `role` and `placement`, what the nodes that are traced now get
+    role: Role = "forward"
+    placement: Placement = "device"
     records_gradients = True
     has_branched = False  # whether the innermost `forward` has met an `if` on a tensor, outside a trace
     default_float: np.dtype[Any] = np.dtype(np.float32)

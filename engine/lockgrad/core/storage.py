@@ -80,10 +80,6 @@ class Deferred:
         return array
 
 
-HOST_UPDATE = " host update"
-"""The ops in a scope whose name ends so run on the CPU, whatever the step's device."""
-
-
 class DeviceValue(ABC):
     """A value in a device's memory."""
 

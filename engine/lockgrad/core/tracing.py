@@ -92,7 +92,8 @@ class Trace:
         if key not in self._known:
             if not isinstance(op, Merge):
                 self._check_reach(inputs)
-            node = Node(op, inputs, op.spec(*(each.spec for each in inputs)), key[2], context.scope)
+            spec = op.spec(*(each.spec for each in inputs))
+            node = Node(op, inputs, spec, key[2], context.scope, context.role, context.placement)
             self._known[key] = node
             self.nodes.append(node)
         return self._known[key]

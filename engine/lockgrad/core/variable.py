@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lockgrad.core.context import changed, context
 from lockgrad.core.sparse import Gradient
-from lockgrad.core.storage import HOST_UPDATE, Deferred, Device, DeviceValue, aligned_copy, is_read_only_file
+from lockgrad.core.storage import Deferred, Device, DeviceValue, aligned_copy, is_read_only_file
 from lockgrad.core.tracing import once, untraceable, user_line
 from lockgrad.errors import GradientError, RangeError, ShapeError
 from lockgrad.ir import dtypes
@@ -373,7 +373,7 @@ def _new(data: Any) -> "Tensor":
 
 def _is_for_host(op: Op, inputs: tuple["Tensor", ...]) -> bool:
     looks_up_host_table = isinstance(op, Take) and inputs[0].on_host
-    return looks_up_host_table or isinstance(op, ForeignCalls) or context.scope.endswith(HOST_UPDATE)
+    return looks_up_host_table or isinstance(op, ForeignCalls) or context.placement == "host"
 
 
 def _run(op: Op, inputs: tuple["Tensor", ...]) -> "Tensor":

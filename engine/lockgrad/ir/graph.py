@@ -1,10 +1,11 @@
 """The graph of one step."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from lockgrad.ir.node import Node
+from lockgrad.errors import LockgradError
+from lockgrad.ir.node import Node, TupleOp
 
 StateKey: TypeAlias = Any
 """What holds a value from step to step. It is a `Tensor`, but a graph uses it only as a key."""
@@ -44,11 +45,21 @@ class Graph:
                 users[source].append(node)
         return users
 
+    def refuse_tuples(self, consumer: str) -> None:
+        """Raise if an op has several results, for a consumer that has no rule for any such op."""
+        for node in self.nodes:
+            if isinstance(node.op, TupleOp):
+                raise LockgradError(
+                    f"{node.scope or 'the step'} uses the op `{node.op}`, which has several results; "
+                    f"{consumer} has no rule for it, so use graph mode on one CPU"
+                )
+
     def __str__(self) -> str:
         names = {node: f"%{number}" for number, node in enumerate(self.nodes)}
         lines = []
         for node in self.nodes:
-            line = f"{names[node]}: {node.spec} = {node.op}({', '.join(names[each] for each in node.inputs)})"
+            kind = "tuple" if isinstance(node.op, TupleOp) else node.spec
+            line = f"{names[node]}: {kind} = {node.op}({', '.join(names[each] for each in node.inputs)})"
             line += f" if {names[node.guard]}" if node.guard else ""
             lines.append(line + (f"  # {node.scope}" if node.scope else ""))
         lines += [
@@ -58,12 +69,13 @@ class Graph:
         return "\n".join(lines) + "\n"
 
 
-def ancestors(nodes: Iterable[Node]) -> set[Node]:
-    """These nodes and all that they need."""
+def ancestors(nodes: Iterable[Node], sources: Callable[[Node], Iterable[Node]] | None = None) -> set[Node]:
+    """These nodes and all that they need, or all that `sources` leads to from them."""
     found = set(nodes)
     pending = list(found)
     while pending:
-        fresh = [source for source in pending.pop().needs if source not in found]
+        node = pending.pop()
+        fresh = [source for source in (sources(node) if sources else node.needs) if source not in found]
         found.update(fresh)
         pending += fresh
     return found

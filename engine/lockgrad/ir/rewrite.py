@@ -1,22 +1,24 @@
 """Building a new graph from an old one, node by node."""
 
-from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.dtypes import BOOL, Shape, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.views import Reshape
 
+_UNLABELLED = Node(Op(), (), Spec((), BOOL))
+
 
 class Rewriter:
     """A pass overrides `emit`, which gets each op with its inputs already rewritten.
 
-    New nodes belong to the branch and the layer of the node that they replace.
+    New nodes take the branch, scope, role and placement of `current`, the node that they replace.
     """
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.guard: Node | None = None
-        self.scope = ""
+        self.current = _UNLABELLED
         self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
 
     def emit(self, op: Op, *inputs: Node) -> Node:
@@ -26,7 +28,7 @@ class Rewriter:
         """A node of exactly this op. The same op on the same inputs is the same node."""
         key = (op, inputs, self.guard if inputs else None)
         if key not in self._known:
-            self._known[key] = Node(op, inputs, op.spec(*(each.spec for each in inputs)), key[2], self.scope)
+            self._known[key] = self.current.derive(op, inputs, op.spec(*(x.spec for x in inputs)), key[2])
             self.nodes.append(self._known[key])
         return self._known[key]
 
@@ -34,6 +36,7 @@ class Rewriter:
         return node if node.shape == shape else self.emit(Reshape(shape), node)
 
     def as_guard(self, node: Node) -> Node:
+        """The node to use where `node` guards a branch."""
         return node
 
     def finish(self, graph: Graph) -> Graph:
@@ -43,10 +46,10 @@ class Rewriter:
     def run(self, graph: Graph) -> Graph:
         new: dict[Node, Node] = {}
         for node in graph.nodes:
-            self.guard, self.scope = None, node.scope
+            self.guard, self.current = None, node
             self.guard = self.as_guard(new[node.guard]) if node.guard else None
             new[node] = self.emit(node.op, *(new[each] for each in node.inputs))
-        self.guard, self.scope = None, ""
+        self.guard, self.current = None, _UNLABELLED
         rewritten = Graph(
             self.nodes,
             {name: new[node] for name, node in graph.inputs.items()},

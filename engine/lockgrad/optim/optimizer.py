@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Literal, Self
 
 from lockgrad.component import Component, NonNegative
 from lockgrad.core import gradients
-from lockgrad.core.context import context, no_grad
+from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.functions import take, zeros
 from lockgrad.core.sparse import Gradient, SparseGradient
-from lockgrad.core.storage import HOST_UPDATE, Deferred
+from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import scope
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Spec
 from lockgrad.messages import choices
@@ -175,7 +174,7 @@ class Optimizer(Component):
 
     def step(self, rate: Tensor | float | None = None) -> None:
         """Update what is not frozen, at `rate` if it is given. A missing gradient counts as zero."""
-        with no_grad(), scope("optimizer"):
+        with no_grad(), changed(context, scope="optimizer", role="optimizer"):
             self._count.assign(self._count + 1)
             rate = (
                 self._rate
@@ -190,7 +189,9 @@ class Optimizer(Component):
                     self._skip(name)
                     continue
                 count = self._count - self._skipped[name] if name in self._skipped else self._count
-                with scope(name + (HOST_UPDATE if self._updates_on_host(name) else " update")):
+                on_host = self._updates_on_host(name)
+                label = f"{name} host update" if on_host else f"{name} update"
+                with changed(context, scope=label, placement="host" if on_host else "device"):
                     self._update(
                         name, found.get(name), Update(rate, count, 0 if name in self._spared else self.decay)
                     )
@@ -268,11 +269,6 @@ class Decaying(Optimizer, abstract=True):
     @property
     def decay(self) -> float:
         return self.weight_decay
-
-
-def in_optimizer(scope_name: str) -> bool:
-    """Whether the nodes traced under this scope come from `Optimizer.step`."""
-    return scope_name == "optimizer" or scope_name.endswith(" update")
 
 
 def _by_name(parameters: Parameters) -> Mapping[str, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 from lockgrad.core.branches import StepFunction, trace_step
 from lockgrad.core.tracing import Trace
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem, TupleOp
 from lockgrad.ir.ops.elementwise import Elementwise
 from lockgrad.ir.ops.op import Op
 from lockgrad.runtime import last_needed
@@ -78,9 +78,12 @@ def _fault_of(
     node: Node, place: OpLocation, values: Mapping[Node, Array], faults: Mapping[Node, NonFiniteOp]
 ) -> NonFiniteOp | None:
     """The fault that the node's value inherits from an input, or else its own. None if it is finite."""
-    result = np.asarray(values[node])
+    is_tuple = isinstance(node.op, TupleOp)
+    result = np.concatenate(values[node], axis=None) if is_tuple else np.asarray(values[node])
     if result.dtype.kind != "f" or np.isfinite(result).all():
         return None
+    if isinstance(node.op, TupleItem):
+        return faults.get(node.inputs[0])
     inputs = {each: np.asarray(values[each]) for each in node.inputs if each in values}
     has_nan = np.isnan(result).any()
     where = np.unravel_index((np.isnan(result) if has_nan else np.isinf(result)).argmax(), result.shape)

@@ -16,7 +16,6 @@ from typing import Literal, NamedTuple
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.reductions import Einsum
-from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.shard.analysis import GraphAnalysis
 from lockgrad.shard.labels import RESULT, Choice, Label, labels_of
 from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
@@ -80,7 +79,7 @@ def products(survey: GraphAnalysis) -> Iterator[WeightOp]:
         if not (is_lookup(node) or (isinstance(node.op, Einsum) and survey.leaders[node] is node)):
             continue
         positions = [position for position, each in enumerate(node.inputs) if each in survey.weights]
-        if len(positions) == 1 and not in_optimizer(node.scope):
+        if len(positions) == 1 and node.role != "optimizer":
             yield _product(node, positions[0], survey)
 
 

@@ -67,7 +67,7 @@ class _Localizer(Rewriter):
 
     def visit(self, pack: Pack) -> None:
         node = pack[0]
-        self.guard, self.scope = node.guard and self.new[node.guard], node.scope
+        self.guard, self.current = node.guard and self.new[node.guard], node
         if communicates(node):
             self._collective(pack)
         elif node not in self.new:

@@ -260,6 +260,7 @@ class Partition:
 
     def _split(self, graph: Graph) -> _Split:
         if (key := id(graph)) not in self._splits:
+            graph.refuse_tuples("sharding")
             if not self._splits:
                 check_sizes(graph, self._shards, self.mesh, self._batch_size)
             fixed = requested(graph, self._shards, self.mesh)

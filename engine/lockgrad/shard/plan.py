@@ -16,7 +16,6 @@ from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, Take
 from lockgrad.ir.ops.views import Pad, View
-from lockgrad.optim.optimizer import in_optimizer
 from lockgrad.shard.collectives import Pack, communicates
 from lockgrad.shard.layout import PARTIAL
 from lockgrad.shard.propagation import Placed, StateLayouts
@@ -128,7 +127,7 @@ def _layers(traced: Graph, placed: Placed) -> dict[str, LayerLayout]:
     layers = {}
     for name, nodes in layers_of(traced).items():
         main = main_op(nodes)
-        if in_optimizer(name) or not (made := placed.origins.get(main)):
+        if main.role == "optimizer" or not (made := placed.origins.get(main)):
             continue
         if main.shape and made.op == main.op:
             given = tuple(cuts(made.inputs[main.inputs.index(each.node)]) for each in operands(main))

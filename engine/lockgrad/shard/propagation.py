@@ -120,7 +120,7 @@ class Placer:
         )
         layout = labels.layout(RESULT, choice, self.mesh)
         guard = node.guard and self.placed[node.guard]
-        like = Node(node.op, inputs, node.spec, guard, node.scope)
+        like = node.derive(node.op, inputs, node.spec, guard)
         if isinstance(node.op, Max) and PARTIAL in layout.places:
             return self._largest_of_all(like, node.op, layout)
         if isinstance(node.op, CheckBounds):
@@ -132,7 +132,7 @@ class Placer:
         split, shape = self.layouts[node.inputs[0]], node.inputs[0].shape
         cuts = self.mesh.cuts(shape, split)
         apart = tuple(cuts[axis] if axis in op.axes else size for axis, size in enumerate(shape))
-        like = Node(op, (), Spec(apart, node.dtype), node.guard, node.scope)
+        like = node.derive(op, (), Spec(apart, node.dtype), node.guard)
         largest = self._add(like, op, node.inputs, Layout(split.places, layout.grains))
         (gather,) = route(self.layouts[largest], layout.summed)
         return self._add(node, op, (self._add(like, gather, (largest,), layout.summed),), layout.summed)
@@ -150,7 +150,7 @@ class Placer:
 
     def _add(self, like: Node, op: Op, inputs: tuple[Node, ...], layout: Layout) -> Node:
         """A node with the shape, the branch and the layer of `like`."""
-        node = Node(op, inputs, like.spec, like.guard, like.scope)
+        node = like.derive(op, inputs, like.spec, like.guard)
         self.layouts[node] = layout
         if isinstance(op, Constant | Pointwise) and self._agreed.issuperset(inputs):
             self._agreed.add(node)

@@ -76,6 +76,6 @@ class ScaledProduct(Rewriter):
 
     def emit(self, op, *inputs):
         node = self.add(op, *inputs)
-        if isinstance(op, Einsum) and (self.scope, node.shape) == (self.layer, self.shape):
+        if isinstance(op, Einsum) and (self.current.scope, node.shape) == (self.layer, self.shape):
             return self.add(MULTIPLY, node, self.add(Constant(self.factor, np.dtype(node.dtype))))
         return node

@@ -21,7 +21,7 @@ class Shifted(Rewriter):
 
     def emit(self, op, *inputs):
         node = self.add(op, *inputs)
-        if isinstance(op, Einsum | Sum) and self.scope == self.layer and node.shape[-1] == 1:
+        if isinstance(op, Einsum | Sum) and self.current.scope == self.layer and node.shape[-1] == 1:
             return self.add(ADD, node, self.add(Constant(self.amount, node.dtype)))
         return node
 

@@ -6,10 +6,11 @@ from lockgrad.backends.cpu.codegen.builder import module_text
 from lockgrad.backends.cpu.native import kernel_name
 from lockgrad.backends.cpu.program import CpuProgram
 from lockgrad.backends.cpu.schedule import CpuSchedule
-from lockgrad.backends.cpu.threads import MOST_THREADS, available_threads
+from lockgrad.backends.cpu.threads import MOST_THREADS
 from lockgrad.compiler.kernel import title
 from lockgrad.compiler.plan import LaunchPlan
 from lockgrad.core.storage import Arena
+from lockgrad.resources import available_threads
 
 
 class CpuBackend:

@@ -13,13 +13,14 @@ import numpy as np
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
 from lockgrad.backends.cpu.schedule import Call, CpuSchedule
-from lockgrad.backends.cpu.threads import ThreadTuner, available_threads, pool
+from lockgrad.backends.cpu.threads import ThreadTuner, pool
 from lockgrad.compiler.kernel import Routine, bytes_moved, matmul_operations, title
 from lockgrad.compiler.plan import Buffer, Launch
 from lockgrad.core.storage import Arena, allocate
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
 from lockgrad.ir.ops.rows import CheckBounds
+from lockgrad.resources import available_threads
 from lockgrad.runtime import Indexed, Program
 
 

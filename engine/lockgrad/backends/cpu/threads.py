@@ -9,35 +9,13 @@ The standing worker threads, which all programs in a process share.
 """
 
 import atexit
-import contextlib
-import math
 import os
 import threading
-from collections.abc import Iterator
-from pathlib import Path
 
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import runtime_function
 from lockgrad.core.storage import allocate
 from lockgrad.ir.dtypes import INT64, Array, Spec
-from lockgrad.resources import control_groups
-
-
-def available_threads(root: Path = Path("/")) -> int:
-    """The cores that the process may run on, or fewer if a container's CPU quota says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.floor(min([cores, *_quotas(root)])))
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores, for the process's control group and each group above it, in versions 1 and 2."""
-    for folder in control_groups("cpu", root):
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                if quota > 0:
-                    yield quota / period
-
 
 _TRIAL_SECONDS = 0.002
 _STEADY_SECONDS = 0.04

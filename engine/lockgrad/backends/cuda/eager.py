@@ -12,7 +12,6 @@ from lockgrad.core.branches import StepFunction
 from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.storage import Deferred, Device, DeviceValue
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import scope
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
@@ -96,7 +95,7 @@ def as_function(graph: Graph) -> StepFunction:
         values |= {node: tensor for tensor, node in graph.states.items()}
         for node in graph.nodes:
             if node not in values and (node.guard is None or values[node.guard]):
-                with no_grad(), scope(node.scope):
+                with no_grad(), changed(context, scope=node.scope, placement=node.placement):
                     values[node] = _apply(node, values)
             for each in finished[node]:
                 values.pop(each, None)

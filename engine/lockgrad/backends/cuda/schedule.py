@@ -26,7 +26,6 @@ from lockgrad.compiler.kernel import (
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
-from lockgrad.core.storage import HOST_UPDATE
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import ForeignCalls
@@ -174,7 +173,7 @@ class CudaSchedule:
 def _runs_on_host(launch: Launch) -> bool:
     """MPI is given the host's memory, since not every build of it can read a GPU's."""
     calls_mpi = isinstance(launch.kernel, Routine) and isinstance(launch.kernel.op, ForeignCalls)
-    return calls_mpi or launch.scope.endswith(HOST_UPDATE)
+    return calls_mpi or launch.placement == "host"
 
 
 def _host_part(plan: LaunchPlan, launches: list[Launch]) -> HostStage:

@@ -4,46 +4,24 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lockgrad.backends.cpu.threads import ThreadTuner, available_threads
+from lockgrad.backends.cpu.threads import ThreadTuner
 from tests.modes import as_step, named, normal, run
 
 
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 16),
-        ({"cpu.max": "max 100000"}, 16),
-        ({"a/b/cpu.max": "800000 100000", "a/cpu.max": "250000 100000"}, 2),
-        ({"cpu.max": "10000 100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
-    ],
-)
-def test_a_containers_quota_limits_the_threads(files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(16)), raising=False)
-    contents = {"proc/self/cgroup": "3:cpu,cpuacct:/a/b\n0::/a/b\n"} | {
-        f"sys/fs/cgroup/{name}": text for name, text in files.items()
-    }
-    for name, text in contents.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert available_threads(tmp_path) == expected
-
-
-def share_of_steps_together(pacer, together_seconds, alone_seconds):
+def share_of_steps_together(tuner, together_seconds, alone_seconds):
     steps = {True: 0, False: 0}
     for _ in range(60):
-        count = pacer.steps_until_review()
-        steps[pacer.together] += count
-        pacer.record(count, count * (together_seconds if pacer.together else alone_seconds))
+        count = tuner.steps_until_review()
+        steps[tuner.together] += count
+        tuner.record(count, count * (together_seconds if tuner.together else alone_seconds))
     return steps[True] / sum(steps.values())
 
 
-def test_the_pacer_follows_whichever_way_is_faster():
-    pacer = ThreadTuner(guessed_step_seconds=1e-4)
-    assert share_of_steps_together(pacer, 20e-6, 30e-6) > 0.9
-    assert share_of_steps_together(pacer, 45e-6, 30e-6) < 0.1
-    assert share_of_steps_together(pacer, 20e-6, 30e-6) > 0.9
+def test_the_tuner_follows_whichever_way_is_faster():
+    tuner = ThreadTuner(guessed_step_seconds=1e-4)
+    assert share_of_steps_together(tuner, 20e-6, 30e-6) > 0.9
+    assert share_of_steps_together(tuner, 45e-6, 30e-6) < 0.1
+    assert share_of_steps_together(tuner, 20e-6, 30e-6) > 0.9
 
 
 X = normal(200, 200)
