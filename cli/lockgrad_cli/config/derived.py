@@ -7,7 +7,6 @@ from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.specs.layers import Attention
 from lockgrad_cli.config.dump import to_tree
-from lockgrad_cli.config.networks import GanNetwork
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data.text import Text
 from lockgrad_cli.runs import dotted_values
@@ -28,9 +27,8 @@ def _keys(name: str, section: Any) -> set[str]:
 
 
 def scheduled_rate(config: JobConfig) -> float:
-    """The rate that a scheduler starts from: the optimizer's, or in a GAN the generator's."""
-    own = config.network.generator.optimizer if isinstance(config.network, GanNetwork) else None
-    return (own or config.optimizer).learning_rate
+    """The rate that the scheduler starts from: that of the job's first optimizer."""
+    return next(iter(config.optimizers.values())).learning_rate
 
 
 def with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -> JobConfig:

@@ -19,10 +19,8 @@ from lockgrad_cli.runs import dotted_values
 _WORDS_OF_YAML_1_1 = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")
 _FREE_KEYS = re.compile(
-    r"""network\.(
-        (?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
-        | (generator|discriminator)\.optimizer\..*
-    ) | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
+    r"""network\.(?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
+    | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
         path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
     )""",
     re.VERBOSE,
@@ -46,17 +44,16 @@ def to_tree(part: Any) -> Any:
 
 def fixed_values(config: JobConfig) -> dict[str, Any]:
     """What the saved tensors and the run's place in its data depend on, by dotted key."""
-    tree = to_tree(config)
+    tree, own_optimizers = to_tree(config), config.network.own_optimizers
     values = {
         key: value
         for section in _FIXED_SECTIONS
         for key, value in dotted_values(section, tree.get(section))
-        if not _FREE_KEYS.fullmatch(key)
+        if not _FREE_KEYS.fullmatch(key) and not key.startswith(tuple(own_optimizers))
     }
-    for part in ("generator", "discriminator"):
-        own = tree["network"].get(part, {}).get("optimizer")
-        if own and own["type"] != config.optimizer.type_name:
-            values[f"network.{part}.optimizer.type"] = own["type"]
+    for key, own in own_optimizers.items():
+        if own and own.type_name != config.optimizer.type_name:
+            values[f"{key}.type"] = own.type_name
     for key, optimizer in config.optimizers.items():
         if isinstance(optimizer, Adagrad) and optimizer.initial_accumulator_value:
             values[f"{key}.initial_accumulator_value"] = optimizer.initial_accumulator_value

@@ -15,7 +15,7 @@ from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad_cli.config.derived import scheduled_rate, scheduler_for
 from lockgrad_cli.config.document import ConfigError, Node, Origin, Problem, split_key
 from lockgrad_cli.config.dump import to_tree
-from lockgrad_cli.config.networks import GanNetwork, PythonNetwork
+from lockgrad_cli.config.networks import PythonNetwork
 from lockgrad_cli.config.overrides import origin_of
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.runs import RunFolder, dotted_values
@@ -116,8 +116,8 @@ def _idle_in_optimizer(config: JobConfig, key: str, optimizer: Optimizer) -> Idl
 
 
 def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
-    if isinstance(config.network, GanNetwork) and list(config.optimizers) != ["optimizer"]:
-        return  # The rates of a GAN's two optimizers still give the ratio between them.
+    if list(config.optimizers) != ["optimizer"]:
+        return  # The rates of several optimizers still give the ratio between them.
     rate, key = scheduled_rate(config), "scheduler"
     try:
         if scheduler_for(config, RunInfo(rate, 1, 1)) != scheduler_for(config, RunInfo(2 * rate + 1, 1, 1)):

@@ -1,5 +1,6 @@
 """The `network` section: a list of layers, a GAN, or a model written in Python."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -8,6 +9,7 @@ from annotated_types import MinLen
 
 from lockgrad.component import Component, Count
 from lockgrad.errors import ArgumentError
+from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer
 from lockgrad.specs import Layer
 
@@ -26,6 +28,17 @@ class NetworkConfig(Component):
     """Layers or parameters that `init_from` leaves fresh, such as a new head, by name or by pattern."""
     freeze: tuple[str, ...] = ()
     """Layers or parameters that training leaves as they are, by name or by pattern, such as `conv*`."""
+
+    @property
+    def own_optimizers(self) -> dict[str, Optimizer | None]:
+        """By its dotted key, the optimizer that each part may have. The scheduler sets the first's rate."""
+        return {}
+
+    @classmethod
+    def check_loss(cls, loss: Loss | None) -> Iterator[ArgumentError]:
+        """What is wrong with the config's `loss` for this type of network."""
+        if loss is None:
+            yield ArgumentError("loss", f"is missing; choose from {', '.join(sorted(Loss.types))}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +74,23 @@ class GanNetwork(NetworkConfig, name="gan"):
     discriminator: GanPart
     """The network that gives each sample a logit for being real."""
 
+    @property
+    def own_optimizers(self) -> dict[str, Optimizer | None]:
+        return {
+            "network.generator.optimizer": self.generator.optimizer,
+            "network.discriminator.optimizer": self.discriminator.optimizer,
+        }
+
+    @classmethod
+    def check_loss(cls, loss: Loss | None) -> Iterator[ArgumentError]:
+        if loss is not None:
+            yield ArgumentError("loss", "a GAN has its own two losses; remove this key")
+
     def check(self) -> None:
-        for key, part in (("generator", self.generator), ("discriminator", self.discriminator)):
-            if part.optimizer is not None and self.updates == "all":
+        for key, optimizer in self.own_optimizers.items():
+            if optimizer is not None and self.updates == "all":
                 problem = "needs `updates: own`; under `updates: all` one optimizer moves both networks"
-                raise ArgumentError(f"{key}.optimizer", problem)
+                raise ArgumentError(key.removeprefix("network."), problem)
 
 
 @dataclass(frozen=True)

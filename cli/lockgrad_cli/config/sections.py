@@ -15,7 +15,7 @@ from lockgrad.optim.schedulers import Scheduler
 from lockgrad.step import CpuTarget
 from lockgrad_cli.config.document import ConfigError, KeyPath, Node, split_key
 from lockgrad_cli.config.hints import Pattern
-from lockgrad_cli.config.networks import GanNetwork, NetworkConfig
+from lockgrad_cli.config.networks import NetworkConfig
 from lockgrad_cli.data import Source
 
 Device = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
@@ -152,14 +152,9 @@ class JobConfig:
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:
-        """The optimizers that the job uses, by their keys."""
-        if not isinstance(self.network, GanNetwork):
-            return {"optimizer": self.optimizer}
-        parts = {"generator": self.network.generator, "discriminator": self.network.discriminator}
-        return {
-            f"network.{name}.optimizer" if part.optimizer else "optimizer": part.optimizer or self.optimizer
-            for name, part in parts.items()
-        }
+        """The optimizers that the job uses, by their dotted keys. The scheduler sets the first's rate."""
+        places = self.network.own_optimizers or {"optimizer": None}
+        return {key if own else "optimizer": own or self.optimizer for key, own in places.items()}
 
     def derives(self, key: str) -> bool:
         """Whether the value of a key such as `scheduler.T_max` follows from other settings."""
@@ -179,14 +174,10 @@ class JobConfig:
             raise self.error(f"{section}.{error.key}", error.problem) from None
 
 
-def conflicts(sections: Mapping[str, Any], network_type: type | None) -> Iterator[ArgumentError]:
-    """The ways in which sections contradict each other. `sections` lacks those that are invalid."""
+def conflicts(sections: Mapping[str, Any], network_type: Any) -> Iterator[ArgumentError]:
+    """The ways in which sections contradict each other. Invalid sections and types are absent or None."""
     if network_type is not None and "loss" in sections:
-        is_gan = network_type is GanNetwork
-        if is_gan and sections["loss"] is not None:
-            yield ArgumentError("loss", "a GAN has its own two losses; remove this key")
-        if not is_gan and sections["loss"] is None:
-            yield ArgumentError("loss", f"is missing; choose from {', '.join(sorted(Loss.types))}")
+        yield from network_type.check_loss(sections["loss"])
     if "data" in sections and sections["data"].validation is None:
         advice = "needs validation data; add `data.validation`, such as `validation: 0.1`"
         if "train" in sections and sections["train"].early_stopping is not None:

@@ -14,7 +14,7 @@ from lockgrad.errors import LockgradError
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import RateError, RateSchedule
 from lockgrad_cli.check.inspection import doubts
-from lockgrad_cli.config import GanNetwork, JobConfig, load_config, refuse_idle, scheduled_rate, to_tree
+from lockgrad_cli.config import JobConfig, load_config, refuse_idle, scheduled_rate, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import look_from_child, require_runnable
 from lockgrad_cli.errors import InputError
@@ -211,10 +211,7 @@ def _scheduler_overrides(type_name: str) -> list[str]:
 
 
 def _optimizer_overrides(config: JobConfig, type_name: str) -> Iterator[str]:
-    optimizers: dict[str, Optimizer | None] = {"optimizer": config.optimizer}
-    if isinstance(config.network, GanNetwork):
-        optimizers["network.generator.optimizer"] = config.network.generator.optimizer
-        optimizers["network.discriminator.optimizer"] = config.network.discriminator.optimizer
+    optimizers = {"optimizer": config.optimizer, **config.network.own_optimizers}
     accepted = {field.name for field in dataclasses.fields(Optimizer.types[type_name])}
     for place, optimizer in optimizers.items():
         if optimizer is not None:
