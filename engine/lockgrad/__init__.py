@@ -6,9 +6,9 @@ The public API is what this module, `nn` and `optim` list in `__all__`.
 from lockgrad import nn, optim
 from lockgrad.compiling import compile
 from lockgrad.core.context import default_float, no_grad
-from lockgrad.core.functions import arange, concat, einsum, full, maximum, minimum, ones, stack, where, zeros
+from lockgrad.core.functions import concat, full, maximum, minimum, ones, stack, where, zeros
 from lockgrad.core.random import rand, randn, seed
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, arange, einsum
 from lockgrad.errors import LockgradError
 from lockgrad.version import __version__
 

@@ -1,4 +1,9 @@
-"""The errors that the engine raises on purpose."""
+"""The errors that the engine raises on purpose, and the line of the user's code that they name."""
+
+import functools
+import sys
+import sysconfig
+from types import FrameType
 
 
 class LockgradError(Exception):
@@ -43,3 +48,21 @@ class TraceError(LockgradError, RuntimeError):
 
 class DeviceError(LockgradError, RuntimeError):
     """The device that was asked for cannot run the step."""
+
+
+@functools.cache
+def is_library(module: str) -> bool:
+    """Whether a module is lockgrad's, NumPy's or Python's own, and so holds none of the user's code."""
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:  # A file of the user's may have the same name.
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or file.startswith(sysconfig.get_path("stdlib"))
+    return package in ("lockgrad", "numpy")
+
+
+def user_line() -> str:
+    """The file and line of the innermost caller outside the engine, NumPy and Python's own modules."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and is_library(frame.f_globals.get("__name__", "")):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lockgrad.core.branches import StepFunction, trace_step
+from lockgrad.core.mutable_array import as_array
 from lockgrad.core.storage import Arena, is_mapped
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.variable import as_array
+from lockgrad.core.tracing import StepFunction, trace_step
 from lockgrad.errors import ArgumentError, DeviceError, ShapeError
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from lockgrad import concat, einsum, maximum, where
-from lockgrad.core.branches import switch
-from lockgrad.core.functions import pad, take
+from lockgrad.core.functions import pad
+from lockgrad.core.tensor import take
+from lockgrad.core.tracing import switch
 from lockgrad.nn import functional
 from tests.modes import CPU_TARGETS, assert_modes_agree, normal, with_gradients
 

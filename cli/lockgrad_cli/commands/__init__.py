@@ -9,7 +9,7 @@ with exiting_on_interrupt():
     import click
 
     import lockgrad_cli.commands.startup  # noqa: F401 (it must come before NumPy)
-    from lockgrad.version import __version__
+    from lockgrad import __version__
     from lockgrad_cli.commands.failures import reported_failures
 
 # The summaries are here so that `trainer --help` imports none of the commands.

@@ -22,7 +22,7 @@ from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Cast, Merge, Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Sum
 from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Fold, View
-from lockgrad.runtime import Indexed
+from lockgrad.step import Indexed
 from lockgrad_cli.compare.sides import GRADIENT, InstrumentedStep, Snapshot, Tensors, in_layer
 from lockgrad_cli.config import JobConfig, Parallel
 from lockgrad_cli.data import Dataset

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad.core import gradients
-from lockgrad.core.sparse import SparseGradient
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
@@ -35,8 +33,8 @@ class InstrumentedStep(Step):
         def with_gradients(**inputs: Tensor) -> dict[str, Tensor]:
             results = {**plain.function(**inputs), RATE: inputs["rate"]}
             for name, parameter in parameters.items():
-                if isinstance(gradient := parameter.grad, SparseGradient):
-                    gradient = gradients.coalesced(gradient).rows
+                if not isinstance(gradient := parameter.grad, Tensor | None):
+                    gradient = gradient.coalesced().rows
                 if gradient is not None:
                     results[name + GRADIENT] = gradient
             return results

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from lockgrad.core.context import Trace
 from lockgrad.core.random import keyed
-from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace
+from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import BoundsError, ShapeError
 from lockgrad.messages import listed
 from lockgrad.specs import Field, Network
@@ -22,7 +22,7 @@ def check_fit(model: Predictor, config: JobConfig, encoding: Encoding, fields: M
             "data.target", f"is missing, and `{loss.type_name}` needs it; the fields are {listed(fields)}"
         )
     with Trace() as trace, keyed(0, 0):
-        batch = {name: trace.placeholder(name, field.shape, field.dtype) for name, field in fields.items()}
+        batch = {name: placeholder(trace, name, field.shape, field.dtype) for name, field in fields.items()}
         output = model(batch)
         if encoding.target is None or not loss.needs_target:
             return

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from lockgrad import __version__
 from lockgrad.messages import counted
-from lockgrad.version import __version__
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.dotted import dotted_values
 from lockgrad_cli.runs.history import Curve, Floats, spans_decades

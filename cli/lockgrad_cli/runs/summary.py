@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from lockgrad.version import __version__
+from lockgrad import __version__
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.files import json_text, read_json, write_text, writing
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lockgrad.core.functions import take
 from lockgrad.core.random import permutations
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, take
 from lockgrad.ir.dtypes import INT64, Array, Spec
 from lockgrad.step import Indexed
 from lockgrad_cli.data import Split

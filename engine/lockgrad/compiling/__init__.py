@@ -9,9 +9,9 @@ from typing import Any, cast
 
 from lockgrad.compiling.arguments import Arguments
 from lockgrad.compiling.variant import Variant
-from lockgrad.core.branches import every_path
 from lockgrad.core.context import changed, context
 from lockgrad.core.storage import Arena
+from lockgrad.core.tracing import every_path
 from lockgrad.core.trees import set_members
 from lockgrad.nn.module import Module
 from lockgrad.step import Mode, Settings

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from lockgrad.core.context import context
+from lockgrad.core.mutable_array import as_array
 from lockgrad.core.slots import IMMUTABLE
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import is_library, user_line
 from lockgrad.core.trees import map_leaves, members, with_members
-from lockgrad.core.variable import as_array
-from lockgrad.errors import TraceError
+from lockgrad.errors import TraceError, is_library, user_line
 from lockgrad.ir.dtypes import Array
 from lockgrad.ir.node import Node
 
@@ -104,7 +103,7 @@ class Arguments:
         description: object = float
         if isinstance(value, Tensor):
             place, array = self._places.setdefault(id(value), place), value.array
-            description = place, value.spec, value.requires_grad, value.origin is None, value.no_gradient
+            description = place, value.spec, value.requires_grad, value.grad_fn is None, value.no_gradient
         elif isinstance(value, np.ndarray):
             array = as_array(value)
             description = array.shape, array.dtype

@@ -5,18 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgrad.core.autograd import gradients_of
-from lockgrad.core.context import context
-from lockgrad.core.sparse import Gradient
+from lockgrad.core.autograd import vjp
+from lockgrad.core.context import Trace, context
+from lockgrad.core.gradients import CustomGradient
+from lockgrad.core.mutable_array import ArrayValue
 from lockgrad.core.storage import Deferred
-from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace, user_line
+from lockgrad.core.tensor import Gradient, Tensor, placeholder
 from lockgrad.core.trees import members, tensors_in, with_members
-from lockgrad.core.variable import Value
-from lockgrad.errors import GradientError
+from lockgrad.errors import GradientError, user_line
 from lockgrad.ir.dtypes import Array
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.ops.op import Op
 from lockgrad.runtime import Program
 
 _RESULT_GRADIENT = "result gradient"
@@ -40,7 +38,9 @@ class BackwardStep:
         kept = {name: inputs[name].copy() for name in self._inputs}
         return CompiledCall(self, kept, [state.snapshot() for state in self._states])
 
-    def run(self, gradient: Tensor, inputs: Mapping[str, Array], states: Sequence[Value]) -> list[Gradient]:
+    def run(
+        self, gradient: Tensor, inputs: Mapping[str, Array], states: Sequence[ArrayValue]
+    ) -> list[Gradient]:
         program, copies, gradients, names = self._compiled
         for copy, value in zip(copies, states, strict=True):
             copy.value = value
@@ -62,7 +62,7 @@ class BackwardStep:
     def _compiled(self) -> tuple[Program, list[Tensor], list[Gradient], dict[Tensor, str]]:
         trace, result = self._trace, self._result
         with trace:
-            found = gradients_of(result, trace.placeholder(_RESULT_GRADIENT, *result.spec))
+            found = vjp(result, placeholder(trace, _RESULT_GRADIENT, *result.spec))
             gradients = [found[leaf] for leaf in self.leaves]
             names = {tensor: f"gradient {number}" for number, tensor in enumerate(tensors_in(gradients))}
             outputs = {name: tensor.node for tensor, name in names.items()}
@@ -73,16 +73,16 @@ class BackwardStep:
 
 
 @dataclass(frozen=True, eq=False)
-class CompiledCall(Op):
+class CompiledCall(CustomGradient):
     """One call of a compiled function, as the op that made one of its results from that result's leaves."""
 
     step: BackwardStep
     inputs: Mapping[str, Array]
-    states: Sequence[Value]
+    states: Sequence[ArrayValue]
     last: list[Any] = field(default_factory=list)
     """The last gradient of the result, and those of all the leaves, which one run gives together."""
 
-    def gradient(self, position: int, gradient: Tensor, result: Tensor) -> Gradient:
+    def gradient(self, position: int, gradient: Tensor) -> Gradient:
         if context.trace is not None:
             raise GradientError(
                 f"{user_line()}: `backward` inside a compiled function cannot go on through the result of an "

@@ -11,18 +11,16 @@ import numpy as np
 
 from lockgrad.compiling.arguments import Arguments
 from lockgrad.compiling.backward import BackwardStep
-from lockgrad.core.autograd import history
-from lockgrad.core.branches import every_path
-from lockgrad.core.context import context
+from lockgrad.core.autograd import as_grad, history, record_op
+from lockgrad.core.context import Trace, context
+from lockgrad.core.gradients import SparseGradient
 from lockgrad.core.side_effects import SideEffects, recording_side_effects
 from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
-from lockgrad.core.sparse import Gradient, SparseGradient
 from lockgrad.core.storage import Arena, Deferred
-from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace, graph_of, user_line
+from lockgrad.core.tensor import Gradient, Tensor, placeholder
+from lockgrad.core.tracing import every_path
 from lockgrad.core.trees import members, set_members, tensors_in, with_members
-from lockgrad.core.variable import as_gradient, record_origin
-from lockgrad.errors import GradientError, TraceError
+from lockgrad.errors import GradientError, TraceError, user_line
 from lockgrad.ir.dtypes import Array
 from lockgrad.ir.node import Node
 from lockgrad.step import Settings, program_of
@@ -44,16 +42,16 @@ class CallTrace(Trace):
 
     def _argument(self, call: Arguments, place: int, name: str) -> Tensor:
         given, array = call.inputs[place], call.arrays[place]
-        placeholder = self.placeholder(input_name(place), array.shape, array.dtype)
+        new = placeholder(self, input_name(place), array.shape, array.dtype)
         node = self.inputs[input_name(place)]
         if not isinstance(given, Tensor):
             return call.stand_in(place, node, name)
-        if given.origin is None:
+        if given.grad_fn is None:
             # The function may reach the same tensor in another way, and must find one value there.
             self.arguments[given], self.required_grad[given] = node, given.requires_grad
             return given
-        placeholder.name, placeholder.requires_grad, placeholder.no_gradient = name, True, given.no_gradient
-        return placeholder  # Its history lies outside the trace, and differs from call to call.
+        new.name, new.requires_grad, new.no_gradient = name, True, given.no_gradient
+        return new  # Its history lies outside the trace, and differs from call to call.
 
     def read(self, tensor: Tensor) -> Node:
         if tensor in self.arguments:
@@ -65,12 +63,12 @@ class CallTrace(Trace):
             gradient = tensor.lasting_grad
             prefix = f"gradient {len(self.first_gradients)}"
             parts = [
-                self.placeholder(f"{prefix}.{at}", *each.spec) for at, each in enumerate(parts_of(gradient))
+                placeholder(self, f"{prefix}.{at}", *each.spec) for at, each in enumerate(parts_of(gradient))
             ]
             self.gradient_inputs[tensor] = [str(each.name) for each in parts]
             if isinstance(gradient, SparseGradient):
-                gradient = replace(gradient, ids=parts[0], rows=as_gradient(parts[1]))
-            self.first_gradients[tensor] = as_gradient(parts[0]) if len(parts) == 1 else gradient
+                gradient = replace(gradient, ids=parts[0], rows=as_grad(parts[1]))
+            self.first_gradients[tensor] = as_grad(parts[0]) if len(parts) == 1 else gradient
         return self.first_gradients[tensor]
 
 
@@ -185,7 +183,7 @@ class Variant:
                 name: found for name, tensor in self._outputs.items() if (found := self._history_of(tensor))
             }
             nodes = {name: tensor.node for name, tensor in self._outputs.items()}
-        self._program = self._build(graph_of(trace, nodes))
+        self._program = self._build(trace.graph(nodes))
         self._input_names = [*map(input_name, range(len(call.inputs)))]
         self.is_reusable = not effects.initializes
         self.guards = Guards(self._guard(slot, effects) for slot in effects.state.slots)
@@ -220,7 +218,7 @@ class Variant:
         calls = {name: step.before_call(inputs) for name, (step, _) in self._histories.items()}
         outputs = {name: self._output(name, array) for name, array in self._program.run_once(inputs).items()}
         for name, (_, leaves) in self._histories.items():
-            record_origin(outputs[name], calls[name], tuple(leaf(call, outputs) for leaf in leaves), [])
+            record_op(outputs[name], calls[name], tuple(leaf(call, outputs) for leaf in leaves), [])
         for action in self._actions:
             action(call, outputs)
         return self._result(call, outputs)

@@ -1,22 +1,47 @@
 """Reverse-mode differentiation. Gradients are summed in one order: the reverse of creation."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from lockgrad.core import gradients
-from lockgrad.core.branches import both
-from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.functions import ones
-from lockgrad.core.sparse import Gradient
-from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import once, user_line
-from lockgrad.core.variable import GradFn
-from lockgrad.errors import GradientError, ShapeError
+from lockgrad.core.context import changed, context, no_grad, once
+from lockgrad.core.gradients import AnyGradient, AnyTensor, SparseGradient
+from lockgrad.core.mutable_array import ArrayValue
+from lockgrad.errors import GradientError, ShapeError, user_line
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
+from lockgrad.ir.ops.op import Op
+
+_creations = itertools.count()
 
 
-def backward(loss: Tensor, parameters: Iterable[Tensor] | None = None) -> None:
+@dataclass(slots=True)
+class GradFn:
+    """How a tensor was made: all that its backward pass needs."""
+
+    op: Op
+    inputs: tuple[AnyTensor, ...]
+    values: tuple[ArrayValue, ...]
+    """The inputs as they were then; a parameter may have been assigned since."""
+    creation: int
+    guard: Node | None
+    scope: str
+
+
+def record_op(result: AnyTensor, op: Op, inputs: tuple[AnyTensor, ...], values: Iterable[ArrayValue]) -> None:
+    """Let gradients flow from `result` to those of its inputs that require one."""
+    for each in inputs:
+        result.requires_grad |= each.requires_grad
+        result.no_gradient = result.no_gradient or each.no_gradient
+    if result.requires_grad:
+        guard = context.trace.guard if context.trace else None
+        result.grad_fn = GradFn(op, inputs, tuple(values), next(_creations), guard, context.scope)
+
+
+def backward(loss: AnyTensor, parameters: Iterable[AnyTensor] | None = None) -> None:
+    """The work of `Tensor.backward`."""
     if loss.size != 1:
         raise ShapeError(f"`backward` needs a single number, not {list(loss.shape)}; take a sum or a mean")
     if loss.no_gradient:
@@ -29,82 +54,89 @@ def backward(loss: Tensor, parameters: Iterable[Tensor] | None = None) -> None:
         )
 
     def accumulate() -> None:
-        for leaf, total in gradients_of(loss, ones(loss.shape, loss.dtype), parameters).items():
-            leaf.grad = gradients.published(gradients.add(leaf.grad, total))
+        for leaf, total in vjp(loss, gradients.full_like(loss, 1), parameters).items():
+            leaf.grad = as_grad(gradients.add(leaf.grad, total))
 
     if loss.requires_grad:
         with no_grad():
             once(accumulate)
 
 
-def gradients_of(
-    result: Tensor, gradient: Tensor, parameters: Iterable[Tensor] | None = None
-) -> dict[Tensor, Gradient]:
+def as_grad(gradient: AnyGradient) -> AnyGradient:
+    """A copy to store in one tensor's `grad`. `backward` refuses any value that is computed from it."""
+    if isinstance(gradient, SparseGradient):
+        return replace(gradient, rows=as_grad(gradient.rows))
+    copy = gradient.detach()
+    copy.is_stored = True
+    copy.no_gradient = (
+        "it is computed from a `.grad`, and gradients of gradients are not supported; "
+        "if that gradient is meant as a constant, use `.grad.detach()`"
+    )
+    return copy
+
+
+def vjp(
+    result: AnyTensor, gradient: AnyTensor, parameters: Iterable[AnyTensor] | None = None
+) -> dict[AnyTensor, AnyGradient]:
     """From the gradient of `result`, that of each leaf behind it, or of those among `parameters`."""
+    made, leaves = history(result)
+    wanted = leaves if parameters is None else leaves & set(parameters)
+    for tensor in made:
+        if not wanted.isdisjoint(tensor.grad_fn.inputs):
+            wanted.add(tensor)
+    sums = {result: gradient}
     with no_grad():
-        return _Pass(result, gradient, parameters).run()
+        for tensor in reversed(made):
+            total = sums.pop(tensor, None)
+            for position, source in enumerate(tensor.grad_fn.inputs):
+                if total is not None and source in wanted:
+                    sums[source] = _with_share(sums.get(source), tensor, total, position)
+    return sums
 
 
-class _Pass:
-    def __init__(self, result: Tensor, gradient: Tensor, parameters: Iterable[Tensor] | None) -> None:
-        self.made, leaves = history(result)
-        self.wanted = leaves if parameters is None else leaves & set(parameters)
-        for tensor, origin in self.made:
-            if not self.wanted.isdisjoint(origin.inputs):
-                self.wanted.add(tensor)
-        self.sums: dict[Tensor, Gradient] = {result: gradient}
-
-    def run(self) -> dict[Tensor, Gradient]:
-        for tensor, origin in reversed(self.made):
-            if tensor in self.sums:
-                self._distribute(tensor, origin)
-        return self.sums
-
-    def _distribute(self, tensor: Tensor, origin: GradFn) -> None:
-        """Pass a tensor's finished gradient on to its inputs."""
-        total = self.sums.pop(tensor)
-        for position, source in enumerate(origin.inputs):
-            if source not in self.wanted:
-                continue
-            with _where_made(origin) as reached:
-                values = (Tensor(value, copy=False) for value in origin.values)
-                share = origin.op.gradient(position, gradients.dense(total), tensor, *values)
-                if isinstance(share, Tensor):
-                    share = _sum_broadcast_axes(share, source)
-            with _where_made(source.origin) as needed:
-                if reached is not None and reached is not needed and not isinstance(origin.op, Merge):
-                    assert context.trace is not None
-                    share = gradients.of_branches(context.trace, [(reached, share)])
-                self.sums[source] = gradients.add(self.sums.get(source), share)
-
-
-def history(loss: Tensor) -> tuple[list[tuple[Tensor, GradFn]], set[Tensor]]:
-    """The computed tensors behind `loss` in their order of creation, and the leaves."""
-    seen, pending = {loss}, [loss]
+def history(result: AnyTensor) -> tuple[list[AnyTensor], set[AnyTensor]]:
+    """The computed tensors behind `result` in their order of creation, and the leaves."""
+    seen, pending = {result}, [result]
     while pending:
-        origin = pending.pop().origin
-        for source in origin.inputs if origin else ():
+        grad_fn = pending.pop().grad_fn
+        for source in grad_fn.inputs if grad_fn else ():
             if source.requires_grad and source not in seen:
                 seen.add(source)
                 pending.append(source)
-    made = [(tensor, tensor.origin) for tensor in seen if tensor.origin]
-    return sorted(made, key=lambda pair: pair[1].creation), {each for each in seen if not each.origin}
+    leaves = {each for each in seen if not each.grad_fn}
+    return sorted(seen - leaves, key=lambda each: each.grad_fn.creation), leaves
+
+
+def _with_share(
+    so_far: AnyGradient | None, tensor: AnyTensor, total: AnyGradient, position: int
+) -> AnyGradient:
+    """The gradient so far of one of a tensor's inputs, plus its share of the tensor's `total` gradient."""
+    op, source = tensor.grad_fn.op, tensor.grad_fn.inputs[position]
+    with _where_made(tensor.grad_fn) as reached:
+        values = map(tensor.wrap, tensor.grad_fn.values)
+        share = gradients.input_gradient(op, position, gradients.dense(total), tensor, *values)
+        if not isinstance(share, SparseGradient):
+            share = _sum_broadcast_axes(share, source)
+    with _where_made(source.grad_fn) as needed:
+        if context.trace and reached is not None and reached is not needed and not isinstance(op, Merge):
+            share = gradients.of_branches(context.trace, [(reached, share)])
+        return gradients.add(so_far, share)
 
 
 @contextmanager
-def _where_made(origin: GradFn | None) -> Iterator[Node | None]:
+def _where_made(grad_fn: GradFn | None) -> Iterator[Node | None]:
     """Gradient ops belong to their forward op's layer and branch. Gives that branch's guard."""
     trace = context.trace
-    if trace is None or origin is None:
+    if trace is None or grad_fn is None:
         yield trace.guard if trace else None
         return
-    guard = both(trace, origin.guard)
-    backward = changed(context, scope=origin.scope, role="backward")
-    with changed(trace, guard=guard, differentiating=origin), backward:
+    guard, forward = trace.joint_guard(grad_fn.guard), (grad_fn.op, grad_fn.values)
+    labels = changed(context, scope=grad_fn.scope, role="backward")
+    with changed(trace, guard=guard, differentiating=forward), labels:
         yield guard
 
 
-def _sum_broadcast_axes(gradient: Tensor, source: Tensor) -> Tensor:
+def _sum_broadcast_axes(gradient: AnyTensor, source: AnyTensor) -> AnyTensor:
     if gradient.shape == source.shape:
         return gradient
     padded = (1,) * (gradient.ndim - source.ndim) + source.shape

@@ -7,20 +7,12 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import context
-from lockgrad.core.products import einsum
-from lockgrad.core.tensor import Operand, Tensor, as_tensor, constant, elementwise, promote
+from lockgrad.core.tensor import Operand, Tensor, constant, elementwise, promote
 from lockgrad.errors import ShapeError
 from lockgrad.ir import dtypes
-from lockgrad.ir.dtypes import BOOL, INT64
+from lockgrad.ir.dtypes import BOOL
 from lockgrad.ir.ops.elementwise import MAXIMUM, MINIMUM, OR
-from lockgrad.ir.ops.op import Arange
-from lockgrad.ir.ops.rows import CheckBounds, Take
 from lockgrad.ir.ops.views import Pad
-
-__all__ = [
-    "arange", "checked_ids", "concat", "einsum", "full", "maximum", "minimum", "ones", "pad", "stack",
-    "take", "where", "zeros",
-]  # fmt: skip
 
 
 def full(shape: Sequence[int], value: Tensor | float, dtype: DTypeLike | None = None) -> Tensor:
@@ -36,11 +28,6 @@ def zeros(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
 
 def ones(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
     return full(shape, 1, dtype)
-
-
-def arange(count: int) -> Tensor:
-    """The integers from 0 up to `count`."""
-    return Tensor.generate(Arange(count))
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Tensor:
@@ -88,21 +75,3 @@ def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return concat([part.unsqueeze(axis) for part in parts], axis)
-
-
-def take(table: Tensor, ids: Operand, sparse: bool = False) -> Tensor:
-    """The table's rows at `ids`; zeros for an id outside it. `checked_ids` refuses those."""
-    rows = table.apply(Take(sparse), _whole_numbers(as_tensor(ids)))
-    rows.name = table.name
-    return rows
-
-
-def checked_ids(ids: Tensor, limit: int, role: str = "ids") -> Tensor:
-    """The ids, once each is known to lie below `limit`. The error names their field, else their role."""
-    return _whole_numbers(ids).apply(CheckBounds(limit, ids.name or role))
-
-
-def _whole_numbers(ids: Tensor) -> Tensor:
-    if ids.dtype.kind == "f":
-        raise ShapeError(f"`{ids.name or 'ids'}` must hold whole numbers to pick rows, not {ids.dtype}")
-    return ids.astype(INT64)

@@ -37,7 +37,7 @@ from lockgrad.core import slots
 from lockgrad.core.slots import IMMUTABLE, MISSING, Slot
 from lockgrad.core.storage import is_read_only_file
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import is_library, user_line
+from lockgrad.errors import is_library, user_line
 
 
 @dataclass

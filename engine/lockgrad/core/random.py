@@ -6,6 +6,7 @@ index. So every mode and every device draws the same ones, and a checkpoint need
 
 import functools
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -14,10 +15,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lockgrad.core.context import changed, context
-from lockgrad.core.functions import arange
-from lockgrad.core.tensor import Tensor, as_tensor, constant
-from lockgrad.core.tracing import untraceable
+from lockgrad.core.context import changed, context, untraceable
+from lockgrad.core.tensor import Tensor, arange, as_tensor, constant
 from lockgrad.ir.dtypes import INT64, UINT32, Array
 from lockgrad.ir.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
 
@@ -30,7 +29,7 @@ Key = tuple[Tensor, Tensor]
 
 
 @dataclass
-class Stream:
+class RandomStream:
     """The draws of one step."""
 
     seed: Tensor | int
@@ -51,7 +50,7 @@ class _Seeding:
     def __init__(self) -> None:
         self.seed = self.sites = 0
         self._seed = _lasting_count()
-        self.unkeyed = Stream(self._seed, 0, draws=defaultdict(_lasting_count))
+        self.unkeyed = RandomStream(self._seed, 0, draws=defaultdict(_lasting_count))
         """The draws outside `keyed`. Its seed and counts are tensors, which compiled functions share."""
 
     def restart(self, seed: int) -> None:
@@ -66,7 +65,11 @@ def _lasting_count() -> Tensor:
         return Tensor(0, INT64)
 
 
-_seeding = _Seeding()
+class _ThisThread(threading.local):
+    stream: RandomStream | None = None
+
+
+_seeding, _this_thread = _Seeding(), _ThisThread()
 
 
 def seed(number: int) -> None:
@@ -90,16 +93,16 @@ def new_site() -> int:
 
 def keyed(seed: Tensor | int, step: Tensor | int) -> AbstractContextManager[None]:
     """Make the draws in a `with` block those of this seed and step."""
-    return drawing_from(Stream(seed, step))
+    return drawing_from(RandomStream(seed, step))
 
 
-def drawing_from(stream: Stream) -> AbstractContextManager[None]:
-    return changed(context, stream=stream)
+def drawing_from(stream: RandomStream) -> AbstractContextManager[None]:
+    return changed(_this_thread, stream=stream)
 
 
 def random_bits(shape: Sequence[int], site: int = 0) -> Tensor:
     """Uniform 32-bit words."""
-    stream = context.stream or _seeding.unkeyed
+    stream = _this_thread.stream or _seeding.unkeyed
     indices = arange(math.prod(shape)).reshape(shape)
     if stream.first_row:
         indices = indices + stream.first_row * math.prod(shape[1:])

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from lockgrad.core.context import changed, context
+from lockgrad.core.context import Trace, changed, context
 from lockgrad.core.python_state import PythonState
 from lockgrad.core.slots import IMMUTABLE, MISSING, Slot
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace
 from lockgrad.core.trees import tensors_in
 from lockgrad.errors import TraceError
 

@@ -92,7 +92,7 @@ class DeviceValue(ABC):
     def copy(self) -> "DeviceValue": ...
 
 
-class Device(ABC):
+class EagerDevice(ABC):
     """Runs eager ops in place of NumPy."""
 
     @abstractmethod

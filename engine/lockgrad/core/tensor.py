@@ -1,22 +1,27 @@
 """`Tensor`: NumPy's and PyTorch's everyday operators and methods, spelled in primitives."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, Union
+import operator
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeAlias, Union, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from lockgrad.core.context import context, no_grad
-from lockgrad.core.variable import Variable
-from lockgrad.errors import RangeError, ShapeError
+from lockgrad.core.autograd import GradFn, as_grad, backward, record_op
+from lockgrad.core.context import Trace, context, no_grad, once
+from lockgrad.core.gradients import SparseGradient, first_marked
+from lockgrad.core.mutable_array import ArrayValue, MutableArray, as_array, evaluate
+from lockgrad.core.storage import Deferred, aligned_copy
+from lockgrad.errors import GradientError, RangeError, ShapeError, user_line
 from lockgrad.ir import dtypes
-from lockgrad.ir.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
+from lockgrad.ir.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape, Spec
 from lockgrad.ir.ops import elementwise as ops
-from lockgrad.ir.ops.op import Constant
-from lockgrad.ir.ops.reductions import Max, Reduction, Sum
-from lockgrad.ir.ops.rows import CheckExponents
-from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
+from lockgrad.ir.ops.op import Arange, Constant, Input, Op
+from lockgrad.ir.ops.reductions import Einsum, Max, Reduction, Sum
+from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
+from lockgrad.ir.ops.views import Broadcast, Reshape, Slice, Transpose
 
 Operand: TypeAlias = Union["Tensor", Array, float]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -25,22 +30,180 @@ _LARGEST_UNROLLED_POWER = 8
 _TRUTH_PRESERVING = (ops.EQUAL, ops.MULTIPLY)  # other arithmetic counts booleans as integers
 
 
-class Tensor(Variable):
+class Tensor(MutableArray):
     """An array of numbers that records how it was computed, so that `backward` can find gradients."""
 
-    __slots__ = ()
+    __slots__ = (
+        "grad_buffer",
+        "grad_fn",
+        "is_stored",
+        "lasting_grad",
+        "name",
+        "no_gradient",
+        "requires_grad",
+    )
     __array_priority__ = 1  # `array + tensor` is then the tensor's business
     __hash__ = object.__hash__
 
+    is_state: ClassVar[bool] = False
+    """Whether the class is for a model's lasting state, as parameters and buffers are."""
+    is_number: ClassVar[bool] = False
+    """Whether the class stands for a Python float, which takes the type of the tensors that it meets."""
+
+    def __init__(
+        self,
+        data: "ArrayLike | Tensor | ArrayValue",
+        dtype: DTypeLike | None = None,
+        requires_grad: bool = False,
+        name: str | None = None,
+        *,
+        copy: bool = True,
+    ) -> None:
+        """The tensor keeps the numbers that `data` has now. `copy=False` promises that they never change."""
+        self.no_gradient: str | None = None
+        """Why `backward` must refuse it: it depends on a parameter in a way that its history lacks."""
+        if isinstance(data, Tensor):
+            if not (requires_grad or self.is_state):
+                data._refuse_to_drop_gradient("`Tensor(...)`")
+                self.no_gradient = data.no_gradient
+            data, copy = (data if dtype is None else data.astype(dtype)).snapshot(), False
+        MutableArray.__init__(self, data, dtype, copy)
+        if requires_grad and self.dtype.kind != "f":
+            raise ShapeError(f"only float tensors have gradients, and this one holds {self.dtype}")
+        self.requires_grad = requires_grad
+        self.name = name
+        self.grad_fn: GradFn | None = None
+        self.is_stored = False
+        """Whether it is a `grad` or an entry of a `state_dict`, which `+=` and its kin write to."""
+        self.grad_buffer: Tensor | None = None
+        """Where compiled functions leave its gradient, so that a call allocates nothing."""
+        self.lasting_grad: Gradient | None = None
+        """Its `grad` outside any step. While that is the `grad_buffer`, reading `grad` takes a snapshot."""
+        if context.python_state is not None and not self.traced:
+            context.python_state.new_tensors.add(self)
+
+    @staticmethod
+    def wrap(value: ArrayValue) -> "Tensor":
+        """A plain tensor that holds this very value, with no copy."""
+        return Tensor(value, copy=False)
+
+    def apply(self, op: Op, *others: "Tensor") -> "Tensor":
+        """Run a primitive on this tensor and `others`: compute it, or record it while tracing."""
+        inputs = (self, *others)
+        return _run(op, inputs) if context.trace is None else once(lambda: _run(op, inputs))
+
+    @staticmethod
+    def generate(op: Op) -> "Tensor":
+        """Run a primitive that has no inputs."""
+        return _run(op, ())
+
+    def __bool__(self) -> bool:
+        if context.trace is not None:
+            return context.trace.decide(lambda: as_condition(self).node)
+        context.has_branched = True
+        return bool(as_condition(self).item())
+
+    # Gradients
+
     def backward(self, parameters: Iterable["Tensor"] | None = None) -> None:
         """Add this scalar's gradient to the `grad` of every leaf behind it, or of `parameters` alone."""
-        from lockgrad.core.autograd import backward
-
         backward(self, parameters)
+
+    @property
+    def grad(self) -> "Gradient | None":
+        """What `backward` has summed up."""
+        if context.gradients is not None:
+            return once(self._gradient_in_step)
+        if self.lasting_grad is not None and self.lasting_grad is self.grad_buffer:
+            self.lasting_grad = as_grad(self.lasting_grad)
+        return self.lasting_grad
+
+    @grad.setter
+    def grad(self, gradient: "Gradient | None") -> None:
+        if context.gradients is None:
+            self.lasting_grad = gradient
+        else:
+            context.gradients[self] = gradient
+
+    def _gradient_in_step(self) -> "Gradient | None":
+        local, trace = context.gradients or {}, context.trace
+        gradient: Gradient | None = (
+            local.get(self) if self in local or trace is None else trace.first_gradient(self)
+        )
+        return gradient
 
     def detach(self) -> "Tensor":
         """The present numbers, through which no gradient flows."""
         return Tensor(self.snapshot(), name=self.name, copy=False)
+
+    def __getstate__(self) -> object:
+        """For `copy` and `pickle`: the present numbers, in memory that neither tensor will write to."""
+        attributes, slots = cast(tuple[Any, dict[str, Any]], super().__getstate__())
+        if context.trace is None:
+            slots["lasting_grad"], _ = self.grad, self.array
+        return attributes, slots | {"value": self.snapshot(), "owned": False, "grad_buffer": None}
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        self._refuse_to_drop_gradient("NumPy, or a list given to `Tensor(...)`,")
+        return np.array(self.array, dtype)
+
+    def _refuse_to_drop_gradient(self, reader: str) -> None:
+        if self.requires_grad and context.records_gradients:
+            raise GradientError(
+                f"{user_line()}: {reader} would cut this tensor off from its gradient; use tensor ops, such "
+                "as `lockgrad.stack`, or take the numbers alone with `.numpy()`, `.item()` or `.detach()`"
+            )
+
+    # Writing
+
+    def assign(self, value: "ArrayLike | Tensor | Deferred") -> Self:
+        """Replace the numbers, as an optimizer does. The shape and type stay; no gradient flows."""
+        if self.grad_fn is not None:
+            raise ShapeError("cannot assign to a tensor that a gradient flows through; detach it first")
+        shape = value.spec.shape if isinstance(value, Tensor | Deferred) else np.shape(value)
+        if shape != self.shape:
+            raise ShapeError(f"cannot assign {list(shape)} to a tensor of {list(self.shape)}")
+        if isinstance(value, Deferred):
+            self.value = Deferred(self.spec, value.elements)
+        elif context.trace is not None:
+            source = (
+                value if isinstance(value, Tensor) else Tensor.wrap(as_array(value, self.dtype, copy=True))
+            )
+            self._assign_traced(lambda: source.astype(self.dtype).node)
+        elif context.device and not self.on_host and isinstance(value, Tensor):
+            self.move_into(value.astype(self.dtype)._on(context.device).copy())
+        else:
+            self.value, self.owned = aligned_copy(as_array(value, self.dtype)), True
+        return self
+
+    def _update(self, symbol: str, combine: Callable[[Any, Any], Any], other: Any) -> Any:
+        """`+=` and its kin write to what holds state, such as a parameter. Otherwise they rebind the name."""
+        if not (self.is_state or self.is_stored or (self.requires_grad and self.grad_fn is None)):
+            return NotImplemented
+        result = combine(self, other)
+        if result.requires_grad:
+            raise GradientError(
+                f"{user_line()}: no gradient can flow through `{symbol}`, which writes to this tensor; if "
+                "none should, do this under `lockgrad.no_grad()`, and else give the result a name of its own"
+            )
+        if result.dtype.kind == "f" != self.dtype.kind:
+            raise ShapeError(f"`{symbol}` gives {result.dtype}, which a tensor of {self.dtype} cannot hold")
+        return self.assign(result)
+
+    # fmt: off
+    def __iadd__(self, other: Any) -> Any: return self._update("+=", operator.add, other)
+    def __isub__(self, other: Any) -> Any: return self._update("-=", operator.sub, other)
+    def __imul__(self, other: Any) -> Any: return self._update("*=", operator.mul, other)
+    def __itruediv__(self, other: Any) -> Any: return self._update("/=", operator.truediv, other)
+    def __ifloordiv__(self, other: Any) -> Any: return self._update("//=", operator.floordiv, other)
+    def __imod__(self, other: Any) -> Any: return self._update("%=", operator.mod, other)
+    def __ipow__(self, other: Any) -> Any: return self._update("**=", operator.pow, other)
+    def __imatmul__(self, other: Any) -> Any: return self._update("@=", operator.matmul, other)
+    def __iand__(self, other: Any) -> Any: return self._update("&=", operator.and_, other)
+    def __ior__(self, other: Any) -> Any: return self._update("|=", operator.or_, other)
+    # fmt: on
+
+    # Type
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
         wanted = dtypes.supported(dtype)
@@ -48,17 +211,12 @@ class Tensor(Variable):
 
     def _unchanged(self) -> "Tensor":
         """The result of an op that has nothing to do. It must not follow a parameter's later updates."""
-        is_updated = self.is_state or (self.requires_grad and self.origin is None)
+        is_updated = self.is_state or (self.requires_grad and self.grad_fn is None)
         return self._named(self.apply(Reshape(self.shape))) if is_updated else self
 
     def _named(self, derived: "Tensor") -> "Tensor":
         derived.name = self.name
         return derived
-
-    def __bool__(self) -> bool:
-        from lockgrad.core.branches import decide
-
-        return decide(self)
 
     # Shape
 
@@ -98,9 +256,7 @@ class Tensor(Variable):
         return self._unchanged() if tuple(shape) == self.shape else self.apply(Broadcast(tuple(shape)))
 
     def __getitem__(self, key: Any) -> "Tensor":
-        from lockgrad.core.indexing import index
-
-        return self._named(index(self, key))
+        return self._named(_index(self, key))
 
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
@@ -141,8 +297,9 @@ class Tensor(Variable):
         """The place of the first largest element along an axis. A NaN counts as the largest."""
         with no_grad():
             marks = (self == self.max(axis, keepdims=True)) | (self != self)
-        _, first = Max(self._axes(axis)).first_marked(marks)
-        return (self.shape[axis] - first.astype(INT64)).squeeze(axis)
+        _, first = first_marked(Max(self._axes(axis)), marks)
+        place: Tensor = self.shape[axis] - first.astype(INT64)
+        return place.squeeze(axis)
 
     def any(self, axis: Axes = None) -> "Tensor":
         return self.astype(BOOL).sum(axis) > 0
@@ -183,11 +340,6 @@ class Tensor(Variable):
     def __eq__(self, other: Any) -> Any:
         return other is not None and _compare(ops.EQUAL, self, other)
 
-    def __matmul__(self, other: "Tensor | Array") -> "Tensor":
-        from lockgrad.core.products import matmul
-
-        return matmul(self, as_tensor(other))
-
     # fmt: off
     def __add__(self, other: Operand) -> "Tensor": return elementwise(ops.ADD, self, other)
     def __radd__(self, other: Operand) -> "Tensor": return elementwise(ops.ADD, other, self)
@@ -203,6 +355,7 @@ class Tensor(Variable):
     def __rfloordiv__(self, other: Operand) -> "Tensor": return elementwise(ops.FLOOR_DIVIDE, other, self)
     def __mod__(self, other: Operand) -> "Tensor": return elementwise(ops.REMAINDER, self, other)
     def __rmod__(self, other: Operand) -> "Tensor": return elementwise(ops.REMAINDER, other, self)
+    def __matmul__(self, other: "Tensor | Array") -> "Tensor": return _matmul(self, as_tensor(other))
     def __rmatmul__(self, other: Array) -> "Tensor": return as_tensor(other) @ self
     def __neg__(self) -> "Tensor": return elementwise(ops.NEGATE, self)
     def __abs__(self) -> "Tensor": return elementwise(ops.ABSOLUTE, self)
@@ -229,6 +382,31 @@ class Tensor(Variable):
     def relu(self) -> "Tensor": return elementwise(ops.RELU, self)
     def sigmoid(self) -> "Tensor": return elementwise(ops.SIGMOID, self)
     # fmt: on
+
+
+Gradient: TypeAlias = Tensor | SparseGradient
+
+
+def _run(op: Op, inputs: tuple[Tensor, ...]) -> Tensor:
+    value, operands = evaluate(op, inputs)
+    result = Tensor(value, copy=False)
+    if context.records_gradients and result.dtype.kind == "f":
+        record_op(result, op, inputs, operands)
+    return result
+
+
+# Making tensors, and their types
+
+
+def placeholder(trace: Trace, name: str, shape: Shape, dtype: DTypeLike) -> Tensor:
+    """A tensor that stands for an input of each step."""
+    trace.inputs[name] = trace.record(Input(name, Spec(tuple(shape), dtypes.supported(dtype))))
+    return Tensor(trace.inputs[name], name=name)
+
+
+def arange(count: int) -> Tensor:
+    """The integers from 0 up to `count`."""
+    return Tensor.generate(Arange(count))
 
 
 def constant(number: float, dtype: DType) -> Tensor:
@@ -279,6 +457,16 @@ def elementwise(op: ops.Elementwise, *operands: Operand) -> Tensor:
     at_least = context.default_float if op.needs_float else None if op in _TRUTH_PRESERVING else INT64
     first, *others = promote(*operands, at_least=at_least)
     return first.apply(op, *others)
+
+
+def as_condition(condition: Tensor) -> Tensor:
+    """The boolean scalar that an `if` on this tensor tests."""
+    if condition.size != 1:
+        raise ShapeError(
+            f"{user_line()}: a condition must be a single number, not {list(condition.shape)}; "
+            "reduce it with a sum, a mean or the like"
+        )
+    return condition.reshape(()).astype(BOOL)
 
 
 def as_float(x: Tensor) -> Tensor:
@@ -360,3 +548,109 @@ def _spread(arguments: Sequence[int | Sequence[int]]) -> Shape:
     """Sizes or axes, whether they were given one by one or as one sequence."""
     listed: Any = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Sequence) else arguments
     return tuple(map(int, listed))
+
+
+# Products
+
+
+def einsum(formula: str, left: Tensor, right: Tensor) -> Tensor:
+    """A sum of products of two tensors, such as `einsum("bik,bkj->bij", a, b)`."""
+    terms = formula.replace(" ", "").replace("->", ",").split(",")
+    labels = "".join(terms)
+    distinct = all(len(set(term)) == len(term) for term in terms)
+    if "->" not in formula or len(terms) != 3 or not distinct or any(labels.count(x) < 2 for x in labels):
+        raise ShapeError(
+            f"einsum takes a formula like `ik,kj->ij`, with each letter once in two or three terms: {formula}"
+        )
+    left, right = promote(left, right)
+    # Narrower integers wrap around to the same values at the end, so kernels need only one integer type.
+    wide = left.dtype if left.dtype.kind == "f" else INT64
+    return left.astype(wide).apply(Einsum(*terms), right.astype(wide)).astype(left.dtype)
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`, by NumPy's rules."""
+    if not left.shape or not right.shape or left.shape[-1] != right.shape[-min(2, right.ndim)]:
+        raise ShapeError(f"cannot multiply {list(left.shape)} by {list(right.shape)}")
+    if left.ndim > 2 and right.ndim > 2:
+        batch = ops.broadcast_shape(left.shape[:-2], right.shape[:-2])
+        left, right = (each.broadcast_to(batch + each.shape[-2:]) for each in (left, right))
+    left_batch, right_batch = (string.ascii_lowercase[: max(each.ndim - 2, 0)] for each in (left, right))
+    rows, columns = "m" * (left.ndim > 1), "n" * (right.ndim > 1)
+    formula = f"{left_batch}{rows}k,{right_batch}k{columns}->{left_batch or right_batch}{rows}{columns}"
+    return einsum(formula, left, right)
+
+
+# Indexing
+
+
+def take(table: Tensor, ids: Operand, sparse: bool = False) -> Tensor:
+    """The table's rows at `ids`; zeros for an id outside it. `checked_ids` refuses those."""
+    rows = table.apply(Take(sparse), _whole_numbers(as_tensor(ids)))
+    rows.name = table.name
+    return rows
+
+
+def checked_ids(ids: Tensor, limit: int, role: str = "ids") -> Tensor:
+    """The ids, once each is known to lie below `limit`. The error names their field, else their role."""
+    return _whole_numbers(ids).apply(CheckBounds(limit, ids.name or role))
+
+
+def _whole_numbers(ids: Tensor) -> Tensor:
+    if ids.dtype.kind == "f":
+        raise ShapeError(f"`{ids.name or 'ids'}` must hold whole numbers to pick rows, not {ids.dtype}")
+    return ids.astype(INT64)
+
+
+def _index(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`, for integers, slices, `None`, `...`, and one tensor or list of row numbers."""
+    parts = _spelled_out(key if isinstance(key, tuple) else (key,), x)
+    axis = 0
+    for part in parts:
+        if part is None:
+            x, axis = x.unsqueeze(axis), axis + 1
+        elif isinstance(part, slice):
+            x, axis = _slice(x, axis, range(x.shape[axis])[part]), axis + 1
+        elif isinstance(part, int | np.integer):
+            if not -x.shape[axis] <= part < x.shape[axis]:
+                raise IndexError(f"{user_line()}: an axis of size {x.shape[axis]} has no index {part}")
+            start = int(part) % x.shape[axis]
+            x = _slice(x, axis, range(start, start + 1)).squeeze(axis)
+        else:
+            ids = _as_ids(part, x.shape[axis])
+            x, axis = _pick(x, axis, ids), axis + ids.ndim
+    return x
+
+
+def _spelled_out(parts: tuple[Any, ...], x: Tensor) -> list[Any]:
+    used = sum(part is not None and part is not ... for part in parts)
+    if used > x.ndim:
+        raise IndexError(f"{user_line()}: {used} indices are too many for a tensor of {list(x.shape)}")
+    if sum(isinstance(part, Tensor | np.ndarray | list) for part in parts) > 1:
+        raise ShapeError(f"{user_line()}: only one axis at a time can be indexed by a tensor")
+    everything = [slice(None)] * (x.ndim - used)
+    return [each for part in parts for each in (everything if part is ... else [part])]
+
+
+def _as_ids(part: Any, size: int) -> Tensor:
+    ids = part if isinstance(part, Tensor) else Tensor(part)
+    if ids.dtype == BOOL:
+        raise ShapeError(f"{user_line()}: a mask would make the shape depend on the data; use `where`")
+    return checked_ids(ids, size, "index")
+
+
+def _slice(x: Tensor, axis: int, places: range) -> Tensor:
+    if places.step != 1:
+        return _pick(x, axis, arange(len(places)) * places.step + places.start)
+    if len(places) == x.shape[axis]:
+        return x
+    starts = tuple(places.start if each == axis else 0 for each in range(x.ndim))
+    return x.apply(Slice(starts, (*x.shape[:axis], len(places), *x.shape[axis + 1 :])))
+
+
+def _pick(x: Tensor, axis: int, ids: Tensor) -> Tensor:
+    if axis == 0:
+        return take(x, ids)
+    picked = take(x.permute(axis, *range(axis), *range(axis + 1, x.ndim)), ids)
+    moved = ids.ndim + axis
+    return picked.permute(*range(ids.ndim, moved), *range(ids.ndim), *range(moved, picked.ndim))

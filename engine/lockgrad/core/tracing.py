@@ -1,180 +1,173 @@
-"""Recording ops as nodes in place of computing them."""
+"""Tracing a function into a graph, with its control flow: `switch`, and `if` on a tensor.
 
-import functools
-import sys
-import sysconfig
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from types import FrameType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+While tracing, each node in a branch carries a guard: a boolean that says whether the branch is
+reached, its enclosing branches included. A `Merge` then takes the result of the one that ran. So
+the graph stays flat, and grows with the sum of the branches, not with their product.
+"""
 
-from numpy.typing import DTypeLike
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
-from lockgrad.core.context import changed, context
-from lockgrad.errors import TraceError
-from lockgrad.ir.dtypes import Shape, Spec, supported
-from lockgrad.ir.graph import Graph, ancestors
+from lockgrad.core import gradients
+from lockgrad.core.autograd import as_grad
+from lockgrad.core.context import (
+    MAX_PATHS,
+    Journal,
+    Trace,
+    changed,
+    context,
+    once,
+    too_many_paths,
+)
+from lockgrad.core.slots import same
+from lockgrad.core.tensor import Gradient, Tensor, as_condition, as_tensor, placeholder
+from lockgrad.core.trees import map_leaves, tensors_in
+from lockgrad.errors import ShapeError, TraceError
+from lockgrad.ir.dtypes import Spec, common
+from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
-from lockgrad.ir.ops.op import Input, Op, State
-
-if TYPE_CHECKING:
-    from lockgrad.core.sparse import Gradient
-    from lockgrad.core.tensor import Tensor
-    from lockgrad.core.variable import GradFn
+from lockgrad.ir.ops.views import Reshape
 
 Result = TypeVar("Result")
 
-
-@dataclass
-class Journal:
-    """What one path through a function did, so that another path can share its beginning.
-
-    A function with an `if` on a tensor is run again for each path. Up to the `if`, that run gets
-    the recorded results back, so the part before the branch is traced, and later computed, once.
-    """
-
-    events: list[Any] = field(default_factory=list)
-    position: int = 0
-    forks: list["Journal"] = field(default_factory=list)
-    stored_before_branch: "dict[Any, Any] | None" = None
-    """What the path had stored in Python objects when it met its first `if`."""
-
-    @property
-    def replaying(self) -> bool:
-        return self.position < len(self.events)
-
-    def once(self, action: Callable[[], Result]) -> Result:
-        if not self.replaying:
-            self.events.append(action())
-        self.position += 1
-        return cast(Result, self.events[self.position - 1])
+StepFunction = Callable[..., Mapping[str, Tensor]]
+Gradients = dict[Tensor, Gradient | None]
 
 
-class Trace:
-    """While it is entered, tensor ops are recorded here. Nothing is computed or allocated."""
-
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self.inputs: dict[str, Node] = {}
-        self.states: dict[Tensor, Node] = {}
-        """Each tensor from outside that the trace read, as it was at the start."""
-        self.updates: dict[Tensor, Node] = {}
-        self.temporaries: set[Tensor] = set()
-        """Those of the states that the traced code made for itself, and so would make anew at each run."""
-        self.guard: Node | None = None
-        self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
-        """For each guard, those that hold whenever it does."""
-        self.journal: Journal | None = None
-        self.differentiating: GradFn | None = None
-        """The forward op whose gradient is being recorded, during a backward pass."""
-        self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
-
-    def __enter__(self) -> Self:
-        self._entered = changed(context, trace=self, gradients={})
-        self._entered.__enter__()
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._entered.__exit__(*error)
-
-    def placeholder(self, name: str, shape: Shape, dtype: DTypeLike) -> "Tensor":
-        """A tensor that stands for an input of each step."""
-        from lockgrad.core.tensor import Tensor
-
-        self.inputs[name] = self.record(Input(name, Spec(tuple(shape), supported(dtype))))
-        return Tensor(self.inputs[name], name=name)
-
-    def record(self, op: Op, *inputs: Node) -> Node:
-        """The node of `op` in the current branch. The same op on the same inputs is the same node."""
-        key = (op, inputs, self.guard if inputs else None)
-        if key not in self._known:
-            if not isinstance(op, Merge):
-                self._check_reach(inputs)
-            spec = op.spec(*(each.spec for each in inputs))
-            node = Node(op, inputs, spec, key[2], context.scope, context.role, context.placement)
-            self._known[key] = node
-            self.nodes.append(node)
-        return self._known[key]
-
-    def read(self, tensor: "Tensor") -> Node:
-        """The present value of a tensor from outside the trace."""
-        if tensor not in self.states:
-            self.states[tensor] = self.record(State(len(self.states), tensor.spec))
-        return self.updates.get(tensor) or self.states[tensor]
-
-    def first_gradient(self, tensor: "Tensor") -> "Gradient | None":
-        """A tensor's `grad` when the step begins."""
-        return None
-
-    def where_reached(self, value: Node, otherwise: Node) -> Node:
-        """A node outside all branches: `value` if the current branch runs, else `otherwise`."""
-        guard = self.guard
-        if guard is None:
-            return value
-        with changed(self, guard=None):
-            return self.record(Merge(), guard, value, otherwise)
-
-    def _check_reach(self, inputs: tuple[Node, ...]) -> None:
-        reached = self.implied[self.guard]
-        if any(node.guard not in reached for node in inputs):
-            raise untraceable("this uses a tensor from a branch that may not have run; return it from there")
+def trace_step(function: StepFunction, specs: Mapping[str, Spec], trace: Trace | None = None) -> Graph:
+    """Record what `function` does to inputs of these shapes and types."""
+    with trace or Trace() as trace:
+        inputs = {name: placeholder(trace, name, *spec) for name, spec in specs.items()}
+        results = every_path(lambda: dict(function(**inputs)))
+        outputs = {name: as_tensor(result).node for name, result in results.items()}
+    return trace.graph(outputs)
 
 
-def once(action: Callable[[], Result]) -> Result:
-    """Do `action`, unless an earlier path through the function being traced has done it already."""
+def switch(
+    cases: Sequence[tuple[Callable[[], Tensor | bool], Callable[[], Result]]], default: Callable[[], Result]
+) -> Result:
+    """Run the body of the first (condition, body) whose condition holds, or else `default`."""
     trace = context.trace
-    if trace is None or trace.journal is None:
-        return action()
-    journal, trace.journal = trace.journal, None
+    if trace is None:
+        with changed(context, has_branched=False):
+            chosen = next((body for condition, body in cases if condition()), default)
+        return cast(Result, map_leaves(_renewed, every_path(chosen)))
+
+    def trace_cases() -> Result:
+        outcomes: list[tuple[Node | None, Result]] = []
+        with changed(trace, guard=trace.guard):
+            for condition, body in cases:
+                taken, passed = trace.split(as_condition(as_tensor(every_path(condition))).node)
+                trace.guard = taken
+                outcomes.append((taken, every_path(body)))
+                trace.guard = passed
+            outcomes.append((trace.guard, every_path(default)))
+        return _merge(trace, outcomes)
+
+    return once(trace_cases)
+
+
+def every_path(function: Callable[[], Result]) -> Result:
+    """Call `function`; while tracing, once for each way through its `if`s on tensors."""
+    trace = context.trace
+    if trace is not None:
+        return once(lambda: _trace_paths(trace, function))
+    with changed(context, has_branched=False):
+        result = function()
+        return cast(Result, map_leaves(_renewed, result)) if context.has_branched else result
+
+
+def _renewed(leaf: Any) -> Any:
+    """A merge sums the gradients of its users before it passes them on. This keeps that order without one."""
+    return leaf.apply(Reshape(leaf.shape)) if isinstance(leaf, Tensor) and leaf.requires_grad else leaf
+
+
+def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
+    outcomes: list[tuple[Node | None, Result]] = []
+    path_gradients: list[Gradients] = []
+    pending, line = [Journal()], ""
+    while pending:
+        journal = pending.pop()
+        line = journal.events[-1].line if journal.events else line
+        if len(outcomes) == MAX_PATHS:
+            raise too_many_paths(line)
+        with changed(trace, journal=journal, guard=trace.guard):
+            try:
+                result = function()
+            except Exception as error:
+                if journal.has_branched:
+                    error.add_note("A compiled step traces both sides of an `if` on a tensor.")
+                raise
+            outcomes.append((trace.guard, result))
+        _refuse_stores_in_branch(journal)
+        path_gradients.append(dict(context.gradients or {}))
+        pending += journal.forks
+    if len(outcomes) > 1:
+        _merge_gradients(trace, [guard for guard, _ in outcomes], path_gradients)
     try:
-        return journal.once(action)
-    finally:
-        trace.journal = journal
+        return _merge(trace, outcomes)
+    except ShapeError as error:
+        raise TraceError(f"{line}: {error}") from None
 
 
-def scope(name: str) -> AbstractContextManager[None]:
-    """Mark the ops in a `with` block as those of one layer, for profiles and messages."""
-    return changed(context, scope=name)
+def _refuse_stores_in_branch(journal: Journal) -> None:
+    """Every path is traced, so what one stores in a Python object would hold whichever is taken."""
+    before = journal.stored_before_branch
+    if before is None or context.python_state is None:
+        return
+    after = context.python_state.writes()
+    for slot in before | after:
+        value = after.get(slot, slot.value)
+        tensors = tensors_in(value)
+        # A tensor that was computed in the branch raises an error of its own wherever else it is used.
+        stays_in_branch = tensors and all(each.traced and each.node.guard for each in tensors)
+        if not stays_in_branch and not same(before.get(slot, slot.value), value):
+            raise TraceError(
+                f"{slot.where}: this sets {slot.label} after an `if` on a tensor, and a compiled step "
+                "cannot make that depend on the branch; return the value, or `assign` it to an `nn.Buffer`"
+            )
 
 
-@functools.cache
-def is_library(module: str) -> bool:
-    """Whether a module is lockgrad's, NumPy's or Python's own, and so holds none of the user's code."""
-    package = module.partition(".")[0]
-    if package in sys.stdlib_module_names:  # A file of the user's may have the same name.
-        file = getattr(sys.modules.get(package), "__file__", None)
-        return file is None or file.startswith(sysconfig.get_path("stdlib"))
-    return package in ("lockgrad", "numpy")
+def _merge_gradients(trace: Trace, guards: list[Node | None], paths: list[Gradients]) -> None:
+    """Leave each tensor the `grad` of the path that runs; zeros, if only other paths give it one."""
+    merged: Gradients = {}
+    for tensor in dict.fromkeys(tensor for path in paths for tensor in path):
+        each = [path[tensor] if tensor in path else trace.first_gradient(tensor) for path in paths]
+        merged[tensor] = each[0]
+        if any(gradient is not each[0] for gradient in each):
+            given = [(guard, value) for guard, value in zip(guards, each, strict=True) if value is not None]
+            merged[tensor] = as_grad(gradients.of_branches(trace, given))
+    context.gradients = merged
 
 
-def user_line() -> str:
-    """The file and line of the innermost caller outside the engine, NumPy and Python's own modules."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and is_library(frame.f_globals.get("__name__", "")):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+def _merge(trace: Trace, outcomes: Sequence[tuple[Node | None, Result]]) -> Result:
+    guards, results = zip(*outcomes, strict=True)
+
+    def merge_leaves(*leaves: Any) -> Any:
+        if all(leaf is leaves[0] for leaf in leaves):
+            return _renewed(leaves[0])
+        _check_alike(leaves)
+        dtype, operands = common([as_tensor(leaf).dtype for leaf in leaves]), []
+        for position, guard in enumerate(guards):
+            # The reshape changes nothing, but gives the backward pass an op inside the branch.
+            with changed(trace, guard=guard):
+                leaf = as_tensor(leaves[position]).astype(dtype)
+                operands += [Tensor(guard), leaf.apply(Reshape(leaf.shape))]
+        del operands[-2]  # The last branch is the one that is left.
+        return operands[0].apply(Merge(), *operands[1:])
+
+    return results[0] if len(results) == 1 else cast(Result, map_leaves(merge_leaves, *results))
 
 
-def untraceable(problem: str) -> TraceError:
-    if context.python_state is not None:  # That counts only if the error is caught, and the trace goes on.
-        context.python_state.note_unrepeatable(
-            f"catches this error, which plain code would not meet: {problem}"
-        )
-    return TraceError(f"{user_line()}: {problem}")
+def _check_alike(leaves: Sequence[Any]) -> None:
+    def describe(leaf: Any) -> str:
+        if isinstance(leaf, Tensor | int | float):
+            return str(list(as_tensor(leaf).shape))
+        if isinstance(leaf, dict | tuple | list):
+            return f"a {type(leaf).__name__} of {sorted(leaf) if isinstance(leaf, dict) else len(leaf)}"
+        return "nothing" if leaf is None else f"a {type(leaf).__name__}"
 
-
-def graph_of(trace: Trace, outputs: dict[str, Node]) -> Graph:
-    """All that a finished trace needs to compute these outputs and its updates."""
-    updates = {
-        tensor: node
-        for tensor, node in trace.updates.items()
-        if node is not trace.states[tensor] and tensor not in trace.temporaries
-    }
-    graph = Graph(trace.nodes, trace.inputs, trace.states, updates, outputs)
-    if not ancestors(graph.results) <= set(trace.nodes):
-        raise untraceable(
-            "the step uses a tensor that was kept from an earlier trace; keep state in an `nn.Buffer`"
-        )
-    return graph.pruned()
+    found = list(dict.fromkeys(map(describe, leaves)))
+    if len(found) > 1 or not isinstance(leaves[0], Tensor | int | float):
+        raise ShapeError(f"every branch must give tensors of one shape, but they give {' and '.join(found)}")

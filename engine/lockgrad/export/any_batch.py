@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lockgrad.core.branches import StepFunction, trace_step
 from lockgrad.core.context import no_grad
 from lockgrad.core.random import keyed
+from lockgrad.core.tracing import StepFunction, trace_step
 from lockgrad.errors import LockgradError
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.graph import Graph

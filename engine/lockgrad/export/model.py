@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx
 from onnx import helper
 
-from lockgrad.core.branches import StepFunction
 from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import StepFunction
 from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Port
 from lockgrad.export.operators import NodeWriter, recognize
 from lockgrad.export.writer import GraphWriter, element_type

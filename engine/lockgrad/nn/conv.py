@@ -6,8 +6,8 @@ registers, and the compiler cancels the transposes between one layer and the nex
 
 from collections.abc import Sequence
 
-from lockgrad.core.functions import einsum, pad
-from lockgrad.core.tensor import Tensor, as_tensor
+from lockgrad.core.functions import pad
+from lockgrad.core.tensor import Tensor, as_tensor, einsum
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir.ops.views import Windows
 from lockgrad.nn.init import Fan, Initializer, Uniform, resolve

@@ -3,8 +3,16 @@
 import math
 
 from lockgrad.core.context import context
-from lockgrad.core.functions import arange, checked_ids
-from lockgrad.core.tensor import Operand, Tensor, as_float, as_tensor, below_largest, elementwise
+from lockgrad.core.tensor import (
+    Operand,
+    Tensor,
+    arange,
+    as_float,
+    as_tensor,
+    below_largest,
+    checked_ids,
+    elementwise,
+)
 from lockgrad.errors import ShapeError
 from lockgrad.ir.dtypes import FLOAT64
 from lockgrad.ir.ops.elementwise import ELU, GELU, LOGISTIC_LOSS, SILU

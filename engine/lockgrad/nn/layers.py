@@ -3,8 +3,7 @@
 import math
 
 from lockgrad.core import random
-from lockgrad.core.functions import arange, checked_ids, einsum, take
-from lockgrad.core.tensor import Tensor, as_tensor
+from lockgrad.core.tensor import Tensor, arange, as_tensor, checked_ids, einsum, take
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import functional
 from lockgrad.nn.init import Fan, Initializer, Normal, Uniform, filled, resolve

@@ -6,12 +6,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from lockgrad.core.branches import every_path
-from lockgrad.core.context import context
+from lockgrad.core.context import context, scope
 from lockgrad.core.side_effects import refusing_side_effects
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import scope
+from lockgrad.core.tracing import every_path
 from lockgrad.errors import ArgumentError, ShapeError
 
 

@@ -6,12 +6,11 @@ from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from lockgrad.component import Component, NonNegative
-from lockgrad.core import gradients
 from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.functions import take, zeros
-from lockgrad.core.sparse import Gradient, SparseGradient
+from lockgrad.core.functions import zeros
+from lockgrad.core.gradients import SparseGradient
 from lockgrad.core.storage import Deferred
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Gradient, Tensor, take
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Spec
 from lockgrad.messages import choices
@@ -222,7 +221,7 @@ class Optimizer(Component):
 
     def _clipped_gradients(self) -> dict[str, Gradient]:
         found = {
-            name: gradients.coalesced(gradient) if isinstance(gradient, SparseGradient) else gradient
+            name: gradient.coalesced() if isinstance(gradient, SparseGradient) else gradient
             for name, parameter in self.trained.items()
             if (gradient := parameter.grad) is not None
         }
@@ -249,7 +248,7 @@ class Optimizer(Component):
             if by_rows and getattr(parameter, "sparse", False):
                 return
             gradient = zeros(parameter.shape, parameter.dtype)
-        whole = gradients.spread(gradient) if isinstance(gradient, SparseGradient) else gradient
+        whole = gradient.spread() if isinstance(gradient, SparseGradient) else gradient
         for slot, new in self._new_values(dict(stored), whole, update).items():
             stored[slot].assign(new)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.branches import StepFunction
 from lockgrad.core.context import changed, context
 from lockgrad.core.tensor import Tensor, as_tensor
+from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node

@@ -7,8 +7,8 @@ from types import FrameType
 
 import numpy as np
 
-from lockgrad.core.branches import StepFunction, trace_step
-from lockgrad.core.tracing import Trace
+from lockgrad.core.context import Trace
+from lockgrad.core.tracing import StepFunction, trace_step
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.node import Node, TupleItem, TupleOp
 from lockgrad.ir.ops.elementwise import Elementwise
@@ -112,8 +112,8 @@ class _LocatingTrace(Trace):
     def record(self, op: Op, *inputs: Node) -> Node:
         node = super().record(op, *inputs)
         if node not in self.places:
-            if origin := self.differentiating:
-                place = replace(self._by_inputs[origin.op, tuple(origin.values)], is_gradient=True)
+            if self.differentiating:
+                place = replace(self._by_inputs[self.differentiating], is_gradient=True)
             else:
                 place = OpLocation(op=str(op).partition("<")[0], scope=node.scope, line=_users_line())
             self.places[node] = self._by_inputs[op, inputs] = place

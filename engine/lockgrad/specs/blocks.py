@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from lockgrad.component import Count
-from lockgrad.core.branches import switch
 from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import switch
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.expression import Expression
 from lockgrad.specs.network import Apply, KeyPath, Layer, Site, Values, as_floats

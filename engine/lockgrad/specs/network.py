@@ -13,10 +13,9 @@ from typing import Protocol
 import numpy as np
 
 from lockgrad.component import Component, Count
-from lockgrad.core.context import context
+from lockgrad.core.context import Trace, context, scope
 from lockgrad.core.random import keyed
-from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import Trace, scope
+from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, LockgradError, ShapeError
 from lockgrad.messages import did_you_mean, listed
 from lockgrad.nn import Module
@@ -358,7 +357,7 @@ class Network(Module):
         wiring = Wiring(names or LayerNames(), target_width)
         with Trace() as trace, keyed(0, 0):
             sources = {
-                name: Wire(name, trace.placeholder(name, field.shape, field.dtype), field.vocab, True)
+                name: Wire(name, placeholder(trace, name, field.shape, field.dtype), field.vocab, True)
                 for name, field in fields.items()
             }
             block = Block(wiring, sources, path)

@@ -3,7 +3,7 @@ import pytest
 
 from lockgrad import Tensor, compile, nn, no_grad
 from lockgrad.core import gradients
-from lockgrad.core.functions import take
+from lockgrad.core.tensor import take
 from lockgrad.errors import GradientError, ShapeError
 from tests.modes import every_mode
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from lockgrad import Tensor, concat, einsum, maximum, minimum, where
-from lockgrad.core.branches import switch
-from lockgrad.core.functions import pad, take
+from lockgrad.core.functions import pad
+from lockgrad.core.gradients import RULES
+from lockgrad.core.tensor import take
+from lockgrad.core.tracing import switch
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.ops import elementwise
-from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.rows import ScatterAdd
 from lockgrad.ir.ops.views import Fold, Windows
 from lockgrad.nn import functional
@@ -98,17 +99,9 @@ def test_a_cast_passes_its_gradient_back_in_the_first_type():
 
 
 def test_the_cases_cover_every_op_that_has_a_gradient():
-    def descendants(kind):
-        return {each for child in kind.__subclasses__() for each in (child, *descendants(child))}
-
     used = set()
     for function, *shapes in CASES.values():
         specs = named(Spec(shape, np.dtype(float)) for shape in shapes)
         ops = [node.op for node in as_step(function).trace(**specs).nodes]
         used |= {*ops, *map(type, ops)}
-    in_core = {kind for kind in descendants(Op) if kind.__module__.startswith("lockgrad.core")}
-    kinds = {kind for kind in in_core if "gradient" in vars(kind)} - {elementwise.Cast}
-    records = {
-        op for op in vars(elementwise).values() if isinstance(op, elementwise.Elementwise) and op.gradients
-    }
-    assert kinds | records <= used
+    assert RULES.keys() - {elementwise.Cast} <= used

@@ -9,6 +9,7 @@ from lockgrad import Tensor, nn
 from lockgrad.core import functions
 from lockgrad.core.context import default_float
 from lockgrad.core.random import randn
+from lockgrad.core.tensor import einsum, take
 from lockgrad.export import ExportError, Port, to_onnx
 from lockgrad.nn import functional
 from lockgrad.specs import Layer
@@ -174,8 +175,8 @@ FUNCTIONS = {
     "whole numbers": lambda x, y: (y // 2 - y % 2).relu() + (y & 1 | ~y) + x.argmax() + y.min(),
     "booleans": lambda x, y: functions.where(y > 0, (x > 0).any(1), (x < 1).all(1) * (y != 2)),
     "one hot": lambda x, y: functional.one_hot(y, 4) * x,
-    "ids outside": lambda x, y: functions.take(Tensor(np.array([1.0, 2.0], x.dtype)), 2 * y - 1),
-    "einsum": lambda x, y: functions.einsum("Bi,Bj->Bji", x, x[:, :2]),
+    "ids outside": lambda x, y: take(Tensor(np.array([1.0, 2.0], x.dtype)), 2 * y - 1),
+    "einsum": lambda x, y: einsum("Bi,Bj->Bji", x, x[:, :2]),
 }
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from lockgrad import Tensor
 from lockgrad.core.context import default_float, no_grad
-from lockgrad.core.functions import take
 from lockgrad.core.random import keyed
+from lockgrad.core.tensor import take
 from lockgrad.nn.functional import cross_entropy
 from lockgrad.optim import GradClip, Optimizer
 from lockgrad.shard import Machine, Partition

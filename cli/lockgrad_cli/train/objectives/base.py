@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from lockgrad.core.context import scope
 from lockgrad.core.random import Stream, drawing_from
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.tracing import scope
 from lockgrad.nn.functional import binary_cross_entropy_with_logits
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer

@@ -10,7 +10,7 @@ from lockgrad.backends.cuda.gpu import open_gpu, require_gpu
 from lockgrad.backends.cuda.program import CudaProgram
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import LaunchPlan
-from lockgrad.core.branches import StepFunction
+from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.graph import Graph
 
 __all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu", "total_bytes"]

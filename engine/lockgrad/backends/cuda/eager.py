@@ -8,10 +8,10 @@ from lockgrad.backends.cuda.gpu import Gpu, GpuArray
 from lockgrad.backends.cuda.program import Dispatcher
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import make_plan
-from lockgrad.core.branches import StepFunction
 from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.storage import Deferred, Device, DeviceValue
+from lockgrad.core.storage import Deferred, DeviceValue, EagerDevice
 from lockgrad.core.tensor import Tensor
+from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
@@ -26,7 +26,7 @@ _SKIPPED = Tensor(0)
 
 
 @dataclass(frozen=True)
-class GpuOps(Device):
+class GpuOps(EagerDevice):
     gpu: Gpu
     tf32: bool
 

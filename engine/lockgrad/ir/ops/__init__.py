@@ -1,1 +1,1 @@
-"""The primitives. Each is one record, which eager mode, autograd and the compiler all read."""
+"""The primitives, each with its shape rule and its NumPy kernel. `core/gradients.py` has their gradients."""

@@ -7,56 +7,18 @@ An expression is `lambda math, *operands`. It uses Python's operators and the ba
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import pi, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lockgrad.errors import ShapeError
 from lockgrad.ir.dtypes import BOOL, INT32, INT64, UINT8, Array, DType, Shape, Spec
 from lockgrad.ir.ops import numpy_math
-from lockgrad.ir.ops.op import Constant, Op
-
-if TYPE_CHECKING:
-    from lockgrad.core.sparse import Gradient
-    from lockgrad.core.tensor import Tensor
-
-
-def floor_divide(math: Any, a: Any, b: Any) -> Any:
-    if a.dtype.kind != "f":
-        divisor = _safe_divisor(math, b)
-        quotient = math.quotient(a, divisor)
-        rounded_down = math.where(_signs_differ(a - quotient * divisor, b), quotient - 1, quotient)
-        return math.where(divisor == b, rounded_down, a * b)
-    rest, plain = math.fmod(a, b), a / b
-    quotient = (a - rest) / b
-    quotient = math.where(_signs_differ(rest, b), quotient - 1, quotient)
-    whole = math.floor(quotient)
-    nearest = math.where(quotient - whole > 0.5, whole + 1, whole)  # The division may have fallen short.
-    return math.where(b == 0, plain, math.where(nearest == 0, plain * 0, nearest))
-
-
-def remainder(math: Any, a: Any, b: Any) -> Any:
-    if a.dtype.kind != "f":
-        divisor = _safe_divisor(math, b)
-        rest = a - math.quotient(a, divisor) * divisor
-        return math.where(_signs_differ(rest, b), rest + b, rest)
-    rest = math.fmod(a, b)
-    size = math.absolute(math.where(_signs_differ(rest, b), rest + b, rest))
-    return math.where(b < 0, -size, size)
-
-
-def _safe_divisor(math: Any, b: Any) -> Any:
-    """1 in place of 0 and -1. Dividing by zero, or the least integer by -1, stops native code."""
-    return math.where((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)
-
-
-def _signs_differ(rest: Any, b: Any) -> Any:
-    return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
-
+from lockgrad.ir.ops.op import Op
 
 # Beyond this, the sigmoid and the normal distribution are exactly 0 or 1, even in float64. Clamping a factor
 # to it changes no finite result, and keeps an infinity from meeting a zero.
-_SATURATED = 1000
+SATURATED = 1000
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -88,8 +50,6 @@ class Pointwise(Op):
 class Elementwise(Pointwise):
     name: str
     expression: Callable[..., Any] = field(compare=False, repr=False)
-    gradients: tuple[Callable[..., "Tensor"] | None, ...] = field(default=(), compare=False, repr=False)
-    """For each input, `lambda gradient, result, *inputs`."""
     cost: int = field(default=1, compare=False)
     """Roughly how many machine instructions it takes."""
     needs_float: bool = field(default=False, compare=False)
@@ -101,10 +61,6 @@ class Elementwise(Pointwise):
     def spec(self, *inputs: Spec) -> Spec:
         result = super().spec(*inputs)
         return result._replace(dtype=BOOL) if self.compares else result
-
-    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Gradient":
-        rule = self.gradients[position] if self.gradients else None
-        return rule(gradient, *values) if rule else super().gradient()
 
     def __str__(self) -> str:
         return self.name
@@ -126,9 +82,6 @@ class Cast(Pointwise):
     def spec(self, x: Spec) -> Spec:  # type: ignore[override]
         return Spec(x.shape, self.dtype)
 
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.astype(x.dtype)
-
 
 @dataclass(frozen=True)
 class Merge(Pointwise):
@@ -147,24 +100,45 @@ class Merge(Pointwise):
         pairs = zip(inputs[:-1:2], inputs[1::2], strict=True)
         return next((value for guard, value in pairs if guard), inputs[-1])
 
-    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
-        return gradient
+
+def _floor_divide(math: Any, a: Any, b: Any) -> Any:
+    """NumPy's `//`, which rounds down where hardware rounds toward zero. An integer over zero gives zero."""
+    if a.dtype.kind != "f":
+        divisor = _safe_divisor(math, b)
+        quotient = math.quotient(a, divisor)
+        rounded_down = math.where(_signs_differ(a - quotient * divisor, b), quotient - 1, quotient)
+        return math.where(divisor == b, rounded_down, a * b)
+    rest, plain = math.fmod(a, b), a / b
+    quotient = (a - rest) / b
+    quotient = math.where(_signs_differ(rest, b), quotient - 1, quotient)
+    whole = math.floor(quotient)
+    nearest = math.where(quotient - whole > 0.5, whole + 1, whole)  # The division may have fallen short.
+    return math.where(b == 0, plain, math.where(nearest == 0, plain * 0, nearest))
 
 
-def _real(
-    name: str, expression: Callable[..., Any], *gradients: Callable[..., Any], cost: int
-) -> Elementwise:
-    return Elementwise(name, expression, gradients, cost, needs_float=True)
+def _remainder(math: Any, a: Any, b: Any) -> Any:
+    """NumPy's `%`, which has the divisor's sign where hardware's has the dividend's."""
+    if a.dtype.kind != "f":
+        divisor = _safe_divisor(math, b)
+        rest = a - math.quotient(a, divisor) * divisor
+        return math.where(_signs_differ(rest, b), rest + b, rest)
+    rest = math.fmod(a, b)
+    size = math.absolute(math.where(_signs_differ(rest, b), rest + b, rest))
+    return math.where(b < 0, -size, size)
 
 
-def _zero(gradient: "Tensor", *values: "Tensor") -> "Tensor":
-    """The gradient rule of a step function."""
-    return gradient.generate(Constant(0, gradient.dtype)).broadcast_to(gradient.shape)
+def _safe_divisor(math: Any, b: Any) -> Any:
+    """1 in place of 0 and -1. Dividing by zero, or the least integer by -1, stops native code."""
+    return math.where((b == 0) | (b == -1) if b.dtype.kind == "i" else b == 0, 1, b)
+
+
+def _signs_differ(rest: Any, b: Any) -> Any:
+    return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
 
 
 def _raised(math: Any, x: Any) -> Any:
     """`x`, but no lower than where the activations saturate."""
-    return math.where(x < -_SATURATED, -_SATURATED, x)
+    return math.where(x < -SATURATED, -SATURATED, x)
 
 
 def _sigmoid(math: Any, x: Any) -> Any:
@@ -180,13 +154,8 @@ def _gelu(math: Any, x: Any) -> Any:
 
 
 def _gelu_slope(math: Any, x: Any) -> Any:
-    x = _raised(math, math.where(x > _SATURATED, _SATURATED, x))
+    x = _raised(math, math.where(x > SATURATED, SATURATED, x))
     return _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi)
-
-
-def _silu_gradient(gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-    share = x.sigmoid()
-    return gradient * share * (1 + x.clamp(-_SATURATED, _SATURATED) * (1 - share))
 
 
 def _logistic_loss(math: Any, logit: Any, target: Any) -> Any:
@@ -215,75 +184,37 @@ def _scramble(math: Any, bits: Any, key: Any) -> Any:
     return bits ^ (bits >> 16)
 
 
-# In the gradient rules, g is the result's gradient and y the result.
-ADD = Elementwise("add", lambda math, a, b: a + b, (lambda g, y, a, b: g, lambda g, y, a, b: g))
-SUBTRACT = Elementwise("subtract", lambda math, a, b: a - b, (lambda g, y, a, b: g, lambda g, y, a, b: -g))
-MULTIPLY = Elementwise(
-    "multiply", lambda math, a, b: a * b, (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
-)
-NEGATE = Elementwise("negate", lambda math, x: -x, (lambda g, y, x: -g,))
-ABSOLUTE = Elementwise(
-    "absolute", lambda math, x: math.absolute(x), (lambda g, y, x: g.where(x > 0, (-g).where(x < 0, 0)),)
-)
-MAXIMUM = Elementwise(
-    "maximum",
-    lambda math, a, b: math.maximum(a, b),
-    (lambda g, y, a, b: g.where(a >= b, 0), lambda g, y, a, b: g.where(a < b, 0)),
-)
-MINIMUM = Elementwise(
-    "minimum",
-    lambda math, a, b: math.minimum(a, b),
-    (lambda g, y, a, b: g.where(a <= b, 0), lambda g, y, a, b: g.where(a > b, 0)),
-)
-WHERE = Elementwise(
-    "where",
-    lambda math, holds, a, b: math.where(holds, a, b),
-    (None, lambda g, y, holds, a, b: g.where(holds, 0), lambda g, y, holds, a, b: g.where(~holds, 0)),
-)
+ADD = Elementwise("add", lambda math, a, b: a + b)
+SUBTRACT = Elementwise("subtract", lambda math, a, b: a - b)
+MULTIPLY = Elementwise("multiply", lambda math, a, b: a * b)
+NEGATE = Elementwise("negate", lambda math, x: -x)
+ABSOLUTE = Elementwise("absolute", lambda math, x: math.absolute(x))
+MAXIMUM = Elementwise("maximum", lambda math, a, b: math.maximum(a, b))
+MINIMUM = Elementwise("minimum", lambda math, a, b: math.minimum(a, b))
+WHERE = Elementwise("where", lambda math, holds, a, b: math.where(holds, a, b))
 
-DIVIDE = _real(
-    "divide", lambda math, a, b: a / b, lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b, cost=6
-)
-POWER = _real(
-    "power",
-    lambda math, a, b: math.power(a, b),
-    lambda g, y, a, b: (g * b * a ** (b - 1)).where(b != 0, 0),
-    lambda g, y, a, b: (g * y * a.log()).where((y != 0) & ((a != 0) | (b != 0)), 0),
-    cost=400,
-)
+DIVIDE = Elementwise("divide", lambda math, a, b: a / b, cost=6, needs_float=True)
+POWER = Elementwise("power", lambda math, a, b: math.power(a, b), cost=400, needs_float=True)
 INTEGER_POWER = Elementwise("integer_power", _integer_power, cost=400)
-FLOOR_DIVIDE = Elementwise("floor_divide", floor_divide, (_zero, _zero), cost=400)
-REMAINDER = Elementwise(
-    "remainder", remainder, (lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)), cost=400
-)
-SQRT = _real("sqrt", lambda math, x: math.sqrt(x), lambda g, y, x: g * 0.5 / y, cost=9)
-EXP = _real("exp", lambda math, x: math.exp(x), lambda g, y, x: g * y, cost=15)
-LOG = _real("log", lambda math, x: math.log(x), lambda g, y, x: g / x, cost=25)
-SIN = _real("sin", lambda math, x: math.sin(x), lambda g, y, x: g * x.cos(), cost=30)
-COS = _real("cos", lambda math, x: math.cos(x), lambda g, y, x: -g * x.sin(), cost=30)
-TANH = _real("tanh", lambda math, x: math.tanh(x), lambda g, y, x: g * (1 - y * y), cost=30)
-ERF = _real("erf", lambda math, x: math.erf(x), lambda g, y, x: g * (2 / sqrt(pi)) * (-x * x).exp(), cost=20)
-FLOOR = _real("floor", lambda math, x: math.floor(x), _zero, cost=1)
+FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide, cost=400)
+REMAINDER = Elementwise("remainder", _remainder, cost=400)
+SQRT = Elementwise("sqrt", lambda math, x: math.sqrt(x), cost=9, needs_float=True)
+EXP = Elementwise("exp", lambda math, x: math.exp(x), cost=15, needs_float=True)
+LOG = Elementwise("log", lambda math, x: math.log(x), cost=25, needs_float=True)
+SIN = Elementwise("sin", lambda math, x: math.sin(x), cost=30, needs_float=True)
+COS = Elementwise("cos", lambda math, x: math.cos(x), cost=30, needs_float=True)
+TANH = Elementwise("tanh", lambda math, x: math.tanh(x), cost=30, needs_float=True)
+ERF = Elementwise("erf", lambda math, x: math.erf(x), cost=20, needs_float=True)
+FLOOR = Elementwise("floor", lambda math, x: math.floor(x), needs_float=True)
 
 # These could be composed of the ops above. As primitives, their backward pass keeps one tensor, not several.
-RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x), (lambda g, y, x: g.where(y > 0, 0),))
-ELU = _real(
-    "elu",
-    lambda math, x: math.where(x > 0, x, math.exp(x) - 1),
-    lambda g, y, x: g.where(y > 0, g * (y + 1)),
-    cost=18,
-)
-SIGMOID = _real("sigmoid", _sigmoid, lambda g, y, x: g * y * (1 - y), cost=22)
-SILU = _real("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), _silu_gradient, cost=24)
-GELU = _real("gelu", _gelu, lambda g, y, x: g * x.apply(GELU_SLOPE), cost=24)
-GELU_SLOPE: Elementwise = _real("gelu_slope", _gelu_slope, cost=42)
-LOGISTIC_LOSS = _real(
-    "logistic_loss",
-    _logistic_loss,
-    lambda g, y, logit, target: g * (logit.sigmoid() - target),
-    lambda g, y, logit, target: -g * logit,
-    cost=55,
-)
+RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x))
+ELU = Elementwise("elu", lambda math, x: math.where(x > 0, x, math.exp(x) - 1), cost=18, needs_float=True)
+SIGMOID = Elementwise("sigmoid", _sigmoid, cost=22, needs_float=True)
+SILU = Elementwise("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), cost=24, needs_float=True)
+GELU = Elementwise("gelu", _gelu, cost=24, needs_float=True)
+GELU_SLOPE = Elementwise("gelu_slope", _gelu_slope, cost=42, needs_float=True)
+LOGISTIC_LOSS = Elementwise("logistic_loss", _logistic_loss, cost=55, needs_float=True)
 
 LESS = Elementwise("less", lambda math, a, b: a < b, compares=True)
 LESS_EQUAL = Elementwise("less_equal", lambda math, a, b: a <= b, compares=True)

@@ -4,15 +4,11 @@ import dataclasses
 import math
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from lockgrad.errors import GradientError
 from lockgrad.ir.dtypes import INT64, Array, DType, Spec
-
-if TYPE_CHECKING:
-    from lockgrad.core.sparse import Gradient
 
 
 @dataclass(frozen=True)
@@ -26,16 +22,6 @@ class Op:
     def compute(self, *inputs: Any, **_: Any) -> Array:
         """The result, from NumPy arrays."""
         raise NotImplementedError
-
-    def gradient(self, *arguments: Any, **_: Any) -> "Gradient":
-        """From (an input's position, the result's gradient, the result, *inputs): that input's gradient.
-
-        It is written in tensor ops, so tracing it is what compiles it. It may keep a broadcast shape.
-        An op whose gradient is zero returns zeros; one that has no rule raises `GradientError`.
-        """
-        raise GradientError(
-            f"the op `{self}` has no gradient rule; `detach()` its inputs if no gradient should pass it"
-        )
 
     def __str__(self) -> str:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()

@@ -7,17 +7,12 @@ order of the terms.
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lockgrad.errors import ShapeError
-from lockgrad.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, Shape, Spec
-from lockgrad.ir.ops.op import Arange, Op
-
-if TYPE_CHECKING:
-    from lockgrad.core.tensor import Tensor
-
+from lockgrad.ir.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, Spec
+from lockgrad.ir.ops.op import Op
 
 RUN = 256
 """The terms of a long sum that are added one after another in float32."""
@@ -52,9 +47,6 @@ class Sum(Reduction):
         wide = FLOAT64 if x.dtype.kind == "f" else x.dtype
         return np.asarray(np.ascontiguousarray(x).sum(self.axes, wide, keepdims=True), x.dtype)
 
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.broadcast_to(x.shape)
-
 
 @dataclass(frozen=True)
 class Max(Reduction):
@@ -65,17 +57,6 @@ class Max(Reduction):
 
     def compute(self, x: Array) -> Array:
         return np.asarray(x.max(self.axes, keepdims=True))
-
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        countdown, first = self.first_marked(x == result)
-        return gradient.where(countdown == first, 0)
-
-    def first_marked(self, marks: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """The reduced places, numbered down to 1, and the number of the first where `marks` is true."""
-        shape = tuple(size if axis in self.axes else 1 for axis, size in enumerate(marks.shape))
-        count = math.prod(shape)
-        countdown = count - marks.generate(Arange(count)).reshape(shape).astype(INT32)
-        return countdown, countdown.where(marks, 0).apply(self)
 
 
 @dataclass(frozen=True)
@@ -134,13 +115,6 @@ class Einsum(Op):
         labels = self.shared + rows + columns
         unfolded: Array = product.reshape([sizes[label] for label in labels])
         return unfolded.transpose([labels.index(label) for label in self.result])
-
-    def gradient(
-        self, position: int, gradient: "Tensor", result: "Tensor", left: "Tensor", right: "Tensor"
-    ) -> "Tensor":
-        if position == 0:
-            return gradient.apply(Einsum(self.result, self.right, self.left), right)
-        return left.apply(Einsum(self.left, self.result, self.right), gradient)
 
     def __str__(self) -> str:
         return f"einsum<{self.formula}>"

@@ -1,22 +1,17 @@
 """Primitives that pick rows of a table by their ids.
 
 An id outside the table reads zeros and writes nothing. That keeps native code inside its memory,
-and lets `NO_ROW` pad a list of ids to a fixed length. `CheckBounds` is what refuses a user's bad id.
+and lets -1 pad a list of ids to a fixed length. `CheckBounds` is what refuses a user's bad id.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lockgrad.core.sparse import Gradient, SparseGradient
 from lockgrad.errors import BoundsError, ShapeError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import is_long
-
-if TYPE_CHECKING:
-    from lockgrad.core.tensor import Tensor
 
 
 def _inside(ids: Array, count: int) -> Array:
@@ -25,7 +20,7 @@ def _inside(ids: Array, count: int) -> Array:
 
 @dataclass(frozen=True)
 class Take(Op):
-    """`table[ids]`. With `sparse`, the table's gradient is a `SparseGradient`."""
+    """`table[ids]`. With `sparse`, the table's gradient holds only the rows that were taken."""
 
     sparse: bool = False
 
@@ -41,14 +36,6 @@ class Take(Op):
         rows = np.zeros(ids.shape + table.shape[1:], table.dtype)
         rows[inside] = table[ids[inside]]
         return rows
-
-    def gradient(
-        self, position: int, gradient: "Tensor", result: "Tensor", table: "Tensor", ids: "Tensor"
-    ) -> Gradient:
-        flat_ids, rows = ids.reshape(ids.size), gradient.reshape(ids.size, *table.shape[1:])
-        if self.sparse:
-            return SparseGradient(flat_ids, rows, table.shape[0])
-        return rows.apply(ScatterAdd(table.shape[0]), flat_ids)
 
 
 @dataclass(frozen=True)
@@ -69,11 +56,6 @@ class ScatterAdd(Op):
         else:
             np.add.at(table, ids[inside], rows[inside])
         return table
-
-    def gradient(
-        self, position: int, gradient: "Tensor", result: "Tensor", rows: "Tensor", ids: "Tensor"
-    ) -> "Tensor":
-        return gradient.apply(Take(), ids)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from lockgrad.errors import ShapeError
 from lockgrad.ir.dtypes import Array, Shape, Spec
 from lockgrad.ir.ops.elementwise import broadcast_shape
 from lockgrad.ir.ops.op import Op
-
-if TYPE_CHECKING:
-    from lockgrad.core.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,6 @@ class Reshape(View):
     def compute(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.reshape(x.shape)
-
 
 @dataclass(frozen=True)
 class Transpose(View):
@@ -52,9 +45,6 @@ class Transpose(View):
     def compute(self, x: Array) -> Array:
         return x.transpose(self.order)
 
-    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
-        return gradient.permute(self.inverse)
-
 
 @dataclass(frozen=True)
 class Broadcast(View):
@@ -67,9 +57,6 @@ class Broadcast(View):
 
     def compute(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
-
-    def gradient(self, position: int, gradient: "Tensor", *values: "Tensor") -> "Tensor":
-        return gradient
 
 
 def _box(starts: Shape, shape: Shape) -> tuple[slice, ...]:
@@ -89,9 +76,6 @@ class Slice(View):
     def compute(self, x: Array) -> Array:
         return x[_box(self.starts, self.shape)]
 
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.apply(Pad(self.starts, x.shape))
-
 
 @dataclass(frozen=True)
 class Pad(Op):
@@ -107,9 +91,6 @@ class Pad(Op):
         padded = np.zeros(self.shape, x.dtype)
         padded[_box(self.starts, x.shape)] = x
         return padded
-
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.apply(Slice(self.starts, x.shape))
 
 
 @dataclass(frozen=True)
@@ -133,9 +114,6 @@ class Windows(View):
         every = np.lib.stride_tricks.sliding_window_view(x, self.size, axis=(1, 2))
         return every[:, :: self.stride[0], :: self.stride[1]].transpose(0, 1, 2, 4, 5, 3)
 
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", x: "Tensor") -> "Tensor":
-        return gradient.apply(Fold(self.stride, (x.shape[1], x.shape[2])))
-
 
 @dataclass(frozen=True)
 class Fold(Op):
@@ -154,6 +132,3 @@ class Fold(Op):
             covered = pictures[:, down :: self.stride[0], across :: self.stride[1]][:, :rows, :columns]
             covered += windows[:, :, :, down, across]
         return pictures
-
-    def gradient(self, position: int, gradient: "Tensor", result: "Tensor", windows: "Tensor") -> "Tensor":
-        return gradient.apply(Windows((windows.shape[3], windows.shape[4]), self.stride))

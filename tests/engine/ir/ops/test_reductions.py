@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lockgrad import einsum
-from lockgrad.core.functions import arange
+from lockgrad.core.tensor import arange
 from lockgrad.ir.ops.rows import ScatterAdd
 from tests.modes import assert_modes_agree, every_mode, normal, run
 

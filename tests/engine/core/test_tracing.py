@@ -3,7 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import nn, optim
-from lockgrad.core.branches import switch
+from lockgrad.core.tracing import switch
 from lockgrad.errors import TraceError
 from lockgrad.ir.ops.reductions import Einsum
 from tests.modes import (
@@ -168,5 +168,5 @@ def escaping(x):
 def test_what_cannot_be_traced_points_at_the_users_line(function, words, request):
     lines = request.path.read_text().splitlines()
     number = next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {function.__name__}"))
-    with pytest.raises(TraceError, match=rf"test_branches\.py, line {number}: .*{words}"):
+    with pytest.raises(TraceError, match=rf"test_tracing\.py, line {number}: .*{words}"):
         run(function, normal(3))

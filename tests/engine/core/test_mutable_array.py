@@ -102,7 +102,7 @@ def test_augmented_assignment_only_rebinds_other_tensors():
 )
 def test_a_conversion_that_would_drop_the_gradient_is_refused(read):
     weight = nn.Parameter(0.0)
-    with pytest.raises(GradientError, match=r"test_variable\.py, line \d+: .*lockgrad\.stack"):
+    with pytest.raises(GradientError, match=r"test_mutable_array\.py, line \d+: .*lockgrad\.stack"):
         read(weight)
     with no_grad():
         assert not np.any(read(weight).tolist())
