@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lockgrad.core.context import default_float
-from lockgrad.core.random import Stream
+from lockgrad.core.random import RandomStream
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.nn import BatchNorm, Module
@@ -179,7 +179,8 @@ class Trainer:
         with default_float(self.config.dtype):
             batches = self.feed.batches(inputs)
             return self.update(
-                [Part(each, Stream(self._seed, step, first_row=each.first_row)) for each in batches], rate
+                [Part(each, RandomStream(self._seed, step, first_row=each.first_row)) for each in batches],
+                rate,
             )
 
 

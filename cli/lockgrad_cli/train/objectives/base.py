@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from lockgrad.core.context import scope
-from lockgrad.core.random import Stream, drawing_from
+from lockgrad.core.random import RandomStream, drawing_from
 from lockgrad.core.tensor import Tensor
 from lockgrad.nn.functional import binary_cross_entropy_with_logits
 from lockgrad.nn.losses import Loss
@@ -21,7 +21,7 @@ class Part:
     """A micro-batch of the step under way, which draws the random numbers of its rows in the whole batch."""
 
     batch: MicroBatch
-    draws: Stream
+    draws: RandomStream
 
     def run(self, function: Callable[[Fields], Tensor]) -> Tensor:
         with drawing_from(self.draws):
