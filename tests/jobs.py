@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 from lockgrad_cli.commands import main
 from lockgrad_cli.config import load_config
-from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.trainer import Trainer
 
 MODES = ["eager", "graph", "static"]

@@ -13,9 +13,10 @@ from lockgrad.specs.joins import Join
 from lockgrad.specs.layers import Sigmoid, Softmax
 from lockgrad.specs.network import KeyPath
 from lockgrad_cli.config import idle_warnings, scheduled_rate
-from lockgrad_cli.data import Task, TextEncoding
-from lockgrad_cli.model import Gan, Model, Predictor
+from lockgrad_cli.data import TextEncoding
+from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
+from lockgrad_cli.train.objectives.base import Objective
 from lockgrad_cli.train.trainer import Trainer
 
 _EMITTED = OutputKind("a file that --emit wrote", rb'%0: \w+\[|\d+ (kernels|launches), |target triple = "')
@@ -44,19 +45,15 @@ class LayerSummary:
         return sum(parameter.size for parameter in self.parameters.values() if not parameter.requires_grad)
 
 
-def summarize_networks(model: Model) -> dict[str, list[LayerSummary]]:
+def summarize_networks(objective: Objective) -> dict[str, list[LayerSummary]]:
     """The layers of each of the model's networks."""
-    parts = (
-        {"generator": model.generator, "discriminator": model.discriminator}
-        if isinstance(model, Gan)
-        else {"network": model}
-    )
+    parts = objective.networks
     return {
         title: list(_layers(part) if part.nodes else _modules(part.module)) for title, part in parts.items()
     }
 
 
-def _layers(network: Predictor) -> Iterator[LayerSummary]:
+def _layers(network: Model) -> Iterator[LayerSummary]:
     branches = {path: label for node in network.nodes for path, label in _branches(node)}
     for node in network.nodes:
         yield LayerSummary(
@@ -102,15 +99,14 @@ def doubts(trainer: Trainer) -> Iterator[str]:
     config, model, encoding = trainer.config, trainer.model, trainer.dataset.encoding
     yield from idle_warnings(config)
     yield from _rising_cosine(trainer)
-    judge = model.discriminator if isinstance(model, Gan) else model
-    takes_logits = isinstance(model, Gan) or encoding.task is not Task.VALUES
-    if judge.nodes and takes_logits and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
+    judge = trainer.objective.logits_from
+    if judge and judge.nodes and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
         yield f"The loss takes logits and does what `{judge.nodes[-1].name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
         yield from _peeking_attention(model)
     if not model.trainable():
         yield "The network has no parameters, so training changes nothing."
-    if isinstance(model, Predictor) and encoding.target in model.fields:
+    if not trainer.objective.noise and encoding.target in model.fields:
         yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
     for name in getattr(config.data, "ids", ()):
         if name not in model.fields:
@@ -141,7 +137,9 @@ def _peeking_attention(model: Model) -> Iterator[str]:
 
 def emit(trainer: Trainer, folder: Path, *, force: bool = False) -> list[Path]:
     """Write the graph and the code of the step for a full batch: all of the files, or none."""
-    sources = {folder / name: text for name, text in trainer.step.sources(**trainer.examples()[0]).items()}
+    sources = {
+        folder / name: text for name, text in trainer.step.sources(**trainer.example_inputs()[0]).items()
+    }
     for path in sources:
         check_output(path, _EMITTED, force=force)
     for path, text in sources.items():

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import device_memory
-from lockgrad_cli.distributed.splitting import partition_of
 from lockgrad_cli.train.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -23,10 +22,8 @@ class ShardingReport:
     @classmethod
     def of(cls, config: JobConfig, dataset: Dataset) -> "ShardingReport":
         training = Trainer(config, dataset)
-        partition = training.partition or partition_of(
-            config, dataset.encoding, training.model, training.update.optimizers.values(), training.group
-        )
-        return cls(training, partition.plan(training.step.trace(**training.examples()[0])))
+        partition = training.partition or training.make_partition()
+        return cls(training, partition.plan(training.step.trace(**training.example_inputs()[0])))
 
     @property
     def memory_limit(self) -> int:

@@ -21,8 +21,7 @@ from lockgrad_cli.display import (
 )
 from lockgrad_cli.distributed.devices import missing_gpu_warning
 from lockgrad_cli.memory import size_in_words
-from lockgrad_cli.model import check_initial_weights
-from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.trainer import Trainer
 
 EXAMPLES = """\b
@@ -53,14 +52,14 @@ def command(
     dataset = load_data(config)
     training = Trainer(config, dataset)
     training.check()
-    notes = [*dataset.notes, *check_initial_weights(training.model, config)]
+    notes = [*dataset.notes, *training.check_initial_weights()]
     warnings = [*doubts(training), *filter(None, [missing_gpu_warning(config)])]
     written = emit(training, emit_folder, force=force) if emit_folder else []
     if as_json:
         print_json(_as_tree(training, dataset) | {"notes": notes, "warnings": warnings})
         return
     _print_data(dataset)
-    for title, layers in summarize_networks(training.model).items():
+    for title, layers in summarize_networks(training.objective).items():
         _print_layers(title, layers)
     for note in notes:
         print_note(note)
@@ -120,7 +119,9 @@ def _parameters(total: int, frozen: int) -> str:
 
 
 def _as_tree(training: Trainer, dataset: Dataset) -> dict[str, object]:
-    layers = [(title, layer) for title, part in summarize_networks(training.model).items() for layer in part]
+    layers = [
+        (title, layer) for title, part in summarize_networks(training.objective).items() for layer in part
+    ]
     return {
         "name": training.config.name,
         "training_rows": len(dataset.training),

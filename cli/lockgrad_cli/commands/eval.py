@@ -9,8 +9,8 @@ from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.display import Column, Styled, print_json, print_line, print_note, print_table
 from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.runs.ranking import beats
 from lockgrad_cli.runs.formatting import baseline_name, metric
+from lockgrad_cli.runs.ranking import beats
 
 EXAMPLES = """\b
 Examples:

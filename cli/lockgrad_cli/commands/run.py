@@ -15,15 +15,14 @@ from lockgrad_cli.display import print_ending, progress_observer
 from lockgrad_cli.display.profile import print_profile
 from lockgrad_cli.display.terminal import render, write
 from lockgrad_cli.distributed.devices import require_runnable
-from lockgrad_cli.launcher.run import Opener, RunOnRanks, checked_new_run, starts_own_ranks
+from lockgrad_cli.launcher.run import Opener, RunOnRanks, checked_new_run, preflight_new_run, starts_own_ranks
 from lockgrad_cli.runs import RunFolder, refuse_if_occupied
+from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError, catching_interrupts
-from lockgrad_cli.train.loop import Loop
 from lockgrad_cli.train.observer import Observer
 from lockgrad_cli.train.profile import Profile, require_profilable
-from lockgrad_cli.train.run import load_data, new_run
+from lockgrad_cli.train.run import Run, new_run
 from lockgrad_cli.train.trainer import Trainer
-from lockgrad_cli.train.writer import RunWriter
 
 EXAMPLES = """\b
 Examples:
@@ -64,9 +63,9 @@ def command(job: Path, overrides: tuple[str, ...], out: Path | None, profile: bo
         observer, dataset = observer_for(group), load_data(config)
         with catching_interrupts() as interrupt:
             with _ending(lambda: None), interrupt.at_once(group.size == 1):
-                record = new_run(config, dataset, out, observer, group)
-            with _profiling(record.training) if profile else contextlib.nullcontext():
-                train(record, observer, interrupt)
+                run = new_run(config, dataset, out, observer, group, preflight_new_run)
+            with _profiling(run.trainer) if profile else contextlib.nullcontext():
+                train(run, observer, interrupt)
 
 
 @contextlib.contextmanager
@@ -75,13 +74,13 @@ def _profiling(trainer: Trainer) -> Iterator[None]:
     try:
         yield
     finally:
-        print_profile(profile.kernels(), trainer.steps_done)
+        print_profile(profile.kernels(), profile.steps)
 
 
-def train(record: RunWriter, observer: Observer, interrupt: Interrupt) -> None:
+def train(run: Run, observer: Observer, interrupt: Interrupt) -> None:
     """Run the loop, let go of the folder, and show how the run ended."""
-    with _ending(lambda: record.folder if record.training.group.is_leader else None), record.folder:
-        Loop(record, observer, interrupt).run()
+    with _ending(lambda: run.folder if run.trainer.group.is_leader else None), run.folder:
+        run.train(observer, interrupt)
 
 
 def train_on_own_ranks(config: JobConfig, opener: Opener) -> None:

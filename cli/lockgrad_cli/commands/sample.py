@@ -14,8 +14,8 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference import sampling
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import check_csv_name, csv_pieces
-from lockgrad_cli.model import Gan
 from lockgrad_cli.runs.outputs import check_output, write_output
+from lockgrad_cli.train.objectives.base import Noise
 
 EXAMPLES = """\b
 Examples:
@@ -72,9 +72,9 @@ def command(
     trained = TrainedModel.open(run, last=last, overrides=overrides)
     check_output(out, sampling.SAMPLE_FILE, force=force, inputs=[data, *trained.data_paths])
     seed = trained.config.seed if seed is None else seed
-    if isinstance(trained.model, Gan):
+    if noise := trained.objective.noise:
         _refuse_options("a GAN", prompt=prompt, temperature=temperature)
-        _sample_gan(trained, trained.model, count, seed, data, out)
+        _sample_from_noise(trained, noise, count, seed, data, out)
     elif isinstance(trained.encoding, TextEncoding):
         _refuse_options("text", data=data)
         _sample_text(
@@ -90,20 +90,18 @@ def _refuse_options(kind: str, **options: object) -> None:
             raise InputError(f"--{name} does not apply to {kind}")
 
 
-def _sample_gan(
-    run: TrainedModel, gan: Gan, count: int | None, seed: int, data: Path | None, out: Path | None
+def _sample_from_noise(
+    run: TrainedModel, noise: Noise, count: int | None, seed: int, data: Path | None, out: Path | None
 ) -> None:
-    given, suffix = sampling.conditions(run, gan, data), out.suffix.lower() if out else ""
+    given, suffix = sampling.conditions(run, noise, data), out.suffix.lower() if out else ""
     for note in given.notes:
         print_note(note)
-    if gan.noise_width is None:
-        print_note(
-            f"Training took its noise from the field `{gan.noise_field}`; this noise is standard normal."
-        )
+    if noise.width is None:
+        print_note(f"Training took its noise from the field `{noise.field}`; this noise is standard normal.")
     count = count or max(map(len, given.fields.values()), default=0)
     if suffix != ".png" and (suffix == ".csv" or not sampling.makes_pictures(run.encoding)):
         check_csv_name(out)
-        samples = sampling.generate(run, gan, count or DEFAULT_ROWS, seed, given)
+        samples = sampling.generate(run, noise, count or DEFAULT_ROWS, seed, given)
         deliver(csv_pieces(map(run.encoding.decode, samples)), out, sampling.SAMPLE_FILE)
         return
     if not sampling.makes_pictures(run.encoding):
@@ -113,7 +111,7 @@ def _sample_gan(
     if count > MOST_PICTURES:
         raise InputError(f"a grid holds at most {MOST_PICTURES:,} pictures, not {count:,}")
     out = out or _unused_name("samples", ".png")
-    samples = sampling.generate(run, gan, count or DEFAULT_PICTURES, seed, given)
+    samples = sampling.generate(run, noise, count or DEFAULT_PICTURES, seed, given)
     write_output(out, sampling.SAMPLE_FILE, [sampling.picture_grid(samples, run.encoding)])
     print_line(f"Wrote {out}")
 

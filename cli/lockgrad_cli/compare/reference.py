@@ -226,7 +226,7 @@ class Reference:
         plain = dataclasses.replace(config, mode="graph", device="cpu", parallel=Parallel())
         self.training = Trainer(plain, dataset)
         self._step = InstrumentedStep(self.training) if exposed else self.training.step
-        self._state = self.training.state()
+        self._state = self.training.state.tensors()
         self._reruns: dict[tuple[Spec, ...], RoundingSimulator] = {}
 
     @property

@@ -17,7 +17,6 @@ from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.views import Broadcast
 from lockgrad.step import Example, Step
-from lockgrad_cli.model import load_initial_weights
 from lockgrad_cli.train.observer import Chunk
 from lockgrad_cli.train.trainer import Trainer
 
@@ -129,22 +128,22 @@ class LocalSide(Side):
     def __init__(self, trainer: Trainer, *, exposed: bool) -> None:
         """An `exposed` side gives its inner tensors beside its losses."""
         self._training = trainer
-        self._state: dict[str, Tensor] = trainer.state()
+        self._state: dict[str, Tensor] = trainer.state.tensors()
         if exposed:
             trainer.step = InstrumentedStep(trainer)
         trainer.check()
-        load_initial_weights(trainer.model, trainer.config, trainer.sharded)
-        for example in trainer.examples():
+        trainer.load_initial_weights()
+        for example in trainer.example_inputs():
             trainer.step.prepare(**example)
 
     def snapshot(self) -> Snapshot:
         whole = self._training.sharded.rows
         tensors = {name: np.array(whole(tensor)[()]) for name, tensor in self._state.items()}
-        return Snapshot(self._training.steps_done, self._training.schedule.state(), tensors)
+        return Snapshot(self._training.state.steps, self._training.state.schedule.state(), tensors)
 
     def load(self, snapshot: Snapshot) -> None:
-        self._training.steps_done = snapshot.steps_done
-        self._training.schedule.load_state(snapshot.schedule)
+        self._training.state.steps = snapshot.steps_done
+        self._training.state.schedule.load_state(snapshot.schedule)
         for name, tensor in self._state.items():
             self._training.sharded.load(tensor, snapshot.tensors[name])
 

@@ -18,7 +18,7 @@ def print_plan(forecast: ShardingReport) -> None:
     parallel = config.parallel
     print_line(Styled(config.name, "bold"), f" on {counted(parallel.devices, 'device')}, {parallel.strategy}")
     print_line()
-    networks = summarize_networks(forecast.training.model)
+    networks = summarize_networks(forecast.training.objective)
     _print_layers([layer for layers in networks.values() for layer in layers], forecast)
     print_line()
     _print_collectives(plan)

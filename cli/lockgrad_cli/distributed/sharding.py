@@ -9,7 +9,7 @@ import numpy as np
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array, DType, Shape
-from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from lockgrad_cli.distributed.process_group import ProcessGroup
 from lockgrad_cli.runs.tensors import RowSource, row_blocks
 
 if TYPE_CHECKING:
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class ShardedState:
     """Every rank makes the same calls. Without a partition, the tensors are whole in this process."""
 
-    group: ProcessGroup = SINGLE_PROCESS
-    partition: "Partition | None" = None
+    group: ProcessGroup
+    partition: "Partition | None"
 
     def rows(self, tensor: Tensor) -> RowSource:
         """The whole tensor, of which all the ranks must ask for the same rows together."""
@@ -83,6 +83,3 @@ class _Requested:
 def _extreme(block: Array) -> float:
     # The extremes tell, with no array of flags the size of the block.
     return float(np.maximum(abs(float(block.min())), abs(float(block.max())))) if block.size else 0.0
-
-
-UNSHARDED = ShardedState()

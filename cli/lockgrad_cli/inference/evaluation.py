@@ -16,8 +16,8 @@ from lockgrad_cli.data.splitting import MANY_SHARED
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.predictions import predict
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.train.run import load_data
-from lockgrad_cli.train.validation import Validator, baseline_guess, baseline_metrics, fields_read
+from lockgrad_cli.train.datasets import load_data
+from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
 # A larger training table is not read again just to compare rows.
 MOST_COMPARED_BYTES = 1 << 24
@@ -67,11 +67,11 @@ class Evaluation:
 
 def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
     """The metrics are those of validation, by the same code."""
-    needed = fields_read(run.config, run.model, run.encoding)
+    needed = run.objective.fields
     rows = run.read(path, [name for name in run.encoding.fields if name in needed], labels)
     encoding = dataclasses.replace(run.encoding, prebatched=rows.prebatched)
     split, notes = Split.whole(rows.fields), list(rows.notes)
-    metrics = Validator(run.config, run.model, encoding, split, run.settings).run()
+    metrics = run.evaluate(split, rows.prebatched)
     baseline = _baseline(run, encoding, split, notes) if {"accuracy", "rmse"} & set(metrics) else {}
     if run.trained_on(path):
         notes.append(

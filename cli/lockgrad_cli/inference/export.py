@@ -8,8 +8,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.model import Gan, Predictor
-from lockgrad_cli.model.models import NOISE
+from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs.outputs import OutputKind
 
 if TYPE_CHECKING:
@@ -27,17 +26,16 @@ def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
         raise InputError("exporting needs the onnx package: pip install 'lockgrad[onnx]'")
     from lockgrad.export import Port, to_onnx
 
-    encoding, gan = run.encoding, run.model if isinstance(run.model, Gan) else None
-    model = gan.generator if gan else run.predictor
+    encoding, model, noise = run.encoding, run.objective.predictor, run.objective.noise
     ports = _ports(model, encoding)
-    if gan and gan.noise_width:
-        ports[gan.noise_field] = Port((None, gan.noise_width), encoding.dtype)
-    names = {field: NOISE if gan and field == gan.noise_field else field for field in model.fields}
+    if noise and noise.width:
+        ports[noise.field] = Port((None, noise.width), encoding.dtype)
+    names = {field: "noise" if noise and field == noise.field else field for field in model.fields}
     output_name = "output" if "output" not in names.values() else "model_output"
 
     def forward(**inputs: Tensor) -> dict[str, Tensor]:
-        output = run.apply(model, {field: inputs[name] for field, name in names.items()})
-        if not gan and (encoding.target_mean, encoding.target_deviation) != (0, 1):
+        output = run.apply({field: inputs[name] for field, name in names.items()})
+        if not noise and (encoding.target_mean, encoding.target_deviation) != (0, 1):
             output = output * encoding.target_deviation + encoding.target_mean
         return {output_name: output}
 
@@ -50,7 +48,7 @@ def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
     return exported
 
 
-def _ports(model: Predictor, encoding: Encoding) -> dict[str, "Port"]:
+def _ports(model: Model, encoding: Encoding) -> dict[str, "Port"]:
     """Of a prebatched batch's fields, those as long as the first that the model reads have a batch axis."""
     from lockgrad.export import Port
 

@@ -14,7 +14,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns
 from lockgrad_cli.runs import safe_cell
-from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.datasets import load_data
 
 if TYPE_CHECKING:
     from lockgrad_cli.data.table.formats import TableReader

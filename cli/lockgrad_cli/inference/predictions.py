@@ -35,7 +35,7 @@ class Predictions:
 def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
     """The predictions for all the rows, in order, some at a time."""
     done = 0
-    for outputs in run.outputs(run.predictor, rows):
+    for outputs in run.outputs(rows):
         finite = np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
         if not finite.all():
             raise TrainerError(

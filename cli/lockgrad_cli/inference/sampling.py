@@ -14,9 +14,8 @@ from lockgrad.step import Step
 from lockgrad_cli.data import Encoding, Rows, TextEncoding
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.model import Gan
-from lockgrad_cli.model.models import SAMPLES
 from lockgrad_cli.runs.outputs import OutputKind
+from lockgrad_cli.train.objectives.base import Noise
 
 SAMPLE_FILE = OutputKind("a sample that this command wrote")
 
@@ -26,7 +25,7 @@ _SHORTEST_SIDE = 32
 
 
 def sample_shape(encoding: Encoding) -> tuple[int, ...]:
-    return encoding.fields[SAMPLES].shape[encoding.prebatched :]
+    return encoding.fields["x"].shape[encoding.prebatched :]
 
 
 def makes_pictures(encoding: Encoding) -> bool:
@@ -34,9 +33,9 @@ def makes_pictures(encoding: Encoding) -> bool:
     return len(shape) == 3 and shape[0] in (1, 3)
 
 
-def conditions(run: TrainedModel, gan: Gan, path: Path | None) -> Rows:
+def conditions(run: TrainedModel, noise: Noise, path: Path | None) -> Rows:
     """The fields other than noise that the generator reads, from a file. Most generators read none."""
-    names = [name for name in gan.generator.fields if name != gan.noise_field]
+    names = [name for name in run.objective.predictor.fields if name != noise.field]
     if names and path is None:
         raise InputError(
             f"this generator reads {listed(names)}; name a file that holds such rows with --data"
@@ -52,21 +51,18 @@ def conditions(run: TrainedModel, gan: Gan, path: Path | None) -> Rows:
     return Rows(rows.fields | merged, rows.notes)
 
 
-def generate(run: TrainedModel, gan: Gan, count: int, seed: int, given: Rows) -> Iterator[Array]:
+def generate(run: TrainedModel, noise: Noise, count: int, seed: int, given: Rows) -> Iterator[Array]:
     """`count` samples, some at a time, from standard normal noise. The given rows are used in turn."""
-    drawn = gan.noise_width is not None
     shape = (
-        (gan.noise_width or 0,)
-        if drawn
-        else run.encoding.fields[gan.noise_field].shape[run.encoding.prebatched :]
+        (noise.width,) if noise.width else run.encoding.fields[noise.field].shape[run.encoding.prebatched :]
     )
     stride = math.ceil(_NOISE_AT_ONCE / math.prod(shape))
     for number, start in enumerate(range(0, count, stride)):
         places = np.arange(start, min(start + stride, count))
         with keyed(seed, number):
-            noise = randn((len(places), *shape), run.config.dtype).array
+            drawn = randn((len(places), *shape), run.config.dtype).array
         fields = {name: array[places % len(array)] for name, array in given.fields.items()}
-        yield from run.outputs(gan.generator, Rows(fields | {gan.noise_field: noise}))
+        yield from run.outputs(Rows(fields | {noise.field: drawn}))
 
 
 def picture_grid(parts: Iterable[Array], encoding: Encoding) -> bytes:
@@ -103,7 +99,7 @@ def continue_text(
     model = run.predictor
     if model.fields != ("x",):
         raise InputError(f"this model reads {listed(model.fields)}, and text is written from `x` alone")
-    step = Step(lambda x: {"logits": run.apply(model, {"x": x})}, run.settings)
+    step = Step(lambda x: {"logits": run.apply({"x": x})}, run.settings)
     line_start = encoding.characters.index("\n") if "\n" in encoding.characters else 0
     recent = prompt.tolist()[-encoding.context :] or [line_start]
     with keyed(seed, 0):

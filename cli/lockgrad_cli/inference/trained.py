@@ -19,9 +19,14 @@ from lockgrad_cli.config import JobConfig, Parallel, load_config
 from lockgrad_cli.data import Dialect, Encoding, NewData, Rows, Split
 from lockgrad_cli.distributed.devices import step_settings
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.model import Gan, Model, Predictor, build_model, load_weights, saved_encoding
+from lockgrad_cli.model.build import Model
+from lockgrad_cli.model.weights import load_weights
 from lockgrad_cli.runs import RunFolder, read_tensors
 from lockgrad_cli.train.batches import batching
+from lockgrad_cli.train.datasets import saved_encoding
+from lockgrad_cli.train.objectives import build_objective
+from lockgrad_cli.train.objectives.base import Objective
+from lockgrad_cli.train.validation import Validator
 
 _VALUES_PER_CALL = 1 << 22
 _KEYS_READ = (
@@ -37,7 +42,7 @@ class TrainedModel:
     folder: RunFolder
     config: JobConfig
     encoding: Encoding
-    model: Model
+    objective: Objective
     weights_path: Path
     dialect: Dialect
     """How new files are written, as far as the overrides say."""
@@ -49,10 +54,10 @@ class TrainedModel:
         weights_path = folder.weights_path(last=last)
         config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
         _refuse_training_keys(config, overrides)
-        model = build_model(config, encoding)
-        load_weights(model, read_tensors(weights_path), weights_path)
-        model.module.eval()
-        return cls(folder, config, encoding, model, weights_path, _given_dialect(config, overrides))
+        objective = build_objective(config, encoding)
+        load_weights(objective.model, read_tensors(weights_path), weights_path)
+        objective.model.module.eval()
+        return cls(folder, config, encoding, objective, weights_path, _given_dialect(config, overrides))
 
     @property
     def settings(self) -> Settings:
@@ -72,10 +77,10 @@ class TrainedModel:
         )
 
     @property
-    def predictor(self) -> Predictor:
-        if isinstance(self.model, Gan):
+    def predictor(self) -> Model:
+        if self.objective.noise:
             raise InputError(f"{self.folder.path} holds a GAN, which predicts nothing; use `trainer sample`")
-        return self.model
+        return self.objective.predictor
 
     def read(self, path: Path, fields: Collection[str], labels: Path | None = None) -> Rows:
         """New data, encoded as the training data was."""
@@ -88,15 +93,23 @@ class TrainedModel:
             )
         return NewData(path=path, fields=fields, labels=labels, dialect=self.dialect)
 
-    def outputs(self, model: Predictor, rows: Rows) -> Iterator[Array]:
+    def evaluate(self, split: Split, prebatched: bool) -> dict[str, float]:
+        """The metrics that validation would give on these rows."""
+        batch_size = None if prebatched else self.config.data.validation_batch_size
+        return Validator(self.objective, split, self.settings, batch_size, self.config.seed).run()
+
+    def outputs(self, rows: Rows) -> Iterator[Array]:
         """The model's output for each row, in order, some batches at a time."""
         batch_size = None if rows.prebatched else self.config.data.batch_size
         order, feed = batching(
-            Split.whole(rows.fields), model.fields, dtype=self.config.dtype, batch_size=batch_size
+            Split.whole(rows.fields),
+            self.objective.predictor.fields,
+            dtype=self.config.dtype,
+            batch_size=batch_size,
         )
 
         def forward(**inputs: Tensor) -> dict[str, Tensor]:
-            return {"output": self.apply(model, feed.batches(inputs)[0].fields)}
+            return {"output": self.apply(feed.batches(inputs)[0].fields)}
 
         step, done = Step(forward, self.settings), 0
         output = step.trace(**feed.example(order.width)).outputs["output"]
@@ -112,10 +125,10 @@ class TrainedModel:
             yield stacked.reshape(-1, *stacked.shape[2:])
             done += len(numbers)
 
-    def apply(self, model: Predictor, fields: dict[str, Tensor]) -> Tensor:
+    def apply(self, fields: dict[str, Tensor]) -> Tensor:
         """One batch, as validation runs it."""
         with no_grad(), keyed(self.config.seed, 0):
-            return model(fields)
+            return self.objective.predict_step(fields)["output"]
 
 
 def _paths_in(section: object) -> list[Path]:

@@ -13,9 +13,9 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.launcher.local import LocalRanks
 from lockgrad_cli.launcher.run import check_for_this_machine
 from lockgrad_cli.launcher.worker import Worker
+from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Chunk, Observer
-from lockgrad_cli.train.run import load_data
 from lockgrad_cli.train.trainer import Trainer
 
 

@@ -20,18 +20,23 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.launcher.run import RunOnRanks, check_for_this_machine, starts_own_ranks
+from lockgrad_cli.launcher.run import (
+    RunOnRanks,
+    check_for_this_machine,
+    preflight_new_run,
+    starts_own_ranks,
+    try_device,
+)
 from lockgrad_cli.memory import memory_limit
 from lockgrad_cli.runs import RunFolder
 from lockgrad_cli.runs.lock import is_locked
 from lockgrad_cli.sweep.results import TrialResult, result_of
 from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows
+from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
-from lockgrad_cli.train.loop import Loop
 from lockgrad_cli.train.observer import Chunk, Observer
-from lockgrad_cli.train.run import config_text, load_data, lock_on_leader, new_run, resume_run
+from lockgrad_cli.train.run import Run, lock_on_leader, new_run, resume_run
 from lockgrad_cli.train.trainer import Trainer
-from lockgrad_cli.train.writer import RunWriter
 
 REPORT_SECONDS = 0.1
 
@@ -81,14 +86,14 @@ class TrialRunner(Observer):
 
     def _train(self, dataset: Dataset) -> None:
         config = self._trial.config
-        opener = partial(_record, config, self._path, self._threads)
+        opener = partial(_open_run, config, self._path, self._threads)
         if starts_own_ranks(config, SINGLE_PROCESS):
             check_for_this_machine(Trainer(config, dataset))
             RunOnRanks(config.parallel.devices, self, self._interrupt).train(opener)
             return
-        record = opener(self, SINGLE_PROCESS, dataset)
-        with record.folder:
-            Loop(record, self, self._interrupt).run()
+        run = opener(self, SINGLE_PROCESS, dataset)
+        with run.folder:
+            run.train(self, self._interrupt)
 
     def _is_orphan(self) -> bool:
         return os.getppid() != self._supervisor
@@ -98,24 +103,25 @@ class TrialRunner(Observer):
             self._pipe.send(message)
 
 
-def _record(
+def _open_run(
     config: JobConfig,
     path: Path,
     threads: int,
     observer: Observer,
     group: ProcessGroup,
     dataset: Dataset | None = None,
-) -> RunWriter:
+) -> Run:
     dataset = dataset or load_data(config)
     if group.run_on_leader(RunFolder(path).summary_path.exists):
-        record = resume_run(lock_on_leader(path, group), [f"threads={threads}"], observer, dataset, group)
+        folder = lock_on_leader(path, group)
+        run = resume_run(folder, [f"threads={threads}"], observer, group, try_device, dataset)
     else:
-        record = new_run(dataclasses.replace(config, threads=threads), dataset, path, observer, group)
+        shared = dataclasses.replace(config, threads=threads)
+        run = new_run(shared, dataset, path, observer, group, preflight_new_run)
     # The config that a user takes from the best run should not keep to that run's share of the cores.
     if group.is_leader:
-        saved = dataclasses.replace(record.training.config, threads=config.threads)
-        record.replace_config(config_text(saved))
-    return record
+        run.replace_config(dataclasses.replace(run.trainer.config, threads=config.threads))
+    return run
 
 
 class SweepObserver:

@@ -1,43 +1,104 @@
-"""Building the model that a config describes. Nothing is allocated, and no data or weights are read."""
+"""`Model`: a module with the fields that it reads, built from a config's `network` section."""
 
-import math
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from lockgrad.core.context import default_float
-from lockgrad.core.random import new_site, seed
+from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
-from lockgrad.messages import listed
-from lockgrad.specs import Field, LayerError, LayerNames, Network
-from lockgrad_cli.config import GanNetwork, JobConfig, PythonNetwork, SequentialNetwork
+from lockgrad.nn import BatchNorm, Module, Parameter
+from lockgrad.nn.patterns import path_names, pick
+from lockgrad.optim import Optimizer
+from lockgrad.specs import BuiltLayer, Field, LayerError, Network
+from lockgrad_cli.config import NetworkConfig, PythonNetwork, SequentialNetwork
 from lockgrad_cli.data import Encoding
-from lockgrad_cli.model.fit import check_fit
-from lockgrad_cli.model.models import NOISE, SAMPLES, Adversaries, Gan, Model, Predictor
-from lockgrad_cli.model.python_source import fields_named, make_module
-from lockgrad_cli.model.selection import freeze, select
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.model.python_source import fields_named, make_module, pointing_at
 
 
-def build_model(config: JobConfig, encoding: Encoding) -> Model:
-    """The seeded model for data of this encoding. A misfit is refused with its place in the config."""
-    fields = batch_fields(encoding, config.data.batch_size)
-    seed(config.seed)
-    with default_float(config.dtype), config.blame("network"):
-        try:
-            model = _build(config, encoding, fields)
-        except LayerError as error:
-            raise config.error(".".join(map(str, ("network", *error.path))), error.problem) from None
-        freeze(model, config.network.freeze)
-        if isinstance(model, Predictor):
-            check_fit(model, config, encoding, fields)
-    for key, optimizer in config.optimizers.items():
-        with config.blame(key):
-            select(model, optimizer.no_decay, "no_decay")
+@dataclass(frozen=True)
+class Model:
+    """A function from a batch's fields to one output."""
+
+    module: Module
+    """Its `named_tensors()` has the names under which the weights are saved."""
+    fields: tuple[str, ...]
+    """The fields that it reads."""
+    dtype: str
+    nodes: tuple[BuiltLayer, ...] = ()
+    """Its layers, unless it is written in Python."""
+    sources: tuple[Path, ...] = ()
+    """The files of a model that is written in Python."""
+
+    @classmethod
+    def of(cls, network: Network, dtype: str) -> Self:
+        return cls(network, network.fields, dtype, network.nodes)
+
+    def __call__(self, fields: Mapping[str, Tensor]) -> Tensor:
+        inputs = {name: in_precision(fields[name], self.dtype) for name in self.fields}
+        located = pointing_at(self.sources, "running `forward`") if self.sources else contextlib.nullcontext()
+        with default_float(self.dtype), located:
+            output = self.module(**inputs)
+        if not isinstance(output, Tensor):
+            problem = f"`forward` must return one Tensor, not {type(output).__name__}"
+            raise InputError(f"{self.sources[0]}: {problem}")
+        return output
+
+    def trainable(self) -> dict[str, Parameter]:
+        """The parameters that are not frozen."""
+        return {name: value for name, value in self.module.named_parameters().items() if value.requires_grad}
+
+    def optimizer(self, config: Optimizer, key: str, part: "Model | None" = None) -> Optimizer:
+        """The optimizer that the config has at `key`, over what trains in the model or in a part of it."""
+        with in_section(key):
+            no_decay = self.select(config.no_decay, "no_decay")
+        return config.over((part or self).trainable(), no_decay)
+
+    def freeze(self, patterns: Sequence[str]) -> None:
+        """Take parameters out of training. A batch norm whose statistics are picked uses them as they are."""
+        chosen = self.select(patterns, "freeze")
+        for name, parameter in self.module.named_parameters().items():
+            if name in chosen:
+                parameter.requires_grad = False
+        for name, module in self.module.named_modules().items():
+            if isinstance(module, BatchNorm) and f"{name}.running_mean" in chosen:
+                module.frozen = True
+        if chosen and not self.trainable():
+            raise ArgumentError("freeze", "leaves no parameter to train")
+
+    def select(self, patterns: Sequence[str], key: str) -> set[str]:
+        """The tensors that the patterns at `key` name: `a.b.weight`, `a.b`, `a`, or a block around `a`."""
+        if not patterns:
+            return set()
+        enclosing = _enclosing_layers(self.nodes)
+        aliases: dict[str, Collection[str]] = {}
+        for name in self.module.named_tensors():
+            paths = path_names(name)
+            aliases[name] = {*paths, *(outer for path in paths for outer in enclosing.get(path, ()))}
+        return pick(patterns, aliases, key)
+
+
+def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str) -> Model:
+    """The model of a list of layers or of a Python file, for batches with these fields."""
+    with in_section("network"):
+        if isinstance(config, PythonNetwork):
+            module, sources = make_module(config)
+            read = fields_named(module, fields, encoding.target)
+            model = Model(module.name_scopes(), read, dtype, sources=sources)
+        else:
+            assert isinstance(config, SequentialNetwork)
+            model = Model.of(Network(config.layers, fields, target_width=encoding.output_width), dtype)
+        model.freeze(config.freeze)
     return model
 
 
 def batch_fields(encoding: Encoding, rows: int) -> dict[str, Field]:
-    """The fields of a batch of so many rows. Prebatched data has its own."""
+    """The fields of a batch of so many rows. Prebatched data has its own number of rows."""
     batch = () if encoding.prebatched else (rows,)
     return {
         name: Field((*batch, *field.shape), np.dtype(field.dtype), field.vocabulary)
@@ -45,65 +106,32 @@ def batch_fields(encoding: Encoding, rows: int) -> dict[str, Field]:
     }
 
 
-def _build(config: JobConfig, encoding: Encoding, fields: Mapping[str, Field]) -> Model:
-    network = config.network
-    if isinstance(network, GanNetwork):
-        return _build_gan(network, fields, config.dtype)
-    if isinstance(network, PythonNetwork):
-        module, sources = make_module(network)
-        read = fields_named(module, fields, encoding.target)
-        return Predictor(module=module.name_scopes(), fields=read, dtype=config.dtype, sources=sources)
-    assert isinstance(network, SequentialNetwork)
-    return _predictor(Network(network.layers, fields, target_width=encoding.output_width), config.dtype)
+def in_precision(field: Tensor, dtype: str) -> Tensor:
+    """A field with its floats as `dtype`. One that is read by memory map comes in its file's precision."""
+    return field.astype(dtype) if field.dtype.kind == "f" else field
 
 
-def _predictor(network: Network, dtype: str) -> Predictor:
-    return Predictor(module=network, fields=network.fields, dtype=dtype)
+@contextlib.contextmanager
+def in_section(section: str) -> Iterator[None]:
+    """Give a refusal of a key within a config's section the full key, as an `ArgumentError`."""
+    try:
+        yield
+    except LayerError as error:
+        raise ArgumentError(layer_key(error.path), error.problem) from None
+    except ArgumentError as error:
+        raise ArgumentError(f"{section}.{error.key}", error.problem) from None
 
 
-def _build_gan(gan: GanNetwork, fields: Mapping[str, Field], dtype: str) -> Gan:
-    if SAMPLES not in fields:
-        raise ArgumentError(
-            "type", f"a GAN's real samples are the field `x`, but the fields are {listed(fields)}"
-        )
-    row = fields[SAMPLES].shape[1:]
-    noise_field, noise = _noise(gan, fields, dtype)
-    names = LayerNames()
-    generator = Network(
-        gan.generator.layers,
-        {name: field for name, field in fields.items() if name != SAMPLES} | {noise_field: noise},
-        start=noise_field,
-        target_width=math.prod(row),
-        names=names,
-        path=("generator", "layers"),
-    )
-    if generator.output_shape[1:] != row:
-        raise ArgumentError(
-            "generator.layers",
-            f"these make samples of shape {list(generator.output_shape[1:])}, not the real {list(row)}",
-        )
-    discriminator = Network(
-        gan.discriminator.layers, fields, target_width=1, names=names, path=("discriminator", "layers")
-    )
-    drawn = isinstance(gan.noise, int)
-    read = {SAMPLES, *discriminator.fields, *(set(generator.fields) - {NOISE} if drawn else generator.fields)}
-    return Gan(
-        module=Adversaries(generator, discriminator),
-        fields=tuple(name for name in fields if name in read or name == gan.noise),
-        dtype=dtype,
-        generator=_predictor(generator, dtype),
-        discriminator=_predictor(discriminator, dtype),
-        noise_field=noise_field,
-        noise_width=noise.shape[1] if drawn else None,
-        noise_site=new_site(),
-    )
+def layer_key(path: Sequence[str | int]) -> str:
+    """The full config key of a layer, such as `network.layers.2`."""
+    return ".".join(map(str, ("network", *path)))
 
 
-def _noise(gan: GanNetwork, fields: Mapping[str, Field], dtype: str) -> tuple[str, Field]:
-    if isinstance(gan.noise, int):
-        return NOISE, Field((*fields[SAMPLES].shape[:1], gan.noise), np.dtype(dtype))
-    if gan.noise not in fields:
-        raise ArgumentError(
-            "noise", f"there is no field `{gan.noise}`; give a width, or one of {listed(fields)}"
-        )
-    return gan.noise, fields[gan.noise]
+def _enclosing_layers(nodes: Sequence[BuiltLayer]) -> dict[str, list[str]]:
+    """For each layer, the blocks that hold it, and the name that all its copies share."""
+    enclosing: dict[str, list[str]] = {}
+    chain: list[BuiltLayer] = []
+    for node in nodes:
+        chain[node.depth :] = [node]
+        enclosing[node.name] = [name for each in chain for name in (each.name, each.layer.name) if name]
+    return enclosing

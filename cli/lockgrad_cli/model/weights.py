@@ -1,10 +1,9 @@
 """Putting saved weights into a model: a run's own, or those that `init_from` names."""
 
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,24 +11,18 @@ from numpy.typing import NDArray
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed
 from lockgrad.nn import Linear, Parameter
-from lockgrad_cli.config import JobConfig
-from lockgrad_cli.config.migration import migrated_encoding
-from lockgrad_cli.data import Encoding
-from lockgrad_cli.distributed.sharding import UNSHARDED, ShardedState
+from lockgrad_cli.config import NetworkConfig
+from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.model.models import Model
-from lockgrad_cli.model.selection import select
+from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs import RunFolder, stored_tensors
 from lockgrad_cli.runs.tensors import RowSource, StoredTensor, read_metadata, row_blocks, verify
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 
 def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:
     """Load a run's own weights, which must be exactly the model's tensors."""
-    shapes = {name: array.shape for name, array in arrays.items()}
-    problems = _misfits(model, shapes, model.module.named_tensors())
-    if extra := _extra(model, shapes):
+    problems = _misfits(model, arrays, model.module.named_tensors())
+    if extra := _extra(model, arrays):
         problems.append(f"has {listed(extra)}, which the network has not")
     if problems:
         raise InputError(f"{origin} does not fit the run's network: it {'; and it '.join(problems)}")
@@ -37,72 +30,46 @@ def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path)
         tensor.assign(arrays[name])
 
 
-def check_initial_weights(model: Model, config: JobConfig) -> list[str]:
-    """Refuse an `init_from` that does not fit, by its names and shapes alone. Returns notes."""
-    return _plan(model, config)[2]
+class InitialWeights(NamedTuple):
+    """What a model takes from `init_from`."""
+
+    path: Path | None
+    tensors: dict[str, RowSource]
+    notes: list[str]
+    """On the file's tensors that the model has no use for."""
 
 
-def load_initial_weights(model: Model, config: JobConfig, sharded: ShardedState = UNSHARDED) -> list[str]:
-    """Apply `init_from`, if the config has one. Returns notes."""
-    path, names, notes = _plan(model, config)
+def match_initial_weights(model: Model, network: NetworkConfig) -> InitialWeights:
+    """Match the model's tensors with those of `init_from` by name and shape, and read no values."""
+    fresh, path = model.select(network.reinitialize, "reinitialize"), network.init_from
     if path is None:
-        return notes
-    sharded.group.run_on_leader(lambda: verify(path, required=False))
-    stored = _initial_tensors(model, path)
-    for name, tensor in model.module.named_tensors().items():
-        if name in names:
-            sharded.load(tensor, stored[name])
-            if isinstance(tensor, Parameter) and sharded.not_finite({name: tensor}):
-                raise config.error("network.init_from", f"`{name}` in {path} holds NaN or infinite values")
-    return notes
-
-
-def initial_run(config: JobConfig) -> RunFolder | None:
-    """The run that `init_from` names, by its folder or by a file of weights or a checkpoint in it."""
-    path = config.network.init_from
-    if path is None or not path.exists():
-        return None
-    if path.is_dir():
-        return RunFolder.open(path)
-    for folder in map(RunFolder, path.resolve().parents[:2]):
-        holds_it = path.resolve().parent in (folder.path, folder.checkpoints.path)
-        if holds_it and folder.summary_path.is_file() and folder.encoding_path.is_file():
-            return RunFolder.open(folder.path)
-    return None
-
-
-def saved_encoding(folder: RunFolder) -> Encoding:
+        return InitialWeights(None, {}, [])
     try:
-        text = folder.encoding_path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {folder.encoding_path}: {error.strerror}") from error
-    return migrated_encoding(Encoding.from_json(text), json.loads(text))
-
-
-def _plan(model: Model, config: JobConfig) -> tuple[Path | None, set[str], list[str]]:
-    """The file to read, the tensors to take from it, and notes on the others."""
-    source = config.network.init_from
-    with config.blame("network"):
-        fresh = select(model, config.network.reinitialize, "reinitialize")
-        if source is None:
-            return None, set(), []
-        path, shapes = _stored_shapes(model, source)
-        optional = {name for name in model.module.named_buffers() if name not in shapes}
-        wanted = [name for name in model.module.named_tensors() if name not in fresh | optional]
-        if problems := _misfits(model, shapes, wanted):
-            advice = "to give a layer fresh weights, list it in `network.reinitialize`"
-            raise ArgumentError("init_from", f"{path} {'; and it '.join(problems)}; {advice}")
-    extra = _extra(model, shapes)
-    notes = [f"Left out {listed(extra)} of {path.name}: the network has no such tensors."] if extra else []
-    return path, set(wanted), notes
-
-
-def _stored_shapes(model: Model, source: Path) -> tuple[Path, Shapes]:
-    try:
-        path = RunFolder.open(source).weights_path() if source.is_dir() else source
-        return path, {name: tensor.shape for name, tensor in _initial_tensors(model, path).items()}
+        path = RunFolder.open(path).weights_path() if path.is_dir() else path
+        stored = _initial_tensors(model, path)
     except InputError as error:
         raise ArgumentError("init_from", str(error)) from None
+    optional = {name for name in model.module.named_buffers() if name not in stored}
+    wanted = [name for name in model.module.named_tensors() if name not in fresh | optional]
+    if problems := _misfits(model, stored, wanted):
+        advice = "to give a layer fresh weights, list it in `network.reinitialize`"
+        raise ArgumentError("init_from", f"{path} {'; and it '.join(problems)}; {advice}")
+    extra = _extra(model, stored)
+    notes = [f"Left out {listed(extra)} of {path.name}: the network has no such tensors."] if extra else []
+    return InitialWeights(path, {name: stored[name] for name in wanted}, notes)
+
+
+def load_initial_weights(model: Model, network: NetworkConfig, sharded: ShardedState) -> list[str]:
+    """Apply `init_from`, if the section has one. Returns notes."""
+    path, stored, notes = match_initial_weights(model, network)
+    if path is not None:
+        sharded.group.run_on_leader(lambda: verify(path, required=False))
+    for name, tensor in model.module.named_tensors().items():
+        if name in stored:
+            sharded.load(tensor, stored[name])
+            if isinstance(tensor, Parameter) and sharded.not_finite({name: tensor}):
+                raise ArgumentError("init_from", f"`{name}` in {path} holds NaN or infinite values")
+    return notes
 
 
 def _initial_tensors(model: Model, path: Path) -> dict[str, RowSource]:
@@ -147,27 +114,24 @@ class _Transposed:
         )
 
 
-def _misfits(model: Model, shapes: Shapes, wanted: Collection[str]) -> list[str]:
+def _misfits(model: Model, stored: Mapping[str, RowSource], wanted: Collection[str]) -> list[str]:
     tensors = model.module.named_tensors()
     problems = []
-    if missing := [name for name in wanted if name not in shapes]:
-        extra = _extra(model, shapes)
+    if missing := [name for name in wanted if name not in stored]:
+        extra = _extra(model, stored)
         problems.append(
             f"lacks {listed(missing)}" + (f" (its unused tensors are {listed(extra)})" if extra else "")
         )
     for name in wanted:
-        found, needed = shapes.get(name), tensors[name].shape
-        if found not in (None, needed):
+        if name in stored and (found := stored[name].shape) != (needed := tensors[name].shape):
             turned = (
                 " (a linear layer's weight is [in, out], or [out, in] if the metadata has `format: pt`)"
                 if len(needed) == 2 and found == needed[::-1]
                 else ""
             )
-            problems.append(
-                f"has `{name}` as {list(shapes[name])} where the network needs {list(needed)}{turned}"
-            )
+            problems.append(f"has `{name}` as {list(found)} where the network needs {list(needed)}{turned}")
     return problems[:4]
 
 
-def _extra(model: Model, shapes: Shapes) -> list[str]:
-    return sorted(set(shapes) - set(model.module.named_tensors()))
+def _extra(model: Model, stored: Mapping[str, RowSource]) -> list[str]:
+    return sorted(set(stored) - set(model.module.named_tensors()))

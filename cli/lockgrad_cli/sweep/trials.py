@@ -18,13 +18,12 @@ from lockgrad_cli.config import JobConfig, load_config, refuse_idle, scheduled_r
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import look_from_child, require_runnable
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.model import check_initial_weights
 from lockgrad_cli.runs import Curve, RunFolder, folder_name
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.sweep.space import NO_SCHEDULER, OPTIMIZER_PLACES, Combination, SearchSpace
 from lockgrad_cli.train.datasets import DatasetCache, data_key
 from lockgrad_cli.train.trainer import Trainer
-from lockgrad_cli.train.validation import Validator, baseline_guess, baseline_metrics, metric_names
+from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
 TRAINING_PREFIX = "train_"
 """Of a metric that is measured on the training rows, since some of the runs do not validate."""
@@ -46,15 +45,15 @@ class MetricUnits:
     @classmethod
     def of(cls, trainer: Trainer) -> Self:
         config, encoding = trainer.config, trainer.dataset.encoding
-        names = metric_names(config, encoding)
-        validates = trainer.validation is not None and "loss" in names
+        names = trainer.objective.metric_names
+        validates = trainer.validator is not None and "loss" in names
         sums_batches = not validates and config.loss is not None and not config.loss.averages
         return cls(
-            loss_name="val_loss" if validates else trainer.update.watched,
+            loss_name="val_loss" if validates else trainer.objective.loss_name,
             loss_scale=(
                 config.loss,
                 f"{encoding.target_deviation:.6g}",
-                sums_batches and trainer.order.width,
+                sums_batches and trainer.sampler.width,
             ),
             measure=next((name for name in names if not name.endswith("loss")), None),
             target=getattr(config.data, "target", None) if "rmse" in names or "accuracy" in names else None,
@@ -88,7 +87,7 @@ def measure_on_training_rows(path: Path, dataset: Dataset) -> None:
             dataset.encoding,
             dataset.training,
         )
-        metrics = Validator(run.config, run.model, encoding, rows, run.settings).run()
+        metrics = run.evaluate(rows, encoding.prebatched)
         ((name, baseline),) = baseline_metrics(encoding, baseline_guess(encoding, rows), rows).items()
         final = summary.final | {TRAINING_PREFIX + name: metrics[name]}
         baselines = summary.baseline | {TRAINING_PREFIX + name: baseline}
@@ -239,7 +238,7 @@ def _check_any(trials: Sequence[Trial], datasets: DatasetCache) -> list[str]:
             require_runnable(trial.config)
             trainer = Trainer(trial.config, dataset)
             trainer.check()
-            return [*dataset.notes, *check_initial_weights(trainer.model, trial.config)]
+            return [*dataset.notes, *trainer.check_initial_weights()]
         except (InputError, LockgradError) as fault:
             faults.append(fault)
     raise faults[0]

@@ -1,1 +1,1 @@
-"""From a config to a trained model: the network, the train step and the loop around it."""
+"""Training: the loop (`trainer`), what it minimizes (`objectives`), and a run in its folder (`run`)."""

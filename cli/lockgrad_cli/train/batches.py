@@ -10,6 +10,7 @@ from lockgrad.core.tensor import Tensor, take
 from lockgrad.ir.dtypes import INT64, Array, Spec
 from lockgrad.step import Indexed
 from lockgrad_cli.data import Split
+from lockgrad_cli.model.build import in_precision
 
 Fields = dict[str, Tensor]
 Series = dict[str, Array | Indexed]
@@ -33,13 +34,14 @@ def part_sizes(total: int, width: int, even: bool) -> Array:
     return total // count + (np.arange(count) < total % count)
 
 
-class RowOrder:
+class BatchSampler:
     """The row numbers of each step, in `part_sizes`. With a seed, each epoch has its own shuffle."""
 
     def __init__(self, rows: Array, width: int, seed: int | None, even: bool = False) -> None:
         widths = part_sizes(len(rows), width, even)
         self.steps_per_epoch = len(widths)
         self.width, self.last_width = int(widths[0]), int(widths[-1])
+        self.widths = list(dict.fromkeys((self.width, self.last_width)))
         self.wide_steps = int(np.count_nonzero(widths == self.width))
         """How many of an epoch's first steps have `width` rows. The others have `last_width`."""
         self._rows = rows
@@ -97,8 +99,7 @@ class Feed:
         raise NotImplementedError
 
     def _field(self, name: str, values: Tensor) -> Tensor:
-        # Memory-mapped floats keep their file's precision until a batch is drawn from them.
-        field = values.astype(self._dtype) if values.dtype.kind == "f" else values
+        field = in_precision(values, self._dtype)
         field.name = name
         return field
 
@@ -167,9 +168,9 @@ def batching(
     accumulate: int = 1,
     seed: int | None = None,
     even: bool = False,
-) -> tuple[RowOrder, Feed]:
+) -> tuple[BatchSampler, Feed]:
     """How to pass over the named fields of a split. Prebatched data has no `batch_size`."""
     # A model that reads no field is still stepped once for each batch.
     arrays = {name: array for name, array in split.fields.items() if name in names} or split.fields
     feed = PrebatchedFeed(arrays, dtype) if batch_size is None else RowFeed(arrays, dtype, batch_size, even)
-    return RowOrder(split.rows, (batch_size or 1) * accumulate, seed, even), feed
+    return BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even), feed

@@ -1,10 +1,31 @@
-"""Loading the data once for all the runs that read it alike."""
+"""Loading a job's data. A job that fine-tunes an earlier run keeps its encoding and its held-out rows."""
 
-from lockgrad_cli.config import JobConfig, to_tree
-from lockgrad_cli.data import Dataset, Task
-from lockgrad_cli.train.run import load_data
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lockgrad_cli.config import JobConfig, load_config, to_tree
+from lockgrad_cli.config.migration import migrated_encoding
+from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
+from lockgrad_cli.data.encoding import SavedSplit
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs import RunFolder
 
 _BATCHING_KEYS = ("batch_size", "shuffle")
+
+
+def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
+    """The job's data, under the given encoding, or that of the run it starts from, or a new one."""
+    try:
+        folder = None if encoding else _initial_run(config.network.init_from)
+        earlier = folder and (load_config(folder.config_path, allow_idle=True), saved_encoding(folder))
+    except InputError as error:
+        raise config.error("network.init_from", str(error)) from None
+    return _fine_tuning_data(config, folder, *earlier) if folder and earlier else _load(config, encoding)
 
 
 def data_key(config: JobConfig) -> str:
@@ -25,3 +46,110 @@ class DatasetCache:
             self._held.clear()
             self._held[key] = load_data(config)
         return self._held[key]
+
+
+def saved_encoding(folder: RunFolder) -> Encoding:
+    try:
+        text = folder.encoding_path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {folder.encoding_path}: {error.strerror}") from error
+    return migrated_encoding(Encoding.from_json(text), json.loads(text))
+
+
+def _initial_run(path: Path | None) -> RunFolder | None:
+    """The run that `init_from` names, by its folder or by a file of weights or a checkpoint in it."""
+    if path is None or not path.exists():
+        return None
+    if path.is_dir():
+        return RunFolder.open(path)
+    for folder in map(RunFolder, path.resolve().parents[:2]):
+        holds_it = path.resolve().parent in (folder.path, folder.checkpoints.path)
+        if holds_it and folder.summary_path.is_file() and folder.encoding_path.is_file():
+            return RunFolder.open(folder.path)
+    return None
+
+
+def _load(config: JobConfig, encoding: Encoding | None) -> Dataset:
+    data: Any = config.data
+    seed, kept = config.seed, _kept_random_share(encoding) if _has_share(data) else None
+    if kept:
+        data, seed = dataclasses.replace(data, split="random", validation=kept.share), kept.seed
+    with config.blame("data"):
+        loading = LoadOptions(task=Task.of(config.loss), dtype=config.dtype, seed=seed, encoding=encoding)
+        dataset: Dataset = data.load(loading)
+    if kept:
+        return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, drawn=kept))
+    return dataset
+
+
+def _has_share(data: Any) -> bool:
+    """Whether rows are drawn from files for validation. A text's share is always its tail."""
+    return isinstance(data.validation, float) and hasattr(data, "split") and bool(_paths(data))
+
+
+def _paths(data: Any) -> dict[str, Any]:
+    return {key: value for key, value in vars(data).items() if isinstance(value, Path)}
+
+
+def _kept_random_share(encoding: Encoding | None) -> SavedSplit | None:
+    """The seed and size of a `random` share that was taken over. It goes by position, so it has no hashes."""
+    return encoding.drawn if encoding and encoding.drawn and not encoding.drawn.limit else None
+
+
+def _fine_tuning_data(
+    config: JobConfig, folder: RunFolder, earlier: JobConfig, encoding: Encoding
+) -> Dataset:
+    """The data under an earlier run's encoding, with a share that the run did not train on."""
+    new: Any = config.data
+    old: Any = earlier.data
+    kept = _kept_random_share(encoding)
+    plain = dataclasses.replace(encoding, drawn=None) if kept else encoding
+    if not _has_share(new) or getattr(new, "target", None) != getattr(old, "target", None):
+        return _load(config, plain)
+    split = "random" if kept else getattr(old, "split", None) or "stratified"
+    if _has_share(old) and plain.drawn and split == (new.split or "stratified"):
+        return _load(config, plain)  # The source knows that run's rows by their hashes.
+
+    before = _same_data(config, folder, earlier, encoding)
+    if before is None or before.held_out_records is None:
+        if new.split is None and _has_share(old) and _paths(new) == _paths(old):
+            raise config.error(
+                "data.validation",
+                f"may hold out rows that {folder.path} trained on, since the data has changed; validate on "
+                "another file, or set `data.split: stratified` if that run saw none of these rows",
+            )
+        dataset = _load(config, plain)
+        dataset.notes.append(
+            "The earlier run trained on all these rows, so validation flatters the model."
+            if before
+            else "If the earlier run trained on some of these rows, validation flatters the model."
+        )
+        return dataset
+
+    if split == "random" and new.split in (None, "random"):
+        seed, share = (kept.seed, kept.share) if kept else (earlier.seed, old.validation)
+        drawn = SavedSplit(seed=seed, share=min(share, new.validation), limit=0, exceptions="")
+        dataset = _load(config, dataclasses.replace(encoding, drawn=drawn))
+        dataset.notes.append("Held out only rows that the earlier run held out, by its `random` split.")
+    else:
+        dataset = _load(config, plain)
+    assert dataset.held_out_records is not None
+    if not np.isin(dataset.held_out_records, before.held_out_records).all():
+        raise config.error(
+            "data.validation",
+            f"would hold out rows that {folder.path} trained on; validate on another file, or as that run "
+            f"did: `data.split: {json.dumps(to_tree(split))}`, `data.validation: {old.validation}`",
+        )
+    return dataset
+
+
+def _same_data(
+    config: JobConfig, folder: RunFolder, earlier: JobConfig, encoding: Encoding
+) -> Dataset | None:
+    """The earlier run's dataset, if the job's files still give it."""
+    if config.data.type_name == earlier.data.type_name:
+        with contextlib.suppress(InputError):  # Files that it cannot read are not the ones that it read.
+            data = dataclasses.replace(earlier.data, **_paths(config.data))
+            dataset = _load(dataclasses.replace(earlier, data=data), encoding)
+            return dataset if dataset.fingerprint == folder.read_summary().data_fingerprint else None
+    return None

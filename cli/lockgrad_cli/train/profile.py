@@ -19,10 +19,16 @@ class Profile:
 
     def __init__(self, trainer: Trainer) -> None:
         trainer.prepare()
-        programs = (trainer.step.prepare(**example) for example in trainer.examples())
+        self._schedule = trainer.state.schedule
+        programs = (trainer.step.prepare(**example) for example in trainer.example_inputs())
         self._programs = [program for program in programs if isinstance(program, CpuProgram)]
         for program in self._programs:
             program.start_profile()
+
+    @property
+    def steps(self) -> int:
+        """How many steps have run, with those after a divergence, which the run itself does not count."""
+        return int(self._schedule.state()["steps"])
 
     def kernels(self) -> list[KernelTime]:
         """The slowest first. Those that a layer runs several times count as one."""

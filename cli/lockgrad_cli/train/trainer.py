@@ -1,10 +1,12 @@
-"""`Trainer`: a job that can be stepped. It knows no files or terminals."""
+"""The training loop, from top to bottom: `Trainer.train` calls `run_steps`, which runs `_train_step`.
 
-import contextlib
+Every rank of a job runs it, and the ranks agree on whatever a clock or a signal decides.
+"""
+
 import dataclasses
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,25 +14,33 @@ import numpy as np
 from lockgrad.core.context import default_float
 from lockgrad.core.random import RandomStream
 from lockgrad.core.tensor import Tensor
+from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.nn import BatchNorm, Module
 from lockgrad.optim.schedulers import RateSchedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
+from lockgrad_cli.config.dump import recorded_values
 from lockgrad_cli.data import Dataset
-from lockgrad_cli.distributed.devices import step_settings
+from lockgrad_cli.distributed.devices import device_memory, step_settings
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.distributed.sharding import ShardedState
-from lockgrad_cli.distributed.splitting import blaming_shards, partition_of
 from lockgrad_cli.memory import require_memory
-from lockgrad_cli.model import Model, build_model
+from lockgrad_cli.model import weights
+from lockgrad_cli.model.build import Model, layer_key
 from lockgrad_cli.train.batches import Series, batching
-from lockgrad_cli.train.objectives.base import Part, make_update
-from lockgrad_cli.train.observer import Chunk
-from lockgrad_cli.train.validation import Validator, fields_read
+from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.train.objectives import build_objective
+from lockgrad_cli.train.objectives.base import Batch
+from lockgrad_cli.train.observer import Chunk, Observer
+from lockgrad_cli.train.validation import Validator
+from lockgrad_cli.train.writer import RunWriter, TrainState
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition
+
+CHUNK_SECONDS = 0.075
+"""How long steps run between log writes: enough to hide Python's overhead, yet keep Ctrl-C prompt."""
 
 MOST_STEPS = 2**53
 """A step's number must survive a reader of JSON that has only floats."""
@@ -38,186 +48,289 @@ MOST_STEPS = 2**53
 MOST_PASSES = 256
 """A step is traced with each of its passes through the network written out."""
 
+_FASTEST_CHUNK_GROWTH = 16
+
 
 class Trainer:
-    """The model, the optimizers, the schedule and the batches of one job.
+    """The objective, the optimizers, the schedule and the batches of one job, and the loop over them.
 
-    Making one allocates nothing and only reads `dataset`, which many may share. `config` is the given one
-    with the scheduler's defaults filled in. A job for several devices can be measured by one process, and
-    stepped only by a `group` of as many.
+    Making one checks the config against the data and hands each part its own settings. It allocates
+    nothing and only reads `dataset`, which many may share. `config` is the given one with the scheduler's
+    defaults filled in. One process can measure a job for several devices; running it takes as many ranks.
     """
 
     def __init__(self, config: JobConfig, dataset: Dataset, group: ProcessGroup = SINGLE_PROCESS) -> None:
         self.group, self.dataset = group, dataset
-        encoding = dataset.encoding
-        self.model = build_model(config, encoding)
-        self.order, self.feed = batching(
-            dataset.training,
-            fields_read(config, self.model, encoding),
-            dtype=config.dtype,
-            batch_size=None if encoding.prebatched else config.data.batch_size,
-            accumulate=config.train.accumulate,
-            seed=config.seed if config.data.shuffles else None,
-            even=_has_even_batches(config, self.model, encoding.prebatched),
-        )
-        self.steps_per_epoch = self.order.steps_per_epoch
-        self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
-        self.steps_done = 0
-        self.compile_seconds = 0.0
+        self.objective = build_objective(config, dataset.encoding)
+        self.model, prebatched = self.objective.model, dataset.encoding.prebatched
+        self._batch_size = None if prebatched else config.data.batch_size
         self.length_key = "train.steps" if config.train.steps else "train.epochs"
-        if self.total_steps > MOST_STEPS:
-            raise config.error(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
-        _check_passes(config)
-        self.config = with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
-        self.schedule = RateSchedule(self.config.scheduler or scheduled_rate(config), self.steps_per_epoch)
-        self.update = make_update(config, self.model, encoding.target)
+        with config.blame():
+            optimizers = self.objective.configure_optimizers(config.optimizer)
+            self.sampler, self.feed = batching(
+                dataset.training,
+                self.objective.fields,
+                dtype=config.dtype,
+                batch_size=self._batch_size,
+                accumulate=config.train.accumulate,
+                seed=config.seed if config.data.shuffles else None,
+                even=_wants_even_batches(self.model, config.train.even_batches, self._batch_size),
+            )
+            self.steps_per_epoch = self.sampler.steps_per_epoch
+            self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
+            if self.total_steps > MOST_STEPS:
+                raise ArgumentError(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
+            _check_passes({**self.objective.repeats, "train.accumulate": config.train.accumulate})
+        self.config = config = with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
+        schedule = RateSchedule(config.scheduler or scheduled_rate(config), self.steps_per_epoch)
+        self.state = TrainState(
+            self.model.module,
+            optimizers,
+            config.scheduler,
+            schedule,
+            self.total_steps,
+            recorded_values(config),
+        )
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
         self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
-        self.partition: Partition | None = None
+
         settings = step_settings(config, group)
-        if config.parallel.devices > 1:
-            self.partition = partition_of(
-                config, encoding, self.model, self.update.optimizers.values(), group
-            )
-            settings = dataclasses.replace(settings, partition=self.partition)
+        self.partition = self.make_partition() if config.parallel.devices > 1 else None
+        settings = dataclasses.replace(settings, partition=self.partition)
         self.sharded = ShardedState(group, self.partition)
         self.step = Step(self._train_step, settings)
         if self.partition:
-            self._split(self.partition)
-        self.validation: Validator | None = None
-        if dataset.validation is not None:
-            self.validation = Validator(config, self.model, encoding, dataset.validation, settings)
-            _check_watched_metrics(config, self.validation)
+            self._shard(self.partition)
 
-    def advance(self, count: int) -> Chunk:
-        """Run the next `count` steps. However they are grouped into calls, the result is the same."""
-        end, chunks = self.steps_done + count, []
-        while self.steps_done < end:
-            chunks.append(self._advance_at_once(end - self.steps_done))
+        self.validator: Validator | None = None
+        self.validate_every = config.train.validate_every or self.steps_per_epoch
+        if dataset.validation is not None:
+            batch_size = None if prebatched else config.data.validation_batch_size
+            self.validator = Validator(self.objective, dataset.validation, settings, batch_size, config.seed)
+            self._check_watched_metrics()
+        self.chunk_steps, self.last_saved, self._compile_seconds = 1, 0.0, 0.0
+
+    def train(self, writer: RunWriter, observer: Observer, interrupt: Interrupt) -> None:
+        """Run steps from the present state until the run is done, or raise a `TrainerError`."""
+        state, group, checkpoint = self.state, self.group, self.config.checkpoint
+        validate_every = self.validate_every if self.validator else None
+        periods = [each for each in (self.total_steps, validate_every, checkpoint.every_steps) if each]
+        self.last_saved = time.monotonic()
+        observer.compiling()
+        with interrupt.at_once(group.size == 1):
+            self.prepare()
+        state.compile_seconds += self._compile_seconds
+        observer.started(self.config.name, state.steps, self.total_steps)
+
+        while not self.finished:
+            if signal_number := next(filter(None, group.all_gather(interrupt.signal_number)), None):
+                writer.save_checkpoint()
+                raise InterruptedRunError(signal_number, state.steps)
+
+            # Steps run in chunks, each up to the next thing that is due, or for about `CHUNK_SECONDS`.
+            count = min(self.chunk_steps, *(period - state.steps % period for period in periods))
+            start = time.perf_counter()
+            chunk = self.run_steps(count)
+            writer.log_steps(chunk)
+            observer.stepped(chunk)
+            seconds = time.perf_counter() - start
+            state.train_seconds += seconds
+            fitting = min(int(count * CHUNK_SECONDS / seconds), self.chunk_steps * _FASTEST_CHUNK_GROWTH)
+            self.chunk_steps = group.broadcast(max(1, fitting))
+
+            if validate_every and state.steps % validate_every == 0:
+                state.schedule.validated(self._log_validation(writer, observer))
+
+            due = checkpoint.every_steps and state.steps % checkpoint.every_steps == 0
+            if due or group.broadcast((time.monotonic() - self.last_saved) / 60 >= checkpoint.every_minutes):
+                writer.save_checkpoint()
+                writer.summarize("running")
+                self.last_saved = time.monotonic()
+
+        # A longer run would not validate here, so the checkpoint that it may go on from is saved first.
+        writer.save_checkpoint()
+        reason = self.early_stop if state.steps < self.total_steps else None
+        if self.validator and state.validated_step != state.steps:
+            self._log_validation(writer, observer)
+        writer.summarize("done", reason)
+
+    def run_steps(self, count: int) -> Chunk:
+        """Run the next `count` steps, which `state.steps` counts only once they are logged.
+
+        However steps are grouped into calls, the result is the same.
+        """
+        done, schedule, chunks = self.state.steps, self.state.schedule, []
+        while (left := self.state.steps + count - done) > 0:
+            # One call runs as many steps as have batches of one shape, and rates that are known.
+            rates = schedule.rates(len(self.sampler.following(done, left)))
+            inputs = self.step_inputs(done, rates)
+            losses = self.group.broadcast(self.step.many(inputs))  # They steer the schedule on every rank.
+            schedule.advance(losses[self.objective.loss_name])
+            steps = np.arange(done + 1, done + 1 + len(rates))
+            chunks.append(Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses))
+            done += len(rates)
         return Chunk.joined(chunks)
 
+    def step_inputs(self, done: int, rates: Array) -> Series:
+        """The inputs of the steps after `done`, one at each rate. Their batches must have one shape."""
+        steps = np.arange(done + 1, done + 1 + len(rates))
+        return {"step": steps, "rate": rates, **self.feed.series(self.sampler.following(done, len(rates)))}
+
+    def _train_step(self, /, step: Tensor, rate: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        """The function that `self.step` runs, traces or compiles."""
+        self.model.module.train()
+        with default_float(self.config.dtype):
+            batches = [
+                Batch(each.fields, each.share, RandomStream(self._seed, step, first_row=each.first_row))
+                for each in self.feed.batches(inputs)
+            ]
+            return self.objective.train_step(batches, self.state.optimizers, rate)
+
+    def advance(self, count: int) -> Chunk:
+        """Run and count the next steps, with no log, validation or checkpoint."""
+        chunk = self.run_steps(count)
+        self.state.steps += count
+        return chunk
+
     def validate(self) -> dict[str, float]:
-        assert self.validation is not None
-        return {f"val_{name}": value for name, value in self.group.broadcast(self.validation.run()).items()}
+        assert self.validator is not None
+        return {f"val_{name}": value for name, value in self.group.broadcast(self.validator.run()).items()}
 
-    def state(self) -> dict[str, Tensor]:
-        """Every tensor that a step changes, as `model/NAME` and `optimizer/NAME`. They are not copies."""
-        groups = {prefix: optimizer.named_tensors() for prefix, optimizer in self.update.optimizers.items()}
-        groups["model"] = self.model.module.named_tensors()
-        return {f"{prefix}/{name}": each for prefix, group in groups.items() for name, each in group.items()}
+    def _log_validation(self, writer: RunWriter, observer: Observer) -> dict[str, float]:
+        metrics = self.validate()
+        writer.log_validation(metrics)
+        observer.validated(self.state.steps, metrics)
+        return metrics
 
-    def examples(self) -> list[dict[str, Spec]]:
-        """The inputs of each shape of step that the run takes: the one with more rows first."""
-        widths = [self.order.width, self.order.last_width][: 1 + (self.total_steps > self.order.wide_steps)]
-        counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
-        return [counters | self.feed.example(width) for width in dict.fromkeys(widths)]
+    @property
+    def finished(self) -> bool:
+        return self.state.steps >= self.total_steps or self.early_stop is not None
+
+    @property
+    def early_stop(self) -> str | None:
+        """The reason to stop before the last step, if there is one."""
+        rule, count = self.config.train.early_stopping, self.state.validations_since_best
+        if rule is None or count < rule.patience:
+            return None
+        return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"
+
+    def example_inputs(self) -> list[dict[str, Spec]]:
+        """The inputs of each shape of train step that the run takes, the one with more rows first."""
+        sampler, counters = self.sampler, {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
+        widths = sampler.widths if self.total_steps > sampler.wide_steps else [sampler.width]
+        return [counters | self.feed.example(width) for width in widths]
 
     def shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
-        """Each step that the run takes, with the inputs of each of its shapes."""
-        shapes = [(self.step, example) for example in self.examples()]
-        if self.validation is not None:
-            shapes += [(self.validation.step, example) for example in self.validation.examples()]
+        """The train step and the validation step, with example inputs for each of their shapes."""
+        shapes = [(self.step, example) for example in self.example_inputs()]
+        if validator := self.validator:
+            shapes += [(validator.step, validator.feed.example(width)) for width in validator.sampler.widths]
         return shapes
-
-    def step_inputs(self, done: int, rates: Array) -> Series:
-        """For the steps after `done`, one at each rate. Their batches must have one shape."""
-        steps = np.arange(done + 1, done + 1 + len(rates))
-        return {"step": steps, "rate": rates, **self.feed.series(self.order.following(done, len(rates)))}
 
     def memory(self) -> int:
         """An estimate of the bytes that a device takes, without data that is read by memory map."""
-        return self.step.memory(**self.examples()[0])
+        return self.step.memory(**self.example_inputs()[0])
 
     def check(self, ranks: int | None = None) -> None:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated.
 
-        `ranks` are to share the machine: by default, those of the team that do.
+        `ranks` is how many will share the machine: by default, as many as share it now.
         """
         advice = "make the network or `data.batch_size` smaller"
         if self.partition:
             advice += ", or spread the ranks over more hosts; `trainer plan` shows what each holds"
-        with self._compiling():
-            require_memory(self.memory(), "training", advice, ranks or self.group.local_size)
-            for step, example in self.shapes():
-                step.trace(**example)
+        start = time.perf_counter()
+        require_memory(self.memory(), "training", advice, ranks or self.group.local_size)
+        for step, example in self.shapes():
+            step.trace(**example)
+        self._compile_seconds += time.perf_counter() - start
 
     def prepare(self) -> None:
-        """Do all that the first steps and the first validation would otherwise wait for."""
+        """Allocate and compile all that the first steps and the first validation would wait for."""
         if not self.partition:  # A split step allocates its own pieces.
-            for tensor in self.state().values():
+            for tensor in self.state.tensors().values():
                 tensor.writable_array()
         for step, example in self.shapes():
-            with self._compiling():
-                step.compile(**example)
+            start = time.perf_counter()
+            step.compile(**example)
+            self._compile_seconds += time.perf_counter() - start
             step.prepare(**example)
 
-    @contextlib.contextmanager
-    def _compiling(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.compile_seconds += time.perf_counter() - start
+    def check_initial_weights(self) -> list[str]:
+        """Refuse a `network.init_from` that does not fit, by its names and shapes alone. Returns notes."""
+        with self.config.blame("network"):
+            return weights.match_initial_weights(self.model, self.config.network).notes
 
-    def _split(self, partition: "Partition") -> None:
-        """The step for a full batch fixes how the state is split, for the other steps too."""
-        with blaming_shards(self.config, self.model):
-            partition.plan(self.step.trace(**self.examples()[0]))
+    def load_initial_weights(self) -> list[str]:
+        """Apply `network.init_from`, if the config has one. Returns notes."""
+        with self.config.blame("network"):
+            return weights.load_initial_weights(self.model, self.config.network, self.sharded)
+
+    def make_partition(self) -> "Partition":
+        """The split of the model and its optimizers over the job's devices, yet to be planned."""
+        from lockgrad.shard import Machine, Partition
+
+        parallel, hardware = self.config.parallel, self.config.parallel.hardware
+        shards = {node.name: getattr(node.layer, "shard", None) for node in self.model.nodes}
+        return Partition(
+            "data" if parallel.strategy == "none" or parallel.devices == 1 else parallel.strategy,
+            parallel.devices,
+            tensors=self.model.module.named_tensors(),
+            optimizers=self.state.optimizers.values(),
+            shards={name: shard for name, shard in shards.items() if shard},
+            batch_size=self._batch_size,
+            split_optimizer=parallel.split_optimizer,
+            machine=Machine(
+                memory=device_memory(self.config, self.group),
+                flops=hardware.gflops * 1e9,
+                bandwidth=hardware.link_gb_per_second * 1e9,
+                latency=hardware.link_latency_us * 1e-6,
+            ),
+        )
+
+    def _shard(self, partition: "Partition") -> None:
+        """Plan the step for a full batch, which fixes how the state is split for the other steps too."""
+        from lockgrad.shard import ShardError
+
+        try:
+            partition.plan(self.step.trace(**self.example_inputs()[0]))
+        except ShardError as error:
+            keys = {node.name: f"{layer_key(node.path)}.shard" for node in self.model.nodes}
+            raise self.config.error(keys.get(error.layer or "", "parallel"), str(error)) from None
         if self.group.communicator is not None:
             partition.join(self.group.communicator)
 
-    def _advance_at_once(self, limit: int) -> Chunk:
-        """One call of the step, for as long as the batches keep their shape and the rates are known."""
-        rates = self.schedule.rates(len(self.order.following(self.steps_done, limit)))
-        steps = np.arange(self.steps_done + 1, self.steps_done + 1 + len(rates))
-        losses = self.step.many(self.step_inputs(self.steps_done, rates))
-        losses = self.group.broadcast(losses)  # They steer the schedule, and end a run that diverges.
-        self.schedule.advance(losses[self.update.watched])
-        self.steps_done += len(steps)
-        return Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses)
-
-    def _train_step(self, /, step: Tensor, rate: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
-        self.model.module.train()
-        with default_float(self.config.dtype):
-            batches = self.feed.batches(inputs)
-            return self.update(
-                [Part(each, RandomStream(self._seed, step, first_row=each.first_row)) for each in batches],
-                rate,
-            )
+    def _check_watched_metrics(self) -> None:
+        config, given = self.config, [f"val_{name}" for name in self.objective.metric_names]
+        watched = {
+            "train.early_stopping": config.train.early_stopping and "val_loss",
+            "scheduler.monitor": config.scheduler and config.scheduler.watches,
+        }
+        for key, name in watched.items():
+            if name not in (None, "loss", *given):
+                problem = f"watches `{name}`, and this job's validation gives {' and '.join(given)}"
+                raise config.error(key, problem)
 
 
-def _has_even_batches(config: JobConfig, model: Model, prebatched: bool) -> bool:
+def _wants_even_batches(model: Model, given: bool | None, batch_size: int | None) -> bool:
     """Batch norm learns noise from a batch of very few rows, so it asks for even batches by default."""
-    given = config.train.even_batches
-    if given and prebatched:
-        raise config.error("train.even_batches", "cannot regroup prebatched data; remove this key")
-    if given is False or prebatched:
+    if given and batch_size is None:
+        raise ArgumentError("train.even_batches", "cannot regroup prebatched data; remove this key")
+    if given is False or batch_size is None:
         return False
     for node in model.nodes:
-        if _measures_batch(node.module) and config.data.batch_size * math.prod(node.shape[2:]) == 1:
+        if _uses_batch_statistics(node.module) and batch_size * math.prod(node.shape[2:]) == 1:
             problem = f"is 1, and batch norm (`{node.name}`) cannot measure the spread of one row"
-            raise config.error("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
-    return given or any(map(_measures_batch, [model.module, *model.module.named_modules().values()]))
+            raise ArgumentError("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
+    return given or any(map(_uses_batch_statistics, [model.module, *model.module.named_modules().values()]))
 
 
-def _measures_batch(module: Module | None) -> bool:
+def _uses_batch_statistics(module: Module | None) -> bool:
     return isinstance(module, BatchNorm) and not module.frozen
 
 
-def _check_passes(config: JobConfig) -> None:
-    rounds = getattr(config.network, "discriminator_steps", 1)
-    if config.train.accumulate * rounds > MOST_PASSES:
-        key = "train.accumulate" if config.train.accumulate > rounds else "network.discriminator_steps"
-        passes = f"{config.train.accumulate * rounds:,} passes through the network"
-        raise config.error(key, f"makes {passes} in a step; the limit is {MOST_PASSES}")
-
-
-def _check_watched_metrics(config: JobConfig, validation: Validator) -> None:
-    given = [f"val_{name}" for name in validation.metric_names]
-    watched = {
-        "train.early_stopping": config.train.early_stopping and "val_loss",
-        "scheduler.monitor": config.scheduler and config.scheduler.watches,
-    }
-    for key, name in watched.items():
-        if name not in (None, "loss", *given):
-            raise config.error(
-                key, f"watches `{name}`, and this job's validation gives {' and '.join(given)}"
-            )
+def _check_passes(factors: Mapping[str, int]) -> None:
+    """Refuse too many passes in a step, at the config key that adds the most."""
+    if (passes := math.prod(factors.values())) > MOST_PASSES:
+        problem = f"makes {passes:,} passes through the network in a step; the limit is {MOST_PASSES}"
+        raise ArgumentError(max(factors, key=factors.__getitem__), problem)

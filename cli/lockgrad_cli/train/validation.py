@@ -1,7 +1,10 @@
-"""A model's metrics on rows that it does not train on, and the baseline to hold them against."""
+"""A model's metrics on rows that it does not train on, and the baseline to hold them against.
 
+The baseline ignores its inputs: it always predicts the training rows' commonest class, or their mean.
+"""
+
+import dataclasses
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,138 +12,55 @@ import numpy as np
 from lockgrad.core.context import default_float, no_grad
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import FLOAT64, Array, Spec
+from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
-from lockgrad_cli.config import JobConfig
-from lockgrad_cli.data import Encoding, Split, Task
-from lockgrad_cli.model import Gan, Model, Predictor
-from lockgrad_cli.train.batches import Fields, batching
-from lockgrad_cli.train.objectives.base import discriminator_loss, judged, supervised_loss
+from lockgrad_cli.data import Dataset, Encoding, Split, Task
+from lockgrad_cli.runs import Summary
+from lockgrad_cli.train.batches import batching
+from lockgrad_cli.train.objectives.base import Objective
+
+_BLOCK_VALUES = 1 << 20
 
 
 class Validator:
-    """Passes over a split with no dropout, and with batch norm's running statistics.
+    """Evaluates an objective on a split, with no dropout and with batch norm's running statistics.
 
-    Each metric is a mean over the rows, so the size of the batches does not count. A row whose class
-    training lacks, which has a negative number, counts as wrong and has the loss of an even guess.
+    Each metric is a mean over the rows, whatever the size of the batches. Prebatched data has no size.
     """
 
     def __init__(
-        self, config: JobConfig, model: Model, encoding: Encoding, split: Split, settings: Settings
+        self, objective: Objective, split: Split, settings: Settings, batch_size: int | None, seed: int
     ) -> None:
-        self._config, self._model, self._encoding = config, model, encoding
-        self.order, self.feed = batching(
-            split,
-            fields_read(config, model, encoding),
-            dtype=config.dtype,
-            batch_size=None if encoding.prebatched else config.data.validation_batch_size,
-        )
-        target = self.feed.arrays.get(encoding.target or "")
-        self._has_unseen = encoding.task is not Task.VALUES and target is not None and target.min() < 0
-        self.step = Step(self._measure, settings)
-
-    @property
-    def metric_names(self) -> list[str]:
-        return metric_names(self._config, self._encoding)
-
-    def examples(self) -> list[dict[str, Spec]]:
-        """The inputs of each shape of step that a pass takes."""
-        return [
-            self.feed.example(width) for width in dict.fromkeys((self.order.width, self.order.last_width))
-        ]
+        self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
+        self.sampler, self.feed = batching(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
+        self.step = Step(self._eval_step, settings)
 
     def run(self) -> dict[str, float]:
-        """The metrics by their names. `rmse` is in the target's own units."""
-        sums: dict[str, float] = defaultdict(float)
+        """One pass over the split. Returns the metrics by their names."""
+        sums = dict.fromkeys(self._objective.metric_names, 0.0)
         done = count = 0
-        while done < self.order.steps_per_epoch:
-            rows = self.order.following(done, self.order.steps_per_epoch - done)
+        while done < self.sampler.steps_per_epoch:
+            rows = self.sampler.following(done, self.sampler.steps_per_epoch - done)
             with np.errstate(all="ignore"):
                 for name, means in self.step.many(self.feed.series(rows)).items():
                     sums[name] += float(means.sum(dtype=np.float64)) * rows.shape[1]
             done, count = done + len(rows), count + rows.size
-        metrics = {name: sums[name] / count for name in self.metric_names}
-        if "rmse" in metrics:
-            metrics["rmse"] = math.sqrt(metrics["rmse"]) * self._encoding.target_deviation
-        return metrics
+        return self._objective.finish_metrics({name: total / count for name, total in sums.items()})
 
-    def _measure(self, /, **inputs: Tensor) -> dict[str, Tensor]:
-        """One batch's means. That of `rmse` is still squared."""
-        self._model.module.eval()
-        # Training counts its steps from 1, so these draws are none of its own.
-        with default_float(self._config.dtype), no_grad(), keyed(self._config.seed, 0):
+    def _eval_step(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        self._objective.model.module.eval()
+        # Training counts its steps from 1, so the random numbers of step 0 are none of its own.
+        with default_float(self._dtype), no_grad(), keyed(self._seed, 0):
             (batch,) = self.feed.batches(inputs)
-            if isinstance(self._model, Gan):
-                return _gan_losses(self._model, batch.fields)
-            return self._predictor_metrics(self._model, batch.fields)
-
-    def _predictor_metrics(self, model: Predictor, fields: Fields) -> dict[str, Tensor]:
-        loss, target = self._config.loss, self._encoding.target
-        assert loss is not None
-        output = model(fields)
-        if target is not None and self._has_unseen:
-            seen = fields[target].reshape(*output.shape[:-1], -1) >= 0
-            fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
-            hits = _hits(self._encoding.task, output, fields[target]).astype(FLOAT64)
-            return {
-                "loss": supervised_loss(loss, output.where(seen, 0), fields, target),
-                "accuracy": hits.where(seen.reshape(hits.shape), 0).mean(),
-            }
-        value = supervised_loss(loss, output, fields, target)
-        if target is None or not loss.needs_target:
-            rows = len(output if output.shape else next(iter(fields.values())))
-            return {"loss": value if loss.averages else value / rows}
-        if self._encoding.task is Task.VALUES:
-            return {"loss": value, "rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
-        return {
-            "loss": value,
-            "accuracy": _hits(self._encoding.task, output, fields[target]).astype(FLOAT64).mean(),
-        }
+            return self._objective.eval_step(batch.fields)
 
 
-def validation_period(config: JobConfig, steps_per_epoch: int) -> int:
-    """The steps from one validation to the next."""
-    return config.train.validate_every or steps_per_epoch
-
-
-def metric_names(config: JobConfig, encoding: Encoding) -> list[str]:
-    """What a `Validator` of the job measures."""
-    if config.loss is None:
-        return ["d_loss", "g_loss"]
-    if not config.loss.needs_target:
-        return ["loss"]
-    return ["loss", "rmse" if encoding.task is Task.VALUES else "accuracy"]
-
-
-def fields_read(config: JobConfig, model: Model, encoding: Encoding) -> set[str]:
-    """The fields that the model and its loss read."""
-    needs_target = config.loss is not None and config.loss.needs_target
-    return {*model.fields, encoding.target} if needs_target and encoding.target else set(model.fields)
-
-
-def _gan_losses(model: Gan, fields: Fields) -> dict[str, Tensor]:
-    samples = model.generate(model.noise(fields), fields)
-    return {
-        "d_loss": discriminator_loss(model, samples, fields),
-        "g_loss": judged(model, samples, fields, real=True),
-    }
-
-
-def _hits(task: Task, logits: Tensor, target: Tensor) -> Tensor:
-    """Where the likeliest class is the target's."""
-    if task is Task.BINARY:
-        guess, truth = logits > 0, target.reshape(logits.shape) > 0.5
-    else:
-        holds_weights = target.shape == logits.shape
-        guess, truth = (
-            logits.argmax(),
-            target.argmax() if holds_weights else target.reshape(logits.shape[:-1]),
-        )
-    hits: Tensor = guess == truth
-    return hits
-
-
-_BLOCK_VALUES = 1 << 20
+def with_baseline(summary: Summary, dataset: Dataset) -> Summary:
+    """A run's summary with the baseline's guess, and its metrics on the validation rows."""
+    guess = baseline_guess(dataset.encoding, dataset.training)
+    metrics = baseline_metrics(dataset.encoding, guess, dataset.validation) if dataset.validation else {}
+    baseline = {f"val_{name}": value for name, value in metrics.items()}
+    return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 
 
 def baseline_guess(encoding: Encoding, split: Split) -> list[float]:

@@ -54,5 +54,5 @@ def test_a_run_imports_no_library_that_it_does_not_need(tmp_path):
     )
     command = [sys.executable, "-c", script, "run", write_job(tmp_path), "--out", tmp_path / "run"]
     modules = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-    assert "lockgrad_cli.train.loop" in modules
+    assert "lockgrad_cli.train.trainer" in modules
     assert not modules & {"rich", "plotext", "pyarrow", "PIL", "onnx", "matplotlib", "llvmlite"}

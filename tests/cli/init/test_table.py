@@ -8,7 +8,7 @@ from lockgrad_cli.config import load_config
 from lockgrad_cli.data.table import SplitColumn
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.suggest import suggest
-from lockgrad_cli.train.run import load_data
+from lockgrad_cli.train.datasets import load_data
 from tests.data_files import written
 from tests.jobs import run, summary_of, trainer
 from tests.tables import noise, shuffled, sides, table, taken, visits

@@ -69,8 +69,8 @@ def test_a_forked_child_neither_frees_nor_keeps_its_parents_lock(tmp_path):
 def test_a_run_starts_and_is_resumed_after_a_kill(tmp_path):
     job, folder = write_job(tmp_path, checkpoint={"every_steps": 2}), tmp_path / "run"
     if (child := os.fork()) == 0:
-        checkpoint = RunWriter.checkpoint
-        RunWriter.checkpoint = lambda record: checkpoint(record) or os.kill(os.getpid(), signal.SIGKILL)
+        checkpoint = RunWriter.save_checkpoint
+        RunWriter.save_checkpoint = lambda self: checkpoint(self) or os.kill(os.getpid(), signal.SIGKILL)
         try:
             run(job)
         finally:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lockgrad.core.random import permutation
 from lockgrad.core.tensor import Tensor
-from lockgrad_cli.train.batches import RowOrder
+from lockgrad_cli.train.batches import BatchSampler
 from tests.jobs import (
     assert_close_weights,
     assert_same_run,
@@ -31,19 +31,19 @@ def batches_of(order, steps, limit):
 @given(st.integers(1, 40), st.integers(1, 50), st.integers(1, 30), st.none() | st.integers(0, 9))
 def test_each_epoch_is_its_own_shuffle_of_every_row_however_it_is_asked_for(count, width, limit, seed):
     rows = 3 * np.arange(count)
-    order = RowOrder(rows, width, seed)
+    order = BatchSampler(rows, width, seed)
     epochs = [rows if seed is None else rows[permutation(count, seed, epoch)] for epoch in range(3)]
     expected = [epoch[start : start + width].tolist() for epoch in epochs for start in range(0, count, width)]
     assert batches_of(order, 3 * order.steps_per_epoch, limit) == expected
 
 
 def test_a_series_crosses_the_ends_of_epochs_if_no_batch_is_short():
-    assert RowOrder(np.arange(8), 4, 0).following(1, 100).shape == (100, 4)
-    assert RowOrder(np.arange(9), 4, 0).following(1, 100).shape == (1, 4)
+    assert BatchSampler(np.arange(8), 4, 0).following(1, 100).shape == (100, 4)
+    assert BatchSampler(np.arange(9), 4, 0).following(1, 100).shape == (1, 4)
 
 
 def test_a_late_epoch_needs_none_of_those_before_it():
-    rows = RowOrder(np.arange(8), 8, 5).following(10**6, 1)
+    rows = BatchSampler(np.arange(8), 8, 5).following(10**6, 1)
     assert rows.tolist() == [permutation(8, 5, 10**6).tolist()]
 
 
@@ -107,7 +107,7 @@ def test_mapped_floats_are_cast_to_the_jobs_precision(tmp_path):
 
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 9))
 def test_even_steps_show_every_row_once_and_differ_by_one_row_at_most(count, width, limit):
-    order = RowOrder(np.arange(count), width, 3, even=True)
+    order = BatchSampler(np.arange(count), width, 3, even=True)
     batches = batches_of(order, 2 * order.steps_per_epoch, limit)
     expected = np.concatenate([permutation(count, 3, epoch) for epoch in range(2)])
     assert np.concatenate(batches).tolist() == expected.tolist()
@@ -124,7 +124,7 @@ NORMED = [linear(8), "batch_norm", "relu", linear(1)]
 def batch_sizes(job, *overrides):
     """The rows in each batch of each step of an epoch."""
     training = training_of(job, *overrides)
-    steps = batches_of(training.order, training.steps_per_epoch, 1)
+    steps = batches_of(training.sampler, training.steps_per_epoch, 1)
     return [
         [len(each.fields["x"]) for each in training.feed.batches({"rows": Tensor(rows)})] for rows in steps
     ]

@@ -75,7 +75,9 @@ def test_a_fault_that_only_validation_meets_is_named(tmp_path):
 def test_a_schedule_that_watches_validation_is_replayed(tmp_path, monkeypatch):
     rates, first_fault = [], divergence.find_non_finite
     monkeypatch.setattr(
-        divergence, "first_fault", lambda step, given: rates.append(given["rate"]) or first_fault(step, given)
+        divergence,
+        "find_non_finite",
+        lambda step, given: rates.append(given["rate"]) or first_fault(step, given),
     )
     plateau = {"type": "reduce_on_plateau", "monitor": "val_loss", "patience": 0, "threshold": 0.9}
     np.savez(tmp_path / "held_out.npz", **regression_rows(8, seed=1))
@@ -96,5 +98,5 @@ def test_a_true_divergence_keeps_its_advice(tmp_path):
 
 
 def test_a_sound_run_replays_nothing(tmp_path, monkeypatch):
-    monkeypatch.delattr(divergence, "cause_of")
+    monkeypatch.delattr(divergence, "explained")
     assert summary_of(run(job_with(tmp_path, NORM)))["status"] == "done"

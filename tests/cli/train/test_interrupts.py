@@ -99,7 +99,7 @@ def test_ctrl_c_while_a_job_is_traced_leaves_no_folder(tmp_path, monkeypatch):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("module", ["click", "numpy", "lockgrad_cli.train.loop"])
+@pytest.mark.parametrize("module", ["click", "numpy", "lockgrad_cli.train.trainer"])
 def test_ctrl_c_during_the_imports_is_one_line(module):
     script = f"""
 import signal, sys

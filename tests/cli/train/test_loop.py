@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from lockgrad_cli.train import loop
 from lockgrad_cli.train.trainer import Trainer
 from tests.jobs import (
     assert_close_weights,
@@ -42,7 +41,7 @@ def test_checkpoints_come_by_steps_and_at_the_end_and_the_last_few_are_kept(tmp_
 
 
 def test_checkpoints_come_by_time_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 0)
     job = write_job(tmp_path)
     assert list(checkpoints_of(run(job, "checkpoint.every_minutes=1e-12"))) == [4, 5, 6]
     assert list(checkpoints_of(run(job, out="default"))) == [6]
@@ -53,16 +52,18 @@ def test_the_size_of_the_chunks_changes_nothing(tmp_path, monkeypatch):
     job = write_job(
         tmp_path, data={"validation": 0.2}, scheduler=scheduler, train={"steps": 40, "validate_every": 17}
     )
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 0)
     singly = run(job, out="singly")
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 1000)
+    monkeypatch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 1000)
     assert_same_run(run(job), singly)
 
 
 def test_quick_steps_run_in_few_calls(tmp_path, monkeypatch):
-    counts, advance = [], Trainer.advance
-    monkeypatch.setattr(loop, "CHUNK_SECONDS", 1000)
-    monkeypatch.setattr(Trainer, "advance", lambda self, count: counts.append(count) or advance(self, count))
+    counts, run_steps = [], Trainer.run_steps
+    monkeypatch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 1000)
+    monkeypatch.setattr(
+        Trainer, "run_steps", lambda self, count: counts.append(count) or run_steps(self, count)
+    )
     run(write_job(tmp_path), "train.steps=300")
     assert counts == [1, 16, 256, 27]
 

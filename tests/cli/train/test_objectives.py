@@ -139,7 +139,9 @@ def test_a_gan_advances_its_scheduler_and_logs_once_a_step_though_it_updates_twi
     np.testing.assert_allclose([line["lr"] for line in lines], 0.01 * 0.5 ** np.arange(6))
     training = training_of(job)
     training.advance(6)
-    assert [each.item() for name, each in training.state().items() if name.endswith("/count")] == counts
+    assert [
+        each.item() for name, each in training.state.tensors().items() if name.endswith("/count")
+    ] == counts
 
 
 @pytest.mark.parametrize("updates", ["own", pytest.param("all", marks=pytest.mark.slow)])

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.runs import RunFolder
-from lockgrad_cli.train import loop
 from lockgrad_cli.train.trainer import Trainer
 from tests.jobs import (
     assert_close_weights,
@@ -51,16 +50,16 @@ def contents(folder):
 
 
 def after_step(patch, step, action):
-    advance = Trainer.advance
+    run_steps = Trainer.run_steps
 
-    def advance_then_act(training, count):
-        chunk = advance(training, count)
-        if training.steps_done == step:
+    def run_then_act(training, count):
+        chunk = run_steps(training, count)
+        if chunk.steps[-1] == step:
             action()
         return chunk
 
-    patch.setattr(loop, "CHUNK_SECONDS", 0)
-    patch.setattr(Trainer, "advance", advance_then_act)
+    patch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 0)
+    patch.setattr(Trainer, "run_steps", run_then_act)
 
 
 @pytest.mark.parametrize(("mode", "number"), [("eager", signal.SIGINT), ("static", signal.SIGTERM)])

@@ -72,7 +72,7 @@ def test_a_run_is_still_the_same_once_this_release_has_written_to_its_folder(sto
     """The first resume stops early, and the second reads what the first left."""
     folder = stored / "run"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lockgrad_cli.train.trainer.Trainer.advance", interrupt)
+        patch.setattr("lockgrad_cli.train.trainer.Trainer.run_steps", interrupt)
         trainer("resume", folder, *sets("checkpoint.keep=2"), exit_code=130)
     assert summary_of(folder)["status"] == "interrupted"
     trainer("resume", folder)

@@ -27,8 +27,8 @@ def test_the_grouping_of_steps_into_calls_changes_no_bit(tmp_path, mode, schedul
     chunk, steps = together.advance(14), Chunk.joined([singly.advance(1) for _ in range(14)])
     assert len(set(chunk.rates)) > 1
     np.testing.assert_equal(chunk.columns(), steps.columns())
-    for name, tensor in together.state().items():
-        assert tensor.array.tobytes() == singly.state()[name].array.tobytes(), name
+    for name, tensor in together.state.tensors().items():
+        assert tensor.array.tobytes() == singly.state.tensors()[name].array.tobytes(), name
 
 
 def test_one_training_can_be_restarted_from_the_state_of_another(tmp_path):
@@ -36,10 +36,10 @@ def test_one_training_can_be_restarted_from_the_state_of_another(tmp_path):
     leader, follower = training_of(job, "mode=eager"), training_of(job)
     leader.advance(2)
     follower.advance(2)
-    for tensor in follower.state().values():
+    for tensor in follower.state.tensors().values():
         tensor.assign(np.ones(tensor.shape))
-    for name, tensor in leader.state().items():
-        follower.state()[name].assign(tensor)
+    for name, tensor in leader.state.tensors().items():
+        follower.state.tensors()[name].assign(tensor)
     np.testing.assert_equal(follower.advance(3).losses, leader.advance(3).losses)
 
 
@@ -47,7 +47,7 @@ def test_nothing_is_compiled_once_training_has_begun_though_the_rate_changes(tmp
     job = write_job(tmp_path, data={"validation": 0.2}, scheduler="cosine_annealing_decay", mode="static")
     training = training_of(job)
     training.prepare()
-    training.step.function = training.validation.step.function = None  # Nothing can be traced now.
+    training.step.function = training.validator.step.function = None  # Nothing can be traced now.
     assert len(set(training.advance(6).rates)) == 6
     assert np.isfinite(training.validate()["val_loss"])
 
@@ -106,7 +106,7 @@ def test_a_seed_of_any_size_works(tmp_path):
 def test_float64_is_kept_throughout(tmp_path):
     training = training_of(write_job(tmp_path, regression_rows(8), layers=LAYERS), "dtype=float64")
     assert training.advance(1).losses["loss"].dtype == np.float64
-    assert {tensor.dtype.name for tensor in training.state().values()} == {"float64", "int64"}
+    assert {tensor.dtype.name for tensor in training.state.tensors().values()} == {"float64", "int64"}
 
 
 @pytest.mark.parametrize(

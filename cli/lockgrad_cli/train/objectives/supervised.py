@@ -1,0 +1,125 @@
+"""Supervised training: one network, and a loss on its output and the data's target."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from lockgrad.core.context import Trace, scope
+from lockgrad.core.random import keyed
+from lockgrad.core.tensor import Tensor, placeholder
+from lockgrad.errors import ArgumentError, BoundsError, ShapeError
+from lockgrad.ir.dtypes import FLOAT64
+from lockgrad.messages import listed
+from lockgrad.nn.losses import Loss
+from lockgrad.specs import Field, LayerError
+from lockgrad_cli.config import NetworkConfig
+from lockgrad_cli.data import Encoding, Split, Task
+from lockgrad_cli.model.build import build_model, in_section
+from lockgrad_cli.train.objectives.base import Batch, Objective, Optimizers, Tensors, minimize
+
+
+class Supervised(Objective):
+    loss_name = "loss"
+    _has_unseen_classes = False
+
+    def __init__(
+        self, network: NetworkConfig, loss: Loss, encoding: Encoding, fields: Mapping[str, Field], dtype: str
+    ) -> None:
+        self._loss, self._encoding = loss, encoding
+        self.model = self.predictor = build_model(network, encoding, fields, dtype)
+        self.networks = {"network": self.model}
+        self.logits_from = None if encoding.task is Task.VALUES else self.model
+        self.metric_names = ["loss"]
+        if loss.needs_target:
+            if encoding.target is None:
+                problem = f"is missing, and `{loss.type_name}` needs it; the fields are {listed(fields)}"
+                raise ArgumentError("data.target", problem)
+            self.target = encoding.target
+            self.metric_names.append("rmse" if encoding.task is Task.VALUES else "accuracy")
+        with in_section("network"):
+            self._check_output(fields)
+
+    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
+        def loss_of(batch: Batch) -> Tensor:
+            return self._loss_of(batch.run(self.model), batch.fields)
+
+        optimizer = optimizers["optimizer"]
+        return {"loss": minimize(loss_of, batches, optimizer, rate, averaged=self._loss.averages)}
+
+    def eval_step(self, fields: Tensors) -> Tensors:
+        """A row of a class that training lacks counts as wrong, and has the loss of an even guess."""
+        output, target, task = self.model(fields), self.target, self._encoding.task
+        if target is None:
+            loss, rows = (
+                self._loss_of(output, fields),
+                output if output.shape else next(iter(fields.values())),
+            )
+            return {"loss": loss if self._loss.averages else loss / len(rows)}
+        if self._has_unseen_classes:
+            seen = fields[target].reshape(*output.shape[:-1], -1) >= 0
+            fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
+            hits = _hits(task, output, fields[target])
+            return {
+                "loss": self._loss_of(output.where(seen, 0), fields),
+                "accuracy": hits.where(seen.reshape(hits.shape), 0).mean(),
+            }
+        loss = self._loss_of(output, fields)
+        if task is Task.VALUES:
+            return {"loss": loss, "rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
+        return {"loss": loss, "accuracy": _hits(task, output, fields[target]).mean()}
+
+    def for_split(self, split: Split) -> Self:
+        objective = copy.copy(self)
+        if self.target and self._encoding.task is not Task.VALUES:
+            # The encoding gives a negative number to a class that training lacks.
+            objective._has_unseen_classes = split.fields[self.target].min() < 0
+        return objective
+
+    def finish_metrics(self, means: dict[str, float]) -> dict[str, float]:
+        """The step's `rmse` is still squared, and in the units of the scaled target."""
+        if "rmse" not in means:
+            return means
+        return means | {"rmse": math.sqrt(means["rmse"]) * self._encoding.target_deviation}
+
+    def _loss_of(self, output: Tensor, fields: Tensors) -> Tensor:
+        with scope("loss"):
+            return self._loss(output, fields[self.target] if self.target else None)
+
+    def _check_output(self, fields: Mapping[str, Field]) -> None:
+        """Trace one batch through the model and the loss, and refuse an output that misfits the target."""
+        with Trace() as trace, keyed(0, 0):
+            batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
+            output = self.model(batch)
+            if self.target is None:
+                return
+            try:
+                self._loss(output, batch[self.target])
+                _check_classes(output, self._encoding)
+            except ShapeError as error:
+                if not self.model.nodes:
+                    raise ArgumentError("factory", str(error)) from None
+                last = [node for node in self.model.nodes if node.depth == 0][-1]
+                width = self._encoding.output_width
+                advice = f"a last `linear` with `out: auto` gives the {width} that the target needs"
+                raise LayerError(last.path, f"{error}; {advice}") from None
+
+
+def _check_classes(logits: Tensor, encoding: Encoding) -> None:
+    if encoding.task is Task.CLASSES and encoding.classes and logits.shape[-1] < len(encoding.classes):
+        width, count = logits.shape[-1], len(encoding.classes)
+        raise ShapeError(
+            f"the network has {width:,} outputs for {count:,} classes: "
+            f"{BoundsError.of(encoding.target or '', count - 1, width)}"
+        )
+
+
+def _hits(task: Task, logits: Tensor, target: Tensor) -> Tensor:
+    """1 where the likeliest class is the target's, and 0 elsewhere."""
+    if task is Task.BINARY:
+        guess, truth = logits > 0, target.reshape(logits.shape) > 0.5
+    else:
+        guess, holds_weights = logits.argmax(), target.shape == logits.shape
+        truth = target.argmax() if holds_weights else target.reshape(logits.shape[:-1])
+    hits: Tensor = guess == truth
+    return hits.astype(FLOAT64)
