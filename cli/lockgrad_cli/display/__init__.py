@@ -4,7 +4,7 @@ Every function takes plain text: markup and control codes in it are shown, never
 are imported when something is first drawn with them, so a run whose output is piped loads neither.
 """
 
-from lockgrad_cli.display.plots import Series, print_plot
+from lockgrad_cli.display.plots import Series
 from lockgrad_cli.display.progress import progress_observer
 from lockgrad_cli.display.runs import print_ending
 from lockgrad_cli.display.tables import Column, print_table
@@ -26,7 +26,6 @@ __all__ = [
     "print_json",
     "print_line",
     "print_note",
-    "print_plot",
     "print_table",
     "print_warning",
     "progress_observer",

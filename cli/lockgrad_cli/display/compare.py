@@ -2,14 +2,13 @@
 
 import math
 import shlex
-import sys
 import time
 from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
 from lockgrad_cli.compare.comparison import CompareObserver
 from lockgrad_cli.compare.findings import Comparison, Difference, FreeRun, TensorGap
-from lockgrad_cli.display.plots import Series, plot_width, print_plot
+from lockgrad_cli.display.plots import Series, draw_plot, plot_width
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
     LiveArea,
@@ -20,15 +19,24 @@ from lockgrad_cli.display.terminal import (
     print_line,
     print_remark,
     render,
+    write,
 )
 from lockgrad_cli.runs import formatting
 
 _PAUSE_SECONDS = 0.1
+_MOST_TENSORS = 8
+_LONGEST_HEADING = 9
+"""With longer headings, the table of the examples would not fit in 80 columns."""
+_PLOT_HEIGHT = 11
+_SURPRISING = 1e-3
+"""A relative difference that a reader would not take for rounding without a word on why."""
+
+_AGREE, _DIFFER = Styled("✓ Agree.", "bold green"), Styled("✗ Differ.", "bold red")
 
 
 def compare_observer(names: Sequence[str]) -> CompareObserver:
-    """For the cases of these names, which are compared in this order."""
-    return LiveComparison(names) if is_terminal(sys.stdout) else CompareObserver()
+    """A bar in a terminal, and nothing elsewhere. `names` are those of the cases, in their order."""
+    return LiveComparison(names) if is_terminal() else CompareObserver()
 
 
 class LiveComparison(CompareObserver):
@@ -44,20 +52,10 @@ class LiveComparison(CompareObserver):
         self._due = now + _PAUSE_SECONDS
         done = (self._names.index(name) + share) / len(self._names)
         label = [Styled(shortened(name, 40), "bold"), Styled(f" {task}", "dim")]
-        self._area.show(render([*bar(done, plot_width() // 3), " ", *label], sys.stdout))
+        self._area.show(render([*bar(done, plot_width() // 3), " ", *label]))
 
     def stopped(self) -> None:
         self._area.close()
-
-
-_MOST_TENSORS = 8
-_LONGEST_HEADING = 9
-"""With longer ones, the table of the examples would not fit in 80 columns."""
-_PLOT_HEIGHT = 11
-_SURPRISING = 1e-3
-"""A relative difference that a reader would not take for rounding without a word on why."""
-
-_AGREE, _DIFFER = Styled("✓ Agree.", "bold green"), Styled("✗ Differ.", "bold red")
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -106,10 +104,8 @@ def _print_heading(sides: Sequence[str], subject: Part) -> None:
 def _example_row(comparison: Comparison) -> list[Part]:
     widest = max((gap.relative for gap in comparison.gaps), default=0)
     verdict = _verdict(not comparison.agree, widest)
-    if comparison.difference:
-        verdict = verdict._replace(
-            text=f"✗ step {comparison.difference.step:,}: {comparison.difference.tensor}"
-        )
+    if first := comparison.difference:
+        verdict = verdict._replace(text=f"✗ step {first.step:,}: {first.tensor}")
     speeds = (formatting.round_number(float(f"{run.steps_per_second:.3g}")) for run in comparison.runs)
     return [comparison.name, verdict, _rough(widest), *speeds]
 
@@ -124,8 +120,7 @@ def _print_curves(comparison: Comparison, prefix: str = "") -> None:
             for side, each in zip(comparison.sides, columns, strict=True)
             if name in each
         ]
-        print_line()
-        print_plot(prefix + name, series, height=_PLOT_HEIGHT)
+        write("\n" + draw_plot(prefix + name, series, height=_PLOT_HEIGHT))
 
 
 def _print_speeds(comparison: Comparison) -> None:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +17,6 @@ from lockgrad_cli.display.terminal import (
     has_unicode,
     render,
     terminal_width,
-    write,
 )
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.history import Curve, Floats, spans_decades
@@ -28,15 +26,16 @@ _WIDEST = 110
 _NARROWEST = 24
 
 COLOURS = (6, 3, 5, 2, 4, 1)
-"""Of the series in turn. These are the terminal's own, which suit its background."""
+"""The series' colours in turn, from the terminal's own palette, which suits its background."""
 _FRAME_COLOUR = 8
 _MARKERS = "*o+x#@"
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Series:
     label: str
-    """For the legend. A plot whose labels are all empty has none."""
+    """The name in the legend. A plot whose labels are all empty has none."""
     curve: Curve
 
     @classmethod
@@ -44,13 +43,6 @@ class Series:
         curve = Curve()
         curve.extend(steps, values)
         return cls(label, curve)
-
-
-def print_plot(
-    title: str, series: Sequence[Series], *, height: int = PLOT_HEIGHT, linear: bool = False
-) -> None:
-    """Values that span decades get a log scale, unless `linear`. Dense curves are drawn as local means."""
-    write(draw_plot(title, series, height=height, linear=linear))
 
 
 def plot_width() -> int:
@@ -65,10 +57,11 @@ def draw_plot(
     linear: bool = False,
     width: int | None = None,
 ) -> str:
+    """Values that span decades get a log scale, unless `linear`. Dense curves are drawn as local means."""
     width = width or plot_width()
     series = [one for one in series if len(one.curve)]
     if not series:
-        return render([Styled(title, "bold"), Styled("  no finite values", "dim")], sys.stdout)
+        return render([Styled(title, "bold"), Styled("  no finite values", "dim")])
     points = [np.array(one.curve.points(limit=2 * width)) for one in series]
     logarithmic = not linear and spans_decades(np.concatenate([values for _, values in points]))
     legend = _legend(title, [one.label for one in series], logarithmic, width)
@@ -76,7 +69,7 @@ def draw_plot(
 
 
 def side_by_side(plots: Sequence[str], width: int) -> str:
-    """Drawn plots in columns of `width`."""
+    """Joins drawn plots into columns of `width`."""
     from rich.text import Text
 
     rows = itertools.zip_longest(*(plot.splitlines() for plot in plots), fillvalue="")
@@ -89,7 +82,7 @@ def sparkline(curve: Curve, width: int = 40) -> str:
     """The curve in one line of text."""
     _, values = curve.points(limit=width)
     heights = np.log(values) if spans_decades(values) else values
-    levels = "▁▂▃▄▅▆▇█" if has_unicode(sys.stdout) else "_.-=+*#@"
+    levels = "▁▂▃▄▅▆▇█" if has_unicode() else "_.-=+*#@"
     shares = (heights - heights.min()) / (np.ptp(heights) or 1)
     return "".join(levels[round(share * (len(levels) - 1))] for share in shares)
 
@@ -116,14 +109,14 @@ def _canvas(points: Sequence[np.ndarray], logarithmic: bool, width: int, height:
     for name, axis, place in (("x", across, np.asarray), ("y", up, scale)):
         figure.ruler(name).lim(*place([axis.low, axis.high]).tolist())
         figure.ruler(name).ticks(place(axis.ticks).tolist(), list(map(formatting.round_number, axis.ticks)))
-    drawing: str = figure.build().string(colorless=not has_colour(sys.stdout))
+    drawing: str = figure.build().string(colorless=not has_colour())
     # plotext paints a coloured frame on white, whatever the terminal's own background is.
     return "\n".join(line.rstrip() for line in re.sub(r"\x1b\[48;[\d;]*m", "", drawing).splitlines())
 
 
 def _marker(index: int) -> str | None:
     """The character that draws a series where Braille dots are lacking, or no colour tells them apart."""
-    if has_unicode(sys.stdout) and (index == 0 or has_colour(sys.stdout)):
+    if has_unicode() and (index == 0 or has_colour()):
         return None
     return _MARKERS[index % len(_MARKERS)]
 
@@ -136,20 +129,19 @@ def _legend(title: str, labels: Sequence[str], logarithmic: bool, width: int) ->
         if used + len(key.text) + len(label) > width:
             lines.append([])
         lines[-1] += [key, label]
-    return [render(line, sys.stdout) for line in lines]
-
-
-_ROUNDING = 1e-9
+    return [render(line) for line in lines]
 
 
 class Axis(NamedTuple):
+    """A range and its ticks. Matplotlib's locators would make every run import that slow library."""
+
     low: float
     high: float
     ticks: list[float]
 
 
 def step_axis(steps: Floats, most: int) -> Axis:
-    """Starts at 0, unless the curves begin in mid-run."""
+    """An axis that starts at 0, unless the curves begin in mid-run."""
     first, last = float(steps.min()), max(float(steps.max()), 1)
     first = 0 if first <= last / 2 or first == last else first
     gap = max(_gap(first, last, most), 1)
@@ -157,7 +149,7 @@ def step_axis(steps: Floats, most: int) -> Axis:
 
 
 def linear_axis(values: Floats, most: int) -> Axis:
-    """Reaches from a tick to a tick."""
+    """An axis that starts and ends on a tick."""
     low, high = float(values.min()), float(values.max())
     # The local means of a constant differ by rounding, and by no more than its labels could show.
     if math.isclose(low, high, rel_tol=1e-5, abs_tol=1e-300):

@@ -1,6 +1,5 @@
 """The table of `trainer run --profile`."""
 
-import sys
 from collections.abc import Sequence
 
 from lockgrad.backends.cpu.program import KernelTime
@@ -26,7 +25,7 @@ def print_profile(kernels: Sequence[KernelTime], steps: int) -> None:
         return [f"{seconds / total:.1%}", f"{seconds / steps * 1e6:,.1f}"]
 
     rows = [[*times(each.seconds), _speed(each), each.layer, each.title] for each in kernels]
-    if is_terminal(sys.stdout) and len(rows) > _MOST_ROWS_IN_A_TERMINAL:
+    if is_terminal() and len(rows) > _MOST_ROWS_IN_A_TERMINAL:
         rest = kernels[_MOST_ROWS_IN_A_TERMINAL - 1 :]
         seconds = sum(each.seconds for each in rest)
         rows[-len(rest) :] = [[*times(seconds), "", "", f"{len(rest)} more; a pipe gets them all"]]

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -22,7 +21,7 @@ from lockgrad_cli.display.terminal import (
     print_line,
     print_note,
     print_warning,
-    render,
+    render_lines,
 )
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.metrics import MOST_AVERAGED_STEPS, averaged_steps
@@ -30,16 +29,16 @@ from lockgrad_cli.train.observer import Chunk, Observer
 
 _SPEED_WINDOW_SECONDS = 10
 _LEAST_TIMED_SECONDS = 0.1
-"""A lone first step is slow, and would promise a run many times too long."""
+"""No speed is shown before this time: the slow first step alone would inflate the time left."""
 _LONGEST_NAME = 24
 
 
 def progress_observer() -> Observer:
-    return LiveProgress() if is_terminal(sys.stdout) else PlainProgress()
+    return LiveProgress() if is_terminal() else PlainProgress()
 
 
 class _Progress(Observer):
-    """Keeps how the run stands, and has it drawn when the time has come."""
+    """Tracks a run's step, metrics and speed. A subclass says how to draw them, and how often."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -83,7 +82,7 @@ class _Progress(Observer):
         raise NotImplementedError
 
     def _take_in(self, now: float) -> None:
-        """The losses shown are means over the latest steps, as a run's final loss is."""
+        """Absorbs the new chunks. The losses shown are means of the latest steps, as a final loss is."""
         chunks, self._undrawn = self._undrawn, []
         last = chunks[-1]
         self._step, self._epoch = int(last.steps[-1]), int(last.epochs[-1])
@@ -110,7 +109,7 @@ class _Progress(Observer):
 
 
 class PlainProgress(_Progress):
-    """A line at the first step and the last, and between them ever more seldom, to keep a log short."""
+    """A line at the first step and the last, and at growing intervals between them, to keep a log short."""
 
     _last_pause = 0.5
 
@@ -138,20 +137,21 @@ class PlainProgress(_Progress):
 
 
 class LiveProgress(_Progress):
-    _area: LiveArea | None = None
+    """A bar and the latest metrics, redrawn in place."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(clock)
+        self._area = LiveArea()
 
     def compiling(self) -> None:
-        self._show([[Styled("Preparing the step…", "dim")]])
+        self._area.show(render_lines([[Styled("Preparing the step…", "dim")]]))
 
     def started(self, name: str, step: int, total_steps: int) -> None:
         super().started(name, step, total_steps)
         self._draw()
 
     def stopped(self) -> None:
-        if self._area:
-            with contextlib.suppress(OSError):
-                self._area.close()
-            self._area = None
+        self._area.close()
 
     def _draw(self) -> None:
         name = shortened(self._name, _LONGEST_NAME)
@@ -159,20 +159,15 @@ class LiveProgress(_Progress):
         position = f" {int(100 * self._share()):3}%  {self._step:>{len(total)},}/{total}"
         width = max(plot_width() - len(name) - len(position) - 2, 5)
         pace = [f"epoch {self._epoch:,}", *self._pace()] if self._epoch else []
-        self._show(
-            [
-                [Styled(name, "bold"), " ", *bar(self._share(), width), position],
-                [*labelled(self._training), SEPARATOR if pace else "", Styled(" · ".join(pace), "dim")],
-                labelled(self._validation),
-            ]
-        )
+        lines: list[list[Part]] = [
+            [Styled(name, "bold"), " ", *bar(self._share(), width), position],
+            [*labelled(self._training), SEPARATOR if pace else "", Styled(" · ".join(pace), "dim")],
+            labelled(self._validation),
+        ]
+        self._area.show(render_lines(filter(None, lines)))
 
     def _pause(self) -> float:
         return 0.125
-
-    def _show(self, lines: list[list[Part]]) -> None:
-        self._area = self._area or LiveArea()
-        self._area.show("\n".join(render(line, sys.stdout) for line in lines if line))
 
 
 def labelled(metrics: Mapping[str, float | None]) -> list[Part]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from lockgrad.messages import counted
 from lockgrad_cli.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
 from lockgrad_cli.display.progress import labelled
 from lockgrad_cli.display.tables import Column, print_table
-from lockgrad_cli.display.terminal import LiveArea, Part, Styled, is_terminal, print_line, render, write
+from lockgrad_cli.display.terminal import LiveArea, Part, Styled, is_terminal, print_line, render_lines, write
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.history import History
@@ -18,15 +17,13 @@ from lockgrad_cli.runs.metrics import in_reading_order
 from lockgrad_cli.runs.ranking import Outcome, table_columns
 from lockgrad_cli.runs.summary import Summary
 
-STATE_STYLES = {
-    "running": "cyan",
-    "done": "green",
-    "interrupted": "yellow",
-    "killed": "yellow",
-    "failed": "red",
+_STATES = {
+    "running": Styled("●", "cyan"),
+    "done": Styled("✓", "green"),
+    "interrupted": Styled("■", "yellow"),
+    "killed": Styled("■", "yellow"),
+    "failed": Styled("✗", "red"),
 }
-
-_MARKS = {"running": "●", "done": "✓", "interrupted": "■", "killed": "■", "failed": "✗"}
 _SMALL_PLOT_HEIGHT = 8
 _FOLLOW_PAUSE_SECONDS = 0.5
 
@@ -35,15 +32,15 @@ def state_cell(state: str, beats_baseline: bool | None) -> Styled:
     """A run's state for a table, which also tells if a finished one has not beaten its baseline."""
     if state == "done" and beats_baseline is False:
         return Styled("done, no better", "yellow")
-    return Styled(state, STATE_STYLES.get(state, "dim"))
+    return Styled(state, _STATES[state].style if state in _STATES else "dim")
 
 
 def print_ending(folder: RunFolder) -> None:
-    """The loss curve, the metrics and where the run is."""
+    """What a run prints when it ends: its loss curve, its metrics and its folder."""
     run = Outcome.of(folder)
     summary = run.summary
     losses = _losses(folder.history())
-    if summary.steps > 1 and losses and is_terminal(sys.stdout):
+    if summary.steps > 1 and losses and is_terminal():
         write(draw_plot("loss", losses) + "\n")
     elif summary.steps > 1:
         for series in losses:
@@ -53,22 +50,21 @@ def print_ending(folder: RunFolder) -> None:
 
 
 def print_run(folder: RunFolder, history: History) -> None:
-    """Every curve of the run, and how it stands."""
+    """Every curve of the run, then its state and metrics."""
     write("\n\n".join([*_draw_curves(history, PLOT_HEIGHT), _draw_facts(Outcome.of(folder))]))
 
 
 def follow_run(folder: RunFolder) -> None:
     """Shows a run as it goes, until it ends."""
     history = folder.history()
-    with contextlib.ExitStack() as stack:
-        area = stack.enter_context(contextlib.closing(LiveArea())) if is_terminal(sys.stdout) else None
+    with contextlib.closing(LiveArea()) as area:
         while (run := Outcome.of(folder)).state == "running":
-            if area:
+            if is_terminal():
                 history.refresh()
                 area.show(_draw_screenful(history, _draw_facts(run)))
             else:
                 print_line(*_headline(run), "  ", *labelled(run.final))
-            time.sleep(_FOLLOW_PAUSE_SECONDS if area else 4 * _FOLLOW_PAUSE_SECONDS)
+            time.sleep(_FOLLOW_PAUSE_SECONDS if is_terminal() else 4 * _FOLLOW_PAUSE_SECONDS)
     history.refresh()
     print_run(folder, history)
 
@@ -119,7 +115,7 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
     if run.state in ("interrupted", "killed") or (summary.reason or "").startswith("cannot write"):
         facts["go on"] = [run.folder.resume_command]
     lines = [_headline(run), *([f"  {label:<10}", *parts] for label, parts in facts.items())]
-    return "\n".join(render(line, sys.stdout) for line in lines)
+    return render_lines(lines)
 
 
 def _headline(run: Outcome) -> list[Part]:
@@ -127,7 +123,7 @@ def _headline(run: Outcome) -> list[Part]:
     steps = counted(summary.steps, "step")
     if summary.steps < summary.total_steps:
         steps = f"{summary.steps:,} of {counted(summary.total_steps, 'step')}"
-    mark, style, verdict = _MARKS[state], f"bold {STATE_STYLES[state]}", []
+    mark, style, verdict = _STATES[state].text, f"bold {_STATES[state].style}", []
     if state == "done" and run.beats_baseline is False:
         mark, style = "!", "bold yellow"
         verdict = [Styled(f", and {formatting.NO_BETTER}", style)]
@@ -146,10 +142,15 @@ def _times(summary: Summary) -> list[Part]:
     ]
 
 
-def print_run_list(runs: Sequence[Outcome], score: str | None = None) -> None:
-    """`score` is what the runs' sweep is ranked by: a loss, unless their losses cannot be compared."""
+def comparable_columns(runs: Sequence[Outcome], score: str | None) -> list[str]:
+    """The metrics for a table of runs. `score` is what their sweep is ranked by, if they are of one."""
+    # A sweep is ranked by something else than a loss only if its losses cannot be compared.
     hidden = {"lr"} if score is None or score.endswith("loss") else {"lr", "loss", "val_loss"}
-    names = [name for name in table_columns(runs, score) if name not in hidden]
+    return [name for name in table_columns(runs, score) if name not in hidden]
+
+
+def print_run_list(runs: Sequence[Outcome], score: str | None = None) -> None:
+    names = comparable_columns(runs, score)
     columns = [
         Column("run"),
         Column("status"),

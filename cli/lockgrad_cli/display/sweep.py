@@ -2,14 +2,13 @@
 
 import contextlib
 import shlex
-import sys
 import time
 from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
 from lockgrad_cli.config import scheduled_rate
 from lockgrad_cli.display.plots import COLOURS, Series, draw_plot, plot_width, side_by_side
-from lockgrad_cli.display.runs import state_cell
+from lockgrad_cli.display.runs import comparable_columns, state_cell
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
     LiveArea,
@@ -21,39 +20,43 @@ from lockgrad_cli.display.terminal import (
     print_note,
     print_remark,
     print_warning,
-    render,
+    render_lines,
     write,
 )
 from lockgrad_cli.launcher.sweep import SweepObserver
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.history import Curve
-from lockgrad_cli.runs.ranking import table_columns
+from lockgrad_cli.runs.metrics import is_training_loss
 from lockgrad_cli.sweep.results import SeedGroup, SweepFolder, TrialResult, best_result, grouped
 from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
 
 _MOST_BARS = 8
+_PLOTTED_RUNS = len(COLOURS) - 1
+_PLOT_HEIGHT = 11
+_SCHEDULE_HEIGHT = 8
+_NARROWEST_SCHEDULE = 36
 
 
 def sweep_observer() -> SweepObserver:
-    return LiveSweep() if is_terminal(sys.stdout) else PlainSweep()
+    return LiveSweep() if is_terminal() else PlainSweep()
 
 
-class _Sweep(SweepObserver):
+class _SweepProgress(SweepObserver):
     _ended = _total = 0
 
-    def started(self, plan: Sweep, left: Sequence[Trial], jobs: int) -> None:
-        self._total, self._ended = len(plan.trials), len(plan.trials) - len(left)
+    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
+        self._total, self._ended = len(sweep.trials), len(sweep.trials) - len(left)
         facts = [counted(self._total, "run")]
         facts += [f"{self._ended:,} done before"] if self._ended else []
         facts += [f"{jobs} at a time"] if left else []
         with contextlib.suppress(OSError):
-            print_line("Sweeping ", Styled(plan.trials[0].config.name, "bold"), f": {', '.join(facts)}")
+            print_line("Sweeping ", Styled(sweep.trials[0].config.name, "bold"), f": {', '.join(facts)}")
 
     def warning(self, text: str) -> None:
         print_warning(text)
 
 
-class PlainSweep(_Sweep):
+class PlainSweep(_SweepProgress):
     def ended(self, result: TrialResult) -> None:
         self._ended += 1
         outcome = result.reason or ""
@@ -65,19 +68,17 @@ class PlainSweep(_Sweep):
             )
 
 
-class LiveSweep(_Sweep):
-    _area: LiveArea | None = None
-
+class LiveSweep(_SweepProgress):
     def __init__(self) -> None:
+        self._area = LiveArea()
         self._shares: dict[str, tuple[str, float]] = {}
         """The label of each trial that is running, and the share of its steps that are done."""
         self._failed = 0
 
-    def started(self, plan: Sweep, left: Sequence[Trial], jobs: int) -> None:
-        super().started(plan, left, jobs)
-        self._label_width = min(max(len(trial.label) for trial in plan.trials), plot_width() // 2)
+    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
+        super().started(sweep, left, jobs)
+        self._label_width = min(max(len(trial.label) for trial in sweep.trials), plot_width() // 2)
         self._began, self._ended_before = time.monotonic(), self._ended
-        self._area = LiveArea()
         self._draw()
 
     def stepped(self, trial: Trial, step: int) -> None:
@@ -91,9 +92,7 @@ class LiveSweep(_Sweep):
         self._draw()
 
     def stopped(self) -> None:
-        if self._area:
-            with contextlib.suppress(OSError):
-                self._area.close()
+        self._area.close()
 
     def _draw(self) -> None:
         progress = self._ended + sum(share for _, share in self._shares.values())
@@ -107,28 +106,21 @@ class LiveSweep(_Sweep):
             self._bar("all", progress / self._total, "bold"),
             [Styled(" · ".join(facts), "dim")],
         ]
-        if self._area:
-            with contextlib.suppress(OSError):
-                self._area.show("\n".join(render(line, sys.stdout) for line in lines))
+        with contextlib.suppress(OSError):
+            self._area.show(render_lines(lines))
 
     def _bar(self, label: str, share: float, style: str) -> list[Part]:
         name = Styled(shortened(label, self._label_width).ljust(self._label_width + 1), style)
         return [name, *bar(share, plot_width() - self._label_width - 7), f" {int(100 * share):3}%"]
 
 
-_PLOTTED_RUNS = len(COLOURS) - 1
-_PLOT_HEIGHT = 11
-_SCHEDULE_HEIGHT = 8
-_NARROWEST_SCHEDULE = 36
-
-
-def print_sweep(plan: Sweep, folder: SweepFolder, results: Sequence[TrialResult]) -> None:
-    groups, best = grouped(results, plan.metric), best_result(results, plan.metric)
+def print_sweep(sweep: Sweep, folder: SweepFolder, results: Sequence[TrialResult]) -> None:
+    groups, best = grouped(results, sweep.metric), best_result(results, sweep.metric)
     leading = [group for group in groups if group.done]
     print_line()
     if leading:
-        _print_curves(leading[:_PLOTTED_RUNS], plan)
-    _print_ranking(groups, plan)
+        _print_curves(leading[:_PLOTTED_RUNS], sweep)
+    _print_ranking(groups, sweep)
     print_line()
     for result in results:
         if result.state == "failed":
@@ -139,11 +131,8 @@ def print_sweep(plan: Sweep, folder: SweepFolder, results: Sequence[TrialResult]
     if best and best.outcome:
         heading, label = "best so far: " if left else "best: ", Styled(best.trial.label, "bold")
         if leading[0].beats_baseline is False:
-            print_line(
-                Styled(f"! {heading}", "bold yellow"),
-                label,
-                Styled(f", but {formatting.NO_BETTER}", "bold yellow"),
-            )
+            caveat = Styled(f", but {formatting.NO_BETTER}", "bold yellow")
+            print_line(Styled(f"! {heading}", "bold yellow"), label, caveat)
         else:
             print_line(Styled(f"✓ {heading}", "bold green"), label)
         print_line("  config   ", str(best.outcome.folder.config_path))
@@ -152,10 +141,10 @@ def print_sweep(plan: Sweep, folder: SweepFolder, results: Sequence[TrialResult]
         print_line("  report   ", f"trainer report {shlex.quote(str(folder.path))}")
 
 
-def print_schedules(plan: Sweep) -> None:
+def print_schedules(sweep: Sweep) -> None:
     """A small plot of each distinct schedule."""
     distinct: dict[str, Trial] = {}
-    for trial in plan.trials:
+    for trial in sweep.trials:
         config = trial.config
         key = repr((config.scheduler or scheduled_rate(config), trial.total_steps, trial.steps_per_epoch))
         distinct.setdefault(key, trial)
@@ -168,19 +157,19 @@ def print_schedules(plan: Sweep) -> None:
         plots.append(draw_plot(title, series, height=_SCHEDULE_HEIGHT, linear=True, width=width))
     for start in range(0, len(plots), columns):
         write(side_by_side(plots[start : start + columns], width + 1) + "\n")
-    if any(trial.config.scheduler and trial.config.scheduler.watches for trial in plan.trials):
+    if any(trial.config.scheduler and trial.config.scheduler.watches for trial in sweep.trials):
         print_note("reduce_on_plateau lowers the rate when its metric stalls, which only training can show.")
-    steps = counted(sum(trial.total_steps for trial in plan.trials), "step")
-    print_line(f"Without --dry-run, this trains {counted(len(plan.trials), 'run')}: {steps} in all.")
+    steps = counted(sum(trial.total_steps for trial in sweep.trials), "step")
+    print_line(f"Without --dry-run, this trains {counted(len(sweep.trials), 'run')}: {steps} in all.")
 
 
-def _print_curves(groups: Sequence[SeedGroup], plan: Sweep) -> None:
+def _print_curves(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
     """The rates and the scores of the leading combinations, each by its best run."""
     histories = {group.label: group.done[0].folder.history() for group in groups}
     logged = {name for history in histories.values() for name in history.curves}
     # The training loss is drawn only if it has the same units in every run.
     for metric in filter(
-        logged.__contains__, dict.fromkeys(["lr", plan.metric.removeprefix("val_"), plan.metric])
+        logged.__contains__, dict.fromkeys(["lr", sweep.metric.removeprefix("val_"), sweep.metric])
     ):
         curves = {label: history.curves.get(metric, Curve()) for label, history in histories.items()}
         # One legend serves all the plots, and noisy losses are smoothed until they can be told apart.
@@ -191,16 +180,14 @@ def _print_curves(groups: Sequence[SeedGroup], plan: Sweep) -> None:
         write(draw_plot(metric, series, height=_PLOT_HEIGHT, linear=metric == "lr") + "\n")
 
 
-def _print_ranking(groups: Sequence[SeedGroup], plan: Sweep) -> None:
-    seeds, scored = plan.axes.seeds, plan.metric
-    found = table_columns([run for group in groups for run in group.done], scored)
-    # A sweep is ranked by something else than a loss only if its losses cannot be compared.
-    hidden = {scored, "lr"} | (set() if scored.endswith("loss") else {"loss", "val_loss"})
-    others = [name for name in found if name not in hidden]
+def _print_ranking(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
+    seeds, scored = sweep.axes.seeds, sweep.metric
+    runs = [run for group in groups for run in group.done]
+    others = [name for name in comparable_columns(runs, scored) if name != scored]
     columns = [
         Column("rank", numeric=True),
         Column(f"mean ± std of {seeds} seeds" if seeds > 1 else "run"),
-        Column(f"late {scored}" if scored in ("loss", "g_loss") else scored, numeric=True),
+        Column(f"late {scored}" if is_training_loss(scored) else scored, numeric=True),
         *(Column(name, numeric=True, optional=True) for name in others),
         Column("status"),
     ]

@@ -1,7 +1,6 @@
 """Tables, which fit the terminal without cutting a number short."""
 
 import io
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -31,19 +30,13 @@ def print_table(
     title: str = "",
     footer: Sequence[Part] = (),
 ) -> None:
-    """`footer` is one more row, under a rule."""
-    write(draw_table(columns, rows, title=title, footer=footer))
-
-
-def draw_table(
-    columns: Sequence[Column], rows: Sequence[Sequence[Part]], *, title: str = "", footer: Sequence[Part] = ()
-) -> str:
+    """Prints the rows under their columns' headings. `footer` is one more row, under a rule."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     # A file or a pipe gets each row on one line, for grep and its kind.
-    width = terminal_width() if is_terminal(sys.stdout) else _UNLIMITED_WIDTH
+    width = terminal_width() if is_terminal() else _UNLIMITED_WIDTH
     headings, *cells, totals = (
         [_text(part) for part in row]
         for row in ([column.heading for column in columns], *rows, footer or [""] * len(columns))
@@ -71,16 +64,16 @@ def draw_table(
         table.add_row(*(row[index] for index in shown))
 
     page = io.StringIO()
-    colour = has_colour(sys.stdout)
+    colour = has_colour()
     console = Console(file=page, width=width, force_terminal=colour, color_system="256" if colour else None)
     console.print(*([_text(title, "bold")] if title else []), table)
-    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+    write("\n".join(line.rstrip() for line in page.getvalue().splitlines()))
 
 
 def _text(part: Part, style: str = "") -> "Text":
     from rich.text import Text
 
-    return Text.from_ansi(render([part], sys.stdout), style=style)
+    return Text.from_ansi(render([part]), style=style)
 
 
 def _columns_that_fit(columns: Sequence[Column], widths: Sequence[int], width: int) -> list[int]:

@@ -30,6 +30,8 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """A run's folder of checkpoints."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -54,7 +56,7 @@ class Checkpoints:
             self._prune(step, keep)
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
-        """The newest checkpoint that is whole. `warn` hears of each one that is passed over."""
+        """The newest checkpoint that is whole. `warn` is told of each damaged one that is skipped."""
         files = self.files()
         for position, path in enumerate(files.values(), start=1):
             try:

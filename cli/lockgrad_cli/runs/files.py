@@ -1,4 +1,4 @@
-"""Files that are either whole or as they were, whenever the process or the disk gives out."""
+"""Atomic writes, which leave the old file if the process dies or the disk fills up; and JSON files."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from lockgrad_cli.errors import InputError, TrainerError
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Names `path` in an error of the system's, such as a full disk."""
+    """Turns an OSError, such as a full disk, into a TrainerError that names `path`."""
     try:
         yield
     except OSError as error:
@@ -22,7 +22,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def creating(path: Path) -> Iterator[None]:
-    """Refuses a place for results that cannot be made, before any work is done."""
+    """Turns an OSError into an InputError: `path` is refused as a place for results."""
     try:
         yield
     except OSError as error:

@@ -52,7 +52,7 @@ class RunFolder:
 
         `config` is the text of config.yaml, which should name each of `sources` as `source_copy` does.
         """
-        folder = cls(out or unused_folder(summary.name))
+        folder = cls(out or _unused_folder(summary.name))
         refuse_if_occupied(folder.path)
         with _staged(folder.path) as place, cls(place).lock() as draft:
             draft._fill(summary, config, encoding, sources)
@@ -90,7 +90,7 @@ class RunFolder:
         self.close()
 
     def read_summary(self) -> Summary:
-        """The summary as it was last written. `current_summary` is the one to show."""
+        """The summary as it was last written. `current_summary` brings it up to date from the log."""
         return read_summary(self.summary_path)
 
     def write_summary(self, summary: Summary) -> None:
@@ -106,7 +106,7 @@ class RunFolder:
     def current_summary(self) -> tuple[str, Summary]:
         """The state, and the summary with the steps and metrics logged since it was written.
 
-        The state is the status, or `killed` for a run whose process ended without a word.
+        The state is the status, or `killed` for a run whose process ended without writing one.
         """
         # The lock is asked first: a run that ends in between has then written its last status.
         alive = is_locked(self.path)
@@ -119,11 +119,11 @@ class RunFolder:
         return "running" if alive or is_locked(self.path) else "killed", summary
 
     def mark_failed(self, reason: str) -> None:
-        """For a run whose process could not say so itself. Any other is left as it is."""
+        """Records the failure of a run whose process was killed. A run in any other state is left alone."""
         self._mark("failed", reason)
 
     def mark_interrupted(self) -> None:
-        """For a run whose ranks were ended before they had anything to save."""
+        """Records the interruption of a run whose ranks were ended before they had anything to save."""
         self._mark("interrupted", None)
 
     def _mark(self, status: Status, reason: str | None) -> None:
@@ -147,7 +147,7 @@ class RunFolder:
     def metrics_writer(
         self, after_step: int = 0, validated: bool = True
     ) -> contextlib.closing[MetricsWriter]:
-        """For a `with` block. The log is first cut back to `after_step`."""
+        """The log's writer, for a `with` block. The log is first cut back to `after_step`."""
         return contextlib.closing(MetricsWriter(self.metrics_path, after_step, validated))
 
     def history(self) -> History:
@@ -194,7 +194,7 @@ def folder_name(name: str, longest: int = 48) -> str:
     return re.sub(r"[^\w.=+-]+", "-", name)[:longest].strip("-.") or "run"
 
 
-def unused_folder(name: str) -> Path:
+def _unused_folder(name: str) -> Path:
     """Claims a folder under runs/, so that runs which start in the same second get one each."""
     stem = f"{folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
     with creating(DEFAULT_PARENT):

@@ -8,6 +8,10 @@ from collections.abc import Iterable
 
 NO_BETTER = "no better than the baseline"
 
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+# Digits with no operator between them, as in an amount or a telephone number; or signs with no operand.
+_INERT = re.compile(r" *([+-][0-9., ]*([0-9.][eE][+-]?[0-9]+|%)?|[-+/]+|[=@＝＋－＠])")
+
 
 def number(value: float | None) -> str:
     """Four significant digits, or a whole number if it has more."""
@@ -21,7 +25,7 @@ def number(value: float | None) -> str:
 
 
 def round_number(value: float) -> str:
-    """For a setting or a tick on an axis, whose trailing zeros would say nothing."""
+    """A number without trailing zeros, for a setting or a tick on an axis."""
     return f"{value:,.10g}" if 1000 <= abs(value) < 1e9 else _short_exponent(f"{value:.6g}")
 
 
@@ -64,11 +68,6 @@ def speed(steps: int, seconds: float) -> str:
 def _short_exponent(text: str) -> str:
     digits, _, exponent = text.partition("e")
     return f"{digits}e{int(exponent)}" if exponent else digits
-
-
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-# Digits with no operator between them, as in an amount or a telephone number; or signs with no operand.
-_INERT = re.compile(r" *([+-][0-9., ]*([0-9.][eE][+-]?[0-9]+|%)?|[-+/]+|[=@＝＋－＠])")
 
 
 def safe_cell(text: str) -> str:

@@ -10,20 +10,22 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lockgrad_cli.runs.metrics import VALIDATION_MARK, Line, metrics_of, parse_lines
+from lockgrad_cli.runs.metrics import VALIDATION_MARK, LogLine, metrics_of, parse_lines
 
 Floats = NDArray[np.float64]
 
 CAPACITY = 2048
+# A log grows by megabytes a second. Of a long one, each point of a curve needs only a sample.
+_SAMPLE_BYTES = 2048
 
 
 class Curve:
-    """Keeps every point at first. Past CAPACITY it keeps the means over spans of steps, which double."""
+    """A metric against the step. Past CAPACITY points, it keeps means over ever longer spans of steps."""
 
     def __init__(self) -> None:
         self._span = 1
         self._sums: Floats = np.empty((3, 0))
-        """Of the steps, of the values and of ones, for each span that holds a point."""
+        """A column for each span that holds a point: the sum of its steps, of its values, and their count."""
 
     def __len__(self) -> int:
         return int(self._sums.shape[1])
@@ -56,11 +58,9 @@ def spans_decades(values: Floats) -> bool:
     return bool(values.size and values.min() > 0 and values.max() / 30 > values.min())
 
 
-# A log grows by megabytes a second. Of a long one, each point of a curve needs only a sample.
-_SAMPLE_BYTES = 2048
-
-
 class History:
+    """The curves in a metrics.jsonl, which a running job may still be writing."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self.curves: dict[str, Curve] = {}
@@ -91,7 +91,7 @@ class History:
             self._ending = whole[-_SAMPLE_BYTES:]
             yield whole
 
-    def _add(self, lines: list[Line]) -> None:
+    def _add(self, lines: list[LogLine]) -> None:
         for name in metrics_of(dict.fromkeys(itertools.chain.from_iterable(lines))):
             holding = [line for line in lines if isinstance(line.get(name), float | int)]
             curve = self.curves.setdefault(name, Curve())

@@ -1,4 +1,4 @@
-"""One process to a folder. The lock ends with its holder, however that ends.
+"""The lock that gives a folder one writer. It is released when its process ends, even by a kill.
 
 It is an `flock`. On a file system without them, filelock writes the holder's host and process id into the
 lock file, and takes the file over once that process is gone.
@@ -56,12 +56,15 @@ def is_locked(folder: Path) -> bool:
 
 
 def holds_anything(folder: Path) -> bool:
-    """Whether it has more than a lock, which is all that a process that never got to write leaves."""
+    """Whether the folder has more than a lock file, which is all that a run killed at its start leaves."""
     return any(entry.name != LOCK_NAME for entry in folder.glob("*"))
 
 
 def _has_flock(path: Path) -> bool | None:
-    """None on a file system without them. Unlike taking the lock, asking needs no right to write."""
+    """Whether a process holds an `flock` on the file; None if its file system has no such locks.
+
+    filelock can only tell by taking the lock, which needs the right to write.
+    """
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

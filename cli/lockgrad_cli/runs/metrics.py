@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from lockgrad_cli.runs.files import writing
 
-Line = dict[str, Any]
+LogLine = dict[str, Any]
 
 VALIDATION_PREFIX = "val_"
 VALIDATION_MARK = f'"{VALIDATION_PREFIX}'.encode()
@@ -51,7 +51,7 @@ class MetricsWriter:
                 raise
 
     def sync(self) -> None:
-        """Puts the lines on the disk. Do so before a checkpoint, so that it is never ahead of the log."""
+        """Flushes the log to the disk. Call it before saving a checkpoint, which must not be ahead of it."""
         with writing(self._path):
             os.fsync(self._file.fileno())
 
@@ -60,7 +60,7 @@ class MetricsWriter:
 
 
 def format_lines(columns: Mapping[str, ArrayLike]) -> bytes:
-    """JSON lines whose numbers read back as the very values, with null for NaN and the infinities."""
+    """JSON lines whose numbers read back as exactly the same values, with null for NaN and the infinities."""
     # A step may take 20 µs. Printing whole columns in native code takes half the time of `%` or `repr`.
     printed = [
         to_json(np.asarray(column).ravel().tolist(), inf_nan_mode="null")[1:-1] for column in columns.values()
@@ -73,7 +73,7 @@ def format_lines(columns: Mapping[str, ArrayLike]) -> bytes:
     return (line * count) % tuple(cells)
 
 
-def parse_lines(text: bytes) -> list[Line]:
+def parse_lines(text: bytes) -> list[LogLine]:
     """The lines of `text`, which ends at a line's end, without those that a crash has spoiled."""
     try:
         parsed = from_json(b"[" + text.rstrip().replace(b"\n", b",") + b"]")
@@ -82,8 +82,12 @@ def parse_lines(text: bytes) -> list[Line]:
     return [line for line in parsed if isinstance(line, dict) and isinstance(line.get("step"), int)]
 
 
-def metrics_of(line: Line) -> Line:
+def metrics_of(line: LogLine) -> LogLine:
     return {name: value for name, value in line.items() if name not in ("step", "epoch")}
+
+
+def is_training_loss(metric: str) -> bool:
+    return metric.endswith("loss") and not metric.startswith(VALIDATION_PREFIX)
 
 
 def in_reading_order(names: Iterable[str]) -> list[str]:
@@ -96,7 +100,7 @@ def averaged_steps(steps: int) -> int:
     return min(-(-steps // 10), MOST_AVERAGED_STEPS)
 
 
-def last_lines(path: Path) -> Iterator[Line]:
+def last_lines(path: Path) -> Iterator[LogLine]:
     """The log's lines from its end backwards, read only as far as they are asked for."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for _, text in _blocks_backwards(file):

@@ -23,9 +23,9 @@ class OutputKind:
     """A kind of file that a command writes."""
 
     name: str
-    """As it reads in "it is not ...", such as `a report`."""
+    """Completes "does not look like ...", such as `a report`."""
     signature: bytes | None = None
-    """A regular expression for the start of such a file. Without one, only a receipt identifies it."""
+    """A regular expression for the start of such a file. Without one, only `_receipt` identifies it."""
 
 
 def check_output(
@@ -100,7 +100,7 @@ def _is_of_kind(target: Path, kind: OutputKind) -> bool:
 
 
 def _receipt(path: Path, kind: OutputKind) -> str:
-    """Identifies an unchanged output where content cannot: sampled rows look like real ones."""
+    """An output's kind and hash, kept in the cache folder: sampled rows look just like a user's own."""
     with path.open("rb") as file:
         return f"{kind.name} {hashlib.file_digest(file, 'sha256').hexdigest()}"
 

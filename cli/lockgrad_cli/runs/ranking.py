@@ -3,13 +3,21 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.runs.metrics import VALIDATION_PREFIX, averaged_steps, in_reading_order, last_lines
+from lockgrad_cli.runs.metrics import (
+    VALIDATION_PREFIX,
+    averaged_steps,
+    in_reading_order,
+    is_training_loss,
+    last_lines,
+)
 from lockgrad_cli.runs.summary import Summary
 
 Metrics = dict[str, float | None]
@@ -22,7 +30,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a run stands. Every command that shows or ranks runs takes its numbers from here."""
+    """A run's state and metrics. Every command that shows or ranks runs takes its numbers from here."""
 
     folder: RunFolder
     state: str
@@ -66,14 +74,15 @@ class Outcome:
         return beats(own.metric, own.value, baseline.value)
 
     def score(self, metric: str | None = None) -> Score | None:
-        """What ranks the run: `metric` if one is given, or else `val_loss`, or else the training loss."""
+        """The value of `metric`. By default that of `val_loss`, or else of the last training loss logged."""
         metrics = self.metrics
-        metric = metric or next((name for name in ("val_loss", "g_loss") if name in metrics), "loss")
+        losses = list(filter(is_training_loss, self.summary.final)) or ["loss"]
+        metric = metric or ("val_loss" if "val_loss" in metrics else losses[-1])
         value = metrics.get(metric)
         return None if value is None else Score(value, metric)
 
     def figure(self, column: str) -> Score | None:
-        """Its value in one of `table_columns`."""
+        """The run's value in one of the `table_columns`."""
         return self.baseline if column == "baseline" else self.score(column)
 
     def cell(self, column: str) -> str:
@@ -81,7 +90,7 @@ class Outcome:
         return formatting.metric(figure.metric, figure.value) if figure else ""
 
     def describe(self) -> dict[str, Any]:
-        """For `--json`: the figures above, then the current summary with the state as its `status`."""
+        """The run for `--json`: its score and metrics, then its summary with the state as `status`."""
         score = self.score()
         return {
             "run": str(self.folder.path),
@@ -94,8 +103,17 @@ class Outcome:
         }
 
 
+def read_outcomes(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterator[Outcome]:
+    """The runs in these folders. `warn` is told of each one that cannot be read."""
+    for path in paths:
+        try:
+            yield Outcome.of(RunFolder.open(path))
+        except InputError as error:
+            warn(str(error))
+
+
 def table_columns(runs: Sequence[Outcome], score: str | None = None) -> list[str]:
-    """The runs' metrics, the most telling first, with `baseline` after those that have one."""
+    """The runs' metrics, `score` and validation first, with `baseline` after those that have one."""
     names = in_reading_order(name for run in runs for name in run.metrics)
     names.sort(key=lambda name: (name != score, not name.startswith(VALIDATION_PREFIX)))
     compared = {run.baseline.metric for run in runs if run.baseline}
@@ -121,9 +139,7 @@ def _badness(metric: str, value: float) -> float:
 
 
 def _mean_losses(folder: RunFolder, summary: Summary) -> Metrics:
-    names = [
-        name for name in summary.final if name.endswith("loss") and not name.startswith(VALIDATION_PREFIX)
-    ]
+    names = list(filter(is_training_loss, summary.final))
     steps = (
         line
         for line in last_lines(folder.metrics_path)

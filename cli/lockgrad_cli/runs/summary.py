@@ -1,4 +1,4 @@
-"""summary.json: how a run stands."""
+"""summary.json: a run's status, step count, last and best metrics, and times."""
 
 import dataclasses
 import os
@@ -24,7 +24,7 @@ def _now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
-def current_versions() -> dict[str, str]:
+def _current_versions() -> dict[str, str]:
     return {"lockgrad": __version__, "python": platform.python_version(), "numpy": np.__version__}
 
 
@@ -48,7 +48,7 @@ class Summary:
     train_seconds: float = 0.0
     compile_seconds: float = 0.0
     started: str = field(default_factory=_now)
-    versions: dict[str, str] = field(default_factory=current_versions)
+    versions: dict[str, str] = field(default_factory=_current_versions)
     data_fingerprint: str | None = None
 
     @property

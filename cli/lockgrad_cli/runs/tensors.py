@@ -1,4 +1,4 @@
-"""Safetensors files, written and read a block of rows at a time: nobody need hold a whole model.
+"""Safetensors files, written and read a block of rows at a time: no process need hold a whole model.
 
 The library's writer wants every tensor in memory, so the header is written here. Its metadata opens
 with a SHA-256 of all the bytes after that checksum.

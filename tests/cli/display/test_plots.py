@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 
-from lockgrad_cli.display.plots import Series, linear_axis, log_axis, print_plot, step_axis
+from lockgrad_cli.display.plots import Series, draw_plot, linear_axis, log_axis, step_axis
+from lockgrad_cli.display.terminal import write
 
 STEPS = np.arange(1, 1001)
+
+
+def print_plot(title, series, **options):
+    write(draw_plot(title, series, **options))
 
 
 def test_a_falling_curve_runs_from_the_top_left_to_the_bottom_right(screen):

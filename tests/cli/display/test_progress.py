@@ -72,12 +72,13 @@ def test_a_reader_that_went_away_stops_no_training(screen, monkeypatch):
 def test_a_piped_run_loads_no_drawing_library(tmp_path):
     script = """
 import sys, pathlib
-from lockgrad_cli.display import print_ending, progress_observer
+from lockgrad_cli.display.progress import progress_observer
+from lockgrad_cli.display.runs import print_ending
 from tests.cli.runs.samples import sample_run
 progress_observer().started("job", 0, 1)
 print_ending(sample_run(pathlib.Path(sys.argv[1])))
 print(sorted({"rich", "plotext", "matplotlib"} & set(sys.modules)))
 """
     command = [sys.executable, "-c", script, tmp_path / "run"]
-    root = Path(__file__).parents[4]
+    root = Path(__file__).parents[3]
     assert subprocess.check_output(command, cwd=root, text=True).splitlines()[-1] == "[]"
