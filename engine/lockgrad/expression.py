@@ -14,7 +14,9 @@ from lockgrad.core.tensor import Tensor, as_tensor, constant
 from lockgrad.errors import LockgradError
 from lockgrad.ir.dtypes import BOOL, FLOAT64
 
-__all__ = ["Expression", "ExpressionError"]
+MAX_LENGTH = 1000
+MAX_DEPTH = 50
+MAX_OPERATIONS = 1000
 
 
 class ExpressionError(LockgradError, ValueError):
@@ -35,37 +37,38 @@ SyntaxTree = float | str | Operation
 """A constant, a free name, or an operation."""
 
 
-def names_in(node: SyntaxTree) -> Iterator[str]:
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, Operation):
-        for operand in node.operands:
-            yield from names_in(operand)
+def _names_in(tree: SyntaxTree) -> Iterator[str]:
+    if isinstance(tree, str):
+        yield tree
+    elif isinstance(tree, Operation):
+        for operand in tree.operands:
+            yield from _names_in(operand)
 
 
-FloatFunction = Callable[[float], float]
+_OfFloat = Callable[[float], float]
 
-OPERATORS: dict[str, Callable[..., float]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": math.pow,  # The operator would answer (-1) ** 0.5 with a complex number.
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "negative": operator.neg,
-    "not": operator.not_,
+# Operators go by the names of their classes in `ast`.
+_OPERATORS: dict[str, Callable[..., float]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mult": operator.mul,
+    "Div": operator.truediv,
+    "FloorDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "Pow": math.pow,  # The operator would answer (-1) ** 0.5 with a complex number.
+    "Eq": operator.eq,
+    "NotEq": operator.ne,
+    "Lt": operator.lt,
+    "LtE": operator.le,
+    "Gt": operator.gt,
+    "GtE": operator.ge,
+    "USub": operator.neg,
+    "Not": operator.not_,
     "minimum": min,
     "maximum": max,
 }
 
-FUNCTIONS: dict[str, FloatFunction] = {
+FUNCTIONS: dict[str, _OfFloat] = {
     "abs": abs,
     "ceil": lambda value: float(math.ceil(value)),
     "cos": math.cos,
@@ -88,67 +91,65 @@ FUNCTIONS: dict[str, FloatFunction] = {
 }
 
 
-def as_function(node: SyntaxTree) -> FloatFunction:
-    """Turn a tree with at most one free name into closures, since a schedule calls it at every step."""
-    if isinstance(node, float):
-        return lambda _: node
-    if isinstance(node, str):
+def _as_function(tree: SyntaxTree) -> _OfFloat:
+    """A tree with at most one free name as a function of a float, quick enough to call at every step."""
+    if isinstance(tree, float):
+        return lambda _: tree
+    if isinstance(tree, str):
         return float
-    operands = [as_function(operand) for operand in node.operands]
-    if node.name in ("and", "or", "if"):
-        return _short_circuit(node, *operands)
-    apply: Callable[..., float] = OPERATORS.get(node.name) or FUNCTIONS[node.name]
+    operands = [_as_function(operand) for operand in tree.operands]
+    if tree.name in ("And", "Or", "IfExp"):
+        return _short_circuit(tree.name, *operands)
+    apply: Callable[..., float] = _OPERATORS.get(tree.name) or FUNCTIONS[tree.name]
     first, last = operands[0], operands[-1]
     if len(operands) == 1:
         return lambda x: apply(first(x))
     return lambda x: apply(first(x), last(x))
 
 
-def _short_circuit(
-    node: Operation, test: FloatFunction, then: FloatFunction, otherwise: FloatFunction = float
-) -> FloatFunction:
+def _short_circuit(name: str, test: _OfFloat, then: _OfFloat, otherwise: _OfFloat = float) -> _OfFloat:
     """Evaluate only the side that counts, so that `1 / x if x else 1` has a value at 0."""
-    if node.name == "and":
+    if name == "And":
         return lambda x: test(x) and then(x)
-    if node.name == "or":
+    if name == "Or":
         return lambda x: test(x) or then(x)
     return lambda x: then(x) if test(x) else otherwise(x)
 
 
-Value = Tensor | float
+_Operand = Tensor | float
 
 
-def truth(value: Value) -> Tensor:
+def _truth(value: _Operand) -> Tensor:
     tensor = as_tensor(value if isinstance(value, Tensor) else bool(value))
     return tensor if tensor.dtype == BOOL else ~(tensor == 0)
 
 
-def _real(value: Value) -> Value:
-    """Whole numbers count as the floats that they equal, so that bytes do not wrap and `2 ** -y` works."""
+def _real(value: _Operand) -> _Operand:
+    """Cast an integer tensor to float64, so that bytes do not wrap and `2 ** -y` works."""
     return value.astype(FLOAT64) if isinstance(value, Tensor) and value.dtype.kind != "f" else value
 
 
-def _choose(test: Value, then: Value, otherwise: Value) -> Tensor:
+def _choose(test: _Operand, then: _Operand, otherwise: _Operand) -> Tensor:
     if isinstance(then, float) and isinstance(otherwise, float):
         then = constant(then, FLOAT64)
-    return where(truth(test), then, otherwise)
+    return where(_truth(test), then, otherwise)
 
 
-def _are_truths(*values: Value) -> bool:
+def _are_truths(*values: _Operand) -> bool:
     return all(isinstance(value, Tensor) and value.dtype == BOOL for value in values)
 
 
 # As in Python, `and` and `or` give one of their operands.
 _LOGIC: dict[str, Callable[..., Tensor]] = {
-    "and": lambda a, b: a & b if _are_truths(a, b) else _choose(a, _real(b), _real(a)),
-    "or": lambda a, b: a | b if _are_truths(a, b) else _choose(a, _real(a), _real(b)),
-    "not": lambda a: ~truth(a),
-    "if": lambda test, then, otherwise: _choose(test, _real(then), _real(otherwise)),
+    "And": lambda a, b: a & b if _are_truths(a, b) else _choose(a, _real(b), _real(a)),
+    "Or": lambda a, b: a | b if _are_truths(a, b) else _choose(a, _real(a), _real(b)),
+    "Not": lambda a: ~_truth(a),
+    "IfExp": lambda test, then, otherwise: _choose(test, _real(then), _real(otherwise)),
 }
 
 # Python's operators serve tensors as they are, and most functions are methods of the same name.
-_ARITHMETIC: dict[str, Callable[..., Value]] = OPERATORS | {
-    "**": pow,
+_ARITHMETIC: dict[str, Callable[..., _Operand]] = _OPERATORS | {
+    "Pow": pow,
     "minimum": minimum,
     "maximum": maximum,
     "ceil": lambda a: -(-a).floor(),
@@ -158,42 +159,20 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = OPERATORS | {
 }
 
 
-def evaluate(node: SyntaxTree, tensors: Mapping[str, Tensor]) -> Value:
-    if isinstance(node, float):
-        return node
-    if isinstance(node, str):
-        return tensors[node].detach()
-    operands = [evaluate(operand, tensors) for operand in node.operands]
-    if node.name in _LOGIC:
-        return _LOGIC[node.name](*operands)
-    apply = _ARITHMETIC.get(node.name) or getattr(Tensor, node.name)
+def _evaluate(tree: SyntaxTree, tensors: Mapping[str, Tensor]) -> _Operand:
+    """The tree's value on tensors. No tensor's elements are read, so it can be traced."""
+    if isinstance(tree, float):
+        return tree
+    if isinstance(tree, str):
+        return tensors[tree].detach()
+    operands = [_evaluate(operand, tensors) for operand in tree.operands]
+    if tree.name in _LOGIC:
+        return _LOGIC[tree.name](*operands)
+    apply = _ARITHMETIC.get(tree.name) or getattr(Tensor, tree.name)
     return apply(*map(_real, operands))
 
 
-MAX_LENGTH = 1000
-MAX_DEPTH = 50
-MAX_OPERATIONS = 1000
-
 _TOO_DEEP = f"the expression is nested more than {MAX_DEPTH} deep"
-_OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.And: "and",
-    ast.Or: "or",
-    ast.Not: "not",
-    ast.USub: "negative",
-}
 _ADVICE: dict[type[ast.AST], str] = {
     ast.BitXor: "write a power with `**`",
     ast.BitAnd: "write `and` for `&`",
@@ -204,7 +183,7 @@ _ADVICE: dict[type[ast.AST], str] = {
 }
 
 
-def parse(source: str) -> SyntaxTree:
+def _parse(source: str) -> SyntaxTree:
     """The tree of `source`, with every part that reads no name already worked out."""
     if len(source) > MAX_LENGTH:
         raise ExpressionError(f"the expression has {len(source):,} characters; the limit is {MAX_LENGTH:,}")
@@ -241,7 +220,7 @@ def _convert(syntax: ast.expr) -> SyntaxTree:
         case ast.UnaryOp(op=ast.UAdd()):
             return _convert(syntax.operand)
         case ast.IfExp(test=test, body=then, orelse=otherwise):
-            return _apply(syntax, "if", _convert(test), _convert(then), _convert(otherwise))
+            return _apply(syntax, "IfExp", _convert(test), _convert(then), _convert(otherwise))
         case ast.Call(keywords=[]):
             return _call(syntax)
     return _operator(syntax)
@@ -258,7 +237,7 @@ def _operator(syntax: ast.expr) -> SyntaxTree:
         case ast.Compare(ops=signs, left=left, comparators=others):
             pairs = zip(signs, itertools.pairwise(map(_convert, [left, *others])), strict=True)
             tests = [_apply(syntax, _name_of(sign, syntax), *pair) for sign, pair in pairs]
-            return _chain(syntax, "and", tests)
+            return _chain(syntax, "And", tests)
     raise _refusal(syntax, syntax)
 
 
@@ -273,13 +252,14 @@ def _call(syntax: ast.Call) -> SyntaxTree:
     if len(operands) != (2 if name == "pow" else 1):
         wanted = "two arguments" if name == "pow" else "one argument"
         raise ExpressionError(f"`{name}` takes {wanted}, not {len(operands)}")
-    return _apply(syntax, "**" if name == "pow" else name, *operands)
+    return _apply(syntax, "Pow" if name == "pow" else name, *operands)
 
 
 def _name_of(sign: ast.AST, syntax: ast.expr) -> str:
-    if type(sign) not in _OPERATORS:
+    name = type(sign).__name__
+    if name not in _OPERATORS and name not in _LOGIC:
         raise _refusal(sign, syntax)
-    return _OPERATORS[type(sign)]
+    return name
 
 
 def _chain(syntax: ast.expr, name: str, operands: list[SyntaxTree]) -> SyntaxTree:
@@ -303,9 +283,9 @@ def _apply(syntax: ast.expr, name: str, *operands: SyntaxTree) -> SyntaxTree:
 
 
 def _constant(syntax: ast.expr, value: float | Operation) -> float:
-    """Work in floats, which overflow at once where whole numbers would compute `9**9**9` for hours."""
+    """Evaluate a constant part in floats, which overflow at once where integers take hours: `9**9**9`."""
     try:
-        number = float(as_function(value)(0) if isinstance(value, Operation) else value)
+        number = float(_as_function(value)(0) if isinstance(value, Operation) else value)
     except OverflowError:
         number = math.inf
     except (ZeroDivisionError, ValueError):
@@ -334,9 +314,9 @@ class Expression:
     _tree: SyntaxTree = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        tree = parse(self.source)
+        tree = _parse(self.source)
         object.__setattr__(self, "_tree", tree)
-        object.__setattr__(self, "names", tuple(dict.fromkeys(names_in(tree))))
+        object.__setattr__(self, "names", tuple(dict.fromkeys(_names_in(tree))))
 
     def __str__(self) -> str:
         return self.source
@@ -349,11 +329,11 @@ class Expression:
         for other in self.names:
             if other != name:
                 raise ExpressionError(f"`{other}` is unknown: the only variable here is `{name}`")
-        return as_function(self._tree)
+        return _as_function(self._tree)
 
     def holds(self, tensors: Mapping[str, Tensor]) -> Tensor:
         """A bool tensor of where the expression is true, made by tensor ops alone, so it can be traced."""
         for name in self.names:
             if name not in tensors:
                 raise ExpressionError(f"`{name}` is unknown: the names here are {', '.join(tensors)}")
-        return truth(evaluate(self._tree, tensors))
+        return _truth(_evaluate(self._tree, tensors))
