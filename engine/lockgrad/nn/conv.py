@@ -17,7 +17,7 @@ Sides = int | Sequence[int]
 
 
 class Conv2d(Module):
-    """The weight is [outputs, inputs, kernel height, kernel width]."""
+    """A 2-D convolution. The weight is [outputs, inputs, kernel height, kernel width]."""
 
     def __init__(
         self,
@@ -29,33 +29,33 @@ class Conv2d(Module):
         bias: bool = True,
         init: Initializer | str | None = None,
     ) -> None:
-        height, width = _pair("kernel", kernel)
-        self.windows = Windows((height, width), _pair("stride", stride))
-        self.padding = _pair("padding", padding, least=0)
+        height, width = pair("kernel", kernel)
+        self.windows = Windows((height, width), pair("stride", stride))
+        self.padding = pair("padding", padding, least=0)
         fan = Fan(inputs * height * width, outputs * height * width)
         self.weight = Parameter(resolve(init, Uniform())((outputs, inputs, height, width), fan))
         self.bias = Parameter(Uniform()((outputs,), fan)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        pictures = _channels_last(as_tensor(x).astype(self.weight.dtype))
+        images = _channels_last(as_tensor(x).astype(self.weight.dtype))
         if x.shape[1] != self.weight.shape[1]:
             raise ShapeError(f"this convolution takes {self.weight.shape[1]} channels, not {x.shape[1]}")
-        padded = pad(pictures, [(0, 0), *((width, width) for width in self.padding), (0, 0)])
+        padded = pad(images, [(0, 0), *((width, width) for width in self.padding), (0, 0)])
         result = einsum("nhwijc,ijco->nhwo", padded.apply(self.windows), self.weight.permute(2, 3, 1, 0))
         return _channels_first(result if self.bias is None else result + self.bias)
 
 
-class _Pool(Module):
+class _Pool2d(Module):
     def __init__(self, kernel: Sides, stride: Sides | None = None) -> None:
-        self.windows = Windows(_pair("kernel", kernel), _pair("stride", kernel if stride is None else stride))
+        self.windows = Windows(pair("kernel", kernel), pair("stride", kernel if stride is None else stride))
 
     def forward(self, x: Tensor) -> Tensor:
-        pictures = _channels_last(x)
-        count, rows, columns, height, width, channels = self.windows.spec(pictures.spec).shape
+        images = _channels_last(x)
+        count, rows, columns, height, width, channels = self.windows.spec(images.spec).shape
         if self.windows.size != self.windows.stride:
-            return _channels_first(self.reduce(pictures.apply(self.windows), (3, 4)))
+            return _channels_first(self.reduce(images.apply(self.windows), (3, 4)))
         # Windows that do not overlap are a reshape, whose gradient costs nothing.
-        covered = pictures[:, : rows * height, : columns * width]
+        covered = images[:, : rows * height, : columns * width]
         return _channels_first(
             self.reduce(covered.reshape(count, rows, height, columns, width, channels), (2, 4))
         )
@@ -64,17 +64,18 @@ class _Pool(Module):
         raise NotImplementedError
 
 
-class MaxPool2d(_Pool):
+class MaxPool2d(_Pool2d):
     def reduce(self, windows: Tensor, axes: tuple[int, int]) -> Tensor:
         return windows.max(axes)
 
 
-class AvgPool2d(_Pool):
+class AvgPool2d(_Pool2d):
     def reduce(self, windows: Tensor, axes: tuple[int, int]) -> Tensor:
         return windows.mean(axes)
 
 
-def _pair(key: str, sides: Sides, least: int = 1) -> tuple[int, int]:
+def pair(key: str, sides: Sides, least: int = 1) -> tuple[int, int]:
+    """The height and width that the argument `key` gives as one number or two."""
     values = (sides, sides) if isinstance(sides, int) else tuple(sides)
     if len(values) != 2 or min(values) < least:
         raise ArgumentError(key, f"must be one or two whole numbers of at least {least}, not {sides}")

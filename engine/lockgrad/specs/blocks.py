@@ -100,7 +100,7 @@ def _condition(when: Expression, site: Site, index: int) -> Callable[[Values], T
     key = ("cases", index, "when")
     found = {name: site.find(name, *key) for name in when.names}
     try:
-        example = when.holds({name: tensor for name, (_, tensor) in found.items()})
+        example = when.holds({name: wire.tensor for name, wire in found.items()})
     except ShapeError as error:
         raise site.error(str(error), *key) from None
     if example.size != 1:
@@ -109,7 +109,7 @@ def _condition(when: Expression, site: Site, index: int) -> Callable[[Values], T
             "reduce it with `sum`, `mean`, `min` or `max`",
             *key,
         )
-    return lambda values: when.holds({name: values[source] for name, (source, _) in found.items()})
+    return lambda values: when.holds({name: values[wire.name] for name, wire in found.items()})
 
 
 def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -> list[Apply]:

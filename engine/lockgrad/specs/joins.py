@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from lockgrad.core.functions import concat
 from lockgrad.core.tensor import Tensor
@@ -16,9 +17,13 @@ class Join(Layer, abstract=True):
     with_: str
     """The field or earlier layer to combine the input with."""
 
+    min_rank: ClassVar[int] = 0
+    """It is 2 for a join along the last axis, so that this is never the batch axis."""
+
     def connect(self, site: Site) -> Apply:
-        name, other = site.find(self.with_, "with")
-        rank = self.rank(site.input, other)
+        wire = site.find(self.with_, "with")
+        name, other = wire.name, wire.tensor
+        rank = max(site.input.ndim, other.ndim, self.min_rank)
         widen_input, widen_other = _widener(site.input, other, rank), _widener(other, site.input, rank)
         first, second = widen_input(site.input), widen_other(other)
         if not (first.ndim == second.ndim and self.fits(first.shape, second.shape)):
@@ -28,10 +33,6 @@ class Join(Layer, abstract=True):
                 f"which `{self.type_name}` cannot combine with the input's {list(site.input.shape)}",
             )
         return lambda x, values: self.join(widen_input(as_floats(x)), widen_other(as_floats(values[name])))
-
-    def rank(self, first: Tensor, second: Tensor) -> int:
-        """How many axes both sides get."""
-        return max(first.ndim, second.ndim)
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
@@ -57,16 +58,10 @@ class Multiply(Join):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureJoin(Join, abstract=True):
-    """A join along the last axis, which must never be the batch axis."""
-
-    def rank(self, first: Tensor, second: Tensor) -> int:
-        return max(first.ndim, second.ndim, 2)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dot(FeatureJoin):
+class Dot(Join):
     """Multiplies two tensors and sums over the last axis, which is dropped."""
+
+    min_rank = 2
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return first[-1] == second[-1] and super().fits(first, second)
@@ -76,8 +71,10 @@ class Dot(FeatureJoin):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Concat(FeatureJoin):
+class Concat(Join):
     """Puts the other tensor after the input, along the last axis."""
+
+    min_rank = 2
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return first[:-1] == second[:-1]
@@ -87,7 +84,7 @@ class Concat(FeatureJoin):
 
 
 def _widener(x: Tensor, other: Tensor, rank: int) -> Callable[[Tensor], Tensor]:
-    """What gives a tensor like `x` the axes that it lacks."""
+    """The function that brings a tensor shaped like `x` to `rank` axes, to be combined with `other`."""
     ones = (1,) * (rank - x.ndim)
     if x.shape[:1] != other.shape[:1]:
         # It has no batch axis, as a field of prebatched data may not, so all the rows share it.

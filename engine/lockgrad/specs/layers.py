@@ -1,25 +1,60 @@
-"""The layers of a config that have one input. Each dataclass is a `type`, and its fields are its keys."""
+"""The layers of a config that read one input. Each dataclass is a `type`, and its fields are its keys.
+
+A new layer is a `ModuleLayer` here whose `build` returns its module, such as `nn.layers.Linear`.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from lockgrad import nn
 from lockgrad.component import Count, Fraction, Natural, Positive
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import functional
+from lockgrad.nn.conv import pair
 from lockgrad.nn.init import Initializer
-from lockgrad.specs.network import (
-    Apply,
-    Layer,
-    ModuleLayer,
-    Shard,
-    Site,
-    as_floats,
-    check_shard,
-    require_axes,
-)
+from lockgrad.specs.network import Apply, Layer, Site, as_floats
+
+MAX_AXES = 8
+
+Shard = tuple[tuple[Count, ...], ...]
+Size = Count | tuple[Count, Count]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModuleLayer(Layer, abstract=True):
+    """A layer that passes its input, as floats, through one module."""
+
+    def build(self, site: Site) -> nn.Module:
+        raise NotImplementedError
+
+    def connect(self, site: Site) -> Apply:
+        module = self.build(site)
+        site.own(module)
+        return lambda x, values: module(as_floats(x))
+
+
+def require_axes(x: Tensor, layout: str) -> None:
+    """Refuse an input whose number of axes does not match `layout`, where `...` stands for any number."""
+    axes = layout.count(",") + 1
+    if x.ndim < axes - 1 if "..." in layout else x.ndim != axes:
+        raise ShapeError(
+            f"needs an input of shape {layout}, not {list(x.shape)}; a `reshape` layer can change that"
+        )
+
+
+def check_shard(shard: Shard | None, **ranks: int | None) -> None:
+    """Check that `shard` has a list of cuts for each operand named in `ranks`, of that length if given."""
+    if shard is None:
+        return
+    if len(shard) != len(ranks):
+        raise ArgumentError("shard", f"needs a list of cuts for the {' and one for the '.join(ranks)}")
+    for cuts, (operand, rank) in zip(shard, ranks.items(), strict=True):
+        if not cuts or min(cuts) < 1 or rank not in (None, len(cuts)):
+            raise ArgumentError(
+                "shard", f"needs a count of at least 1 for each axis of the {operand}, not {list(cuts)}"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +75,8 @@ class Linear(ModuleLayer):
         check_shard(self.shard, input=None, weight=2)
 
     def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, ..., features]", at_least=2)
-        out = site.target_width if self.out == "auto" else self.out
+        require_axes(site.input, "[rows, ..., features]")
+        out = site.block.target_width if self.out == "auto" else self.out
         if out is None:
             raise ArgumentError("out", "`auto` takes its size from the target, and there is no `data.target`")
         return nn.Linear(site.input.shape[-1], out, bias=self.bias, init=self.init)
@@ -55,7 +90,7 @@ class LayerNorm(ModuleLayer):
     """Added to the variance."""
 
     def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, ..., features]", at_least=2)
+        require_axes(site.input, "[rows, ..., features]")
         return nn.LayerNorm(site.input.shape[-1], epsilon=self.epsilon)
 
 
@@ -67,7 +102,7 @@ class BatchNorm(ModuleLayer):
     """Added to the variance."""
 
     def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, channels, ...]", at_least=2)
+        require_axes(site.input, "[rows, channels, ...]")
         return nn.BatchNorm(site.input.shape[1], epsilon=self.epsilon)
 
 
@@ -80,9 +115,6 @@ class Dropout(ModuleLayer):
 
     def build(self, site: Site) -> nn.Module:
         return nn.Dropout(self.p)
-
-
-Size = Count | tuple[Count, Count]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,56 +136,45 @@ class Conv2d(ModuleLayer):
 
     def build(self, site: Site) -> nn.Module:
         _check_window(site.input, self.kernel, self.padding)
-        return nn.Conv2d(
-            site.input.shape[1],
-            self.out,
-            self.kernel,
-            stride=self.stride,
-            padding=self.padding,
-            bias=self.bias,
-            init=self.init,
-        )
+        channels = site.input.shape[1]
+        return nn.Conv2d(channels, self.out, self.kernel, self.stride, self.padding, self.bias, self.init)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pool2d(ModuleLayer, abstract=True):
+    module: ClassVar[type[nn.MaxPool2d | nn.AvgPool2d]]
+
     kernel: Size
     """The window's size: one number, or height and width."""
     stride: Size | None = None
     """How far the window moves. Default: the kernel."""
+
+    def build(self, site: Site) -> nn.Module:
+        _check_window(site.input, self.kernel)
+        return self.module(self.kernel, self.stride)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaxPool2d(Pool2d):
     """The largest value of each window. Sizes are rounded down."""
 
-    def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel)
-        return nn.MaxPool2d(self.kernel, stride=self.stride)
+    module = nn.MaxPool2d
 
 
 @dataclass(frozen=True, kw_only=True)
 class AvgPool2d(Pool2d):
     """The mean of each window. Sizes are rounded down."""
 
-    def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel)
-        return nn.AvgPool2d(self.kernel, stride=self.stride)
+    module = nn.AvgPool2d
 
 
 def _check_window(x: Tensor, kernel: Size, padding: Size = 0) -> None:
-    require_axes(x, "[rows, channels, height, width]", at_least=4, at_most=4)
-    height, width = (size + 2 * margin for size, margin in zip(x.shape[2:], _pair(padding), strict=True))
-    tall, wide = _pair(kernel)
+    require_axes(x, "[rows, channels, height, width]")
+    margins = pair("padding", padding, least=0)
+    height, width = (size + 2 * margin for size, margin in zip(x.shape[2:], margins, strict=True))
+    tall, wide = pair("kernel", kernel)
     if tall > height or wide > width:
         raise ArgumentError("kernel", f"a {tall}×{wide} window does not fit in a picture of {height}×{width}")
-
-
-def _pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
-
-
-SEQUENCE = "[rows, length, features]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +223,7 @@ class Positions(ModuleLayer):
     """Adds a learned row of `weight` [length, features] to each place in the sequence."""
 
     def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
+        require_axes(site.input, "[rows, length, features]")
         _, length, width = site.input.shape
         return nn.Positions(length, width)
 
@@ -217,7 +238,7 @@ class Attention(ModuleLayer):
     """Whether each place sees only itself and those before it. Default: true on `text` data, else false."""
 
     def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, SEQUENCE, at_least=3, at_most=3)
+        require_axes(site.input, "[rows, length, features]")
         width = site.input.shape[-1]
         if width % self.heads:
             raise ArgumentError(
@@ -228,7 +249,7 @@ class Attention(ModuleLayer):
 
 @dataclass(frozen=True, kw_only=True)
 class Activation(Layer, abstract=True):
-    """A function without parameters, which has the same name in `nn.functional`."""
+    """A layer that calls the function of `nn.functional` that has its type's name."""
 
     shard: Shard | None = None
     """The cuts along each axis of the input, such as `[[8, 1]]`."""
@@ -238,11 +259,7 @@ class Activation(Layer, abstract=True):
         check_shard(self.shard, input=None)
 
     def connect(self, site: Site) -> Apply:
-        return lambda x, values: self.activate(as_floats(x))
-
-    def activate(self, x: Tensor) -> Tensor:
-        output: Tensor = getattr(functional, self.type_name)(x)
-        return output
+        return lambda x, values: getattr(functional, self.type_name)(as_floats(x))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,8 +274,8 @@ class LeakyRelu(Activation):
     negative_slope: float = 0.01
     """The slope below zero."""
 
-    def activate(self, x: Tensor) -> Tensor:
-        return functional.leaky_relu(x, self.negative_slope)
+    def connect(self, site: Site) -> Apply:
+        return lambda x, values: functional.leaky_relu(as_floats(x), self.negative_slope)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -291,11 +308,8 @@ class Softmax(Activation):
     """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
 
     def connect(self, site: Site) -> Apply:
-        require_axes(site.input, "[rows, ..., classes]", at_least=2)
+        require_axes(site.input, "[rows, ..., classes]")
         return super().connect(site)
-
-
-MAX_AXES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,7 +317,7 @@ class Flatten(Layer):
     """Joins all axes but the first into one; pictures keep their C, H, W order."""
 
     def connect(self, site: Site) -> Apply:
-        require_axes(site.input, "[rows, ...]", at_least=1)
+        require_axes(site.input, "[rows, ...]")
         width = math.prod(site.input.shape[1:])
         return lambda x, values: x.reshape((x.shape[0], width))
 
@@ -325,7 +339,7 @@ class Reshape(Layer):
             )
 
     def connect(self, site: Site) -> Apply:
-        require_axes(site.input, "[rows, ...]", at_least=1)
+        require_axes(site.input, "[rows, ...]")
         row = site.input.shape[1:]
         left = math.prod(row) // abs(math.prod(self.shape))
         shape = tuple(left if size == -1 else size for size in self.shape)

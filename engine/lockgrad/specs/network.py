@@ -8,17 +8,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from lockgrad.component import Component, Count
+from lockgrad.component import Component
 from lockgrad.core.context import Trace, context, scope
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, LockgradError, ShapeError
 from lockgrad.messages import did_you_mean, listed
 from lockgrad.nn import Module
+
+MAX_LAYERS = 2000
 
 KeyPath = tuple[str | int, ...]
 
@@ -39,42 +40,7 @@ Values = dict[str, Tensor]
 """The fields and the outputs of the layers so far, by name."""
 
 Apply = Callable[[Tensor, Values], Tensor]
-"""A built layer: from its input and the values so far to its output."""
-
-Shard = tuple[tuple[Count, ...], ...]
-
-
-class Site(Protocol):
-    """A layer's place in a network that is being built. Its tensors have shapes but no values."""
-
-    @property
-    def input(self) -> Tensor:
-        """What the layer reads."""
-
-    @property
-    def vocab(self) -> int | None:
-        """How many ids the input can hold, if the data says."""
-
-    @property
-    def target_width(self) -> int | None:
-        """How many outputs the target needs, if there is one."""
-
-    def find(self, name: str, *key: str | int) -> tuple[str, Tensor]:
-        """Look up a field or an earlier layer that `key` names: its name in `Values`, and its tensor."""
-
-    def error(self, problem: str, *key: str | int) -> LayerError:
-        """The error to raise for a key that lies deeper than the layer's own."""
-
-    def own(self, module: Module) -> None:
-        """Make `module`'s parameters the layer's."""
-
-    def nest(
-        self, layers: Sequence["Layer"], *key: str | int, times: int | None = None, branch: bool = False
-    ) -> tuple[Apply, Tensor]:
-        """Build the layers under `key` on the same input: what runs them, and their output.
-
-        With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
-        """
+"""The forward function of a layer: it takes the layer's input and the `Values`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +56,7 @@ class Layer(Component):
         if self.name is not None and not re.fullmatch(r"[\w.-]+", self.name):
             raise ArgumentError("name", f"may hold letters, digits, `_`, `-` and `.`, not {self.name!r}")
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: "Site") -> Apply:
         """Build the layer for its place. Raise `ArgumentError` or `ShapeError` if it does not fit."""
         raise NotImplementedError
 
@@ -99,43 +65,9 @@ class Layer(Component):
         return 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModuleLayer(Layer, abstract=True):
-    """A layer that passes its input, as floats, through one module."""
-
-    def build(self, site: Site) -> Module:
-        raise NotImplementedError
-
-    def connect(self, site: Site) -> Apply:
-        module = self.build(site)
-        site.own(module)
-        return lambda x, values: module(as_floats(x))
-
-
 def as_floats(x: Tensor) -> Tensor:
-    """Let whole numbers and flags take part in arithmetic."""
+    """Cast integers and booleans to the default float type, and leave floats as they are."""
     return x if x.dtype.kind == "f" else x.astype(context.default_float)
-
-
-def require_axes(x: Tensor, layout: str, *, at_least: int, at_most: int | None = None) -> None:
-    """Refuse an input whose number of axes does not match `layout`, such as "[rows, features]"."""
-    if not at_least <= x.ndim <= (at_most or x.ndim):
-        raise ShapeError(
-            f"needs an input of shape {layout}, not {list(x.shape)}; a `reshape` layer can change that"
-        )
-
-
-def check_shard(shard: Shard | None, **ranks: int | None) -> None:
-    """Check that `shard` has a list of cuts for each operand named in `ranks`, of that length if given."""
-    if shard is None:
-        return
-    if len(shard) != len(ranks):
-        raise ArgumentError("shard", f"needs a list of cuts for the {' and one for the '.join(ranks)}")
-    for cuts, (operand, rank) in zip(shard, ranks.items(), strict=True):
-        if not cuts or min(cuts) < 1 or rank not in (None, len(cuts)):
-            raise ArgumentError(
-                "shard", f"needs a count of at least 1 for each axis of the {operand}, not {list(cuts)}"
-            )
 
 
 class LayerNames:
@@ -160,7 +92,7 @@ class LayerNames:
         return name
 
     def claim_tensors(self, layer: str, keys: Iterable[str]) -> None:
-        """Names may hold dots, so two layers could give a tensor one name: `a.out` and an attention `a`."""
+        """Refuse a tensor name that is taken, as by a layer `a.out` beside an attention layer `a`."""
         for name in (f"{layer}.{key}" for key in keys):
             if name in self._tensors:
                 raise ArgumentError("name", f"an earlier layer already has a tensor named `{name}`")
@@ -169,7 +101,7 @@ class LayerNames:
 
 @dataclass(frozen=True)
 class Field:
-    """One batch of an input that a network may read."""
+    """The shape and type of one batch of a field of the data, which a network may read."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
@@ -179,7 +111,7 @@ class Field:
 
 @dataclass
 class BuiltLayer:
-    """A layer as it was built."""
+    """A layer in a `Network`, with the name, output shape and module that building gave it."""
 
     name: str
     layer: Layer
@@ -187,13 +119,13 @@ class BuiltLayer:
     depth: int
     """How many layers enclose it."""
     shape: tuple[int, ...] = ()
-    """Of its output, for one batch."""
+    """The shape of its output for one batch; empty until the layer has run."""
     module: Module | None = None
 
 
 @dataclass(frozen=True)
 class Wire:
-    """Something that a layer can read. `name` is its key in `Values`."""
+    """A field or a layer's output, while a network is built. `name` is its key in `Values`."""
 
     name: str
     tensor: Tensor
@@ -201,23 +133,17 @@ class Wire:
     is_field: bool = False
 
 
-@dataclass
-class Wiring:
-    """What all the layers of one network share while it is built."""
-
-    names: LayerNames
-    target_width: int | None
-    nodes: list[BuiltLayer] = dataclasses.field(default_factory=list)
-    fields_read: list[str] = dataclasses.field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class Block:
-    """A list of layers that is being built, and the names that they can see."""
+    """A list of layers that is being built. The blocks of one network share `names` and both lists."""
 
-    wiring: Wiring
-    visible: dict[str, Wire]
     path: KeyPath
+    visible: dict[str, Wire]
+    """The fields and layers that its layers may read, by name."""
+    names: LayerNames
+    target_width: int | None
+    built: list[BuiltLayer] = dataclasses.field(default_factory=list)
+    fields_read: list[str] = dataclasses.field(default_factory=list)
     depth: int = 0
     copy: str = ""
 
@@ -232,39 +158,39 @@ class Block:
             except ShapeError as error:
                 raise LayerError(path, f"`{layer.type_name}` {error}") from None
             steps.append(step)
-        return chain(steps), source
+        return _chain(steps), source
 
     def find(self, name: str, path: KeyPath) -> Wire:
         if name not in self.visible:
             raise LayerError(path, self._explain_missing(name))
         source = self.visible[name]
-        if source.is_field and name not in self.wiring.fields_read:
-            self.wiring.fields_read.append(name)
+        if source.is_field and name not in self.fields_read:
+            self.fields_read.append(name)
         return source
 
     def _build_layer(self, layer: Layer, path: KeyPath, before: Wire) -> tuple[Apply, Wire]:
         source = before if layer.input is None else self.find(layer.input, (*path, "input"))
-        node = BuiltLayer(self.wiring.names.give(layer, self.copy), layer, path, self.depth)
-        self.wiring.nodes.append(node)
-        apply = layer.connect(Place(self, node, source))
+        built = BuiltLayer(self.names.give(layer, self.copy), layer, path, self.depth)
+        self.built.append(built)
+        apply = layer.connect(Site(self, built, source.tensor, source.vocab))
 
         def step(x: Tensor, values: Values) -> Tensor:
-            with scope(node.name):
-                values[node.name] = apply(x if layer.input is None else values[source.name], values)
-            return values[node.name]
+            with scope(built.name):
+                values[built.name] = apply(x if layer.input is None else values[source.name], values)
+            return values[built.name]
 
         output = step(source.tensor, {known.name: known.tensor for known in self.visible.values()})
         if output.size == 0:
             raise ShapeError(f"gives an empty output of shape {list(output.shape)}")
-        node.shape = output.shape
-        result = Wire(node.name, output, None if output.dtype.kind == "f" else source.vocab)
-        self.visible[node.name] = self.visible[layer.name or node.name] = result
+        built.shape = output.shape
+        result = Wire(built.name, output, None if output.dtype.kind == "f" else source.vocab)
+        self.visible[built.name] = self.visible[layer.name or built.name] = result
         return step, result
 
     def _explain_missing(self, name: str) -> str:
-        if any(name in (node.name, node.layer.name) for node in self.wiring.nodes if not node.shape):
+        if any(name in (built.name, built.layer.name) for built in self.built if not built.shape):
             return f"`{name}` is this layer or one that encloses it, so it has no output yet"
-        if name in self.wiring.names:
+        if name in self.names:
             return (
                 f"`{name}` lies in a branch of a `switch` or in another network, so it may not have run; "
                 "only later layers of that branch can read it"
@@ -275,56 +201,52 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Place:
-    """The `Site` of one layer in a block."""
+class Site:
+    """A layer's place in a network that is being built. Its tensors have shapes but no values."""
 
     block: Block
-    node: BuiltLayer
-    source: Wire
+    built: BuiltLayer
+    input: Tensor
+    vocab: int | None
+    """How many ids the input can hold, if the data says."""
 
-    @property
-    def input(self) -> Tensor:
-        return self.source.tensor
-
-    @property
-    def vocab(self) -> int | None:
-        return self.source.vocab
-
-    @property
-    def target_width(self) -> int | None:
-        return self.block.wiring.target_width
-
-    def find(self, name: str, *key: str | int) -> tuple[str, Tensor]:
-        source = self.block.find(name, (*self.node.path, *key))
-        return source.name, source.tensor
+    def find(self, name: str, *key: str | int) -> Wire:
+        """The field or earlier layer called `name`. `key` is where the layer's config names it."""
+        return self.block.find(name, (*self.built.path, *key))
 
     def error(self, problem: str, *key: str | int) -> LayerError:
-        return LayerError((*self.node.path, *key), problem)
+        """The error to raise for a key that lies deeper than the layer's own."""
+        return LayerError((*self.built.path, *key), problem)
 
     def own(self, module: Module) -> None:
-        self.block.wiring.names.claim_tensors(self.node.name, module.named_tensors())
-        self.node.module = module
+        """Register `module` under the layer's name, so that its parameters are trained and saved."""
+        self.block.names.claim_tensors(self.built.name, module.named_tensors())
+        self.built.module = module
 
     def nest(
         self, layers: Sequence[Layer], *key: str | int, times: int | None = None, branch: bool = False
     ) -> tuple[Apply, Tensor]:
-        outer, source, steps = self.block, self.source, []
+        """Build the layers under `key` on the same input, and return their forward function and output.
+
+        With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
+        """
+        outer, source, steps = self.block, Wire("", self.input, self.vocab), []
+        below = dataclasses.replace(outer, path=(*self.built.path, *key), depth=outer.depth + 1)
         for suffix in [""] if times is None else [f"_{number}" for number in range(1, times + 1)]:
-            path = (*self.node.path, *key)
-            inner = Block(outer.wiring, dict(outer.visible), path, outer.depth + 1, outer.copy + suffix)
+            inner = dataclasses.replace(below, visible=dict(outer.visible), copy=outer.copy + suffix)
             step, source = inner.build(layers, source)
             steps.append(step)
             if not branch:
                 outer.visible.update(_numbered(inner.visible) if suffix else inner.visible)
-        return chain(steps), source.tensor
+        return _chain(steps), source.tensor
 
 
 def _numbered(visible: Mapping[str, Wire]) -> dict[str, Wire]:
-    """Outside its own copy, a repeated layer goes by its full name alone."""
+    """Drop the short names: outside its own copy, a repeated layer is `up_2`, and never `up`."""
     return {name: source for name, source in visible.items() if name == source.name}
 
 
-def chain(steps: Sequence[Apply]) -> Apply:
+def _chain(steps: Sequence[Apply]) -> Apply:
     def run(x: Tensor, values: Values) -> Tensor:
         for step in steps:
             x = step(x, values)
@@ -333,11 +255,8 @@ def chain(steps: Sequence[Apply]) -> Apply:
     return run
 
 
-MAX_LAYERS = 2000
-
-
 class Network(Module):
-    """Layers built for the given fields. Building allocates nothing, and raises `LayerError` on a misfit.
+    """The module that runs `layers` on these fields. Building it allocates nothing, or raises `LayerError`.
 
     The first layer reads the field `start`, unless it has an `input`. `target_width` is what `out: auto`
     stands for, and `path` begins the key path of every error.
@@ -354,26 +273,25 @@ class Network(Module):
         path: KeyPath = ("layers",),
     ) -> None:
         _check_size(layers, path)
-        wiring = Wiring(names or LayerNames(), target_width)
         with Trace() as trace, keyed(0, 0):
             sources = {
                 name: Wire(name, placeholder(trace, name, field.shape, field.dtype), field.vocab, True)
                 for name, field in fields.items()
             }
-            block = Block(wiring, sources, path)
+            block = Block(path, sources, names or LayerNames(), target_width)
             first = layers[0].input
             source = block.find(first or start, (*path, 0, "input") if first else (*path, 0))
             self._run, output = block.build(layers, source)
         self._start = source.name
-        self.nodes = tuple(wiring.nodes)
-        self.fields = tuple(wiring.fields_read)
+        self.nodes = tuple(block.built)
+        self.fields = tuple(block.fields_read)
         self.output_shape = output.tensor.shape
 
     def forward(self, /, **fields: Tensor) -> Tensor:
         return self._run(fields[self._start], fields)
 
     def members(self) -> dict[str, Module]:
-        return {node.name: node.module for node in self.nodes if node.module is not None}
+        return {built.name: built.module for built in self.nodes if built.module is not None}
 
 
 def _check_size(layers: Sequence[Layer], path: KeyPath) -> None:
