@@ -5,6 +5,7 @@ from typing import Any
 
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.base import RunInfo
+from lockgrad.optim.schedulers.schedule import proposed_arguments
 from lockgrad.specs.layers import Attention
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.sections import JobConfig
@@ -44,7 +45,7 @@ def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
     """The config's scheduler, filled for such a run."""
     scheduler = config.scheduler
     assert scheduler is not None
-    proposal = scheduler.proposal(run.learning_rate, scheduler.advances_left(run) or 1)
+    proposal = proposed_arguments(scheduler.type_name, run.learning_rate, scheduler.advances_left(run) or 1)
     proposed = {key: value for key, value in proposal.items() if config.derives(f"scheduler.{key}")}
     return dataclasses.replace(scheduler, **proposed).fit(run)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from lockgrad.messages import did_you_mean
 from lockgrad.optim.schedulers import Scheduler
+from lockgrad.optim.schedulers.schedule import proposed_arguments
 from lockgrad_cli.config.derived import scheduled_rate, with_causal_default
 from lockgrad_cli.config.document import (
     MAX_BYTES,
@@ -104,7 +105,9 @@ def _with_proposal(root: Node, name: str, problems: list[Problem]) -> JobConfig:
 
     proposed = {
         key: Node.of(to_tree(value), scheduler.origin)
-        for key, value in kind.proposal(scheduled_rate(with_scheduler(Node(None))), 1).items()
+        for key, value in proposed_arguments(
+            kind.type_name, scheduled_rate(with_scheduler(Node(None))), 1
+        ).items()
         if table.get(key, Node(None)).value is None
     }
     config = with_scheduler(Node(table | proposed, scheduler.origin))

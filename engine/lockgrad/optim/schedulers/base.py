@@ -1,4 +1,7 @@
-"""The family of schedulers, and what they share: a clock, defaults, and a course through a run."""
+"""`Scheduler`, which holds a scheduler's arguments, and `SchedulerState`, which gives its rates.
+
+A scheduler advances once a step or once an epoch. `done` always counts the steps of the whole run so far.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,7 +17,7 @@ from lockgrad.errors import ArgumentError, LockgradError
 Floats = NDArray[np.float64]
 Interval = Literal["step", "epoch"]
 Steps = TypeVar("Steps", int, NDArray[np.int64])
-Value = TypeVar("Value")
+T = TypeVar("T")
 
 
 class RateError(LockgradError, ArithmeticError):
@@ -40,7 +43,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class RunInfo:
-    """What a scheduler takes its defaults from."""
+    """The rate and the length of a run, from which a scheduler takes its defaults."""
 
     learning_rate: float
     steps: int | None
@@ -50,24 +53,24 @@ class RunInfo:
 
 
 class SchedulerState:
-    """A scheduler under way. `done` is always the number of steps of the whole run that are done."""
+    """Gives a scheduler's rates during a run, and keeps what it has seen of losses and validations."""
 
     def rates(self, done: int, limit: int) -> Floats:
         """The rates of the next steps: at least one, at most `limit`, and only those that are certain."""
         raise NotImplementedError
 
     def observe(self, done: int, losses: Floats) -> None:
-        """See the losses of the steps that followed `done`."""
+        """Take in the losses of the steps that followed `done`."""
 
     def validated(self, done: int, metrics: Mapping[str, float]) -> None:
-        """See the result of a validation."""
+        """Take in the metrics of a validation."""
 
     def state(self) -> dict[str, Any]:
-        """What was learnt from the losses and validations, as JSON data."""
+        """What it has kept of the losses and validations, as JSON data."""
         return {}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        """Go back to a `state`."""
+        """Restore what `state` returned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,27 +112,12 @@ class Scheduler(Component):
         return max(1, self.clock(run.start, run.steps_per_epoch).advances(run.steps - 1) + 1)
 
     def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
-        """Set out, once `start` steps are done. Every default must have been filled."""
+        """The state of this scheduler, which must be `filled`, when it takes over after `start` steps."""
         raise NotImplementedError
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        """Arguments that suit a run of `steps` whose best rate is about `rate`."""
-        return {}
 
-
-def given(value: Value | None, key: str) -> Value:
-    """An argument whose default comes from the run, now that it is needed."""
+def given(value: T | None, key: str) -> T:
+    """The value of the argument `key`, or an error if `filled` had no default for it."""
     if value is None:
         raise ArgumentError(key, "is needed here: there is no run to take its default from")
     return value
-
-
-def share(steps: int, fraction: float) -> int:
-    """A fraction of a run in whole steps, and at least one."""
-    return max(1, round(steps * fraction))
-
-
-def tidy(number: float) -> float:
-    """A proposed number without the digits that would only clutter a config."""
-    return float(f"{number:.10g}")

@@ -1,4 +1,4 @@
-"""Rates that follow a cosine, or that rise as well as fall."""
+"""Schedulers whose rate follows a cosine, or rises as well as falls."""
 
 import itertools
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from annotated_types import Ge, Le
 
 from lockgrad.component import Count, NonNegative, Positive
 from lockgrad.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Floats, RunInfo, given, share, tidy
-from lockgrad.optim.schedulers.formula import Formula, FromRate, Function, check_function, tabulate
+from lockgrad.optim.schedulers.base import Floats, RunInfo, given
+from lockgrad.optim.schedulers.formula import CountFunction, Formula, FromRate, check_function, tabulate
 
 
-def line(start: float, end: float, progress: Floats) -> Floats:
+def interpolate(start: float, end: float, progress: Floats) -> Floats:
     return start + (end - start) * progress
 
 
-def ease(start: float, end: float, progress: Floats) -> Floats:
-    return line(start, end, (1 - np.cos(np.pi * progress)) / 2)
+def _cosine(start: float, end: float, progress: Floats) -> Floats:
+    return interpolate(start, end, (1 - np.cos(np.pi * progress)) / 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class CosineAnnealingDecay(FromRate):
         return super().defaults(run) | {"T_max": self.advances_left(run)}
 
     def rates_at(self, n: Floats) -> Floats:
-        return ease(self.initial, self.eta_min, n / float(given(self.T_max, "T_max")))
+        return _cosine(self.initial, self.eta_min, n / float(given(self.T_max, "T_max")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class CosineAnnealingWarmRestarts(FromRate):
     """The rate that each period falls towards."""
 
     def rates_at(self, n: Floats) -> Floats:
-        return ease(self.initial, self.eta_min, self._progress(n))
+        return _cosine(self.initial, self.eta_min, self._progress(n))
 
     def _progress(self, n: Floats) -> Floats:
         if self.T_mult == 1:
@@ -61,10 +61,6 @@ class CosineAnnealingWarmRestarts(FromRate):
         edges = np.array(restarts, dtype=np.float64)
         period = np.searchsorted(edges, n, side="right") - 1
         return (n - edges[period]) / np.diff(edges)[period]
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"T_0": max(2, -(-steps // 3))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +90,7 @@ class OneCycleLR(Formula):
         return {"total_steps": self.advances_left(run)}
 
     def rates_at(self, n: Floats) -> Floats:
-        shape = ease if self.anneal_strategy == "cos" else line
+        shape = _cosine if self.anneal_strategy == "cos" else interpolate
         phases = list(itertools.pairwise(self._corners()))
         return np.select(
             [n <= end for _, (end, _) in phases],
@@ -109,10 +105,6 @@ class OneCycleLR(Formula):
         rise = [(0.0, low)] if peak > 0 else []
         back = [(2 * peak, low)] if self.three_phase else []
         return [*rise, (peak, self.max_learning_rate), *back, (total - 1.0, self.end_learning_rate)]
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"max_learning_rate": rate, "end_learning_rate": tidy(rate / 100)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +125,7 @@ class CyclicLR(Formula):
     """The peaks stay as they are, halve with each cycle, or shrink by `exp_gamma` at each advance."""
     exp_gamma: Annotated[float, Ge(0), Le(1)] = 1.0
     """The factor for `exp_range`."""
-    scale_fn: Function | None = None
+    scale_fn: CountFunction | None = None
     """An expression in `x` that scales the height above the base, in place of `mode`."""
     scale_mode: Literal["cycle", "iterations"] = "cycle"
     """Whether the `x` of `scale_fn` is the cycle's number, from 1, or n."""
@@ -152,7 +144,7 @@ class CyclicLR(Formula):
         up, down = float(self.step_size_up), float(self.step_size_down or self.step_size_up)
         cycle, into = np.divmod(n, up + down)
         height = np.minimum(into / up, (up + down - into) / down)
-        return line(self.base_learning_rate, self.max_learning_rate, height * self._scale(cycle, n))
+        return interpolate(self.base_learning_rate, self.max_learning_rate, height * self._scale(cycle, n))
 
     def _scale(self, cycle: Floats, n: Floats) -> Floats | float:
         if self.scale_fn is not None:
@@ -160,8 +152,3 @@ class CyclicLR(Formula):
         if self.mode == "triangular2":
             return 0.5**cycle
         return self.exp_gamma**n if self.mode == "exp_range" else 1.0
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        rates = {"base_learning_rate": tidy(rate / 10), "max_learning_rate": rate}
-        return rates | {"step_size_up": share(steps, 1 / 8)}

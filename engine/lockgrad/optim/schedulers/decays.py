@@ -9,7 +9,7 @@ from annotated_types import Gt, Le
 
 from lockgrad.component import Count, Natural, NonNegative, Positive
 from lockgrad.errors import ArgumentError
-from lockgrad.optim.schedulers.base import Floats, RunInfo, given, share, tidy
+from lockgrad.optim.schedulers.base import Floats, RunInfo, given
 from lockgrad.optim.schedulers.formula import Formula, FromRate
 
 Shrink = Annotated[float, Gt(0), Le(1)]
@@ -25,10 +25,6 @@ class ExponentialDecay(FromRate):
     def rates_at(self, n: Floats) -> Floats:
         return self.initial * self.gamma**n
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"gamma": tidy(0.2 ** (1 / steps))}
-
 
 @dataclass(frozen=True, kw_only=True)
 class NaturalExpDecay(FromRate):
@@ -40,10 +36,6 @@ class NaturalExpDecay(FromRate):
     def rates_at(self, n: Floats) -> Floats:
         return self.initial * np.exp(-self.gamma * n)
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"gamma": tidy(3 / steps)}
-
 
 @dataclass(frozen=True, kw_only=True)
 class InverseTimeDecay(FromRate):
@@ -54,10 +46,6 @@ class InverseTimeDecay(FromRate):
 
     def rates_at(self, n: Floats) -> Floats:
         return self.initial / (1 + self.gamma * n)
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"gamma": tidy(9 / steps)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,10 +70,6 @@ class PolynomialDecay(FromRate):
         remaining: Floats = 1 - np.minimum(n, length) / length
         return self.end_lr + (self.initial - self.end_lr) * remaining**self.power
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"end_lr": tidy(rate / 100)}
-
 
 @dataclass(frozen=True, kw_only=True)
 class NoamDecay(FromRate):
@@ -100,11 +84,6 @@ class NoamDecay(FromRate):
         shape: Floats = np.minimum(n**-0.5, n * self.warmup_steps**-1.5)
         return self.initial / float(np.sqrt(self.d_model)) * shape
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        warmup = share(steps, 1 / 10)
-        return {"warmup_steps": warmup, "d_model": tidy(1 / warmup)}  # This puts the peak at `rate`.
-
 
 @dataclass(frozen=True, kw_only=True)
 class StepDecay(FromRate):
@@ -117,10 +96,6 @@ class StepDecay(FromRate):
 
     def rates_at(self, n: Floats) -> Floats:
         return self.initial * self.gamma ** (n // float(self.step_size))
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"step_size": share(steps, 1 / 4), "gamma": 0.5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,10 +113,6 @@ class MultiStepDecay(FromRate):
     def rates_at(self, n: Floats) -> Floats:
         passed = np.searchsorted(self.milestones, n, side="right")
         return self.initial * self.gamma ** passed.astype(np.float64)
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"milestones": _two_moments(steps, 1 / 2, 3 / 4)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,18 +134,8 @@ class PiecewiseDecay(Formula):
     def rates_at(self, n: Floats) -> Floats:
         return np.array(self.values, dtype=np.float64)[np.searchsorted(self.boundaries, n, side="right")]
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        values = (rate, tidy(rate * 0.3), tidy(rate * 0.1))
-        return {"boundaries": _two_moments(steps, 1 / 3, 2 / 3), "values": values}
-
 
 def _check_rising(key: str, moments: tuple[int, ...]) -> None:
     for earlier, later in itertools.pairwise(moments):
         if later <= earlier:
             raise ArgumentError(key, f"must rise, but {later} follows {earlier}")
-
-
-def _two_moments(steps: int, first: float, second: float) -> tuple[int, int]:
-    earlier = share(steps, first)
-    return earlier, max(earlier + 1, share(steps, second))

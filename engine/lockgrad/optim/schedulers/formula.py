@@ -25,7 +25,7 @@ class Formula(Scheduler, abstract=True):
     """A scheduler that watches nothing, so that all its rates are known ahead."""
 
     suspect: ClassVar[str] = "type"
-    """The key to blame for a rate that cannot be used."""
+    """The config key that an error names when a rate is negative or not finite."""
 
     def rates_at(self, n: Floats) -> Floats:
         """The rate after each count of advances in `n`."""
@@ -37,11 +37,11 @@ class Formula(Scheduler, abstract=True):
 
     def fit(self, run: RunInfo) -> Self:
         fitted = super().fit(run)
-        course = fitted.begin(run.start, run.steps_per_epoch)
+        state = fitted.begin(run.start, run.steps_per_epoch)
         done, stop = run.start, min(run.steps or 0, run.start + CHECKED_AHEAD)
         try:
             while done < stop:
-                done += len(course.rates(done, stop - done))
+                done += len(state.rates(done, stop - done))
         except RateError as error:
             raise ArgumentError(self.suspect, str(error)) from None
         return fitted
@@ -114,8 +114,8 @@ def _describe(rate: float, step: int, advances: int) -> str:
     return f"the learning rate grows past any number {where}"
 
 
-Function = Expression | Callable[[int], float]
-"""A function of a count alone: it is called ahead of the steps, and past the last one."""
+CountFunction = Expression | Callable[[int], float]
+"""A user's function of n. It must be pure, since it is called ahead of the steps and past the last one."""
 
 
 def check_function(key: str, function: object) -> None:
@@ -129,7 +129,7 @@ def check_function(key: str, function: object) -> None:
         raise ArgumentError(key, str(error)) from None
 
 
-def tabulate(function: Function, points: Floats) -> Floats:
+def tabulate(function: CountFunction, points: Floats) -> Floats:
     """The function at each of these whole numbers; NaN where it has no value."""
     if isinstance(function, Expression):
         values = map(partial(_value, function.function_of("x")), points.tolist())
@@ -152,7 +152,7 @@ def _value(function: Callable[[Any], complex], x: float) -> float:
 class FromLambda(FromRate, abstract=True):
     suspect: ClassVar[str] = "lr_lambda"
 
-    lr_lambda: Function
+    lr_lambda: CountFunction
     """f, an expression in `x`, such as `0.95 ** x`."""
 
     def check(self) -> None:
@@ -166,10 +166,6 @@ class LambdaDecay(FromLambda):
     def rates_at(self, n: Floats) -> Floats:
         return self.initial * tabulate(self.lr_lambda, n)
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"lr_lambda": Expression(f"max(0.01, 1 - (x / {steps}) ** 2)")}
-
 
 @dataclass(frozen=True, kw_only=True)
 class MultiplicativeDecay(FromLambda):
@@ -181,7 +177,3 @@ class MultiplicativeDecay(FromLambda):
             products = np.cumprod(np.append(rate, tabulate(self.lr_lambda, n + 1)))
             rate = products[-1]
             yield products[:-1]
-
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"lr_lambda": Expression(f"exp(-6 * x / {steps} ** 2)")}  # Half of a bell curve.

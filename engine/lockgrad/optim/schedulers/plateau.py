@@ -1,9 +1,9 @@
-"""A rate that drops when a metric stops improving."""
+"""`ReduceOnPlateau`, the one scheduler whose rate depends on how training goes."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,16 +11,7 @@ from annotated_types import Gt, Lt
 
 from lockgrad.component import Natural, NonNegative
 from lockgrad.errors import ArgumentError
-from lockgrad.optim.schedulers.base import (
-    Clock,
-    Floats,
-    RunInfo,
-    Scheduler,
-    SchedulerState,
-    given,
-    share,
-    tidy,
-)
+from lockgrad.optim.schedulers.base import Clock, Floats, RunInfo, Scheduler, SchedulerState, given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +48,8 @@ class ReduceOnPlateau(Scheduler):
         return {"learning_rate": run.learning_rate, "mode": mode}
 
     def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
-        return PlateauState(self, self.clock(start, steps_per_epoch))
+        rate = given(self.learning_rate, "learning_rate")
+        return PlateauState(self, self.clock(start, steps_per_epoch), rate)
 
     def beats(self, reading: float, best: float) -> bool:
         margin = self.threshold * best if self.threshold_mode == "rel" else self.threshold
@@ -67,15 +59,13 @@ class ReduceOnPlateau(Scheduler):
         lower = max(rate * self.factor, self.min_lr)
         return lower if rate - lower > self.epsilon else rate
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"factor": 0.5, "patience": share(steps, 1 / 10), "min_lr": tidy(rate / 100)}
 
+@dataclass
+class PlateauState(SchedulerState):
+    """The rate so far, and the readings of the metric. Checkpoints keep the fields under these names."""
 
-@dataclass(slots=True)
-class Watch:
-    """What `reduce_on_plateau` remembers."""
-
+    plateau: InitVar[ReduceOnPlateau]
+    clock: InitVar[Clock]
     rate: float
     best: float | None = None
     failures: int = 0
@@ -83,32 +73,27 @@ class Watch:
     loss_sum: float = 0.0
     loss_count: int = 0
 
-
-class PlateauState(SchedulerState):
-    def __init__(self, plateau: ReduceOnPlateau, clock: Clock) -> None:
-        self._plateau = plateau
-        self._clock = clock
-        self._watch = Watch(given(plateau.learning_rate, "learning_rate"))
+    def __post_init__(self, plateau: ReduceOnPlateau, clock: Clock) -> None:
+        self._plateau, self._clock = plateau, clock
 
     def rates(self, done: int, limit: int) -> Floats:
-        plateau, watch = self._plateau, self._watch
+        plateau = self._plateau
         # A validation metric changes nothing until the next validation, where the caller stops anyway.
-        if plateau.monitor == "loss" and plateau.lowered(watch.rate) != watch.rate:
-            readings_to_drop = watch.cooldown + max(0, plateau.patience - watch.failures) + 1
+        if plateau.monitor == "loss" and plateau.lowered(self.rate) != self.rate:
+            readings_to_drop = self.cooldown + max(0, plateau.patience - self.failures) + 1
             limit = min(limit, self._clock.done_at(self._clock.advances(done) + readings_to_drop) - done)
-        return np.full(limit, watch.rate, dtype=np.float64)
+        return np.full(limit, self.rate, dtype=np.float64)
 
     def observe(self, done: int, losses: Floats) -> None:
         if self._plateau.monitor != "loss":
             return
-        watch, period = self._watch, self._clock.period
         # One loss at a time, so that the mean's bits do not depend on how the steps were grouped.
         for step, loss in enumerate(losses.tolist(), done + 1):
-            watch.loss_sum += loss
-            watch.loss_count += 1
-            if step % period == 0:
-                self._read(watch.loss_sum / watch.loss_count)
-                watch.loss_sum, watch.loss_count = 0.0, 0
+            self.loss_sum += loss
+            self.loss_count += 1
+            if step % self._clock.period == 0:
+                self._read(self.loss_sum / self.loss_count)
+                self.loss_sum, self.loss_count = 0.0, 0
 
     def validated(self, done: int, metrics: Mapping[str, float]) -> None:
         monitor = self._plateau.monitor
@@ -119,19 +104,19 @@ class PlateauState(SchedulerState):
         self._read(float(metrics[monitor]))
 
     def _read(self, reading: float) -> None:
-        plateau, watch = self._plateau, self._watch
-        if watch.cooldown:
-            watch.cooldown -= 1
-        elif math.isfinite(reading) and (watch.best is None or plateau.beats(reading, watch.best)):
-            watch.best, watch.failures = reading, 0
-        elif watch.failures < plateau.patience:
-            watch.failures += 1
+        plateau = self._plateau
+        if self.cooldown:
+            self.cooldown -= 1
+        elif math.isfinite(reading) and (self.best is None or plateau.beats(reading, self.best)):
+            self.best, self.failures = reading, 0
+        elif self.failures < plateau.patience:
+            self.failures += 1
         else:
-            watch.failures, watch.cooldown = 0, plateau.cooldown
-            watch.rate = plateau.lowered(watch.rate)
+            self.failures, self.cooldown = 0, plateau.cooldown
+            self.rate = plateau.lowered(self.rate)
 
     def state(self) -> dict[str, Any]:
-        return dataclasses.asdict(self._watch)
+        return dataclasses.asdict(self)
 
     def load_state(self, state: Mapping[str, Any]) -> None:
-        self._watch = dataclasses.replace(self._watch, **state)
+        vars(self).update(state)

@@ -1,4 +1,4 @@
-"""A straight rise, which then hands over to a level rate or to another scheduler."""
+"""`LinearWarmup`, which hands over to a constant rate or to another scheduler."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,17 +9,8 @@ import numpy as np
 
 from lockgrad.component import Natural, NonNegative
 from lockgrad.errors import ArgumentError
-from lockgrad.optim.schedulers.base import (
-    Clock,
-    Floats,
-    RunInfo,
-    Scheduler,
-    SchedulerState,
-    given,
-    share,
-    tidy,
-)
-from lockgrad.optim.schedulers.cycles import line
+from lockgrad.optim.schedulers.base import Clock, Floats, RunInfo, Scheduler, SchedulerState, given
+from lockgrad.optim.schedulers.cycles import interpolate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,13 +50,9 @@ class LinearWarmup(Scheduler):
         after = begin(given(self.learning_rate, "learning_rate"), end, steps_per_epoch)
         return WarmupState(self, clock, end, after)
 
-    @classmethod
-    def proposal(cls, rate: float, steps: int) -> dict[str, Any]:
-        return {"warmup_steps": share(steps, 1 / 10), "start_lr": tidy(rate / 10), "end_lr": rate}
-
 
 def begin(rate: Scheduler | float, start: int, steps_per_epoch: int) -> SchedulerState:
-    """The course of a scheduler, or of a rate that never changes."""
+    """The state of a scheduler, or of a rate that never changes."""
     return rate.begin(start, steps_per_epoch) if isinstance(rate, Scheduler) else ConstantState(rate)
 
 
@@ -88,7 +75,7 @@ class WarmupState(SchedulerState):
         if done >= self.end:
             return self.after.rates(done, limit)
         n = self.clock.advances(np.arange(done, min(done + limit, self.end)))
-        return line(self.warmup.start_lr, self.warmup.end_lr, n / float(self.warmup.warmup_steps))
+        return interpolate(self.warmup.start_lr, self.warmup.end_lr, n / float(self.warmup.warmup_steps))
 
     def observe(self, done: int, losses: Floats) -> None:
         warming = max(0, self.end - done)
