@@ -15,7 +15,13 @@ from lockgrad_cli.display import print_ending, progress_observer
 from lockgrad_cli.display.profile import print_profile
 from lockgrad_cli.display.terminal import render, write
 from lockgrad_cli.distributed.devices import require_runnable
-from lockgrad_cli.launcher.run import Opener, RunOnRanks, checked_new_run, preflight_new_run, starts_own_ranks
+from lockgrad_cli.launcher.run import (
+    RunOnRanks,
+    RunOpener,
+    checked_new_run,
+    preflight_new_run,
+    starts_own_ranks,
+)
 from lockgrad_cli.runs import RunFolder, refuse_if_occupied
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError, catching_interrupts
@@ -83,7 +89,7 @@ def train(run: Run, observer: Observer, interrupt: Interrupt) -> None:
         run.train(observer, interrupt)
 
 
-def train_on_own_ranks(config: JobConfig, opener: Opener) -> None:
+def train_on_own_ranks(config: JobConfig, opener: RunOpener) -> None:
     with catching_interrupts() as interrupt:
         run = RunOnRanks(config.parallel.devices, progress_observer(), interrupt)
         with _ending(lambda: run.folder), interrupt.at_once():

@@ -135,14 +135,11 @@ def _threads(config: JobConfig, group: ProcessGroup) -> int | None:
     return max(1, available_threads() // group.core_sharers)
 
 
-def device_memory(config: JobConfig, group: ProcessGroup) -> int:
+def device_memory(config: JobConfig, group: ProcessGroup, *, one_host: bool = False) -> int:
     """The bytes that each device may fill, which are the same on every rank."""
     if (given := config.parallel.hardware.memory_gb) is not None:
         return int(given * 1e9)
-    sharing = group.local_size if group.size > 1 else min(config.parallel.devices, _ASSUMED_DEVICES_PER_HOST)
-    return min(group.all_gather(gpu_memory(config, group) or memory_share(sharing)))
-
-
-def memory_share(ranks: int) -> int:
-    """What each of so many ranks on this machine has for its tensors."""
-    return max(memory_limit(ranks).each - PROCESS_BYTES, 1)
+    planned = config.parallel.devices if one_host else min(config.parallel.devices, _ASSUMED_DEVICES_PER_HOST)
+    sharing = group.local_size if group.size > 1 else planned
+    own = gpu_memory(config, group) or max(memory_limit(sharing).each - PROCESS_BYTES, 1)
+    return min(group.all_gather(own))

@@ -30,7 +30,7 @@ def side_launcher() -> Iterator[OpenSide]:
             return LocalSide(Trainer(config, dataset), exposed=exposed)
         if launched_tasks() > 1:
             raise InputError("`trainer compare` starts its own ranks; run it without mpiexec or srun")
-        check_for_this_machine(Trainer(config, dataset))
+        check_for_this_machine(config, dataset)
         if (number, devices) not in started:
             started[number, devices] = stack.enter_context(LocalRanks(devices, Observer(), Interrupt()))
         return _SideOnRanks(started[number, devices], config, exposed)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Self, TypeVar, TypeVarTuple
 
+from lockgrad.resources import available_threads
 from lockgrad_cli.distributed.process_group import (
     LAUNCHER_VARIABLES,
     SHARED_MEMORY_ONLY,
@@ -140,8 +141,6 @@ class LocalRanks:
 
 
 def _environment(count: int) -> dict[str, str]:
-    from lockgrad.backends.cpu.threads import available_threads  # It loads LLVM.
-
     inherited = {name: value for name, value in os.environ.items() if not LAUNCHER_VARIABLES.fullmatch(name)}
     defaults = {"OMP_NUM_THREADS": str(max(1, available_threads() // count))}
     return defaults | inherited | SHARED_MEMORY_ONLY

@@ -1,15 +1,15 @@
-"""A run on ranks that this process starts. It checks the job first, and then only watches."""
+"""Starting a run: the checks that come before it, and running it on ranks that this process starts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lockgrad_cli.check.inspection import doubts
 from lockgrad_cli.config import JobConfig
-from lockgrad_cli.distributed.devices import device_note, gpu_memory, memory_share, require_runnable
-from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup, local_launcher
+from lockgrad_cli.data import Dataset
+from lockgrad_cli.distributed.devices import device_note, require_runnable
+from lockgrad_cli.distributed.process_group import ProcessGroup, local_launcher
 from lockgrad_cli.runs import RunFolder
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt
@@ -20,8 +20,8 @@ from lockgrad_cli.train.trainer import Trainer
 if TYPE_CHECKING:
     from lockgrad_cli.launcher.worker import Worker
 
-Opener = Callable[[Observer, ProcessGroup], Run]
-"""Makes or reopens a run, on every rank. It is pickled to get there."""
+RunOpener = Callable[[Observer, ProcessGroup], Run]
+"""A function that makes or resumes a run. It is pickled, and called on every rank."""
 
 
 def starts_own_ranks(config: JobConfig, group: ProcessGroup) -> bool:
@@ -45,7 +45,7 @@ def preflight_new_run(trainer: Trainer, observer: Observer) -> None:
 
 
 def try_device(trainer: Trainer, observer: Observer) -> None:
-    """Say which device the job has got, and hold a GPU to the CPU's first step."""
+    """Say which device the job has got. On a GPU, check the first step against the CPU's."""
     config = trainer.config
     if note := device_note(config, trainer.group):
         observer.note(note)
@@ -55,39 +55,35 @@ def try_device(trainer: Trainer, observer: Observer) -> None:
         check_first_step(config, trainer.dataset, trainer.group)
 
 
-def checked_new_run(config: JobConfig, out: Path | None) -> Opener:
-    trainer = Trainer(config, load_data(config))
-    check_for_this_machine(trainer)
-    trainer.check_initial_weights()
+def checked_new_run(config: JobConfig, out: Path | None) -> RunOpener:
+    """Check a new job here, so that one that is refused starts no ranks."""
+    check_for_this_machine(config, load_data(config)).check_initial_weights()
     return partial(_new_run, config, out)
 
 
-def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> Opener:
+def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> RunOpener:
     _, trainer = resumed_trainer(folder, overrides)
-    check_for_this_machine(trainer)
+    trainer.check()
     return partial(_resumed_run, folder.path, overrides)
 
 
-def check_for_this_machine(trainer: Trainer) -> None:
+def check_for_this_machine(config: JobConfig, dataset: Dataset) -> Trainer:
     """Refuse a job that cannot be split as it asks, or whose ranks together would not fit here."""
-    config, parallel = trainer.config, trainer.config.parallel
+    trainer = Trainer(config, dataset, one_host=True)
     require_runnable(config)
-    if parallel.strategy == "auto" and not (
-        parallel.hardware.memory_gb or gpu_memory(config, SINGLE_PROCESS)
-    ):
-        # As the ranks will plan it, once they know that they all share this machine.
-        hardware = replace(parallel.hardware, memory_gb=memory_share(parallel.devices) / 1e9)
-        trainer = Trainer(replace(config, parallel=replace(parallel, hardware=hardware)), trainer.dataset)
-    trainer.check(parallel.devices)
+    trainer.check()
+    return trainer
 
 
 class RunOnRanks:
+    """A run on ranks that this process starts, and then only watches."""
+
     def __init__(self, count: int, observer: Observer, interrupt: Interrupt) -> None:
         self._count, self._observer, self._interrupt = count, observer, interrupt
         self.folder: RunFolder | None = None
-        """The run's, once the ranks have opened it."""
+        """The run's folder, once the ranks have opened it."""
 
-    def train(self, opener: Opener) -> None:
+    def train(self, opener: RunOpener) -> None:
         """Returns and raises as `Run.train` does. No rank is left then, and the summary says how it ended."""
         from lockgrad_cli.launcher.local import LocalRanks  # A run on one device does not wait for it.
 
@@ -111,7 +107,7 @@ def _resumed_run(path: Path, overrides: Sequence[str], observer: Observer, group
     return resume_run(lock_on_leader(path, group), overrides, observer, group, try_device)
 
 
-def _open(worker: "Worker", opener: Opener) -> Path:
+def _open(worker: "Worker", opener: RunOpener) -> Path:
     worker.held = run = opener(worker.observer, worker.group)
     return run.folder.path
 

@@ -88,7 +88,7 @@ class TrialRunner(Observer):
         config = self._trial.config
         opener = partial(_open_run, config, self._path, self._threads)
         if starts_own_ranks(config, SINGLE_PROCESS):
-            check_for_this_machine(Trainer(config, dataset))
+            check_for_this_machine(config, dataset)
             RunOnRanks(config.parallel.devices, self, self._interrupt).train(opener)
             return
         run = opener(self, SINGLE_PROCESS, dataset)

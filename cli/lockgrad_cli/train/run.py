@@ -208,7 +208,7 @@ def resumed_trainer(
             f"cannot resume {folder.path}: its data has changed since the run began; to train its model "
             "on the new data, start a run with `network.init_from` set to that folder"
         )
-    return saved, Trainer(config, dataset, group)
+    return saved, Trainer(config, dataset, group, one_host=group.size == 1)
 
 
 def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, Any], advice: str) -> None:

@@ -57,10 +57,18 @@ class Trainer:
     Making one checks the config against the data and hands each part its own settings. It allocates
     nothing and only reads `dataset`, which many may share. `config` is the given one with the scheduler's
     defaults filled in. One process can measure a job for several devices; running it takes as many ranks.
+    `one_host` says that all of those will be started on this machine.
     """
 
-    def __init__(self, config: JobConfig, dataset: Dataset, group: ProcessGroup = SINGLE_PROCESS) -> None:
-        self.group, self.dataset = group, dataset
+    def __init__(
+        self,
+        config: JobConfig,
+        dataset: Dataset,
+        group: ProcessGroup = SINGLE_PROCESS,
+        *,
+        one_host: bool = False,
+    ) -> None:
+        self.group, self.dataset, self._one_host = group, dataset, one_host
         self.objective = build_objective(config, dataset.encoding)
         self.model, prebatched = self.objective.model, dataset.encoding.prebatched
         self._batch_size = None if prebatched else config.data.batch_size
@@ -231,16 +239,14 @@ class Trainer:
         """An estimate of the bytes that a device takes, without data that is read by memory map."""
         return self.step.memory(**self.example_inputs()[0])
 
-    def check(self, ranks: int | None = None) -> None:
-        """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated.
-
-        `ranks` is how many will share the machine: by default, as many as share it now.
-        """
+    def check(self) -> None:
+        """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
+        ranks = self.config.parallel.devices if self._one_host else self.group.local_size
         advice = "make the network or `data.batch_size` smaller"
         if self.partition:
             advice += ", or spread the ranks over more hosts; `trainer plan` shows what each holds"
         start = time.perf_counter()
-        require_memory(self.memory(), "training", advice, ranks or self.group.local_size)
+        require_memory(self.memory(), "training", advice, ranks)
         for step, example in self.shapes():
             step.trace(**example)
         self._compile_seconds += time.perf_counter() - start
@@ -281,7 +287,7 @@ class Trainer:
             batch_size=self._batch_size,
             split_optimizer=parallel.split_optimizer,
             machine=Machine(
-                memory=device_memory(self.config, self.group),
+                memory=device_memory(self.config, self.group, one_host=self._one_host),
                 flops=hardware.gflops * 1e9,
                 bandwidth=hardware.link_gb_per_second * 1e9,
                 latency=hardware.link_latency_us * 1e-6,
