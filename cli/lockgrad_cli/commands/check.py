@@ -10,15 +10,8 @@ from lockgrad_cli.check.inspection import LayerSummary, doubts, emit, summarize_
 from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
-from lockgrad_cli.display import (
-    Column,
-    Styled,
-    print_json,
-    print_line,
-    print_note,
-    print_table,
-    print_warning,
-)
+from lockgrad_cli.display.tables import Column, print_table
+from lockgrad_cli.display.terminal import Styled, print_json, print_line, print_note, print_warning
 from lockgrad_cli.distributed.devices import missing_gpu_warning
 from lockgrad_cli.memory import size_in_words
 from lockgrad_cli.train.datasets import load_data

@@ -10,8 +10,8 @@ import click
 from lockgrad_cli.commands.options import json_option, set_option
 from lockgrad_cli.compare.comparison import CompareObserver, StepLimit, built_in_cases, compare, job_case
 from lockgrad_cli.compare.findings import Comparison
-from lockgrad_cli.display import print_json
 from lockgrad_cli.display.compare import compare_observer, print_comparison, print_examples
+from lockgrad_cli.display.terminal import print_json
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.compare import side_launcher
 

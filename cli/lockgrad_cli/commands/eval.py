@@ -6,7 +6,8 @@ import click
 
 from lockgrad_cli.commands.options import json_option, run_argument, set_option
 from lockgrad_cli.commands.results import last_option
-from lockgrad_cli.display import Column, Styled, print_json, print_line, print_note, print_table
+from lockgrad_cli.display.tables import Column, print_table
+from lockgrad_cli.display.terminal import Styled, print_json, print_line, print_note
 from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.formatting import baseline_name, metric

@@ -7,7 +7,7 @@ import click
 
 from lockgrad_cli.commands.options import force_option, run_argument
 from lockgrad_cli.commands.results import last_option
-from lockgrad_cli.display import print_line
+from lockgrad_cli.display.terminal import print_line
 from lockgrad_cli.inference.export import ONNX_FILE, export_onnx
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.outputs import check_output, write_output

@@ -33,7 +33,7 @@ def reported_failures() -> Iterator[None]:
 
 
 def _fail(message: str, exit_code: int) -> NoReturn:
-    from lockgrad_cli.display import print_error  # `trainer --help` does without NumPy.
+    from lockgrad_cli.display.terminal import print_error
 
     print_error(message)
     raise click.exceptions.Exit(exit_code)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import set_option
-from lockgrad_cli.display import print_line, print_note
+from lockgrad_cli.display.terminal import print_line, print_note
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import examples
 

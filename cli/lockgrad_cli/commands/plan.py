@@ -7,8 +7,8 @@ import click
 from lockgrad_cli.check.sharding import ShardingReport
 from lockgrad_cli.commands.options import job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
-from lockgrad_cli.display import print_json
 from lockgrad_cli.display.plan import print_plan
+from lockgrad_cli.display.terminal import print_json
 from lockgrad_cli.train.datasets import load_data
 
 EXAMPLES = """\b

@@ -6,7 +6,7 @@ import click
 
 from lockgrad_cli.commands.options import force_option, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
-from lockgrad_cli.display import print_note
+from lockgrad_cli.display.terminal import print_note
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
 from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
 from lockgrad_cli.inference.trained import TrainedModel

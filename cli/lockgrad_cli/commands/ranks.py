@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from lockgrad_cli.commands.failures import reported_failures
-from lockgrad_cli.display import progress_observer
+from lockgrad_cli.display.progress import progress_observer
 from lockgrad_cli.distributed.process_group import (
     PATIENCE_SECONDS,
     SINGLE_PROCESS,

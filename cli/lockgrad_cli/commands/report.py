@@ -6,7 +6,7 @@ import click
 
 from lockgrad.messages import counted
 from lockgrad_cli.commands.options import force_option
-from lockgrad_cli.display import Styled, print_line, print_warning
+from lockgrad_cli.display.terminal import Styled, print_line, print_warning
 from lockgrad_cli.sweep.report import write_report
 
 EXAMPLES = """\b

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.display import print_line
-from lockgrad_cli.display.terminal import printable
+from lockgrad_cli.display.terminal import print_line, printable
 from lockgrad_cli.runs.outputs import OutputKind, write_output
 
 last_option = click.option(

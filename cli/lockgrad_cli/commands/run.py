@@ -11,8 +11,9 @@ from lockgrad_cli.commands.options import job_argument, set_option
 from lockgrad_cli.commands.ranks import launched_team, observer_for
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
-from lockgrad_cli.display import print_ending, progress_observer
 from lockgrad_cli.display.profile import print_profile
+from lockgrad_cli.display.progress import progress_observer
+from lockgrad_cli.display.runs import print_ending
 from lockgrad_cli.display.terminal import render, write
 from lockgrad_cli.distributed.devices import require_runnable
 from lockgrad_cli.launcher.run import (
@@ -22,7 +23,7 @@ from lockgrad_cli.launcher.run import (
     preflight_new_run,
     starts_own_ranks,
 )
-from lockgrad_cli.runs import RunFolder, refuse_if_occupied
+from lockgrad_cli.runs.folder import RunFolder, refuse_if_occupied
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError, catching_interrupts
 from lockgrad_cli.train.observer import Observer

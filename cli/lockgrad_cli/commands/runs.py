@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import json_option
-from lockgrad_cli.display import print_json, print_line, print_warning
 from lockgrad_cli.display.runs import print_run_list
+from lockgrad_cli.display.terminal import print_json, print_line, print_warning
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import DEFAULT_PARENT, RunFolder, find_runs
+from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs
 from lockgrad_cli.runs.ranking import Outcome
 
 EXAMPLES = """\b

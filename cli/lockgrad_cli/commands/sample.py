@@ -9,7 +9,7 @@ import click
 from lockgrad_cli.commands.options import force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding
-from lockgrad_cli.display import print_line, print_note
+from lockgrad_cli.display.terminal import print_line, print_note
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference import sampling
 from lockgrad_cli.inference.trained import TrainedModel

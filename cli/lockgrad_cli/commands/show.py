@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import json_option, run_argument
-from lockgrad_cli.display import print_json
 from lockgrad_cli.display.runs import follow_run, print_run
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.display.terminal import print_json
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.ranking import Outcome
 
 EXAMPLES = """\b

@@ -7,8 +7,8 @@ import click
 
 from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import to_tree
-from lockgrad_cli.display import print_json, print_note, print_warning
 from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_observer
+from lockgrad_cli.display.terminal import print_json, print_note, print_warning
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.sweep import SweepObserver, run_trials
 from lockgrad_cli.sweep.results import SweepFolder, best_result, ranked_results, result_rows

@@ -10,7 +10,7 @@ from lockgrad.specs.layers import Attention
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data.text import Text
-from lockgrad_cli.runs import dotted_values
+from lockgrad_cli.runs.dotted import dotted_values
 
 
 def with_derived(config: JobConfig, **sections: Any) -> JobConfig:

@@ -14,7 +14,7 @@ from lockgrad.optim import Adagrad
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.scalars import PARSERS
 from lockgrad_cli.config.sections import JobConfig
-from lockgrad_cli.runs import dotted_values
+from lockgrad_cli.runs.dotted import dotted_values
 
 _WORDS_OF_YAML_1_1 = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")

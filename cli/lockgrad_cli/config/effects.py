@@ -18,7 +18,8 @@ from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.networks import PythonNetwork
 from lockgrad_cli.config.overrides import origin_of
 from lockgrad_cli.config.sections import JobConfig
-from lockgrad_cli.runs import RunFolder, dotted_values
+from lockgrad_cli.runs.dotted import dotted_values
+from lockgrad_cli.runs.folder import RunFolder
 
 Idle = Iterator[tuple[str, str]]
 """Keys, each with why it would have no effect, and what to do about that."""

@@ -13,7 +13,7 @@ from lockgrad_cli.data.table import TableFile
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns
-from lockgrad_cli.runs import safe_cell
+from lockgrad_cli.runs.formatting import safe_cell
 from lockgrad_cli.train.datasets import load_data
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lockgrad.ir.dtypes import Array
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import csv_text
+from lockgrad_cli.runs.formatting import csv_text
 
 Columns = dict[str, Array]
 

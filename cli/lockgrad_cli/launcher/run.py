@@ -10,7 +10,7 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import device_note, require_runnable
 from lockgrad_cli.distributed.process_group import ProcessGroup, local_launcher
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer

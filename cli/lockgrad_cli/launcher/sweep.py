@@ -28,7 +28,7 @@ from lockgrad_cli.launcher.run import (
     try_device,
 )
 from lockgrad_cli.memory import memory_limit
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import is_locked
 from lockgrad_cli.sweep.results import TrialResult, result_of
 from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows

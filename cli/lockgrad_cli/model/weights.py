@@ -15,8 +15,15 @@ from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
-from lockgrad_cli.runs import RunFolder, stored_tensors
-from lockgrad_cli.runs.tensors import RowSource, StoredTensor, read_metadata, row_blocks, verify
+from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.runs.tensors import (
+    RowSource,
+    StoredTensor,
+    read_metadata,
+    row_blocks,
+    stored_tensors,
+    verify,
+)
 
 
 def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:

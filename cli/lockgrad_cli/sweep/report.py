@@ -9,7 +9,7 @@ from lockgrad_cli.config.document import Origin
 from lockgrad_cli.config.load import read_text
 from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import RunFolder, find_runs
+from lockgrad_cli.runs.folder import RunFolder, find_runs
 from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
 from lockgrad_cli.runs.ranking import Outcome, rank_key
 from lockgrad_cli.runs.report import ReportedRun, report_page

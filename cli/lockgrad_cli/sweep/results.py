@@ -10,21 +10,14 @@ from typing import Any, NamedTuple
 from lockgrad_cli.config import load_config
 from lockgrad_cli.config.dump import changed_keys, written_values
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import (
-    DEFAULT_PARENT,
-    FORMAT,
-    RunFolder,
-    csv_text,
-    folder_name,
-    in_reading_order,
-    json_text,
-    write_text,
-)
-from lockgrad_cli.runs.files import creating, read_json
+from lockgrad_cli.runs.files import creating, json_text, read_json, write_text
+from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, folder_name
+from lockgrad_cli.runs.formatting import csv_text
 from lockgrad_cli.runs.lock import FolderLock, holds_anything
+from lockgrad_cli.runs.metrics import in_reading_order
 from lockgrad_cli.runs.outputs import OutputKind, check_output
 from lockgrad_cli.runs.ranking import Outcome, Score, beats, rank_key
-from lockgrad_cli.runs.summary import check_format
+from lockgrad_cli.runs.summary import FORMAT, check_format
 from lockgrad_cli.sweep.space import NO_SCHEDULER
 from lockgrad_cli.sweep.trials import Sweep, Trial
 

@@ -18,7 +18,8 @@ from lockgrad_cli.config import JobConfig, load_config, refuse_idle, scheduled_r
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import look_from_child, require_runnable
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import Curve, RunFolder, folder_name
+from lockgrad_cli.runs.folder import RunFolder, folder_name
+from lockgrad_cli.runs.history import Curve
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.sweep.space import NO_SCHEDULER, OPTIMIZER_PLACES, Combination, SearchSpace
 from lockgrad_cli.train.datasets import DatasetCache, data_key

@@ -13,7 +13,7 @@ from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
 from lockgrad_cli.data.encoding import SavedSplit
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 
 _BATCHING_KEYS = ("batch_size", "shuffle")
 

@@ -18,7 +18,8 @@ from lockgrad.step import Indexed
 from lockgrad_cli.config import Parallel
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
-from lockgrad_cli.runs import RunFolder, formatting
+from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.batches import Series
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer

@@ -24,7 +24,9 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import require_runnable
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.runs import FORMAT, RunFolder, Status, Summary, dotted_values, source_copy
+from lockgrad_cli.runs.dotted import dotted_values
+from lockgrad_cli.runs.folder import RunFolder, source_copy
+from lockgrad_cli.runs.summary import FORMAT, Status, Summary
 from lockgrad_cli.train.datasets import load_data, saved_encoding
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.observer import Observer

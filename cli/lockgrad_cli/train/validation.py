@@ -15,7 +15,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
 from lockgrad_cli.data import Dataset, Encoding, Split, Task
-from lockgrad_cli.runs import Summary
+from lockgrad_cli.runs.summary import Summary
 from lockgrad_cli.train.batches import batching
 from lockgrad_cli.train.objectives.base import Objective
 

@@ -6,7 +6,7 @@ import onnxruntime
 
 from lockgrad_cli import load_run
 from lockgrad_cli.data import NewData
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.datasets import saved_encoding
 from tests.jobs import linear, run, trainer, weights_of, write_gan, write_job
 from tests.trained_runs import CLASSES, moved_run, shop_columns, write_shop_job, write_table

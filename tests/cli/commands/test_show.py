@@ -4,7 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from lockgrad_cli.commands import main
-from lockgrad_cli.runs import RunFolder, Summary
+from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.runs.summary import Summary
 from tests.cli.runs.samples import sample_run
 
 

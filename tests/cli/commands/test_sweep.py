@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from lockgrad_cli.commands import main
 from lockgrad_cli.config import load_config
 from lockgrad_cli.launcher.sweep import TrialRunner
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import FolderLock
 from tests.cli.sweep.jobs import small_job
 from tests.jobs import assert_same_run, regression_rows, trainer

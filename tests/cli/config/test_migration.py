@@ -8,7 +8,7 @@ import pytest
 
 from lockgrad_cli.config import load_config, to_tree
 from lockgrad_cli.config.dump import to_yaml
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.datasets import saved_encoding
 from tests.jobs import column, refusal, run, sets, summary_of, trainer, training_of, write_job
 

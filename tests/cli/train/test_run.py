@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from lockgrad_cli.runs import RunFolder
+from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.trainer import Trainer
 from tests.jobs import (
     assert_close_weights,
