@@ -1,4 +1,4 @@
-"""The `trainer` command. Each subcommand is the function `command` of the module of its name."""
+"""The `trainer` command. The subcommand NAME is the function `NAME_command`, as a rule in NAME.py."""
 
 from lockgrad_cli.commands.startup import exiting_on_interrupt
 
@@ -8,7 +8,6 @@ with exiting_on_interrupt():
 
     import click
 
-    import lockgrad_cli.commands.startup  # noqa: F401 (it must come before NumPy)
     from lockgrad import __version__
     from lockgrad_cli.commands.failures import reported_failures
 
@@ -30,6 +29,7 @@ COMMANDS = {
     "report": "Write an HTML page about some runs.",
     "schema": "Print the JSON Schema of a config.",
 }
+_SHARED_MODULES = {"resume": "run", "show": "runs"}
 
 EXAMPLES = """\b
 Examples:
@@ -51,7 +51,8 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         with exiting_on_interrupt():
-            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+            module = importlib.import_module(f"{__name__}.{_SHARED_MODULES.get(cmd_name, cmd_name)}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

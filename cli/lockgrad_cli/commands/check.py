@@ -37,7 +37,7 @@ Examples:
 )
 @force_option
 @json_option
-def command(
+def check_command(
     job: Path, overrides: tuple[str, ...], emit_folder: Path | None, force: bool, as_json: bool
 ) -> None:
     """Validate JOB's config, data and shapes, and print its network. Nothing is trained."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lockgrad_cli.commands.options import json_option, set_option
+from lockgrad_cli.commands.options import PATH, json_option, set_option
 from lockgrad_cli.compare.comparison import CompareObserver, StepLimit, built_in_cases, compare, job_case
 from lockgrad_cli.compare.findings import Comparison
 from lockgrad_cli.display.compare import compare_observer, print_comparison, print_examples
@@ -30,7 +30,7 @@ Examples:
 @click.command("compare", epilog=EXAMPLES)
 @click.argument("a")
 @click.argument("b")
-@click.argument("job", type=click.Path(path_type=Path), required=False)
+@click.argument("job", type=PATH, required=False)
 @click.option(
     "--steps",
     type=click.IntRange(min=1),
@@ -40,7 +40,7 @@ Examples:
 )
 @set_option
 @json_option
-def command(
+def compare_command(
     a: str, b: str, job: Path | None, steps: int | None, overrides: tuple[str, ...], as_json: bool
 ) -> None:
     """Check, step by step, that A and B train JOB alike; if not, name the first tensor that differs.

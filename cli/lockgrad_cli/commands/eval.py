@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import json_option, run_argument, set_option
+from lockgrad_cli.commands.options import PATH, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import Styled, print_json, print_line, print_note
@@ -27,12 +27,12 @@ _LONGEST_HEADING = 10
 
 @click.command("eval", epilog=EXAMPLES)
 @run_argument
-@click.argument("data", type=click.Path(path_type=Path))
-@click.option("--labels", type=click.Path(path_type=Path), metavar="FILE", help="The labels of IDX pictures.")
+@click.argument("data", type=PATH)
+@click.option("--labels", type=PATH, metavar="FILE", help="The labels of IDX pictures.")
 @last_option
 @set_option
 @json_option
-def command(
+def eval_command(
     run: Path, data: Path, labels: Path | None, last: bool, overrides: tuple[str, ...], as_json: bool
 ) -> None:
     """Measure RUN's model on DATA, which holds the target: its scores, their baseline, confused classes."""

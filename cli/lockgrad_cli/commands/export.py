@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lockgrad_cli.commands.options import force_option, run_argument
+from lockgrad_cli.commands.options import PATH, force_option, run_argument
 from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.display.terminal import print_line
 from lockgrad_cli.inference.export import ONNX_FILE, export_onnx
@@ -20,12 +20,10 @@ Examples:
 
 @click.command("export", epilog=EXAMPLES)
 @run_argument
-@click.option(
-    "--onnx", "out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="The file to write."
-)
+@click.option("--onnx", "out", type=PATH, required=True, metavar="FILE", help="The file to write.")
 @force_option
 @last_option
-def command(run: Path, out: Path, force: bool, last: bool) -> None:
+def export_command(run: Path, out: Path, force: bool, last: bool) -> None:
     """Write RUN's model for other runtimes, with an input for each field that it reads and any batch size."""
     trained = TrainedModel.open(run, last=last)
     check_output(out, ONNX_FILE, force=force, inputs=trained.data_paths)

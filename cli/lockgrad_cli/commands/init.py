@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import set_option
+from lockgrad_cli.commands.options import PATH, set_option
 from lockgrad_cli.display.terminal import print_line, print_note
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import examples
@@ -37,7 +37,7 @@ Examples:
 @click.argument("example", required=False)
 @click.option(
     "--data",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="PATH",
     help="Write a config for this table, text, .npz file, or folder of pictures or arrays.",
 )
@@ -49,7 +49,7 @@ Examples:
     metavar="FILE",
     help="Where to write the config. Default: config.yaml.",
 )
-def command(
+def init_command(
     example: str | None, data: Path | None, target: str | None, overrides: tuple[str, ...], out: Path | None
 ) -> None:
     """Write a commented config that runs as it is: an example, or one that suits your own data.

@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
-job_argument = click.argument("job", type=click.Path(path_type=Path))
-run_argument = click.argument("run", type=click.Path(path_type=Path))
+PATH = click.Path(path_type=Path)
+
+job_argument = click.argument("job", type=PATH)
+run_argument = click.argument("run", type=PATH)
 
 set_option = click.option(
     "--set",
@@ -18,7 +20,6 @@ set_option = click.option(
 json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else."
 )
-
 
 force_option = click.option(
     "--force", is_flag=True, help="Replace the output file even if it is not an earlier result of this kind."

@@ -23,7 +23,7 @@ Examples:
 @job_argument
 @set_option
 @json_option
-def command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
+def plan_command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Print how JOB is split: each layer's layout, each collective, and a device's memory.
 
     It starts no ranks and needs no MPI, so it serves for any number of devices.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import force_option, json_option, run_argument, set_option
+from lockgrad_cli.commands.options import PATH, force_option, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.display.terminal import print_note
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
@@ -24,7 +24,7 @@ Examples:
 
 @click.command("predict", epilog=EXAMPLES)
 @run_argument
-@click.argument("data", type=click.Path(path_type=Path), required=False)
+@click.argument("data", type=PATH, required=False)
 @click.option(
     "--keep",
     multiple=True,
@@ -37,7 +37,7 @@ Examples:
 @last_option
 @json_option
 @set_option
-def command(
+def predict_command(
     run: Path,
     data: Path | None,
     keep: tuple[str, ...],

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from lockgrad.messages import counted
-from lockgrad_cli.commands.options import force_option
+from lockgrad_cli.commands.options import PATH, force_option
 from lockgrad_cli.display.terminal import Styled, print_line, print_warning
 from lockgrad_cli.sweep.report import write_report
 
@@ -17,7 +17,7 @@ Examples:
 
 
 @click.command("report", epilog=EXAMPLES)
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--out",
     type=click.Path(path_type=Path, dir_okay=False),
@@ -26,7 +26,7 @@ Examples:
     help="The page to write.",
 )
 @force_option
-def command(runs: tuple[Path, ...], out: Path, force: bool) -> None:
+def report_command(runs: tuple[Path, ...], out: Path, force: bool) -> None:
     """Write one self-contained HTML page: the runs' scores, their curves, and where their configs differ.
 
     Each RUN is a run folder, or a folder of runs such as a sweep's, whose runs are listed best first.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from lockgrad_cli.commands.options import PATH
 from lockgrad_cli.display.terminal import print_line, printable
 from lockgrad_cli.runs.outputs import OutputKind, write_output
 
@@ -15,7 +16,7 @@ last_option = click.option(
 
 out_option = click.option(
     "--out",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="The file to write. Default: standard output.",
 )

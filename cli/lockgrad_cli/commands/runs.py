@@ -1,27 +1,32 @@
-"""`trainer runs`."""
+"""`trainer runs` and `trainer show`."""
 
 from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import json_option
-from lockgrad_cli.display.runs import print_run_list
+from lockgrad_cli.commands.options import PATH, json_option, run_argument
+from lockgrad_cli.display.runs import follow_run, print_run, print_run_list
 from lockgrad_cli.display.terminal import print_json, print_line, print_warning
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs
-from lockgrad_cli.runs.ranking import Outcome
+from lockgrad_cli.runs.ranking import Outcome, read_outcomes
 
-EXAMPLES = """\b
+RUNS_EXAMPLES = """\b
 Examples:
   trainer runs
   trainer runs experiments --json
 """
+SHOW_EXAMPLES = """\b
+Examples:
+  trainer show runs/first
+  trainer show runs/first --follow
+"""
 
 
-@click.command("runs", epilog=EXAMPLES)
-@click.argument("folder", type=click.Path(path_type=Path), default=DEFAULT_PARENT)
+@click.command("runs", epilog=RUNS_EXAMPLES)
+@click.argument("folder", type=PATH, default=DEFAULT_PARENT)
 @json_option
-def command(folder: Path, as_json: bool) -> None:
+def runs_command(folder: Path, as_json: bool) -> None:
     """List the runs in FOLDER (default: runs), the newest last.
 
     The validation metrics are those of the weights that `trainer predict` uses.
@@ -30,13 +35,7 @@ def command(folder: Path, as_json: bool) -> None:
     """
     if folder != DEFAULT_PARENT and not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
-    runs = []
-    for path in find_runs(folder):
-        try:
-            runs.append(Outcome.of(RunFolder.open(path)))
-        except InputError as error:
-            print_warning(str(error))
-    runs.sort(key=lambda run: run.summary.started_at)
+    runs = sorted(read_outcomes(find_runs(folder), print_warning), key=lambda run: run.summary.started_at)
     if as_json:
         print_json([run.describe() for run in runs])
     elif runs:
@@ -51,3 +50,22 @@ def _sweep_metric(folder: Path) -> str | None:
     from lockgrad_cli.sweep.results import ranking_metric  # Other folders need not wait for the engine.
 
     return ranking_metric(folder)
+
+
+@click.command("show", epilog=SHOW_EXAMPLES)
+@run_argument
+@click.option(
+    "-f", "--follow", is_flag=True, help="Keep drawing until the run ends. Ctrl-C leaves it running."
+)
+@json_option
+def show_command(run: Path, follow: bool, as_json: bool) -> None:
+    """Plot the losses, the validation metrics and the rate of the run in the folder RUN."""
+    if follow and as_json:
+        raise click.UsageError("give either --follow or --json, not both")
+    folder = RunFolder.open(run)
+    if as_json:
+        print_json(Outcome.of(folder).describe())
+    elif follow:
+        follow_run(folder)
+    else:
+        print_run(folder, folder.history())

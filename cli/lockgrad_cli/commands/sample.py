@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import force_option, run_argument, set_option
+from lockgrad_cli.commands.options import PATH, force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding
 from lockgrad_cli.display.terminal import print_line, print_note
@@ -50,13 +50,13 @@ MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
 )
 @click.option(
     "--data",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="For a generator that reads fields such as a label: their rows, one for each sample.",
 )
 @last_option
 @set_option
-def command(
+def sample_command(
     run: Path,
     count: int | None,
     out: Path | None,

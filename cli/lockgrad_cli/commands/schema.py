@@ -16,7 +16,7 @@ Examples:
 @click.command("schema", epilog=EXAMPLES)
 @click.option("--markdown", is_flag=True, help="Print a reference of every key for people to read.")
 @click.option("--json", "as_json", is_flag=True, help="Print the schema as JSON, which is the default.")
-def command(markdown: bool, as_json: bool) -> None:
+def schema_command(markdown: bool, as_json: bool) -> None:
     """Print the JSON Schema of a config, with which an editor completes and checks its keys."""
     if markdown and as_json:
         raise click.UsageError("give either --markdown or --json, not both")

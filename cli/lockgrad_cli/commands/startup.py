@@ -6,9 +6,11 @@ import signal
 import threading
 from collections.abc import Iterator
 
+# BLAS orders its sums by its thread count, so an eager run would depend on the cores that it had. Its
+# threads also spin while they wait, which makes runs side by side ten times slower. A user's own count
+# is kept, and so are the settings of a program that imports `load_run`.
 for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
     os.environ.setdefault(variable, "1")
-
 
 INTERRUPTED = "Interrupted."
 

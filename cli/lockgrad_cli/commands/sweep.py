@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
+from lockgrad_cli.commands.options import PATH, force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import to_tree
-from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_observer
+from lockgrad_cli.display.sweep import print_schedules, sweep_observer
 from lockgrad_cli.display.terminal import print_json, print_note, print_warning
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.sweep import SweepObserver, run_trials
@@ -36,16 +36,14 @@ Examples:
 )
 @click.option("--seeds", type=click.IntRange(min=1), default=1, metavar="N", help="Run each with N seeds.")
 @set_option
-@click.option(
-    "--out", type=click.Path(path_type=Path), metavar="DIR", help="The folder. Default: one under runs/."
-)
+@click.option("--out", type=PATH, metavar="DIR", help="The folder. Default: one under runs/.")
 @click.option(
     "--jobs", type=click.IntRange(min=1), metavar="N", help="Runs at a time. Default: one per core."
 )
 @click.option("--dry-run", is_flag=True, help="Plot the schedules, and train nothing.")
 @force_option
 @json_option
-def command(
+def sweep_command(
     job: Path,
     schedulers: str | None,
     optimizers: str | None,
@@ -67,31 +65,33 @@ def command(
     """
     if not (schedulers or optimizers or grid or seeds > 1 or dry_run):
         raise click.UsageError("say what to vary: --schedulers, --optimizers, --grid or --seeds")
-    plan = plan_sweep(job, overrides, SearchSpace.parse(schedulers, optimizers, grid, seeds))
-    for note in plan.notes:
+    sweep = plan_sweep(job, overrides, SearchSpace.parse(schedulers, optimizers, grid, seeds))
+    for note in sweep.notes:
         print_note(note)
-    for warning in plan.warnings:
+    for warning in sweep.warnings:
         print_warning(warning)
     if dry_run and as_json:
-        print_json({"runs": [{"run": trial.name, "config": to_tree(trial.config)} for trial in plan.trials]})
+        print_json({"runs": [{"run": trial.name, "config": to_tree(trial.config)} for trial in sweep.trials]})
     elif dry_run:
-        print_schedules(plan)
+        print_schedules(sweep)
     else:
-        _sweep(plan, SweepFolder(out, plan, force=force), jobs, as_json)
+        _run(sweep, SweepFolder(out, sweep, force=force), jobs, as_json)
 
 
-def _sweep(plan: Sweep, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
+def _run(sweep: Sweep, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
     observer = SweepObserver() if as_json else sweep_observer()
     with contextlib.closing(folder), catching_interrupts() as interrupt:
-        results = ranked_results(plan, folder.path, run_trials(plan, folder.path, jobs, observer, interrupt))
-        rows = result_rows(plan, results)
+        results = ranked_results(
+            sweep, folder.path, run_trials(sweep, folder.path, jobs, observer, interrupt)
+        )
+        rows = result_rows(sweep, results)
         folder.write_results([rows[0].keys(), *(row.values() for row in rows)])
-    best = best_result(results, plan.metric)
+    best = best_result(results, sweep.metric)
     if as_json:
         name = best and best.trial.name
-        print_json({"folder": str(folder.path), "metric": plan.metric, "best": name, "runs": rows})
+        print_json({"folder": str(folder.path), "metric": sweep.metric, "best": name, "runs": rows})
     else:
-        print_sweep(plan, folder, results)
+        print_sweep(sweep, folder, results)
     if interrupt.signal_number:
         raise click.exceptions.Exit(128 + interrupt.signal_number)
     if best is None:
