@@ -11,7 +11,7 @@ from lockgrad_cli.commands.options import force_option, job_argument, json_optio
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.display.tables import Column, print_table
-from lockgrad_cli.display.terminal import Styled, print_json, print_line, print_note, print_warning
+from lockgrad_cli.display.terminal import Part, Styled, print_json, print_line, print_notes, print_warning
 from lockgrad_cli.distributed.devices import missing_gpu_warning
 from lockgrad_cli.memory import size_in_words
 from lockgrad_cli.train.datasets import load_data
@@ -43,25 +43,24 @@ def check_command(
     """Validate JOB's config, data and shapes, and print its network. Nothing is trained."""
     config = load_config(job, overrides)
     dataset = load_data(config)
-    training = Trainer(config, dataset)
-    training.check()
-    notes = [*dataset.notes, *training.check_initial_weights()]
-    warnings = [*doubts(training), *filter(None, [missing_gpu_warning(config)])]
-    written = emit(training, emit_folder, force=force) if emit_folder else []
+    trainer = Trainer(config, dataset)
+    trainer.check()
+    notes = [*dataset.notes, *trainer.check_initial_weights()]
+    warnings = [*doubts(trainer), *filter(None, [missing_gpu_warning(config)])]
+    written = emit(trainer, emit_folder, force=force) if emit_folder else []
     if as_json:
-        print_json(_as_tree(training, dataset) | {"notes": notes, "warnings": warnings})
+        print_json(_as_tree(trainer, dataset) | {"notes": notes, "warnings": warnings})
         return
     _print_data(dataset)
-    for title, layers in summarize_networks(training.objective).items():
+    for title, layers in summarize_networks(trainer.objective).items():
         _print_layers(title, layers)
-    for note in notes:
-        print_note(note)
+    print_notes(*notes)
     for warning in warnings:
         print_warning(warning)
     for path in written:
         print_line(f"Wrote {path}")
-    plan = f"{counted(training.total_steps, 'step')} ({training.steps_per_epoch:,} to an epoch)"
-    memory = f"about {size_in_words(training.memory())} of tensors"
+    plan = f"{counted(trainer.total_steps, 'step')} ({trainer.steps_per_epoch:,} to an epoch)"
+    memory = f"about {size_in_words(trainer.memory())} of tensors"
     print_line(Styled("✓ ", "bold green"), f"{config.name} is ready to run: {plan}, with {memory}.")
 
 
@@ -84,22 +83,15 @@ def _print_layers(title: str, layers: Sequence[LayerSummary]) -> None:
         Column("weights", optional=True),
         Column("parameters", numeric=True),
     ]
-    rows: list[list[str | Styled]] = []
+    rows: list[list[Part]] = []
     for layer in layers:
         indent = "  " * layer.depth
         if layer.branch:
             rows.append([Styled(f"{indent[1:]}{layer.branch}:", "dim"), "", "", "", ""])
         shape = "" if layer.shape is None else str(list(layer.shape))
         weights = " + ".join("×".join(map(str, each.shape)) or "1" for each in layer.parameters.values())
-        rows.append(
-            [
-                indent + layer.name,
-                layer.type + layer.reads,
-                shape,
-                weights,
-                _parameters(layer.count, layer.frozen),
-            ]
-        )
+        count = _parameters(layer.count, layer.frozen)
+        rows.append([indent + layer.name, layer.type + layer.reads, shape, weights, count])
     total = _parameters(sum(layer.count for layer in layers), sum(layer.frozen for layer in layers))
     print_table(columns, rows, title=title.capitalize(), footer=["total", "", "", "", total or "0"])
     print_line()
@@ -111,12 +103,12 @@ def _parameters(total: int, frozen: int) -> str:
     return f"(frozen) {total:,}" if frozen == total else f"({frozen:,} frozen) {total:,}"
 
 
-def _as_tree(training: Trainer, dataset: Dataset) -> dict[str, object]:
+def _as_tree(trainer: Trainer, dataset: Dataset) -> dict[str, object]:
     layers = [
-        (title, layer) for title, part in summarize_networks(training.objective).items() for layer in part
+        (title, layer) for title, part in summarize_networks(trainer.objective).items() for layer in part
     ]
     return {
-        "name": training.config.name,
+        "name": trainer.config.name,
         "training_rows": len(dataset.training),
         "validation_rows": 0 if dataset.validation is None else len(dataset.validation),
         "fields": [field._asdict() for field in dataset.encoding.describe()],
@@ -132,7 +124,7 @@ def _as_tree(training: Trainer, dataset: Dataset) -> dict[str, object]:
         ],
         "parameters": sum(layer.count for _, layer in layers),
         "frozen_parameters": sum(layer.frozen for _, layer in layers),
-        "steps": training.total_steps,
-        "steps_per_epoch": training.steps_per_epoch,
-        "memory_bytes": training.memory(),
+        "steps": trainer.total_steps,
+        "steps_per_epoch": trainer.steps_per_epoch,
+        "memory_bytes": trainer.memory(),
     }

@@ -7,7 +7,7 @@ import click
 from lockgrad_cli.commands.options import PATH, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.display.tables import Column, print_table
-from lockgrad_cli.display.terminal import Styled, print_json, print_line, print_note
+from lockgrad_cli.display.terminal import Part, Styled, print_json, print_line, print_notes
 from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.formatting import baseline_name, metric
@@ -38,8 +38,7 @@ def eval_command(
     """Measure RUN's model on DATA, which holds the target: its scores, their baseline, confused classes."""
     trained = TrainedModel.open(run, last=last, overrides=overrides)
     result = evaluate(trained, data, labels)
-    for note in result.notes:
-        print_note(note)
+    print_notes(*result.notes)
     if as_json:
         print_json(_as_tree(result, trained))
         return
@@ -58,7 +57,7 @@ def eval_command(
         (_print_matrix if few else _print_mistakes)(result.confusion)
 
 
-def _print_fact(name: str, *text: str | Styled) -> None:
+def _print_fact(name: str, *text: Part) -> None:
     print_line(Styled(f"{name:<10}", "dim"), *text)
 
 
@@ -85,7 +84,7 @@ def _print_matrix(confusion: Confusion) -> None:
         headings = [f"#{number}" for number in range(1, len(names) + 1)]
         names = [f"{heading} {name}" for heading, name in zip(headings, names, strict=True)]
     known = len(names) - len(confusion.new_classes)
-    rows: list[list[str | Styled]] = []
+    rows: list[list[Part]] = []
     for place, (name, counts) in enumerate(zip(names, confusion.matrix(), strict=True)):
         cells = [_cell(count, right=column == place) for column, count in enumerate(counts[:known])]
         label = name if place < known else f"{name} (new)"
@@ -106,5 +105,5 @@ def _print_mistakes(confusion: Confusion) -> None:
 
 
 def _visible(name: str) -> str:
-    """A character model has classes such as the space and the newline."""
+    """A class's name, quoted if it would not show: a character model has the space and the newline."""
     return name if name.strip() and name.isprintable() else repr(name)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import PATH, set_option
-from lockgrad_cli.display.terminal import print_line, print_note
+from lockgrad_cli.display.terminal import print_line, print_notes
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import examples
 
@@ -77,8 +77,7 @@ def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], confi
 
     examples.require_new(config)
     recipe = suggest(data, target, overrides)
-    for note in recipe.dataset.notes:
-        print_note(note)
+    print_notes(*recipe.dataset.notes)
     print_line(recipe.title)
     for summary in recipe.dataset.encoding.describe():
         if summary.role == "target":

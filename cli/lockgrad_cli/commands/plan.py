@@ -29,8 +29,8 @@ def plan_command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     It starts no ranks and needs no MPI, so it serves for any number of devices.
     """
     config = load_config(job, overrides)
-    forecast = ShardingReport.of(config, load_data(config))
+    report = ShardingReport.of(config, load_data(config))
     if as_json:
-        print_json(forecast.as_tree())
+        print_json(report.as_tree())
     else:
-        print_plan(forecast)
+        print_plan(report)

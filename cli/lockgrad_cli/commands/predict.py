@@ -6,7 +6,7 @@ import click
 
 from lockgrad_cli.commands.options import PATH, force_option, json_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
-from lockgrad_cli.display.terminal import print_note
+from lockgrad_cli.display.terminal import print_notes
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
 from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
 from lockgrad_cli.inference.trained import TrainedModel
@@ -66,7 +66,6 @@ def predict_command(
         new = trained.new_data(data, trained.predictor.fields)
         kept = kept_columns(trained, new, keep)
         rows = trained.encoding.read(new)
-    for note in rows.notes if as_json else [*rows.notes, *formula_notes(kept)]:
-        print_note(note)
+    print_notes(*rows.notes, *([] if as_json else formula_notes(kept)))
     columns = prediction_columns(trained, rows, kept)
     deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, kind)

@@ -32,7 +32,7 @@ def deliver(pieces: Iterable[str], out: Path | None, kind: OutputKind) -> None:
     elif sys.stdout.isatty():
         piece = ""
         for piece in pieces:
-            print(printable(piece, sys.stdout), end="", flush=True)
+            print(printable(piece), end="", flush=True)
         print(end="" if piece.endswith("\n") else "\n")
     else:
         sys.stdout.buffer.writelines(encoded)

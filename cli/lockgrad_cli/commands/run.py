@@ -12,8 +12,7 @@ from lockgrad_cli.commands.failures import reported_failures
 from lockgrad_cli.commands.options import PATH, job_argument, run_argument, set_option
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
-from lockgrad_cli.display.profile import print_profile
-from lockgrad_cli.display.progress import progress_observer
+from lockgrad_cli.display.progress import print_profile, progress_observer
 from lockgrad_cli.display.runs import print_ending
 from lockgrad_cli.display.terminal import render, write
 from lockgrad_cli.distributed.devices import require_runnable

@@ -9,7 +9,7 @@ import click
 from lockgrad_cli.commands.options import PATH, force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding
-from lockgrad_cli.display.terminal import print_line, print_note
+from lockgrad_cli.display.terminal import print_line, print_notes
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference import sampling
 from lockgrad_cli.inference.trained import TrainedModel
@@ -94,10 +94,9 @@ def _sample_from_noise(
     run: TrainedModel, noise: Noise, count: int | None, seed: int, data: Path | None, out: Path | None
 ) -> None:
     given, suffix = sampling.conditions(run, noise, data), out.suffix.lower() if out else ""
-    for note in given.notes:
-        print_note(note)
+    print_notes(*given.notes)
     if noise.width is None:
-        print_note(f"Training took its noise from the field `{noise.field}`; this noise is standard normal.")
+        print_notes(f"Training took its noise from the field `{noise.field}`; this noise is standard normal.")
     count = count or max(map(len, given.fields.values()), default=0)
     if suffix != ".png" and (suffix == ".csv" or not sampling.makes_pictures(run.encoding)):
         check_csv_name(out)
@@ -134,8 +133,7 @@ def _sample_text(
         raise InputError(f"--temperature must be a finite number, not {temperature}")
     notes: list[str] = []
     ids = encoding.to_ids(prompt, "the prompt", notes)
-    for note in notes:
-        print_note(note)
+    print_notes(*notes)
     text = sampling.continue_text(
         run, encoding, ids, count, 1.0 if temperature is None else temperature, seed
     )

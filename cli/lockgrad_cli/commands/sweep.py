@@ -7,8 +7,8 @@ import click
 
 from lockgrad_cli.commands.options import PATH, force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import to_tree
-from lockgrad_cli.display.sweep import print_schedules, sweep_observer
-from lockgrad_cli.display.terminal import print_json, print_note, print_warning
+from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_observer
+from lockgrad_cli.display.terminal import print_json, print_notes, print_warning
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.sweep import SweepObserver, run_trials
 from lockgrad_cli.sweep.results import SweepFolder, best_result, ranked_results, result_rows
@@ -66,8 +66,7 @@ def sweep_command(
     if not (schedulers or optimizers or grid or seeds > 1 or dry_run):
         raise click.UsageError("say what to vary: --schedulers, --optimizers, --grid or --seeds")
     sweep = plan_sweep(job, overrides, SearchSpace.parse(schedulers, optimizers, grid, seeds))
-    for note in sweep.notes:
-        print_note(note)
+    print_notes(*sweep.notes)
     for warning in sweep.warnings:
         print_warning(warning)
     if dry_run and as_json:

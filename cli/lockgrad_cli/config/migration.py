@@ -20,8 +20,8 @@ from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data import Encoding, Table, TableEncoding
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.runs.checkpoints import stored_tensors
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.runs.tensors import stored_tensors
 
 
 def format_1_folder(config_path: Path) -> RunFolder | None:

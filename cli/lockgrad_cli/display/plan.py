@@ -13,29 +13,29 @@ from lockgrad_cli.memory import size_in_words
 _MOST_NAMES = 3
 
 
-def print_plan(forecast: ShardingReport) -> None:
-    config, plan = forecast.training.config, forecast.plan
+def print_plan(report: ShardingReport) -> None:
+    config, plan = report.training.config, report.plan
     parallel = config.parallel
     print_line(Styled(config.name, "bold"), f" on {counted(parallel.devices, 'device')}, {parallel.strategy}")
     print_line()
-    networks = summarize_networks(forecast.training.objective)
-    _print_layers([layer for layers in networks.values() for layer in layers], forecast)
+    networks = summarize_networks(report.training.objective)
+    _print_layers([layer for layers in networks.values() for layer in layers], report)
     print_line()
     _print_collectives(plan)
     print_line()
-    _print_memory(plan, forecast.memory_limit)
+    _print_memory(plan, report.memory_limit)
     print_line()
     parts = f"{_time(plan.compute_seconds)} computing, {_time(plan.communication_seconds)} sending"
     print_line(Styled("Predicted step: ", "bold"), f"{_time(plan.seconds)} ({parts})")
-    if not forecast.fits:
+    if not report.fits:
         print_warning(
             "The job does not fit in a device's memory. Use more devices, a smaller batch, "
             "`parallel.split_optimizer` or `strategy: auto`; or set `parallel.hardware.memory_gb`."
         )
 
 
-def _print_layers(layers: Sequence[LayerSummary], forecast: ShardingReport) -> None:
-    plan, names = forecast.plan, forecast.training.model.module.named_tensors()
+def _print_layers(layers: Sequence[LayerSummary], report: ShardingReport) -> None:
+    plan, names = report.plan, report.training.model.module.named_tensors()
     cuts = {tensor: plan.tensors[name] for name, tensor in names.items()}
     rows: list[list[Part]] = []
     for layer in layers:

@@ -3,13 +3,21 @@
 import contextlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lockgrad.messages import counted
 from lockgrad_cli.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
-from lockgrad_cli.display.progress import labelled
 from lockgrad_cli.display.tables import Column, print_table
-from lockgrad_cli.display.terminal import LiveArea, Part, Styled, is_terminal, print_line, render_lines, write
+from lockgrad_cli.display.terminal import (
+    SEPARATOR,
+    LiveArea,
+    Part,
+    Styled,
+    is_terminal,
+    print_line,
+    render_lines,
+    write,
+)
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.history import History
@@ -26,6 +34,14 @@ _STATES = {
 }
 _SMALL_PLOT_HEIGHT = 8
 _FOLLOW_PAUSE_SECONDS = 0.5
+
+
+def labelled(metrics: Mapping[str, float | None]) -> list[Part]:
+    """Each metric's name and value, for one line."""
+    parts: list[Part] = []
+    for name, value in metrics.items():
+        parts += [SEPARATOR, Styled(f"{name} ", "dim"), Styled(formatting.metric(name, value), "bold")]
+    return parts[1:]
 
 
 def state_cell(state: str, beats_baseline: bool | None) -> Styled:

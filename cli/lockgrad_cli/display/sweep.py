@@ -17,7 +17,7 @@ from lockgrad_cli.display.terminal import (
     bar,
     is_terminal,
     print_line,
-    print_note,
+    print_notes,
     print_remark,
     print_warning,
     render_lines,
@@ -158,7 +158,7 @@ def print_schedules(sweep: Sweep) -> None:
     for start in range(0, len(plots), columns):
         write(side_by_side(plots[start : start + columns], width + 1) + "\n")
     if any(trial.config.scheduler and trial.config.scheduler.watches for trial in sweep.trials):
-        print_note("reduce_on_plateau lowers the rate when its metric stalls, which only training can show.")
+        print_notes("reduce_on_plateau lowers the rate when its metric stalls, which only training can show.")
     steps = counted(sum(trial.total_steps for trial in sweep.trials), "step")
     print_line(f"Without --dry-run, this trains {counted(len(sweep.trials), 'run')}: {steps} in all.")
 

@@ -98,9 +98,10 @@ def print_json(value: object) -> None:
     write(json_text(value).rstrip())
 
 
-def print_note(text: str) -> None:
+def print_notes(*texts: str) -> None:
     """Notes, warnings and errors go to standard error, which leaves standard output to the result."""
-    print_remark(Styled("Note:", "bold cyan"), text, sys.stderr)
+    for text in texts:
+        print_remark(Styled("Note:", "bold cyan"), text, sys.stderr)
 
 
 def print_warning(text: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array, DType, Shape
 from lockgrad_cli.distributed.process_group import ProcessGroup
-from lockgrad_cli.runs.tensors import RowSource, row_blocks
+from lockgrad_cli.runs.checkpoints import RowSource, row_blocks
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition

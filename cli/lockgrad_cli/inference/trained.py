@@ -21,8 +21,8 @@ from lockgrad_cli.distributed.devices import step_settings
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
 from lockgrad_cli.model.weights import load_weights
+from lockgrad_cli.runs.checkpoints import read_tensors
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.runs.tensors import read_tensors
 from lockgrad_cli.train.batches import batching
 from lockgrad_cli.train.datasets import saved_encoding
 from lockgrad_cli.train.objectives import build_objective

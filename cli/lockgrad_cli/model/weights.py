@@ -15,8 +15,7 @@ from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
-from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.runs.tensors import (
+from lockgrad_cli.runs.checkpoints import (
     RowSource,
     StoredTensor,
     read_metadata,
@@ -24,6 +23,7 @@ from lockgrad_cli.runs.tensors import (
     stored_tensors,
     verify,
 )
+from lockgrad_cli.runs.folder import RunFolder
 
 
 def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockgrad.backends import cache
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.files import atomic_file, creating
 from lockgrad_cli.runs.folder import RunFolder
@@ -106,6 +107,4 @@ def _receipt(path: Path, kind: OutputKind) -> str:
 
 
 def _receipt_path(path: Path) -> Path:
-    from lockgrad.backends import cache
-
     return cache.folder() / f"{hashlib.sha256(bytes(path.resolve())).hexdigest()}.receipt"

@@ -17,11 +17,10 @@ from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import RateSchedule, Scheduler
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.runs.checkpoints import Checkpoint
+from lockgrad_cli.runs.checkpoints import Checkpoint, RowSource, stored_tensors, write_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import MetricsWriter
 from lockgrad_cli.runs.summary import Status, Summary
-from lockgrad_cli.runs.tensors import RowSource, stored_tensors, write_tensors
 from lockgrad_cli.train.observer import Chunk
 
 _MODEL, _BEST = "model/", "best/"

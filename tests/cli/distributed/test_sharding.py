@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from lockgrad_cli.runs.tensors import stored_tensors
+from lockgrad_cli.runs.checkpoints import stored_tensors
 from tests.jobs import column, linear, write_job
 from tests.ranks import TRAINER, on, started
 
