@@ -1,8 +1,11 @@
-"""Data sources: from the user's files to named arrays, and the encoding that does the same for new data."""
+"""Data sources: from the user's files to named arrays, and the encoding that does the same for new data.
+
+A source is a `Source` and its `Encoding`, in one module. Importing it here makes it a `type` of the config.
+"""
 
 from lockgrad_cli.data.arrays import Arrays
 from lockgrad_cli.data.dialect import Dialect
-from lockgrad_cli.data.encoding import Encoding, Field, FieldSummary, NewData, Rows, Task
+from lockgrad_cli.data.encoding import Encoding, NewData, Rows, Task
 from lockgrad_cli.data.idx import Idx
 from lockgrad_cli.data.images import Images
 from lockgrad_cli.data.source import Dataset, LoadOptions, Source, Split
@@ -16,8 +19,6 @@ __all__ = [
     "Dataset",
     "Dialect",
     "Encoding",
-    "Field",
-    "FieldSummary",
     "Idx",
     "Images",
     "LoadOptions",

@@ -1,7 +1,6 @@
 """The `arrays` source: fields that the user has made with NumPy, read without pickle or trust in a header."""
 
 import dataclasses
-import io
 import math
 import tokenize
 import warnings
@@ -14,12 +13,11 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
 from lockgrad.messages import choices, listed, quoted
-from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
+from lockgrad_cli.data.encoding import Array, Encoding, Fields, Mask, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import entries, first_bytes
-from lockgrad_cli.data.labels import numbered_as_trained
+from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
 from lockgrad_cli.data.source import (
     Dataset,
     LoadOptions,
@@ -27,15 +25,18 @@ from lockgrad_cli.data.source import (
     Source,
     SplitFraction,
     SplitName,
-    check_class_count,
 )
 from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
-MOST_CLASSES = 1_000_000
 SCAN_ELEMENTS = 1 << 20
+# NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
+READ_ERRORS = (
+    *(ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,21 +50,17 @@ class ArraySource(Source, abstract=True):
     split: SplitName | None = None
     """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
-    @property
-    def shuffles(self) -> bool:
-        return not self.prebatched if self.shuffle is None else self.shuffle
-
-    def _dataset(self, arrays: Fields, origin: str, validation: object, loading: LoadOptions) -> Dataset:
+    def _dataset(self, arrays: Fields, origin: str, validation: object, options: LoadOptions) -> Dataset:
         if self.target is not None:
             _require(arrays, self.target, origin)
         words = [name for name, array in arrays.items() if array.dtype.kind in "US" and name != self.target]
         notes = [f"Left out {quoted(name)}: it holds text." for name in words]
         arrays = {name: array for name, array in arrays.items() if name not in words}
         _check_lengths(arrays, origin)
-        classes = None if self.target is None else self._classes(arrays[self.target], origin, loading)
+        classes = None if self.target is None else self._classes(arrays[self.target], origin, options)
         reader = ArraysEncoding(
-            task=loading.task,
-            dtype=loading.dtype,
+            task=options.task,
+            dtype=options.dtype,
             fields={},
             prebatched=self.prebatched,
             target=self.target,
@@ -73,29 +70,25 @@ class ArraySource(Source, abstract=True):
         if new := sorted(set(converted.new_classes)):
             problem = f"holds {listed(new)}, and the earlier run has no such class"
             raise InputError(f"{origin}: {quoted(self.target)} {problem}")
-        fields = converted.fields
-        encoding = dataclasses.replace(reader, fields=fields_of(fields))
-        other = None
-        if isinstance(validation, OtherPath):
-            other = encoding.read(NewData(path=validation.path, fields=list(fields)))
-            if other.prebatched != self.prebatched:
-                raise InputError(f"{validation.path}: must be prebatched, as the training data is")
-        return split_dataset(Dataset.whole(fields, encoding, notes), other or validation, self.split, loading)
+        encoding = dataclasses.replace(reader, fields=fields_of(converted.fields))
+        return split_dataset(
+            Dataset.whole(converted.fields, encoding, notes), validation, self.split, options
+        )
 
-    def _classes(self, target: NDArray[Any], origin: str, loading: LoadOptions) -> list[str] | None:
+    def _classes(self, target: Array, origin: str, options: LoadOptions) -> list[str] | None:
         holder = f"{origin}: the target {quoted(self.target)}"
         row_shape = target.shape[1 + self.prebatched :]
         if target.dtype.kind in "US":
-            if loading.task is Task.VALUES:
+            if options.task is Task.VALUES:
                 raise InputError(f"{holder} holds text; for classes, use `loss: cross_entropy`")
-            earlier = loading.earlier(ArraysEncoding)
+            earlier = options.earlier(ArraysEncoding)
             names = np.unique(_as_text(target)).tolist()
             classes = earlier.classes if earlier and earlier.classes else names
-            check_class_count(classes, loading.task, holder)
+            check_class_count(classes, options.task, holder)
             return classes
-        if loading.task is Task.VALUES or target.dtype.kind not in "fiub":
+        if options.task is Task.VALUES or target.dtype.kind not in "fiub":
             return None
-        if loading.task is Task.BINARY:
+        if options.task is Task.BINARY:
             return ["0", "1"] if math.prod(row_shape) == 1 else None
         holds_weights = target.dtype.kind == "f" and row_shape
         return numbered_classes(row_shape[-1] - 1 if holds_weights else target.max(), holder)
@@ -110,8 +103,8 @@ class Arrays(ArraySource):
     validation: SplitFraction | OtherPath | None = None
     """A share of the rows, or `{path: ...}`."""
 
-    def load(self, loading: LoadOptions) -> Dataset:
-        return self._dataset(read_arrays(self.path), str(self.path), self.validation, loading)
+    def load(self, options: LoadOptions) -> Dataset:
+        return self._dataset(read_arrays(self.path), str(self.path), self.validation, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +126,12 @@ class ArraysEncoding(Encoding, name="arrays"):
                 )
         return dataclasses.replace(rows, prebatched=prebatched)
 
+    def read_validation(self, data: NewData) -> Rows:
+        rows = self.read(data)
+        if rows.prebatched != self.prebatched:
+            raise InputError(f"{data.path}: must be prebatched, as the training data is")
+        return rows
+
     def convert(self, arrays: Fields, origin: str, notes: list[str]) -> Rows:
         """Each array checked, and in the dtype and layout that the engine needs."""
         fields, new_classes = {}, list[str]()
@@ -145,7 +144,7 @@ class ArraysEncoding(Encoding, name="arrays"):
                 fields[name] = self._field(name, array, origin, notes)
         return Rows(fields, notes, new_classes=new_classes)
 
-    def _field(self, name: str, array: NDArray[Any], origin: str, notes: list[str]) -> NDArray[Any]:
+    def _field(self, name: str, array: Array, origin: str, notes: list[str]) -> Array:
         holder = f"{origin}: {quoted(name)}"
         if array.dtype.kind not in "fiub":
             raise InputError(f"{holder} has the dtype {array.dtype}, and a field must hold real numbers")
@@ -161,7 +160,7 @@ class ArraysEncoding(Encoding, name="arrays"):
             _refuse_first(array, lambda part: ~np.isfinite(part), holder, f"a finite {array.dtype} number")
         return array
 
-    def _holds_labels_as_floats(self, name: str, array: NDArray[Any]) -> bool:
+    def _holds_labels_as_floats(self, name: str, array: Array) -> bool:
         """A float target holds a weight per class, unless it has no axis for them."""
         if name != self.target or self.task is not Task.CLASSES or array.dtype.kind != "f":
             return False
@@ -173,15 +172,7 @@ class ArraysEncoding(Encoding, name="arrays"):
         return dtype.name if dtype.itemsize == 1 and dtype.kind != "i" and name != self.target else "int64"
 
 
-def numbered_classes(highest: float, holder: str) -> list[str]:
-    if not highest < MOST_CLASSES:
-        raise InputError(
-            f"{holder} holds {highest}; classes are numbered from 0 to at most {MOST_CLASSES - 1:,}"
-        )
-    return [str(number) for number in range(int(max(highest, 0)) + 1)]
-
-
-def _require(arrays: Fields, name: str, origin: str) -> NDArray[Any]:
+def _require(arrays: Fields, name: str, origin: str) -> Array:
     if name not in arrays:
         raise InputError(f"{origin}: has no field {quoted(name)}; {choices(name, arrays)}")
     return arrays[name]
@@ -198,10 +189,8 @@ def _check_lengths(arrays: Fields, origin: str) -> None:
         raise InputError(f"{origin}: every field needs the same length on its first axis, but {lengths}")
 
 
-def _refuse_first(
-    array: NDArray[Any], is_wrong: Callable[[NDArray[Any]], NDArray[np.bool_]], holder: str, expected: str
-) -> None:
-    """Scan by pieces, since the array may be larger than memory."""
+def _refuse_first(array: Array, is_wrong: Callable[[Array], Mask], holder: str, expected: str) -> None:
+    """Refuse the first wrong element. The array may be larger than memory, so it is scanned in pieces."""
     flat = array.reshape(-1)
     for start in range(0, flat.size, SCAN_ELEMENTS):
         wrong = is_wrong(flat[start : start + SCAN_ELEMENTS])
@@ -211,41 +200,34 @@ def _refuse_first(
             raise InputError(f"{holder} holds {flat[position]} at index {index}, which is not {expected}")
 
 
-def _as_text(array: NDArray[Any]) -> NDArray[Any]:
+def _as_text(array: Array) -> Array:
     return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
-
-
-# NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
-DAMAGE = (
-    *(ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-)
 
 
 def read_arrays(path: Path) -> Fields:
     """The arrays of an .npz file, of a folder of .npy files, or of one .npy file, which is called `x`."""
     if path.is_dir():
-        arrays = {file.stem: _map(file) for file in entries(path) if file.suffix.lower() == ".npy"}
+        arrays = {file.stem: _memory_map(file) for file in entries(path) if file.suffix.lower() == ".npy"}
     elif first_bytes(path, 6) == npy_format.MAGIC_PREFIX:
-        arrays = {"x": _map(path)}
+        arrays = {"x": _memory_map(path)}
     else:
-        arrays = _unpack(path)
+        arrays = _read_npz(path)
     if not arrays:
         raise InputError(f"{path}: holds no .npy arrays")
     return arrays
 
 
-def _map(path: Path) -> NDArray[Any]:
+def _memory_map(path: Path) -> Array:
     try:
         with path.open("rb") as file:
             _check_header(file, path.stat().st_size, str(path))
-        array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
-    except DAMAGE as error:
+        array: Array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except READ_ERRORS as error:
         raise InputError(f"{path}: is not a readable .npy file ({error})") from error
     return array
 
 
-def _unpack(path: Path) -> Fields:
+def _read_npz(path: Path) -> Fields:
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
@@ -256,9 +238,9 @@ def _unpack(path: Path) -> Fields:
                 name = member.filename.removesuffix(".npy")
                 with archive.open(member) as file:
                     _check_header(file, member.file_size, f"{path}: array {quoted(name)}")
-                    file.seek(0, io.SEEK_SET)
+                    file.seek(0)
                     arrays[name] = npy_format.read_array(file, allow_pickle=False)
-    except DAMAGE as error:
+    except READ_ERRORS as error:
         raise InputError(f"{path}: is not an .npz file, or is damaged or cut short ({error})") from error
     return arrays
 

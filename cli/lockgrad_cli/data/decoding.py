@@ -12,11 +12,11 @@ from lockgrad.messages import quoted
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
 from lockgrad_cli.errors import InputError
 
-SAMPLE_BYTES = 512
 # Offered every code page, the library often takes a short Western text for Baltic or Chinese.
-NARROW = ["utf_8", "cp1252"]
-WIDE = ["utf_16_le", "utf_16_be"]
-MARKED = ["utf_16", "utf_32"]
+NARROW = ["utf_16", "utf_32", "utf_8", "cp1252"]
+WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+# At least 512 bytes, which end neither after a UTF-16 high surrogate nor before a UTF-8 continuation byte.
+SAMPLE = re.compile(rb"(?s).{512}(?:....)*?(?<![\xd8-\xdb])(?<![\xd8-\xdb].)(?![\x80-\xbf])")
 # Almost any bytes are valid Windows-1252, but no Western word has such a run.
 MOJIBAKE = re.compile("[¤-ÿ]{4}")
 ADVICE = "set `data.encoding` to the file's encoding (such as cp1250, cp1251, shift_jis or gbk)"
@@ -35,7 +35,7 @@ def detect_encoding(sample: bytes) -> str | None:
         return "utf_8"
     from charset_normalizer import from_bytes
 
-    offered = MARKED + (WIDE if sample.count(0) > len(sample) / 16 else NARROW)
+    offered = WIDE if sample.count(0) > len(sample) / 16 else NARROW
     # The library's threshold and ranking are tuned to prose, and would turn down sound tables.
     matches = from_bytes(sample, cp_isolation=offered, threshold=math.inf, preemptive_behaviour=False)
     best = max(matches, key=lambda match: (match.encoding == "utf_8", "\n" in str(match)), default=None)
@@ -43,11 +43,11 @@ def detect_encoding(sample: bytes) -> str | None:
 
 
 def find_encoding(path: Path, notes: list[str], usual: str | None = None) -> str:
-    """The file's encoding. `usual` is what the user has said of such files, for one that is not Unicode."""
+    """The file's encoding. One that is not Unicode is taken to have `usual`, the training file's, if any."""
     sample = _sample(path)
     encoding = detect_encoding(sample)
-    if encoding not in (None, "cp1252"):
-        return str(encoding)
+    if encoding and encoding != "cp1252":
+        return encoding
     if usual is not None:
         return usual
     if encoding is None or MOJIBAKE.search(text := sample.decode(encoding)):
@@ -65,17 +65,12 @@ def _sample(path: Path) -> bytes:
     with opened(path) as file:
         start = 0
         while chunk := file.read(CHUNK_BYTES):
-            if found := not chunk.isascii() and re.search(rb"[\x80-\xff]", chunk):
-                start = max(file.tell() - len(chunk) + found.start() - SAMPLE_BYTES // 2, 0)
+            if not chunk.isascii():
+                start = max(file.tell() - len(chunk.lstrip(bytes(range(128)))) - 256, 0)
                 break
         file.seek(start - start % 4)
         content = file.read(CHUNK_BYTES)
-    # A sample that ends before a UTF-8 continuation byte, or after a UTF-16 high surrogate, would not decode.
-    within_character = re.compile(rb"..[\x80-\xbf]|.?[\xd8-\xdb]", re.DOTALL)
-    ends = (
-        end for end in range(SAMPLE_BYTES, len(content), 4) if not within_character.match(content, end - 2)
-    )
-    return content[: next(ends, None)]
+    return sample[0] if (sample := SAMPLE.match(content)) else content
 
 
 @contextlib.contextmanager
@@ -89,3 +84,8 @@ def opened_text(path: Path, encoding: str) -> Iterator[io.TextIOBase]:
         except UnicodeError as error:
             name = encoding.replace("utf_", "utf-")
             raise InputError(f"{path}: is not all {name} text, or is cut short; {ADVICE}") from error
+
+
+def read_text(path: Path, encoding: str | None, notes: list[str], usual: str | None = None) -> str:
+    with opened_text(path, encoding or find_encoding(path, notes, usual)) as file:
+        return file.read()

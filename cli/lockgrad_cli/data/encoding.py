@@ -1,8 +1,8 @@
-"""The fitted encoding: all that a run must remember of its data, to read more and to word its outputs."""
+"""The fitted encoding: what a run saves of its data, to encode new data and to decode the model's outputs."""
 
 import enum
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,11 +23,15 @@ FORMAT = 1
 NEW_CLASS = -1
 """The target of a row whose class the training data lacks. It counts as wrong, and is never trained on."""
 
-Fields = dict[str, NDArray[Any]]
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Fields = dict[str, Array]
 
 
 class Task(enum.StrEnum):
-    """What the loss makes of the target."""
+    """What the loss takes the target for: numbers, one of several classes, or one of two."""
 
     VALUES = "values"
     CLASSES = "classes"
@@ -40,8 +44,8 @@ class Task(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Field:
-    """One named input or target."""
+class FieldInfo:
+    """The shape and the type of one named input or target."""
 
     shape: tuple[int, ...]
     """Without the first axis: the shape of a row, or of a whole batch in prebatched data."""
@@ -50,9 +54,8 @@ class Field:
     """The rows that an embedding of this field needs, where the source knows."""
 
 
-def fields_of(arrays: Fields, vocabularies: Mapping[str, int] | None = None) -> dict[str, Field]:
-    sizes = vocabularies or {}
-    return {name: Field(array.shape[1:], array.dtype.name, sizes.get(name)) for name, array in arrays.items()}
+def fields_of(arrays: Fields) -> dict[str, FieldInfo]:
+    return {name: FieldInfo(array.shape[1:], array.dtype.name) for name, array in arrays.items()}
 
 
 class FieldSummary(NamedTuple):
@@ -73,7 +76,7 @@ class NewData:
     labels: Path | None = None
     """The labels that go with IDX images."""
     dialect: Dialect = field(default_factory=Dialect)
-    """What settles an ambiguous table, or a text's encoding."""
+    """The user's keys on how the file is written. A text uses only `encoding`."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +96,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class SavedSplit:
-    """What a run remembers of its validation share, so that a run that starts from it draws the same."""
+    """Which rows a run held out for validation, so that a run that fine-tunes it can hold out the same."""
 
     seed: int
     share: float
-    limit: int
+    by_position: bool = False
+    """Whether the split was `random`, which picks rows by their positions and has no use for hashes."""
+    limit: int = 0
     """A row whose seeded hash is above this may have been trained on, and any other was not."""
-    exceptions: str
+    exceptions: str = ""
     """In base64, the hashes of the rows for which the opposite holds."""
 
 
@@ -109,7 +114,7 @@ class Encoding(Component):
 
     task: Task
     dtype: str
-    fields: dict[str, Field]
+    fields: dict[str, FieldInfo]
     prebatched: bool = False
     target: str | None = None
     """The field that the loss compares with."""
@@ -123,6 +128,10 @@ class Encoding(Component):
     def read(self, data: NewData) -> Rows:
         raise NotImplementedError
 
+    def read_validation(self, data: NewData) -> Rows:
+        """Read the file that `data.validation` names."""
+        return self.read(data)
+
     @property
     def output_width(self) -> int | None:
         """The size of the last axis that the target asks of the network, for `out: auto`."""
@@ -133,19 +142,19 @@ class Encoding(Component):
         row_shape = self.fields[self.target].shape[self.prebatched :]
         return row_shape[-1] if row_shape else 1
 
-    def decode(self, rows: NDArray[Any]) -> Fields:
+    def decode(self, rows: Array) -> Fields:
         """Rows like those of the field `x`, such as a GAN's samples, as named columns in the data's terms."""
         return {f"x_{place}": values for place, values in enumerate(rows.reshape(len(rows), -1).T, 1)}
 
-    def in_own_units(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+    def in_own_units(self, outputs: Array) -> Floats:
         return outputs.astype(np.float64) * self.target_deviation + self.target_mean
 
-    def probabilities(self, logits: NDArray[Any]) -> NDArray[np.float64]:
+    def probabilities(self, logits: Array) -> Floats:
         """A probability for each of `classes`, along the last axis."""
         scores = logits.astype(np.float64)
         if self.task is Task.BINARY:
             scores = scores.reshape(-1, 1) * [0.0, 1.0]
-        weights: NDArray[np.float64] = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        weights: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
         weights /= weights.sum(axis=-1, keepdims=True)
         return weights
 
@@ -154,17 +163,18 @@ class Encoding(Component):
         return self.target, self.classes, f"{self.target_mean:.9g}", f"{self.target_deviation:.9g}"
 
     def describe(self) -> list[FieldSummary]:
-        return [self._describe_field(name, spec) for name, spec in self.fields.items()]
+        details = {name: f"{spec.dtype} {list(spec.shape)}" for name, spec in self.fields.items()}
+        return [
+            self._describe_target(name, detail)
+            if name == self.target
+            else FieldSummary(name, "input", detail)
+            for name, detail in details.items()
+        ]
 
-    def _describe_field(self, name: str, spec: Field) -> FieldSummary:
-        detail = f"{spec.dtype} {list(spec.shape)}"
-        if name != self.target:
-            return FieldSummary(name, "input", detail)
-        return FieldSummary(name, "target", self._describe_classes() if self.classes else detail)
-
-    def _describe_classes(self) -> str:
-        classes = self.classes or []
-        return f"{counted(len(classes), 'class', 'classes')}: {listed(classes)}"
+    def _describe_target(self, name: str, detail: str) -> FieldSummary:
+        if self.classes:
+            detail = f"{counted(len(self.classes), 'class', 'classes')}: {listed(self.classes)}"
+        return FieldSummary(name, "target", detail)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "type": self.type_name, **vars(self)}, default=vars)

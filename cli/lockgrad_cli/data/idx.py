@@ -1,18 +1,16 @@
 """The `idx` source: pictures and labels in the format of MNIST."""
 
 import math
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lockgrad_cli.data.arrays import numbered_classes
-from lockgrad_cli.data.encoding import Encoding, Fields, NewData, Rows, Task, fields_of
+from lockgrad_cli.data.encoding import Array, Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
-from lockgrad_cli.data.labels import numbered_as_trained
+from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
 from lockgrad_cli.data.source import (
     Dataset,
     LoadOptions,
@@ -20,14 +18,14 @@ from lockgrad_cli.data.source import (
     Source,
     SplitFraction,
     SplitName,
-    check_class_count,
 )
 from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
 DTYPE_BY_CODE = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-MOST_AXES = 4
+# Two zero bytes, the code of the dtype, and the count of axes.
+MAGIC = re.compile(b"\0\0[%b][\1-\4]" % bytes(DTYPE_BY_CODE))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,28 +51,25 @@ class Idx(Source):
     split: SplitName | None = None
     """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
-    def load(self, loading: LoadOptions) -> Dataset:
-        fields = _read_fields(self.images, self.labels, loading.dtype)
+    def load(self, options: LoadOptions) -> Dataset:
+        fields = _read_fields(self.images, self.labels, options.dtype)
         classes = None
-        if self.labels and loading.task is not Task.VALUES:
+        if self.labels and options.task is not Task.VALUES:
             classes = numbered_classes(fields["y"].max(), str(self.labels))
-            check_class_count(classes, loading.task, str(self.labels))
+            check_class_count(classes, options.task, str(self.labels))
         encoding = IdxEncoding(
-            task=loading.task,
-            dtype=loading.dtype,
+            task=options.task,
+            dtype=options.dtype,
             fields=fields_of(fields),
             target="y" if self.labels else None,
             classes=classes,
         )
-        other = None
-        if isinstance(self.validation, IdxFiles):
-            if self.labels and not self.validation.labels:
+        validation: object = self.validation
+        if isinstance(validation, IdxFiles):
+            if self.labels and not validation.labels:
                 raise InputError("`data.validation` needs `labels` to go with its `images`")
-            data = NewData(path=self.validation.images, labels=self.validation.labels, fields=list(fields))
-            other = encoding.read(data)
-        return split_dataset(
-            Dataset.whole(fields, encoding, []), other or self.validation, self.split, loading
-        )
+            validation = NewData(path=validation.images, labels=validation.labels, fields=list(fields))
+        return split_dataset(Dataset.whole(fields, encoding, []), validation, self.split, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +104,7 @@ def _read_fields(images: Path, labels: Path | None, dtype: str) -> Fields:
     return fields | {"y": numbers.astype(np.int64)}
 
 
-def _read_pictures(path: Path, dtype: str) -> NDArray[Any]:
+def _read_pictures(path: Path, dtype: str) -> Array:
     pixels = read_idx(path)
     if pixels.ndim < 3:
         raise InputError(f"{path}: holds {list(pixels.shape)}, and pictures are [count, height, width]")
@@ -120,19 +115,14 @@ def _read_pictures(path: Path, dtype: str) -> NDArray[Any]:
     brightest = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
     if pixels.dtype != np.uint8 and not 0 <= pixels.min() <= pixels.max() <= brightest:
         raise InputError(f"{path}: its pixels run from {pixels.min()} to {pixels.max()}, not within 0 to 255")
-    scaled: NDArray[Any] = np.divide(pixels, brightest, dtype=dtype, order="C")
+    scaled: Array = np.divide(pixels, brightest, dtype=dtype, order="C")
     return scaled
 
 
-def read_idx(path: Path) -> NDArray[Any]:
+def read_idx(path: Path) -> Array:
     with opened(path) as file:
         magic = file.read(4)
-        if (
-            len(magic) < 4
-            or magic[:2] != b"\0\0"
-            or magic[2] not in DTYPE_BY_CODE
-            or not 0 < magic[3] <= MOST_AXES
-        ):
+        if not MAGIC.fullmatch(magic):
             raise InputError(f"{path}: is not an IDX file (it starts with {magic.hex(' ') or 'nothing'})")
         sizes = file.read(4 * magic[3])
         if len(sizes) < 4 * magic[3]:

@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.errors import InputError
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ USUAL_WHITES = (1.0, 255.0, 65535.0)
 
 
 class ImageInfo(NamedTuple):
-    """What one picture has to say on how its folder is encoded."""
+    """The facts of one picture from which the shape and the range of its folder's encoding are chosen."""
 
     mode: str
     coloured: bool
@@ -38,33 +38,37 @@ class ImageInfo(NamedTuple):
     """The lowest and the highest finite value of a deep picture."""
 
 
-class Broken(NamedTuple):
-    cause: str
+def image_infos(paths: Sequence[Path], largest_side: int) -> list[ImageInfo]:
+    """The facts of the pictures that can be read; `decode_into` names the others."""
 
-
-def survey(paths: Sequence[Path], largest_side: int) -> list[ImageInfo]:
-    """The traits of the pictures that can be read; `decode_into` names the others."""
-
-    def traits(picture: Image.Image) -> ImageInfo:
+    def info(picture: Image.Image) -> ImageInfo:
         if max(picture.size) <= largest_side:
             # Pillow turns some formats as it opens them, so only the decoded picture has a sure size.
             picture = ImageOps.exif_transpose(picture)
         return ImageInfo(picture.mode, _has_colour(picture), picture.size[::-1], _extremes(picture))
 
-    return [each for each in _each_picture(paths, traits) if not isinstance(each, Broken)]
+    return [each for each in _read_each(paths, info) if not isinstance(each, str)]
 
 
-def fit_grey_range(traits: Sequence[ImageInfo], *, beside_8_bits: bool = False) -> Range | None:
+def default_shape(infos: Sequence[ImageInfo], largest_side: int) -> tuple[int, ...]:
+    """[channels, height, width]: the pictures' own size if they share one that is small enough."""
+    sizes = {each.size for each in infos}
+    if len(sizes) != 1 or max(map(max, sizes)) > largest_side:
+        sizes = {(largest_side, largest_side)}
+    return (3 if any(each.coloured for each in infos) else 1, *sizes.pop())
+
+
+def fit_grey_range(infos: Sequence[ImageInfo], *, beside_8_bits: bool = False) -> Range | None:
     """The values to take as black and as white in all the deep pictures, if there are any.
 
     It is a usual range, such as 0 to 65535, if they fill a fair part of one or must match 8-bit pictures.
     """
-    found = np.array([each.extremes for each in traits if each.extremes])
+    found = np.array([each.extremes for each in infos if each.extremes])
     if not len(found):
         return None
     lowest, highest = float(found.min()), float(found.max())
-    beside_8_bits |= any(each.mode not in DEEP_MODES for each in traits)
-    if beside_8_bits and any(each.mode.startswith("I;16") for each in traits):
+    beside_8_bits |= any(each.mode not in DEEP_MODES for each in infos)
+    if beside_8_bits and any(each.mode.startswith("I;16") for each in infos):
         highest = max(highest, 65535)
     for white in USUAL_WHITES:
         if lowest >= 0 and highest <= white and (beside_8_bits or highest >= white / 4):
@@ -74,7 +78,7 @@ def fit_grey_range(traits: Sequence[ImageInfo], *, beside_8_bits: bool = False) 
     return black, highest if highest > black else black + 1
 
 
-def decode_into(pixels: NDArray[Any], paths: Sequence[Path], grey_range: Range | None) -> list[Path]:
+def decode_into(pixels: Array, paths: Sequence[Path], grey_range: Range | None) -> list[Path]:
     """Fill [pictures, channels, height, width] with values in 0..1. Raises if any picture is broken.
 
     Each picture is turned upright, scaled to cover that size, and cropped to it. Returns the deep ones that
@@ -82,7 +86,7 @@ def decode_into(pixels: NDArray[Any], paths: Sequence[Path], grey_range: Range |
     """
     _, channels, height, width = pixels.shape
 
-    def decode(picture: Image.Image) -> tuple[NDArray[Any], bool]:
+    def decode(picture: Image.Image) -> tuple[Array, bool]:
         # A JPEG decodes much faster at a fraction of its size; twice what is needed loses nothing visible.
         picture.draft(None, (2 * max(height, width),) * 2)
         picture = ImageOps.exif_transpose(picture)
@@ -95,9 +99,9 @@ def decode_into(pixels: NDArray[Any], paths: Sequence[Path], grey_range: Range |
         return fitted.clip(0, 255).reshape(height, width, -1).transpose(2, 0, 1), uncovered
 
     broken, outside = [], []
-    for row, result in enumerate(_each_picture(paths, decode)):
-        if isinstance(result, Broken):
-            broken.append(f"{paths[row]}: {result.cause}")
+    for row, result in enumerate(_read_each(paths, decode)):
+        if isinstance(result, str):
+            broken.append(f"{paths[row]}: {result}")
             continue
         pixels[row], uncovered = result
         if uncovered:
@@ -112,17 +116,19 @@ def decode_into(pixels: NDArray[Any], paths: Sequence[Path], grey_range: Range |
     return outside
 
 
-def _each_picture(paths: Sequence[Path], read: Callable[[Image.Image], Result]) -> Iterator[Result | Broken]:
-    def attempt(path: Path) -> Result | Broken:
+def _read_each(paths: Sequence[Path], read: Callable[[Image.Image], Result]) -> Iterator[Result | str]:
+    """What `read` makes of each picture, or why its file cannot be read."""
+
+    def attempt(path: Path) -> Result | str:
         try:
             # Given a name, Pillow maps a raw TIFF into memory, and scrambles it if it is also to be turned.
             with path.open("rb") as file, Image.open(file, formats=FORMATS) as picture:
                 return read(picture)
         except Image.DecompressionBombError as error:
-            return Broken(f"the picture is too large ({error})")
+            return f"the picture is too large ({error})"
         except Exception as error:  # Pillow's decoders raise errors of many kinds on a damaged file
             cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-            return Broken(f"the picture is broken ({cause})")
+            return f"the picture is broken ({cause})"
 
     # Pillow decodes without the interpreter's lock, and warns of flaws that it can read past.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:

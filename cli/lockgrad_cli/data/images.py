@@ -6,17 +6,16 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed
-from lockgrad_cli.data.encoding import Encoding, Field, NewData, Rows, Task
+from lockgrad_cli.data.encoding import Array, Encoding, FieldInfo, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
-from lockgrad_cli.data.labels import in_sorted_order, numbered_as_trained
+from lockgrad_cli.data.labels import check_class_count, in_sorted_order, numbered_as_trained
 from lockgrad_cli.data.source import (
     Dataset,
     LoadOptions,
@@ -24,14 +23,10 @@ from lockgrad_cli.data.source import (
     Source,
     SplitFraction,
     SplitName,
-    check_class_count,
 )
 from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
-
-if TYPE_CHECKING:
-    from lockgrad_cli.data.image_files import ImageInfo
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
@@ -60,60 +55,42 @@ class Images(Source):
         if isinstance(self.size, list) and len(self.size) != 2:
             raise ArgumentError("size", "must be one number, or two: [height, width]")
 
-    def load(self, loading: LoadOptions) -> Dataset:
+    def load(self, options: LoadOptions) -> Dataset:
         notes: list[str] = []
         paths = find_pictures(self.path, notes)
-        labelled = loading.task is not Task.VALUES or all(path.parent != self.path for path in paths)
+        labelled = options.task is not Task.VALUES or all(path.parent != self.path for path in paths)
         if labelled:
             paths = _in_class_folders(paths, self.path, notes)
-        encoding = self._fit(paths, labelled, loading)
+        encoding = self._fit(paths, labelled, options)
         fields = encoding.encode(paths, self.path, labelled, notes).fields
-        other = None
-        if isinstance(self.validation, OtherPath):
-            other = encoding.read(NewData(path=self.validation.path, fields=list(fields)))
-        return split_dataset(
-            Dataset.whole(fields, encoding, notes), other or self.validation, self.split, loading
-        )
+        return split_dataset(Dataset.whole(fields, encoding, notes), self.validation, self.split, options)
 
-    def _fit(self, paths: list[Path], labelled: bool, loading: LoadOptions) -> "ImagesEncoding":
-        from lockgrad_cli.data.image_files import fit_grey_range, survey
+    def _fit(self, paths: list[Path], labelled: bool, options: LoadOptions) -> "ImagesEncoding":
+        from lockgrad_cli.data.image_files import default_shape, fit_grey_range, image_infos
 
-        earlier = loading.earlier(ImagesEncoding)
-        if earlier:
-            shape, shares_range, grey_range = (
-                earlier.fields["x"].shape,
-                earlier.shares_range,
-                earlier.grey_range,
-            )
+        if earlier := options.earlier(ImagesEncoding):
+            shape, grey_range = earlier.fields["x"].shape, earlier.grey_range
         else:
-            traits = survey(paths, DEFAULT_SIZE)
-            shape, shares_range, grey_range = _default_shape(traits), True, fit_grey_range(traits)
+            infos = image_infos(paths, DEFAULT_SIZE)
+            shape, grey_range = default_shape(infos, DEFAULT_SIZE), fit_grey_range(infos)
         size = [self.size] * 2 if isinstance(self.size, int) else self.size
-        fields = {"x": Field((self.channels or shape[0], *(size or shape[1:])), loading.dtype)}
+        fields = {"x": FieldInfo((self.channels or shape[0], *(size or shape[1:])), options.dtype)}
         classes = None
         if labelled:
-            fields["y"] = Field((), "int64")
+            fields["y"] = FieldInfo((), "int64")
             classes = in_sorted_order({_class_of(path, self.path) for path in paths})
             if earlier and earlier.classes and set(classes) <= set(earlier.classes):
                 classes = earlier.classes
-            check_class_count(classes, loading.task, str(self.path))
-        target = "y" if labelled else None
+            check_class_count(classes, options.task, str(self.path))
         return ImagesEncoding(
-            task=loading.task,
-            dtype=loading.dtype,
+            task=options.task,
+            dtype=options.dtype,
             fields=fields,
-            target=target,
+            target="y" if labelled else None,
             classes=classes,
-            shares_range=shares_range,
+            shares_range=earlier.shares_range if earlier else True,
             grey_range=grey_range,
         )
-
-
-def _default_shape(traits: list["ImageInfo"]) -> tuple[int, ...]:
-    sizes = {each.size for each in traits}
-    if len(sizes) != 1 or max(map(max, sizes)) > DEFAULT_SIZE:
-        sizes = {(DEFAULT_SIZE, DEFAULT_SIZE)}
-    return (3 if any(each.coloured for each in traits) else 1, *sizes.pop())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,8 +117,8 @@ class ImagesEncoding(Encoding, name="images"):
         numbers, new = numbered_as_trained(labels, self.classes or [], folder, notes)
         return Rows({"x": self._pixels(paths, folder, notes), "y": numbers}, notes, new_classes=new)
 
-    def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> NDArray[Any]:
-        from lockgrad_cli.data.image_files import decode_into, fit_grey_range, survey
+    def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> Array:
+        from lockgrad_cli.data.image_files import decode_into, fit_grey_range, image_infos
 
         shape = self.fields["x"].shape
         size = len(paths) * math.prod(shape) * np.dtype(self.dtype).itemsize
@@ -151,12 +128,10 @@ class ImagesEncoding(Encoding, name="images"):
         outside = decode_into(pixels, paths, self.grey_range)
         if outside and self.grey_range:
             black, white = self.grey_range
-            clipped = (
-                f"Clipped {counted(len(outside), 'picture')} to training's range of {black:g} to {white:g}"
-            )
-            notes.append(f"{clipped}: {_names(outside, folder)}.")
+            pictures, span = counted(len(outside), "picture"), f"{black:g} to {white:g}"
+            notes.append(f"Clipped {pictures} to training's range of {span}: {_names(outside, folder)}.")
         elif outside and self.shares_range:  # Training had only 8-bit pictures.
-            grey_range = fit_grey_range(survey(outside, 0), beside_8_bits=True)
+            grey_range = fit_grey_range(image_infos(outside, 0), beside_8_bits=True)
             assert grey_range is not None
             decode_into(pixels, paths, grey_range)
             scale = f"{grey_range[0]:g} as black and {grey_range[1]:g} as white"

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed
-from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.encoding import NEW_CLASS, Integers, Task
 from lockgrad_cli.errors import InputError
 
 # How spreadsheets, R, pandas and databases write a missing number, in lower case.
@@ -18,6 +17,7 @@ BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), "1") | dict.fromkeys(
     ("0", "false", "f", "no", "n"), "0"
 )
+MOST_CLASSES = 1_000_000
 DECIMAL = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2}|[.,]([0-9]+))")
 
 
@@ -42,13 +42,13 @@ def folded(label: str) -> str:
 
 
 def loose_spelling(known: Iterable[str]) -> Callable[[str], str]:
-    """What is left of a label when it is compared with these. `yes` is `1` only among other truth values."""
+    """A function that maps alike spellings to one key. `yes` is `1` only if all `known` are truth values."""
     truths = TRUTHS if all(folded(label) in TRUTHS for label in known if label) else {}
     return lambda label: truths.get(plain := unpadded(folded(label)), plain)
 
 
 def look_alikes(labels: Iterable[str]) -> list[str]:
-    """The first two labels that differ only in case, width or a last full stop. `a` and `A` may mean to."""
+    """The first two labels that differ only in case, width or a last full stop. Single letters are let be."""
     seen: dict[str, str] = {}
     for label in labels:
         if len(plain := folded(label)) > 1 and seen.setdefault(plain, label) != label:
@@ -71,7 +71,7 @@ def in_sorted_order(labels: Iterable[str]) -> list[str]:
 
 def numbered_as_trained(
     labels: Sequence[str], classes: list[str], origin: Path | str, notes: list[str]
-) -> tuple[NDArray[np.int64], list[str]]:
+) -> tuple[Integers, list[str]]:
     """Each label's class number, and the labels whose number is `NEW_CLASS`. Raises if that is all of them.
 
     A label may spell a class in another way, as `Cat` for `cat`, if it can be no other.
@@ -88,3 +88,18 @@ def numbered_as_trained(
     if new:
         notes.append(f"Counted {counted(len(new), 'row')} of {origin} as wrong: {problem}.")
     return np.array([known[label] for label in labels], np.int64), new
+
+
+def check_class_count(classes: list[str], task: Task, holder: str) -> None:
+    if task is Task.BINARY and len(classes) != 2:
+        found = f"{counted(len(classes), 'class', 'classes')} ({listed(classes)})"
+        advice = "; use `loss: cross_entropy`" if len(classes) > 2 else ""
+        raise InputError(f"{holder} has {found}, and `binary_cross_entropy` needs two{advice}")
+
+
+def numbered_classes(highest: float, holder: str) -> list[str]:
+    """The names of the classes of a target that holds class numbers: `0`, `1` and so on."""
+    if not highest < MOST_CLASSES:
+        limit = f"classes are numbered from 0 to at most {MOST_CLASSES - 1:,}"
+        raise InputError(f"{holder} holds {highest}; {limit}")
+    return [str(number) for number in range(int(max(highest, 0)) + 1)]

@@ -1,5 +1,6 @@
 """The base class of data sources, and the `Dataset` that loading one yields."""
 
+import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
@@ -8,13 +9,10 @@ from typing import Annotated, Literal, TypeVar
 
 import numpy as np
 from annotated_types import Gt, Lt
-from numpy.typing import NDArray
 
 from lockgrad.component import Component, Count
 from lockgrad.errors import ArgumentError
-from lockgrad.messages import counted, listed
-from lockgrad_cli.data.encoding import Encoding, Fields, Task
-from lockgrad_cli.errors import InputError
+from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Mask, SavedSplit, Task
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,11 @@ class Split:
     """
 
     fields: Fields
-    rows: NDArray[np.int64]
+    rows: Integers
 
     @classmethod
     def whole(cls, fields: Fields) -> "Split":
         return cls(fields, np.arange(len(next(iter(fields.values()))), dtype=np.int64))
-
-    @classmethod
-    def where(cls, fields: Fields, chosen: NDArray[np.bool_]) -> "Split":
-        return cls(fields, np.flatnonzero(chosen))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,20 +42,29 @@ class Dataset:
     """A source's rows, ready for a network."""
 
     training: Split
-    validation: Split | None
+    validation: Split | None = None
     encoding: Encoding
     notes: list[str]
     """What the user should know, such as rows that were skipped: plain text, a sentence each."""
-    records: NDArray[np.int64] | None = None
+    records: Integers | None = None
     """For each row of the training fields, its number among the file's records that are not empty."""
 
     @classmethod
     def whole(cls, fields: Fields, encoding: Encoding, notes: list[str]) -> "Dataset":
         """A dataset that trains on all its rows."""
-        return cls(training=Split.whole(fields), validation=None, encoding=encoding, notes=notes)
+        return cls(training=Split.whole(fields), encoding=encoding, notes=notes)
+
+    def holding_out(self, held_out: Mask, drawn: SavedSplit | None = None) -> "Dataset":
+        """This dataset, with the rows of the mask moved from training to validation."""
+        return dataclasses.replace(
+            self,
+            training=Split(self.training.fields, np.flatnonzero(~held_out)),
+            validation=Split(self.training.fields, np.flatnonzero(held_out)),
+            encoding=dataclasses.replace(self.encoding, drawn=drawn),
+        )
 
     @property
-    def held_out_records(self) -> NDArray[np.int64] | None:
+    def held_out_records(self) -> Integers | None:
         """The validation share's places among the training file's records that are not empty."""
         if self.validation is None or self.validation.fields is not self.training.fields:
             return None
@@ -111,7 +114,8 @@ class Source(Component):
     """Whether each epoch has its own seeded order. The default is true, unless the data is prebatched."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shuffle", self.shuffles)  # so that a run's saved config shows it
+        if self.shuffle is None:  # set here, so that a run's saved config shows it
+            object.__setattr__(self, "shuffle", not getattr(self, "prebatched", False))
         if getattr(self, "split", None) and not isinstance(getattr(self, "validation", None), float):
             problem = "says how a validation share is drawn, and there is none"
             raise ArgumentError("split", f"{problem}; remove it, or set `data.validation` to a share, as 0.2")
@@ -122,11 +126,7 @@ class Source(Component):
         validation = getattr(self, "validation", None)
         return (isinstance(validation, OtherData) and validation.batch_size) or self.batch_size
 
-    @property
-    def shuffles(self) -> bool:
-        return self.shuffle is not False
-
-    def load(self, loading: LoadOptions) -> Dataset:
+    def load(self, options: LoadOptions) -> Dataset:
         """Read, check and encode the data, or raise `InputError`."""
         raise NotImplementedError
 
@@ -145,16 +145,3 @@ class OtherPath(OtherData):
 
     path: Path
     """The validation data, in the same form as the training data."""
-
-
-def held_out_count(count: int, share: float) -> int:
-    if count < 2:
-        raise InputError(f"`data.validation` cannot take a share of {counted(count, 'row')}")
-    return min(max(round(count * share), 1), count - 1)
-
-
-def check_class_count(classes: list[str], task: Task, holder: str) -> None:
-    if task is Task.BINARY and len(classes) != 2:
-        found = f"{counted(len(classes), 'class', 'classes')} ({listed(classes)})"
-        advice = "; use `loss: cross_entropy`" if len(classes) > 2 else ""
-        raise InputError(f"{holder} has {found}, and `binary_cross_entropy` needs two{advice}")

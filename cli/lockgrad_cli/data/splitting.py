@@ -7,21 +7,25 @@ are ordered so that any stretch of them is a stratified sample, and the first on
 import base64
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.core.random import permutation
 from lockgrad.messages import counted
-from lockgrad_cli.data.encoding import Encoding, Fields, Rows, SavedSplit, Task
+from lockgrad_cli.data.encoding import (
+    Array,
+    Floats,
+    Integers,
+    Mask,
+    NewData,
+    SavedSplit,
+    Task,
+)
 from lockgrad_cli.data.hashing import Hashes, hash_rows, rounded, scrambled
-from lockgrad_cli.data.source import Dataset, LoadOptions, Split, SplitName, held_out_count
-
-Mask = NDArray[np.bool_]
-Integers = NDArray[np.int64]
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Split, SplitName
+from lockgrad_cli.errors import InputError
 
 # A random share is drawn like the shuffle of an epoch that no run reaches.
 SHARE_EPOCH = 2**31 - 1
@@ -31,6 +35,74 @@ FEW_DISTINCT_ROWS = 50
 NATURAL_REPEATS = 4
 # A run's limit lies this many training groups past its share, which leaves room for rows that are added.
 SPARE_GROUPS = 1000
+# Real data sets share a few rows by chance; this fraction of the validation rows is worth a note.
+MANY_SHARED = 0.05
+
+
+def split_dataset(
+    whole: Dataset, validation: object, split: SplitName | None, options: LoadOptions
+) -> Dataset:
+    """`whole` with validation rows. `validation` is a share of its rows, another file, or None."""
+    fields, count = whole.training.fields, len(whole.training)
+    if isinstance(validation, OtherPath):
+        validation = NewData(path=validation.path, fields=list(fields))
+    if isinstance(validation, NewData):
+        return with_validation_file(whole, validation)
+    if not isinstance(validation, float):
+        return whole
+    if split == "random":
+        return whole.holding_out(hold_out_at_random(count, validation, options.seed))
+    keys, is_natural = _hash_inputs(whole)
+    if is_natural:
+        keys = unique_keys(hash_rows(fields, count))
+    strata = _strata(whole, validation)
+    return whole.holding_out(*hold_out_groups(keys, strata, validation, options, whole.notes))
+
+
+def with_validation_file(whole: Dataset, data: NewData) -> Dataset:
+    """`whole`, validated on another file, with a note if many of that file's rows are training rows too."""
+    rows = whole.encoding.read_validation(data)
+    validation, notes = Split.whole(rows.fields), whole.notes + rows.notes
+    own, other = (hash_rows(split.fields, len(split)) for split in (whole.training, validation))
+    shared = int(np.isin(other, own).sum())
+    are_same = len(own) == len(other) and own.sum() == other.sum()
+    if shared >= MANY_SHARED * len(other) and (are_same or not _hash_inputs(whole)[1]):
+        which = "All the" if shared == len(other) else f"{shared:,} of the {len(other):,}"
+        notes.append(
+            f"{which} validation rows are in the training data too, so validation flatters the model. "
+            "Validate on other rows, or on a share: `data.validation: 0.2`."
+        )
+    return dataclasses.replace(whole, validation=validation, notes=list(dict.fromkeys(notes)))
+
+
+def _hash_inputs(whole: Dataset) -> tuple[Hashes, bool]:
+    """A hash of each row's inputs, and whether they `repeat_by_nature`."""
+    inputs = {name: array for name, array in whole.training.fields.items() if name != whole.encoding.target}
+    keys = hash_rows(inputs, len(whole.training))
+    columns = (column for array in inputs.values() for column in array.reshape(len(array), -1).T)
+    return keys, repeat_by_nature(keys, columns)
+
+
+def _strata(whole: Dataset, share: float) -> Integers:
+    """Each row's class, or its target's quantile. Rows with many targets, or none, are one stratum."""
+    count, encoding = len(whole.training), whole.encoding
+    if encoding.target is not None and not encoding.prebatched:
+        target = whole.training.fields[encoding.target]
+        if encoding.task is Task.CLASSES and target.dtype.kind == "f" and target.ndim == 2:
+            target = target.argmax(axis=1)
+        if target.size == count:
+            target = target.reshape(count)
+            if encoding.task is Task.VALUES:
+                return quantiles(target, share)
+            classes = target > 0.5 if encoding.task is Task.BINARY else target.clip(0)
+            return classes.astype(np.int64)
+    return np.zeros(count, np.int64)
+
+
+def held_out_count(count: int, share: float) -> int:
+    if count < 2:
+        raise InputError(f"`data.validation` cannot take a share of {counted(count, 'row')}")
+    return min(max(round(count * share), 1), count - 1)
 
 
 def hold_out_at_random(count: int, share: float, seed: int) -> Mask:
@@ -39,8 +111,8 @@ def hold_out_at_random(count: int, share: float, seed: int) -> Mask:
     return held_out
 
 
-def hold_out_latest(times: NDArray[np.float64], share: float) -> Mask:
-    """The share nearest to the wanted one that parts no rows of one time. Rows with no time train."""
+def hold_out_latest(times: Floats, share: float) -> Mask:
+    """The latest rows, as near to the share as keeps equal times together. Rows with no time train."""
     distinct, sizes = np.unique(times[~np.isnan(times)], return_counts=True)
     later = np.cumsum(sizes[:0:-1])
     steps_back = int(np.abs(later - held_out_count(len(times), share)).argmin())
@@ -48,7 +120,7 @@ def hold_out_latest(times: NDArray[np.float64], share: float) -> Mask:
     return held_out
 
 
-def quantiles(target: NDArray[Any], share: float) -> Integers:
+def quantiles(target: Array, share: float) -> Integers:
     """Strata for a target that is a number: as many quantiles as leave two rows of each on each side."""
     count = int(np.clip(len(target) * min(share, 1 - share) // 2, 1, MOST_QUANTILES))
     values = rounded(target.astype(np.float64, copy=False))
@@ -59,7 +131,7 @@ def quantiles(target: NDArray[Any], share: float) -> Integers:
     return strata.astype(np.int64)
 
 
-def repeat_by_nature(inputs: Hashes, columns: Iterable[NDArray[Any]]) -> bool:
+def repeat_by_nature(inputs: Hashes, columns: Iterable[Array]) -> bool:
     """Whether rows repeat because few are possible, so that new rows will be repeats too.
 
     `inputs` holds each row's hash. `columns` holds their values, and is read only if many rows repeat.
@@ -85,8 +157,8 @@ def _count_distinct(hashes: Hashes) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
 
 
-def told_apart(hashes: Hashes) -> Hashes:
-    """A key of its own for each row: equal rows are numbered, in whatever order, as nothing parts them."""
+def unique_keys(hashes: Hashes) -> Hashes:
+    """A key of its own for each row. Equal rows are numbered; being equal, their order cannot matter."""
     order = _sorting_order(hashes)
     numbers = np.empty(len(hashes), np.uint64)
     starts = _starts_of_runs(hashes[order])
@@ -95,11 +167,11 @@ def told_apart(hashes: Hashes) -> Hashes:
 
 
 @dataclass(frozen=True)
-class Groups:
-    """The groups of rows that share a key, in the order of their lots."""
+class RowGroups:
+    """The groups of rows that share a key, in the order of their draws."""
 
-    lots: Hashes
-    """A hash of the seed and each group's key."""
+    draws: Hashes
+    """Each group's random number: a hash of the seed and its key."""
     sizes: Integers
     strata: Integers
     """The rarest stratum among each group's rows."""
@@ -108,23 +180,17 @@ class Groups:
     seed: int
 
     @classmethod
-    def of(cls, keys: Hashes, strata: Integers, seed: int) -> "Groups":
-        lots = scrambled(keys, seed)
-        rows = _sorting_order(lots)
-        lots = lots[rows]
-        starts = _starts_of_runs(lots)
+    def of(cls, keys: Hashes, strata: Integers, seed: int) -> "RowGroups":
+        draws = scrambled(keys, seed)
+        rows = _sorting_order(draws)
+        draws = draws[rows]
+        starts = _starts_of_runs(draws)
         rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
         rarest = np.minimum.reduceat(_narrowed(rarity)[strata][rows], starts).astype(np.int64)
-        return cls(lots[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
-
-    def row_values(self, values: NDArray[Any]) -> NDArray[Any]:
-        """For each row, its group's value."""
-        result = np.empty(len(self.rows), values.dtype)
-        result[self.rows] = np.repeat(values, self.sizes)
-        return result
+        return cls(draws[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
 
 
-def line_up(groups: Groups, wanted: int, barred: Mask) -> tuple[Integers, int]:
+def _holdout_order(groups: RowGroups, wanted: int, barred: Mask) -> tuple[Integers, int]:
     """The order in which groups are held out to get `wanted` rows, and how many of them may be.
 
     The rest are the barred groups, and the last group of each stratum, which training needs.
@@ -145,14 +211,14 @@ def line_up(groups: Groups, wanted: int, barred: Mask) -> tuple[Integers, int]:
 
 
 def hold_out_groups(
-    keys: Hashes, strata: Integers, share: float, loading: LoadOptions, notes: list[str]
+    keys: Hashes, strata: Integers, share: float, options: LoadOptions, notes: list[str]
 ) -> tuple[Mask, SavedSplit]:
     """A stratified share of whole groups, of which there must be two, and what a later run needs of it.
 
     If an earlier run had some of these rows, its share is drawn again, without any row that it trained on.
     """
-    asked, seed = held_out_count(len(keys), share), loading.seed
-    earlier = loading.encoding.drawn if loading.encoding else None
+    asked, seed = held_out_count(len(keys), share), options.seed
+    earlier = options.encoding.drawn if options.encoding else None
     if earlier and not np.isin(scrambled(keys, earlier.seed), _exceptions(earlier)).any():
         earlier = None
     if earlier and _may_have_trained(earlier, scrambled(keys, earlier.seed)).all():
@@ -162,24 +228,25 @@ def hold_out_groups(
         earlier = None
     if earlier:
         seed, share = earlier.seed, min(share, earlier.share)
-    groups, wanted = Groups.of(keys, strata, seed), held_out_count(len(keys), share)
-    barred = _may_have_trained(earlier, groups.lots) if earlier else np.zeros(len(groups.lots), bool)
-    line, eligible = line_up(groups, wanted, barred)
-    enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[line]), wanted))
-    taken = np.zeros(len(line), bool)
-    taken[line[: max(min(enough, eligible), 1)]] = True
-    held_out = groups.row_values(taken)
+    groups, wanted = RowGroups.of(keys, strata, seed), held_out_count(len(keys), share)
+    barred = _may_have_trained(earlier, groups.draws) if earlier else np.zeros(len(groups.draws), bool)
+    order, eligible = _holdout_order(groups, wanted, barred)
+    enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[order]), wanted))
+    taken = np.zeros(len(order), bool)
+    taken[order[: max(min(enough, eligible), 1)]] = True
+    held_out = np.empty(len(keys), bool)
+    held_out[groups.rows] = np.repeat(taken, groups.sizes)
     if earlier and held_out.sum() < asked:
         rows = counted(int(held_out.sum()), "row")
         notes.append(f"Held out {rows}, not {asked:,}, so that the earlier run trained on none of them.")
-    return held_out, _remembered(groups, taken, share)
+    return held_out, _saved_split(groups, taken, share)
 
 
-def _remembered(groups: Groups, taken: Mask, share: float) -> SavedSplit:
-    """A share is nearly the groups with the lowest lots, so a limit and a few exceptions describe it."""
-    beyond = groups.lots[~taken & (groups.lots > np.uint64(share * 2**64))]
+def _saved_split(groups: RowGroups, taken: Mask, share: float) -> SavedSplit:
+    """Held-out groups are nearly those with the lowest draws, so a limit and a few exceptions name them."""
+    beyond = groups.draws[~taken & (groups.draws > np.uint64(share * 2**64))]
     limit = int(beyond[SPARE_GROUPS]) if len(beyond) > SPARE_GROUPS else 2**64 - 1
-    exceptions = groups.lots[taken == (groups.lots > np.uint64(limit))].astype("<u8").tobytes()
+    exceptions = groups.draws[taken == (groups.draws > np.uint64(limit))].astype("<u8").tobytes()
     return SavedSplit(
         seed=groups.seed, share=share, limit=limit, exceptions=base64.b64encode(exceptions).decode()
     )
@@ -189,9 +256,9 @@ def _exceptions(drawn: SavedSplit) -> Hashes:
     return np.frombuffer(base64.b64decode(drawn.exceptions), "<u8")
 
 
-def _may_have_trained(drawn: SavedSplit, lots: Hashes) -> Mask:
+def _may_have_trained(drawn: SavedSplit, draws: Hashes) -> Mask:
     """True for each group that the run trained on, and false for each that it held out."""
-    barred: Mask = (lots > np.uint64(drawn.limit)) != np.isin(lots, _exceptions(drawn))
+    barred: Mask = (draws > np.uint64(drawn.limit)) != np.isin(draws, _exceptions(drawn))
     return barred
 
 
@@ -203,92 +270,10 @@ def _sorting_order(hashes: Hashes) -> Integers:
     return order
 
 
-def _narrowed(small: Integers) -> NDArray[Any]:
-    """In the narrowest type, which NumPy sorts in linear time."""
+def _narrowed(small: Integers) -> Array:
+    """Small whole numbers in the narrowest type, which NumPy sorts in linear time."""
     return small.astype(np.min_scalar_type(small.max()))
 
 
-def _starts_of_runs(values: NDArray[Any]) -> Integers:
+def _starts_of_runs(values: Array) -> Integers:
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
-
-
-# Real data sets share a few rows by chance; this fraction of the validation rows is worth a note.
-MANY_SHARED = 0.05
-
-
-def split_dataset(
-    whole: Dataset, validation: object, split: SplitName | None, loading: LoadOptions
-) -> Dataset:
-    """`whole` trains on all its rows. `validation` is a share to take from them, other `Rows`, or None."""
-    fields, count = whole.training.fields, len(whole.training)
-    if isinstance(validation, Rows):
-        return with_validation_rows(whole, validation)
-    if not isinstance(validation, float):
-        return whole
-    if split == "random":
-        return with_holdout(whole, hold_out_at_random(count, validation, loading.seed))
-    inputs = _inputs(fields, whole.encoding)
-    keys = hash_rows(inputs, count)
-    if repeat_by_nature(keys, _columns(inputs)):
-        keys = told_apart(hash_rows(fields, count))
-    strata = _strata(fields, whole.encoding, validation)
-    held_out, drawn = hold_out_groups(keys, strata, validation, loading, whole.notes)
-    return with_holdout(whole, held_out, drawn)
-
-
-def with_holdout(whole: Dataset, held_out: Mask, drawn: SavedSplit | None = None) -> Dataset:
-    return dataclasses.replace(
-        whole,
-        training=Split.where(whole.training.fields, ~held_out),
-        validation=Split.where(whole.training.fields, held_out),
-        encoding=dataclasses.replace(whole.encoding, drawn=drawn),
-    )
-
-
-def with_validation_rows(whole: Dataset, other: Rows) -> Dataset:
-    validation = Split.whole(other.fields)
-    notes = [*whole.notes, *other.notes, *_note_shared_rows(whole.training, validation, whole.encoding)]
-    return dataclasses.replace(whole, validation=validation, notes=list(dict.fromkeys(notes)))
-
-
-def _note_shared_rows(training: Split, validation: Split, encoding: Encoding) -> Iterator[str]:
-    own, other = (hash_rows(split.fields, len(split)) for split in (training, validation))
-    shared = int(np.isin(other, own).sum())
-    if shared < MANY_SHARED * len(other):
-        return
-    inputs = _inputs(training.fields, encoding)
-    if _are_alike(own, other) or not repeat_by_nature(hash_rows(inputs, len(own)), _columns(inputs)):
-        rows = "All the" if shared == len(other) else f"{shared:,} of the {len(other):,}"
-        yield (
-            f"{rows} validation rows are in the training data too, so validation flatters the model. "
-            "Validate on other rows, or on a share: `data.validation: 0.2`."
-        )
-
-
-def _are_alike(own: Hashes, other: Hashes) -> bool:
-    return len(own) == len(other) and bool(own.sum() == other.sum())
-
-
-def _inputs(fields: Fields, encoding: Encoding) -> Fields:
-    return {name: array for name, array in fields.items() if name != encoding.target}
-
-
-def _columns(fields: Fields) -> Iterable[NDArray[Any]]:
-    return (column for array in fields.values() for column in array.reshape(len(array), -1).T)
-
-
-def _strata(fields: Fields, encoding: Encoding, share: float) -> Integers:
-    """Each row's class, or its target's quantile. Rows with many targets, or none, are one stratum."""
-    count = len(next(iter(fields.values())))
-    if encoding.target is not None and not encoding.prebatched:
-        target = fields[encoding.target]
-        if encoding.task is Task.CLASSES and target.dtype.kind == "f" and target.ndim == 2:
-            weightiest: Integers = target.argmax(axis=1)
-            return weightiest
-        if target.size == count:
-            target = target.reshape(count)
-            if encoding.task is Task.VALUES:
-                return quantiles(target, share)
-            classes = target > 0.5 if encoding.task is Task.BINARY else target.clip(0)
-            return classes.astype(np.int64)
-    return np.zeros(count, np.int64)

@@ -3,14 +3,14 @@
 import math
 import zlib
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data.arrays import ArraySource
+from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.data.source import Dataset, LoadOptions, SplitFraction
 from lockgrad_cli.memory import require_memory
 
@@ -28,7 +28,7 @@ class SyntheticField:
     high: Count | None = None
     """How many values `integers` draws from, such as the count of classes or of ids."""
 
-    def make(self, name: str, seed: int) -> NDArray[Any]:
+    def make(self, name: str, seed: int) -> Array:
         # RandomState, because NumPy promises never to change its stream.
         generator = np.random.RandomState(
             [seed % 2**32, (seed >> 32) % 2**32, zlib.crc32(ascii(name).encode())]
@@ -65,7 +65,7 @@ class Synthetic(ArraySource):
             if (field.high or 0) >= 2**63:
                 raise ArgumentError("fields", f"in `{name}`, `high` must be below 2**63")
 
-    def load(self, loading: LoadOptions) -> Dataset:
+    def load(self, options: LoadOptions) -> Dataset:
         require_memory(8 * sum(math.prod(field.shape) for field in self.fields.values()), "`data.fields`")
-        arrays = {name: field.make(name, loading.seed) for name, field in self.fields.items()}
-        return self._dataset(arrays, "`data.fields`", self.validation, loading)
+        arrays = {name: field.make(name, options.seed) for name, field in self.fields.items()}
+        return self._dataset(arrays, "`data.fields`", self.validation, options)

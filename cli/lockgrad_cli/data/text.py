@@ -1,5 +1,6 @@
 """The `text` source: windows of characters, and the characters that follow them."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from lockgrad.component import Count
 from lockgrad.messages import counted, listed
-from lockgrad_cli.data.decoding import check_encoding_name, find_encoding, opened_text
-from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Field, Fields, NewData, Rows
+from lockgrad_cli.data.decoding import check_encoding_name, read_text
+from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, FieldInfo, Fields, Integers, NewData, Rows
 from lockgrad_cli.data.source import (
     Dataset,
     LoadOptions,
@@ -18,8 +19,8 @@ from lockgrad_cli.data.source import (
     Source,
     Split,
     SplitFraction,
-    held_out_count,
 )
+from lockgrad_cli.data.splitting import held_out_count
 from lockgrad_cli.errors import InputError
 
 
@@ -39,30 +40,31 @@ class Text(Source):
     def check(self) -> None:
         check_encoding_name(self.encoding)
 
-    def load(self, loading: LoadOptions) -> Dataset:
+    def load(self, options: LoadOptions) -> Dataset:
         notes: list[str] = []
         text = read_text(self.path, self.encoding, notes)
         other = self.validation.path if isinstance(self.validation, OtherPath) else None
         other_text = read_text(other, None, notes, usual=self.encoding) if other else ""
-        earlier = loading.earlier(TextEncoding)
+        earlier = options.earlier(TextEncoding)
         characters = earlier.characters if earlier else sorted({*text, *other_text})
-        window = Field((self.context,), "int64", len(characters))
+        window = FieldInfo((self.context,), "int64", len(characters))
         encoding = TextEncoding(
-            task=loading.task,
-            dtype=loading.dtype,
+            task=options.task,
+            dtype=options.dtype,
             fields={"x": window, "y": window},
             target="y",
             classes=characters,
             file_encoding=self.encoding,
         )
-        fields = encoding.windows(text, self.path, notes)
-        training, held_out = Split.whole(fields), None
-        if isinstance(self.validation, OtherPath):
-            held_out = Split.whole(encoding.windows(other_text, self.validation.path, notes))
-        elif self.validation is not None:
-            cut = len(training) - held_out_count(len(training), self.validation)
-            training, held_out = Split(fields, training.rows[:cut]), Split(fields, training.rows[cut:])
-        return Dataset(training=training, validation=held_out, encoding=encoding, notes=notes)
+        whole = Dataset.whole(encoding.windows(text, self.path, notes), encoding, notes)
+        if other:
+            return dataclasses.replace(
+                whole, validation=Split.whole(encoding.windows(other_text, other, notes))
+            )
+        if isinstance(self.validation, float):
+            rows = whole.training.rows
+            return whole.holding_out(rows >= len(rows) - held_out_count(len(rows), self.validation))
+        return whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,7 @@ class TextEncoding(Encoding, name="text"):
     def context(self) -> int:
         return self.fields["x"].shape[0]
 
-    def to_ids(self, text: str, origin: str, notes: list[str]) -> NDArray[np.int64]:
+    def to_ids(self, text: str, origin: str, notes: list[str]) -> Integers:
         """The characters' numbers. Those outside the vocabulary are left out, with a note."""
         ids = self._numbers(text)
         if unknown := [text[place] for place in np.flatnonzero(ids == NEW_CLASS)]:
@@ -95,10 +97,7 @@ class TextEncoding(Encoding, name="text"):
     def read(self, data: NewData) -> Rows:
         notes: list[str] = []
         text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
-        if self.target not in data.fields:
-            ids = self.to_ids(text, data.path.name, notes)
-        else:
-            ids = self._numbers(text)
+        ids = self._numbers(text) if self.target in data.fields else self.to_ids(text, data.path.name, notes)
         fields = self._cut(ids, data.path)
         if rest := len(ids) - 1 - fields["y"].size:
             notes.append(
@@ -110,13 +109,13 @@ class TextEncoding(Encoding, name="text"):
             notes.append(f"Counted as wrong {_never_seen(unknown, data.path.name)}.")
         return Rows({name: fields[name] for name in data.fields}, notes, new_classes=unknown)
 
-    def _numbers(self, text: str) -> NDArray[np.int64]:
+    def _numbers(self, text: str) -> Integers:
         points, known = _code_points(text), _code_points("".join(self.characters))
         numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, NEW_CLASS, np.int64)
         numbers[known] = np.arange(len(known))
         return numbers[points]
 
-    def _cut(self, ids: NDArray[np.int64], path: Path) -> Fields:
+    def _cut(self, ids: Integers, path: Path) -> Fields:
         if len(ids) <= self.context:
             raise InputError(
                 f"{path}: has {counted(len(ids), 'character')}, and one window of "
@@ -129,11 +128,6 @@ class TextEncoding(Encoding, name="text"):
 def _never_seen(characters: list[str], origin: str) -> str:
     which = listed(sorted(set(characters)))
     return f"{counted(len(characters), 'character')} of {origin} that training never saw: {which}"
-
-
-def read_text(path: Path, encoding: str | None, notes: list[str], usual: str | None = None) -> str:
-    with opened_text(path, encoding or find_encoding(path, notes, usual)) as file:
-        return file.read()
 
 
 def _code_points(text: str) -> NDArray[np.uint32]:

@@ -1,1 +1,1 @@
-"""TODO."""
+"""`trainer init`: the example jobs, and a job suggested for the user's own data."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import lockgrad_cli
 from lockgrad_cli.errors import InputError
 
 DEFAULT_EXAMPLE = "digits"
@@ -12,7 +11,7 @@ _CONFIG_SUFFIXES = (".yaml", ".toml")
 
 
 def examples_folder() -> Path:
-    package = Path(lockgrad_cli.__file__).parent
+    package = Path(__file__).parents[1]
     installed = package / "examples"
     return installed if installed.is_dir() else package.parents[1] / "configs"
 

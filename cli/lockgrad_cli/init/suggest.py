@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.config import parse_config
 from lockgrad_cli.data import Arrays, Idx, Images, Table, Text
 from lockgrad_cli.data.arrays import read_arrays
+from lockgrad_cli.data.decoding import read_text
+from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.idx import read_idx
 from lockgrad_cli.data.images import find_pictures
-from lockgrad_cli.data.text import read_text
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import networks
 from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices, render
@@ -170,7 +170,7 @@ def for_arrays(source: Arrays, wishes: UserChoices) -> Recipe:
     )
 
 
-def _holds_classes(target: NDArray[Any]) -> bool:
+def _holds_classes(target: Array) -> bool:
     if target.size == 0 or target.dtype.kind not in "fiub":
         return True
     if target.ndim == 2 and target.dtype.kind == "f":  # one-hot rows
@@ -183,11 +183,11 @@ def _holds_classes(target: NDArray[Any]) -> bool:
     return target.dtype.kind != "f" or (target.max() < 12 and bool((target % 1 == 0).all()))
 
 
-def _holds_ids(array: NDArray[Any]) -> bool:
+def _holds_ids(array: Array) -> bool:
     return array.ndim == 1 and array.dtype.kind == "i" and 0 <= array.min() <= array.max() < 10 * len(array)
 
 
-def _layers_for(fields: dict[str, NDArray[Any]], vocabularies: dict[str, int], rows: int) -> list[Any]:
+def _layers_for(fields: dict[str, Array], vocabularies: dict[str, int], rows: int) -> list[Any]:
     others = [name for name in fields if name not in vocabularies]
     scaling = []
     if any(not 0.1 < np.abs(fields[name][:SAMPLE_ROWS]).max() < 20 for name in others):

@@ -93,7 +93,7 @@ def _paths(data: Any) -> dict[str, Any]:
 
 def _kept_random_share(encoding: Encoding | None) -> SavedSplit | None:
     """The seed and size of a `random` share that was taken over. It goes by position, so it has no hashes."""
-    return encoding.drawn if encoding and encoding.drawn and not encoding.drawn.limit else None
+    return encoding.drawn if encoding and encoding.drawn and encoding.drawn.by_position else None
 
 
 def _fine_tuning_data(
@@ -128,7 +128,7 @@ def _fine_tuning_data(
 
     if split == "random" and new.split in (None, "random"):
         seed, share = (kept.seed, kept.share) if kept else (earlier.seed, old.validation)
-        drawn = SavedSplit(seed=seed, share=min(share, new.validation), limit=0, exceptions="")
+        drawn = SavedSplit(seed=seed, share=min(share, new.validation), by_position=True)
         dataset = _load(config, dataclasses.replace(encoding, drawn=drawn))
         dataset.notes.append("Held out only rows that the earlier run held out, by its `random` split.")
     else:

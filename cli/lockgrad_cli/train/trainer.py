@@ -81,7 +81,7 @@ class Trainer:
                 dtype=config.dtype,
                 batch_size=self._batch_size,
                 accumulate=config.train.accumulate,
-                seed=config.seed if config.data.shuffles else None,
+                seed=config.seed if config.data.shuffle else None,
                 even=_wants_even_batches(self.model, config.train.even_batches, self._batch_size),
             )
             self.steps_per_epoch = self.sampler.steps_per_epoch

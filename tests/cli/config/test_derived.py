@@ -30,8 +30,8 @@ def test_a_runs_config_takes_a_new_rate_and_length_as_its_job_does(tmp_path):
 
 
 def test_shuffling_follows_prebatched():
-    assert not load(saved(), "data.prebatched=true").data.shuffles
-    assert load(saved("data.shuffle=true"), "data.prebatched=true").data.shuffles
+    assert not load(saved(), "data.prebatched=true").data.shuffle
+    assert load(saved("data.shuffle=true"), "data.prebatched=true").data.shuffle
 
 
 @pytest.mark.parametrize("name", sorted(Scheduler.types))

@@ -2,8 +2,7 @@ import pytest
 
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import decoding
-from lockgrad_cli.data.decoding import check_encoding_name
-from lockgrad_cli.data.text import read_text
+from lockgrad_cli.data.decoding import check_encoding_name, read_text
 from lockgrad_cli.errors import InputError
 from tests.data_files import written
 

@@ -85,7 +85,7 @@ class Table(Dialect, Source):
             if self.features is not None and name not in (*self.features, self.target):
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")
 
-    def load(self, loading: LoadOptions) -> Dataset:
+    def load(self, options: LoadOptions) -> Dataset:
         from lockgrad_cli.data.table.loading import load_table
 
-        return load_table(self, loading)
+        return load_table(self, options)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from lockgrad_cli.data.encoding import Floats, Mask
 from lockgrad_cli.data.labels import BLANKS
 
 # In `data.blanks`, this stands for every cell that is not a number or a date in a column of them.
@@ -55,10 +55,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.coalesce(whole.cast(pa.string()), others.cast(pa.string()), "")
 
 
-def as_floats(cells: pa.Array) -> NDArray[np.float64]:
-    values: NDArray[np.float64] = cells.cast(pa.float64(), safe=False).to_numpy(
-        zero_copy_only=False, writable=True
-    )
+def as_floats(cells: pa.Array) -> Floats:
+    values: Floats = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False, writable=True)
     return values
 
 
@@ -77,7 +75,7 @@ def _in_ascii_digits(text: pa.Array) -> pa.Array:
     return pa.array("".join(str(unicodedata.decimal(sign, sign)) for sign in cell) for cell in signed)
 
 
-def matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+def matching(text: pa.Array, pattern: str) -> Mask:
     if not len(text):
         return np.zeros(0, bool)
     found = pc.match_substring_regex(text, pattern)
@@ -94,6 +92,6 @@ def is_ascii(text: pa.Array) -> bool:
     return bytes(text.buffers()[2] or b"").isascii()
 
 
-def refuse_first(wrong: NDArray[np.bool_], problem: str) -> None:
+def refuse_first(wrong: Mask, problem: str) -> None:
     if wrong.any():
         raise CellError(int(wrong.argmax()), problem)

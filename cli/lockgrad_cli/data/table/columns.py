@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark
+from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask
 from lockgrad_cli.data.labels import BLANKS, are_numbers, in_sorted_order, loose_spelling, unpadded
 
 MOST_CATEGORIES = 256
@@ -33,7 +34,7 @@ class Labels:
     """Each code's canonical spelling, which is empty for a blank."""
     spellings: list[str]
 
-    def distinct(self, rows: NDArray[np.int64] | slice = slice(None)) -> list[str]:
+    def distinct(self, rows: Integers | slice = slice(None)) -> list[str]:
         """The labels of these rows in sorted order, with the blank last. Among numbers, `NA` is a blank."""
         used = np.zeros(len(self.names), bool)
         used[self.codes[rows]] = True
@@ -62,15 +63,15 @@ class Labels:
         return np.array(numbers, np.int32)[self.codes]
 
     @property
-    def spell_blanks(self) -> NDArray[np.bool_]:
+    def spell_blanks(self) -> Mask:
         """Which rows are empty, or have a word such as `NA`."""
         return np.array([name.lower() in BLANKS for name in self.names])[self.codes]
 
-    def spelled(self, rows: NDArray[np.bool_]) -> list[str]:
+    def spelled(self, rows: Mask) -> list[str]:
         return sorted({self.spellings[code].strip() for code in np.unique(self.codes[rows]).tolist()})
 
 
-def statistics(values: NDArray[np.float64]) -> dict[str, Any]:
+def statistics(values: Floats) -> dict[str, Any]:
     """The fields of a `Standardized` column that is fitted on these values."""
     filled = values[~np.isnan(values)]
     low, high = (float(filled.min()), float(filled.max())) if len(filled) else (0.0, 0.0)
@@ -92,7 +93,7 @@ class Standardized:
     flags_blanks: bool = False
     """Whether one more input is 1 for a blank. It is there if some training rows are blank."""
 
-    def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
+    def write(self, values: Floats, out: Array) -> None:
         """Encode into zeros. A blank takes the mean, and a column that was constant stays 0."""
         blank = np.flatnonzero(np.isnan(values))
         if self.deviation:
@@ -104,12 +105,12 @@ class Standardized:
         if self.flags_blanks:
             out[blank, -1] = 1
 
-    def restored(self, encoded: NDArray[np.float64]) -> NDArray[np.float64]:
+    def restored(self, encoded: Floats) -> Floats:
         """The values that these inputs stand for, with NaN for a blank."""
         blank = self.flags_blanks & (encoded[:, -1] > 0.5)
         return np.where(blank, np.nan, encoded[:, 0] * self.deviation + self.mean)
 
-    def far_outside(self, values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    def far_outside(self, values: Floats) -> Mask:
         """Which values are farther from the training rows' range than that range is wide."""
         low, high = self.limits or (-np.inf, np.inf)
         return (values < low - (high - low)) | (values > high + (high - low))
@@ -136,7 +137,7 @@ class Number(Standardized):
         """Whether the training rows were 1 or blank, so that a 0 means what a blank did."""
         return self.flags_blanks and self.limits == (1, 1)
 
-    def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
+    def decode(self, encoded: Floats) -> Array:
         return self.restored(encoded)
 
     def spell(self, value: float) -> str:
@@ -163,9 +164,7 @@ class Date(Standardized):
     cycles: list[Literal["day", "week", "year"]]
 
     @classmethod
-    def fit(
-        cls, name: str, seconds: NDArray[np.float64], order: DateOrder | None, offsets: list[int] | None
-    ) -> "Date":
+    def fit(cls, name: str, seconds: Floats, order: DateOrder | None, offsets: list[int] | None) -> "Date":
         fitted = statistics(seconds)
         seconds = seconds[~np.isnan(seconds)]
         span = np.ptp(fitted["limits"])
@@ -181,21 +180,21 @@ class Date(Standardized):
     def width(self) -> int:
         return 1 + 2 * len(self.cycles) + self.flags_blanks
 
-    def write(self, values: NDArray[np.float64], out: NDArray[Any]) -> None:
+    def write(self, values: Floats, out: Array) -> None:
         super().write(values, out)
         for place, cycle in enumerate(self.cycles):
             angle = values % CYCLES[cycle] * (math.tau / CYCLES[cycle])
             out[:, 1 + 2 * place] = np.nan_to_num(np.sin(angle))
             out[:, 2 + 2 * place] = np.nan_to_num(np.cos(angle))
 
-    def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
+    def decode(self, encoded: Floats) -> Array:
         seconds = self.restored(encoded)
         return np.where(np.isnan(seconds), "", self._spelled(np.nan_to_num(seconds)))
 
     def spell(self, value: float) -> str:
         return str(self._spelled(np.array([value]))[0])
 
-    def _spelled(self, seconds: NDArray[np.float64]) -> NDArray[Any]:
+    def _spelled(self, seconds: Floats) -> Array:
         unit, length = ("s", 1) if "day" in self.cycles else ("D", DAY)
         return np.datetime_as_string((seconds / length).round().astype(np.int64).view(f"datetime64[{unit}]"))
 
@@ -225,13 +224,13 @@ class Category:
     def numbered(self, labels: Labels) -> NDArray[np.int32]:
         return labels.numbered(self.values, loose_spelling(self.values) if self.matches_loosely else None)
 
-    def write(self, numbers: NDArray[Any], out: NDArray[Any]) -> None:
+    def write(self, numbers: Array, out: Array) -> None:
         """Encode into zeros."""
         known = np.flatnonzero(numbers != UNKNOWN)
         out[known, numbers[known]] = 1
 
-    def decode(self, encoded: NDArray[np.float64]) -> NDArray[Any]:
-        names: NDArray[Any] = np.array(self.values)[encoded.argmax(axis=1)]
+    def decode(self, encoded: Floats) -> Array:
+        names: Array = np.array(self.values)[encoded.argmax(axis=1)]
         return names
 
     def describe(self) -> str:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lockgrad_cli.data.dialect import DateOrder
+from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.table.cells import MEND, as_floats, matching, refuse_first, trimmed
 from lockgrad_cli.data.table.columns import DAY
 
-Moments = tuple[NDArray[np.float64], NDArray[np.float64]]
+Moments = tuple[Floats, Floats]
 """Each cell's seconds, with NaN for what is no date; and its zone's offset, with NaN for a local time."""
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
@@ -106,14 +106,14 @@ def _offset_seconds(time: str) -> float:
     return (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
 
 
-def _by_distinct(text: pa.Array, read: Callable[[str], float]) -> NDArray[np.float64]:
+def _by_distinct(text: pa.Array, read: Callable[[str], float]) -> Floats:
     encoded = text.dictionary_encode()
     return as_floats(
         pa.array(list(map(read, encoded.dictionary.to_pylist())), pa.float64()).take(encoded.indices)
     )
 
 
-def _offsets(times: pa.Array) -> NDArray[np.float64]:
+def _offsets(times: pa.Array) -> Floats:
     return _by_distinct(pc.utf8_slice_codeunits(times, -len("+01:00")), _offset_seconds)
 
 
@@ -145,7 +145,7 @@ def moments(text: pa.Array, order: DateOrder | None) -> Moments:
     return _moments(days, times, lambda day: day_seconds(day, order))
 
 
-def _numbers(text: pa.Array) -> NDArray[np.float64]:
+def _numbers(text: pa.Array) -> Floats:
     """The cells that are bare numbers, and NaN for the others."""
     return as_floats(pc.replace_substring(pc.if_else(matching(text, NUMBER), text, None), ",", "."))
 
@@ -184,7 +184,7 @@ class DateEvidence:
     """Whether the cells are like `10-10-10`, and either a few that keep coming or often no valid day."""
 
     @classmethod
-    def of(cls, spellings: pa.Array, counts: NDArray[np.int64]) -> "DateEvidence":
+    def of(cls, spellings: pa.Array, counts: Integers) -> "DateEvidence":
         """From a column's distinct cells, and how often each occurs."""
         likely = matching(spellings, DATE_START)
         text, names = spellings.filter(likely), []
@@ -225,7 +225,7 @@ class DateParser:
     def problem(self) -> str:
         return "is not a date" + (f" in the order {self.order} (`data.date_order`)" if self.order else "")
 
-    def parse(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def parse(self, cells: pa.Array) -> tuple[Floats, Mask]:
         """The values, and which cells are neither dates nor blank."""
         text = trimmed(cells, self.blanks)
         seconds, offsets = moments(text, self.order)
@@ -245,7 +245,7 @@ class DateParser:
         units = (1.0, 1e3, 1e6, 1e9)
         return next((ticks for ticks in units if 1e8 <= self.largest_number / ticks < 1e10), math.nan)
 
-    def _in_utc(self, seconds: NDArray[np.float64], offsets: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _in_utc(self, seconds: Floats, offsets: Floats) -> Floats:
         if self.offsets is None:
             return seconds
         is_read, is_local = ~np.isnan(seconds), np.isnan(offsets)

@@ -40,11 +40,7 @@ class TableEncoding(Encoding, name="table"):
         rows = [FieldSummary(column.name, column.kind, column.describe()) for column in self.features]
         rows += [FieldSummary(column.name, "id", column.describe()) for column in self.ids]
         if target := self.target_column:
-            rows.append(
-                FieldSummary(
-                    target.name, "target", self._describe_classes() if self.classes else target.describe()
-                )
-            )
+            rows.append(self._describe_target(target.name, target.describe()))
         return rows
 
     def open(self, data: NewData) -> "TableReader":

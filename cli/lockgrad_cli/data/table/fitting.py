@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed, quoted
-from lockgrad_cli.data.encoding import Field, Task
-from lockgrad_cli.data.labels import BLANKS, canonical, look_alikes
-from lockgrad_cli.data.source import LoadOptions, check_class_count
+from lockgrad_cli.data.encoding import FieldInfo, Floats, Integers, Task
+from lockgrad_cli.data.labels import BLANKS, canonical, check_class_count, look_alikes
+from lockgrad_cli.data.source import LoadOptions
 from lockgrad_cli.data.table import Table, columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
 from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Number
@@ -24,7 +23,7 @@ from lockgrad_cli.data.table.parsing import LabelParser, ParsedTable, Parser, pa
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
 from lockgrad_cli.data.table.store import in_threads
 
-RowNumbers = NDArray[np.int64]
+RowNumbers = Integers
 FEWEST_TO_DOUBT = 50
 MOST_COPIES = 10
 FEWEST_BESIDE_SENTINEL = 8
@@ -33,8 +32,8 @@ FEWEST_BESIDE_SENTINEL = 8
 class TableFitter:
     """Gives each column its role, and fits it or keeps it as an earlier run fitted it."""
 
-    def __init__(self, source: Table, loading: LoadOptions, table: TableReader) -> None:
-        self.source, self.loading, self.table = source, loading, table
+    def __init__(self, source: Table, options: LoadOptions, table: TableReader) -> None:
+        self.source, self.options, self.table = source, options, table
         self.categorical = {table.place(name) for name in source.categorical}
         taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}
         self.features = source.features or []
@@ -45,7 +44,7 @@ class TableFitter:
                 f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is excluded"
             )
         self._sentinels: dict[str, float] = {}
-        self.earlier = self._usable(loading.earlier(TableEncoding))
+        self.earlier = self._usable(options.earlier(TableEncoding))
         if self.earlier:
             self.features = [column.name for column in self.earlier.features]
 
@@ -118,7 +117,7 @@ class TableFitter:
         return f"have `trainer init` write a config that embeds it, with {key}"
 
     def _target_parser(self, name: str, parsed: ParsedTable) -> Parser:
-        if self.loading.task is not Task.VALUES:
+        if self.options.task is not Task.VALUES:
             return LabelParser()
         if self.earlier and isinstance(column := self._earlier_target, Number):
             return parsed.chooser.as_fitted(column, self.earlier.dialect)
@@ -174,7 +173,7 @@ class TableFitter:
 
     def classes(self, parsed: ParsedTable) -> list[str] | None:
         """From all the file's rows, so that their count does not depend on the validation share's seed."""
-        if self.source.target is None or self.loading.task is Task.VALUES:
+        if self.source.target is None or self.options.task is Task.VALUES:
             return None
         labels = parsed.labels(self.source.target)
         names = list(filter(None, labels.distinct()))
@@ -198,7 +197,7 @@ class TableFitter:
             self.table.note(f"Took {listed(doubtful)} as a class; if it means a missing value, add {key}.")
         self._note_look_alikes(self.source.target, classes)
         if classes:
-            check_class_count(classes, self.loading.task, f"{self.table.path}: {target}")
+            check_class_count(classes, self.options.task, f"{self.table.path}: {target}")
         return classes
 
     def fit(self, parsed: ParsedTable, rows: RowNumbers, classes: list[str] | None) -> TableEncoding:
@@ -224,11 +223,11 @@ class TableFitter:
         if column is not None:
             # A target that is called `x` gives way to the features.
             target = next(name for name in (column.name, "y", "target", "target_") if name not in fields)
-            fields[target] = Field((), self.loading.dtype if classes is None else "int64")
+            fields[target] = FieldInfo((), self.options.dtype if classes is None else "int64")
         self._note_sentinels()
         return TableEncoding(
-            task=self.loading.task,
-            dtype=self.loading.dtype,
+            task=self.options.task,
+            dtype=self.options.dtype,
             fields=fields,
             target=target,
             classes=classes,
@@ -241,8 +240,8 @@ class TableFitter:
             numbered_columns=len(self.table.names) if self.table.dialect.header_row == 0 else None,
         )
 
-    def _input_fields(self, features: list[Feature], ids: list[Id]) -> dict[str, Field]:
-        fields = {column.name: Field((), "int64", len(column.values) + 1) for column in ids}
+    def _input_fields(self, features: list[Feature], ids: list[Id]) -> dict[str, FieldInfo]:
+        fields = {column.name: FieldInfo((), "int64", len(column.values) + 1) for column in ids}
         if features and "x" in fields:
             raise self.table.refusal(
                 "the id column `x` has the name of the features' field; rename the column"
@@ -250,7 +249,7 @@ class TableFitter:
         if not features and not ids:
             raise self.table.refusal(" ".join(["has no column to learn from.", *self.table.notes[:5]]))
         width = sum(column.width for column in features)
-        return ({"x": Field((width,), self.loading.dtype)} if features else {}) | fields
+        return ({"x": FieldInfo((width,), self.options.dtype)} if features else {}) | fields
 
     def _feature(self, name: str, parsed: ParsedTable, rows: RowNumbers) -> Feature:
         parser = parsed.parsers[name]
@@ -312,9 +311,7 @@ def _suits_categories(survey: ColumnProfile, parsed: ParsedTable) -> bool:
     return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
 
 
-def _rows_told_apart(
-    survey: ColumnProfile, parsed: ParsedTable, target: NDArray[np.float64] | None
-) -> RowNumbers | None:
+def _rows_told_apart(survey: ColumnProfile, parsed: ParsedTable, target: Floats | None) -> RowNumbers | None:
     """A row for each value of a column, if its values repeat only in copies of a row or by a rare slip."""
     repeats = survey.filled - survey.distinct
     if repeats and survey.distinct < max(FEWEST_TO_JUDGE, survey.filled / MOST_COPIES):
@@ -333,7 +330,7 @@ def _rows_told_apart(
     return firsts
 
 
-def _sentinel(values: NDArray[np.float64]) -> float | None:
+def _sentinel(values: Floats) -> float | None:
     """A value that repeats and lies apart: the least if it is 0 or less, or the greatest if all nines."""
     least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
     for end, is_usual in ((least, least <= 0), (greatest, set(f"{greatest:.0f}") == {"9"})):

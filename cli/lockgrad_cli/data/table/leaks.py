@@ -9,10 +9,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, rounded, scrambled
-from lockgrad_cli.data.splitting import Mask, told_apart
+from lockgrad_cli.data.splitting import unique_keys
 from lockgrad_cli.data.table.columns import Labels
 from lockgrad_cli.data.table.parsing import ParsedTable
 from lockgrad_cli.data.table.profile import ID_NAME, ColumnProfile
@@ -53,7 +53,7 @@ def repeats(survey: ColumnProfile) -> bool:
     return 1 < survey.distinct <= 0.75 * survey.filled
 
 
-def as_numbers(values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
+def as_numbers(values: Floats | Labels) -> Floats:
     """A column's numbers, or its labels' places in sorted order. A blank is NaN."""
     if not isinstance(values, Labels):
         return values
@@ -66,11 +66,11 @@ def as_numbers(values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
 class Neighbours:
     """Pairs of rows that are next to each other once they are sorted by a column."""
 
-    first: NDArray[np.int64]
-    second: NDArray[np.int64]
+    first: Integers
+    second: Integers
     tied: Mask
     """Which pairs have the same value in the column."""
-    values: NDArray[np.float64]
+    values: Floats
     """The column's values in the sample. A blank is infinite."""
 
 
@@ -94,7 +94,7 @@ class LeakDetector:
         values = as_numbers(parsed.labels(target) if holds_classes else parsed.values(target))
         drawn = scrambled(keys) <= np.uint64(min(2**64 * SAMPLE_ROWS // len(keys), 2**64 - 1))
         rows = np.flatnonzero(drawn & ~np.isnan(values))
-        self.rows = rows[np.argsort(told_apart(keys[rows] + hash_numbers(values[rows])))][: 2 * SAMPLE_ROWS]
+        self.rows = rows[np.argsort(unique_keys(keys[rows] + hash_numbers(values[rows])))][: 2 * SAMPLE_ROWS]
         self.keys = keys[self.rows]
         _, self.codes, self.counts = np.unique(
             rounded(values[self.rows]), return_inverse=True, return_counts=True
@@ -109,7 +109,7 @@ class LeakDetector:
         sampled = groups[self.rows]
         return [name for name in names if self._gives_away(self.parsed.values(name), sampled)]
 
-    def _gives_away(self, values: NDArray[np.float64] | Labels, groups: Hashes) -> bool:
+    def _gives_away(self, values: Floats | Labels, groups: Hashes) -> bool:
         pairs = self._neighbours(values)
         chosen = groups[pairs.first] != groups[pairs.second]
         kind, boundaries = "classes" if isinstance(values, Labels) else self.kind, len(self.counts) - 1
@@ -198,7 +198,7 @@ class LeakDetector:
                 return True
         return False
 
-    def _id_values(self, name: str) -> NDArray[np.float64] | Labels:
+    def _id_values(self, name: str) -> Floats | Labels:
         plain = self.parsed.survey(name).plain
         # A column that is not in use must not be refused for an ambiguous decimal mark.
         is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.inputs)
@@ -219,7 +219,7 @@ class LeakDetector:
                     return True
         return is_named and not is_constant
 
-    def _is_no_amount(self, pairs: Neighbours, between: Mask, values: NDArray[np.float64]) -> bool:
+    def _is_no_amount(self, pairs: Neighbours, between: Mask, values: Floats) -> bool:
         """Close amounts have close targets. So have ids that were handed out class by class, in one run."""
         if self._difference(pairs, between, self.kind, fewest=10) >= UNRELATED:
             return True
@@ -230,14 +230,14 @@ class LeakDetector:
             self.kind == "classes" and is_one_run and (sizes.var() < sizes.mean() / 2 or len(sizes) > 150)
         )
 
-    def _sample(self, values: NDArray[np.float64] | Labels) -> NDArray[np.float64]:
+    def _sample(self, values: Floats | Labels) -> Floats:
         if isinstance(values, Labels):
             return np.fmin(
                 as_numbers(Labels(values.codes[self.rows], values.names, values.spellings)), np.inf
             )
         return np.fmin(values[self.rows], np.inf)  # blanks tie, and come last
 
-    def _neighbours(self, values: NDArray[np.float64] | Labels) -> Neighbours:
+    def _neighbours(self, values: Floats | Labels) -> Neighbours:
         sample = self._sample(values)
         order = sample.argsort(kind="stable")
         first, second = order[:-1], order[1:]

@@ -7,10 +7,10 @@ import numpy as np
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data import splitting
-from lockgrad_cli.data.encoding import NewData, SavedSplit, Task
+from lockgrad_cli.data.encoding import Integers, Mask, NewData, SavedSplit, Task
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, hash_texts, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
-from lockgrad_cli.data.splitting import Integers, Mask, with_holdout, with_validation_rows
+from lockgrad_cli.data.splitting import with_validation_file
 from lockgrad_cli.data.table import SplitColumn, Table, TableFile
 from lockgrad_cli.data.table.columns import Labels
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
@@ -22,10 +22,10 @@ from lockgrad_cli.data.table.parsing import ParsedTable
 from lockgrad_cli.data.table.store import in_threads
 
 
-def load_table(source: Table, loading: LoadOptions) -> Dataset:
-    earlier = loading.earlier(TableEncoding)
+def load_table(source: Table, options: LoadOptions) -> Dataset:
+    earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
-    fitter = TableFitter(source, loading, table)
+    fitter = TableFitter(source, options, table)
     with fitter.parse(also=_columns_for_split(source, table)) as parsed:
         classes = fitter.classes(parsed)
         if source.target is not None:
@@ -36,11 +36,11 @@ def load_table(source: Table, loading: LoadOptions) -> Dataset:
             groups = group_keys(parsed, source.split.group, keys)
         held_out, drawn = np.zeros(parsed.count, bool), None
         if isinstance(source.validation, float):
-            held_out, drawn = draw_holdout(source, loading, parsed, groups)
+            held_out, drawn = draw_holdout(source, options, parsed, groups)
         encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
         if source.target is not None:
             leaks = LeakDetector(
-                parsed, source.target, loading.task is not Task.VALUES, keys, inputs, source.ids
+                parsed, source.target, options.task is not Task.VALUES, keys, inputs, source.ids
             )
             _note_leaks(source, leaks, inputs, groups, held_out)
         del keys, groups  # before the encoded rows take their room
@@ -49,8 +49,8 @@ def load_table(source: Table, loading: LoadOptions) -> Dataset:
     if isinstance(source.validation, TableFile):
         dialect = source.validation.over(source)
         data = NewData(path=source.validation.path, fields=list(fields), dialect=dialect)
-        return with_validation_rows(whole, encoding.read_validation(data))
-    return with_holdout(whole, held_out, drawn) if held_out.any() else whole
+        return with_validation_file(whole, data)
+    return whole.holding_out(held_out, drawn) if held_out.any() else whole
 
 
 def _columns_for_split(source: Table, table: TableReader) -> list[str]:
@@ -106,7 +106,7 @@ def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -
     for hashes in in_threads(lambda name: _hash_column(parsed, name), inputs, parsed.count):
         keys += hashes
     if splitting.repeat_by_nature(keys, (_hash_column(parsed, name) for name in inputs)):
-        return splitting.told_apart(keys if target is None else keys + _hash_column(parsed, target))
+        return splitting.unique_keys(keys if target is None else keys + _hash_column(parsed, target))
     return keys
 
 
@@ -124,17 +124,17 @@ def _hash_labels(labels: Labels, salt: int) -> Hashes:
 
 
 def draw_holdout(
-    source: Table, loading: LoadOptions, parsed: ParsedTable, keys: Hashes
+    source: Table, options: LoadOptions, parsed: ParsedTable, keys: Hashes
 ) -> tuple[Mask, SavedSplit | None]:
     """Which rows are held out. The source must have a share, and the rows of one key stay together."""
     share, split = source.validation, source.split
     assert isinstance(share, float)
     if split == "random":
-        return splitting.hold_out_at_random(parsed.count, share, loading.seed), None
+        return splitting.hold_out_at_random(parsed.count, share, options.seed), None
     if isinstance(split, SplitColumn) and split.time:
         return _latest(parsed, split.time, share), None
-    strata = _strata(parsed, source.target, loading.task, share)
-    return splitting.hold_out_groups(keys, strata, share, loading, parsed.table.notes)
+    strata = _strata(parsed, source.target, options.task, share)
+    return splitting.hold_out_groups(keys, strata, share, options, parsed.table.notes)
 
 
 def _strata(parsed: ParsedTable, target: str | None, task: Task, share: float) -> Integers:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lockgrad.messages import quoted
 from lockgrad_cli.data.dialect import DecimalMark
+from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.labels import TRUTHS, are_numbers
 from lockgrad_cli.data.table.cells import MEND, as_floats, as_text, holds, matching, refuse_first, trimmed
 
@@ -68,7 +68,7 @@ class NumberEvidence:
     """The commonest cells that are no numbers."""
 
     @classmethod
-    def of(cls, spellings: pa.Array, counts: NDArray[np.int64]) -> "NumberEvidence":
+    def of(cls, spellings: pa.Array, counts: Integers) -> "NumberEvidence":
         """From a column's distinct cells, and how often each occurs."""
         unit = _shared_unit(spellings)
         text = _without_unit(spellings, unit)
@@ -135,7 +135,7 @@ class NumberParser:
     problem: str = "is not a number"
     advice: str = MEND
 
-    def parse(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def parse(self, cells: pa.Array) -> tuple[Floats, Mask]:
         """The values, and which cells are neither numbers nor blank."""
         mark = self.mark or "."
         values, strays = plain_numbers(cells, mark, self.blanks), np.zeros(len(cells), bool)
@@ -146,7 +146,7 @@ class NumberParser:
         refuse_first(np.abs(values) > LARGEST, "is infinite, or too large to train on")
         return values, strays
 
-    def _parse_text(self, text: pa.Array, mark: DecimalMark) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def _parse_text(self, text: pa.Array, mark: DecimalMark) -> tuple[Floats, Mask]:
         text = _without_unit(text, self.unit)
         if self.reads_truths:
             places = pc.index_in(pc.utf8_lower(text), pa.array(list(TRUTHS)))
@@ -179,7 +179,7 @@ class NumberParser:
                 f"is on another scale than {self.origin}, which {usual}; convert the column to that scale",
             )
 
-    def _require_percent(self, bare: NDArray[np.bool_]) -> None:
+    def _require_percent(self, bare: Mask) -> None:
         if self.symbol == "%":
             refuse_first(
                 bare,
@@ -188,7 +188,7 @@ class NumberParser:
             )
 
 
-def plain_numbers(cells: pa.Array, mark: DecimalMark, blanks: Collection[str]) -> NDArray[np.float64] | None:
+def plain_numbers(cells: pa.Array, mark: DecimalMark, blanks: Collection[str]) -> Floats | None:
     """The quick way, for typed numbers, and for bare digits and blanks. None if there is any other cell."""
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return _blank_out(as_floats(cells), blanks)
@@ -213,7 +213,7 @@ def _without_common_blanks(text: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(text), [valid, ends[4 * text.offset :], content])
 
 
-def _cast(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
+def _cast(text: pa.Array, mark: DecimalMark) -> Floats:
     if mark == ",":
         if holds(text, "."):
             raise pa.ArrowInvalid("a point groups thousands here")
@@ -224,7 +224,7 @@ def _cast(text: pa.Array, mark: DecimalMark) -> NDArray[np.float64]:
     return as_floats(text)
 
 
-def _blank_out(values: NDArray[np.float64], blanks: Collection[str]) -> NDArray[np.float64]:
+def _blank_out(values: Floats, blanks: Collection[str]) -> Floats:
     for blank in blanks:
         if are_numbers([blank]):
             values[values == float(blank)] = np.nan

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark, Dialect
+from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.labels import canonical
 from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option
 from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Date, Feature, Id, Labels, Number
@@ -190,7 +190,7 @@ class ParsedTable:
         self.parsers: dict[str, Parser] = {}
         """The columns in use, and how each is read."""
         self._spill = spill
-        self._kept: NDArray[np.int64] | slice = slice(None)
+        self._kept: Integers | slice = slice(None)
         places = {name: table.place(name) for name in names}
         self._cells: dict[str, list[StoredArray]] = {name: [] for name in places}
         self._lines: list[StoredArray] = []
@@ -222,22 +222,22 @@ class ParsedTable:
         self.parsers |= parsers
         self._parse(parsers)
 
-    def keep(self, rows: NDArray[np.bool_]) -> None:
+    def keep(self, rows: Mask) -> None:
         """From now on, leave the other rows out of every column."""
         if not rows.all():
             self._kept, self.count = np.flatnonzero(rows), int(rows.sum())
 
     @property
-    def records(self) -> NDArray[np.int64]:
+    def records(self) -> Integers:
         """The place of each row among those that were read, from 0."""
         return np.arange(self.count) if isinstance(self._kept, slice) else self._kept
 
-    def values(self, name: str) -> NDArray[np.float64] | Labels:
+    def values(self, name: str) -> Floats | Labels:
         """A column's numbers, its dates as seconds, or its labels: the same however they are spelt."""
         parser = self.parsers.get(name) or self.chooser.by_kind(name)
         return self.labels(name) if isinstance(parser, LabelParser) else self.numbers(name)
 
-    def numbers(self, name: str, rows: slice = slice(None)) -> NDArray[np.float64]:
+    def numbers(self, name: str, rows: slice = slice(None)) -> Floats:
         """A column's numbers, or its dates as seconds, with NaN for a blank."""
         if name not in self._numbers:
             choose = self.chooser.dates if self.survey(name).holds_dates else self.chooser.numbers

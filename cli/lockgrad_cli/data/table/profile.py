@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lockgrad_cli.data.dialect import DecimalMark, Dialect
+from lockgrad_cli.data.encoding import Floats, Integers
 from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, is_ascii, matching, trimmed
 from lockgrad_cli.data.table.dates import DATE_START, DateEvidence
 from lockgrad_cli.data.table.numbers import LARGEST, PROVES_MARK, NumberEvidence, NumberParser, plain_numbers
@@ -38,22 +38,22 @@ LONGEST_MEASURED_RUN = 150
 UNLIKELY_TIES = 15
 
 
-def all_whole(values: NDArray[np.float64]) -> bool:
+def all_whole(values: Floats) -> bool:
     """Whether all that are not blank are whole. Most columns of fractions show one at once."""
     return not any((part > np.floor(part)).any() for part in (values[:64], values))
 
 
-def is_run(name: str, values: NDArray[np.float64]) -> bool:
+def is_run(name: str, values: Floats) -> bool:
     """Whether whole numbers that never repeat fill half of their range, and are no years or days."""
     return _may_count(name, values) and bool(np.ptp(values) < 2 * len(values))
 
 
-def _may_count(name: str, values: NDArray[np.float64]) -> bool:
+def _may_count(name: str, values: Floats) -> bool:
     are_years = YEARS[0] <= values.min() and values.max() <= YEARS[1]
     return len(values) >= FEWEST_TO_JUDGE and not are_years and not TIME_NAME.search(name)
 
 
-def counts_rows(name: str, values: NDArray[np.float64], target: NDArray[np.float64] | None = None) -> bool:
+def counts_rows(name: str, values: Floats, target: Floats | None = None) -> bool:
     """Whether whole numbers that never repeat were handed out to the rows one by one.
 
     A long run was. Others were if they lie too close to have missed a tie by chance, and also put the target
@@ -152,7 +152,7 @@ class ColumnProfile:
         text = trimmed(spellings, self.blanks)
         return self._spill.write(text.drop_null()), self._spill.write(counts.filter(text.is_valid()))
 
-    def _tally(self) -> tuple[pa.Array, NDArray[np.int64]]:
+    def _tally(self) -> tuple[pa.Array, Integers]:
         """The different cells that are not blank, and how often each occurs."""
         text, counts = map(self._spill.read, self._stored_tally)
         return text, counts.to_numpy()
@@ -177,7 +177,7 @@ class ColumnProfile:
             return len(np.unique(self._plain_values()))
         return len(self._tally()[0].unique())
 
-    def _plain_values(self) -> NDArray[np.float64]:
+    def _plain_values(self) -> Floats:
         values = self._spill.floats(self.plain.values if self.plain else [])
         return values[~np.isnan(values)]
 

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from lockgrad.messages import counted, quoted
 from lockgrad_cli.data.decoding import opened_text
 from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.encoding import Floats
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, RowBlock, TableReader
 from lockgrad_cli.data.table.formats.sniffing import NUMBER, SPACES, Record, find_header
 
@@ -266,7 +266,7 @@ def _label_place(row: RowBlock) -> int:
     return next((place for place, cells in enumerate(row.columns) if cells[0].as_py().strip()), 0)
 
 
-def _numbers(cells: pa.Array) -> NDArray[np.float64]:
+def _numbers(cells: pa.Array) -> Floats:
     """The cells' values with a decimal point and with a decimal comma, in two rows; NaN for no number."""
     signed = pc.replace_substring_regex(cells, r"^\s*[(−]|^(.*\d)-\s*$", r"-\1")
     digits = pc.replace_substring_regex(signed, r"[^-\d.,]", "")

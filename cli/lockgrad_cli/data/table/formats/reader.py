@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lockgrad.messages import choices, quoted
 from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.encoding import Integers, Mask
 from lockgrad_cli.errors import InputError
 
 CHUNK_CHARACTERS = 1 << 21
@@ -27,14 +27,14 @@ class RowBlock:
 
     columns: list[pa.Array]
     """The cells under each of the reader's names: text, or typed values where the format has types."""
-    lines: NDArray[np.int64] | None = None
+    lines: Integers | None = None
     """The line of the file on which each row starts, in a format that has lines."""
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
     @property
-    def empty(self) -> NDArray[np.bool_]:
+    def empty(self) -> Mask:
         """Which rows have nothing in any cell."""
         empty = np.ones(len(self), bool)
         for cells in self.columns:
@@ -46,7 +46,7 @@ class RowBlock:
                 empty &= np.asarray(cells.is_null(nan_is_null=True))
         return empty
 
-    def where(self, keep: NDArray[np.bool_]) -> "RowBlock":
+    def where(self, keep: Mask) -> "RowBlock":
         if keep.all():
             return self
         lines = None if self.lines is None else self.lines[keep]
