@@ -161,7 +161,7 @@ def _show(folder: RunFolder | None) -> None:
 
 def _show_early_interruption(folder: RunFolder | None) -> None:
     if folder:
-        folder.mark_interrupted()
+        folder.mark_ended("interrupted")
     advice = f" To go on: {folder.resume_command}" if folder else ""
     with contextlib.suppress(OSError):
         write(render([INTERRUPTED, advice], sys.stderr), sys.stderr)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
 from lockgrad_cli.compare.comparison import CompareObserver
-from lockgrad_cli.compare.findings import Comparison, Difference, FreeRun, TensorGap
-from lockgrad_cli.display.plots import Series, draw_plot, plot_width
+from lockgrad_cli.compare.findings import Comparison, Difference, TensorGap
+from lockgrad_cli.display.plots import PlotSeries, draw_plot, plot_width
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
     LiveArea,
@@ -116,7 +116,7 @@ def _print_curves(comparison: Comparison, prefix: str = "") -> None:
     names = list(dict.fromkeys(name for chunk in chunks for name in chunk.losses))
     for name in names + ["lr"] * bool((chunks[0].rates != chunks[1].rates).any()):
         series = [
-            Series.of(side, each["step"], each[name])
+            PlotSeries.of(side, each["step"], each[name])
             for side, each in zip(comparison.sides, columns, strict=True)
             if name in each
         ]
@@ -125,10 +125,11 @@ def _print_curves(comparison: Comparison, prefix: str = "") -> None:
 
 def _print_speeds(comparison: Comparison) -> None:
     slowest = max(run.seconds for run in comparison.runs)
-    rows = [
-        [side, _last_losses(run), _speed(run), f"{slowest / run.seconds:,.1f}×"]
-        for side, run in zip(comparison.sides, comparison.runs, strict=True)
-    ]
+    rows = []
+    for side, run in zip(comparison.sides, comparison.runs, strict=True):
+        losses = "  ".join(f"{name} {values[-1]:.6g}" for name, values in run.chunk.losses.items())
+        speed = formatting.speed(len(run.chunk), run.seconds)
+        rows.append([side, losses, speed, f"{slowest / run.seconds:,.1f}×"])
     last = Column(f"at step {len(comparison.runs[0].chunk):,}, by itself", optional=True)
     print_table([Column("side"), last, Column("speed", numeric=True), Column("", numeric=True)], rows)
 
@@ -215,14 +216,6 @@ def _verdict(differs: bool, apart: float) -> Styled:
     return (
         Styled("✗ differs", "red") if differs else Styled("✓ rounding" if apart else "✓ same bits", "green")
     )
-
-
-def _last_losses(run: FreeRun) -> str:
-    return "  ".join(f"{name} {values[-1]:.6g}" for name, values in run.chunk.losses.items())
-
-
-def _speed(run: FreeRun) -> str:
-    return formatting.speed(len(run.chunk), run.seconds)
 
 
 def _rough(value: float) -> str:

@@ -33,13 +33,13 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Series:
+class PlotSeries:
     label: str
     """The name in the legend. A plot whose labels are all empty has none."""
     curve: Curve
 
     @classmethod
-    def of(cls, label: str, steps: ArrayLike, values: ArrayLike) -> "Series":
+    def of(cls, label: str, steps: ArrayLike, values: ArrayLike) -> "PlotSeries":
         curve = Curve()
         curve.extend(steps, values)
         return cls(label, curve)
@@ -51,7 +51,7 @@ def plot_width() -> int:
 
 def draw_plot(
     title: str,
-    series: Sequence[Series],
+    series: Sequence[PlotSeries],
     *,
     height: int = PLOT_HEIGHT,
     linear: bool = False,

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from lockgrad.messages import counted
-from lockgrad_cli.display.plots import PLOT_HEIGHT, Series, draw_plot, plot_width, sparkline
+from lockgrad_cli.display.plots import PLOT_HEIGHT, PlotSeries, draw_plot, plot_width, sparkline
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
     SEPARATOR,
@@ -96,16 +96,18 @@ def _draw_screenful(history: History, facts: str) -> str:
     return "\n\n".join([*plots, facts])
 
 
-def _losses(history: History) -> list[Series]:
+def _losses(history: History) -> list[PlotSeries]:
     losses = {name: curve for name, curve in history.curves.items() if "loss" in name and len(curve)}
-    return [Series.of(name, *curve.points(limit=plot_width())) for name, curve in losses.items()]
+    return [PlotSeries.of(name, *curve.points(limit=plot_width())) for name, curve in losses.items()]
 
 
 def _draw_curves(history: History, height: int) -> list[str]:
     losses = _losses(history)
     others = in_reading_order(name for name in history.curves if "loss" not in name)
     return ([draw_plot("loss", losses, height=height)] if losses else []) + [
-        draw_plot(name, [Series(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT, linear=name == "lr")
+        draw_plot(
+            name, [PlotSeries(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT, linear=name == "lr"
+        )
         for name in others
     ]
 

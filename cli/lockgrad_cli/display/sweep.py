@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
 from lockgrad_cli.config import scheduled_rate
-from lockgrad_cli.display.plots import COLOURS, Series, draw_plot, plot_width, side_by_side
+from lockgrad_cli.display.plots import COLOURS, PlotSeries, draw_plot, plot_width, side_by_side
 from lockgrad_cli.display.runs import comparable_columns, state_cell
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
@@ -153,7 +153,7 @@ def print_schedules(sweep: Sweep) -> None:
     plots = []
     for trial in distinct.values():
         title = shortened(trial.combination.label if len(distinct) > 1 else "lr", width)
-        series = [Series(title, planned_rates(trial))]
+        series = [PlotSeries(title, planned_rates(trial))]
         plots.append(draw_plot(title, series, height=_SCHEDULE_HEIGHT, linear=True, width=width))
     for start in range(0, len(plots), columns):
         write(side_by_side(plots[start : start + columns], width + 1) + "\n")
@@ -174,7 +174,9 @@ def _print_curves(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
         curves = {label: history.curves.get(metric, Curve()) for label, history in histories.items()}
         # One legend serves all the plots, and noisy losses are smoothed until they can be told apart.
         series = [
-            Series(label, curve) if metric == "lr" else Series.of("", *curve.points(limit=plot_width() // 2))
+            PlotSeries(label, curve)
+            if metric == "lr"
+            else PlotSeries.of("", *curve.points(limit=plot_width() // 2))
             for label, curve in curves.items()
         ]
         write(draw_plot(metric, series, height=_PLOT_HEIGHT, linear=metric == "lr") + "\n")

@@ -93,7 +93,7 @@ class RunOnRanks:
                 ranks.call(_train)
         except Exception as error:
             if self.folder:
-                self.folder.mark_failed(str(error))
+                self.folder.mark_ended("failed", str(error))
             raise
         finally:
             self._observer.stopped()

@@ -251,7 +251,7 @@ class _Supervisor:
         if code := child.process.exitcode:
             how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
             self.failures[trial.name] = f"its process {how}"
-            RunFolder(self._folder / trial.name).mark_failed(self.failures[trial.name])
+            RunFolder(self._folder / trial.name).mark_ended("failed", self.failures[trial.name])
         child.process.close()
         self._observer.ended(result_of(trial, self._plan.metric, self._folder, self.failures.get(trial.name)))
 

@@ -118,15 +118,8 @@ class RunFolder:
             summary = dataclasses.replace(summary, steps=line["step"], final=summary.final | metrics_of(line))
         return "running" if alive or is_locked(self.path) else "killed", summary
 
-    def mark_failed(self, reason: str) -> None:
-        """Records the failure of a run whose process was killed. A run in any other state is left alone."""
-        self._mark("failed", reason)
-
-    def mark_interrupted(self) -> None:
-        """Records the interruption of a run whose ranks were ended before they had anything to save."""
-        self._mark("interrupted", None)
-
-    def _mark(self, status: Status, reason: str | None) -> None:
+    def mark_ended(self, status: Status, reason: str | None = None) -> None:
+        """Writes the status of a run whose process was killed first. Any other run is left as it is."""
         with contextlib.suppress(TrainerError):
             state, summary = self.current_summary()
             if state == "killed":

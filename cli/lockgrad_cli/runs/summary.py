@@ -97,23 +97,18 @@ def _is_sound(summary: Summary) -> bool:
     def are_metrics(metrics: Any) -> bool:
         return isinstance(metrics, dict) and all(isinstance(v, int | float | None) for v in metrics.values())
 
+    try:
+        datetime.fromisoformat(summary.started)
+    except (TypeError, ValueError):
+        return False
     return (
         summary.status in get_args(Status)
-        and all(isinstance(text, str) for text in (summary.name, summary.started, summary.reason or ""))
+        and all(isinstance(text, str) for text in (summary.name, summary.reason or ""))
         and all(isinstance(count, int) for count in (summary.steps, summary.total_steps))
         and all(isinstance(time, int | float) for time in (summary.train_seconds, summary.compile_seconds))
-        and _is_time(summary.started)
         and are_metrics(summary.final)
         and are_metrics(summary.best)
         and are_metrics(summary.baseline)
         and isinstance(summary.baseline_guess, list | None)
         and all(isinstance(value, int | float) for value in summary.baseline_guess or ())
     )
-
-
-def _is_time(text: str) -> bool:
-    try:
-        datetime.fromisoformat(text)
-    except ValueError:
-        return False
-    return True

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad_cli.display.plots import Series, draw_plot, linear_axis, log_axis, step_axis
+from lockgrad_cli.display.plots import PlotSeries, draw_plot, linear_axis, log_axis, step_axis
 from lockgrad_cli.display.terminal import write
 
 STEPS = np.arange(1, 1001)
@@ -13,7 +13,7 @@ def print_plot(title, series, **options):
 
 def test_a_falling_curve_runs_from_the_top_left_to_the_bottom_right(screen):
     output = screen(encoding="ascii", columns=60)
-    print_plot("loss", [Series.of("loss", STEPS, 2 - STEPS / 1000)], height=10)
+    print_plot("loss", [PlotSeries.of("loss", STEPS, 2 - STEPS / 1000)], height=10)
     starts = [line.index("*") for line in output.lines if "*" in line]
     assert len(starts) == 7 and starts == sorted(starts)
     assert max(map(len, output.lines)) == 60
@@ -22,7 +22,9 @@ def test_a_falling_curve_runs_from_the_top_left_to_the_bottom_right(screen):
 
 def test_values_that_span_decades_get_a_log_scale(screen):
     output = screen()
-    print_plot("loss", [Series.of("train", STEPS, 10.0 ** (-STEPS / 250)), Series.of("[b]", [500], [0.5])])
+    print_plot(
+        "loss", [PlotSeries.of("train", STEPS, 10.0 ** (-STEPS / 250)), PlotSeries.of("[b]", [500], [0.5])]
+    )
     assert output.lines[0] == "loss (log scale)  ⠒⠒ train  ⠒⠒ [b]"
     ticks = [line.split("┤")[0].strip() for line in output.lines if "┤" in line]
     assert ticks == ["0.1", "0.01", "0.001"]
@@ -30,13 +32,13 @@ def test_values_that_span_decades_get_a_log_scale(screen):
 
 def test_a_plot_keeps_the_terminals_background(screen):
     output = screen()
-    print_plot("loss", [Series.of("loss", [1, 9], [2, 1])])
+    print_plot("loss", [PlotSeries.of("loss", [1, 9], [2, 1])])
     assert "\x1b[38;" in output.raw_text and "\x1b[48;" not in output.raw_text
 
 
 def test_without_colour_each_series_has_its_own_mark(screen):
     output = screen(terminal=False)
-    print_plot("loss", [Series.of("a", [1, 9], [1, 2]), Series.of("b", [1, 9], [2, 1])])
+    print_plot("loss", [PlotSeries.of("a", [1, 9], [1, 2]), PlotSeries.of("b", [1, 9], [2, 1])])
     assert output.lines[0] == "loss  ⠒⠒ a  oo b"
     assert "\x1b" not in output.raw_text
 
@@ -46,14 +48,14 @@ def test_without_colour_each_series_has_its_own_mark(screen):
 )
 def test_awkward_values_are_drawn_within_the_width(screen, values):
     output = screen(encoding="ascii")
-    print_plot("loss", [Series.of("loss", STEPS[: len(values)], values)])
+    print_plot("loss", [PlotSeries.of("loss", STEPS[: len(values)], values)])
     assert any("*" in line for line in output.lines)
     assert max(map(len, output.lines)) == 80
 
 
 def test_a_curve_with_no_finite_value_says_so(screen):
     output = screen()
-    print_plot("loss", [Series.of("loss", [1], [np.nan])])
+    print_plot("loss", [PlotSeries.of("loss", [1], [np.nan])])
     assert output.lines == ["loss  no finite values"]
 
 
