@@ -12,7 +12,7 @@ from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import Part, Styled, print_json, print_line, print_notes, print_warning
-from lockgrad_cli.distributed.devices import missing_gpu_warning
+from lockgrad_cli.distributed.devices import missing_gpu
 from lockgrad_cli.memory import size_in_words
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.trainer import Trainer
@@ -46,7 +46,9 @@ def check_command(
     trainer = Trainer(config, dataset)
     trainer.check()
     notes = [*dataset.notes, *trainer.check_initial_weights()]
-    warnings = [*doubts(trainer), *filter(None, [missing_gpu_warning(config)])]
+    warnings = list(doubts(trainer))
+    if cause := missing_gpu(config):  # The job may yet be run elsewhere.
+        warnings.append(f"This machine cannot run it on `{config.device}`: {cause}.")
     written = emit(trainer, emit_folder, force=force) if emit_folder else []
     if as_json:
         print_json(_as_tree(trainer, dataset) | {"notes": notes, "warnings": warnings})

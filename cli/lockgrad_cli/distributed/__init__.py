@@ -1,1 +1,1 @@
-"""A job on several processes: starting or joining them, keeping them in step, and ending them together."""
+"""A job's ranks, as each of them sees the others: their group, their devices and their shards."""

@@ -12,7 +12,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from lockgrad.errors import LockgradError
 from lockgrad_cli.errors import InputError, TrainerError
@@ -20,59 +20,13 @@ from lockgrad_cli.errors import InputError, TrainerError
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-
 Value = TypeVar("Value")
 
-
-class ProcessGroup:
-    """Every rank runs the same code, and makes the same calls here in the same order.
-
-    With no communicator the team is this process alone, which needs no MPI.
-    """
-
-    def __init__(self, communicator: "MPI.Intracomm | None" = None) -> None:
-        self.communicator = communicator
-        self.rank = 0 if communicator is None else communicator.rank
-        self.size = 1 if communicator is None else communicator.size
-        self.is_leader = self.rank == 0
-        """Whether this is the rank that draws the progress and writes the run folder."""
-        host, cores = socket.gethostname(), _cores()
-        everyone = self.all_gather((host, cores))
-        nearby = [theirs for name, theirs in everyone if name == host]
-        self.place = sum(name == host for name, _ in everyone[: self.rank])
-        """Its number among the ranks on this machine."""
-        self.local_size = len(nearby)
-        """How many ranks share this machine, this one included."""
-        self.core_sharers = sum(1 for theirs in nearby if theirs & cores)
-        """How many of them may run on its cores. A launcher may have given each its own."""
-
-    def broadcast(self, value: Value) -> Value:
-        """Rank 0's value: for whatever a clock, a file or a processor's rounding might make differ."""
-        return value if self.communicator is None else self.communicator.bcast(value)
-
-    def all_gather(self, value: Value) -> list[Value]:
-        """Each rank's value, in the ranks' order."""
-        return [value] if self.communicator is None else self.communicator.allgather(value)
-
-    def run_on_leader(self, question: Callable[[], Value]) -> Value:
-        """What the function returns on rank 0, where alone it is called."""
-        if self.communicator is None:
-            return question()
-        answer: Value = self.communicator.bcast(question() if self.is_leader else None)
-        return answer
-
-
-def _cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
-
-
-SINGLE_PROCESS = ProcessGroup()
-
-
-INSTALL_COMMAND = "pip install 'lockgrad[mpi]'"
+PATIENCE_SECONDS = 2.0
+"""How long a rank that has failed waits for the others to fail alike."""
 
 LAUNCHER_VARIABLES = re.compile(r"(PMI|PMIX|OMPI|HYDI|HYDRA|SLURM_STEP|MPI_LOCAL)[A-Z_]*")
-"""How a launcher tells a process that it is a rank."""
+"""The environment variables by which a launcher tells a process that it is a rank."""
 
 SHARED_MEMORY_ONLY = (
     # MPICH's wheel for macOS has libfabric alone, whose sockets can only be kept to the loopback interface.
@@ -82,9 +36,50 @@ SHARED_MEMORY_ONLY = (
 )
 """With this in the ranks' environment, none of them listens on the network."""
 
+_INSTALL_COMMAND = "pip install 'lockgrad[mpi]'"
 _LAUNCH_ADVICE = "use the `mpiexec` beside `trainer`, or `srun --mpi=pmi2`"
 _LOCAL_LAUNCHER = "mpiexec.gforker"
 _SHARED_MEMORY_FILE = re.compile(r"/dev/shm/mpich_shm\S*$", re.MULTILINE)
+_EXPECTED = (TrainerError, LockgradError, OSError, MemoryError, KeyboardInterrupt)
+
+
+class ProcessGroup:
+    """The ranks of a job. Each runs the same code, and makes the same calls here in the same order.
+
+    With no communicator the group is this process alone, which needs no MPI.
+    """
+
+    def __init__(self, communicator: "MPI.Intracomm | None" = None) -> None:
+        self.communicator = communicator
+        self.rank = 0 if communicator is None else communicator.rank
+        self.size = 1 if communicator is None else communicator.size
+        self.is_leader = self.rank == 0
+        """Whether this is the rank that draws the progress and writes the run folder."""
+        host = socket.gethostname()
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        everyone = self.all_gather((host, cores))
+        nearby = [theirs for name, theirs in everyone if name == host]
+        self.local_rank = sum(name == host for name, _ in everyone[: self.rank])
+        """This rank's number among the ranks on this machine."""
+        self.local_size = len(nearby)
+        """How many ranks share this machine, this one included."""
+        self.core_sharers = sum(1 for theirs in nearby if theirs & cores)
+        """How many ranks may run on this one's cores. A launcher may have given each its own."""
+
+    def broadcast(self, value: Value) -> Value:
+        """Rank 0's value: for whatever a clock, a file or a processor's rounding might make differ."""
+        return value if self.communicator is None else self.communicator.bcast(value)
+
+    def all_gather(self, value: Value) -> list[Value]:
+        """Each rank's value, in the ranks' order."""
+        return [value] if self.communicator is None else self.communicator.allgather(value)
+
+    def run_on_leader(self, function: Callable[[], Value]) -> Value:
+        """Call the function on rank 0 alone, and give every rank its result."""
+        return cast(Value, self.broadcast(function() if self.is_leader else None))
+
+
+SINGLE_PROCESS = ProcessGroup()
 
 
 def launched_ranks() -> int:
@@ -113,14 +108,14 @@ def _may_speak_pmix() -> bool:
     return importlib.util.find_spec("mpi4py") is not None and not uses_wheel
 
 
-def require_mpi() -> None:
+def _require_mpi() -> None:
     if importlib.util.find_spec("mpi4py") is None:
-        raise InputError(f"a job on several devices needs MPI; install it with: {INSTALL_COMMAND}")
+        raise InputError(f"a job on several devices needs MPI; install it with: {_INSTALL_COMMAND}")
 
 
 def local_launcher() -> str:
     """MPICH's launcher for one machine. Unlike its `mpiexec`, it listens on no network interface."""
-    require_mpi()
+    _require_mpi()
     if launched_tasks() > 1:
         how = "through PMIx, which the `mpich` wheel lacks" if "PMIX_RANK" in os.environ else "without MPI"
         raise InputError(f"these tasks were started {how}, so they cannot meet; {_LAUNCH_ADVICE}")
@@ -128,7 +123,7 @@ def local_launcher() -> str:
     launcher = shutil.which(_LOCAL_LAUNCHER, path=os.pathsep.join(folders))
     if launcher is None:
         raise InputError(
-            f"starting ranks needs MPICH's {_LOCAL_LAUNCHER}; install it with: {INSTALL_COMMAND}, "
+            f"starting ranks needs MPICH's {_LOCAL_LAUNCHER}; install it with: {_INSTALL_COMMAND}, "
             "or start them with your own MPI: mpiexec -n DEVICES trainer ..."
         )
     return launcher
@@ -136,7 +131,7 @@ def local_launcher() -> str:
 
 def init_process_group() -> ProcessGroup:
     """Start MPI in this process, which a launcher made one of a job's ranks."""
-    require_mpi()
+    _require_mpi()
     import mpi4py
 
     expected = launched_ranks()
@@ -148,7 +143,7 @@ def init_process_group() -> ProcessGroup:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise InputError(f"mpi4py finds no MPI library; install one with: {INSTALL_COMMAND}") from error
+        raise InputError(f"mpi4py finds no MPI library; install one with: {_INSTALL_COMMAND}") from error
     if MPI.COMM_WORLD.size != expected:
         raise InputError(
             f"the launcher started {expected} ranks, and MPI sees {MPI.COMM_WORLD.size}: they are of "
@@ -167,12 +162,6 @@ def unlink_shared_memory(process_id: int) -> None:
             Path(name).unlink(missing_ok=True)
 
 
-PATIENCE_SECONDS = 2.0
-"""How long a rank that has failed waits for the others to fail alike."""
-
-_EXPECTED = (TrainerError, LockgradError, OSError, MemoryError, KeyboardInterrupt)
-
-
 class FailureReport(NamedTuple):
     error: BaseException
     """What to report. It can be pickled."""
@@ -183,7 +172,7 @@ class FailureReport(NamedTuple):
 
 
 class FailureChannel:
-    """Made by every rank while all is well: it needs a channel that no half-finished collective is on."""
+    """Lets failed ranks agree on one report. It is made early, as it needs a communicator of its own."""
 
     def __init__(self, group: ProcessGroup) -> None:
         assert group.communicator is not None

@@ -1,30 +1,43 @@
-"""Reading and writing tensors of which each rank may hold only a piece, a block of rows at a time."""
+"""Reading and writing a job's tensors, of which each rank may hold only a shard."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import Array, DType, Shape
+from lockgrad.ir.dtypes import DType, Shape
 from lockgrad_cli.distributed.process_group import ProcessGroup
-from lockgrad_cli.runs.checkpoints import RowSource, row_blocks
+from lockgrad_cli.runs.checkpoints import RowSource
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition
 
 
 @dataclass(frozen=True)
+class LazyRows:
+    """A tensor whose rows are produced only when they are asked for, so that it is never whole in memory."""
+
+    shape: Shape
+    dtype: DType
+    read: Callable[[slice | tuple[()]], Any]
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Any:
+        return self.read(rows)
+
+
+@dataclass(frozen=True)
 class ShardedState:
-    """Every rank makes the same calls. Without a partition, the tensors are whole in this process."""
+    """Access to tensors as if they were whole, as they are with no partition. All ranks make each call."""
 
     group: ProcessGroup
     partition: "Partition | None"
 
     def rows(self, tensor: Tensor) -> RowSource:
-        """The whole tensor, of which all the ranks must ask for the same rows together."""
+        """The whole tensor. The ranks gather its rows on request, so all must ask for the same ones."""
         return self.partition.rows(tensor) if self.partition else tensor.array
 
     def load(self, tensor: Tensor, source: RowSource) -> None:
@@ -35,51 +48,28 @@ class ShardedState:
                 tensor.assign(source[()])
 
     def not_finite(self, tensors: Mapping[str, Tensor]) -> dict[str, float]:
-        """NaN or infinity, for each tensor that holds one. It is the same on every rank."""
-        faults = {}
-        for name, tensor in tensors.items():
-            rows = self.rows(tensor)
-            worst = np.max([0.0, *(_extreme(rows[block]) for block in row_blocks(rows))])
-            if not math.isfinite(worst):
-                faults[name] = float(worst)
-        return self.group.broadcast(faults)
+        """NaN or infinity, for each tensor that holds one on any rank."""
+        shards = (self.partition.local_array(t) if self.partition else t.array for t in tensors.values())
+        # The extremes tell, with no array of flags the size of the shard.
+        own = [np.abs([float(each.min(initial=0)), float(each.max(initial=0))]).max() for each in shards]
+        worst = np.max(self.group.all_gather(own), axis=0).tolist()
+        return {name: value for name, value in zip(tensors, worst, strict=True) if not math.isfinite(value)}
 
     def gather_to_leader(
         self, tensors: Mapping[str, Tensor], use: Callable[[Mapping[str, RowSource]], None]
     ) -> None:
         """Call `use` on rank 0 alone. The others meanwhile send it whichever rows it asks for."""
         whole = {name: self.rows(tensor) for name, tensor in tensors.items()}
+
+        def ask(name: str, rows: slice | tuple[()]) -> Any:
+            self.group.broadcast((name, rows))
+            return whole[name][rows]
+
         if self.group.is_leader:
-            use({name: _Requested(self.group, name, rows) for name, rows in whole.items()})
+            use({name: LazyRows(each.shape, each.dtype, partial(ask, name)) for name, each in whole.items()})
             self.group.broadcast(None)
             return
         request: tuple[str, slice | tuple[()]] | None = None
         while request := self.group.broadcast(request):
-            name, block = request
-            whole[name][block]
-
-
-@dataclass(frozen=True)
-class _Requested:
-    """Rank 0's side of a tensor: it tells the others which rows it is about to gather."""
-
-    group: ProcessGroup
-    name: str
-    whole: RowSource
-
-    @property
-    def shape(self) -> Shape:
-        return self.whole.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.whole.dtype
-
-    def __getitem__(self, block: slice | tuple[()], /) -> Any:
-        self.group.broadcast((self.name, block))
-        return self.whole[block]
-
-
-def _extreme(block: Array) -> float:
-    # The extremes tell, with no array of flags the size of the block.
-    return float(np.maximum(abs(float(block.min())), abs(float(block.max())))) if block.size else 0.0
+            name, rows = request
+            whole[name][rows]

@@ -23,7 +23,7 @@ from lockgrad_cli.model.build import Model
 from lockgrad_cli.model.weights import load_weights
 from lockgrad_cli.runs.checkpoints import read_tensors
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.train.batches import batching
+from lockgrad_cli.train.batches import DataLoader
 from lockgrad_cli.train.datasets import saved_encoding
 from lockgrad_cli.train.objectives import build_objective
 from lockgrad_cli.train.objectives.base import Objective
@@ -102,29 +102,22 @@ class TrainedModel:
     def outputs(self, rows: Rows) -> Iterator[Array]:
         """The model's output for each row, in order, some batches at a time."""
         batch_size = None if rows.prebatched else self.config.data.batch_size
-        order, feed = batching(
-            Split.whole(rows.fields),
-            self.objective.predictor.fields,
-            dtype=self.config.dtype,
-            batch_size=batch_size,
-        )
+        fields = self.objective.predictor.fields
+        loader = DataLoader(Split.whole(rows.fields), fields, dtype=self.config.dtype, batch_size=batch_size)
 
         def forward(**inputs: Tensor) -> dict[str, Tensor]:
-            return {"output": self.apply(feed.batches(inputs)[0].fields)}
+            return {"output": self.apply(loader.batches(inputs)[0].fields)}
 
-        step, done = Step(forward, self.settings), 0
-        output = step.trace(**feed.example(order.width)).outputs["output"]
-        while done < order.steps_per_epoch:
-            limit = min(order.steps_per_epoch - done, math.ceil(_VALUES_PER_CALL / output.spec.size))
-            numbers = order.following(done, limit)
+        step = Step(forward, self.settings)
+        output = step.trace(**loader.example_inputs()[0]).outputs["output"]
+        for numbers in loader.sampler.first_epoch(math.ceil(_VALUES_PER_CALL / output.spec.size)):
             with np.errstate(all="ignore"):
-                stacked = step.many(feed.series(numbers))["output"]
+                stacked = step.many(loader.inputs(numbers))["output"]
             if not rows.prebatched and stacked.shape[:2] != numbers.shape:
                 raise InputError(
                     f"the model gives {list(output.shape)} for a batch, not an output for each row"
                 )
             yield stacked.reshape(-1, *stacked.shape[2:])
-            done += len(numbers)
 
     def apply(self, fields: dict[str, Tensor]) -> Tensor:
         """One batch, as validation runs it."""

@@ -1,7 +1,6 @@
 """Putting saved weights into a model: a run's own, or those that `init_from` names."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed
 from lockgrad.nn import Linear, Parameter
 from lockgrad_cli.config import NetworkConfig
-from lockgrad_cli.distributed.sharding import ShardedState
+from lockgrad_cli.distributed.sharding import LazyRows, ShardedState
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs.checkpoints import (
@@ -97,31 +96,21 @@ def _initial_tensors(model: Model, path: Path) -> dict[str, RowSource]:
     if any(stored[name].shape == shape != shape[::-1] for name, shape in needed.items()):
         return dict(stored)
     turned = {
-        name: _Transposed(stored[name]) for name, shape in needed.items() if stored[name].shape == shape[::-1]
+        name: _transposed(stored[name]) for name, shape in needed.items() if stored[name].shape == shape[::-1]
     }
     return {**stored, **turned}
 
 
-@dataclass(frozen=True)
-class _Transposed:
-    matrix: StoredTensor
+def _transposed(matrix: StoredTensor) -> RowSource:
+    def read(rows: slice | tuple[()]) -> NDArray[Any]:
+        # In blocks, so that a rank holds no more than the columns that it asks for.
+        return np.concatenate([matrix[block].T[rows].copy() for block in row_blocks(matrix)], axis=1)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.matrix.shape[::-1]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.matrix.dtype
-
-    def __getitem__(self, rows: slice | tuple[()], /) -> NDArray[Any]:
-        # Read in blocks, so that a rank holds no more than the columns that it asks for.
-        return np.concatenate(
-            [self.matrix[block].T[rows].copy() for block in row_blocks(self.matrix)], axis=1
-        )
+    return LazyRows(matrix.shape[::-1], matrix.dtype, read)
 
 
 def _misfits(model: Model, stored: Mapping[str, RowSource], wanted: Collection[str]) -> list[str]:
+    """The first few ways in which the stored tensors differ from the wanted ones, as clauses."""
     tensors = model.module.named_tensors()
     problems = []
     if missing := [name for name in wanted if name not in stored]:

@@ -54,7 +54,7 @@ class MetricUnits:
             loss_scale=(
                 config.loss,
                 f"{encoding.target_deviation:.6g}",
-                sums_batches and trainer.sampler.width,
+                sums_batches and trainer.loader.sampler.width,
             ),
             measure=next((name for name in names if not name.endswith("loss")), None),
             target=getattr(config.data, "target", None) if "rmse" in names or "accuracy" in names else None,

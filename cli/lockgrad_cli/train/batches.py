@@ -1,19 +1,20 @@
-"""Which rows each step sees, and how they reach the step."""
+"""Batches: `BatchSampler` says which rows each step sees, and `DataLoader` gets them into the step."""
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.random import permutations
+from lockgrad.core.random import RandomStream, drawing_from, permutations
 from lockgrad.core.tensor import Tensor, take
 from lockgrad.ir.dtypes import INT64, Array, Spec
 from lockgrad.step import Indexed
 from lockgrad_cli.data import Split
 from lockgrad_cli.model.build import in_precision
 
-Fields = dict[str, Tensor]
-Series = dict[str, Array | Indexed]
+Tensors = dict[str, Tensor]
+StepInputs = dict[str, Array | Indexed]
+"""The inputs of several steps in a row, as `Step.many` takes them."""
 
 # Small data has an epoch every few steps, so several epochs are laid out at once.
 _ROWS_LAID_OUT = 1 << 16
@@ -35,13 +36,12 @@ def part_sizes(total: int, width: int, even: bool) -> Array:
 
 
 class BatchSampler:
-    """The row numbers of each step, in `part_sizes`. With a seed, each epoch has its own shuffle."""
+    """The row numbers of each step, about `width` of them. With a seed, each epoch has its own shuffle."""
 
     def __init__(self, rows: Array, width: int, seed: int | None, even: bool = False) -> None:
         widths = part_sizes(len(rows), width, even)
         self.steps_per_epoch = len(widths)
         self.width, self.last_width = int(widths[0]), int(widths[-1])
-        self.widths = list(dict.fromkeys((self.width, self.last_width)))
         self.wide_steps = int(np.count_nonzero(widths == self.width))
         """How many of an epoch's first steps have `width` rows. The others have `last_width`."""
         self._rows = rows
@@ -60,6 +60,13 @@ class BatchSampler:
             return epochs[0, :wide_rows].reshape(-1, self.width)[position : position + limit]
         return epochs[0, wide_rows:].reshape(-1, self.last_width)[position - self.wide_steps :][:limit]
 
+    def first_epoch(self, limit: int | None = None) -> Iterator[Array]:
+        """One pass over the rows, as `following` gives them: up to `limit` steps at a time."""
+        done = 0
+        while left := self.steps_per_epoch - done:
+            yield (rows := self.following(done, min(left, limit or left)))
+            done += len(rows)
+
     def _from_epoch(self, epoch: int) -> Array:
         if not 0 <= epoch - self._first_epoch < len(self._epochs):
             count = max(1, _ROWS_LAID_OUT // len(self._rows))
@@ -72,105 +79,88 @@ class BatchSampler:
         return self._rows[permutations(len(self._rows), self._seed, epochs)]
 
 
-class MicroBatch(NamedTuple):
-    """What goes through the network at once. A step has several if it accumulates gradients."""
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows that go through the network at once. A step has several if it accumulates gradients."""
 
-    fields: Fields
-    first_row: int
+    fields: Tensors
     share: float
-    """Its part of the step's rows."""
+    """The fraction of the step's rows that it holds."""
+    random: RandomStream
+    """Gives each row the random numbers that it would get if the step were one batch."""
+
+    def run(self, function: Callable[[Tensors], Tensor]) -> Tensor:
+        with drawing_from(self.random):
+            return function(self.fields)
 
 
-class Feed:
-    """Turns the row numbers of a series of steps into `Step` inputs, and one step's inputs into batches."""
+class DataLoader:
+    """Turns row numbers into a step's inputs, and within the step turns those inputs into batches.
 
-    def __init__(self, arrays: Mapping[str, Array], dtype: str) -> None:
-        self.arrays = arrays
-        self._dtype = dtype
+    The step holds the named fields whole and gathers its own rows, so its one input is `rows`. Prebatched
+    data has no `batch_size`: there a row is a whole batch, which is an input that is read where it lies.
+    """
 
-    def series(self, rows: Array) -> Series:
-        raise NotImplementedError
+    def __init__(
+        self,
+        split: Split,
+        names: Collection[str],
+        *,
+        dtype: str,
+        batch_size: int | None,
+        accumulate: int = 1,
+        seed: int | None = None,
+        even: bool = False,
+    ) -> None:
+        self.sampler = BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even)
+        self.batch_size, self._even, self._dtype = batch_size, even, dtype
+        # A model that reads no field is still stepped once for each batch.
+        self._arrays = {name: array for name, array in split.fields.items() if name in names} or split.fields
+        if batch_size:
+            self._whole = {name: Tensor(each, name=name, copy=False) for name, each in self._arrays.items()}
 
-    def example(self, width: int) -> dict[str, Spec]:
-        """The inputs of one step that has so many row numbers."""
-        raise NotImplementedError
+    def inputs(self, rows: Array) -> StepInputs:
+        """The inputs of the steps that have these row numbers, given as [steps, width]."""
+        if self.batch_size:
+            return {"rows": rows}
+        keys = self._prebatched_keys(rows.shape[1])
+        return {key: Indexed(array, rows[:, part], lasting=True) for key, array, part in keys}
 
-    def batches(self, inputs: Fields) -> list[MicroBatch]:
-        raise NotImplementedError
+    def example_inputs(self) -> list[dict[str, Spec]]:
+        """The inputs of each shape of step in an epoch, the one with more rows first."""
+        widths = dict.fromkeys((self.sampler.width, self.sampler.last_width))
+        if self.batch_size:
+            return [{"rows": Spec((width,), INT64)} for width in widths]
+        return [
+            {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._prebatched_keys(width)}
+            for width in widths
+        ]
+
+    def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> list[Batch]:
+        """One step's batches, whose random numbers follow from `seed` and `step`."""
+        batches, start = [], 0
+        if self.batch_size:
+            rows = inputs["rows"]
+            for size in part_sizes(len(rows), self.batch_size, self._even).tolist():
+                part = rows[start : start + size]
+                fields = {name: self._field(name, take(whole, part)) for name, whole in self._whole.items()}
+                batches.append(Batch(fields, size / len(rows), RandomStream(seed, step, first_row=start)))
+                start += size
+            return batches
+        count = len(inputs) // len(self._arrays)
+        # The fields need not share a first axis. The longest keeps the batches' random numbers apart.
+        size = max(array.shape[1] if array.ndim > 1 else 1 for array in self._arrays.values())
+        for index in range(count):
+            fields = {name: self._field(name, inputs[f"{name}[{index}]"]) for name in self._arrays}
+            batches.append(Batch(fields, 1 / count, RandomStream(seed, step, first_row=index * size)))
+        return batches
 
     def _field(self, name: str, values: Tensor) -> Tensor:
         field = in_precision(values, self._dtype)
         field.name = name
         return field
 
-
-class RowFeed(Feed):
-    """The step holds the whole data set, and gathers its own rows."""
-
-    def __init__(self, arrays: Mapping[str, Array], dtype: str, batch_size: int, even: bool) -> None:
-        super().__init__(arrays, dtype)
-        self._tensors = {name: Tensor(array, name=name, copy=False) for name, array in arrays.items()}
-        self._batch_size, self._even = batch_size, even
-
-    def series(self, rows: Array) -> Series:
-        return {"rows": rows}
-
-    def example(self, width: int) -> dict[str, Spec]:
-        return {"rows": Spec((width,), INT64)}
-
-    def batches(self, inputs: Fields) -> list[MicroBatch]:
-        rows, batches, start = inputs["rows"], [], 0
-        for size in part_sizes(len(rows), self._batch_size, self._even).tolist():
-            part = rows[start : start + size]
-            fields = {name: self._field(name, take(whole, part)) for name, whole in self._tensors.items()}
-            batches.append(MicroBatch(fields, start, size / len(rows)))
-            start += size
-        return batches
-
-
-class PrebatchedFeed(Feed):
-    """A row is a whole batch, which the step reads where it lies."""
-
-    def series(self, rows: Array) -> Series:
-        return {
-            key: Indexed(array, rows[:, part], lasting=True)
-            for key, array, part in self._inputs(rows.shape[1])
-        }
-
-    def example(self, width: int) -> dict[str, Spec]:
-        return {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._inputs(width)}
-
-    def batches(self, inputs: Fields) -> list[MicroBatch]:
-        count = len(inputs) // len(self.arrays)
-        # The fields need not share a first axis. The longest keeps the parts' random draws apart.
-        rows = max(array.shape[1] if array.ndim > 1 else 1 for array in self.arrays.values())
-        return [
-            MicroBatch(
-                {name: self._field(name, inputs[f"{name}[{part}]"]) for name in self.arrays},
-                part * rows,
-                1 / count,
-            )
-            for part in range(count)
-        ]
-
-    def _inputs(self, width: int) -> list[tuple[str, Array, int]]:
-        return [
-            (f"{name}[{part}]", array, part) for part in range(width) for name, array in self.arrays.items()
-        ]
-
-
-def batching(
-    split: Split,
-    names: Collection[str],
-    *,
-    dtype: str,
-    batch_size: int | None,
-    accumulate: int = 1,
-    seed: int | None = None,
-    even: bool = False,
-) -> tuple[BatchSampler, Feed]:
-    """How to pass over the named fields of a split. Prebatched data has no `batch_size`."""
-    # A model that reads no field is still stepped once for each batch.
-    arrays = {name: array for name, array in split.fields.items() if name in names} or split.fields
-    feed = PrebatchedFeed(arrays, dtype) if batch_size is None else RowFeed(arrays, dtype, batch_size, even)
-    return BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even), feed
+    def _prebatched_keys(self, width: int) -> list[tuple[str, Array, int]]:
+        """For each input of a step of so many batches: its name, its field's array and its batch."""
+        arrays = self._arrays.items()
+        return [(f"{name}[{part}]", array, part) for part in range(width) for name, array in arrays]

@@ -20,7 +20,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.folder import RunFolder
-from lockgrad_cli.train.batches import Series
+from lockgrad_cli.train.batches import StepInputs
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer
 from lockgrad_cli.train.trainer import Trainer
@@ -111,17 +111,16 @@ class _Replay:
 
 
 def _validation_fault(validator: Validator) -> NonFiniteOp | None:
-    for done in range(validator.sampler.steps_per_epoch):
-        inputs = validator.feed.series(validator.sampler.following(done, 1))
+    for inputs in map(validator.loader.inputs, validator.loader.sampler.first_epoch(1)):
         if not all(np.isfinite(values).all() for values in validator.step.many(inputs).values()):
             return find_non_finite(validator.step.function, _first_step(inputs))
     return None
 
 
-def _first_step(series: Series) -> Mapping[str, Array]:
+def _first_step(inputs: StepInputs) -> Mapping[str, Array]:
     return {
         name: np.asarray(each.array[each.order[0]] if isinstance(each, Indexed) else each[0])
-        for name, each in series.items()
+        for name, each in inputs.items()
     }
 
 

@@ -31,7 +31,7 @@ from lockgrad_cli.train.datasets import load_data, saved_encoding
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.observer import Observer
 from lockgrad_cli.train.trainer import Trainer
-from lockgrad_cli.train.validation import with_baseline
+from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 from lockgrad_cli.train.writer import DivergedError, RunWriter
 
 Preflight = Callable[[Trainer, Observer], None]
@@ -101,8 +101,14 @@ class Run:
         self.folder.write_summary(self.writer.summary)
 
     def _read_summary(self) -> Summary:
-        summary = self.folder.read_summary()
-        return with_baseline(summary, self.trainer.dataset) if self.trainer.objective.target else summary
+        """The folder's summary, with the baseline if the job has a target."""
+        summary, data = self.folder.read_summary(), self.trainer.dataset
+        if self.trainer.objective.target is None:
+            return summary
+        guess = baseline_guess(data.encoding, data.training)
+        metrics = baseline_metrics(data.encoding, guess, data.validation) if data.validation else {}
+        baseline = {f"val_{name}": value for name, value in metrics.items()}
+        return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 
     def _end(self, status: Status, reason: str | None = None) -> None:
         with contextlib.suppress(TrainerError):  # The error under way says more than this one would.

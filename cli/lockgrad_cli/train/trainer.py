@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lockgrad.core.context import default_float
-from lockgrad.core.random import RandomStream
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
@@ -28,10 +27,9 @@ from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.model import weights
 from lockgrad_cli.model.build import Model, layer_key
-from lockgrad_cli.train.batches import Series, batching
+from lockgrad_cli.train.batches import DataLoader, StepInputs
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.objectives import build_objective
-from lockgrad_cli.train.objectives.base import Batch
 from lockgrad_cli.train.observer import Chunk, Observer
 from lockgrad_cli.train.validation import Validator
 from lockgrad_cli.train.writer import RunWriter, TrainState
@@ -71,20 +69,20 @@ class Trainer:
         self.group, self.dataset, self._one_host = group, dataset, one_host
         self.objective = build_objective(config, dataset.encoding)
         self.model, prebatched = self.objective.model, dataset.encoding.prebatched
-        self._batch_size = None if prebatched else config.data.batch_size
+        batch_size = None if prebatched else config.data.batch_size
         self.length_key = "train.steps" if config.train.steps else "train.epochs"
         with config.blame():
             optimizers = self.objective.configure_optimizers(config.optimizer)
-            self.sampler, self.feed = batching(
+            self.loader = DataLoader(
                 dataset.training,
                 self.objective.fields,
                 dtype=config.dtype,
-                batch_size=self._batch_size,
+                batch_size=batch_size,
                 accumulate=config.train.accumulate,
                 seed=config.seed if config.data.shuffle else None,
-                even=_wants_even_batches(self.model, config.train.even_batches, self._batch_size),
+                even=_wants_even_batches(self.model, config.train.even_batches, batch_size),
             )
-            self.steps_per_epoch = self.sampler.steps_per_epoch
+            self.steps_per_epoch = self.loader.sampler.steps_per_epoch
             self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
             if self.total_steps > MOST_STEPS:
                 raise ArgumentError(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
@@ -170,28 +168,25 @@ class Trainer:
         done, schedule, chunks = self.state.steps, self.state.schedule, []
         while (left := self.state.steps + count - done) > 0:
             # One call runs as many steps as have batches of one shape, and rates that are known.
-            rates = schedule.rates(len(self.sampler.following(done, left)))
-            inputs = self.step_inputs(done, rates)
-            losses = self.group.broadcast(self.step.many(inputs))  # They steer the schedule on every rank.
+            rates = schedule.rates(len(self.loader.sampler.following(done, left)))
+            losses = self.step.many(self.step_inputs(done, rates))
+            losses = self.group.broadcast(losses)  # They steer the schedule, and end a run that diverges.
             schedule.advance(losses[self.objective.loss_name])
             steps = np.arange(done + 1, done + 1 + len(rates))
             chunks.append(Chunk(steps, (steps - 1) // self.steps_per_epoch + 1, rates, losses))
             done += len(rates)
         return Chunk.joined(chunks)
 
-    def step_inputs(self, done: int, rates: Array) -> Series:
+    def step_inputs(self, done: int, rates: Array) -> StepInputs:
         """The inputs of the steps after `done`, one at each rate. Their batches must have one shape."""
-        steps = np.arange(done + 1, done + 1 + len(rates))
-        return {"step": steps, "rate": rates, **self.feed.series(self.sampler.following(done, len(rates)))}
+        rows = self.loader.sampler.following(done, len(rates))
+        return {"step": np.arange(done + 1, done + 1 + len(rates)), "rate": rates, **self.loader.inputs(rows)}
 
     def _train_step(self, /, step: Tensor, rate: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         """The function that `self.step` runs, traces or compiles."""
         self.model.module.train()
         with default_float(self.config.dtype):
-            batches = [
-                Batch(each.fields, each.share, RandomStream(self._seed, step, first_row=each.first_row))
-                for each in self.feed.batches(inputs)
-            ]
+            batches = self.loader.batches(inputs, self._seed, step)
             return self.objective.train_step(batches, self.state.optimizers, rate)
 
     def advance(self, count: int) -> Chunk:
@@ -224,15 +219,15 @@ class Trainer:
 
     def example_inputs(self) -> list[dict[str, Spec]]:
         """The inputs of each shape of train step that the run takes, the one with more rows first."""
-        sampler, counters = self.sampler, {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
-        widths = sampler.widths if self.total_steps > sampler.wide_steps else [sampler.width]
-        return [counters | self.feed.example(width) for width in widths]
+        counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
+        examples = [counters | each for each in self.loader.example_inputs()]
+        return examples if self.total_steps > self.loader.sampler.wide_steps else examples[:1]
 
     def shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
         """The train step and the validation step, with example inputs for each of their shapes."""
         shapes = [(self.step, example) for example in self.example_inputs()]
         if validator := self.validator:
-            shapes += [(validator.step, validator.feed.example(width)) for width in validator.sampler.widths]
+            shapes += [(validator.step, example) for example in validator.loader.example_inputs()]
         return shapes
 
     def memory(self) -> int:
@@ -284,7 +279,7 @@ class Trainer:
             tensors=self.model.module.named_tensors(),
             optimizers=self.state.optimizers.values(),
             shards={name: shard for name, shard in shards.items() if shard},
-            batch_size=self._batch_size,
+            batch_size=self.loader.batch_size,
             split_optimizer=parallel.split_optimizer,
             machine=Machine(
                 memory=device_memory(self.config, self.group, one_host=self._one_host),

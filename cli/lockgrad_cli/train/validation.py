@@ -3,7 +3,6 @@
 The baseline ignores its inputs: it always predicts the training rows' commonest class, or their mean.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
@@ -14,9 +13,8 @@ from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
-from lockgrad_cli.data import Dataset, Encoding, Split, Task
-from lockgrad_cli.runs.summary import Summary
-from lockgrad_cli.train.batches import batching
+from lockgrad_cli.data import Encoding, Split, Task
+from lockgrad_cli.train.batches import DataLoader, Tensors
 from lockgrad_cli.train.objectives.base import Objective
 
 _BLOCK_VALUES = 1 << 20
@@ -32,35 +30,25 @@ class Validator:
         self, objective: Objective, split: Split, settings: Settings, batch_size: int | None, seed: int
     ) -> None:
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
-        self.sampler, self.feed = batching(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
+        self.loader = DataLoader(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
         self.step = Step(self._eval_step, settings)
 
     def run(self) -> dict[str, float]:
         """One pass over the split. Returns the metrics by their names."""
-        sums = dict.fromkeys(self._objective.metric_names, 0.0)
-        done = count = 0
-        while done < self.sampler.steps_per_epoch:
-            rows = self.sampler.following(done, self.sampler.steps_per_epoch - done)
+        sums, count = dict.fromkeys(self._objective.metric_names, 0.0), 0
+        for rows in self.loader.sampler.first_epoch():
             with np.errstate(all="ignore"):
-                for name, means in self.step.many(self.feed.series(rows)).items():
+                for name, means in self.step.many(self.loader.inputs(rows)).items():
                     sums[name] += float(means.sum(dtype=np.float64)) * rows.shape[1]
-            done, count = done + len(rows), count + rows.size
+            count += rows.size
         return self._objective.finish_metrics({name: total / count for name, total in sums.items()})
 
-    def _eval_step(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+    def _eval_step(self, /, **inputs: Tensor) -> Tensors:
         self._objective.model.module.eval()
         # Training counts its steps from 1, so the random numbers of step 0 are none of its own.
         with default_float(self._dtype), no_grad(), keyed(self._seed, 0):
-            (batch,) = self.feed.batches(inputs)
+            (batch,) = self.loader.batches(inputs)
             return self._objective.eval_step(batch.fields)
-
-
-def with_baseline(summary: Summary, dataset: Dataset) -> Summary:
-    """A run's summary with the baseline's guess, and its metrics on the validation rows."""
-    guess = baseline_guess(dataset.encoding, dataset.training)
-    metrics = baseline_metrics(dataset.encoding, guess, dataset.validation) if dataset.validation else {}
-    baseline = {f"val_{name}": value for name, value in metrics.items()}
-    return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 
 
 def baseline_guess(encoding: Encoding, split: Split) -> list[float]:

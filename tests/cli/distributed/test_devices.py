@@ -32,7 +32,7 @@ needs_gpu = pytest.mark.gpu
 @pytest.fixture
 def gpus(monkeypatch):
     """Sets how many the driver finds."""
-    monkeypatch.setattr(devices, "_findings", {})
+    monkeypatch.setattr(devices, "_probes", {})
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return lambda count: monkeypatch.setattr(gpu, "count_gpus", lambda: count)
 
@@ -75,7 +75,7 @@ def test_check_passes_a_job_for_another_machines_gpu_with_a_warning(tmp_path, gp
 
 
 def test_a_split_is_planned_within_the_gpus_memory(tmp_path, gpus):
-    devices._findings[1] = devices._Finding(None, 123_456)
+    devices._probes[1] = devices._GpuProbe(None, 123_456)
     assert training_of(write_job(tmp_path), "device=cuda", on(2)).partition.machine.memory == 123_456
 
 

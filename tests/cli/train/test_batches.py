@@ -124,9 +124,9 @@ NORMED = [linear(8), "batch_norm", "relu", linear(1)]
 def batch_sizes(job, *overrides):
     """The rows in each batch of each step of an epoch."""
     training = training_of(job, *overrides)
-    steps = batches_of(training.sampler, training.steps_per_epoch, 1)
+    steps = batches_of(training.loader.sampler, training.steps_per_epoch, 1)
     return [
-        [len(each.fields["x"]) for each in training.feed.batches({"rows": Tensor(rows)})] for rows in steps
+        [len(each.fields["x"]) for each in training.loader.batches({"rows": Tensor(rows)})] for rows in steps
     ]
 
 

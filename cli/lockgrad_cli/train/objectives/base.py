@@ -2,32 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from lockgrad.core.random import RandomStream, drawing_from
 from lockgrad.core.tensor import Tensor
 from lockgrad.optim import Optimizer
 from lockgrad_cli.data import Split
 from lockgrad_cli.model.build import Model
+from lockgrad_cli.train.batches import Batch, Tensors
 
-Tensors = dict[str, Tensor]
 Optimizers = dict[str, Optimizer]
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """One micro-batch of a train step. A step has several if it accumulates gradients."""
-
-    fields: Tensors
-    share: float
-    """The fraction of the step's rows that it holds."""
-    random: RandomStream
-    """Gives each row the random numbers that it would get if the step were one batch."""
-
-    def run(self, function: Callable[[Tensors], Tensor]) -> Tensor:
-        with drawing_from(self.random):
-            return function(self.fields)
 
 
 class Noise(NamedTuple):

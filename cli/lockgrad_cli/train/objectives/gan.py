@@ -16,7 +16,8 @@ from lockgrad.optim import Optimizer
 from lockgrad.specs import Field, LayerNames, Network
 from lockgrad_cli.config import GanNetwork
 from lockgrad_cli.model.build import Model, in_section
-from lockgrad_cli.train.objectives.base import Batch, Noise, Objective, Optimizers, Tensors, minimize
+from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.objectives.base import Noise, Objective, Optimizers, minimize
 
 
 class Gan(Objective):

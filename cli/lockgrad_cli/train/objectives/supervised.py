@@ -16,7 +16,8 @@ from lockgrad.specs import Field, LayerError
 from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.model.build import build_model, in_section
-from lockgrad_cli.train.objectives.base import Batch, Objective, Optimizers, Tensors, minimize
+from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.objectives.base import Objective, Optimizers, minimize
 
 
 class Supervised(Objective):
