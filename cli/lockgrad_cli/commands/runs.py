@@ -9,7 +9,7 @@ from lockgrad_cli.display.runs import follow_run, print_run, print_run_list
 from lockgrad_cli.display.terminal import print_json, print_line, print_warning
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import DEFAULT_PARENT, RunFolder, find_runs
-from lockgrad_cli.runs.ranking import Outcome, read_outcomes
+from lockgrad_cli.runs.ranking import Outcome, ranking_metric, read_outcomes
 
 RUNS_EXAMPLES = """\b
 Examples:
@@ -39,17 +39,9 @@ def runs_command(folder: Path, as_json: bool) -> None:
     if as_json:
         print_json([run.describe() for run in runs])
     elif runs:
-        print_run_list(runs, _sweep_metric(folder))
+        print_run_list(runs, ranking_metric(folder))
     else:
         print_line(f"There are no runs in {folder}. `trainer run config.yaml` starts one.")
-
-
-def _sweep_metric(folder: Path) -> str | None:
-    if not (folder / "sweep.json").exists():
-        return None
-    from lockgrad_cli.sweep.results import ranking_metric  # Other folders need not wait for the engine.
-
-    return ranking_metric(folder)
 
 
 @click.command("show", epilog=SHOW_EXAMPLES)

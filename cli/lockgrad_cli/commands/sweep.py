@@ -11,7 +11,7 @@ from lockgrad_cli.display.sweep import print_schedules, print_sweep, sweep_obser
 from lockgrad_cli.display.terminal import print_json, print_notes, print_warning
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.sweep import SweepObserver, run_trials
-from lockgrad_cli.sweep.results import SweepFolder, best_result, ranked_results, result_rows
+from lockgrad_cli.sweep.results import SweepFolder
 from lockgrad_cli.sweep.space import SearchSpace
 from lockgrad_cli.sweep.trials import Sweep, plan_sweep
 from lockgrad_cli.train.interrupts import catching_interrupts
@@ -80,18 +80,14 @@ def sweep_command(
 def _run(sweep: Sweep, folder: SweepFolder, jobs: int | None, as_json: bool) -> None:
     observer = SweepObserver() if as_json else sweep_observer()
     with contextlib.closing(folder), catching_interrupts() as interrupt:
-        results = ranked_results(
-            sweep, folder.path, run_trials(sweep, folder.path, jobs, observer, interrupt)
-        )
-        rows = result_rows(sweep, results)
-        folder.write_results([rows[0].keys(), *(row.values() for row in rows)])
-    best = best_result(results, sweep.metric)
+        ranking = run_trials(sweep, folder.path, jobs, observer, interrupt)
+        folder.write_results(rows := ranking.rows())
     if as_json:
-        name = best and best.trial.name
+        name = ranking.best and ranking.best.trial.name
         print_json({"folder": str(folder.path), "metric": sweep.metric, "best": name, "runs": rows})
     else:
-        print_sweep(sweep, folder, results)
+        print_sweep(ranking, folder)
     if interrupt.signal_number:
         raise click.exceptions.Exit(128 + interrupt.signal_number)
-    if best is None:
+    if ranking.best is None:
         raise TrainerError("no run of the sweep finished")

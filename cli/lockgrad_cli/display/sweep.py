@@ -27,7 +27,7 @@ from lockgrad_cli.launcher.sweep import SweepObserver
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.history import Curve
 from lockgrad_cli.runs.metrics import is_training_loss
-from lockgrad_cli.sweep.results import SeedGroup, SweepFolder, TrialResult, best_result, grouped
+from lockgrad_cli.sweep.results import Ranking, SeedGroup, SweepFolder, TrialResult
 from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
 
 _MOST_BARS = 8
@@ -114,8 +114,8 @@ class LiveSweep(_SweepProgress):
         return [name, *bar(share, plot_width() - self._label_width - 7), f" {int(100 * share):3}%"]
 
 
-def print_sweep(sweep: Sweep, folder: SweepFolder, results: Sequence[TrialResult]) -> None:
-    groups, best = grouped(results, sweep.metric), best_result(results, sweep.metric)
+def print_sweep(ranking: Ranking, folder: SweepFolder) -> None:
+    sweep, results, groups, best = ranking.sweep, ranking.results, ranking.groups, ranking.best
     leading = [group for group in groups if group.done]
     print_line()
     if leading:
@@ -183,7 +183,7 @@ def _print_curves(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
 
 
 def _print_ranking(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
-    seeds, scored = sweep.axes.seeds, sweep.metric
+    seeds, scored = sweep.space.seeds, sweep.metric
     runs = [run for group in groups for run in group.done]
     others = [name for name in comparable_columns(runs, scored) if name != scored]
     columns = [

@@ -8,11 +8,11 @@ import signal
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import NamedTuple
 
 from lockgrad.errors import LockgradError
 from lockgrad.resources import available_threads
@@ -30,7 +30,7 @@ from lockgrad_cli.launcher.run import (
 from lockgrad_cli.memory import memory_limit
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import is_locked
-from lockgrad_cli.sweep.results import TrialResult, result_of
+from lockgrad_cli.sweep.results import Ranking, TrialResult, result_of
 from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
@@ -41,9 +41,8 @@ from lockgrad_cli.train.trainer import Trainer
 REPORT_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class TrialMessage:
-    """From a run to its supervisor."""
+class TrialMessage(NamedTuple):
+    """What a trial's process tells the supervisor."""
 
     step: int | None = None
     warning: str | None = None
@@ -51,6 +50,8 @@ class TrialMessage:
 
 
 class TrialRunner(Observer):
+    """Runs one trial in a forked process, which inherits the loaded data and the compiled step."""
+
     def __init__(
         self, trial: Trial, path: Path, threads: int, interrupt: Interrupt, pipe: Connection
     ) -> None:
@@ -127,7 +128,7 @@ def _open_run(
 class SweepObserver:
     """Follows a sweep. This one shows nothing."""
 
-    def started(self, plan: Sweep, left: Sequence[Trial], jobs: int) -> None:
+    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
         """The trials in `left` are about to run, `jobs` at a time. The others were done before."""
 
     def stepped(self, trial: Trial, step: int) -> None:
@@ -144,35 +145,32 @@ class SweepObserver:
 
 
 def run_trials(
-    plan: Sweep, folder: Path, jobs: int | None, observer: SweepObserver, interrupt: Interrupt
-) -> dict[str, str]:
-    """Runs every trial that is not done. Returns the reasons of those that failed, by name."""
-    results = [result_of(trial, plan.metric, folder) for trial in plan.trials]
+    sweep: Sweep, folder: Path, jobs: int | None, observer: SweepObserver, interrupt: Interrupt
+) -> Ranking:
+    """Run every trial that is not done, `jobs` at a time, and rank them all."""
+    supervisor = _Supervisor(sweep, folder, observer, interrupt)
+    results = map(supervisor.result, sweep.trials)
     left = [result.trial for result in results if result.state != "done" or result.score is None]
-    supervisor = _Supervisor(plan, folder, observer, interrupt)
     try:
         supervisor.run(left, jobs)
     finally:
         supervisor.kill_all()
         observer.stopped()
-    return supervisor.failures
-
-
-@dataclass
-class _Child:
-    trial: Trial
-    process: BaseProcess
+    return Ranking(sweep, map(supervisor.result, sweep.trials))
 
 
 class _Supervisor:
-    def __init__(self, plan: Sweep, folder: Path, observer: SweepObserver, interrupt: Interrupt) -> None:
-        self._plan, self._folder, self._observer, self._interrupt = plan, folder, observer, interrupt
-        self._children: dict[Connection, _Child] = {}
-        self.failures: dict[str, str] = {}
+    def __init__(self, sweep: Sweep, folder: Path, observer: SweepObserver, interrupt: Interrupt) -> None:
+        self._sweep, self._folder, self._observer, self._interrupt = sweep, folder, observer, interrupt
+        self._children: dict[Connection, tuple[Trial, BaseProcess]] = {}
+        self._failures: dict[str, str] = {}
+
+    def result(self, trial: Trial) -> TrialResult:
+        return result_of(trial, self._sweep.metric, self._folder, self._failures.get(trial.name))
 
     def run(self, trials: Sequence[Trial], jobs: int | None) -> None:
         jobs = min(jobs or self._room_for(trials), len(trials))
-        self._observer.started(self._plan, trials, jobs)
+        self._observer.started(self._sweep, trials, jobs)
         if not trials:
             return
         if trials[0].config.device == "cpu":  # A GPU that was opened before a fork is unusable after it.
@@ -183,15 +181,15 @@ class _Supervisor:
                 self._start(waiting.popleft(), jobs)
             else:
                 self._listen()
-        for child in self._children.values():
-            child.process.terminate()  # A run takes SIGTERM as a request to save a checkpoint.
+        for _, process in self._children.values():
+            process.terminate()  # A run takes SIGTERM as a request to save a checkpoint.
         while self._children:
             self._listen()
 
     def kill_all(self) -> None:
-        for pipe, child in self._children.items():
-            child.process.kill()
-            child.process.join()
+        for pipe, (_, process) in self._children.items():
+            process.kill()
+            process.join()
             pipe.close()
 
     def _room_for(self, trials: Sequence[Trial]) -> int:
@@ -199,31 +197,31 @@ class _Supervisor:
         needs = [1]
         for trial in [*trials[-1:], *trials[:1]]:
             with contextlib.suppress(InputError, LockgradError):  # The run itself will report it.
-                trainer = Trainer(trial.config, self._plan.datasets.of(trial.config))
+                trainer = Trainer(trial.config, self._sweep.datasets.of(trial.config))
                 needs.append(trainer.memory() * trial.config.parallel.devices)
         threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
         devices = max((trial.config.parallel.devices for trial in trials), default=1)
         return max(1, min(available_threads() // max(threads, devices), memory_limit().each // max(needs)))
 
     def _compile_ahead(self, trial: Trial, jobs: int) -> None:
-        """Every run then inherits the loaded compiler, and the code too unless its graph is another."""
+        """Compile before forking, so that every trial inherits the compiler, and the code if it fits."""
         if trial.config.parallel.devices > 1:  # Ranks are new processes, which inherit nothing.
             return
         config = dataclasses.replace(trial.config, threads=_threads(trial, jobs))
         with contextlib.suppress(InputError, LockgradError, InterruptedRunError), self._interrupt.at_once():
-            trainer = Trainer(config, self._plan.datasets.of(config))
+            trainer = Trainer(config, self._sweep.datasets.of(config))
             trainer.check()
             trainer.prepare()
 
     def _start(self, trial: Trial, jobs: int) -> None:
-        dataset = self._plan.datasets.of(trial.config)
+        dataset = self._sweep.datasets.of(trial.config)
         context = multiprocessing.get_context("fork")
         receiver, sender = context.Pipe(duplex=False)
-        worker = TrialRunner(trial, self._folder / trial.name, _threads(trial, jobs), self._interrupt, sender)
-        process = context.Process(target=worker.run, args=[dataset, self._plan.metric])
+        runner = TrialRunner(trial, self._folder / trial.name, _threads(trial, jobs), self._interrupt, sender)
+        process = context.Process(target=runner.run, args=[dataset, self._sweep.metric])
         process.start()
         sender.close()
-        self._children[receiver] = _Child(trial, process)
+        self._children[receiver] = trial, process
         self._observer.stepped(trial, 0)
 
     def _listen(self) -> None:
@@ -233,27 +231,26 @@ class _Supervisor:
                 message: TrialMessage = pipe.recv()
             except EOFError:
                 pipe.close()
-                self._finish(self._children.pop(pipe))
+                self._finish(*self._children.pop(pipe))
             else:
-                self._take(self._children[pipe].trial, message)
+                self._take(self._children[pipe][0], message)
 
     def _take(self, trial: Trial, message: TrialMessage) -> None:
         if message.step is not None:
             self._observer.stepped(trial, message.step)
-        if message.warning is not None and message.warning not in self._plan.warnings:
+        if message.warning is not None and message.warning not in self._sweep.warnings:
             self._observer.warning(f"{trial.label}: {message.warning}")
         if message.failure is not None:
-            self.failures[trial.name] = message.failure
+            self._failures[trial.name] = message.failure
 
-    def _finish(self, child: _Child) -> None:
-        trial = child.trial
-        child.process.join()
-        if code := child.process.exitcode:
+    def _finish(self, trial: Trial, process: BaseProcess) -> None:
+        process.join()
+        if code := process.exitcode:
             how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
-            self.failures[trial.name] = f"its process {how}"
-            RunFolder(self._folder / trial.name).mark_ended("failed", self.failures[trial.name])
-        child.process.close()
-        self._observer.ended(result_of(trial, self._plan.metric, self._folder, self.failures.get(trial.name)))
+            self._failures[trial.name] = f"its process {how}"
+            RunFolder(self._folder / trial.name).mark_ended("failed", self._failures[trial.name])
+        process.close()
+        self._observer.ended(self.result(trial))
 
 
 def _threads(trial: Trial, jobs: int) -> int:

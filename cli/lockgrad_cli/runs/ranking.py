@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.files import read_json
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import (
     VALIDATION_PREFIX,
@@ -20,6 +21,7 @@ from lockgrad_cli.runs.metrics import (
 )
 from lockgrad_cli.runs.summary import Summary
 
+SWEEP_RECORD = "sweep.json"
 Metrics = dict[str, float | None]
 
 
@@ -120,6 +122,12 @@ def table_columns(runs: Sequence[Outcome], score: str | None = None) -> list[str
     if places := [place for place, name in enumerate(names) if name in compared]:
         names.insert(places[-1] + 1, "baseline")
     return names
+
+
+def ranking_metric(path: Path) -> str | None:
+    """What the sweep in this folder is ranked by. None for any other folder, and for a format 1 sweep."""
+    record = read_json(path / SWEEP_RECORD) if (path / SWEEP_RECORD).is_file() else None
+    return str(record["metric"]) if isinstance(record, dict) and "metric" in record else None
 
 
 def beats(metric: str, value: float, baseline: float) -> bool:

@@ -1,9 +1,8 @@
-"""Gathers runs and their configs for a report."""
+"""The report on a sweep, or on any other runs: gathering them with their configs, and writing the page."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from lockgrad_cli.config.document import Origin
 from lockgrad_cli.config.load import read_text
@@ -11,9 +10,8 @@ from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder, find_runs
 from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
-from lockgrad_cli.runs.ranking import Outcome, rank_key
+from lockgrad_cli.runs.ranking import Outcome, rank_key, ranking_metric, read_outcomes
 from lockgrad_cli.runs.report import ReportedRun, report_page
-from lockgrad_cli.sweep.results import ranking_metric
 
 _REPORT = OutputKind("a report", rb"<!doctype html>.*?--page: #f6f8fa; --card: ")
 
@@ -39,12 +37,7 @@ def _runs_at(path: Path, warn: Callable[[str], None]) -> list[Outcome]:
     found = find_runs(path)
     if found in ([], [path]):
         return [Outcome.of(RunFolder.open(path))]
-    runs, metric = [], ranking_metric(path)
-    for each in found:
-        try:
-            runs.append(Outcome.of(RunFolder.open(each)))
-        except InputError as error:
-            warn(str(error))
+    runs, metric = list(read_outcomes(found, warn)), ranking_metric(path)
     if not runs:
         raise InputError(f"none of the runs in {path} can be read")
     return sorted(runs, key=lambda run: rank_key(run.state, run.score(metric)))
@@ -54,5 +47,5 @@ def _reported(run: Outcome, label: str) -> ReportedRun:
     path = run.folder.config_path
     text = read_text(path)
     # The config is not validated, so a report needs none of the run's components or data.
-    config: Any = read_yaml(text, Origin(str(path)), []).plain()
+    config = read_yaml(text, Origin(str(path)), []).plain()
     return ReportedRun(label, run, run.folder.history().curves, config, text)

@@ -16,36 +16,35 @@ from lockgrad_cli.runs.formatting import csv_text
 from lockgrad_cli.runs.lock import FolderLock, holds_anything
 from lockgrad_cli.runs.metrics import in_reading_order
 from lockgrad_cli.runs.outputs import OutputKind, check_output
-from lockgrad_cli.runs.ranking import Outcome, Score, beats, rank_key
+from lockgrad_cli.runs.ranking import SWEEP_RECORD, Outcome, Score, beats, rank_key
 from lockgrad_cli.runs.summary import FORMAT, check_format
 from lockgrad_cli.sweep.space import NO_SCHEDULER
 from lockgrad_cli.sweep.trials import Sweep, Trial
 
-_RECORD_NAME = "sweep.json"
 _RECORD = OutputKind("a sweep's record", rb'\{\s*"format": \d+,\s*"runs"')
 _RESULTS = OutputKind("a sweep's results", rb"rank,status,run,scheduler,optimizer,seed,")
 
 
 class SweepFolder:
-    """Creates the folder, or takes it up again, and holds its lock until `close`."""
+    """The folder of a sweep, made or reopened. It is locked until `close`."""
 
-    def __init__(self, out: Path | None, plan: Sweep, *, force: bool = False) -> None:
-        self.path = out or _default_path(plan.trials)
+    def __init__(self, out: Path | None, sweep: Sweep, *, force: bool = False) -> None:
+        self.path = out or _default_path(sweep.trials)
         self.results_path = self.path / "results.csv"
-        self._record_path = self.path / _RECORD_NAME
-        digests = {trial.name: trial.digest for trial in plan.trials}
+        self._record_path = self.path / SWEEP_RECORD
+        digests = {trial.name: trial.digest for trial in sweep.trials}
         self._refuse_another_sweep(digests)
-        for trial in plan.trials:
+        for trial in sweep.trials:
             self._refuse_changed_run(trial)
         check_output(self._record_path, _RECORD, force=force)
         check_output(self.results_path, _RESULTS, force=force)
         with creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         self._lock = FolderLock(self.path)
-        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests, "metric": plan.metric}))
+        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests, "metric": sweep.metric}))
 
-    def write_results(self, rows: Iterable[Iterable[object]]) -> None:
-        write_text(self.results_path, csv_text(rows))
+    def write_results(self, rows: Sequence[Mapping[str, object]]) -> None:
+        write_text(self.results_path, csv_text([rows[0].keys(), *(row.values() for row in rows)]))
 
     def close(self) -> None:
         self._lock.release()
@@ -87,27 +86,23 @@ class SweepFolder:
                 )
 
 
-def ranking_metric(path: Path) -> str | None:
-    """What the sweep in this folder is ranked by. None for any other folder, and for a format 1 sweep."""
-    record = read_json(path / _RECORD_NAME) if (path / _RECORD_NAME).is_file() else None
-    return str(record["metric"]) if isinstance(record, dict) and "metric" in record else None
-
-
 def _default_path(trials: Sequence[Trial]) -> Path:
-    """Named after what it runs and not after the time, so that the same command finds it again."""
+    """A folder named after the trials and not the time, so that the same command finds it again."""
     digest = hashlib.sha256(repr(sorted((trial.name, trial.digest) for trial in trials)).encode())
     return DEFAULT_PARENT / f"{folder_name(trials[0].config.name)}-sweep-{digest.hexdigest()[:8]}"
 
 
 @dataclass(frozen=True)
 class TrialResult:
+    """How one trial stands."""
+
     trial: Trial
     state: str
-    """That of its run, or `pending` if it has not begun."""
+    """The state of the trial's run, or `pending` if it has not begun."""
     reason: str | None = None
     outcome: Outcome | None = None
     score: Score | None = None
-    """Its value of the sweep's metric."""
+    """The run's value of the metric that ranks the sweep."""
 
 
 class MeanAndDeviation(NamedTuple):
@@ -129,7 +124,7 @@ class SeedGroup:
 
     @property
     def state(self) -> str:
-        """That of its worst run: a setting that diverges under one seed is no winner."""
+        """The state of the worst run: a setting that diverges under one seed is no winner."""
         return self.results[-1].state
 
     @property
@@ -153,9 +148,9 @@ class SeedGroup:
         return MeanAndDeviation(figures[0].metric, statistics.mean(values), deviation)
 
 
-def result_of(trial: Trial, metric: str, sweep: Path, failure: str | None = None) -> TrialResult:
-    """`failure` is the reason that the trial's process gave, if it has just failed."""
-    folder = RunFolder(sweep / trial.name)
+def result_of(trial: Trial, metric: str, parent: Path, failure: str | None = None) -> TrialResult:
+    """A trial's result as its folder holds it. `failure` is its process's reason, if it has just failed."""
+    folder = RunFolder(parent / trial.name)
     if not folder.summary_path.exists():
         return TrialResult(trial, "failed" if failure else "pending", failure)
     try:
@@ -166,38 +161,37 @@ def result_of(trial: Trial, metric: str, sweep: Path, failure: str | None = None
     return TrialResult(trial, state, failure or run.summary.reason, run, run.score(metric))
 
 
-def ranked_results(plan: Sweep, sweep: Path, failures: Mapping[str, str]) -> list[TrialResult]:
-    results = [result_of(trial, plan.metric, sweep, failures.get(trial.name)) for trial in plan.trials]
-    return sorted(results, key=lambda result: rank_key(result.state, result.score))
+class Ranking:
+    """A sweep's trials and its combinations, each best first. A combination counts by its mean score."""
 
+    def __init__(self, sweep: Sweep, results: Iterable[TrialResult]) -> None:
+        self.sweep = sweep
+        self.results = sorted(results, key=lambda result: rank_key(result.state, result.score))
+        by_label: dict[str, list[TrialResult]] = {}
+        for result in self.results:
+            by_label.setdefault(result.trial.combination.label, []).append(result)
+        self._groups = {label: SeedGroup(members) for label, members in by_label.items()}
+        self.groups = sorted(self._groups.values(), key=self._mean_key)
+        self.best = next((group.results[0] for group in self.groups if group.done), None)
+        """The best run of the best combination, if any run is done."""
 
-def grouped(ranked: Sequence[TrialResult], metric: str) -> list[SeedGroup]:
-    """The combinations, ranked by their mean of `metric`."""
-    members: dict[str, list[TrialResult]] = {}
-    for result in ranked:
-        members.setdefault(result.trial.combination.label, []).append(result)
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows of results.csv, all with the same keys."""
+        names = in_reading_order(
+            name for each in self.results if each.outcome for name in each.outcome.metrics
+        )
+        return [self._row(rank, result, names) for rank, result in enumerate(self.results, start=1)]
 
-    def key(group: SeedGroup) -> tuple[bool, bool, float]:
-        spread = group.spread(metric)
-        return rank_key(group.state, Score(spread.mean, metric) if spread else None)
+    def _mean_key(self, group: SeedGroup) -> tuple[bool, bool, float]:
+        spread = group.spread(self.sweep.metric)
+        return rank_key(group.state, Score(spread.mean, self.sweep.metric) if spread else None)
 
-    return sorted(map(SeedGroup, members.values()), key=key)
-
-
-def best_result(ranked: Sequence[TrialResult], metric: str) -> TrialResult | None:
-    """The best run of the best combination, if any run is done."""
-    return next((group.results[0] for group in grouped(ranked, metric) if group.done), None)
-
-
-def result_rows(plan: Sweep, ranked: Sequence[TrialResult]) -> list[dict[str, Any]]:
-    """The rows of results.csv, all with the same keys."""
-    names = in_reading_order(name for result in ranked if result.outcome for name in result.outcome.metrics)
-    groups = {group.results[0].trial.combination.label: group for group in grouped(ranked, plan.metric)}
-    rows = []
-    for rank, result in enumerate(ranked, start=1):
+    def _row(self, rank: int, result: TrialResult, names: Sequence[str]) -> dict[str, Any]:
         config, combination, run = result.trial.config, result.trial.combination, result.outcome
         metrics = run.metrics if run else {}
-        row = {
+        spread = self._groups[combination.label].spread(self.sweep.metric)
+        over_seeds = {"score_mean": spread and spread.mean, "score_std": spread and spread.deviation}
+        return {
             "rank": rank,
             "status": result.state,
             "run": result.trial.name if run else None,
@@ -209,15 +203,11 @@ def result_rows(plan: Sweep, ranked: Sequence[TrialResult]) -> list[dict[str, An
             **{f"final_{name}" if name in combination.grid else name: metrics.get(name) for name in names},
             "baseline": run and run.baseline and run.baseline.value,
             "beats_baseline": run and run.beats_baseline,
-            "metric": plan.metric,
+            "metric": self.sweep.metric,
             "score": result.score and result.score.value,
+            **(over_seeds if self.sweep.space.seeds > 1 else {}),
+            "best_step": run and run.best_step,
+            "steps": run.summary.steps if run else 0,
+            "train_seconds": run and run.summary.train_seconds,
+            "reason": result.reason,
         }
-        if plan.axes.seeds > 1:
-            spread = groups[combination.label].spread(plan.metric)
-            row["score_mean"], row["score_std"] = (spread.mean, spread.deviation) if spread else (None, None)
-        row["best_step"] = run and run.best_step
-        row["steps"], row["train_seconds"] = (
-            (run.summary.steps, run.summary.train_seconds) if run else (0, None)
-        )
-        rows.append(row | {"reason": result.reason})
-    return rows

@@ -22,9 +22,10 @@ _STRING_OR_MARK = re.compile(r"""(?<![^\s,\[{])(?:"(?:[^"\\]|\\.)*"|'[^']*')|[\[
 
 @dataclass(frozen=True)
 class Combination:
+    """One point of a search space. A scheduler or an optimizer is a type, or None for the job's own."""
+
     scheduler: str | None
     optimizer: str | None
-    """A type, or None for the job's own."""
     grid: Mapping[str, str]
 
     @property
@@ -32,6 +33,10 @@ class Combination:
         """Such as `adam learning_rate=0.01`. Each key is cut to the shortest ending that tells it apart."""
         values = [f"{_ending(key, self.grid)}={value}" for key, value in self.grid.items()]
         return " ".join(part for part in (self.scheduler, self.optimizer, *values) if part)
+
+    @property
+    def grid_overrides(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.grid.items()]
 
 
 @dataclass(frozen=True)
@@ -46,14 +51,9 @@ class SearchSpace:
     def parse(
         cls, schedulers: str | None, optimizers: str | None, grid: Sequence[str], seeds: int = 1
     ) -> "SearchSpace":
-        axes = cls(
-            _types("--schedulers", schedulers, Scheduler.types, also=[NO_SCHEDULER]),
-            _types("--optimizers", optimizers, Optimizer.types),
-            _grid(grid),
-            seeds,
-        )
-        axes._check()
-        return axes
+        """The space that the options of these names ask for, as they were typed."""
+        scheduler_types = _types("--schedulers", schedulers, Scheduler.types, also=[NO_SCHEDULER])
+        return cls(scheduler_types, _types("--optimizers", optimizers, Optimizer.types), _grid(grid), seeds)
 
     @property
     def run_count(self) -> int:
@@ -86,7 +86,7 @@ class SearchSpace:
                 )
 
     def _chosen_types(self) -> dict[str, tuple[str, ...]]:
-        """The keys that the options for types write."""
+        """The config keys that `--schedulers` and `--optimizers` set, where they are given."""
         return {
             "--schedulers": ("scheduler", "scheduler.type") if self.schedulers else (),
             "--optimizers": tuple(
@@ -94,7 +94,7 @@ class SearchSpace:
             ),
         }
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         taken = self._chosen_types() | {"--seeds": ("seed",) if self.seeds > 1 else ()}
         for option, keys in taken.items():
             for key in self.grid.keys() & keys:

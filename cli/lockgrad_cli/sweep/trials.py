@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -27,7 +27,11 @@ from lockgrad_cli.train.trainer import Trainer
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
 TRAINING_PREFIX = "train_"
-"""Of a metric that is measured on the training rows, since some of the runs do not validate."""
+"""Begins the name of a metric that is measured on the training rows, since some runs do not validate."""
+
+_KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "unique", "target", "lazy_mode")
+_LONGEST_FOLDER_NAME = 60
+_PLOTTED_RATES = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +66,7 @@ class MetricUnits:
         )
 
 
-def shared_metric(runs: Sequence[MetricUnits]) -> str:
+def _shared_metric(runs: Sequence[MetricUnits]) -> str:
     """The name of a metric on which the runs can be compared. Raises `InputError` if there is none."""
     first, advice = runs[0], "sweep each of them on its own, with --set"
     if any(run.target != first.target for run in runs):
@@ -82,21 +86,13 @@ def measure_on_training_rows(path: Path, dataset: Dataset) -> None:
     from lockgrad_cli.inference.trained import TrainedModel  # Few sweeps need it.
 
     with RunFolder.open(path).lock() as folder:
-        run, summary, encoding, rows = (
-            TrainedModel.open(path),
-            folder.read_summary(),
-            dataset.encoding,
-            dataset.training,
-        )
+        run, summary = TrainedModel.open(path), folder.read_summary()
+        encoding, rows = dataset.encoding, dataset.training
         metrics = run.evaluate(rows, encoding.prebatched)
         ((name, baseline),) = baseline_metrics(encoding, baseline_guess(encoding, rows), rows).items()
         final = summary.final | {TRAINING_PREFIX + name: metrics[name]}
         baselines = summary.baseline | {TRAINING_PREFIX + name: baseline}
-        folder.write_summary(replace(summary, final=final, baseline=baselines))
-
-
-_KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "unique", "target", "lazy_mode")
-_LONGEST_FOLDER_NAME = 60
+        folder.write_summary(dataclasses.replace(summary, final=final, baseline=baselines))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,20 +102,21 @@ class Trial:
     combination: Combination
     label: str
     name: str
-    """Of its folder, within the sweep's."""
+    """The name of its run folder, within the sweep's."""
     config: JobConfig
     total_steps: int
     steps_per_epoch: int
-    units: MetricUnits
     digest: str
-    """Of all that its result depends on."""
+    """A hash of all that the run's result depends on."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    axes: SearchSpace
+    """One job's trials, checked and ready to run."""
+
+    space: SearchSpace
     trials: Sequence[Trial]
-    """Those that share a dataset are next to each other."""
+    """Trials that share a dataset are next to each other."""
     datasets: DatasetCache
     notes: Sequence[str]
     warnings: Sequence[str]
@@ -127,25 +124,28 @@ class Sweep:
     """What the runs are ranked by."""
 
 
-def plan_sweep(job: Path, overrides: Sequence[str], axes: SearchSpace) -> Sweep:
-    """Raises `InputError` if any run's config is invalid, or if no run at all could start."""
-    axes.refuse_replaced(overrides)
-    datasets, trials, names = DatasetCache(), [], set[str]()
+def plan_sweep(job: Path, overrides: Sequence[str], space: SearchSpace) -> Sweep:
+    """Make the trials. Raises `InputError` if any one's config is invalid, or if none could start."""
+    space.refuse_replaced(overrides)
+    datasets, trials, units, names = DatasetCache(), [], [], set[str]()
     warnings: list[str] = []
-    combinations = axes.combinations()
+    combinations = space.combinations()
     configs = [load_config(job, _overrides(job, overrides, each), allow_idle=True) for each in combinations]
-    refuse_idle(configs, [*overrides, *(override for each in combinations for override in _grid(each))])
+    refuse_idle(
+        configs, [*overrides, *(override for each in combinations for override in each.grid_overrides)]
+    )
     drafts = [
         (combination, dataclasses.replace(config, seed=config.seed + offset))
         for combination, config in zip(combinations, configs, strict=True)
-        for offset in range(axes.seeds)
+        for offset in range(space.seeds)
     ]
     for combination, config in sorted(drafts, key=lambda draft: data_key(draft[1])):
         look_from_child(config)
         trainer = Trainer(config, datasets.of(config))
         warnings += doubts(trainer)
+        units.append(MetricUnits.of(trainer))
         label = combination.label
-        label = f"{label} seed={config.seed}".strip() if axes.seeds > 1 else label or config.name
+        label = f"{label} seed={config.seed}".strip() if space.seeds > 1 else label or config.name
         trials.append(
             Trial(
                 combination=combination,
@@ -154,21 +154,19 @@ def plan_sweep(job: Path, overrides: Sequence[str], axes: SearchSpace) -> Sweep:
                 config=trainer.config,
                 total_steps=trainer.total_steps,
                 steps_per_epoch=trainer.steps_per_epoch,
-                units=MetricUnits.of(trainer),
-                digest=_digest(trainer, trainer.dataset.fingerprint),
+                digest=_digest(trainer),
             )
         )
-    notes = _check_any(trials, datasets)
-    if axes.optimizers:
+    notes = _check_some_trial_runs(trials, datasets)
+    if space.optimizers:
         own = [each for each in overrides if not _is_for_swept_optimizer(each)]
         unswept = _overrides(job, own, dataclasses.replace(combinations[0], optimizer=None, grid={}))
         notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer, overrides)
-    metric = shared_metric([trial.units for trial in trials])
-    return Sweep(axes, trials, datasets, notes, list(dict.fromkeys(warnings)), metric)
+    return Sweep(space, trials, datasets, notes, list(dict.fromkeys(warnings)), _shared_metric(units))
 
 
 def _overrides(job: Path, given: Sequence[str], combination: Combination) -> list[str]:
-    """What makes the job into this combination's. Keys under a swept scheduler or optimizer apply to it."""
+    """The overrides for one combination. A `--set` within a swept scheduler or optimizer applies to it."""
     if combination.scheduler:
         on_top = [each for each in given if _sets(each, "scheduler.", "scheduler_defaults")]
         others = [each for each in given if each not in on_top]
@@ -184,11 +182,7 @@ def _overrides(job: Path, given: Sequence[str], combination: Combination) -> lis
             *on_top,
             *(each for each in given if _sets(each, "optimizer.lr=", "optimizer.learning_rate=")),
         ]
-    return [*given, *_grid(combination)]
-
-
-def _grid(combination: Combination) -> list[str]:
-    return [f"{key}={value}" for key, value in combination.grid.items()]
+    return [*given, *combination.grid_overrides]
 
 
 def _sets(override: str, *beginnings: str) -> bool:
@@ -230,7 +224,7 @@ def _dropped_arguments(optimizer: Optimizer, overrides: Sequence[str]) -> list[s
     )
 
 
-def _check_any(trials: Sequence[Trial], datasets: DatasetCache) -> list[str]:
+def _check_some_trial_runs(trials: Sequence[Trial], datasets: DatasetCache) -> list[str]:
     """A fault that every run has is the job's, and is refused. Returns the notes of a sound run."""
     faults = []
     for trial in trials:
@@ -246,7 +240,7 @@ def _check_any(trials: Sequence[Trial], datasets: DatasetCache) -> list[str]:
 
 
 def _unused_name(label: str, names: set[str]) -> str:
-    """Also unused on a file system that ignores case."""
+    """A folder name for the label that differs from `names` by more than case. It is added to them."""
     stem = name = folder_name(label, _LONGEST_FOLDER_NAME)
     number = 1
     while name.casefold() in names:
@@ -256,9 +250,9 @@ def _unused_name(label: str, names: set[str]) -> str:
     return name
 
 
-def _digest(trainer: Trainer, data_fingerprint: str) -> str:
+def _digest(trainer: Trainer) -> str:
     config = dataclasses.replace(trainer.config, threads="auto")
-    digest = hashlib.sha256(json.dumps([to_tree(config), data_fingerprint]).encode())
+    digest = hashlib.sha256(json.dumps([to_tree(config), trainer.dataset.fingerprint]).encode())
     for source in trainer.model.sources:
         digest.update(source.read_bytes())
     if (start := config.network.init_from) and start.exists():
@@ -267,14 +261,11 @@ def _digest(trainer: Trainer, data_fingerprint: str) -> str:
     return digest.hexdigest()[:16]
 
 
-_POINTS = 400
-
-
 def planned_rates(trial: Trial) -> Curve:
     """The rate at evenly spaced steps. A scheduler that watches a metric is shown as if it never stalled."""
     schedule = RateSchedule(trial.config.scheduler or scheduled_rate(trial.config), trial.steps_per_epoch)
     start, curve = schedule.state(), Curve()
-    for done in np.unique(np.linspace(0, trial.total_steps - 1, _POINTS).round()):
+    for done in np.unique(np.linspace(0, trial.total_steps - 1, _PLOTTED_RATES).round()):
         schedule.load_state(start | {"steps": int(done)})
         try:
             curve.extend([done + 1], schedule.rates(1))
