@@ -20,7 +20,7 @@ class Limit(NamedTuple):
     """One bound on memory."""
 
     each: int
-    """The bytes that it leaves to each process."""
+    """The bytes that the limit leaves to each process."""
     words: str
     """A clause that names it, such as "this machine has 8.0 GB"."""
 
@@ -37,7 +37,7 @@ def memory_limit(processes: int = 1, root: Path = Path("/")) -> Limit:
 
 
 def require_memory(size: int, what: str, advice: str = "", processes: int = 1) -> None:
-    """Refuse at once what could only end in a kill: so many processes, each with arrays of `size` bytes."""
+    """Refuse work that would run out of memory: so many processes, each with arrays of `size` bytes."""
     needed, limit = size + PROCESS_BYTES, memory_limit(processes)
     if needed > limit.each:
         share = f" on each of {processes:,} ranks" if processes > 1 else ""
@@ -58,7 +58,7 @@ def _control_group_limits(root: Path) -> Iterator[int]:
 
 
 def _process_limits() -> Iterator[Limit]:
-    """These count addresses, of which libraries, threads and mapped files take many that hold nothing."""
+    """The `ulimit` bounds. They count address space, of which libraries and threads reserve much unused."""
     for flag, kind, counted in (("-v", resource.RLIMIT_AS, "vms"), ("-d", resource.RLIMIT_DATA, "data")):
         allowed, _ = resource.getrlimit(kind)
         if allowed != resource.RLIM_INFINITY:

@@ -46,7 +46,7 @@ def make_module(network: PythonNetwork) -> tuple[Module, tuple[Path, ...]]:
 
 
 def fields_named(module: Module, available: Collection[str], target: str | None) -> tuple[str, ...]:
-    """The fields that `forward` names. `**fields` takes all the others, but for the target."""
+    """The fields that `forward` has parameters for. `**fields` takes all the others except the target."""
     owner = type(module).__name__
     if type(module).forward is Module.forward:
         raise ArgumentError("factory", f"`{owner}` has no `forward` method")

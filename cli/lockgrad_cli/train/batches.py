@@ -1,5 +1,6 @@
 """Batches: `BatchSampler` says which rows each step sees, and `DataLoader` gets them into the step."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
@@ -7,16 +8,18 @@ import numpy as np
 
 from lockgrad.core.random import RandomStream, drawing_from, permutations
 from lockgrad.core.tensor import Tensor, take
+from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import INT64, Array, Spec
+from lockgrad.nn import BatchNorm, Module
 from lockgrad.step import Indexed
 from lockgrad_cli.data import Split
-from lockgrad_cli.model.build import in_precision
+from lockgrad_cli.model.build import Model, in_precision
 
 Tensors = dict[str, Tensor]
 StepInputs = dict[str, Array | Indexed]
 """The inputs of several steps in a row, as `Step.many` takes them."""
 
-# Small data has an epoch every few steps, so several epochs are laid out at once.
+# Small data has an epoch every few steps, so the row numbers of several epochs are made at once.
 _ROWS_LAID_OUT = 1 << 16
 
 
@@ -50,7 +53,7 @@ class BatchSampler:
         self._epochs = np.empty((0, len(rows)), INT64)
 
     def following(self, done: int, limit: int) -> Array:
-        """The rows of the steps after `done`, as [steps, width]: up to `limit` steps of one width."""
+        """The row numbers of the steps after `done`, as [steps, width]: up to `limit` steps of one width."""
         epoch, position = divmod(done, self.steps_per_epoch)
         epochs = self._from_epoch(epoch)
         if self.last_width == self.width:
@@ -164,3 +167,20 @@ class DataLoader:
         """For each input of a step of so many batches: its name, its field's array and its batch."""
         arrays = self._arrays.items()
         return [(f"{name}[{part}]", array, part) for part in range(width) for name, array in arrays]
+
+
+def wants_even_batches(model: Model, given: bool | None, batch_size: int | None) -> bool:
+    """Batch norm learns noise from a batch of very few rows, so it asks for even batches by default."""
+    if given and batch_size is None:
+        raise ArgumentError("train.even_batches", "cannot regroup prebatched data; remove this key")
+    if given is False or batch_size is None:
+        return False
+    for node in model.nodes:
+        if _uses_batch_statistics(node.module) and batch_size * math.prod(node.shape[2:]) == 1:
+            problem = f"is 1, and batch norm (`{node.name}`) cannot measure the spread of one row"
+            raise ArgumentError("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
+    return given or any(map(_uses_batch_statistics, [model.module, *model.module.named_modules().values()]))
+
+
+def _uses_batch_statistics(module: Module | None) -> bool:
+    return isinstance(module, BatchNorm) and not module.frozen

@@ -29,7 +29,7 @@ def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
 
 
 def data_key(config: JobConfig) -> str:
-    """The same for any two configs that load the same dataset."""
+    """A key that two configs share if they load the same dataset."""
     source = {key: value for key, value in to_tree(config.data).items() if key not in _BATCHING_KEYS}
     return repr((source, Task.of(config.loss), config.dtype, config.seed, config.network.init_from))
 
@@ -83,7 +83,7 @@ def _load(config: JobConfig, encoding: Encoding | None) -> Dataset:
 
 
 def _has_share(data: Any) -> bool:
-    """Whether rows are drawn from files for validation. A text's share is always its tail."""
+    """Whether the source picks a share of its files' rows for validation. A text always gives its tail."""
     return isinstance(data.validation, float) and hasattr(data, "split") and bool(_paths(data))
 
 
@@ -92,14 +92,14 @@ def _paths(data: Any) -> dict[str, Any]:
 
 
 def _kept_random_share(encoding: Encoding | None) -> SavedSplit | None:
-    """The seed and size of a `random` share that was taken over. It goes by position, so it has no hashes."""
+    """The `random` validation share that a run took over from an earlier one. It has no row hashes."""
     return encoding.drawn if encoding and encoding.drawn and encoding.drawn.by_position else None
 
 
 def _fine_tuning_data(
     config: JobConfig, folder: RunFolder, earlier: JobConfig, encoding: Encoding
 ) -> Dataset:
-    """The data under an earlier run's encoding, with a share that the run did not train on."""
+    """The data under an earlier run's encoding, with validation rows that the run did not train on."""
     new: Any = config.data
     old: Any = earlier.data
     kept = _kept_random_share(encoding)

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal as a request to stop, which a run meets between two steps."""
+"""Ctrl-C, SIGTERM and a closed terminal become a request to stop, which a run obeys between two steps."""
 
 import contextlib
 import signal
@@ -16,7 +16,7 @@ _ECHO_SECONDS = 1.0
 
 
 class InterruptedRunError(TrainerError):
-    """A signal ended the run: after `step`, of which a checkpoint was saved, or before training began."""
+    """A signal ended the run: after `step`, which has a checkpoint, or with no `step` before training."""
 
     def __init__(self, signal_number: int, step: int | None = None) -> None:
         when = "before training began" if step is None else f"after step {step:,}; a checkpoint is saved"
@@ -28,7 +28,7 @@ class InterruptedRunError(TrainerError):
 @dataclass
 class Interrupt:
     signal_number: int | None = None
-    """Set it to ask a run to stop."""
+    """The first signal that came. Setting it asks the run to stop."""
     raises: bool = False
     """Whether a signal also ends what the process is doing, as it does within `at_once`."""
 
@@ -36,7 +36,7 @@ class Interrupt:
     def at_once(self, applies: bool = True) -> Iterator[None]:
         """For work that leaves nothing to save, such as compiling: a signal raises `InterruptedRunError`.
 
-        Ranks must agree on when they stop, so it never `applies` to them.
+        Ranks must agree on when they stop, so they pass `applies=False`.
         """
         try:
             self.raises = applies

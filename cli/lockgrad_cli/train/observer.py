@@ -1,4 +1,4 @@
-"""What a run tells whoever watches it."""
+"""`Observer`: the callbacks through which a run reports its progress, to a display or a supervisor."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Chunk:
     epochs: NDArray[np.int64]
     rates: NDArray[np.float64]
     losses: Mapping[str, NDArray[np.floating]]
-    """`loss`, or a GAN's `d_loss` and `g_loss`."""
+    """The results of the objective's train step, such as `loss`."""
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -38,7 +38,7 @@ class Chunk:
 
 
 class Observer:
-    """Follows a run. This one shows nothing; a display overrides what it draws.
+    """Receives a run's events. This base class ignores them all, and a display overrides those it draws.
 
     `stepped` counts towards the run's training time and may be called thousands of times a second,
     so it should store the chunk and draw only now and then.
@@ -63,4 +63,4 @@ class Observer:
         """The model was validated after `step`: `val_loss`, and perhaps `val_accuracy` or `val_rmse`."""
 
     def stopped(self) -> None:
-        """Training has ended, for whatever reason. Follows every `compiling`."""
+        """Training has ended, for whatever reason. It is called after every `compiling`."""

@@ -15,7 +15,7 @@ def require_profilable(config: JobConfig) -> None:
 
 
 class Profile:
-    """Compiles the step, and times all of its runs from then on. That changes no result."""
+    """Compiles the train step, and times its kernels from then on. That changes no result."""
 
     def __init__(self, trainer: Trainer) -> None:
         trainer.prepare()
@@ -31,7 +31,7 @@ class Profile:
         return int(self._schedule.state()["steps"])
 
     def kernels(self) -> list[KernelTime]:
-        """The slowest first. Those that a layer runs several times count as one."""
+        """The kernels' times, slowest first. A kernel that a layer runs several times is listed once."""
         alike = defaultdict(list)
         for program in self._programs:
             for each in program.profile():

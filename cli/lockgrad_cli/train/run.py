@@ -80,14 +80,14 @@ class Run:
         """Whether the folder holds the whole run already."""
         trainer, summary = self.trainer, self.writer.summary
 
-        def judge() -> bool:
+        def on_disk() -> bool:
             if summary.status != "done" or not self.folder.model_path.exists():
                 return False
             if not self.folder.checkpoints.files():  # They were deleted, which is no reason to train again.
                 return summary.total_steps == trainer.total_steps
             return trainer.finished and summary.steps == trainer.state.steps
 
-        return trainer.group.run_on_leader(judge)
+        return trainer.group.run_on_leader(on_disk)
 
     @property
     def limit_key(self) -> str:
@@ -229,7 +229,7 @@ def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, 
 
 
 def _values_in_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    """What the run trained under, whatever its config.yaml says now. Format 1 did not keep it."""
+    """The settings that the run trained under, even if config.yaml was edited. Format 1 has none."""
     checkpoint = folder.checkpoints.latest(warn=lambda _: None)  # Restoring it gives the warnings.
     return checkpoint.state.get("fixed") if checkpoint else None
 
@@ -245,7 +245,7 @@ def _refuse_idle_changes(run: Run, saved: JobConfig) -> None:
 
 
 def _note_kept_length(saved: JobConfig, config: JobConfig, observer: Observer) -> None:
-    """Past a length that the user wrote, a cosine rises again, which a longer run seldom has in mind."""
+    """Note a schedule that a longer run has outgrown: past its written length, a cosine rises again."""
     before = dict(dotted_values("scheduler", to_tree(saved.scheduler)))
     for key, value in dotted_values("scheduler", to_tree(config.scheduler)):
         if key.endswith(_SCHEDULE_LENGTHS) and before.get(key) == value:

@@ -15,7 +15,6 @@ from lockgrad.core.context import default_float
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
-from lockgrad.nn import BatchNorm, Module
 from lockgrad.optim.schedulers import RateSchedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
@@ -26,8 +25,8 @@ from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.model import weights
-from lockgrad_cli.model.build import Model, layer_key
-from lockgrad_cli.train.batches import DataLoader, StepInputs
+from lockgrad_cli.model.build import layer_key
+from lockgrad_cli.train.batches import DataLoader, StepInputs, wants_even_batches
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.objectives import build_objective
 from lockgrad_cli.train.observer import Chunk, Observer
@@ -80,7 +79,7 @@ class Trainer:
                 batch_size=batch_size,
                 accumulate=config.train.accumulate,
                 seed=config.seed if config.data.shuffle else None,
-                even=_wants_even_batches(self.model, config.train.even_batches, batch_size),
+                even=wants_even_batches(self.model, config.train.even_batches, batch_size),
             )
             self.steps_per_epoch = self.loader.sampler.steps_per_epoch
             self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
@@ -114,7 +113,9 @@ class Trainer:
             batch_size = None if prebatched else config.data.validation_batch_size
             self.validator = Validator(self.objective, dataset.validation, settings, batch_size, config.seed)
             self._check_watched_metrics()
-        self.chunk_steps, self.last_saved, self._compile_seconds = 1, 0.0, 0.0
+        self.chunk_steps = 1
+        """How many steps take about `CHUNK_SECONDS`, as far as `train` has found out."""
+        self.last_saved = self._compile_seconds = 0.0
 
     def train(self, writer: RunWriter, observer: Observer, interrupt: Interrupt) -> None:
         """Run steps from the present state until the run is done, or raise a `TrainerError`."""
@@ -311,23 +312,6 @@ class Trainer:
             if name not in (None, "loss", *given):
                 problem = f"watches `{name}`, and this job's validation gives {' and '.join(given)}"
                 raise config.error(key, problem)
-
-
-def _wants_even_batches(model: Model, given: bool | None, batch_size: int | None) -> bool:
-    """Batch norm learns noise from a batch of very few rows, so it asks for even batches by default."""
-    if given and batch_size is None:
-        raise ArgumentError("train.even_batches", "cannot regroup prebatched data; remove this key")
-    if given is False or batch_size is None:
-        return False
-    for node in model.nodes:
-        if _uses_batch_statistics(node.module) and batch_size * math.prod(node.shape[2:]) == 1:
-            problem = f"is 1, and batch norm (`{node.name}`) cannot measure the spread of one row"
-            raise ArgumentError("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
-    return given or any(map(_uses_batch_statistics, [model.module, *model.module.named_modules().values()]))
-
-
-def _uses_batch_statistics(module: Module | None) -> bool:
-    return isinstance(module, BatchNorm) and not module.frozen
 
 
 def _check_passes(factors: Mapping[str, int]) -> None:

@@ -2,9 +2,10 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from lockgrad_cli.runs.checkpoints import stored_tensors
-from tests.jobs import column, linear, write_job
+from tests.jobs import column, linear, refusal, write_job
 from tests.ranks import TRAINER, on, started
 
 ROWS, WIDTH = 1_000_000, 125
@@ -51,3 +52,14 @@ def test_no_rank_needs_350_mb_to_train_save_and_load_a_table_of_500(tmp_path):
     assert 125e6 < resuming < 350e6
     losses = column(folder, "loss")
     assert losses == sorted(set(losses), reverse=True)
+
+
+@pytest.mark.slow
+def test_a_nan_that_only_the_last_rank_holds_is_found(tmp_path):
+    weight = np.zeros((3, 4), np.float32)
+    weight[-1, -1] = np.nan
+    save_file({"wide.weight": weight}, tmp_path / "first.safetensors")
+    layers = [linear(4, name="wide", bias=False, shard=[[1, 1], [1, 2]]), linear(1, name="head")]
+    network = {"layers": layers, "init_from": "first.safetensors", "reinitialize": ["head"]}
+    message = refusal(write_job(tmp_path, network=network), on(2, "semi_auto"))
+    assert "`wide.weight`" in message and "holds NaN" in " ".join(message.split())

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from lockgrad_cli.model.build import build_model
+from lockgrad_cli.train.objectives.base import Objective, minimize
 from tests.jobs import (
     MODES,
     assert_close_weights,
@@ -13,6 +15,8 @@ from tests.jobs import (
     refusal,
     regression_rows,
     run,
+    sets,
+    trainer,
     training_of,
     weights_of,
     write_gan,
@@ -171,3 +175,33 @@ def test_a_discriminators_rate_cannot_follow_a_generators_rate_of_zero(tmp_path)
     message = refusal(write_gan(tmp_path), "network.generator.optimizer={type: sgd, lr: 0}")
     assert "network.generator" in message
     assert "freeze" in message
+
+
+class Reconstruction(Objective):
+    """An autoencoder, which no code outside this class knows of."""
+
+    loss_name = "error"
+
+    def __init__(self, network, loss, encoding, fields, dtype):
+        self.model = self.predictor = build_model(network, encoding, fields, dtype)
+        self.networks, self.logits_from, self.metric_names = {"network": self.model}, None, ["error"]
+
+    def error(self, fields):
+        return ((self.model(fields) - fields["x"]) ** 2).mean()
+
+    def train_step(self, batches, optimizers, rate):
+        error = minimize(lambda batch: batch.run(self.error), batches, optimizers["optimizer"], rate)
+        return {"error": error}
+
+    def eval_step(self, fields):
+        return {"error": self.error(fields)}
+
+
+def test_another_objective_trains_validates_and_resumes_with_no_other_change(tmp_path, monkeypatch):
+    monkeypatch.setattr("lockgrad_cli.train.objectives.Supervised", Reconstruction)
+    job = write_job(tmp_path, layers=[linear(3)], data={"validation": 0.2}, train={"steps": 12})
+    whole, resumed = run(job), run(job, "train.steps=6", out="resumed")
+    trainer("resume", resumed, *sets("train.steps=12"))
+    assert_same_run(whole, resumed)
+    errors = column(whole, "val_error")
+    assert len(errors) == 4 and errors == sorted(set(errors), reverse=True)

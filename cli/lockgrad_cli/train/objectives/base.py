@@ -58,7 +58,7 @@ class Objective(ABC):
 
     @abstractmethod
     def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
-        """Update the weights once. Returns each loss as it was before the update that lowers it."""
+        """Update the weights once. Returns each loss as it was before its update, with `loss_name` last."""
 
     @abstractmethod
     def eval_step(self, fields: Tensors) -> Tensors:
