@@ -7,7 +7,7 @@ import operator
 import re
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from annotated_types import Ge, Gt, Le, Lt
 
@@ -44,28 +44,24 @@ class Component:
             cls.types = {}
         elif not abstract:
             cls.type_name = name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
-            cls.types[cls.type_name] = typing.cast(Any, cls)
+            cls.types[cls.type_name] = cast(Any, cls)
 
     def __post_init__(self) -> None:
-        check_bounds(self)
+        """Hold the numbers to their annotated bounds, for callers who use no config file."""
+        for key, bounds in _field_bounds(cast(Any, type(self))).items():
+            value = getattr(self, key)
+            if not isinstance(value, int | float):
+                continue
+            if isinstance(value, float) and not math.isfinite(value):
+                raise ArgumentError(key, f"must be a finite number, not {value}")
+            for bound in bounds:
+                attribute, holds, words = _BOUNDS[type(bound)]
+                if not holds(value, getattr(bound, attribute)):
+                    raise ArgumentError(key, f"must be {words} {getattr(bound, attribute)}, not {value}")
         self.check()
 
     def check(self) -> None:
         """Raise `ArgumentError` if the arguments do not fit together."""
-
-
-def check_bounds(instance: Any) -> None:
-    """Hold a dataclass's numbers to their annotated bounds, for callers who use no config file."""
-    for key, bounds in _field_bounds(instance.__class__).items():
-        value = getattr(instance, key)
-        if not isinstance(value, int | float):
-            continue
-        if isinstance(value, float) and not math.isfinite(value):
-            raise ArgumentError(key, f"must be a finite number, not {value}")
-        for bound in bounds:
-            attribute, holds, words = _BOUNDS[type(bound)]
-            if not holds(value, getattr(bound, attribute)):
-                raise ArgumentError(key, f"must be {words} {getattr(bound, attribute)}, not {value}")
 
 
 @functools.cache

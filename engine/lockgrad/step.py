@@ -1,9 +1,10 @@
 """`Step`: one function of tensors, run in any mode."""
 
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +30,7 @@ Mode = Literal["eager", "graph", "static"]
 CpuTarget = Literal["native", "sse4", "avx2", "avx512", "neon"]
 Example = ArrayLike | Tensor | Spec
 _Signature = tuple[tuple[str, Spec], ...]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +64,24 @@ class Settings:
         """The GPU's number, if the device is one."""
         return None if self.device == "cpu" else int(self.device.partition(":")[2] or 0)
 
+    @property
+    def runs_python(self) -> bool:
+        """Whether each step runs the function itself, and not a graph that was traced from it."""
+        return self.mode == "eager" and self.partition is None
+
+
+def _per_signature(method: _Method) -> _Method:
+    """Keep what a method of `Step` gives for each set of input shapes and types."""
+
+    @functools.wraps(method)
+    def cached(self: "Step", /, **example: Example) -> Any:
+        key = method.__name__, _signature(example)
+        if key not in self._cache:
+            self._cache[key] = method(self, **example)
+        return self._cache[key]
+
+    return cast(_Method, cached)
+
 
 class Step:
     """Runs `function(**inputs) -> {name: Tensor}`, tracing and compiling it once per set of input shapes.
@@ -74,11 +94,7 @@ class Step:
         self.function = function
         self.settings = settings or Settings()
         self._arena = Arena()
-        self._graphs: dict[_Signature, Graph] = {}
-        self._shares: dict[_Signature, Graph] = {}
-        self._backends: dict[_Signature, CpuBackend | CudaBackend] = {}
-        self._compiled: dict[_Signature, Program] = {}
-        self._programs: dict[_Signature, Program] = {}
+        self._cache: dict[tuple[str, _Signature], Any] = {}
 
     def __call__(self, /, **inputs: ArrayLike | Tensor) -> dict[str, Array]:
         series = {name: as_array(value)[np.newaxis] for name, value in inputs.items()}
@@ -91,37 +107,36 @@ class Step:
             raise ShapeError(f"the inputs must hold one number of steps, not {sorted(counts)}")
         return self._run(inputs, counts.pop())
 
+    @_per_signature
     def trace(self, /, **example: Example) -> Graph:
         """The step's graph for inputs like these. Nothing is allocated."""
-        signature = _signature(example)
-        if signature not in self._graphs:
-            self._graphs[signature] = trace_step(self.function, dict(signature))
-        return self._graphs[signature]
+        return trace_step(self.function, dict(_signature(example)))
 
+    @_per_signature
     def local(self, /, **example: Example) -> Graph:
         """What this device runs: the step's graph, or under a partition its share of that."""
-        signature, partition = _signature(example), self.settings.partition
-        if partition and signature not in self._shares:
-            self._shares[signature] = partition.local(self.trace(**example))
-        return self._shares[signature] if partition else self.trace(**example)
+        graph, partition = self.trace(**example), self.settings.partition
+        return partition.local(graph) if partition else graph
 
+    @_per_signature
+    def backend(self, /, **example: Example) -> "CpuBackend | CudaBackend":
+        """The step as static mode plans it. Nothing is allocated or compiled yet."""
+        return _backend(self.local(**example), self.settings, self._arena)
+
+    @_per_signature
     def compile(self, /, **example: Example) -> Program:
         """This device's own program. `prepare` also claims its memory, and connects it to other ranks."""
-        signature = _signature(example)
-        if signature not in self._compiled:
-            self._compiled[signature] = self._build(example)
-        return self._compiled[signature]
+        if self.settings.mode == "static":
+            return self.backend(**example).build()
+        step = self.function if self.settings.runs_python else self.local(**example)
+        return program_of(step, self.settings, self._arena)
 
+    @_per_signature
     def prepare(self, /, **example: Example) -> Program:
         """Do all that the first step would wait for."""
-        signature = _signature(example)
-        if signature not in self._programs:
-            program, partition = self.compile(**example), self.settings.partition
-            program.claim_memory()
-            self._programs[signature] = (
-                partition.connect(self.local(**example), program) if partition else program
-            )
-        return self._programs[signature]
+        program, partition = self.compile(**example), self.settings.partition
+        program.claim_memory()
+        return partition.connect(self.local(**example), program) if partition else program
 
     def memory(self, /, **example: Example) -> int:
         """An estimate in bytes of the tensors that the step reads, and of its scratch memory."""
@@ -129,40 +144,21 @@ class Step:
         held = sum(tensor.spec.nbytes for tensor in graph.states if not is_mapped(tensor.value))
         if self.settings.mode == "static":
             return held + self.backend(**example).scratch_bytes
-        is_eager = self.settings.mode == "eager" and self.settings.partition is None
-        return held + peak_bytes(graph, eager=is_eager)
+        return held + peak_bytes(graph, eager=self.settings.runs_python)
 
     def sources(self, /, **example: Example) -> dict[str, str]:
         """The step's graph, its kernels and their code, by file name."""
         return {"graph.txt": str(self.local(**example)), **self.backend(**example).sources()}
-
-    def backend(self, /, **example: Example) -> "CpuBackend | CudaBackend":
-        """The step as static mode plans it. Nothing is allocated or compiled yet."""
-        signature = _signature(example)
-        if signature not in self._backends:
-            self._backends[signature] = _backend(self.local(**example), self.settings, self._arena)
-        return self._backends[signature]
-
-    def _build(self, example: Mapping[str, Example]) -> Program:
-        settings = self.settings
-        if settings.mode == "static":
-            return self.backend(**example).build()
-        is_traced = settings.mode == "graph" or settings.partition is not None
-        return _op_by_op(self.local(**example) if is_traced else self.function, settings)
 
     def _run(self, inputs: Mapping[str, Array | Indexed], count: int) -> dict[str, Array]:
         series = {name: _indexed(each) for name, each in inputs.items()}
         return self.prepare(**{name: each.spec for name, each in series.items()}).run(series, count)
 
 
-def program_of(graph: Graph, settings: Settings, arena: Arena) -> Program:
-    """A traced step, ready to run on one device."""
-    return (
-        _backend(graph, settings, arena).build() if settings.mode == "static" else _op_by_op(graph, settings)
-    )
-
-
-def _op_by_op(step: Graph | StepFunction, settings: Settings) -> Program:
+def program_of(step: Graph | StepFunction, settings: Settings, arena: Arena) -> Program:
+    """A step, ready to run on one device. One that is not traced runs eagerly."""
+    if isinstance(step, Graph) and settings.mode == "static":
+        return _backend(step, settings, arena).build()
     if settings.gpu is not None:
         from lockgrad.backends.cuda import op_by_op
 

@@ -39,7 +39,6 @@ class Load:
     address: Address
 
 
-@dataclass(frozen=True)
 class Number(Constant):
     """A constant, written into the kernel's code."""
 

@@ -1,7 +1,7 @@
 """Two ops that only the compiler makes."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from lockgrad.ir.dtypes import Shape, Spec
@@ -10,7 +10,6 @@ from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 
 
-@dataclass(frozen=True)
 class Copy(Pointwise):
     """Gives a view, or a constant, memory of its own, in row-major order."""
 
@@ -24,7 +23,6 @@ class Copy(Pointwise):
         return "copy"
 
 
-@dataclass(frozen=True)
 class InBlocks(Op):
     """A reduction or an einsum, done apart for each block of `block` rows, along a new first axis.
 

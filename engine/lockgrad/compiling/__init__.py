@@ -3,16 +3,18 @@
 import functools
 import inspect
 import warnings
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, cast
 
-from lockgrad.compiling.arguments import Arguments
+from lockgrad.compiling.arguments import Arguments, stand_in
 from lockgrad.compiling.variant import Variant
 from lockgrad.core.context import changed, context
 from lockgrad.core.storage import Arena
+from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import every_path
-from lockgrad.core.trees import set_members
+from lockgrad.core.trees import map_leaves, set_members
 from lockgrad.nn.module import Module
 from lockgrad.step import Mode, Settings
 
@@ -96,19 +98,25 @@ class _EagerFunction:
         self._signature = inspect.signature(function)
 
     def __call__(self, call: Arguments) -> Any:
-        given = call.rebuilt(call.eager_values(self._signature))
-        if self._settings.gpu is None:
-            result = every_path(lambda: self._function(*given.arguments, **given.keywords))
-        else:
-            from lockgrad.backends.cuda.eager import GpuOps
-            from lockgrad.backends.cuda.gpu import open_gpu
-
-            gpu = open_gpu(self._settings.gpu)
-            with gpu.lock, changed(context, device=GpuOps(gpu, tf32=False)):
-                result = every_path(lambda: self._function(*given.arguments, **given.keywords))
-        for place, content in given.changed_containers().items():
-            set_members(call.containers[place], call.restored(content))
+        values = [
+            given if isinstance(given, Tensor) else stand_in(given, array, name)
+            for given, array, name in zip(call.inputs, call.arrays, call.names(self._signature), strict=True)
+        ]
+        result, changes = call.pass_to(self._run, values)
+        originals = dict(zip(map(id, values), call.inputs, strict=True))
+        for place, content in changes.items():  # The containers keep the caller's own arrays and floats.
+            set_members(call.containers[place], map_leaves(lambda x: originals.get(id(x), x), content))
         return result
+
+    def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if self._settings.gpu is None:
+            return every_path(lambda: self._function(*arguments, **keywords))
+        from lockgrad.backends.cuda.eager import GpuOps
+        from lockgrad.backends.cuda.gpu import open_gpu
+
+        gpu = open_gpu(self._settings.gpu)
+        with gpu.lock, changed(context, device=GpuOps(gpu, tf32=False)):
+            return every_path(lambda: self._function(*arguments, **keywords))
 
 
 class _TracedFunction:
@@ -117,7 +125,7 @@ class _TracedFunction:
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         self._function, self._settings = function, settings
         self._variants: dict[object, list[Variant]] = {}
-        self._by_age: list[tuple[object, Variant]] = []
+        self._newest: deque[tuple[object, Variant]] = deque(maxlen=_MOST_VARIANTS)
         self._arena = Arena()
         self._misses = 0
 
@@ -129,17 +137,11 @@ class _TracedFunction:
         self._note_miss(call)
         variant = Variant(self._function, call, self._settings, self._arena)
         if variant.is_reusable:
-            self._keep(call.key, variant)
+            self._newest.appendleft((call.key, variant))
+            self._variants = {}
+            for key, each in self._newest:
+                self._variants.setdefault(key, []).append(each)
         return variant.run(call)
-
-    def _keep(self, key: object, variant: Variant) -> None:
-        self._variants[key] = [variant, *self._variants.get(key, ())]
-        self._by_age.append((key, variant))
-        if len(self._by_age) > _MOST_VARIANTS:
-            key, oldest = self._by_age.pop(0)
-            self._variants[key].remove(oldest)
-            if not self._variants[key]:
-                del self._variants[key]
 
     def _note_miss(self, call: Arguments) -> None:
         self._misses += 1

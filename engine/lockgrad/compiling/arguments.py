@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from lockgrad.core.context import context
-from lockgrad.core.mutable_array import as_array
+from lockgrad.core.mutable_array import ArrayValue, as_array
 from lockgrad.core.slots import IMMUTABLE
 from lockgrad.core.tensor import Tensor
-from lockgrad.core.trees import map_leaves, members, with_members
+from lockgrad.core.trees import members, with_members
 from lockgrad.errors import TraceError, is_library, user_line
 from lockgrad.ir.dtypes import Array
-from lockgrad.ir.node import Node
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _OTHER_OPERATORS = ("neg", "abs", "lt", "le", "gt", "ge", "eq")
@@ -71,6 +70,11 @@ InputValue = Tensor | Array | float
 _NUMBERS = (np.ndarray, np.floating, float)
 
 
+def stand_in(given: Array | float, value: ArrayValue, name: str) -> Tensor:
+    """The tensor that the function gets in place of an array or a float."""
+    return (ArrayStandIn if isinstance(given, np.ndarray) else FloatStandIn)(value, name=name)
+
+
 class Arguments:
     """Sorts a call's arguments. Calls with equal keys differ only in the numbers of their inputs."""
 
@@ -85,7 +89,6 @@ class Arguments:
         self.order: list[int] = []
         """The place of each input that the arguments hold, in their order. A tensor may stand twice."""
         self._places: dict[int, int] = {}
-        self._stand_ins: Sequence[Tensor] = ()
         described = (*map(self._describe, arguments), *keywords, *map(self._describe, keywords.values()))
         self.key: object = (context.records_gradients, context.default_float, *described)
 
@@ -93,8 +96,9 @@ class Arguments:
         if _is_input(value):
             return self._add_input(value)
         if (parts := _parts(value)) is not None:
+            description = type(value), *parts, *map(self._describe, parts.values())
             self.containers.append(value)
-            return type(value), *parts, *map(self._describe, parts.values())
+            return description
         self.fixed.append(value)
         return _identity(value)
 
@@ -121,60 +125,29 @@ class Arguments:
         names = {id(each): name for name, value in named.items() for each in Arguments((value,), {}).inputs}
         return [names[id(each)] for each in self.inputs]
 
-    def stand_in(self, place: int, value: Array | Node, name: str) -> Tensor:
-        """The tensor that the function gets in place of an array or a float."""
-        kind = ArrayStandIn if isinstance(self.inputs[place], np.ndarray) else FloatStandIn
-        return kind(value, name=name)
+    def pass_to(self, function: Callable[..., Any], values: Sequence[Tensor]) -> tuple[Any, dict[int, Any]]:
+        """Call a function with `values` in place of the inputs, in copies of the containers.
 
-    def eager_values(self, signature: inspect.Signature) -> list[Tensor]:
-        self._stand_ins = [
-            given if isinstance(given, Tensor) else self.stand_in(place, self.arrays[place], name)
-            for place, (given, name) in enumerate(zip(self.inputs, self.names(signature), strict=True))
-        ]
-        return self._stand_ins
+        Gives its result, and the new members of each container that it changed, by the container's place.
+        """
+        inputs, copies = (values[place] for place in self.order), []
 
-    def restored(self, content: Mapping[Any, Any]) -> Any:
-        """The content of a container that an eager call changed, with the caller's own arrays and floats."""
-        given = dict(zip(map(id, self._stand_ins), self.inputs, strict=True))
-        return map_leaves(lambda leaf: given.get(id(leaf), leaf), dict(content))
+        def copied(value: Any) -> Any:
+            if _is_input(value):
+                return next(inputs)
+            if (parts := _parts(value)) is None:
+                return value
+            content = {key: copied(part) for key, part in parts.items()}
+            copies.append((with_members(value, content), content))
+            return copies[-1][0]
 
-    def rebuilt(self, values: Sequence[Tensor]) -> "Rebuilt":
-        """The arguments with these values in place of the inputs."""
-        return Rebuilt(self, values)
-
-
-class Rebuilt:
-    """The arguments as the function sees them: in containers of their own, whose changes can be found."""
-
-    def __init__(self, call: Arguments, values: Sequence[Tensor]) -> None:
-        self._values = (values[place] for place in call.order)
-        self._containers: list[tuple[Any, dict[Any, Any]]] = []
-        self.arguments = [*map(self._rebuild, call.arguments)]
-        self.keywords = {name: self._rebuild(value) for name, value in call.keywords.items()}
-
-    def changed_containers(self) -> dict[int, dict[Any, Any]]:
-        """The new content of each container that the function changed, by its place in the call's."""
-
-        def identities(content: Mapping[Any, Any]) -> list[tuple[Any, int]]:
-            return [(key, id(value)) for key, value in content.items()]
-
-        now = [dict(members(container) or {}) for container, _ in self._containers]
-        return {
-            place: content
-            for place, (content, (_, before)) in enumerate(zip(now, self._containers, strict=True))
-            if identities(content) != identities(before)
-        }
-
-    def _rebuild(self, value: Any) -> Any:
-        if _is_input(value):
-            return next(self._values)
-        if (parts := _parts(value)) is None:
-            return value
-        place = len(self._containers)
-        self._containers.append((None, {}))
-        content = {key: self._rebuild(part) for key, part in parts.items()}
-        self._containers[place] = with_members(value, content), content
-        return self._containers[place][0]
+        result = function(*map(copied, self.arguments), **{k: copied(v) for k, v in self.keywords.items()})
+        changes = {}
+        for place, (copy, before) in enumerate(copies):
+            now = dict(members(copy) or {})
+            if [*now] != [*before] or any(now[key] is not before[key] for key in now):
+                changes[place] = now
+        return result, changes
 
 
 def _is_input(value: object) -> bool:

@@ -2,18 +2,18 @@
 
 import functools
 import inspect
-import sys
+import operator
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 
-from lockgrad.compiling.arguments import Arguments
+from lockgrad.compiling.arguments import Arguments, stand_in
 from lockgrad.compiling.backward import BackwardStep
 from lockgrad.core.autograd import as_grad, history, record_op
 from lockgrad.core.context import Trace, context
-from lockgrad.core.gradients import SparseGradient
+from lockgrad.core.gradients import parts_of, with_parts
 from lockgrad.core.side_effects import SideEffects, recording_side_effects
 from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
 from lockgrad.core.storage import Arena, Deferred
@@ -21,12 +21,14 @@ from lockgrad.core.tensor import Gradient, Tensor, placeholder
 from lockgrad.core.tracing import every_path
 from lockgrad.core.trees import members, set_members, tensors_in, with_members
 from lockgrad.errors import GradientError, TraceError, user_line
-from lockgrad.ir.dtypes import Array
+from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.node import Node
 from lockgrad.step import Settings, program_of
 
 
 class CallTrace(Trace):
+    """The trace of one call, in which the arguments and the gradients from before the call are inputs."""
+
     def __init__(self, function: Callable[..., Any], call: Arguments) -> None:
         super().__init__()
         self.arguments: dict[Tensor, Node] = {}
@@ -35,20 +37,18 @@ class CallTrace(Trace):
         """The `requires_grad` that each of those had before the call."""
         self.first_gradients: dict[Tensor, Gradient | None] = {}
         """The `grad` from before the call, of each tensor whose `grad` was read before it was set."""
-        self.gradient_inputs: dict[Tensor, list[str]] = {}
         names = call.names(inspect.signature(function))
         self.values = [self._argument(call, place, name) for place, name in enumerate(names)]
         """What the function gets for each of the call's inputs."""
 
     def _argument(self, call: Arguments, place: int, name: str) -> Tensor:
         given, array = call.inputs[place], call.arrays[place]
-        new = placeholder(self, input_name(place), array.shape, array.dtype)
-        node = self.inputs[input_name(place)]
+        new = self._new_input(Spec(array.shape, array.dtype))
         if not isinstance(given, Tensor):
-            return call.stand_in(place, node, name)
+            return stand_in(given, new.value, name)
         if given.grad_fn is None:
             # The function may reach the same tensor in another way, and must find one value there.
-            self.arguments[given], self.required_grad[given] = node, given.requires_grad
+            self.arguments[given], self.required_grad[given] = cast(Node, new.value), given.requires_grad
             return given
         new.name, new.requires_grad, new.no_gradient = name, True, given.no_gradient
         return new  # Its history lies outside the trace, and differs from call to call.
@@ -61,25 +61,13 @@ class CallTrace(Trace):
     def first_gradient(self, tensor: Tensor) -> Gradient | None:
         if tensor not in self.first_gradients:
             gradient = tensor.lasting_grad
-            prefix = f"gradient {len(self.first_gradients)}"
-            parts = [
-                placeholder(self, f"{prefix}.{at}", *each.spec) for at, each in enumerate(parts_of(gradient))
-            ]
-            self.gradient_inputs[tensor] = [str(each.name) for each in parts]
-            if isinstance(gradient, SparseGradient):
-                gradient = replace(gradient, ids=parts[0], rows=as_grad(parts[1]))
-            self.first_gradients[tensor] = as_grad(parts[0]) if len(parts) == 1 else gradient
+            if gradient is not None:
+                gradient = as_grad(with_parts(gradient, lambda part: self._new_input(part.spec)))
+            self.first_gradients[tensor] = gradient
         return self.first_gradients[tensor]
 
-
-def input_name(place: int) -> str:
-    return f"input {place}"
-
-
-def parts_of(gradient: Gradient | None) -> list[Tensor]:
-    if isinstance(gradient, SparseGradient):
-        return [gradient.ids, gradient.rows]
-    return [] if gradient is None else [gradient]
+    def _new_input(self, spec: Spec) -> Tensor:
+        return placeholder(self, f"input {len(self.inputs)}", *spec)
 
 
 Template = Callable[[Arguments, Mapping[str, Tensor]], Any]
@@ -92,11 +80,11 @@ class Templates:
 
     inputs: dict[Tensor, int]
     """The tensors that the function got for the call's inputs, with their places."""
-    made_by_call: Callable[[Tensor], bool]
     earlier: Container[int]
     """The ids of the objects from before the trace."""
-    outputs: dict[Tensor, str]
-    constants: list[object]
+    temporaries: Container[Tensor]
+    outputs: dict[Tensor, str] = field(default_factory=dict)
+    constants: list[object] = field(default_factory=list)
     """The objects from before the trace that the templates hand out."""
 
     def of(self, value: Any) -> Template:
@@ -116,13 +104,16 @@ class Templates:
             value, {key: template(call, outputs) for key, template in templates.items()}
         )
 
+    def made_by_call(self, tensor: Tensor) -> bool:
+        return id(tensor) not in self.earlier and (tensor.traced or tensor in self.temporaries)
+
+    def is_discarded(self, tensor: Tensor) -> bool:
+        """Whether each call makes this tensor anew, and its caller never gets it."""
+        return self.made_by_call(tensor) and tensor not in self.inputs and tensor not in self.outputs
+
     def holds_tensors(self, value: object) -> bool:
         """Whether a value holds tensors that differ from call to call."""
         return any(each in self.inputs or self.made_by_call(each) for each in tensors_in(value))
-
-    def hands_out(self, tensor: Tensor) -> bool:
-        """Whether the caller has, or gets, a tensor for this one at each call."""
-        return tensor in self.inputs or tensor in self.outputs
 
     def _of_tensor(self, tensor: Tensor) -> Template:
         if tensor in self.inputs:
@@ -151,12 +142,15 @@ def outline(value: Any, *, with_shapes: bool) -> object:
 Action = Callable[[Arguments, Mapping[str, Tensor]], object]
 """Something that the function did besides returning, done again with a call's own tensors."""
 
+_SPEC = operator.attrgetter("spec")
 _AFTER_UPDATE = (
     "it comes from a compiled step that has since updated its parameters; call `backward` inside that step"
 )
 
 
 class Variant:
+    """One trace of a function: its program, the guards under which it holds, and its side effects."""
+
     def __init__(
         self, function: Callable[..., Any], call: Arguments, settings: Settings, arena: Arena
     ) -> None:
@@ -165,14 +159,10 @@ class Variant:
         self._leaves: set[Tensor] = set()
         with CallTrace(function, call) as trace:
             self._trace = trace
-
-            def run_path() -> tuple[Any, dict[int, dict[Any, Any]]]:
-                given = call.rebuilt(trace.values)
-                return function(*given.arguments, **given.keywords), given.changed_containers()
-
             with recording_side_effects(function, call.fixed) as effects:
-                result, containers = every_path(run_path)
-            self._templates = self._templates_for(call, effects)
+                result, containers = every_path(lambda: call.pass_to(function, trace.values))
+            given = {each: at for at, each in enumerate(trace.values) if isinstance(call.inputs[at], Tensor)}
+            self._templates = Templates(given, effects.state.reached, trace.temporaries)
             self._result = self._templates.of(result)
             self._repeat_container_changes(call, containers, effects)
             self._repeat_side_effects(effects)
@@ -184,37 +174,33 @@ class Variant:
             }
             nodes = {name: tensor.node for name, tensor in self._outputs.items()}
         self._program = self._build(trace.graph(nodes))
-        self._input_names = [*map(input_name, range(len(call.inputs)))]
+        self._input_names = [*trace.inputs][: len(call.inputs)]
         self.is_reusable = not effects.initializes
         self.guards = Guards(self._guard(slot, effects) for slot in effects.state.slots)
         self._reached = effects.state.reached | {id(each): each for each in trace.states}
         self._aliases = self._aliases_of(call)
         self._gradient_sources = [
-            (
-                self._templates.of(tensor),
-                names,
-                [part.spec for part in parts_of(trace.first_gradients[tensor])],
-            )
-            for tensor, names in trace.gradient_inputs.items()
+            (self._templates.of(tensor), parts_of(gradient))
+            for tensor, gradient in trace.first_gradients.items()
             if not tensor.traced
         ]
+        """Each tensor whose earlier `grad` the function reads, with the placeholders for that."""
 
     def serves(self, call: Arguments) -> bool:
         """Whether the function would do the same for this call, which has the key of the traced one."""
         if not self.guards.hold() or self._aliases_of(call) != self._aliases:
             return False
         return all(
-            [part.spec for part in parts_of(owner(call, {}).lasting_grad)] == specs
-            for owner, _, specs in self._gradient_sources
+            [*map(_SPEC, parts_of(owner(call, {}).lasting_grad))] == [*map(_SPEC, placeholders)]
+            for owner, placeholders in self._gradient_sources
         )
 
     def run(self, call: Arguments) -> Any:
         inputs = dict(zip(self._input_names, call.arrays, strict=True))
-        for owner, names, _ in self._gradient_sources:
-            if names:
-                inputs.update(
-                    zip(names, (part.array for part in parts_of(owner(call, {}).grad)), strict=True)
-                )
+        for owner, placeholders in self._gradient_sources:
+            if placeholders:
+                pairs = zip(placeholders, parts_of(owner(call, {}).grad), strict=True)
+                inputs.update((each.name, part.array) for each, part in pairs)
         calls = {name: step.before_call(inputs) for name, (step, _) in self._histories.items()}
         outputs = {name: self._output(name, array) for name, array in self._program.run_once(inputs).items()}
         for name, (_, leaves) in self._histories.items():
@@ -226,19 +212,6 @@ class Variant:
     def _aliases_of(self, call: Arguments) -> list[tuple[int, int]]:
         """The inputs that the function also reaches by a name of its own."""
         return [(place, id(each)) for place, each in enumerate(call.inputs) if id(each) in self._reached]
-
-    def _templates_for(self, call: Arguments, effects: SideEffects) -> Templates:
-        trace, earlier = self._trace, effects.state.reached
-        given = {
-            tensor: place
-            for place, tensor in enumerate(trace.values)
-            if isinstance(call.inputs[place], Tensor)
-        }
-
-        def made_by_call(tensor: Tensor) -> bool:
-            return id(tensor) not in earlier and (tensor.traced or tensor in trace.temporaries)
-
-        return Templates(given, made_by_call, earlier, {}, [])
 
     def _repeat_container_changes(
         self, call: Arguments, containers: dict[int, dict[Any, Any]], effects: SideEffects
@@ -254,9 +227,8 @@ class Variant:
         inputs = {tensor: place for place, tensor in enumerate(self._trace.values)}
         templates = replace(self._templates, inputs=inputs)
         for place, entries in containers.items():
-            self._then(
-                templates.of(entries), lambda call, new, at=place: set_members(call.containers[at], new)
-            )
+            refill = templates.of(entries)
+            self._then(refill, lambda call, new, at=place: set_members(call.containers[at], new))
 
     def _repeat_side_effects(self, effects: SideEffects) -> None:
         for slot, value in effects.writes.items():
@@ -268,7 +240,7 @@ class Variant:
                     f"{user_line()}: a compiled function cannot both `print` and have an `if` on a tensor, "
                     'since it is traced once for each branch; `mode="eager"` can'
                 )
-            self._actions.append(lambda call, outputs: print(text, end="", file=sys.stdout))
+            self._actions.append(lambda call, outputs: print(text, end=""))
 
     def _repeat_gradients(self, gradients: dict[Tensor, Gradient | None]) -> None:
         trace = self._trace
@@ -278,13 +250,9 @@ class Variant:
                     f"{user_line()}: `backward` inside a compiled function cannot go on through "
                     f"`{tensor.name}`, which was computed outside it; compute it inside, or detach it"
                 )
-            nodes = [part.node for part in parts_of(gradient)]
-            is_unchanged = tensor in trace.first_gradients and nodes == [
-                trace.inputs[name] for name in trace.gradient_inputs[tensor]
-            ]
-            if is_unchanged or (
-                self._templates.made_by_call(tensor) and tensor not in self._templates.outputs
-            ):
+            before = [trace.inputs[part.name] for part in parts_of(trace.first_gradients.get(tensor))]
+            is_unchanged = [part.node for part in parts_of(gradient)] == before
+            if (tensor in trace.first_gradients and is_unchanged) or self._templates.is_discarded(tensor):
                 continue
             owner = self._templates.of(tensor)
             if isinstance(gradient, Tensor) and tensor not in trace.arguments and not tensor.traced:
@@ -317,7 +285,7 @@ class Variant:
             return None
         if traced.requires_grad and not made:
             self._leaves.add(traced)
-        leaves = [each for each in found if not templates.holds_tensors(each) or templates.hands_out(each)]
+        leaves = [each for each in found if not templates.is_discarded(each)]
         if not made or not leaves:
             return None
         return BackwardStep(self._trace, traced, leaves, self._build), [*map(templates.of, leaves)]

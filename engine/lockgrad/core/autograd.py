@@ -1,13 +1,13 @@
 """Reverse-mode differentiation. Gradients are summed in one order: the reverse of creation."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lockgrad.core import gradients
 from lockgrad.core.context import changed, context, no_grad, once
-from lockgrad.core.gradients import AnyGradient, AnyTensor, SparseGradient
+from lockgrad.core.gradients import AnyGradient, AnyTensor, SparseGradient, input_gradient
 from lockgrad.core.mutable_array import ArrayValue
 from lockgrad.errors import GradientError, ShapeError, user_line
 from lockgrad.ir.node import Node
@@ -16,12 +16,15 @@ from lockgrad.ir.ops.op import Op
 
 _creations = itertools.count()
 
+CustomRule = Callable[[int, AnyTensor], AnyGradient]
+"""A compiled call's stand-in for an op: from an input's position and the result's gradient, the input's."""
+
 
 @dataclass(slots=True)
 class GradFn:
     """How a tensor was made: all that its backward pass needs."""
 
-    op: Op
+    op: Op | CustomRule
     inputs: tuple[AnyTensor, ...]
     values: tuple[ArrayValue, ...]
     """The inputs as they were then; a parameter may have been assigned since."""
@@ -30,7 +33,9 @@ class GradFn:
     scope: str
 
 
-def record_op(result: AnyTensor, op: Op, inputs: tuple[AnyTensor, ...], values: Iterable[ArrayValue]) -> None:
+def record_op(
+    result: AnyTensor, op: Op | CustomRule, inputs: tuple[AnyTensor, ...], values: Iterable[ArrayValue]
+) -> None:
     """Let gradients flow from `result` to those of its inputs that require one."""
     for each in inputs:
         result.requires_grad |= each.requires_grad
@@ -113,8 +118,8 @@ def _with_share(
     """The gradient so far of one of a tensor's inputs, plus its share of the tensor's `total` gradient."""
     op, source = tensor.grad_fn.op, tensor.grad_fn.inputs[position]
     with _where_made(tensor.grad_fn) as reached:
-        values = map(tensor.wrap, tensor.grad_fn.values)
-        share = gradients.input_gradient(op, position, gradients.dense(total), tensor, *values)
+        total, values = gradients.dense(total), map(tensor.wrap, tensor.grad_fn.values)
+        share = op(position, total) if callable(op) else input_gradient(op, position, total, tensor, *values)
         if not isinstance(share, SparseGradient):
             share = _sum_broadcast_axes(share, source)
     with _where_made(source.grad_fn) as needed:

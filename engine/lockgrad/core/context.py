@@ -94,12 +94,6 @@ class Journal:
     def has_branched(self) -> bool:
         return any(isinstance(event, _Decision) for event in self.events[: self.position])
 
-    def once(self, action: Callable[[], Result]) -> Result:
-        if self.position == len(self.events):
-            self.events.append(action())
-        self.position += 1
-        return cast(Result, self.events[self.position - 1])
-
 
 @dataclass(frozen=True)
 class _Decision:
@@ -126,7 +120,7 @@ class Trace:
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""
         self.journal: Journal | None = None
-        self.differentiating: tuple[Op, tuple[Any, ...]] | None = None
+        self.differentiating: tuple[Any, Any] | None = None
         """During a backward pass: the forward op whose gradient is being recorded, and its input nodes."""
         self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
 
@@ -237,9 +231,12 @@ def once(action: Callable[[], Result]) -> Result:
         return action()
     journal, trace.journal = trace.journal, None
     try:
-        return journal.once(action)
+        if journal.position == len(journal.events):
+            journal.events.append(action())
     finally:
         trace.journal = journal
+    journal.position += 1
+    return cast(Result, journal.events[journal.position - 1])
 
 
 def untraceable(problem: str) -> TraceError:

@@ -17,9 +17,8 @@ from lockgrad.ir.ops.views import Pad
 
 def full(shape: Sequence[int], value: Tensor | float, dtype: DTypeLike | None = None) -> Tensor:
     wanted = context.default_float if dtype is None else dtypes.supported(dtype)
-    return (value.astype(wanted) if isinstance(value, Tensor) else constant(value, wanted)).broadcast_to(
-        shape
-    )
+    scalar = value.astype(wanted) if isinstance(value, Tensor) else constant(value, wanted)
+    return scalar.broadcast_to(shape)
 
 
 def zeros(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:

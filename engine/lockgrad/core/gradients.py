@@ -52,7 +52,7 @@ def _take(op: Take, g: AnyTensor, y: AnyTensor, table: AnyTensor, ids: AnyTensor
 
 # For each op, a rule for each input; the last rule also serves any further inputs. A rule takes the op, the
 # gradient g of its result, the result y, and the inputs. What it gives may keep a broadcast shape.
-RULES: dict[ops.Elementwise | type[Op], list[Callable[..., AnyGradient]]] = {
+RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     ops.ADD: [_unchanged],
     ops.SUBTRACT: [_unchanged, lambda op, g, y, a, b: -g],
     ops.MULTIPLY: [lambda op, g, y, a, b: g * b, lambda op, g, y, a, b: g * a],
@@ -105,18 +105,8 @@ RULES: dict[ops.Elementwise | type[Op], list[Callable[..., AnyGradient]]] = {
 }
 
 
-@dataclass(frozen=True)
-class CustomGradient(Op):
-    """An op that is no primitive, and so brings its own rule, as a call of a compiled function does."""
-
-    def gradient(self, position: int, gradient: AnyTensor) -> AnyGradient:
-        raise NotImplementedError
-
-
 def input_gradient(op: Op, position: int, gradient: AnyTensor, *values: AnyTensor) -> AnyGradient:
     """The gradient of the input at `position`. The values are the op's result, and then its inputs."""
-    if isinstance(op, CustomGradient):
-        return op.gradient(position, gradient)
     if rules := RULES.get(op if isinstance(op, ops.Elementwise) else type(op)):
         return rules[min(position, len(rules) - 1)](op, gradient, *values)
     raise GradientError(
@@ -156,6 +146,19 @@ class SparseGradient:
 
     def _places(self) -> AnyTensor:
         return self.ids.generate(Arange(len(self.ids)))
+
+
+def parts_of(gradient: AnyGradient | None) -> list[AnyTensor]:
+    """The tensors that a gradient consists of."""
+    if isinstance(gradient, SparseGradient):
+        return [gradient.ids, gradient.rows]
+    return [] if gradient is None else [gradient]
+
+
+def with_parts(gradient: AnyGradient, new: Callable[[AnyTensor], AnyTensor]) -> AnyGradient:
+    """A gradient of the same kind, with `new(part)` in place of each of its tensors."""
+    parts = [*map(new, parts_of(gradient))]
+    return SparseGradient(parts[0], parts[1], gradient.count) if len(parts) == 2 else parts[0]
 
 
 def dense(gradient: AnyGradient) -> AnyTensor:

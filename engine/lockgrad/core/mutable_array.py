@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context, once, untraceable
 from lockgrad.core.storage import Deferred, DeviceValue, EagerDevice, aligned_copy, is_read_only_file
@@ -26,15 +26,16 @@ class MutableArray:
     It knows nothing of arithmetic or of gradients, which its subclass `Tensor` adds.
     """
 
-    __slots__ = ("__weakref__", "on_host", "owned", "spec", "value")
+    __slots__ = ("__weakref__", "name", "on_host", "owned", "spec", "value")
 
-    def __init__(self, data: ArrayLike | ArrayValue, dtype: DTypeLike | None, copy: bool) -> None:
+    def __init__(self, data: Any, dtype: DTypeLike | None, name: str | None, copy: bool) -> None:
         if isinstance(data, Node | Deferred | DeviceValue):
             self.value: ArrayValue = data
             self.spec: Spec = data.spec
         else:
             array = self.value = as_array(data, dtype, copy=copy and not is_read_only_file(data))
             self.spec = Spec(array.shape, array.dtype)
+        self.name = name
         self.on_host = False
         """Whether it stays in the host's memory when its step runs on a GPU."""
         self.owned = False

@@ -79,10 +79,6 @@ def seed(number: int) -> None:
     _seeding.restart(number)
 
 
-def current_seed() -> int:
-    return _seeding.seed
-
-
 def new_site() -> int:
     """A number for a layer that draws: its draws then do not depend on which other layers ran."""
     if context.python_state is not None:
@@ -123,7 +119,7 @@ def randn(shape: Sequence[int], dtype: DTypeLike | None = None, site: int = 0) -
 class WeightDraws:
     """The random numbers of one parameter, any range of which can be drawn alone."""
 
-    seed: int = field(default_factory=current_seed)
+    seed: int = field(default_factory=lambda: _seeding.seed)
     site: int = field(default_factory=new_site)
 
     def uniform(self, start: int, stop: int) -> Array:

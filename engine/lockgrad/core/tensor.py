@@ -33,15 +33,7 @@ _TRUTH_PRESERVING = (ops.EQUAL, ops.MULTIPLY)  # other arithmetic counts boolean
 class Tensor(MutableArray):
     """An array of numbers that records how it was computed, so that `backward` can find gradients."""
 
-    __slots__ = (
-        "grad_buffer",
-        "grad_fn",
-        "is_stored",
-        "lasting_grad",
-        "name",
-        "no_gradient",
-        "requires_grad",
-    )
+    __slots__ = ("grad_buffer", "grad_fn", "is_stored", "lasting_grad", "no_gradient", "requires_grad")
     __array_priority__ = 1  # `array + tensor` is then the tensor's business
     __hash__ = object.__hash__
 
@@ -67,11 +59,10 @@ class Tensor(MutableArray):
                 data._refuse_to_drop_gradient("`Tensor(...)`")
                 self.no_gradient = data.no_gradient
             data, copy = (data if dtype is None else data.astype(dtype)).snapshot(), False
-        MutableArray.__init__(self, data, dtype, copy)
+        MutableArray.__init__(self, data, dtype, name, copy)
         if requires_grad and self.dtype.kind != "f":
             raise ShapeError(f"only float tensors have gradients, and this one holds {self.dtype}")
         self.requires_grad = requires_grad
-        self.name = name
         self.grad_fn: GradFn | None = None
         self.is_stored = False
         """Whether it is a `grad` or an entry of a `state_dict`, which `+=` and its kin write to."""
@@ -112,8 +103,9 @@ class Tensor(MutableArray):
     @property
     def grad(self) -> "Gradient | None":
         """What `backward` has summed up."""
-        if context.gradients is not None:
-            return once(self._gradient_in_step)
+        if (own := context.gradients) is not None:
+            trace = context.trace
+            return once(lambda: own.get(self) if self in own or not trace else trace.first_gradient(self))
         if self.lasting_grad is not None and self.lasting_grad is self.grad_buffer:
             self.lasting_grad = as_grad(self.lasting_grad)
         return self.lasting_grad
@@ -124,13 +116,6 @@ class Tensor(MutableArray):
             self.lasting_grad = gradient
         else:
             context.gradients[self] = gradient
-
-    def _gradient_in_step(self) -> "Gradient | None":
-        local, trace = context.gradients or {}, context.trace
-        gradient: Gradient | None = (
-            local.get(self) if self in local or trace is None else trace.first_gradient(self)
-        )
-        return gradient
 
     def detach(self) -> "Tensor":
         """The present numbers, through which no gradient flows."""
@@ -166,9 +151,7 @@ class Tensor(MutableArray):
         if isinstance(value, Deferred):
             self.value = Deferred(self.spec, value.elements)
         elif context.trace is not None:
-            source = (
-                value if isinstance(value, Tensor) else Tensor.wrap(as_array(value, self.dtype, copy=True))
-            )
+            source = value if isinstance(value, Tensor) else self.wrap(as_array(value, self.dtype, copy=True))
             self._assign_traced(lambda: source.astype(self.dtype).node)
         elif context.device and not self.on_host and isinstance(value, Tensor):
             self.move_into(value.astype(self.dtype)._on(context.device).copy())
@@ -191,16 +174,16 @@ class Tensor(MutableArray):
         return self.assign(result)
 
     # fmt: off
-    def __iadd__(self, other: Any) -> Any: return self._update("+=", operator.add, other)
-    def __isub__(self, other: Any) -> Any: return self._update("-=", operator.sub, other)
-    def __imul__(self, other: Any) -> Any: return self._update("*=", operator.mul, other)
-    def __itruediv__(self, other: Any) -> Any: return self._update("/=", operator.truediv, other)
-    def __ifloordiv__(self, other: Any) -> Any: return self._update("//=", operator.floordiv, other)
-    def __imod__(self, other: Any) -> Any: return self._update("%=", operator.mod, other)
-    def __ipow__(self, other: Any) -> Any: return self._update("**=", operator.pow, other)
-    def __imatmul__(self, other: Any) -> Any: return self._update("@=", operator.matmul, other)
-    def __iand__(self, other: Any) -> Any: return self._update("&=", operator.and_, other)
-    def __ior__(self, other: Any) -> Any: return self._update("|=", operator.or_, other)
+    def __iadd__(self, other: Operand) -> Any: return self._update("+=", operator.add, other)
+    def __isub__(self, other: Operand) -> Any: return self._update("-=", operator.sub, other)
+    def __imul__(self, other: Operand) -> Any: return self._update("*=", operator.mul, other)
+    def __itruediv__(self, other: Operand) -> Any: return self._update("/=", operator.truediv, other)
+    def __ifloordiv__(self, other: Operand) -> Any: return self._update("//=", operator.floordiv, other)
+    def __imod__(self, other: Operand) -> Any: return self._update("%=", operator.mod, other)
+    def __ipow__(self, other: Operand) -> Any: return self._update("**=", operator.pow, other)
+    def __imatmul__(self, other: "Tensor | Array") -> Any: return self._update("@=", operator.matmul, other)
+    def __iand__(self, other: Operand) -> Any: return self._update("&=", operator.and_, other)
+    def __ior__(self, other: Operand) -> Any: return self._update("|=", operator.or_, other)
     # fmt: on
 
     # Type
@@ -493,13 +476,10 @@ def _operand(given: Operand) -> Tensor | float:
 def _infinity_beyond(x: Tensor | float, given: Operand) -> float | None:
     """If `given` is an integer outside the range of `x`'s type: the infinity on that side."""
     number = _operand(given)
-    if isinstance(x, Tensor) and isinstance(number, int) and not dtypes.fits(number, _counted_type(x)):
-        return math.inf if number > 0 else -math.inf
-    return None
-
-
-def _counted_type(x: Tensor) -> DType:
-    return INT64 if x.dtype == BOOL else x.dtype
+    if not isinstance(x, Tensor) or not isinstance(number, int):
+        return None
+    fits = dtypes.fits(number, INT64 if x.dtype == BOOL else x.dtype)
+    return None if fits else math.inf if number > 0 else -math.inf
 
 
 def _compare(op: ops.Elementwise, left: Operand, right: Operand) -> Tensor:

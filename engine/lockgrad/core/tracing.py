@@ -10,15 +10,7 @@ from typing import Any, TypeVar, cast
 
 from lockgrad.core import gradients
 from lockgrad.core.autograd import as_grad
-from lockgrad.core.context import (
-    MAX_PATHS,
-    Journal,
-    Trace,
-    changed,
-    context,
-    once,
-    too_many_paths,
-)
+from lockgrad.core.context import MAX_PATHS, Journal, Trace, changed, context, once, too_many_paths
 from lockgrad.core.slots import same
 from lockgrad.core.tensor import Gradient, Tensor, as_condition, as_tensor, placeholder
 from lockgrad.core.trees import map_leaves, tensors_in

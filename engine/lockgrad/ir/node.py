@@ -55,7 +55,6 @@ class Node:
         return f"<{self.op} {self.spec}>"
 
 
-@dataclass(frozen=True)
 class TupleOp(Op):
     """An op with several results. Its `compute` returns a tuple of arrays."""
 
@@ -67,7 +66,6 @@ class TupleOp(Op):
         return Spec((0,), BOOL)  # The tuple takes no memory; its items do.
 
 
-@dataclass(frozen=True)
 class TupleItem(Op):
     """One result of a `TupleOp`."""
 

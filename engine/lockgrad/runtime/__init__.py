@@ -1,7 +1,7 @@
 """`Program`, which every mode makes of a step, and the two programs that run op by op on NumPy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,8 @@ from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
+
+Watcher = Callable[[Node, Mapping[Node, Array]], None]
 
 _FIRST = np.zeros(1, np.int64)
 
@@ -59,6 +61,8 @@ class StepwiseProgram(Program):
 
 
 class EagerProgram(StepwiseProgram):
+    """Eager mode: the step's own Python code."""
+
     def __init__(self, function: StepFunction) -> None:
         self.function = function
 
@@ -80,11 +84,21 @@ def last_needed(graph: Graph) -> dict[Node, list[Node]]:
 
 
 class Interpreter(StepwiseProgram):
+    """Graph mode: the traced step on eager mode's kernels, and so equal to it bit for bit."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._last_needed = last_needed(graph)
 
     def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        values = self.evaluate(inputs)
+        for tensor, node in self.graph.updates.items():
+            if values[node] is not tensor.array:  # as it is, if rows were replaced in place
+                tensor.assign(values[node])
+        return {name: values[node] for name, node in self.graph.outputs.items()}
+
+    def evaluate(self, inputs: Mapping[str, Array], watch: Watcher | None = None) -> dict[Node, Array]:
+        """The values of the graph's results. `watch` sees each node once it is computed."""
         graph = self.graph
         values = {node: inputs[name] for name, node in graph.inputs.items()}
         for tensor, node in graph.states.items():
@@ -93,9 +107,8 @@ class Interpreter(StepwiseProgram):
             for node in graph.nodes:
                 if node not in values and (node.guard is None or values[node.guard]):
                     values[node] = node.op.compute(*map(values.get, node.inputs))
+                    if watch:
+                        watch(node, values)
                 for finished in self._last_needed[node]:
                     values.pop(finished, None)
-        for tensor, node in graph.updates.items():
-            if values[node] is not tensor.array:  # as it is, if rows were replaced in place
-                tensor.assign(values[node])
-        return {name: values[node] for name, node in graph.outputs.items()}
+        return values

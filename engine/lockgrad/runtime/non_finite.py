@@ -13,7 +13,7 @@ from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.node import Node, TupleItem, TupleOp
 from lockgrad.ir.ops.elementwise import Elementwise
 from lockgrad.ir.ops.op import Op
-from lockgrad.runtime import last_needed
+from lockgrad.runtime import Interpreter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,25 +53,15 @@ def find_non_finite(function: StepFunction, inputs: Mapping[str, Array]) -> NonF
     """
     trace = _LocatingTrace()
     graph = trace_step(function, {name: Spec(each.shape, each.dtype) for name, each in inputs.items()}, trace)
-    values = {node: inputs[name] for name, node in graph.inputs.items()}
-    for tensor, node in graph.states.items():
-        values[node] = tensor.writable_array() if tensor in graph.updates else tensor.array
     faults: dict[Node, NonFiniteOp] = {}
-    finished = last_needed(graph)
-    with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            if node not in values and (node.guard is None or values[node.guard]):
-                values[node] = node.op.compute(*map(values.get, node.inputs))
-                if fault := _fault_of(node, trace.places[node], values, faults):
-                    faults[node] = fault
-            for done in finished[node]:
-                values.pop(done, None)
-    in_outputs = [
-        replace(faults[node], reaches_output=True) for node in graph.outputs.values() if node in faults
-    ]
-    return next(
-        iter([*in_outputs, *(faults[node] for node in graph.updates.values() if node in faults)]), None
-    )
+
+    def watch(node: Node, values: Mapping[Node, Array]) -> None:
+        if fault := _fault_of(node, trace.places[node], values, faults):
+            faults[node] = fault
+
+    Interpreter(graph).evaluate(inputs, watch)
+    spoiled = [node for node in graph.results if node in faults]
+    return next((replace(faults[x], reaches_output=x in graph.outputs.values()) for x in spoiled), None)
 
 
 def _fault_of(

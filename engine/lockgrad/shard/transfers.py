@@ -17,7 +17,6 @@ from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh, MeshAxes
 Kind = Literal["slice", "check", "broadcast", "all_reduce", "reduce_scatter", "all_gather", "all_to_all"]
 
 
-@dataclass(frozen=True)
 class Transfer(Op):
     """The same tensor in another layout.
 

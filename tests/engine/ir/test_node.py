@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
@@ -16,7 +14,6 @@ from tests.modes import as_step, named, run
 X = np.float32([4, 1, 9])
 
 
-@dataclass(frozen=True)
 class RootsAndArgmax(TupleOp):
     def specs(self, x):
         return x, Spec((), INT64)

@@ -5,7 +5,7 @@ An expression is `lambda math, *operands`. It uses Python's operators and the ba
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from math import pi, sqrt
 from typing import Any
 
@@ -32,7 +32,6 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         raise ShapeError(f"the shapes {listed} do not broadcast") from None
 
 
-@dataclass(frozen=True)
 class Pointwise(Op):
     """An op whose every element depends on the same element of its inputs, so that it fuses."""
 
@@ -46,8 +45,9 @@ class Pointwise(Op):
         return np.asarray(self.evaluate(numpy_math, *inputs))
 
 
-@dataclass(frozen=True)
 class Elementwise(Pointwise):
+    """A pointwise op that is defined by one expression."""
+
     name: str
     expression: Callable[..., Any] = field(compare=False, repr=False)
     cost: int = field(default=1, compare=False)
@@ -66,7 +66,6 @@ class Elementwise(Pointwise):
         return self.name
 
 
-@dataclass(frozen=True)
 class Cast(Pointwise):
     """C and NumPy leave it to the CPU what integer a NaN or a huge float becomes. Here it is as on x86-64."""
 
@@ -83,7 +82,6 @@ class Cast(Pointwise):
         return Spec(x.shape, self.dtype)
 
 
-@dataclass(frozen=True)
 class Merge(Pointwise):
     """Joins branches. Of `(guard, value, guard, value, ..., otherwise)`, the value whose guard holds.
 

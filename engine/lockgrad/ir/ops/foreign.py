@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +27,6 @@ ForeignCall = tuple[int, Sequence[BufferOffset | int]]
 """A function's address, and its arguments."""
 
 
-@dataclass(frozen=True)
 class ForeignCalls(Op):
     """Makes the calls that its first input lists, in order, on row-major buffers.
 

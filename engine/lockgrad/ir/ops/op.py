@@ -1,19 +1,22 @@
 """What every primitive provides, and the ones that take no input."""
 
-import dataclasses
 import math
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, dataclass_transform
 
 import numpy as np
 
 from lockgrad.ir.dtypes import INT64, Array, DType, Spec
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Op:
-    """A primitive together with its static arguments, which are its fields."""
+    """A primitive with its static arguments. Each subclass is made a frozen dataclass of those arguments."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     def spec(self, *inputs: Any, **_: Any) -> Spec:
         """The result's shape and type, from the inputs' `Spec`s. Raises `ShapeError` if they do not fit."""
@@ -25,11 +28,10 @@ class Op:
 
     def __str__(self) -> str:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
-        arguments = ", ".join(str(getattr(self, each.name)) for each in dataclasses.fields(self) if each.init)
+        arguments = ", ".join(str(getattr(self, each.name)) for each in fields(self) if each.init)
         return f"{name}<{arguments}>" if arguments else name
 
 
-@dataclass(frozen=True)
 class Input(Op):
     """A value that each step is given anew."""
 
@@ -40,7 +42,6 @@ class Input(Op):
         return self.given
 
 
-@dataclass(frozen=True)
 class State(Op):
     """A tensor that outlives the step, as it is when the step begins."""
 
@@ -51,8 +52,9 @@ class State(Op):
         return self.given
 
 
-@dataclass(frozen=True)
 class Constant(Op):
+    """A scalar that is written into compiled code."""
+
     value: float
     dtype: DType
     sign: float = field(init=False, repr=False)
@@ -68,7 +70,6 @@ class Constant(Op):
         return np.array(self.value, self.dtype)
 
 
-@dataclass(frozen=True)
 class Arange(Op):
     count: int
 

@@ -6,7 +6,6 @@ order of the terms.
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,7 +29,6 @@ def total_type(terms: int, dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT32 and terms > RUN else dtype
 
 
-@dataclass(frozen=True)
 class Reduction(Op):
     """Reduces `axes`, which stay in the result with size 1."""
 
@@ -40,7 +38,6 @@ class Reduction(Op):
         return Spec(tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)), x.dtype)
 
 
-@dataclass(frozen=True)
 class Sum(Reduction):
     def compute(self, x: Array) -> Array:
         # NumPy adds in memory order, so the copy makes the result independent of how x is stored.
@@ -48,7 +45,6 @@ class Sum(Reduction):
         return np.asarray(np.ascontiguousarray(x).sum(self.axes, wide, keepdims=True), x.dtype)
 
 
-@dataclass(frozen=True)
 class Max(Reduction):
     def spec(self, x: Spec) -> Spec:
         if any(x.shape[axis] == 0 for axis in self.axes):
@@ -59,7 +55,6 @@ class Max(Reduction):
         return np.asarray(x.max(self.axes, keepdims=True))
 
 
-@dataclass(frozen=True)
 class Einsum(Op):
     """The product of two tensors, summed over the labels that the result lacks.
 

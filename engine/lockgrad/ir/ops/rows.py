@@ -4,8 +4,6 @@ An id outside the table reads zeros and writes nothing. That keeps native code i
 and lets -1 pad a list of ids to a fixed length. `CheckBounds` is what refuses a user's bad id.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from lockgrad.errors import BoundsError, ShapeError
@@ -18,7 +16,6 @@ def _inside(ids: Array, count: int) -> Array:
     return np.asarray((ids >= 0) & (ids < count))
 
 
-@dataclass(frozen=True)
 class Take(Op):
     """`table[ids]`. With `sparse`, the table's gradient holds only the rows that were taken."""
 
@@ -38,7 +35,6 @@ class Take(Op):
         return rows
 
 
-@dataclass(frozen=True)
 class ScatterAdd(Op):
     """A table of `count` zero rows, to which each row is added at its id, in order."""
 
@@ -58,7 +54,6 @@ class ScatterAdd(Op):
         return table
 
 
-@dataclass(frozen=True)
 class Scatter(Op):
     """The table with the rows at `ids`, which are distinct, replaced.
 
@@ -79,7 +74,6 @@ class Scatter(Op):
         return result
 
 
-@dataclass(frozen=True)
 class FirstOccurrence(Op):
     """For each id in a list, the place where that id first stands."""
 
@@ -91,7 +85,6 @@ class FirstOccurrence(Op):
         return first[inverse].astype(INT64)
 
 
-@dataclass(frozen=True)
 class CheckBounds(Op):
     """The ids unchanged, or a `BoundsError` for the first that is not below `limit`."""
 
@@ -111,7 +104,6 @@ class CheckBounds(Op):
         return BoundsError.of(self.field, value, self.limit)
 
 
-@dataclass(frozen=True)
 class CheckExponents(CheckBounds):
     """The same check on the exponents of an integer power, which may not be negative."""
 

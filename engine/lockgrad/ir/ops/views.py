@@ -1,7 +1,6 @@
 """Primitives that only rearrange elements, and the two that undo a slice and a set of windows."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from lockgrad.ir.ops.elementwise import broadcast_shape
 from lockgrad.ir.ops.op import Op
 
 
-@dataclass(frozen=True)
 class View(Op):
     """An op that computes nothing: compiled code reads its input through other strides."""
 
 
-@dataclass(frozen=True)
 class Reshape(View):
     shape: Shape
 
@@ -29,7 +26,6 @@ class Reshape(View):
         return x.reshape(self.shape)
 
 
-@dataclass(frozen=True)
 class Transpose(View):
     order: tuple[int, ...]
 
@@ -46,7 +42,6 @@ class Transpose(View):
         return x.transpose(self.order)
 
 
-@dataclass(frozen=True)
 class Broadcast(View):
     shape: Shape
 
@@ -63,7 +58,6 @@ def _box(starts: Shape, shape: Shape) -> tuple[slice, ...]:
     return tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
 
 
-@dataclass(frozen=True)
 class Slice(View):
     """The box of the given shape whose first element is at `starts`."""
 
@@ -77,7 +71,6 @@ class Slice(View):
         return x[_box(self.starts, self.shape)]
 
 
-@dataclass(frozen=True)
 class Pad(Op):
     """Zeros of the given shape, with the input placed at `starts`."""
 
@@ -93,7 +86,6 @@ class Pad(Op):
         return padded
 
 
-@dataclass(frozen=True)
 class Windows(View):
     """Sliding windows over pictures: [N, H, W, C] becomes [N, rows, columns, window H, window W, C].
 
@@ -115,7 +107,6 @@ class Windows(View):
         return every[:, :: self.stride[0], :: self.stride[1]].transpose(0, 1, 2, 4, 5, 3)
 
 
-@dataclass(frozen=True)
 class Fold(Op):
     """Adds windows back into the pictures that they came from."""
 
