@@ -5,23 +5,13 @@ from lockgrad_cli.config.document import ConfigError, Problem
 from lockgrad_cli.config.dump import dump_config, to_tree
 from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
-from lockgrad_cli.config.networks import (
-    Factory,
-    GanNetwork,
-    GanPart,
-    NetworkConfig,
-    PythonNetwork,
-    SequentialNetwork,
-)
-from lockgrad_cli.config.sections import Checkpoint, EarlyStopping, JobConfig, Parallel, Train
+from lockgrad_cli.config.networks import Factory, GanNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
+from lockgrad_cli.config.sections import JobConfig, Parallel, Train
 
 __all__ = [
-    "Checkpoint",
     "ConfigError",
-    "EarlyStopping",
     "Factory",
     "GanNetwork",
-    "GanPart",
     "JobConfig",
     "NetworkConfig",
     "Parallel",

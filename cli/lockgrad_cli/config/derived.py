@@ -42,7 +42,7 @@ def with_filled_scheduler(config: JobConfig, steps: int, steps_per_epoch: int) -
 
 
 def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
-    """The config's scheduler, filled for such a run."""
+    """The config's scheduler, with the arguments that were left out set for `run`."""
     scheduler = config.scheduler
     assert scheduler is not None
     proposal = proposed_arguments(scheduler.type_name, run.learning_rate, scheduler.advances_left(run) or 1)
@@ -51,7 +51,7 @@ def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
 
 
 def with_causal_default(config: JobConfig) -> JobConfig:
-    """A text's target is its next character, which attention must not see."""
+    """Make attention causal by default on `text` data, where it must not see the next character."""
     if not isinstance(config.data, Text):
         return config
     return with_derived(config, network=_causal(config.network))

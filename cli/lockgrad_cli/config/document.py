@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from lockgrad.messages import escaped, shortened
+from lockgrad.specs.network import KeyPath
 from lockgrad_cli.errors import InputError
 
 MAX_SHOWN = 50
+MAX_BYTES = 1_000_000
+MAX_VALUES = 20_000
+MAX_DEPTH = 100
+
+SYNONYMS = {"lr": "learning_rate", "learning_rate": "lr"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,16 @@ class Origin:
 
     def refusal(self, text: str) -> "ConfigError":
         return ConfigError([Problem(self, "", text)])
+
+    def check_size(self, *, depth: int = 0, values: float = 0, characters: int = 0) -> None:
+        """Refuse a config that has grown past one of its limits at this place."""
+        if depth > MAX_DEPTH:
+            raise self.refusal(f"tables and lists are nested more than {MAX_DEPTH} deep")
+        if values > MAX_VALUES:
+            counting = "counting its defaults and what aliases stand for"
+            raise self.refusal(f"the config has more than {MAX_VALUES:,} values, {counting}")
+        if characters > MAX_BYTES:
+            raise self.refusal(f"the config is larger than the limit of {MAX_BYTES:,} bytes")
 
 
 @dataclass(frozen=True)
@@ -57,31 +73,18 @@ class ConfigError(InputError):
         return "\n  ".join([f"the config has {len(self.problems):,} problems", *lines])
 
 
-MAX_BYTES = 1_000_000
-MAX_VALUES = 20_000
-MAX_DEPTH = 100
-
-TOO_DEEP = f"tables and lists are nested more than {MAX_DEPTH} deep"
-TOO_MANY = f"the config has more than {MAX_VALUES:,} values, counting its defaults and what aliases stand for"
-TOO_LARGE = f"the config is larger than the limit of {MAX_BYTES:,} bytes"
-
-SYNONYMS = {"lr": "learning_rate", "learning_rate": "lr"}
-
-KeyPath = tuple[str | int, ...]
-
-
 @dataclass(frozen=True)
-class Node:
-    """A table, a list or a scalar. Aliases share nodes, so none is changed once it has been read."""
+class Entry:
+    """A table, a list or a scalar of a config, with its origin. YAML aliases share it, so it is frozen."""
 
-    value: dict[str, "Node"] | list["Node"] | str | float | None
+    value: dict[str, "Entry"] | list["Entry"] | str | float | None
     origin: Origin = Origin()
     spelling: str | None = None
     """How a number was written, for a key that wants text: `name: 007`."""
 
     @classmethod
-    def of(cls, tree: Any, origin: Origin) -> "Node":
-        """The nodes of plain dicts, lists and scalars."""
+    def of(cls, tree: Any, origin: Origin) -> "Entry":
+        """The entry for plain dicts, lists and scalars."""
         if isinstance(tree, dict):
             return cls({key: cls.of(value, origin) for key, value in tree.items()}, origin)
         if isinstance(tree, list):
@@ -95,45 +98,41 @@ class Node:
             return [child.plain() for child in self.value]
         return self.value
 
-    def children(self) -> dict[str, "Node"]:
+    def children(self) -> dict[str, "Entry"]:
         if isinstance(self.value, list):
             return {str(index): child for index, child in enumerate(self.value)}
         return self.value if isinstance(self.value, dict) else {}
 
+    def get(self, key: str) -> "Entry":
+        """The child at `key`, or an empty entry if there is none."""
+        return self.children().get(key, Entry(None))
+
     def problem(self, path: KeyPath, text: str) -> Problem:
-        """A problem with this node, which lies at `path`."""
+        """A problem with this entry, which lies at `path`."""
         return Problem(self.origin, ".".join(shortened(str(part)) for part in path), text)
 
-    def find(self, path: KeyPath) -> "Node | None":
-        """The node at a key below this one, under either spelling of `learning_rate`."""
-        if not path:
-            return self
-        children, key = self.children(), str(path[0])
-        child = children.get(key) or children.get(SYNONYMS.get(key, key))
-        return child and child.find(path[1:])
+    def find(self, key: str) -> "Entry | None":
+        """The entry at a dotted key below this one, under either spelling of `learning_rate`."""
+        first, _, rest = key.partition(".")
+        child = self.children().get(first) or self.children().get(SYNONYMS.get(first, first))
+        return child.find(rest) if child and rest else child
 
-    def problem_at(self, path: KeyPath, text: str, above: KeyPath = ()) -> Problem:
-        """A problem with a key below this node, which lies at `above`, on the line nearest to that key."""
-        nodes = (self.find(path[:length]) for length in range(len(path), 0, -1))
-        return next(filter(None, nodes), self).problem((*above, *path), text)
-
-
-def split_key(key: str) -> KeyPath:
-    return tuple(part for part in key.split(".") if part)
+    def problem_at(self, key: str, text: str, above: KeyPath = ()) -> Problem:
+        """A problem with a dotted key below this entry, which lies at `above`. It cites the nearest line."""
+        path = [part for part in key.split(".") if part]
+        found = (self.find(".".join(path[:length])) for length in range(len(path), 0, -1))
+        return next(filter(None, found), self).problem((*above, *path), text)
 
 
-def check_limits(root: Node) -> None:
+def check_limits(root: Entry) -> None:
     """Refuse a tree that is too large once its aliases are spelt out, without spelling them out."""
     values = characters = 0
     waiting = [(root, 0)]
     while waiting:
-        node, depth = waiting.pop()
-        children = node.children()
+        entry, depth = waiting.pop()
+        children = entry.children()
         values += len(children)
         characters += sum(len(key) + 2 * depth for key in children)
-        characters += len(node.value) if isinstance(node.value, str) else 0
-        if depth > MAX_DEPTH:
-            raise node.origin.refusal(TOO_DEEP)
-        if values > MAX_VALUES or characters > MAX_BYTES:
-            raise node.origin.refusal(TOO_MANY if values > MAX_VALUES else TOO_LARGE)
+        characters += len(entry.value) if isinstance(entry.value, str) else 0
+        entry.origin.check_size(depth=depth, values=values, characters=characters)
         waiting.extend((child, depth + 1) for child in children.values())

@@ -1,20 +1,20 @@
-"""Settings that other settings leave without effect.
+"""Finding idle settings: those that other settings leave without effect.
 
 The keys that only say how a job runs (`threads`, `cuda`, `shard` and the like) are not among them: they
 change no result, and one config must serve every machine.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lockgrad.errors import ArgumentError
 from lockgrad.optim import Adam, Lamb, Optimizer
-from lockgrad.optim.schedulers import CyclicLR, ReduceOnPlateau, Scheduler
+from lockgrad.optim.schedulers import CyclicLR, Scheduler
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad_cli.config.derived import scheduled_rate, scheduler_for
-from lockgrad_cli.config.document import ConfigError, Node, Origin, Problem, split_key
+from lockgrad_cli.config.document import ConfigError, Entry, Origin, Problem
 from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.networks import PythonNetwork
 from lockgrad_cli.config.overrides import origin_of
 from lockgrad_cli.config.sections import JobConfig
@@ -26,9 +26,9 @@ Idle = Iterator[tuple[str, str]]
 
 
 def refuse_idle(configs: Sequence[JobConfig], overrides: Iterable[str]) -> None:
-    """Refuse what has no effect on any of the configs, which are a job's or a sweep's.
+    """Refuse a setting that has no effect in any of these configs: one job's, or those of a sweep's trials.
 
-    That is each such override, and each such key in the file that the user may believe to set the rate.
+    It is refused if it came from `--set`, or if it is a key in the file that seems to set the learning rate.
     """
     typed = set(map(origin_of, overrides))
     first, *others = (_idle_settings(config, typed) for config in configs)
@@ -38,19 +38,19 @@ def refuse_idle(configs: Sequence[JobConfig], overrides: Iterable[str]) -> None:
 
 
 def idle_warnings(config: JobConfig) -> list[str]:
-    """For the keys in the file that have no effect, and yet were not refused."""
+    """A warning for each key in the config file that has no effect, but that `refuse_idle` lets pass."""
     return [f"{problem}." for problem in _idle_settings(config, set()).values() if problem.origin.line]
 
 
 def _misleads(config: JobConfig, problem: Problem) -> bool:
-    """Whether a file's key is about the rate, and the file itself is what displaces it."""
+    """Whether an idle key in the file is about the learning rate, and other keys in the file override it."""
     document = config._document
     if RunFolder(document.origin.folder).summary_path.is_file():
         return False  # A run's own config must always open.
     if problem.key == "optimizer":
-        displacing = document.find(("network",))
+        displacing = document.find("network")
     elif problem.key == "optimizer.learning_rate" or problem.key.startswith("scheduler."):
-        displacing = document.find(("scheduler",))
+        displacing = document.find("scheduler")
     else:
         return False
     return displacing is not None and all(origin.line for origin in (problem.origin, *_origins(displacing)))
@@ -59,19 +59,19 @@ def _misleads(config: JobConfig, problem: Problem) -> bool:
 def _idle_settings(config: JobConfig, typed: set[Origin]) -> dict[str, Problem]:
     problems = {}
     for key, reason in _idle_keys(config):
-        node = config._document.find(split_key(key))
-        if node is None or node.value is None:
+        entry = config._document.find(key)
+        if entry is None or entry.value is None:
             continue
-        origin = next((each for each in _origins(node) if each in typed), None)
+        origin = next((each for each in _origins(entry) if each in typed), None)
         # A saved config spells out every default, and most defaults mean "off", which needs no effect.
         if not _has_default(config, key) or (origin and key.endswith(("learning_rate", "batch_size"))):
-            problems[key] = Problem(origin or node.origin, key, f"has no effect, since {reason}")
+            problems[key] = Problem(origin or entry.origin, key, f"has no effect, since {reason}")
     return problems
 
 
-def _origins(node: Node) -> Iterator[Origin]:
-    yield node.origin
-    for child in node.children().values():
+def _origins(entry: Entry) -> Iterator[Origin]:
+    yield entry.origin
+    for child in entry.children().values():
         yield from _origins(child)
 
 
@@ -80,9 +80,7 @@ def _has_default(config: JobConfig, key: str) -> bool:
     section: Any = config
     for part in above:
         section = getattr(section, part)
-    field = section.__dataclass_fields__[name]
-    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    return bool(getattr(section, name) == default)
+    return bool(getattr(section, name) == keys_of(section.__class__)[name].default())
 
 
 def _idle_keys(config: JobConfig) -> Idle:
@@ -129,10 +127,8 @@ def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
         scheduler, key = own, f"{key}.learning_rate"
     if own is None:
         name = "values" if hasattr(scheduler, "values") else "max_learning_rate"
-        yield (
-            "optimizer.learning_rate",
-            f"the scheduler has rates of its own; remove it, and set `{key}.{name}`",
-        )
+        advice = f"remove it, and set `{key}.{name}`"
+        yield "optimizer.learning_rate", f"the scheduler has rates of its own; {advice}"
     elif own != rate:
         advice = f"set only one of the two: with `{key}.learning_rate` null, it starts from the optimizer's"
         yield "optimizer.learning_rate", f"the scheduler has its own rate of {own:g}; {advice}"
@@ -141,22 +137,12 @@ def _idle_rate(config: JobConfig, scheduler: Scheduler) -> Idle:
 def _idle_in_scheduler(key: str, scheduler: Scheduler) -> Idle:
     if isinstance(inner := getattr(scheduler, "learning_rate", None), Scheduler):
         yield from _idle_in_scheduler(f"{key}.learning_rate", inner)
-    if (
-        isinstance(scheduler, ReduceOnPlateau)
-        and scheduler.monitor != "loss"
-        and scheduler.interval == "epoch"
-    ):
-        yield (
-            f"{key}.interval",
-            f"`{scheduler.monitor}` is read at each validation; remove it",
-        )
-    if not isinstance(scheduler, CyclicLR):
-        return
-    if scheduler.scale_fn is not None:
-        yield from (
-            (f"{key}.{name}", "`scale_fn` takes its place; remove it") for name in ("mode", "exp_gamma")
-        )
-        return
-    yield f"{key}.scale_mode", "there is no `scale_fn`; remove it"
-    if scheduler.mode != "exp_range":
-        yield f"{key}.exp_gamma", f"it needs `{key}.mode: exp_range`"
+    elif scheduler.watches not in (None, "loss") and scheduler.interval == "epoch":
+        yield f"{key}.interval", f"`{scheduler.watches}` is read at each validation; remove it"
+    elif isinstance(scheduler, CyclicLR) and scheduler.scale_fn is not None:
+        for name in ("mode", "exp_gamma"):
+            yield f"{key}.{name}", "`scale_fn` takes its place; remove it"
+    elif isinstance(scheduler, CyclicLR):
+        yield f"{key}.scale_mode", "there is no `scale_fn`; remove it"
+        if scheduler.mode != "exp_range":
+            yield f"{key}.exp_gamma", f"it needs `{key}.mode: exp_range`"

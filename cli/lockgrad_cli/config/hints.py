@@ -49,7 +49,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Key:
+class ConfigKey:
     """A dataclass field as a config key."""
 
     field: dataclasses.Field[Any]
@@ -65,11 +65,11 @@ class Key:
 
 
 @functools.cache
-def keys_of(section: Any) -> dict[str, Key]:
+def keys_of(section: Any) -> dict[str, ConfigKey]:
     """A dataclass's keys by name. A field such as `with_` loses the `_` that Python forced on it."""
     hints = typing.get_type_hints(section, include_extras=True)
     public = [field for field in dataclasses.fields(section) if field.init and not field.name.startswith("_")]
-    return {field.name.removesuffix("_"): Key(field, hints[field.name]) for field in public}
+    return {field.name.removesuffix("_"): ConfigKey(field, hints[field.name]) for field in public}
 
 
 def forms_of(hint: Any, constraints: tuple[Any, ...] = ()) -> list[Form]:
@@ -86,5 +86,10 @@ def forms_of(hint: Any, constraints: tuple[Any, ...] = ()) -> list[Form]:
 
 
 def fold(type_name: str) -> str:
-    """What the spellings of one type share, as `CosineAnnealingDecay` and `cosine_annealing_decay` do."""
+    """A type's name without case or underscores, so that `OneCycleLR` equals `one_cycle_lr`."""
     return type_name.replace("_", "").lower()
+
+
+def type_named(family: Any, name: object) -> Any:
+    """The class in a `Component` family that has this `type`, in any spelling, or None."""
+    return next((kind for known, kind in family.types.items() if fold(known) == fold(str(name))), None)

@@ -10,19 +10,10 @@ from lockgrad.messages import did_you_mean
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.schedule import proposed_arguments
 from lockgrad_cli.config.derived import scheduled_rate, with_causal_default
-from lockgrad_cli.config.document import (
-    MAX_BYTES,
-    TOO_LARGE,
-    ConfigError,
-    Node,
-    Origin,
-    Problem,
-    check_limits,
-    split_key,
-)
+from lockgrad_cli.config.document import MAX_BYTES, ConfigError, Entry, Origin, Problem, check_limits
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.effects import refuse_idle
-from lockgrad_cli.config.hints import fold
+from lockgrad_cli.config.hints import type_named
 from lockgrad_cli.config.migration import format_1_folder, migrated
 from lockgrad_cli.config.overrides import apply_override
 from lockgrad_cli.config.sections import JobConfig, conflicts
@@ -30,12 +21,14 @@ from lockgrad_cli.config.validate import INVALID, ConfigChecker
 from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.data.decoding import detect_encoding
 
+_QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""
+
 
 def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool = False) -> JobConfig:
     """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
 
-    Raises `ConfigError` with every problem found. The files that the config names need not exist.
-    So is a setting without effect, unless `allow_idle`. A format 1 run's config is migrated.
+    Raises `ConfigError` with every problem found, which includes a setting without effect unless
+    `allow_idle`. The files that the config names need not exist. A format 1 run's config is migrated.
     """
     text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
     problems: list[Problem] = []
@@ -58,10 +51,10 @@ def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool =
 
 def parse_config(tree: Mapping[str, Any], folder: Path, overrides: Iterable[str] = ()) -> JobConfig:
     """As `load_config`, for plain dicts and lists whose relative paths start at `folder`."""
-    return _check(Node.of(dict(tree), Origin(folder=folder)), JobConfig.name, overrides, [])
+    return _check(Entry.of(dict(tree), Origin(folder=folder)), JobConfig.name, overrides, [])
 
 
-def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Problem]) -> JobConfig:
+def _check(root: Entry, name: str, overrides: Iterable[str], problems: list[Problem]) -> JobConfig:
     if not root.value or not isinstance(root.value, dict):
         found = "is not a table of keys" if root.value else "is empty"
         raise root.origin.refusal(f"the config {found}; it needs `data` and `network` at least")
@@ -71,46 +64,45 @@ def _check(root: Node, name: str, overrides: Iterable[str], problems: list[Probl
         except ConfigError as error:
             problems.extend(error.problems)
     check_limits(root)
-    is_proposed = root.children().get("scheduler_defaults", Node(None)).value == "proposed"
+    is_proposed = root.get("scheduler_defaults").value == "proposed"
     config = with_causal_default((_with_proposal if is_proposed else _validated)(root, name, problems))
     # The run folder's copy has the defaults too, and must not be refused when the run is resumed.
-    check_limits(Node.of(to_tree(config), root.origin))
+    check_limits(Entry.of(to_tree(config), root.origin))
     return config
 
 
-def _validated(root: Node, name: str, problems: list[Problem]) -> JobConfig:
-    validator = ConfigChecker(problems)
-    values = validator.fields(root, JobConfig, (), "a config")
+def _validated(root: Entry, name: str, problems: list[Problem]) -> JobConfig:
+    checker = ConfigChecker(problems)
+    values = checker.fields(root, JobConfig, (), "a config")
     valid = {key: value for key, value in values.items() if value is not INVALID}
-    for conflict in conflicts(valid, network_type=validator.types.get(("network",))):
-        problems.append(root.problem_at(split_key(conflict.key), conflict.problem))
+    for conflict in conflicts(valid, network_type=checker.types.get(("network",))):
+        problems.append(root.problem_at(conflict.key, conflict.problem))
     if problems:
         raise ConfigError(sorted(problems, key=_reading_order))
-    if root.children().get("name", Node(None)).value is None:
+    if root.get("name").value is None:
         values["name"] = name
-    return JobConfig(**values, _document=root, _derived=frozenset(validator.derived))
+    return JobConfig(**values, _document=root, _derived=frozenset(checker.derived))
 
 
-def _with_proposal(root: Node, name: str, problems: list[Problem]) -> JobConfig:
-    """Proposes the scheduler's missing arguments for a run of one step, until its length is known."""
-    scheduler = root.children().get("scheduler", Node(None))
+def _with_proposal(root: Entry, name: str, problems: list[Problem]) -> JobConfig:
+    """Check the config with its scheduler's missing arguments proposed, for now as for a run of one step."""
+    scheduler = root.get("scheduler")
     table = scheduler.children() or {"type": scheduler}
-    kinds = {fold(type_name): kind for type_name, kind in Scheduler.types.items()}
-    kind = kinds.get(fold(str(table.get("type", Node(None)).value)))
+    kind = type_named(Scheduler, table.get("type", Entry(None)).value)
     if kind is None:
         return _validated(root, name, problems)
 
-    def with_scheduler(node: Node) -> JobConfig:
-        return _validated(Node(root.children() | {"scheduler": node}, root.origin), name, problems)
+    def with_scheduler(entry: Entry) -> JobConfig:
+        return _validated(Entry(root.children() | {"scheduler": entry}, root.origin), name, problems)
 
     proposed = {
-        key: Node.of(to_tree(value), scheduler.origin)
+        key: Entry.of(to_tree(value), scheduler.origin)
         for key, value in proposed_arguments(
-            kind.type_name, scheduled_rate(with_scheduler(Node(None))), 1
+            kind.type_name, scheduled_rate(with_scheduler(Entry(None))), 1
         ).items()
-        if table.get(key, Node(None)).value is None
+        if table.get(key, Entry(None)).value is None
     }
-    config = with_scheduler(Node(table | proposed, scheduler.origin))
+    config = with_scheduler(Entry(table | proposed, scheduler.origin))
     return dataclasses.replace(config, _derived=config._derived | {f"scheduler.{key}" for key in proposed})
 
 
@@ -118,10 +110,8 @@ def _reading_order(problem: Problem) -> tuple[bool, int]:
     return problem.origin.line is None, problem.origin.line or 0
 
 
-_QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""
-
-
 def read_text(path: Path) -> str:
+    """The text of a config file, in whatever encoding and with whatever line ends an editor saved it."""
     origin = Origin(str(path))
     try:
         with path.open("rb") as file:
@@ -133,8 +123,7 @@ def read_text(path: Path) -> str:
         raise origin.refusal(f"this is a folder; name a config file, such as {example}") from None
     except OSError as error:
         raise origin.refusal(f"the file cannot be read: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise origin.refusal(TOO_LARGE)
+    origin.check_size(characters=len(content))
     encoding = detect_encoding(content)
     if encoding is None or "\0" in (text := content.decode(encoding)):
         raise origin.refusal("this is not a text file; a config is YAML or TOML, best saved as UTF-8")

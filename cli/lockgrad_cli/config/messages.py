@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from lockgrad.expression import Expression
 from lockgrad.messages import did_you_mean, nearest, shortened
-from lockgrad_cli.config.document import Node
+from lockgrad_cli.config.document import Entry
 from lockgrad_cli.config.hints import Form, forms_of
 from lockgrad_cli.config.networks import Factory
 from lockgrad_cli.config.yaml_reader import resolve
@@ -46,37 +46,37 @@ def _form(form: Form) -> str:
     return f"{noun} ({bounds})" if bounds else noun
 
 
-def mismatch(node: Node, forms: Sequence[Form]) -> str:
-    advice = _advice(node, forms)
-    return f"must be {wanted(forms)}, not {_given(node)}" + (f"; {advice}" if advice else "")
+def mismatch(entry: Entry, forms: Sequence[Form]) -> str:
+    advice = _advice(entry, forms)
+    return f"must be {wanted(forms)}, not {_given(entry)}" + (f"; {advice}" if advice else "")
 
 
-def _given(node: Node) -> str:
-    if isinstance(node.value, dict):
+def _given(entry: Entry) -> str:
+    if isinstance(entry.value, dict):
         return "a table"
-    if isinstance(node.value, list):
-        return f"a list of {len(node.value)}"
-    if isinstance(node.value, bool):
-        return str(node.value).lower()
-    if isinstance(node.value, str):
-        return f'"{shortened(node.value)}"'
-    return "empty" if node.value is None else shortened(node.spelling or str(node.value))
+    if isinstance(entry.value, list):
+        return f"a list of {len(entry.value)}"
+    if isinstance(entry.value, bool):
+        return str(entry.value).lower()
+    if isinstance(entry.value, str):
+        return f'"{shortened(entry.value)}"'
+    return "empty" if entry.value is None else shortened(entry.spelling or str(entry.value))
 
 
-def _advice(node: Node, forms: Sequence[Form]) -> str | None:
+def _advice(entry: Entry, forms: Sequence[Form]) -> str | None:
     kinds = {form.kind for form in forms}
-    if isinstance(node.value, bool) and str in kinds:
+    if isinstance(entry.value, bool) and str in kinds:
         return "put it in quotes"
-    if not isinstance(node.value, str):
+    if not isinstance(entry.value, str):
         return None
     if all(form.is_list for form in forms):
-        return f"write [{shortened(node.value)}]"
-    if kinds & {int, float, bool} and isinstance(resolve(node.value), int | float):
+        return f"write [{shortened(entry.value)}]"
+    if kinds & {int, float, bool} and isinstance(resolve(entry.value), int | float):
         return "remove the quotes"
-    if kinds & {int, float} and re.fullmatch(r"[-+]?\d[\d,.' ]*%?", node.value):
+    if kinds & {int, float} and re.fullmatch(r"[-+]?\d[\d,.' ]*%?", entry.value):
         return "write it like 1234.5, with a decimal point and no other marks"
     return did_you_mean(
-        node.value, [word for form in forms if form.kind is Literal for word in form.arguments]
+        entry.value, [word for form in forms if form.kind is Literal for word in form.arguments]
     )
 
 
@@ -87,18 +87,18 @@ def missing(hint: Any) -> str:
     return f"is missing; it must be {wanted(forms)}"
 
 
-def unknown_key(key: str, node: Node, known: Collection[str], owner: str) -> str:
-    if node.value is None and key.isdigit():
+def unknown_key(key: str, entry: Entry, known: Collection[str], owner: str) -> str:
+    if entry.value is None and key.isdigit():
         return "is not a key; a comma ends a value here, so write a number like 1234.5"
-    if node.value is None and key.count(")") > key.count("("):
+    if entry.value is None and key.count(")") > key.count("("):
         return "is not a key; a comma ends a value here, so put the whole expression in quotes"
-    if node.value is None and re.search("[:=]", key):
+    if entry.value is None and re.search("[:=]", key):
         return "is not a key; write `key: value`, with a space after the colon"
     listing = f"its keys are {', '.join(known)}" if known else "it has none"
     return f"is not a key of {owner}; {did_you_mean(key, known) or listing}"
 
 
-def missing_type(table: Node, known: Collection[str]) -> str:
+def missing_type(table: Entry, known: Collection[str]) -> str:
     for key in table.children():
         if key in known:
             return f"is missing; write `type: {key}`, with that type's keys beside it"
@@ -107,7 +107,7 @@ def missing_type(table: Node, known: Collection[str]) -> str:
     return f"is missing; {_types(known)}"
 
 
-def unknown_type(name: Node, known: Collection[str]) -> str:
+def unknown_type(name: Entry, known: Collection[str]) -> str:
     advice = did_you_mean(name.value, known) if isinstance(name.value, str) else None
     return f"{_given(name)} is not a known type; {advice or _types(known)}"
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_schema
 
 from lockgrad.expression import Expression
-from lockgrad_cli.config.document import Node
+from lockgrad_cli.config.document import Entry
 from lockgrad_cli.config.hints import Form
 from lockgrad_cli.config.networks import Factory
 
@@ -63,14 +63,14 @@ def _validator(form: Form) -> SchemaValidator:
     return SchemaValidator(schema_of(form))
 
 
-def read_scalar(node: Node, form: Form, *, only_form: bool) -> Any:
-    """The node's value in this form, or None if it has another. Raises `ValueError` for a bad one."""
-    value = node.value
+def read_scalar(entry: Entry, form: Form, *, only_form: bool) -> Any:
+    """The entry's value in this form, or None if it has another. Raises `ValueError` for a bad one."""
+    value = entry.value
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if is_number and only_form and form.kind in (str, *PARSERS):
-        value = node.spelling or str(value)
+        value = entry.spelling or str(value)
     if form.kind in PARSERS:
-        return PARSERS[form.kind](value, node.origin.folder) if isinstance(value, str) else None
+        return PARSERS[form.kind](value, entry.origin.folder) if isinstance(value, str) else None
     if form.kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)  # People write `steps: 1e5`.
     if isinstance(value, int) and abs(value) > LARGEST_INTEGER:

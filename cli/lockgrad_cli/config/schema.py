@@ -17,7 +17,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from lockgrad.expression import Expression
 from lockgrad_cli.config.document import SYNONYMS
 from lockgrad_cli.config.dump import to_tree
-from lockgrad_cli.config.hints import Form, Key, fold, forms_of, keys_of
+from lockgrad_cli.config.hints import ConfigKey, Form, fold, forms_of, keys_of
 from lockgrad_cli.config.messages import either
 from lockgrad_cli.config.networks import Factory
 from lockgrad_cli.config.scalars import is_scalar, schema_of
@@ -51,15 +51,15 @@ class _Definitions:
             same = {"description": "Short for `learning_rate`.", **self._value(keys["learning_rate"].hint)}
             properties[SYNONYMS["learning_rate"]] = same
         return {
-            "description": describe(section),
+            "description": _describe(section),
             "type": "object",
             "properties": properties,
             "required": [name for name, key in keys.items() if key.required],
             "additionalProperties": False,
         }
 
-    def _key(self, section: Any, key: Key) -> Schema:
-        description = {"description": describe_field(section, key.field.name)}
+    def _key(self, section: Any, key: ConfigKey) -> Schema:
+        description = {"description": _describe_field(section, key.field.name)}
         if key.required:
             return description | self._value(key.hint)
         default = {} if key.default() is None else {"default": to_tree(key.default())}
@@ -110,15 +110,18 @@ class _Definitions:
                 table["required"].insert(0, "type")
             self.named[f"{name}.{type_name}"] = table
             choices.append({"$ref": f"#/$defs/{name}.{type_name}"})
-        return {"description": describe(family), "anyOf": choices + [{"enum": bare_names}] * bool(bare_names)}
+        return {
+            "description": _describe(family),
+            "anyOf": choices + [{"enum": bare_names}] * bool(bare_names),
+        }
 
 
-def describe(section: Any) -> str:
+def _describe(section: Any) -> str:
     """The first paragraph of a class's docstring; the rest is for those who read the code."""
     return " ".join(inspect.cleandoc(section.__doc__).split("\n\n")[0].split())
 
 
-def describe_field(section: Any, name: str) -> str:
+def _describe_field(section: Any, name: str) -> str:
     """A field's docstring, from the nearest class that gives it one."""
     owners = (_field_docstrings(base) for base in section.__mro__ if hasattr(base, "__dataclass_fields__"))
     return next((docstrings[name] for docstrings in owners if name in docstrings), "")

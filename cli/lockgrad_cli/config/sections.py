@@ -1,4 +1,4 @@
-"""A job's config as a whole, and the sections of it that are no component."""
+"""`JobConfig`, and those of its sections that have no `type`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,13 +12,14 @@ from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Adam, Optimizer
 from lockgrad.optim.schedulers import Scheduler
+from lockgrad.specs.network import KeyPath
 from lockgrad.step import CpuTarget
-from lockgrad_cli.config.document import ConfigError, KeyPath, Node, split_key
+from lockgrad_cli.config.document import ConfigError, Entry
 from lockgrad_cli.config.hints import Pattern
 from lockgrad_cli.config.networks import NetworkConfig
 from lockgrad_cli.data import Source
 
-Device = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
+DeviceName = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class Train:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkpoint:
+class CheckpointConfig:
     """When to save what `trainer resume` needs. The last step is always saved."""
 
     every_steps: Count | None = None
@@ -118,7 +119,7 @@ class JobConfig:
     """Fixes the first weights, the shuffling, the validation share, dropout and noise."""
     mode: Literal["eager", "graph", "static"] = "static"
     """`eager` runs op by op, `graph` runs the traced step on the same kernels, and `static` compiles it."""
-    device: Device = "cpu"
+    device: DeviceName = "cpu"
     """Where the step runs. `auto` takes a GPU if one works, and otherwise the CPU."""
     dtype: Literal["float32", "float64"] = "float32"
     """The precision of the weights and of the arithmetic."""
@@ -144,10 +145,10 @@ class JobConfig:
     """How the job is split over devices."""
     train: Train = field(default_factory=Train)
     """How long to train, and how often to validate."""
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     """When to save what `trainer resume` needs."""
 
-    _document: Node = field(default=Node({}), compare=False, repr=False)
+    _document: Entry = field(default=Entry({}), compare=False, repr=False)
     _derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
@@ -161,13 +162,13 @@ class JobConfig:
         return key in self._derived
 
     def error(self, key: str | KeyPath, problem: str) -> ConfigError:
-        """The refusal of a key such as `network.layers.2.out`, with the file and line that set it."""
-        path = split_key(key) if isinstance(key, str) else key
-        return ConfigError([self._document.problem_at(path, problem)])
+        """The error for a key such as `network.layers.2.out`, with the file and line that set it."""
+        dotted = key if isinstance(key, str) else ".".join(map(str, key))
+        return ConfigError([self._document.problem_at(dotted, problem)])
 
     @contextmanager
     def blame(self, section: str = "") -> Iterator[None]:
-        """Turn an `ArgumentError` about a key within `section` into `error`'s refusal of that key."""
+        """Turn an `ArgumentError` about a key within `section` into a `ConfigError` that cites its line."""
         try:
             yield
         except ArgumentError as error:

@@ -1,4 +1,4 @@
-"""TOML to nodes. `tomllib` gives the values but no lines, so a second pass finds those."""
+"""Reading TOML. `tomllib` gives the values but no lines, so a second pass finds those."""
 
 import collections
 import re
@@ -7,16 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lockgrad.messages import shortened
-from lockgrad_cli.config.document import (
-    MAX_DEPTH,
-    MAX_VALUES,
-    TOO_DEEP,
-    TOO_MANY,
-    ConfigError,
-    KeyPath,
-    Node,
-    Origin,
-)
+from lockgrad.specs.network import KeyPath
+from lockgrad_cli.config.document import ConfigError, Entry, Origin
 
 # Closing quotes are optional, so that the scan of a broken file is linear too.
 _TOKEN = r"""(?sx)
@@ -28,7 +20,7 @@ _TOKEN = r"""(?sx)
   | [^\s\[\]{}=,.\#"']+
   | [^\ \t]
 """
-_MOST_TOKENS = 10 * MAX_VALUES
+_TOKENS_PER_VALUE = 10
 
 
 class Token(NamedTuple):
@@ -36,7 +28,7 @@ class Token(NamedTuple):
     line: int
 
 
-def read_toml(text: str, origin: Origin) -> Node:
+def read_toml(text: str, origin: Origin) -> Entry:
     tokens = list(_within_limits(_scan(text), origin))
     try:
         tree = tomllib.loads(text)
@@ -60,24 +52,20 @@ def _within_limits(tokens: Iterator[Token], origin: Origin) -> Iterator[Token]:
         brackets += (token.text in ("[", "{")) - (token.text in ("]", "}"))
         dots = 0 if token.text in ("\n", "=", ",") else dots + (token.text == ".")
         count += token.text != "\n"
-        if max(brackets, dots) > MAX_DEPTH:
-            raise origin.at(token.line).refusal(TOO_DEEP)
-        if count > _MOST_TOKENS:
-            raise origin.at(token.line).refusal(TOO_MANY)
+        origin.at(token.line).check_size(depth=max(brackets, dots), values=count / _TOKENS_PER_VALUE)
         yield token
 
 
-def _located(tree: Any, path: KeyPath, lines: dict[KeyPath, int], origin: Origin) -> Node:
+def _located(tree: Any, path: KeyPath, lines: dict[KeyPath, int], origin: Origin) -> Entry:
     origin = origin.at(lines[path]) if path in lines else origin
-    if len(path) > MAX_DEPTH:
-        raise origin.refusal(TOO_DEEP)
+    origin.check_size(depth=len(path))
     if isinstance(tree, dict):
-        return Node({key: _located(item, (*path, key), lines, origin) for key, item in tree.items()}, origin)
+        return Entry({key: _located(item, (*path, key), lines, origin) for key, item in tree.items()}, origin)
     if isinstance(tree, list):
-        return Node([_located(item, (*path, at), lines, origin) for at, item in enumerate(tree)], origin)
+        return Entry([_located(item, (*path, at), lines, origin) for at, item in enumerate(tree)], origin)
     if isinstance(tree, int) and tree.bit_length() > 64:
         raise origin.refusal("this number is too large for TOML")
-    return Node(tree if isinstance(tree, str | int | float) else tree.isoformat(), origin, str(tree))
+    return Entry(tree if isinstance(tree, str | int | float) else tree.isoformat(), origin, str(tree))
 
 
 class _Lines:

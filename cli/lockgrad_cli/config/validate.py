@@ -1,4 +1,4 @@
-"""Nodes to dataclasses, led by their type hints, so that a new component needs no code here."""
+"""Checking a config and building its dataclasses from their type hints, so that a new one needs no code."""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,9 +6,10 @@ from typing import Any
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import nearest
+from lockgrad.specs.network import KeyPath
 from lockgrad_cli.config import messages
-from lockgrad_cli.config.document import SYNONYMS, KeyPath, Node, Problem, split_key
-from lockgrad_cli.config.hints import Form, fold, forms_of, keys_of
+from lockgrad_cli.config.document import SYNONYMS, Entry, Problem
+from lockgrad_cli.config.hints import Form, forms_of, keys_of, type_named
 from lockgrad_cli.config.scalars import is_scalar, read_scalar
 
 INVALID: Any = object()
@@ -25,99 +26,98 @@ class ConfigChecker:
         self.derived: set[str] = set()
         """The keys that were left unset, and that their section has filled from its other keys."""
 
-    def fields(self, node: Node, section: Any, path: KeyPath, owner: str) -> dict[str, Any]:
+    def fields(self, entry: Entry, section: Any, path: KeyPath, owner: str) -> dict[str, Any]:
         """A table's value for each field of a dataclass. `owner` is what messages call the table."""
-        keys, written = keys_of(section), self._known_entries(node, section, path, owner)
+        keys, written = keys_of(section), self._known_entries(entry, section, path, owner)
         values = {}
         for name, key in keys.items():
-            spelling, child = written.get(name, (name, Node(None, node.origin)))
+            spelling, child = written.get(name, (name, Entry(None, entry.origin)))
             if child.value is not None:
                 values[key.field.name] = self.value(child, key.hint, (*path, spelling))
             elif not key.required:
                 values[key.field.name] = key.default()
-            elif self._misspelt(name, node, section):
+            elif self._misspelt(name, entry, section):
                 values[key.field.name] = INVALID
             else:
                 values[key.field.name] = self._refuse(child, (*path, name), messages.missing(key.hint))
         return values
 
-    def value(self, node: Node, hint: Any, path: KeyPath) -> Any:
+    def value(self, entry: Entry, hint: Any, path: KeyPath) -> Any:
+        """The entry's value in the first form of `hint` that fits it, or `INVALID`."""
         forms = forms_of(hint)
         if forms[0].kind is Any:
-            return node.plain()
+            return entry.plain()
         for form in forms:
             try:
-                value = read_scalar(node, form, only_form=len(forms) == 1) if is_scalar(form) else None
+                value = read_scalar(entry, form, only_form=len(forms) == 1) if is_scalar(form) else None
             except ValueError as error:
-                return self._refuse(node, path, str(error))
+                return self._refuse(entry, path, str(error))
             if value is not None:
                 return value
         for form in forms:
-            if read := self._reader(node, form):
-                return read(node, form, path)
-        return self._refuse(node, path, messages.mismatch(node, forms))
+            if read := self._reader(entry, form):
+                return read(entry, form, path)
+        return self._refuse(entry, path, messages.mismatch(entry, forms))
 
-    def _reader(self, node: Node, form: Form) -> Callable[[Node, Form, KeyPath], Any] | None:
-        if isinstance(node.value, list):
-            return self._list if form.is_list and form.fixed_length in (None, len(node.value)) else None
+    def _reader(self, entry: Entry, form: Form) -> Callable[[Entry, Form, KeyPath], Any] | None:
+        if isinstance(entry.value, list):
+            return self._list if form.is_list and form.fixed_length in (None, len(entry.value)) else None
         if form.is_family:
-            is_name = isinstance(node.value, str) and node.value[:1].isalpha()
-            return self._component if is_name or isinstance(node.value, dict) else None
-        if not isinstance(node.value, dict) or is_scalar(form):
+            is_name = isinstance(entry.value, str) and entry.value[:1].isalpha()
+            return self._component if is_name or isinstance(entry.value, dict) else None
+        if not isinstance(entry.value, dict) or is_scalar(form):
             return None
         if dataclasses.is_dataclass(form.kind):
             return self._section
         return self._table if form.kind is dict else None
 
-    def _list(self, node: Node, form: Form, path: KeyPath) -> Any:
-        children = list(node.children().values())
+    def _list(self, entry: Entry, form: Form, path: KeyPath) -> Any:
+        children = list(entry.children().values())
         hints = form.arguments if form.fixed_length else form.arguments[:1] * len(children)
         items = [self.value(child, hints[index], (*path, index)) for index, child in enumerate(children)]
-        return form.kind(items) if self._complete(node, form, path, items) else INVALID
+        return form.kind(items) if self._complete(entry, form, path, items) else INVALID
 
-    def _table(self, node: Node, form: Form, path: KeyPath) -> Any:
+    def _table(self, entry: Entry, form: Form, path: KeyPath) -> Any:
         hint = form.arguments[1]
-        table = {key: self.value(child, hint, (*path, key)) for key, child in node.children().items()}
-        return table if self._complete(node, form, path, list(table.values())) else INVALID
+        table = {key: self.value(child, hint, (*path, key)) for key, child in entry.children().items()}
+        return table if self._complete(entry, form, path, list(table.values())) else INVALID
 
-    def _complete(self, node: Node, form: Form, path: KeyPath, items: list[Any]) -> bool:
+    def _complete(self, entry: Entry, form: Form, path: KeyPath, items: list[Any]) -> bool:
         least, most = form.constraint("min_length") or 0, form.constraint("max_length") or len(items)
         if not least <= len(items) <= most:
             limit = f"at least {least}" if len(items) < least else f"at most {most}"
-            self._refuse(node, path, f"has {len(items)} items, but takes {limit}")
+            self._refuse(entry, path, f"has {len(items)} items, but takes {limit}")
             return False
         return all(item is not INVALID for item in items)
 
-    def _section(self, node: Node, form: Form, path: KeyPath) -> Any:
-        return self._build(node, form.kind, path, f"`{'.'.join(map(str, path))}`")
+    def _section(self, entry: Entry, form: Form, path: KeyPath) -> Any:
+        return self._build(entry, form.kind, path, f"`{'.'.join(map(str, path))}`")
 
-    def _component(self, node: Node, form: Form, path: KeyPath) -> Any:
-        table = dict(node.children()) if isinstance(node.value, dict) else {"type": node}
-        kind = self._type(node, table.pop("type", Node(None)), form.kind, path)
+    def _component(self, entry: Entry, form: Form, path: KeyPath) -> Any:
+        table = dict(entry.children()) if isinstance(entry.value, dict) else {"type": entry}
+        kind = self._type(entry, table.pop("type", Entry(None)), form.kind, path)
         if kind is INVALID:
             return INVALID
         self.types[path] = kind
-        return self._build(Node(table, node.origin), kind, path, f"`{kind.type_name}`")
+        return self._build(Entry(table, entry.origin), kind, path, f"`{kind.type_name}`")
 
-    def _type(self, node: Node, name: Node, family: Any, path: KeyPath) -> Any:
+    def _type(self, entry: Entry, name: Entry, family: Any, path: KeyPath) -> Any:
         if name.value is None and hasattr(family, "default_type"):
             return family.types[family.default_type]
-        where = path if name is node else (*path, "type")
+        where = path if name is entry else (*path, "type")
         if name.value is None:
-            return self._refuse(node, where, messages.missing_type(node, family.types))
-        for type_name, kind in family.types.items():
-            if isinstance(name.value, str) and fold(name.value) == fold(type_name):
-                return kind
-        return self._refuse(name, where, messages.unknown_type(name, family.types))
+            return self._refuse(entry, where, messages.missing_type(entry, family.types))
+        kind = type_named(family, name.value)
+        return kind or self._refuse(name, where, messages.unknown_type(name, family.types))
 
-    def _build(self, node: Node, section: Any, path: KeyPath, owner: str) -> Any:
-        values = self.fields(node, section, path, owner)
+    def _build(self, entry: Entry, section: Any, path: KeyPath, owner: str) -> Any:
+        values = self.fields(entry, section, path, owner)
         if any(value is INVALID for value in values.values()):
             return INVALID
         try:
             built = section(**values)
         except ArgumentError as error:
-            self._problems.append(node.problem_at(split_key(error.key), error.problem, above=path))
+            self._problems.append(entry.problem_at(error.key, error.problem, above=path))
             return INVALID
         filled = [
             name for name, value in values.items() if value is None and getattr(built, name) is not None
@@ -126,12 +126,12 @@ class ConfigChecker:
         return built
 
     def _known_entries(
-        self, node: Node, section: Any, path: KeyPath, owner: str
-    ) -> dict[str, tuple[str, Node]]:
+        self, entry: Entry, section: Any, path: KeyPath, owner: str
+    ) -> dict[str, tuple[str, Entry]]:
         """A table's entries by their proper names, each with the spelling that it was given."""
         keys = keys_of(section)
-        known: dict[str, tuple[str, Node]] = {}
-        for spelling, child in node.children().items():
+        known: dict[str, tuple[str, Entry]] = {}
+        for spelling, child in entry.children().items():
             name = spelling if spelling in keys else SYNONYMS.get(spelling)
             if name not in keys:
                 self._refuse(child, (*path, spelling), messages.unknown_key(spelling, child, keys, owner))
@@ -141,12 +141,12 @@ class ConfigChecker:
                 known[name] = (spelling, child)
         return known
 
-    def _misspelt(self, name: str, node: Node, section: Any) -> bool:
-        """Whether a missing key has been offered for an unknown one: one mistake needs one message."""
+    def _misspelt(self, name: str, entry: Entry, section: Any) -> bool:
+        """Whether an unknown key's message already suggests this missing one, which then needs none."""
         keys = keys_of(section)
-        unknown = (key for key in node.children() if key not in keys and SYNONYMS.get(key) not in keys)
+        unknown = (key for key in entry.children() if key not in keys and SYNONYMS.get(key) not in keys)
         return any(nearest(key, keys) == name for key in unknown)
 
-    def _refuse(self, node: Node, path: KeyPath, text: str) -> Any:
-        self._problems.append(node.problem(path, text))
+    def _refuse(self, entry: Entry, path: KeyPath, text: str) -> Any:
+        self._problems.append(entry.problem(path, text))
         return INVALID

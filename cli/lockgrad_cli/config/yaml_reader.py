@@ -1,4 +1,4 @@
-"""YAML 1.2 to nodes.
+"""Reading YAML 1.2.
 
 Only the library's parser is used, never its constructors: no tag can build an object, every value
 keeps its line, and a limit stops the reading as soon as it is passed.
@@ -15,17 +15,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from lockgrad.messages import shortened
-from lockgrad_cli.config.document import (
-    MAX_DEPTH,
-    MAX_VALUES,
-    TOO_DEEP,
-    TOO_MANY,
-    ConfigError,
-    KeyPath,
-    Node,
-    Origin,
-    Problem,
-)
+from lockgrad.specs.network import KeyPath
+from lockgrad_cli.config.document import ConfigError, Entry, Origin, Problem
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = {_TAG_PREFIX + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
@@ -40,7 +31,7 @@ _INTEGER = f"[-+]?{_DIGITS}"
 _FLOAT = rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"
 
 
-def read_yaml(text: str, origin: Origin, problems: list[Problem]) -> Node:
+def read_yaml(text: str, origin: Origin, problems: list[Problem]) -> Entry:
     """The document in `text`. A fault that reading can go on from is added to `problems`."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -48,10 +39,8 @@ def read_yaml(text: str, origin: Origin, problems: list[Problem]) -> Node:
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, origin) from None
     except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise origin.at(line).refusal(
-            f"the control character U+{error.character:04X} is not allowed"
-        ) from None
+        place = origin.at(text.count("\n", 0, error.position) + 1)
+        raise place.refusal(f"the control character U+{error.character:04X} is not allowed") from None
     # The library also lets these out: for a `%YAML` version or an escape that does not exist.
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         raise origin.refusal(f"this is not valid YAML: {error}") from None
@@ -77,44 +66,42 @@ class _Reader:
         self._stream = stream
         self._origin = origin
         self._problems = problems
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, Entry] = {}
         self._values = 0
 
-    def document(self) -> Node:
-        root = Node(None, self._origin)
+    def document(self) -> Entry:
+        root = Entry(None, self._origin)
         for event in self._stream:
             if isinstance(event, events.DocumentStartEvent):
-                node = self._node(next(self._stream), ())
-                if root.value is not None and node.value is not None:
+                entry = self._entry(next(self._stream), ())
+                if root.value is not None and entry.value is not None:
                     raise self._at(event).refusal("a second document starts here; a config is one document")
-                root = root if node.value is None else node
+                root = root if entry.value is None else entry
         return root
 
-    def _node(self, event: Any, path: KeyPath) -> Node:
+    def _entry(self, event: Any, path: KeyPath) -> Entry:
         origin = self._at(event)
         self._count(1, origin)
-        if len(path) > MAX_DEPTH:
-            raise origin.refusal(TOO_DEEP)
+        origin.check_size(depth=len(path))
         if isinstance(event, events.AliasEvent):
             return self._alias(event)
         if event.tag is not None and event.tag not in _TAGS:
             tag = shortened(event.tag.replace(_TAG_PREFIX, "!!"))
-            raise ConfigError(
-                [Node(None, origin).problem(path, f"the tag `{tag}` is not allowed in a config")]
-            )
+            problem = Entry(None, origin).problem(path, f"the tag `{tag}` is not allowed in a config")
+            raise ConfigError([problem])
         if isinstance(event, events.MappingStartEvent):
-            node = Node(self._table(path), origin)
+            entry = Entry(self._table(path), origin)
         elif isinstance(event, events.SequenceStartEvent):
             items = enumerate(self._until(events.SequenceEndEvent))
-            node = Node([self._node(item, (*path, index)) for index, item in items], origin)
+            entry = Entry([self._entry(item, (*path, index)) for index, item in items], origin)
         else:
             is_text = event.tag == _TAG_PREFIX + "str" if event.tag else bool(event.style)
-            node = Node(event.value if is_text else resolve(event.value), origin, event.value)
+            entry = Entry(event.value if is_text else resolve(event.value), origin, event.value)
         if event.anchor is not None:
-            self._anchors[event.anchor] = node
-        return node
+            self._anchors[event.anchor] = entry
+        return entry
 
-    def _alias(self, event: Any) -> Node:
+    def _alias(self, event: Any) -> Entry:
         if event.anchor not in self._anchors:
             name = shortened(event.anchor)
             problem = (
@@ -123,28 +110,28 @@ class _Reader:
             raise self._at(event).refusal(problem)
         return self._anchors[event.anchor]
 
-    def _table(self, path: KeyPath) -> dict[str, Node]:
-        table: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+    def _table(self, path: KeyPath) -> dict[str, Entry]:
+        table: dict[str, Entry] = {}
+        merged: dict[str, Entry] = {}
         for event in self._until(events.MappingEndEvent):
             if not isinstance(event, events.ScalarEvent):
                 raise self._at(event).refusal("a key must be a plain name, not a table, a list or an alias")
             key = event.value
-            self._node(event, (*path, key))  # A key can carry a tag too.
+            self._entry(event, (*path, key))  # A key can carry a tag too.
             self._values -= 1
-            node = dataclasses.replace(self._node(next(self._stream), (*path, key)), origin=self._at(event))
+            entry = dataclasses.replace(self._entry(next(self._stream), (*path, key)), origin=self._at(event))
             if key == "<<" and not event.style:
-                merged = self._merged(node) | merged
+                merged = self._merged(entry) | merged
                 continue
             if key in table:
                 first = table[key].origin.line
                 where = "" if first is None else f" (first on line {first})"
-                self._problems.append(node.problem((*path, key), f"this key is given twice{where}"))
-            table[key] = node
+                self._problems.append(entry.problem((*path, key), f"this key is given twice{where}"))
+            table[key] = entry
         return merged | table
 
-    def _merged(self, sources: Node) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
+    def _merged(self, sources: Entry) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
         for source in reversed(sources.value) if isinstance(sources.value, list) else [sources]:
             if not isinstance(source.value, dict):
                 raise sources.origin.refusal("`<<` takes a table or a list of tables")
@@ -158,8 +145,7 @@ class _Reader:
 
     def _count(self, values: int, origin: Origin) -> None:
         self._values += values
-        if self._values > MAX_VALUES:
-            raise origin.refusal(TOO_MANY)
+        origin.check_size(values=self._values)
 
     def _at(self, event: Any) -> Origin:
         return self._origin.at(event.start_mark.line + 1)
