@@ -35,7 +35,7 @@ def elu(x: Tensor) -> Tensor:
 
 
 def gelu(x: Tensor) -> Tensor:
-    """The exact one, through erf."""
+    """The exact GELU, computed with erf."""
     return elementwise(GELU, x)
 
 
@@ -52,7 +52,7 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """Booleans, with a new last axis."""
+    """The labels as booleans along a new last axis of size `classes`."""
     result: Tensor = checked_ids(labels, classes, "labels").unsqueeze(-1) == arange(classes)
     return result
 

@@ -13,6 +13,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import Array, Shape, Spec
 
 Elements = Callable[[int, int], Array | float]
+"""Gives the elements from `start` to `stop` of a flattened weight."""
 
 
 class Fan(NamedTuple):

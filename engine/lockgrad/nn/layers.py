@@ -9,6 +9,8 @@ from lockgrad.nn import functional
 from lockgrad.nn.init import Fan, Initializer, Normal, Uniform, filled, resolve
 from lockgrad.nn.module import Buffer, Module, Parameter
 
+_KEPT_SHARE = 0.9  # of batch norm's running statistics, at each step
+
 
 class Linear(Module):
     """`x @ weight + bias` on the last axis. The weight is [inputs, outputs]."""
@@ -38,7 +40,7 @@ class Embedding(Module):
 
 
 class Positions(Module):
-    """Adds a learned vector for each place in a sequence of [batch, length, dim]."""
+    """Adds a learned vector for each position in a sequence of [batch, length, dim]."""
 
     def __init__(self, length: int, dim: int, init: Initializer | str | None = None) -> None:
         self.weight = Parameter(resolve(init, Normal())((length, dim), Fan(length, dim)))
@@ -51,7 +53,7 @@ class Positions(Module):
 
 
 class Attention(Module):
-    """Over [batch, length, width]. With `causal`, a place sees only itself and those before it."""
+    """Multi-head self-attention over [batch, length, width]. With `causal`, no position sees a later one."""
 
     def __init__(self, width: int, heads: int = 1, causal: bool = False) -> None:
         if heads < 1 or width % heads:
@@ -73,9 +75,6 @@ class Attention(Module):
         return result
 
 
-_KEPT_SHARE = 0.9  # of batch norm's running statistics, at each step
-
-
 class _Norm(Module):
     def __init__(self, width: int, epsilon: float = 1e-5) -> None:
         self.weight, self.bias = Parameter(filled((width,), 1)), Parameter(filled((width,), 0))
@@ -90,7 +89,7 @@ class _Norm(Module):
 
 
 class LayerNorm(_Norm):
-    """Normalizes the last axis."""
+    """Normalizes the last axis. Like `BatchNorm`, it uses the biased variance."""
 
     def forward(self, x: Tensor) -> Tensor:
         self._check_width(x, -1)
@@ -114,13 +113,10 @@ class BatchNorm(_Norm):
         if self.training and not self.frozen:
             centred, variance = self._measure(x)
         else:
-            centred, variance = (
-                x - self.running_mean.reshape(per_channel),
-                self.running_var.reshape(per_channel),
-            )
-        return self._scaled(centred, variance) * self.weight.reshape(per_channel) + self.bias.reshape(
-            per_channel
-        )
+            centred = x - self.running_mean.reshape(per_channel)
+            variance = self.running_var.reshape(per_channel)
+        scaled = self._scaled(centred, variance)
+        return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
 
     def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
         axes = (0, *range(2, x.ndim))

@@ -23,7 +23,7 @@ class Parameter(Tensor):
     def __init__(self, data: ArrayLike | Tensor | Deferred, sparse: bool = False) -> None:
         super().__init__(data, requires_grad=True)
         self.sparse = sparse
-        """Whether its gradient comes as rows."""
+        """Whether its gradient is a `SparseGradient`: only the rows that the batch looked up."""
 
 
 class Buffer(Tensor):
@@ -46,7 +46,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no `forward` method")
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        # The outermost module of the user's own is watched, and with it all that it calls.
+        # In a trace, refuse the Python side effects of the outermost user-written module and all it calls.
         is_unwatched = context.trace is not None and context.python_state is None
         is_built_in = type(self).__module__.startswith("lockgrad.")
         watch = refusing_side_effects(self.forward) if is_unwatched and not is_built_in else nullcontext()
@@ -76,14 +76,14 @@ class Module:
         return {name: part for name, part in self._parts() if isinstance(part, Buffer)}
 
     def parameters(self) -> list[Parameter]:
-        """Each takes its path in this module as its `name`, by which an optimizer's `no_decay` picks it."""
+        """The parameters, each with its `name` set to its path, which an optimizer's `no_decay` matches."""
         named = self.named_parameters()
         for name, parameter in named.items():
             parameter.name = name
         return list(named.values())
 
     def named_tensors(self) -> dict[str, Tensor]:
-        """The parameters and buffers themselves."""
+        """The parameters and buffers by path: the tensors themselves, where `state_dict` gives snapshots."""
         return {**self.named_parameters(), **self.named_buffers()}
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -30,7 +30,7 @@ def pick(patterns: Sequence[str], names: Mapping[str, Collection[str]], key: str
 
 
 def matching(pattern: str, names: Mapping[str, Collection[str]]) -> set[str]:
-    """A pattern that matches nothing from the start of a name matches its end: `bias` is `*.bias`."""
+    """The keys that one pattern picks. If it matches no whole name, it matches ends: `bias` is `*.bias`."""
     found = {key for key, known in names.items() if any(fnmatchcase(name, pattern) for name in known)}
     # The outermost module's own `bias` is one of the biases, and does not hide the others.
     outermost = {key for key, known in names.items() if not any("." in name for name in known)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lockgrad.component import Fraction, NonNegative, Positive
 from lockgrad.core.functions import maximum
 from lockgrad.core.tensor import Tensor
-from lockgrad.optim.optimizer import Decaying, Optimizer, State, Update
+from lockgrad.optim.optimizer import Decaying, Optimizer, Slots, StepInfo
 
 
 @dataclass(kw_only=True)
@@ -15,7 +15,7 @@ class SGD(Decaying):
     def skips_absent_rows(self, decay: float) -> bool:
         return not decay
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         return weight - update.rate * gradient
 
 
@@ -31,12 +31,12 @@ class Momentum(Decaying):
     def initial_state(self) -> dict[str, float]:
         return {"velocity": 0}
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         state["velocity"] = velocity = self.momentum * state["velocity"] + gradient
         return weight - update.rate * (gradient + self.momentum * velocity if self.use_nesterov else velocity)
 
 
-def average(state: State, slot: str, kept: float, value: Tensor) -> Tensor:
+def average(state: Slots, slot: str, kept: float, value: Tensor) -> Tensor:
     """Move the running average in `state[slot]` towards `value`."""
     state[slot] = kept * state[slot] + (1 - kept) * value
     return state[slot]
@@ -57,7 +57,7 @@ class Adagrad(Decaying):
     def skips_absent_rows(self, decay: float) -> bool:
         return not decay
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         state["square"] = square = state["square"] + gradient**2
         return weight - update.rate * gradient / (square.sqrt() + self.epsilon)
 
@@ -74,7 +74,7 @@ class Adadelta(Decaying):
     def initial_state(self) -> dict[str, float]:
         return {"square": 0, "step_square": 0}
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         square = average(state, "square", self.rho, gradient**2)
         step = gradient * ((state["step_square"] + self.epsilon) / (square + self.epsilon)).sqrt()
         average(state, "step_square", self.rho, step**2)
@@ -101,7 +101,7 @@ class RMSProp(Decaying):
             | ({"velocity": 0} if self.momentum else {})
         )
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         variance = average(state, "square", self.rho, gradient**2)
         if self.centered:
             # Rounding can take the difference below zero where the gradient hardly varies.
@@ -124,10 +124,10 @@ class _Moments(Optimizer, abstract=True):
     def initial_state(self) -> dict[str, float]:
         return {"mean": 0, "square": 0}
 
-    def _mean(self, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def _mean(self, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         return average(state, "mean", self.beta1, gradient) * update.correction(self.beta1)
 
-    def _divisor(self, square: Tensor, update: Update) -> Tensor:
+    def _divisor(self, square: Tensor, update: StepInfo) -> Tensor:
         return (square * update.correction(self.beta2)).sqrt() + self.epsilon
 
 
@@ -146,7 +146,7 @@ class Adam(_Moments, Decaying):
     def skips_absent_rows(self, decay: float) -> bool:
         return self.lazy_mode
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         square = average(state, "square", self.beta2, gradient**2)
         if self.amsgrad:
             state["largest_square"] = square = maximum(state["largest_square"], square)
@@ -162,7 +162,7 @@ class AdamW(Adam, name="adamw"):
 
     decouples_decay = True
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         decayed = weight * (1 - update.rate * update.decay) if update.decay else weight
         return super().rule(decayed, gradient, state, update)
 
@@ -174,7 +174,7 @@ class Adamax(_Moments, Decaying):
     def initial_state(self) -> dict[str, float]:
         return {"mean": 0, "largest": 0}
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         state["largest"] = largest = maximum(self.beta2 * state["largest"] + self.epsilon, gradient.abs())
         return weight - update.rate * self._mean(gradient, state, update) / largest
 
@@ -196,7 +196,7 @@ class Lamb(_Moments):
     def decay(self) -> float:
         return self.lamb_weight_decay
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         square = average(state, "square", self.beta2, gradient**2)
         step = self._mean(gradient, state, update) / self._divisor(square, update)
         if update.decay:

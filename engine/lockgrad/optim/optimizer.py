@@ -1,4 +1,4 @@
-"""What all optimizers share. Each one adds only its initial state and its update rule."""
+"""`Optimizer`: weight decay, clipping, freezing and sparse gradients around each algorithm's update rule."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
@@ -19,11 +19,11 @@ from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim.clipping import GradClip
 
 Parameters = Module | Mapping[str, Tensor] | Iterable[Tensor]
-State = dict[str, Tensor]
+Slots = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Update:
+class StepInfo:
     """What an update rule knows besides the tensors of its parameter."""
 
     rate: Tensor
@@ -62,7 +62,7 @@ class Optimizer(Component):
         """The tensors that the rule keeps for each parameter, with the number that first fills each."""
         return {}
 
-    def rule(self, weight: Tensor, gradient: Tensor, state: State, update: Update) -> Tensor:
+    def rule(self, weight: Tensor, gradient: Tensor, state: Slots, update: StepInfo) -> Tensor:
         """The new weight. It replaces the entries of `state` with their new values."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class Optimizer(Component):
         }
         self._check_arguments()
         self._spared = self._picked_by_no_decay()
-        self._states: dict[str, State] = {name: {} for name in self._parameters}
+        self._states: dict[str, Slots] = {name: {} for name in self._parameters}
         self._skipped: dict[str, Tensor] = {}
         """For a parameter that has been frozen, how many steps it missed."""
         for name in self.trained:
@@ -95,7 +95,7 @@ class Optimizer(Component):
         self._rate = Tensor(self.learning_rate, FLOAT64)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """An argument may change between steps, and is checked as it was at first."""
+        """Check an argument that is set between steps, as the constructor would."""
         if "_rate" not in vars(self) or name.startswith("_"):
             vars(self)[name] = value
         elif name in (arguments := [field.name for field in dataclasses.fields(self)]) or name == "lr":
@@ -140,7 +140,7 @@ class Optimizer(Component):
     def over(self, parameters: Parameters, spared: Collection[str] | None = None) -> Self:
         """A new optimizer with these arguments, for these parameters.
 
-        `spared` names those that `no_decay` picks, where they are only a part of the model that it is for.
+        `spared` names the parameters without weight decay, if `no_decay` was matched against a larger model.
         """
         if spared is None:
             return dataclasses.replace(self, parameters=parameters, lr=None)
@@ -148,12 +148,12 @@ class Optimizer(Component):
         optimizer._spared = frozenset(spared)
         return optimizer
 
-    def state_dict(self) -> State:
+    def state_dict(self) -> Slots:
         """The present values of its state, which further steps leave as they are."""
         return {name: tensor.detach() for name, tensor in self.named_tensors().items()}
 
-    def named_tensors(self) -> State:
-        """The state's tensors themselves. A parameter that has always been frozen has none."""
+    def named_tensors(self) -> Slots:
+        """The optimizer's state tensors, not copies. A parameter that has always been frozen has none."""
         slots = {
             f"{name}.{slot}": each
             for name, state in self._all_states().items()
@@ -163,7 +163,7 @@ class Optimizer(Component):
         return {"count": self._count, **slots, **skipped}
 
     def slots(self) -> dict[Tensor, Tensor]:
-        """Each tensor that the rule keeps, with the parameter that it is for."""
+        """The parameter that each state tensor, such as a running average, belongs to."""
         states = self._all_states().items()
         return {each: self._parameters[name] for name, state in states for each in state.values()}
 
@@ -175,13 +175,9 @@ class Optimizer(Component):
         """Update what is not frozen, at `rate` if it is given. A missing gradient counts as zero."""
         with no_grad(), changed(context, scope="optimizer", role="optimizer"):
             self._count.assign(self._count + 1)
-            rate = (
-                self._rate
-                if rate is None
-                else Tensor(rate, FLOAT64)
-                if isinstance(rate, int | float)
-                else rate
-            )
+            if isinstance(rate, int | float):
+                rate = Tensor(rate, FLOAT64)
+            rate = self._rate if rate is None else rate
             found = self._clipped_gradients()
             for name, parameter in self._parameters.items():
                 if not parameter.requires_grad:
@@ -190,10 +186,9 @@ class Optimizer(Component):
                 count = self._count - self._skipped[name] if name in self._skipped else self._count
                 on_host = self._updates_on_host(name)
                 label = f"{name} host update" if on_host else f"{name} update"
+                decay = 0 if name in self._spared else self.decay
                 with changed(context, scope=label, placement="host" if on_host else "device"):
-                    self._update(
-                        name, found.get(name), Update(rate, count, 0 if name in self._spared else self.decay)
-                    )
+                    self._update(name, found.get(name), StepInfo(rate, count, decay))
 
     def _skip(self, name: str) -> None:
         """Count a step that a frozen parameter misses, which its bias correction must leave out."""
@@ -201,7 +196,7 @@ class Optimizer(Component):
             self._skipped[name] = Tensor(Deferred.filled(Spec((), INT64), 0))
         self._skipped[name].assign(self._skipped[name] + 1)
 
-    def _state_of(self, name: str) -> State:
+    def _state_of(self, name: str) -> Slots:
         """The tensors that the rule now needs for a parameter. Each is made when it is first needed."""
         parameter, state, fills = self._parameters[name], self._states[name], self.initial_state()
         for slot, fill in fills.items():
@@ -212,7 +207,7 @@ class Optimizer(Component):
                 tensor.on_host = True
         return {slot: state[slot] for slot in fills}
 
-    def _all_states(self) -> dict[str, State]:
+    def _all_states(self) -> dict[str, Slots]:
         return self._states | {name: self._state_of(name) for name in self.trained}
 
     def _updates_on_host(self, name: str) -> bool:
@@ -235,7 +230,7 @@ class Optimizer(Component):
             for (name, gradient), new in zip(found.items(), clipped, strict=True)
         }
 
-    def _update(self, name: str, gradient: Gradient | None, update: Update) -> None:
+    def _update(self, name: str, gradient: Gradient | None, update: StepInfo) -> None:
         parameter = self._parameters[name]
         stored = {"weight": parameter, **self._state_of(name)}
         by_rows = self.skips_absent_rows(update.decay)
@@ -252,7 +247,7 @@ class Optimizer(Component):
         for slot, new in self._new_values(dict(stored), whole, update).items():
             stored[slot].assign(new)
 
-    def _new_values(self, values: State, gradient: Tensor, update: Update) -> State:
+    def _new_values(self, values: Slots, gradient: Tensor, update: StepInfo) -> Slots:
         weight = values.pop("weight")
         if update.decay and not self.decouples_decay:
             gradient = gradient + update.decay * weight
@@ -262,6 +257,8 @@ class Optimizer(Component):
 
 @dataclass(kw_only=True)
 class Decaying(Optimizer, abstract=True):
+    """An optimizer that takes the key `weight_decay`."""
+
     weight_decay: NonNegative = 0.0
     """Adds this share of each weight to its gradient."""
 

@@ -9,7 +9,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import switch
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.expression import Expression
-from lockgrad.specs.network import Apply, KeyPath, Layer, Site, Values, as_floats
+from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, as_floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class Residual(Layer):
     layers: tuple[Layer, ...]
     """Layers whose output has the input's shape."""
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         body, output = site.nest(self.layers, "layers")
         if output.shape != site.input.shape:
             raise ArgumentError(
@@ -47,7 +47,7 @@ class Repeat(Layer):
         if not self.layers:
             raise ArgumentError("layers", "needs at least one layer")
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         return site.nest(self.layers, "layers", times=self.times)[0]
 
     def size(self) -> int:
@@ -78,7 +78,7 @@ class Switch(Layer):
         if not self.cases:
             raise ArgumentError("cases", "needs at least one case")
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         conditions = [_condition(case.when, site, index) for index, case in enumerate(self.cases)]
         branches = [(("cases", index, "layers"), case.layers) for index, case in enumerate(self.cases)]
         *bodies, default = _branches(site, [*branches, (("default",), self.default)])
@@ -112,7 +112,7 @@ def _condition(when: Expression, site: Site, index: int) -> Callable[[Values], T
     return lambda values: when.holds({name: values[wire.name] for name, wire in found.items()})
 
 
-def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -> list[Apply]:
+def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -> list[Forward]:
     built = [site.nest(layers, *key, branch=True) for key, layers in branches]
     first = built[0][1]
     for (key, layers), (_, output) in zip(branches, built, strict=True):
@@ -125,7 +125,7 @@ def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -
     return [partial(_run_branch, body, same_type) for body, _ in built]
 
 
-def _run_branch(body: Apply, keep_type: bool, x: Tensor, values: Values) -> Tensor:
+def _run_branch(body: Forward, keep_type: bool, x: Tensor, values: Values) -> Tensor:
     # A copy, so that a layer named like a field hides that field inside its own branch only.
     output = body(x, dict(values))
     return output if keep_type else as_floats(output)

@@ -7,7 +7,7 @@ from typing import ClassVar
 from lockgrad.core.functions import concat
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
-from lockgrad.specs.network import Apply, Layer, Site, as_floats
+from lockgrad.specs.network import Forward, Layer, Site, as_floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Join(Layer, abstract=True):
     min_rank: ClassVar[int] = 0
     """It is 2 for a join along the last axis, so that this is never the batch axis."""
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         wire = site.find(self.with_, "with")
         name, other = wire.name, wire.tensor
         rank = max(site.input.ndim, other.ndim, self.min_rank)

@@ -14,7 +14,7 @@ from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import functional
 from lockgrad.nn.conv import pair
 from lockgrad.nn.init import Initializer
-from lockgrad.specs.network import Apply, Layer, Site, as_floats
+from lockgrad.specs.network import Forward, Layer, Site, as_floats
 
 MAX_AXES = 8
 
@@ -29,7 +29,7 @@ class ModuleLayer(Layer, abstract=True):
     def build(self, site: Site) -> nn.Module:
         raise NotImplementedError
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         module = self.build(site)
         site.own(module)
         return lambda x, values: module(as_floats(x))
@@ -198,7 +198,7 @@ class Embedding(Layer):
         super().check()
         check_shard(self.shard, ids=None, table=2)
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         if site.input.dtype.kind not in "iu":
             raise ShapeError(
                 f"needs whole-number ids, and its input holds {site.input.dtype}; "
@@ -258,7 +258,7 @@ class Activation(Layer, abstract=True):
         super().check()
         check_shard(self.shard, input=None)
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         return lambda x, values: getattr(functional, self.type_name)(as_floats(x))
 
 
@@ -274,7 +274,7 @@ class LeakyRelu(Activation):
     negative_slope: float = 0.01
     """The slope below zero."""
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         return lambda x, values: functional.leaky_relu(as_floats(x), self.negative_slope)
 
 
@@ -307,7 +307,7 @@ class Sigmoid(Activation):
 class Softmax(Activation):
     """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ..., classes]")
         return super().connect(site)
 
@@ -316,7 +316,7 @@ class Softmax(Activation):
 class Flatten(Layer):
     """Joins all axes but the first into one; pictures keep their C, H, W order."""
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ...]")
         width = math.prod(site.input.shape[1:])
         return lambda x, values: x.reshape((x.shape[0], width))
@@ -338,7 +338,7 @@ class Reshape(Layer):
                 "shape", f"takes sizes of at least 1 and at most one -1, not {list(self.shape)}"
             )
 
-    def connect(self, site: Site) -> Apply:
+    def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ...]")
         row = site.input.shape[1:]
         left = math.prod(row) // abs(math.prod(self.shape))

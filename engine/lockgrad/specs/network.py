@@ -39,7 +39,7 @@ class LayerError(LockgradError, ValueError):
 Values = dict[str, Tensor]
 """The fields and the outputs of the layers so far, by name."""
 
-Apply = Callable[[Tensor, Values], Tensor]
+Forward = Callable[[Tensor, Values], Tensor]
 """The forward function of a layer: it takes the layer's input and the `Values`."""
 
 
@@ -56,7 +56,7 @@ class Layer(Component):
         if self.name is not None and not re.fullmatch(r"[\w.-]+", self.name):
             raise ArgumentError("name", f"may hold letters, digits, `_`, `-` and `.`, not {self.name!r}")
 
-    def connect(self, site: "Site") -> Apply:
+    def connect(self, site: "Site") -> Forward:
         """Build the layer for its place. Raise `ArgumentError` or `ShapeError` if it does not fit."""
         raise NotImplementedError
 
@@ -147,7 +147,7 @@ class Block:
     depth: int = 0
     copy: str = ""
 
-    def build(self, layers: Sequence[Layer], source: Wire) -> tuple[Apply, Wire]:
+    def build(self, layers: Sequence[Layer], source: Wire) -> tuple[Forward, Wire]:
         steps = []
         for index, layer in enumerate(layers):
             path = (*self.path, index)
@@ -168,7 +168,7 @@ class Block:
             self.fields_read.append(name)
         return source
 
-    def _build_layer(self, layer: Layer, path: KeyPath, before: Wire) -> tuple[Apply, Wire]:
+    def _build_layer(self, layer: Layer, path: KeyPath, before: Wire) -> tuple[Forward, Wire]:
         source = before if layer.input is None else self.find(layer.input, (*path, "input"))
         built = BuiltLayer(self.names.give(layer, self.copy), layer, path, self.depth)
         self.built.append(built)
@@ -225,7 +225,7 @@ class Site:
 
     def nest(
         self, layers: Sequence[Layer], *key: str | int, times: int | None = None, branch: bool = False
-    ) -> tuple[Apply, Tensor]:
+    ) -> tuple[Forward, Tensor]:
         """Build the layers under `key` on the same input, and return their forward function and output.
 
         With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
@@ -246,7 +246,7 @@ def _numbered(visible: Mapping[str, Wire]) -> dict[str, Wire]:
     return {name: source for name, source in visible.items() if name == source.name}
 
 
-def _chain(steps: Sequence[Apply]) -> Apply:
+def _chain(steps: Sequence[Forward]) -> Forward:
     def run(x: Tensor, values: Values) -> Tensor:
         for step in steps:
             x = step(x, values)
