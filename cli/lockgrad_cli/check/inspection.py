@@ -8,8 +8,7 @@ from lockgrad.nn import Attention, Module, Parameter
 from lockgrad.optim.schedulers import CosineAnnealingDecay
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.specs import BuiltLayer, Layer
-from lockgrad.specs.blocks import Switch
-from lockgrad.specs.joins import Join
+from lockgrad.specs.blocks import Join, Switch
 from lockgrad.specs.layers import Sigmoid, Softmax
 from lockgrad.specs.network import KeyPath
 from lockgrad_cli.config import idle_warnings, scheduled_rate

@@ -9,6 +9,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.nn import functional
 
 
+@dataclass(frozen=True, kw_only=True)
 class Loss(Component):
     """What training minimizes."""
 
@@ -27,7 +28,6 @@ class Loss(Component):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mse(Loss):
     """The mean squared error."""
 
@@ -35,7 +35,6 @@ class Mse(Loss):
         return functional.mse_loss(output, target)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mae(Loss):
     """The mean absolute error."""
 
@@ -54,7 +53,6 @@ class Huber(Loss):
         return functional.huber_loss(output, target, self.delta)
 
 
-@dataclass(frozen=True, kw_only=True)
 class BinaryCrossEntropy(Loss):
     """For yes or no: takes logits, and a target from 0 to 1."""
 
@@ -64,7 +62,6 @@ class BinaryCrossEntropy(Loss):
         return functional.binary_cross_entropy_with_logits(output, target)
 
 
-@dataclass(frozen=True, kw_only=True)
 class CrossEntropy(Loss):
     """For one class of several: takes logits, and class numbers or a weight per class."""
 
@@ -74,7 +71,6 @@ class CrossEntropy(Loss):
         return functional.cross_entropy(output, target)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Mean(Loss):
     """The mean of the output. It needs no target."""
 
@@ -84,7 +80,6 @@ class Mean(Loss):
         return output.mean()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sum(Loss):
     """The sum of the output. It needs no target."""
 

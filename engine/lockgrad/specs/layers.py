@@ -1,6 +1,7 @@
-"""The layers of a config that read one input. Each dataclass is a `type`, and its fields are its keys.
+"""The layers of a config that read one input. Each class is a `type`, and its fields are its keys.
 
 A new layer is a `ModuleLayer` here whose `build` returns its module, such as `nn.layers.Linear`.
+It needs `@dataclass` if it adds a field.
 """
 
 import math
@@ -22,7 +23,6 @@ Shard = tuple[tuple[Count, ...], ...]
 Size = Count | tuple[Count, Count]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModuleLayer(Layer, abstract=True):
     """A layer that passes its input, as floats, through one module."""
 
@@ -154,14 +154,12 @@ class Pool2d(ModuleLayer, abstract=True):
         return self.module(self.kernel, self.stride)
 
 
-@dataclass(frozen=True, kw_only=True)
 class MaxPool2d(Pool2d):
     """The largest value of each window. Sizes are rounded down."""
 
     module = nn.MaxPool2d
 
 
-@dataclass(frozen=True, kw_only=True)
 class AvgPool2d(Pool2d):
     """The mean of each window. Sizes are rounded down."""
 
@@ -218,7 +216,6 @@ class Embedding(Layer):
         return rows
 
 
-@dataclass(frozen=True, kw_only=True)
 class Positions(ModuleLayer):
     """Adds a learned row of `weight` [length, features] to each place in the sequence."""
 
@@ -262,7 +259,6 @@ class Activation(Layer, abstract=True):
         return lambda x, values: getattr(functional, self.type_name)(as_floats(x))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Relu(Activation):
     """max(x, 0)."""
 
@@ -278,32 +274,26 @@ class LeakyRelu(Activation):
         return lambda x, values: functional.leaky_relu(as_floats(x), self.negative_slope)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Elu(Activation):
     """x above zero, and eˣ − 1 below."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Gelu(Activation):
     """x times the normal distribution function of x, computed with erf."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Silu(Activation):
     """x times sigmoid(x)."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tanh(Activation):
     """The hyperbolic tangent."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sigmoid(Activation):
     """1/(1 + e⁻ˣ)."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Softmax(Activation):
     """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
 
@@ -312,7 +302,6 @@ class Softmax(Activation):
         return super().connect(site)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Flatten(Layer):
     """Joins all axes but the first into one; pictures keep their C, H, W order."""
 

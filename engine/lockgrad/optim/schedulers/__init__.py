@@ -1,23 +1,22 @@
 """Learning-rate schedulers, and the `RateSchedule` that follows one through a run."""
 
 from lockgrad.optim.schedulers.base import RateError, Scheduler
-from lockgrad.optim.schedulers.cycles import (
+from lockgrad.optim.schedulers.formulas import (
     CosineAnnealingDecay,
     CosineAnnealingWarmRestarts,
     CyclicLR,
-    OneCycleLR,
-)
-from lockgrad.optim.schedulers.decays import (
     ExponentialDecay,
     InverseTimeDecay,
+    LambdaDecay,
+    MultiplicativeDecay,
     MultiStepDecay,
     NaturalExpDecay,
     NoamDecay,
+    OneCycleLR,
     PiecewiseDecay,
     PolynomialDecay,
     StepDecay,
 )
-from lockgrad.optim.schedulers.formula import LambdaDecay, MultiplicativeDecay
 from lockgrad.optim.schedulers.plateau import ReduceOnPlateau
 from lockgrad.optim.schedulers.schedule import Driver, RateSchedule, propose
 from lockgrad.optim.schedulers.warmup import LinearWarmup

@@ -4,15 +4,22 @@ A scheduler advances once a step or once an epoch. `done` always counts the step
 """
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lockgrad.component import Component
+from lockgrad.component import Component, NonNegative
 from lockgrad.errors import ArgumentError, LockgradError
+
+# Rates are worked out in fixed blocks. That makes them cheap, and it keeps their bits independent
+# of how a run is cut into calls, or where it is resumed.
+BLOCK = 4096
+CHECKED_AHEAD = 25 * BLOCK
 
 Floats = NDArray[np.float64]
 Interval = Literal["step", "epoch"]
@@ -121,3 +128,97 @@ def given(value: T | None, key: str) -> T:
     if value is None:
         raise ArgumentError(key, "is needed here: there is no run to take its default from")
     return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formula(Scheduler, abstract=True):
+    """A scheduler that watches nothing, so that all its rates are known ahead."""
+
+    suspect: ClassVar[str] = "type"
+    """The config key that an error names when a rate is negative or not finite."""
+
+    def rates_at(self, n: Floats) -> Floats:
+        """The rate after each count of advances in `n`."""
+        raise NotImplementedError
+
+    def blocks(self) -> Iterator[Floats]:
+        """All rates from n = 0 on, a block at a time."""
+        return (self.rates_at(n) for n in counts())
+
+    def fit(self, run: RunInfo) -> Self:
+        fitted = super().fit(run)
+        state = fitted.begin(run.start, run.steps_per_epoch)
+        done, stop = run.start, min(run.steps or 0, run.start + CHECKED_AHEAD)
+        try:
+            while done < stop:
+                done += len(state.rates(done, stop - done))
+        except RateError as error:
+            raise ArgumentError(self.suspect, str(error)) from None
+        return fitted
+
+    def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
+        return FormulaState(self, self.clock(start, steps_per_epoch))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FromRate(Formula, abstract=True):
+    """A formula that starts from one rate, η₀."""
+
+    learning_rate: NonNegative | None = None
+    """η₀. Default: the optimizer's rate."""
+
+    @property
+    def initial(self) -> float:
+        return given(self.learning_rate, "learning_rate")
+
+    def defaults(self, run: RunInfo) -> dict[str, Any]:
+        return {"learning_rate": run.learning_rate}
+
+
+def counts() -> Iterator[Floats]:
+    """The counts of advances, a block at a time. As floats they are exact, and no argument overflows them."""
+    return (np.arange(first, first + BLOCK, dtype=np.float64) for first in itertools.count(0, BLOCK))
+
+
+class FormulaState(SchedulerState):
+    """Reads a formula's rates from the block that the run has reached."""
+
+    def __init__(self, formula: Formula, clock: Clock) -> None:
+        self._formula = formula
+        self._clock = clock
+        self._rewind()
+
+    def rates(self, done: int, limit: int) -> Floats:
+        advances = self._clock.advances(done)
+        if advances < self._first:
+            self._rewind()
+        while advances >= self._first + BLOCK:
+            self._next_block()
+        offset = advances - self._first
+        usable = int(self._unusable[self._unusable.searchsorted(offset)])
+        if usable == offset:
+            raise RateError(_describe(float(self._block[offset]), done + 1, advances))
+        stop = min(done + limit, self._clock.done_at(self._first + usable))
+        return self._block[self._clock.advances(np.arange(done, stop)) - self._first]
+
+    def _rewind(self) -> None:
+        self._blocks = self._formula.blocks()
+        self._first = -BLOCK
+        self._next_block()
+
+    def _next_block(self) -> None:
+        # A block reaches past the run's end, where a rate may go bad without harm.
+        with np.errstate(all="ignore"):
+            self._block = next(self._blocks)
+        self._first += BLOCK
+        usable = np.isfinite(self._block) & (self._block >= 0)
+        self._unusable = np.append(np.flatnonzero(~usable), BLOCK)
+
+
+def _describe(rate: float, step: int, advances: int) -> str:
+    where = f"at step {step:,}, after {advances:,} advances"
+    if math.isnan(rate):
+        return f"the learning rate has no value {where} (as from a division by zero, or a logarithm of 0)"
+    if rate < 0:
+        return f"the learning rate turns negative ({rate:g}) {where}"
+    return f"the learning rate grows past any number {where}"

@@ -10,7 +10,7 @@ import numpy as np
 from lockgrad.component import Natural, NonNegative
 from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers.base import Clock, Floats, RunInfo, Scheduler, SchedulerState, given
-from lockgrad.optim.schedulers.cycles import interpolate
+from lockgrad.optim.schedulers.formulas import interpolate
 
 
 @dataclass(frozen=True, kw_only=True)
