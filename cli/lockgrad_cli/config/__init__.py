@@ -6,7 +6,7 @@ from lockgrad_cli.config.dump import dump_config, to_tree
 from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
 from lockgrad_cli.config.networks import Factory, GanNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
-from lockgrad_cli.config.sections import JobConfig, Parallel, Train
+from lockgrad_cli.config.sections import JobConfig, Parallel
 
 __all__ = [
     "ConfigError",
@@ -18,7 +18,6 @@ __all__ = [
     "Problem",
     "PythonNetwork",
     "SequentialNetwork",
-    "Train",
     "dump_config",
     "idle_warnings",
     "load_config",

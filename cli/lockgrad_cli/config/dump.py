@@ -11,8 +11,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from lockgrad.component import Component
 from lockgrad.optim import Adagrad
-from lockgrad_cli.config.hints import keys_of
-from lockgrad_cli.config.scalars import PARSERS
+from lockgrad_cli.config.hints import PARSERS, keys_of
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.runs.dotted import dotted_values
 

@@ -17,10 +17,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from lockgrad.expression import Expression
 from lockgrad_cli.config.document import SYNONYMS
 from lockgrad_cli.config.dump import to_tree
-from lockgrad_cli.config.hints import ConfigKey, Form, fold, forms_of, keys_of
+from lockgrad_cli.config.hints import ConfigKey, Form, fold, forms_of, is_scalar, keys_of, schema_of
 from lockgrad_cli.config.messages import either
 from lockgrad_cli.config.networks import Factory
-from lockgrad_cli.config.scalars import is_scalar, schema_of
 from lockgrad_cli.config.sections import JobConfig
 
 Schema = dict[str, Any]
@@ -87,9 +86,8 @@ class _Definitions:
         if length := form.fixed_length:
             items = [self._value(hint) for hint in form.arguments]
             return {"type": "array", "prefixItems": items, "minItems": length, "maxItems": length}
-        limits = {"minItems": form.constraint("min_length"), "maxItems": form.constraint("max_length")}
-        stated = {name: limit for name, limit in limits.items() if limit is not None}
-        return {"type": "array", "items": self._value(form.arguments[0])} | stated
+        least = {"minItems": length} if (length := form.constraint("min_length")) else {}
+        return {"type": "array", "items": self._value(form.arguments[0])} | least
 
     def _reference(self, form: Form) -> Schema:
         name = form.kind.__name__.removesuffix("Config")

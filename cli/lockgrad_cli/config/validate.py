@@ -9,8 +9,7 @@ from lockgrad.messages import nearest
 from lockgrad.specs.network import KeyPath
 from lockgrad_cli.config import messages
 from lockgrad_cli.config.document import SYNONYMS, Entry, Problem
-from lockgrad_cli.config.hints import Form, forms_of, keys_of, type_named
-from lockgrad_cli.config.scalars import is_scalar, read_scalar
+from lockgrad_cli.config.hints import Form, forms_of, is_scalar, keys_of, read_scalar, type_named
 
 INVALID: Any = object()
 """Stands for a value whose problem has been noted, so that checking can go on."""
@@ -83,10 +82,8 @@ class ConfigChecker:
         return table if self._complete(entry, form, path, list(table.values())) else INVALID
 
     def _complete(self, entry: Entry, form: Form, path: KeyPath, items: list[Any]) -> bool:
-        least, most = form.constraint("min_length") or 0, form.constraint("max_length") or len(items)
-        if not least <= len(items) <= most:
-            limit = f"at least {least}" if len(items) < least else f"at most {most}"
-            self._refuse(entry, path, f"has {len(items)} items, but takes {limit}")
+        if len(items) < (least := form.constraint("min_length") or 0):
+            self._refuse(entry, path, f"has {len(items)} items, but takes at least {least}")
             return False
         return all(item is not INVALID for item in items)
 
