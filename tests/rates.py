@@ -1,6 +1,7 @@
 """Drive a schedule as a training loop does."""
 
 from lockgrad.optim.schedulers import RateSchedule
+from lockgrad.optim.schedulers.base import RunInfo
 
 
 def follow(schedule, losses, limit=1000):
@@ -15,7 +16,7 @@ def follow(schedule, losses, limit=1000):
 
 def start(scheduler, steps, steps_per_epoch=1):
     """A schedule for a run whose optimizer's rate is 1."""
-    filled = scheduler.filled(learning_rate=1.0, steps=steps, steps_per_epoch=steps_per_epoch)
+    filled = scheduler.filled(RunInfo(learning_rate=1.0, steps=steps, steps_per_epoch=steps_per_epoch))
     return RateSchedule(filled, steps_per_epoch)
 
 

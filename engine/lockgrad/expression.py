@@ -71,16 +71,9 @@ _OPERATORS: dict[str, Callable[..., float]] = {
 FUNCTIONS: dict[str, _OfFloat] = {
     "abs": abs,
     "ceil": lambda value: float(math.ceil(value)),
-    "cos": math.cos,
-    "exp": math.exp,
     "floor": lambda value: float(math.floor(value)),
-    "log": math.log,
-    "log10": math.log10,
-    "log2": math.log2,
-    "sin": math.sin,
-    "sqrt": math.sqrt,
-    "tan": math.tan,
-    "tanh": math.tanh,
+    **{name: getattr(math, name) for name in ("exp", "log", "log10", "log2", "sqrt")},
+    **{name: getattr(math, name) for name in ("cos", "sin", "tan", "tanh")},
     # A reduction over one number is that number.
     "all": bool,
     "any": bool,

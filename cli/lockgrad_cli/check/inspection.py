@@ -48,30 +48,30 @@ def summarize_networks(objective: Objective) -> dict[str, list[LayerSummary]]:
     """The layers of each of the model's networks."""
     parts = objective.networks
     return {
-        title: list(_layers(part) if part.nodes else _modules(part.module)) for title, part in parts.items()
+        title: list(_layers(part) if part.layers else _modules(part.module)) for title, part in parts.items()
     }
 
 
 def _layers(network: Model) -> Iterator[LayerSummary]:
-    branches = {path: label for node in network.nodes for path, label in _branches(node)}
-    for node in network.nodes:
+    branches = {path: label for built in network.layers for path, label in _branches(built)}
+    for built in network.layers:
         yield LayerSummary(
-            name=node.name,
-            type=node.layer.type_name,
-            depth=node.depth,
-            parameters=node.module.named_parameters() if node.module else {},
-            shape=node.shape,
-            reads=_reads(node.layer),
-            branch=branches.get(node.path, ""),
+            name=built.name,
+            type=built.layer.type_name,
+            depth=built.depth,
+            parameters=built.module.named_parameters() if built.module else {},
+            shape=built.shape,
+            reads=_reads(built.layer),
+            branch=branches.get(built.path, ""),
         )
 
 
-def _branches(node: BuiltLayer) -> Iterator[tuple[KeyPath, str]]:
+def _branches(built: BuiltLayer) -> Iterator[tuple[KeyPath, str]]:
     """The path of the first layer in each branch of a switch, and when it runs."""
-    if isinstance(node.layer, Switch):
-        for index, case in enumerate(node.layer.cases):
-            yield (*node.path, "cases", index, "layers", 0), f"when {case.when}"
-        yield (*node.path, "default", 0), "default"
+    if isinstance(built.layer, Switch):
+        for index, case in enumerate(built.layer.cases):
+            yield (*built.path, "cases", index, "layers", 0), f"when {case.when}"
+        yield (*built.path, "default", 0), "default"
 
 
 def _reads(layer: Layer) -> str:
@@ -99,8 +99,8 @@ def doubts(trainer: Trainer) -> Iterator[str]:
     yield from idle_warnings(config)
     yield from _rising_cosine(trainer)
     judge = trainer.objective.logits_from
-    if judge and judge.nodes and isinstance(judge.nodes[-1].layer, Softmax | Sigmoid):
-        yield f"The loss takes logits and does what `{judge.nodes[-1].name}` does itself; remove that layer."
+    if judge and judge.layers and isinstance(judge.layers[-1].layer, Softmax | Sigmoid):
+        yield f"The loss takes logits and does what `{judge.layers[-1].name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
         yield from _peeking_attention(model)
     if not model.trainable():
@@ -110,7 +110,7 @@ def doubts(trainer: Trainer) -> Iterator[str]:
     for name in getattr(config.data, "ids", ()):
         if name not in model.fields:
             layer = f"add `{{type: embedding, input: {name}, dim: 16}}`"
-            advice = f"{layer if model.nodes else 'name it in `forward`'}, or take it out of `data.ids`"
+            advice = f"{layer if model.layers else 'name it in `forward`'}, or take it out of `data.ids`"
             yield f"The network does not read the id column `{name}`, and learns nothing from it; {advice}."
 
 
@@ -127,7 +127,7 @@ def _rising_cosine(trainer: Trainer) -> Iterator[str]:
 
 
 def _peeking_attention(model: Model) -> Iterator[str]:
-    key = "causal: true" if model.nodes else "causal=True"
+    key = "causal: true" if model.layers else "causal=True"
     for name, module in model.module.named_modules().items():
         if isinstance(module, Attention) and not module.causal:
             yield f"Without `{key}`, `{name}` sees the characters that it is to predict."

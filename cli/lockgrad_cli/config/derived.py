@@ -47,7 +47,7 @@ def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
     assert scheduler is not None
     proposal = proposed_arguments(scheduler.type_name, run.learning_rate, scheduler.advances_left(run) or 1)
     proposed = {key: value for key, value in proposal.items() if config.derives(f"scheduler.{key}")}
-    return dataclasses.replace(scheduler, **proposed).fit(run)
+    return dataclasses.replace(scheduler, **proposed).filled(run)
 
 
 def with_causal_default(config: JobConfig) -> JobConfig:

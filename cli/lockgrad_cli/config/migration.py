@@ -14,7 +14,7 @@ from typing import Any
 
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.patterns import matching, path_names
-from lockgrad.optim.schedulers import Scheduler
+from lockgrad.optim.schedulers.base import RunInfo, Scheduler
 from lockgrad_cli.config.derived import scheduled_rate
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.sections import JobConfig
@@ -36,7 +36,7 @@ def format_1_folder(config_path: Path) -> RunFolder | None:
 def migrated(
     folder: RunFolder, load: Callable[[Sequence[str]], JobConfig], overrides: Sequence[str]
 ) -> JobConfig:
-    """The folder's config under the user's overrides. `load` gives it as it stands, under any overrides."""
+    """A format 1 run's config, migrated, under the user's overrides. `load` reads it without migration."""
     saved = load([])
     unset = [f"{key}=null" for key in _derived_keys(saved, folder)]
     kept = ["train.even_batches=false"] if saved.train.even_batches is None else []
@@ -55,7 +55,7 @@ def migrated_encoding(encoding: Encoding, stored: Any) -> Encoding:
 
 
 def _has_csv_quotes(encoding: Any) -> bool:
-    """Format 1, which has no `quotes`, read them by CSV's rules whatever the separator."""
+    """Whether a stored encoding needs `quotes: true`: format 1 read CSV's quotes with any separator."""
     match encoding:
         case {"dialect": {"separator": str(separator), **others}}:
             return "quotes" not in others and separator not in (",", ";")
@@ -69,12 +69,10 @@ def _derived_keys(saved: JobConfig, folder: RunFolder) -> Iterator[str]:
         return
     steps = folder.read_summary().total_steps
     per_epoch = steps // saved.train.epochs if saved.train.epochs else _first_epoch_steps(folder)
+    run = RunInfo(scheduled_rate(saved), steps, per_epoch or max(steps, 1))
     for key, without in _each_default_unset(saved.scheduler, "scheduler"):
-        with contextlib.suppress(ArgumentError):  # The derived value would not even serve.
-            filled = without.filled(
-                learning_rate=scheduled_rate(saved), steps=steps, steps_per_epoch=per_epoch or max(steps, 1)
-            )
-            if filled == saved.scheduler:
+        with contextlib.suppress(ArgumentError):  # With the default, the scheduler is invalid.
+            if without.filled(run) == saved.scheduler:
                 yield key
 
 

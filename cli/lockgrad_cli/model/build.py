@@ -30,14 +30,14 @@ class Model:
     fields: tuple[str, ...]
     """The fields that it reads."""
     dtype: str
-    nodes: tuple[BuiltLayer, ...] = ()
+    layers: tuple[BuiltLayer, ...] = ()
     """Its layers, unless it is written in Python."""
     sources: tuple[Path, ...] = ()
     """The files of a model that is written in Python."""
 
     @classmethod
     def of(cls, network: Network, dtype: str) -> Self:
-        return cls(network, network.fields, dtype, network.nodes)
+        return cls(network, network.fields, dtype, network.layers)
 
     def __call__(self, fields: Mapping[str, Tensor]) -> Tensor:
         inputs = {name: in_precision(fields[name], self.dtype) for name in self.fields}
@@ -75,7 +75,7 @@ class Model:
         """The tensors that the patterns at `key` name: `a.b.weight`, `a.b`, `a`, or a block around `a`."""
         if not patterns:
             return set()
-        enclosing = _enclosing_layers(self.nodes)
+        enclosing = _enclosing_layers(self.layers)
         aliases: dict[str, Collection[str]] = {}
         for name in self.module.named_tensors():
             paths = path_names(name)
@@ -127,11 +127,11 @@ def layer_key(path: Sequence[str | int]) -> str:
     return ".".join(map(str, ("network", *path)))
 
 
-def _enclosing_layers(nodes: Sequence[BuiltLayer]) -> dict[str, list[str]]:
+def _enclosing_layers(layers: Sequence[BuiltLayer]) -> dict[str, list[str]]:
     """For each layer, the blocks that hold it, and the name that all its copies share."""
     enclosing: dict[str, list[str]] = {}
     chain: list[BuiltLayer] = []
-    for node in nodes:
-        chain[node.depth :] = [node]
-        enclosing[node.name] = [name for each in chain for name in (each.name, each.layer.name) if name]
+    for built in layers:
+        chain[built.depth :] = [built]
+        enclosing[built.name] = [name for each in chain for name in (each.name, each.layer.name) if name]
     return enclosing

@@ -175,9 +175,9 @@ def wants_even_batches(model: Model, given: bool | None, batch_size: int | None)
         raise ArgumentError("train.even_batches", "cannot regroup prebatched data; remove this key")
     if given is False or batch_size is None:
         return False
-    for node in model.nodes:
-        if _uses_batch_statistics(node.module) and batch_size * math.prod(node.shape[2:]) == 1:
-            problem = f"is 1, and batch norm (`{node.name}`) cannot measure the spread of one row"
+    for built in model.layers:
+        if _uses_batch_statistics(built.module) and batch_size * math.prod(built.shape[2:]) == 1:
+            problem = f"is 1, and batch norm (`{built.name}`) cannot measure the spread of one row"
             raise ArgumentError("data.batch_size", f"{problem}; raise it, or use `layer_norm`")
     return given or any(map(_uses_batch_statistics, [model.module, *model.module.named_modules().values()]))
 

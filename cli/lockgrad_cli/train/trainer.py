@@ -273,7 +273,7 @@ class Trainer:
         from lockgrad.shard import Machine, Partition
 
         parallel, hardware = self.config.parallel, self.config.parallel.hardware
-        shards = {node.name: getattr(node.layer, "shard", None) for node in self.model.nodes}
+        shards = {built.name: getattr(built.layer, "shard", None) for built in self.model.layers}
         return Partition(
             "data" if parallel.strategy == "none" or parallel.devices == 1 else parallel.strategy,
             parallel.devices,
@@ -297,7 +297,7 @@ class Trainer:
         try:
             partition.plan(self.step.trace(**self.example_inputs()[0]))
         except ShardError as error:
-            keys = {node.name: f"{layer_key(node.path)}.shard" for node in self.model.nodes}
+            keys = {built.name: f"{layer_key(built.path)}.shard" for built in self.model.layers}
             raise self.config.error(keys.get(error.layer or "", "parallel"), str(error)) from None
         if self.group.communicator is not None:
             partition.join(self.group.communicator)

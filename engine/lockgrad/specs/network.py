@@ -283,7 +283,7 @@ class Network(Module):
             source = block.find(first or start, (*path, 0, "input") if first else (*path, 0))
             self._run, output = block.build(layers, source)
         self._start = source.name
-        self.nodes = tuple(block.built)
+        self.layers = tuple(block.built)
         self.fields = tuple(block.fields_read)
         self.output_shape = output.tensor.shape
 
@@ -291,7 +291,7 @@ class Network(Module):
         return self._run(fields[self._start], fields)
 
     def members(self) -> dict[str, Module]:
-        return {built.name: built.module for built in self.nodes if built.module is not None}
+        return {built.name: built.module for built in self.layers if built.module is not None}
 
 
 def _check_size(layers: Sequence[Layer], path: KeyPath) -> None:

@@ -55,8 +55,8 @@ def test_attention_on_text_is_causal_in_any_block_unless_it_says_otherwise():
     text = "data={type: text, path: text.txt, context: 4}"
 
     def causal(*overrides):
-        nodes = training_of(job, text, *overrides).model.nodes
-        return [node.module.causal for node in nodes if node.layer.type_name == "attention"]
+        layers = training_of(job, text, *overrides).model.layers
+        return [built.module.causal for built in layers if built.layer.type_name == "attention"]
 
     assert causal() == [True, True, True]
     assert causal("network.layers.1.causal=false") == [False, True, True]

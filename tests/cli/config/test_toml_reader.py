@@ -43,7 +43,10 @@ def test_toml_holds_the_same_tree_as_yaml():
     ],
 )
 def test_every_key_knows_its_line(path, line):
-    assert read_toml(AWKWARD, Origin("a.toml", line=1)).problem_at(path, "").origin.line == line
+    entry = read_toml(AWKWARD, Origin("a.toml", line=1))
+    for key in path:
+        entry = entry.get(str(key))
+    assert entry.origin.line == line
 
 
 def test_problems_come_with_their_lines():

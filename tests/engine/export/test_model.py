@@ -121,7 +121,7 @@ def test_layers_give_the_same_in_onnx_runtime_at_any_batch_size(name, dtype):
 
 
 def test_every_layer_type_is_covered():
-    assert {node.layer.type_name for name in NETWORKS for node in trained(name).nodes} == set(Layer.types)
+    assert {built.layer.type_name for name in NETWORKS for built in trained(name).layers} == set(Layer.types)
 
 
 @pytest.mark.parametrize(

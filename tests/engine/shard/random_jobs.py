@@ -61,9 +61,9 @@ def random_jobs(draw, devices):
     trainee = Trainee(job)
     layers = layers_of(trainee.step.trace(**trainee.inputs(0)))
     shards = {
-        node.name: draw(legal_shard(operands(main_op(layers[node.name])), devices))
-        for node in trainee.module.nodes
-        if hasattr(node.layer, "shard") and node.name in layers and draw(st.booleans())
+        built.name: draw(legal_shard(operands(main_op(layers[built.name])), devices))
+        for built in trainee.module.layers
+        if hasattr(built.layer, "shard") and built.name in layers and draw(st.booleans())
     }
     return dataclasses.replace(job, shards=shards)
 

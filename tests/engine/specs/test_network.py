@@ -31,7 +31,7 @@ def switch(*cases, default=()):
 
 def test_an_unnamed_layer_gets_its_place_among_its_type():
     module = network([linear(3, name="first"), "relu", linear(2), "relu"], BATCH)
-    assert [node.name for node in module.nodes] == ["first", "relu_1", "linear_2", "relu_2"]
+    assert [built.name for built in module.layers] == ["first", "relu_1", "linear_2", "relu_2"]
     shapes = {name: array.shape for name, array in weights(module).items()}
     assert shapes == {
         "first.weight": (4, 3),
@@ -49,7 +49,7 @@ def test_copies_are_numbered_and_have_their_own_parameters():
     assert len({array.tobytes() for array in found.values()}) == 6
 
 
-@pytest.mark.parametrize("name", ["training", "forward", "nodes", "_run", "encoder.0"])
+@pytest.mark.parametrize("name", ["training", "forward", "layers", "_run", "encoder.0"])
 def test_a_layer_may_have_the_name_of_a_modules_attribute(name):
     module = network([linear(2, name=name)], BATCH).eval()
     assert list(weights(module)) == [f"{name}.weight", f"{name}.bias"]

@@ -42,7 +42,7 @@ class Gan(Objective):
                 _Adversaries(generator, discriminator),
                 tuple(name for name in fields if name in read),
                 dtype,
-                generator.nodes + discriminator.nodes,
+                generator.layers + discriminator.layers,
             )
             self.model.freeze(config.freeze)
         self.predictor = self._generator = Model.of(generator, dtype)

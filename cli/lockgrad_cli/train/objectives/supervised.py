@@ -98,9 +98,9 @@ class Supervised(Objective):
                 self._loss(output, batch[self.target])
                 _check_classes(output, self._encoding)
             except ShapeError as error:
-                if not self.model.nodes:
+                if not self.model.layers:
                     raise ArgumentError("factory", str(error)) from None
-                last = [node for node in self.model.nodes if node.depth == 0][-1]
+                last = [built for built in self.model.layers if built.depth == 0][-1]
                 width = self._encoding.output_width
                 advice = f"a last `linear` with `out: auto` gives the {width} that the target needs"
                 raise LayerError(last.path, f"{error}; {advice}") from None

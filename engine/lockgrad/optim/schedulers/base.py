@@ -54,7 +54,7 @@ class RunInfo:
 
     learning_rate: float
     steps: int | None
-    steps_per_epoch: int
+    steps_per_epoch: int = 1
     start: int = 0
     interval: Interval = "step"
 
@@ -92,14 +92,11 @@ class Scheduler(Component):
         """The metric that the rate depends on, if any."""
         return None
 
-    def filled(self, *, learning_rate: float, steps: int | None = None, steps_per_epoch: int = 1) -> Self:
-        """This scheduler with every default set for a run of `steps` at the optimizer's `learning_rate`.
+    def filled(self, run: RunInfo) -> Self:
+        """This scheduler with each argument that was left out set to its default for `run`.
 
         Raises `ArgumentError` if the rate is seen to turn negative or undefined within the run.
         """
-        return self.fit(RunInfo(learning_rate, steps, steps_per_epoch))
-
-    def fit(self, run: RunInfo) -> Self:
         timed = dataclasses.replace(self, interval=self.interval or run.interval)
         defaults = timed.defaults(run)
         missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
@@ -145,16 +142,16 @@ class Formula(Scheduler, abstract=True):
         """All rates from n = 0 on, a block at a time."""
         return (self.rates_at(n) for n in counts())
 
-    def fit(self, run: RunInfo) -> Self:
-        fitted = super().fit(run)
-        state = fitted.begin(run.start, run.steps_per_epoch)
+    def filled(self, run: RunInfo) -> Self:
+        filled = super().filled(run)
+        state = filled.begin(run.start, run.steps_per_epoch)
         done, stop = run.start, min(run.steps or 0, run.start + CHECKED_AHEAD)
         try:
             while done < stop:
                 done += len(state.rates(done, stop - done))
         except RateError as error:
             raise ArgumentError(self.suspect, str(error)) from None
-        return fitted
+        return filled
 
     def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
         return FormulaState(self, self.clock(start, steps_per_epoch))

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from lockgrad.errors import ArgumentError
 from lockgrad.expression import Expression
 from lockgrad.optim.optimizer import Optimizer
-from lockgrad.optim.schedulers.base import Floats, Scheduler
+from lockgrad.optim.schedulers.base import Floats, RunInfo, Scheduler
 from lockgrad.optim.schedulers.warmup import begin
 
 
@@ -71,8 +71,7 @@ class Driver:
     ) -> None:
         self._optimizer = optimizer
         self._watches = scheduler.watches
-        rate = optimizer.learning_rate
-        filled = scheduler.filled(learning_rate=rate, steps=steps, steps_per_epoch=steps_per_epoch)
+        filled = scheduler.filled(RunInfo(optimizer.learning_rate, steps, steps_per_epoch))
         self._schedule = RateSchedule(filled, steps_per_epoch)
         self._set_rate()
 
@@ -100,7 +99,7 @@ class Driver:
 def propose(type_name: str, *, learning_rate: float, steps: int) -> Scheduler:
     """A filled scheduler of this type that suits a run of `steps`, and never passes `learning_rate`."""
     arguments = proposed_arguments(type_name, learning_rate, steps)
-    return Scheduler.types[type_name](**arguments).filled(learning_rate=learning_rate, steps=steps)
+    return Scheduler.types[type_name](**arguments).filled(RunInfo(learning_rate, steps))
 
 
 def proposed_arguments(type_name: str, rate: float, steps: int) -> dict[str, Any]:

@@ -33,14 +33,14 @@ class LinearWarmup(Scheduler):
     def defaults(self, run: RunInfo) -> dict[str, Any]:
         return {"learning_rate": run.learning_rate}
 
-    def fit(self, run: RunInfo) -> Self:
-        fitted = super().fit(run)
+    def filled(self, run: RunInfo) -> Self:
+        filled = super().filled(run)
         if not isinstance(self.learning_rate, Scheduler):
-            return fitted
-        end = fitted.clock(run.start, run.steps_per_epoch).done_at(self.warmup_steps)
+            return filled
+        end = filled.clock(run.start, run.steps_per_epoch).done_at(self.warmup_steps)
         rest = dataclasses.replace(run, start=end, interval=self.interval or run.interval)
         try:
-            return dataclasses.replace(fitted, learning_rate=self.learning_rate.fit(rest))
+            return dataclasses.replace(filled, learning_rate=self.learning_rate.filled(rest))
         except ArgumentError as error:
             raise ArgumentError(f"learning_rate.{error.key}", error.problem) from None
 

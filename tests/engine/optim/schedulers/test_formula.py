@@ -17,6 +17,7 @@ from lockgrad.optim.schedulers import (
     RateSchedule,
     StepDecay,
 )
+from lockgrad.optim.schedulers.base import RunInfo
 from tests.rates import follow, rates_of, start
 
 
@@ -30,9 +31,11 @@ from tests.rates import follow, rates_of, start
 )
 @pytest.mark.parametrize(("interval", "advances"), [("step", 45), ("epoch", 5)])
 def test_a_length_defaults_to_the_runs_and_then_stays(kind, arguments, key, interval, advances):
-    filled = kind(interval=interval, **arguments).filled(learning_rate=0.1, steps=45, steps_per_epoch=10)
+    filled = kind(interval=interval, **arguments).filled(
+        RunInfo(learning_rate=0.1, steps=45, steps_per_epoch=10)
+    )
     assert getattr(filled, key) == advances
-    assert filled.filled(learning_rate=0.7, steps=900, steps_per_epoch=10) == filled
+    assert filled.filled(RunInfo(learning_rate=0.7, steps=900, steps_per_epoch=10)) == filled
 
 
 def test_a_rate_of_zero_is_not_taken_for_a_missing_one():
@@ -100,5 +103,5 @@ def test_arguments_that_make_no_schedule_are_refused(kind, arguments, message):
     ],
 )
 def test_a_python_function_serves_even_if_it_has_no_value_past_the_run(scheduler, factors):
-    rates = RateSchedule(scheduler.filled(learning_rate=2, steps=3)).rates(3)
+    rates = RateSchedule(scheduler.filled(RunInfo(learning_rate=2, steps=3))).rates(3)
     assert rates / 2 == pytest.approx(factors)

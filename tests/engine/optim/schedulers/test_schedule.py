@@ -16,6 +16,7 @@ from lockgrad.optim.schedulers import (
     StepDecay,
     propose,
 )
+from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad_cli.config import load_config
 from tests.rates import follow
 
@@ -35,7 +36,7 @@ def test_rates_match_the_reference(job):
     with np.load(config.data.path) as data:
         epoch = len(data[data.files[0]])
     filled = config.scheduler.filled(
-        learning_rate=config.optimizer.learning_rate, steps=len(metrics["lr"]), steps_per_epoch=epoch
+        RunInfo(learning_rate=config.optimizer.learning_rate, steps=len(metrics["lr"]), steps_per_epoch=epoch)
     )
     rates = follow(RateSchedule(filled, epoch), metrics.get("loss") or metrics["g_loss"])
     np.testing.assert_allclose(rates, metrics["lr"], rtol=1e-6, atol=1e-10)

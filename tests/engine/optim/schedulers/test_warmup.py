@@ -9,6 +9,7 @@ from lockgrad.optim.schedulers import (
     LinearWarmup,
     ReduceOnPlateau,
 )
+from lockgrad.optim.schedulers.base import RunInfo
 from tests.rates import rates_of, start
 
 
@@ -35,7 +36,7 @@ def test_what_follows_starts_at_its_own_beginning(scheduler, expected):
 @pytest.mark.parametrize(("interval", "steps", "left"), [("step", 50, 48), ("epoch", 50, 3), ("step", 1, 1)])
 def test_the_inner_length_defaults_to_what_is_left(interval, steps, left):
     scheduler = warmup(CosineAnnealingDecay(), interval=interval)
-    filled = scheduler.filled(learning_rate=0.3, steps=steps, steps_per_epoch=10)
+    filled = scheduler.filled(RunInfo(learning_rate=0.3, steps=steps, steps_per_epoch=10))
     assert filled.learning_rate == CosineAnnealingDecay(learning_rate=0.3, T_max=left, interval=interval)
 
 
