@@ -12,8 +12,8 @@ from lockgrad.messages import did_you_mean
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import RateError, Scheduler, propose
 from lockgrad.step import Mode
-from lockgrad_cli.compare.findings import Comparison, Difference, FreeRun
-from lockgrad_cli.compare.lockstep import Lockstep, grouping_difference, outcome, run_freely
+from lockgrad_cli.compare.findings import Comparison, Difference
+from lockgrad_cli.compare.lockstep import Lockstep
 from lockgrad_cli.compare.reference import Reference
 from lockgrad_cli.compare.sides import Side, Snapshot
 from lockgrad_cli.config import JobConfig, load_config, to_tree
@@ -23,17 +23,21 @@ from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.init.examples import find_example
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.train.datasets import DatasetCache
-from lockgrad_cli.train.observer import Chunk
 from lockgrad_cli.train.trainer import Trainer
 
 _HOW_IT_RUNS = ("mode", "device", "threads", "cpu_target", "parallel")
 """The keys that promise to change no result."""
+
+FEWEST_STEPS = 3
+"""Steps to compare however slow they are: what was frozen at the first step shows only in the next."""
 
 _SCHEDULED_RATE = 0.5
 
 
 @dataclass(frozen=True)
 class CompareCase:
+    """One job, with its config under each side's override."""
+
     name: str
     sides: tuple[str, ...]
     configs: tuple[JobConfig, ...]
@@ -48,10 +52,8 @@ class CompareCase:
 
 def job_case(job: Path, sides: Sequence[str], overrides: Sequence[str] = (), name: str = "") -> CompareCase:
     # The built-in cases, which have names, share overrides that need not matter to each of them.
-    configs = tuple(
-        load_config(job, [*overrides, override], allow_idle=bool(name))
-        for override in list(map(_override, sides))
-    )
+    own = list(map(_override, sides))
+    configs = tuple(load_config(job, [*overrides, each], allow_idle=bool(name)) for each in own)
     return CompareCase(name or configs[0].name, tuple(sides), configs)
 
 
@@ -85,10 +87,6 @@ def _override(side: str) -> str:
     raise InputError(f"`{side}` is no side to compare; {advice}")
 
 
-FEWEST_STEPS = 3
-"""However slow they are: what was frozen at the first step shows only in the next."""
-
-
 @dataclass(frozen=True)
 class StepLimit:
     """How long to compare, if the job is no shorter."""
@@ -106,7 +104,7 @@ class CompareObserver:
     """Follows a comparison. This one shows nothing."""
 
     def working(self, name: str, task: str, share: float) -> None:
-        """The case of this name has come so far, from 0 to 1."""
+        """The named case is at this task, and has done this share of its steps, from 0 to 1."""
 
     def stopped(self) -> None:
         """There is nothing more to follow."""
@@ -117,17 +115,17 @@ OpenSide = Callable[[int, JobConfig, Dataset, bool], Side]
 
 
 def compare(
-    cases: Sequence[CompareCase], length: StepLimit, observer: CompareObserver, open_side: OpenSide
+    cases: Sequence[CompareCase], limit: StepLimit, observer: CompareObserver, open_side: OpenSide
 ) -> list[Comparison]:
     try:
-        return [_Comparer(case, length, observer, open_side).run() for case in cases]
+        return [_Comparer(case, limit, observer, open_side).run() for case in cases]
     except RateError as error:
         raise TrainerError(str(error)) from error
 
 
 class _Comparer:
     def __init__(
-        self, case: CompareCase, length: StepLimit, observer: CompareObserver, open_side: OpenSide
+        self, case: CompareCase, limit: StepLimit, observer: CompareObserver, open_side: OpenSide
     ) -> None:
         self._case, self._observer, self._open_side, self._alike = case, observer, open_side, case.alike
         self._report("loading", 0)
@@ -138,22 +136,19 @@ class _Comparer:
         # The coarser side leads, since the finer one can take its state without loss.
         self._swapped = [config.dtype for config in case.configs] == ["float64", "float32"]
         self._jobs: Sequence[tuple[JobConfig, Dataset]] = jobs[::-1] if self._swapped else jobs
-        self._referee = Reference(*self._jobs[0])
-        require_memory(self._referee.comparison_bytes, "the comparison", "compare a smaller network")
-        self._total_steps = min(self._referee.training.total_steps, Trainer(*self._jobs[1]).total_steps)
-        self._length = dataclasses.replace(length, steps=min(length.steps, self._total_steps))
+        self._reference = Reference(*self._jobs[0])
+        require_memory(self._reference.comparison_bytes, "the comparison", "compare a smaller network")
+        self._total_steps = min(self._reference.trainer.total_steps, Trainer(*self._jobs[1]).total_steps)
+        self._limit = dataclasses.replace(limit, steps=min(limit.steps, self._total_steps))
 
     def run(self) -> Comparison:
         self._report("compiling", 0)
-        sides = self._open(exposed=False)
-        lockstep = Lockstep(sides, self._referee, alike=self._alike)
-        starts = lockstep.states
+        lockstep = Lockstep(self._open(instrumented=False), self._reference, alike=self._alike)
         difference = lockstep.check_start() or self._step_together(lockstep)
         steps = lockstep.states[0].steps_done
         self._report("running each side by itself", 1)
-        plotted = self._steps_to_plot(sides, starts) if difference else steps
-        runs = [run_freely(side, start, plotted) for side, start in zip(sides, starts, strict=True)]
-        difference = difference or self._check_grouping(sides, starts, runs, lockstep)
+        runs = lockstep.run_freely(self._steps_to_plot(lockstep) if difference else steps)
+        difference = difference or lockstep.check_grouping(runs)
         if difference and difference.kind == "step":
             self._report("locating the difference", 1)
             difference = self._located(difference, lockstep.before)
@@ -168,47 +163,38 @@ class _Comparer:
             diverged=lockstep.diverged,
         )
 
-    def _open(self, *, exposed: bool) -> list[Side]:
-        return [self._open_side(number, *job, exposed) for number, job in enumerate(self._jobs)]
+    def _open(self, *, instrumented: bool) -> list[Side]:
+        return [self._open_side(number, *job, instrumented) for number, job in enumerate(self._jobs)]
 
     def _step_together(self, lockstep: Lockstep) -> Difference | None:
-        length, began, steps = self._length, time.monotonic(), 0
-        while not (length.reached(steps, seconds := time.monotonic() - began) or lockstep.diverged):
+        limit, began, steps = self._limit, time.monotonic(), 0
+        while not (limit.reached(steps, seconds := time.monotonic() - began) or lockstep.diverged):
             steps += 1
-            share = max((steps - 1) / length.steps, seconds / length.seconds if length.seconds else 0)
+            share = max((steps - 1) / limit.steps, seconds / limit.seconds if limit.seconds else 0)
             self._report(f"step {steps:,}", min(share, 1))
             if difference := lockstep.step():
                 return difference
         return None
 
-    def _steps_to_plot(self, sides: Sequence[Side], starts: Sequence[Snapshot]) -> int:
+    def _steps_to_plot(self, lockstep: Lockstep) -> int:
         """Past a difference the curves go on, to show what it does to the run."""
-        if self._length.seconds is None:
-            return self._length.steps
-        each = sum(run_freely(side, start, 1).seconds for side, start in zip(sides, starts, strict=True))
-        return min(self._length.steps, max(FEWEST_STEPS, int(self._length.seconds / each)))
-
-    def _check_grouping(
-        self, sides: Sequence[Side], starts: Sequence[Snapshot], runs: Sequence[FreeRun], lockstep: Lockstep
-    ) -> Difference | None:
-        made = [outcome(Chunk.joined(lockstep.led), lockstep.states[0]), None]
-        for number, (side, start, run) in enumerate(zip(sides, starts, runs, strict=True)):
-            if difference := grouping_difference(side, start, run, self._referee.layer_of, made[number]):
-                return dataclasses.replace(difference, wrong=(number,))
-        return None
+        if self._limit.seconds is None:
+            return self._limit.steps
+        each = sum(run.seconds for run in lockstep.run_freely(1))
+        return min(self._limit.steps, max(FEWEST_STEPS, int(self._limit.seconds / each)))
 
     def _located(self, difference: Difference, before: Sequence[Snapshot]) -> Difference:
-        """The step once more, in builds that show its inner tensors. If those agree, it stays as it was."""
-        sides = self._open(exposed=True)
+        """Repeat the step with instrumented sides, to name the first inner tensor that differs, if any."""
+        sides = self._open(instrumented=True)
         for side, snapshot in zip(sides, before, strict=True):
             side.load(snapshot)
-        inner = Lockstep(sides, Reference(*self._jobs[0], exposed=True), alike=self._alike).step()
+        inner = Lockstep(sides, Reference(*self._jobs[0], instrumented=True), alike=self._alike).step()
         if inner is None or inner.tensor == difference.tensor:
             return difference
         return dataclasses.replace(inner, seen_in=difference.tensor)
 
     def _as_given(self, difference: Difference) -> Difference:
-        """With the sides in the user's order."""
+        """The difference with its sides back in the user's order."""
         if not self._swapped:
             return difference
         if difference.kind == "grouping":

@@ -1,12 +1,8 @@
 """What a comparison finds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from lockgrad.ir.dtypes import Array
 from lockgrad_cli.train.observer import Chunk
 
 Kind = Literal["start", "step", "grouping"]
@@ -17,17 +13,17 @@ class Difference:
     """A tensor that differs by more than rounding, with the element that shows it best."""
 
     kind: Kind
-    """Before any step ran; in a step; or within one side, between a call of many steps and single calls."""
+    """Found before any step; in a step; or on one side, between a many-step call and single ones."""
     step: int
     tensor: str
     layer: str | None
     shapes: tuple[tuple[int, ...] | None, ...]
-    """On each side; `None` on one that has no such tensor."""
+    """The tensor's shape on each side; `None` on one that lacks it."""
     elements: int = 0
-    """How many of them differ. None are counted if the shapes do."""
+    """How many elements differ. None are counted if the shapes do."""
     index: tuple[int, ...] = ()
     values: tuple[float, ...] = ()
-    """Of that element on each side. Under `grouping`, after the one call and after the single calls."""
+    """The element at `index` on each side. Under `grouping`: after the one call, and after single ones."""
     expected: float | None = None
     """What the float64 step gives."""
     allowed: float | None = None
@@ -36,29 +32,6 @@ class Difference:
     """The sides that are at fault, by number. None is, if their configs ask for different things."""
     seen_in: str | None = None
     """If `tensor` lies inside the step: the first loss or tensor of the state that it spoils."""
-
-    @classmethod
-    def at(
-        cls,
-        kind: Kind,
-        step: int,
-        name: str,
-        layer: str | None,
-        arrays: Sequence[Array],
-        place: int,
-        count: int,
-    ) -> "Difference":
-        """With the element at a flat index of two arrays of one shape."""
-        return cls(
-            kind=kind,
-            step=step,
-            tensor=shown_name(name),
-            layer=layer,
-            shapes=tuple(array.shape for array in arrays),
-            elements=count,
-            index=tuple(map(int, np.unravel_index(place, arrays[0].shape))),
-            values=tuple(float(array.flat[place]) for array in arrays),
-        )
 
 
 @dataclass(frozen=True)
@@ -69,9 +42,9 @@ class TensorGap:
     step: int
     largest: float
     relative: float
-    """To the tensor's largest element."""
+    """`largest` as a share of the tensor's largest element."""
     differs: bool
-    """Whether that is more than rounding explains."""
+    """Whether the gap is more than rounding explains."""
 
 
 @dataclass(frozen=True)
@@ -88,15 +61,17 @@ class FreeRun:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """The outcome of comparing the two sides of one case."""
+
     name: str
     sides: tuple[str, ...]
-    """As the user wrote them."""
+    """Each side's mode or override, as the user wrote it."""
     steps: int
-    """How many were checked."""
+    """How many steps were checked."""
     total_steps: int
     difference: Difference | None
     gaps: list[TensorGap]
-    """Those that differ first, and then the widest."""
+    """One for each tensor: first those that differ, and then the widest."""
     runs: tuple[FreeRun, ...]
     diverged: bool
     """Whether the check ended early because the loss was no longer finite on either side."""
@@ -111,5 +86,5 @@ class Comparison:
 
 
 def shown_name(name: str) -> str:
-    """A parameter goes by its name in the weights' file."""
+    """A tensor's name for the user. A parameter goes by its name in the weights' file."""
     return name.removeprefix("model/")

@@ -18,7 +18,7 @@ _KEY = "cuda.check_first_step"
 
 
 def check_first_step(config: JobConfig, dataset: Dataset, group: ProcessGroup) -> None:
-    """Raises a `TrainerError` if they differ by more than rounding."""
+    """Raise a `TrainerError` if the GPU's step and the CPU's differ by more than rounding."""
     difference = group.broadcast(_first_difference(config, dataset, group))
     gc.collect()  # The run needs the GPU's memory.
     if difference:
@@ -37,12 +37,12 @@ def _first_difference(config: JobConfig, dataset: Dataset, group: ProcessGroup) 
     fresh = dataclasses.replace(config.network, init_from=None, reinitialize=())
     on_gpu = dataclasses.replace(config, cuda=exact, network=fresh)
     on_cpu = dataclasses.replace(on_gpu, device="cpu", mode="graph")
-    referee = Reference(on_cpu, dataset)
+    reference = Reference(on_cpu, dataset)
     what, advice = "checking the GPU's first step on the CPU", f"set `{_KEY}: false`"
-    require_memory(referee.comparison_bytes, what, advice, group.local_size)
-    sides = [LocalSide(Trainer(each, dataset, group), exposed=False) for each in (on_cpu, on_gpu)]
-    lockstep = Lockstep(sides, referee)
+    require_memory(reference.comparison_bytes, what, advice, group.local_size)
+    sides = [LocalSide(Trainer(each, dataset, group), instrumented=False) for each in (on_cpu, on_gpu)]
+    lockstep = Lockstep(sides, reference)
     difference = lockstep.check_start() or lockstep.step()
-    if not difference and lockstep.led[0].rates[0] == 0 and referee.training.total_steps > 1:
+    if not difference and lockstep.history[0].rates[0] == 0 and reference.trainer.total_steps > 1:
         return lockstep.step()  # A warm-up's first step moves no weight, and so shows no gradient.
     return difference

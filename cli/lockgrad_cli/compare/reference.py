@@ -9,13 +9,12 @@ import dataclasses
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lockgrad.ir.dtypes import FLOAT64, Array, Spec
-from lockgrad.ir.graph import Graph
+from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops import elementwise, numpy_math
 from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Cast, Merge, Pointwise
@@ -23,6 +22,7 @@ from lockgrad.ir.ops.reductions import Einsum, Sum
 from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Fold, View
 from lockgrad.step import Indexed
+from lockgrad_cli.compare.findings import Difference, Kind, shown_name
 from lockgrad_cli.compare.sides import GRADIENT, InstrumentedStep, Snapshot, Tensors, in_layer
 from lockgrad_cli.config import JobConfig, Parallel
 from lockgrad_cli.data import Dataset
@@ -37,6 +37,21 @@ ERROR_IN_EPSILONS = 4
 
 LONGEST_CHAIN = 1024
 """No kernel adds more terms than this one after another; longer sums go in blocks."""
+
+PLAIN_ROUNDING = 128
+"""A distance that needs no rerun to explain it, in epsilons of what the step changed."""
+
+MOST_RERUNS = 24
+"""A rerun falls on the other side of a kink about half of the time, so that many all but never miss it."""
+
+MARGIN = 2
+"""A side may be this many times as far from the float64 step as the furthest rerun."""
+
+_COPIES_OF_A_RUN = 10
+"""In memory at once: two sides, their snapshots before and after a step, and the reference's wider arrays."""
+
+_FLUSHED_TERMS = 1024
+"""Static mode takes denormal numbers for zero, and a sum may lose many of them."""
 
 _LOW_BITS = 12
 _SUMS = Sum | Einsum | ScatterAdd | Fold
@@ -54,7 +69,7 @@ _EXACT = (
 
 
 class RoundingSimulator:
-    """Each run takes the values of the graph's inputs and states, and changes none of them."""
+    """Runs a traced step in other arithmetic, from given values of its inputs and states, which it keeps."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -68,8 +83,8 @@ class RoundingSimulator:
         return self._run(given, _in_float64)
 
     def misrounded(self, given: NodeValues, number: int) -> NodeValues:
-        """The run of this number. The first has only NumPy's own rounding."""
-        errors = _Errors(number)
+        """A run with rounding errors that `number` seeds. Run 0 has only NumPy's own."""
+        errors = _NoisyMath(number)
 
         def compute(node: Node, operands: Operands) -> Array:
             return (_in_float64 if node in self._unrounded else errors.compute)(node, operands)
@@ -93,17 +108,14 @@ def _last_additions(graph: Graph) -> set[Node]:
 
     Every side rounds such a sum once, to the nearest number. Errors made here would hide a small step.
     """
-    found, pending = set(), list(graph.updates.values())
-    while pending:
-        node = pending.pop()
-        moves = isinstance(node.op, Merge | Scatter)
-        if node not in found and (moves or node.op in (ADD, SUBTRACT)):
-            found.add(node)
-            pending += node.inputs if moves else ()
-    return found
+    moves = Merge | Scatter
+    reached = ancestors(
+        graph.updates.values(), lambda node: node.inputs if isinstance(node.op, moves) else ()
+    )
+    return {node for node in reached if isinstance(node.op, moves) or node.op in (ADD, SUBTRACT)}
 
 
-def _plainly(node: Node, operands: Operands) -> Array:
+def _compute(node: Node, operands: Operands) -> Array:
     return (Scatter() if isinstance(node.op, Scatter) else node.op).compute(*operands)
 
 
@@ -114,11 +126,11 @@ def _in_float64(node: Node, operands: Operands) -> Array:
         operands = [
             each if each is None or each.dtype.kind != "f" else np.asarray(each, FLOAT64) for each in operands
         ]
-    return _plainly(node, operands)
+    return _compute(node, operands)
 
 
-class _Errors:
-    """Computes in the step's own types, and errs. It also stands in for `math` in elementwise expressions."""
+class _NoisyMath:
+    """Computes ops in their own types with added errors. It is also the `math` of elementwise expressions."""
 
     def __init__(self, number: int) -> None:
         self._errs, self._flushes_denormals = number > 0, number % 2 == 1
@@ -130,12 +142,12 @@ class _Errors:
             for each, source in zip(operands, node.inputs, strict=True)
         ]
         if not self._errs or node.dtype.kind != "f" or node.op in _EXACT:
-            return _plainly(node, operands)
+            return _compute(node, operands)
         if isinstance(node.op, _SUMS):
             return self._flushed(self._sum(node, operands))
         if isinstance(node.op, Pointwise):
             return self._flushed(self._nudged(node.op.evaluate(self, *operands)))
-        return _plainly(node, operands)
+        return _compute(node, operands)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(numpy_math, name)
@@ -157,7 +169,7 @@ class _Errors:
         return _moved(value, reach * noise)
 
     def _noise(self, value: Array, *, spare_round_numbers: bool = True) -> Array:
-        """Between minus and plus epsilon, as a hash of each number's last bits.
+        """Relative errors between minus and plus epsilon, as a hash of each number's last bits.
 
         As in real rounding, equal numbers err alike, so a tie stays a tie; and round numbers do not err,
         so `sum(y) == 1` still holds.
@@ -175,7 +187,7 @@ class _Errors:
 
 
 def _moved(value: Array, error: Array) -> Array:
-    """An infinity, such as a causal mask holds, stays what it is."""
+    """`value + error`, but that an infinity, such as a causal mask holds, stays what it is."""
     finite = np.isfinite(error)
     return np.asarray(value + (error if finite.all() else np.where(finite, error, 0)))
 
@@ -189,97 +201,92 @@ def _terms(node: Node) -> int:
     return first.shape[0] if isinstance(node.op, ScatterAdd) else first.spec.size // max(node.spec.size, 1)
 
 
-PLAIN_ROUNDING = 128
-"""In epsilons of what the step changed: a distance so small that no rerun is needed to explain it."""
-
-MOST_RERUNS = 24
-"""A rerun falls on the other side of a kink about half of the time, so that many all but never miss it."""
-
-MARGIN = 2
-"""A side may be this many times as far from the float64 step as the furthest rerun."""
-
-_COPIES_OF_A_RUN = 10
-"""In memory at once: two sides, their snapshots before and after a step, and the referee's wider arrays."""
-
-_FLUSHED_TERMS = 1024
-"""Static mode takes denormal numbers for zero, and a sum may lose many of them."""
-
-
-@dataclass(frozen=True)
-class Violation:
-    """On a tensor in which a side is further from the float64 step than rounding explains."""
-
-    elements: int
-    """How many are."""
-    place: int
-    """The flat index of the one that is furthest out."""
-    expected: float
-    allowed: float
-    wrong: tuple[bool, ...]
-    """For each side, whether it is out at that place."""
-
-
 class Reference:
-    """Judges the steps of one job. It runs them on NumPy, whatever the job's mode and devices."""
+    """Tells rounding from faults in a job's steps, by running them on NumPy whatever the job's mode."""
 
-    def __init__(self, config: JobConfig, dataset: Dataset, *, exposed: bool = False) -> None:
+    def __init__(self, config: JobConfig, dataset: Dataset, *, instrumented: bool = False) -> None:
         plain = dataclasses.replace(config, mode="graph", device="cpu", parallel=Parallel())
-        self.training = Trainer(plain, dataset)
-        self._step = InstrumentedStep(self.training) if exposed else self.training.step
-        self._state = self.training.state.tensors()
-        self._reruns: dict[tuple[Spec, ...], RoundingSimulator] = {}
+        self.trainer = Trainer(plain, dataset)
+        self._step = InstrumentedStep(self.trainer) if instrumented else self.trainer.step
+        self._state = self.trainer.state.tensors()
+        self._simulators: dict[tuple[Spec, ...], RoundingSimulator] = {}
 
     @property
     def comparison_bytes(self) -> int:
         """About the memory that a comparison of this job takes."""
         return _COPIES_OF_A_RUN * sum(tensor.spec.nbytes for tensor in self._state.values())
 
-    def rule(self, before: Snapshot, rate: float, sides: Sequence[Tensors]) -> dict[str, Violation]:
-        """Rulings against what two sides made of the step after `before`, in the order of computation."""
+    def differences(self, before: Snapshot, rate: float, sides: Sequence[Tensors]) -> dict[str, Difference]:
+        """Where two sides' results of the step after `before` exceed rounding, in order of computation."""
         places = {name: np.flatnonzero(unequal(*(side[name] for side in sides))) for name in sides[0]}
         if not any(map(len, places.values())):
             return {}
-        reruns, given = self._step_after(before, rate)
-        nodes, exact = self._results(reruns), reruns.in_float64(given)
-        disputes = {}
+        simulator, given = self._step_after(before, rate)
+        nodes, exact = self._results(simulator), simulator.in_float64(given)
+        mismatches = {}
         for name in filter(lambda name: name in places and len(places[name]), nodes):
             start, expected = before.tensors.get(name), exact[nodes[name]]
-            disputes[name] = _Mismatch(places[name], [side[name] for side in sides], expected, start)
+            mismatches[name] = _Mismatch(places[name], [side[name] for side in sides], expected, start)
         for number in range(MOST_RERUNS):
-            if not (disputes := {name: each for name, each in disputes.items() if len(each.places)}):
+            if not (mismatches := {name: each for name, each in mismatches.items() if len(each.places)}):
                 break
-            rerun = reruns.misrounded(given, number)
-            for name, dispute in disputes.items():
-                dispute.admit(rerun[nodes[name]])
-        return {name: dispute.ruling() for name, dispute in disputes.items() if len(dispute.places)}
+            rerun = simulator.misrounded(given, number)
+            for name, mismatch in mismatches.items():
+                mismatch.admit(rerun[nodes[name]])
+        return {
+            name: self._judged(before.steps_done + 1, name, [side[name] for side in sides], each)
+            for name, each in mismatches.items()
+            if len(each.places)
+        }
 
-    def layer_of(self, name: str) -> str | None:
+    def describe(self, kind: Kind, step: int, name: str, pair: Sequence[Array], places: Array) -> Difference:
+        """The difference of two arrays of one shape at these flat indices, of which the first is shown."""
+        return Difference(
+            kind=kind,
+            step=step,
+            tensor=shown_name(name),
+            layer=self._layer_of(name),
+            shapes=tuple(array.shape for array in pair),
+            elements=len(places),
+            index=tuple(map(int, np.unravel_index(places[0], pair[0].shape))),
+            values=tuple(float(array.flat[places[0]]) for array in pair),
+        )
+
+    def _judged(self, step: int, name: str, pair: Sequence[Array], mismatch: "_Mismatch") -> Difference:
+        """With the element that is furthest out, and the sides that are out there."""
+        worst = int(np.argmax(mismatch.distances.max(axis=0) - mismatch.allowed))
+        expected, allowed = float(mismatch.expected[worst]), float(mismatch.allowed[worst])
+        wrong = tuple(np.flatnonzero(mismatch.distances[:, worst] > allowed).tolist())
+        found = self.describe("step", step, name, pair, np.roll(mismatch.places, -worst))
+        return dataclasses.replace(found, expected=expected, allowed=allowed, wrong=wrong)
+
+    def _layer_of(self, name: str) -> str | None:
         """The layer that a tensor of the state, or an output of a step already judged, belongs to."""
         owner = name.removesuffix(GRADIENT).partition("/")[2] or name.removesuffix(GRADIENT)
         for candidate in (owner, owner.rpartition(".")[0]):  # An optimizer's tensor adds a part to the name.
             if f"model/{candidate}" in self._state:
                 return candidate.rpartition(".")[0] or None
-        nodes = (reruns.graph.outputs.get(name) for reruns in self._reruns.values())
+        nodes = (simulator.graph.outputs.get(name) for simulator in self._simulators.values())
         return next((node.scope for node in nodes if node and in_layer(node)), None)
 
     def _step_after(self, before: Snapshot, rate: float) -> tuple[RoundingSimulator, NodeValues]:
-        series = self.training.step_inputs(before.steps_done, np.array([rate]))
+        series = self.trainer.step_inputs(before.steps_done, np.array([rate]))
         inputs = {
             name: np.asarray(each.array[each.order[0]] if isinstance(each, Indexed) else each[0])
             for name, each in series.items()
         }
         specs = {name: Spec(array.shape, array.dtype) for name, array in inputs.items()}
-        if (key := tuple(specs.values())) not in self._reruns:
-            self._reruns[key] = RoundingSimulator(self._step.trace(**specs))
-        graph = self._reruns[key].graph
+        if (key := tuple(specs.values())) not in self._simulators:
+            self._simulators[key] = RoundingSimulator(self._step.trace(**specs))
+        graph = self._simulators[key].graph
         loaded = {tensor: before.tensors[name] for name, tensor in self._state.items()}
         given = {node: inputs[name] for name, node in graph.inputs.items()}
         given |= {node: each.array for each, node in graph.states.items() if each not in loaded}
         given |= {node: loaded[each] for each, node in graph.states.items() if each in loaded}
-        return self._reruns[key], given
+        return self._simulators[key], given
 
-    def _results(self, reruns: RoundingSimulator) -> dict[str, Node]:
-        graph = reruns.graph
+    def _results(self, simulator: RoundingSimulator) -> dict[str, Node]:
+        graph = simulator.graph
         named = graph.outputs | {
             name: graph.updates[tensor] for name, tensor in self._state.items() if tensor in graph.updates
         }
@@ -291,40 +298,34 @@ class _Mismatch:
     """The elements of one tensor on which the sides differ, for as long as nothing explains them."""
 
     def __init__(self, places: Array, sides: list[Array], expected: Array, start: Array | None) -> None:
-        self.places, self._expected = places, _at(expected, places)
-        self._distances = np.array([distance(_at(side, places), self._expected) for side in sides])
+        self.places, self.expected = places, _at(expected, places)
+        self.distances = np.array([distance(_at(side, places), self.expected) for side in sides])
         self._least = np.zeros(len(places))
         if sides[0].dtype.kind == "f":
-            change = np.abs(self._expected - (0 if start is None else _at(start, places)))
+            change = np.abs(self.expected - (0 if start is None else _at(start, places)))
             coarsest = min((side.dtype for side in sides), key=lambda dtype: dtype.itemsize)
-            self._least = _plain_rounding(self._expected, change, np.finfo(coarsest))
-        self._allowed = self._least
+            self._least = _plain_rounding(self.expected, change, np.finfo(coarsest))
+        self.allowed = self._least
         self._drop_explained()
 
     def admit(self, rerun: Array) -> None:
         """Allow what this rerun shows that rounding can do. If it overflows, that excuses only the same."""
-        scatter = distance(_at(rerun, self.places), self._expected)
+        scatter = distance(_at(rerun, self.places), self.expected)
         overflowed = np.isinf(scatter)
-        self._distances[np.isinf(self._distances) & overflowed] = 0
-        self._allowed = np.maximum(self._allowed, self._least + MARGIN * np.where(overflowed, 0, scatter))
+        self.distances[np.isinf(self.distances) & overflowed] = 0
+        self.allowed = np.maximum(self.allowed, self._least + MARGIN * np.where(overflowed, 0, scatter))
         self._drop_explained()
 
-    def ruling(self) -> Violation:
-        worst = int(np.argmax(self._distances.max(axis=0) - self._allowed))
-        wrong = tuple(bool(each > self._allowed[worst]) for each in self._distances[:, worst])
-        expected, allowed = float(self._expected[worst]), float(self._allowed[worst])
-        return Violation(len(self.places), int(self.places[worst]), expected, allowed, wrong)
-
     def _drop_explained(self) -> None:
-        kept = np.flatnonzero(self._distances.max(axis=0) > self._allowed)
-        self.places, self._expected = self.places[kept], self._expected[kept]
-        self._least, self._allowed = self._least[kept], self._allowed[kept]
-        self._distances = self._distances[:, kept]
+        kept = np.flatnonzero(self.distances.max(axis=0) > self.allowed)
+        self.places, self.expected = self.places[kept], self.expected[kept]
+        self._least, self.allowed = self._least[kept], self.allowed[kept]
+        self.distances = self.distances[:, kept]
 
 
 @np.errstate(all="ignore")
 def _plain_rounding(expected: Array, change: Array, precision: "np.finfo[np.floating]") -> Array:
-    """The result's own rounding, the referee's, and a little of what was added to get there."""
+    """The least allowance: the result's own rounding, float64's, and a little of what the step added."""
     size = np.abs(expected)
     last_place = np.spacing(size.astype(precision.dtype)).astype(FLOAT64) / 2 + 2 * np.spacing(size)
     allowed = last_place + PLAIN_ROUNDING * float(precision.eps) * change

@@ -11,7 +11,7 @@ import numpy as np
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array, Spec
-from lockgrad.ir.graph import Graph
+from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant
@@ -20,12 +20,72 @@ from lockgrad.step import Example, Step
 from lockgrad_cli.train.observer import Chunk
 from lockgrad_cli.train.trainer import Trainer
 
+Tensors = Mapping[str, Array]
+
 RATE = "lr"
 GRADIENT = " gradient"
 """After a parameter's name, this names its gradient."""
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """All that a job's next step depends on, as plain data."""
+
+    steps_done: int
+    schedule: Mapping[str, Any]
+    tensors: Tensors
+    """Whole arrays, under the names that they have in a checkpoint."""
+
+
+class Side(ABC):
+    """A job to step and to read. Only plain data passes these calls, so it may live in other processes."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """A copy of the state, which later steps leave as it is."""
+
+    @abstractmethod
+    def load(self, snapshot: Snapshot) -> None: ...
+
+    @abstractmethod
+    def advance(self, count: int) -> Chunk:
+        """Run the next `count` steps, in as few calls as a run would."""
+
+
+class LocalSide(Side):
+    """A side in this process: the very `Trainer` that `trainer run` steps, unless it is instrumented."""
+
+    def __init__(self, trainer: Trainer, *, instrumented: bool) -> None:
+        self._trainer = trainer
+        self._state = trainer.state.tensors()
+        if instrumented:
+            trainer.step = InstrumentedStep(trainer)
+        trainer.check()
+        trainer.load_initial_weights()
+        for example in trainer.example_inputs():
+            trainer.step.prepare(**example)
+
+    def snapshot(self) -> Snapshot:
+        whole = self._trainer.sharded.rows
+        tensors = {name: np.array(whole(tensor)[()]) for name, tensor in self._state.items()}
+        return Snapshot(self._trainer.state.steps, self._trainer.state.schedule.state(), tensors)
+
+    def load(self, snapshot: Snapshot) -> None:
+        self._trainer.state.steps = snapshot.steps_done
+        self._trainer.state.schedule.load_state(snapshot.schedule)
+        for name, tensor in self._state.items():
+            self._trainer.sharded.load(tensor, snapshot.tensors[name])
+
+    def advance(self, count: int) -> Chunk:
+        return self._trainer.advance(count)
+
+
 class InstrumentedStep(Step):
+    """A train step that also gives its gradients and what passes between its layers.
+
+    More outputs mean other kernels, so it never judges a step. It only locates a difference already found.
+    """
+
     def __init__(self, trainer: Trainer) -> None:
         plain, parameters = trainer.step, trainer.model.trainable()
 
@@ -72,16 +132,13 @@ def _between_layers(graph: Graph) -> Iterator[tuple[str, Node]]:
 
 
 def _forward_nodes(graph: Graph) -> set[Node]:
-    """What the losses are made of, short of the updates that a GAN's second loss comes after."""
-    found = {node for name, node in graph.outputs.items() if not name.endswith(GRADIENT)}
-    for node in reversed(graph.nodes):
-        if node in found and node.role != "optimizer":
-            found.update(node.needs)
-    return found
+    """The nodes that the losses are made of, back to any update that comes before a second loss."""
+    losses = (node for name, node in graph.outputs.items() if not name.endswith(GRADIENT))
+    return ancestors(losses, lambda node: () if node.role == "optimizer" else node.needs)
 
 
 def _with_outputs(graph: Graph, wanted: Mapping[str, Node]) -> Graph:
-    """A node in a branch gives zeros at the steps that skip it, and keeps its place in the order."""
+    """The graph with more outputs. One in a branch gives zeros when skipped, and keeps its place in order."""
     nodes, always = [], {node: node for node in wanted.values()}
     for node in graph.nodes:
         nodes.append(node)
@@ -92,60 +149,3 @@ def _with_outputs(graph: Graph, wanted: Mapping[str, Node]) -> Graph:
             nodes += [zero, zeros, always[node]]
     outputs = graph.outputs | {name: always[node] for name, node in wanted.items()}
     return dataclasses.replace(graph, nodes=nodes, outputs=outputs)
-
-
-Tensors = Mapping[str, Array]
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """All that a job's next step depends on, as plain data."""
-
-    steps_done: int
-    schedule: Mapping[str, Any]
-    tensors: Tensors
-    """Whole arrays, under the names of `Trainer.state`."""
-
-
-class Side(ABC):
-    """Only plain data passes these calls, so a side may live on a device or in other processes."""
-
-    @abstractmethod
-    def snapshot(self) -> Snapshot:
-        """A copy, which later steps leave as it is."""
-
-    @abstractmethod
-    def load(self, snapshot: Snapshot) -> None: ...
-
-    @abstractmethod
-    def advance(self, count: int) -> Chunk:
-        """Run the next `count` steps, in as few calls as a run would."""
-
-
-class LocalSide(Side):
-    """The very object that `trainer run` steps, in this process."""
-
-    def __init__(self, trainer: Trainer, *, exposed: bool) -> None:
-        """An `exposed` side gives its inner tensors beside its losses."""
-        self._training = trainer
-        self._state: dict[str, Tensor] = trainer.state.tensors()
-        if exposed:
-            trainer.step = InstrumentedStep(trainer)
-        trainer.check()
-        trainer.load_initial_weights()
-        for example in trainer.example_inputs():
-            trainer.step.prepare(**example)
-
-    def snapshot(self) -> Snapshot:
-        whole = self._training.sharded.rows
-        tensors = {name: np.array(whole(tensor)[()]) for name, tensor in self._state.items()}
-        return Snapshot(self._training.state.steps, self._training.state.schedule.state(), tensors)
-
-    def load(self, snapshot: Snapshot) -> None:
-        self._training.state.steps = snapshot.steps_done
-        self._training.state.schedule.load_state(snapshot.schedule)
-        for name, tensor in self._state.items():
-            self._training.sharded.load(tensor, snapshot.tensors[name])
-
-    def advance(self, count: int) -> Chunk:
-        return self._training.advance(count)

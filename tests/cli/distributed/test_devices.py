@@ -122,7 +122,7 @@ def test_the_check_outlasts_a_rate_of_zero(tmp_path, monkeypatch):
     warm_up = {"type": "linear_warmup", "warmup_steps": 4, "start_lr": 0, "end_lr": 0.1}
     job = write_job(tmp_path, mode="static", device="cuda", optimizer="sgd", scheduler=warm_up)
     rates, step = [], Lockstep.step
-    monkeypatch.setattr(Lockstep, "step", lambda self: step(self) or rates.append(self.led[-1].rates[0]))
+    monkeypatch.setattr(Lockstep, "step", lambda self: step(self) or rates.append(self.history[-1].rates[0]))
     run(job)
     assert rates == [0, 0.025]
 
