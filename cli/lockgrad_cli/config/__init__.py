@@ -2,15 +2,14 @@
 
 from lockgrad_cli.config.derived import scheduled_rate, with_filled_scheduler
 from lockgrad_cli.config.document import ConfigError, Problem
-from lockgrad_cli.config.dump import dump_config, to_tree
+from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
-from lockgrad_cli.config.networks import Factory, GanNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
+from lockgrad_cli.config.networks import GanNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
 from lockgrad_cli.config.sections import JobConfig, Parallel
 
 __all__ = [
     "ConfigError",
-    "Factory",
     "GanNetwork",
     "JobConfig",
     "NetworkConfig",
@@ -18,7 +17,6 @@ __all__ = [
     "Problem",
     "PythonNetwork",
     "SequentialNetwork",
-    "dump_config",
     "idle_warnings",
     "load_config",
     "parse_config",

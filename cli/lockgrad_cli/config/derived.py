@@ -1,4 +1,4 @@
-"""Values that follow from other settings. A saved config leaves their keys unset, so they keep following."""
+"""Defaults that are derived from other settings. A saved config leaves them unset, to be derived again."""
 
 import dataclasses
 from typing import Any
@@ -14,7 +14,7 @@ from lockgrad_cli.runs.dotted import dotted_values
 
 
 def with_derived(config: JobConfig, **sections: Any) -> JobConfig:
-    """The config with these sections, in which each key that was unset until now counts as derived."""
+    """The config with these sections replaced. Each key that they newly set is marked as derived."""
     filled = {
         key
         for name, section in sections.items()

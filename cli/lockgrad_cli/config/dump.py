@@ -1,4 +1,4 @@
-"""A config back to plain data, and to YAML that any reader of 1.1 or 1.2 reads alike."""
+"""A config as plain data, as dotted keys to compare, and as YAML that versions 1.1 and 1.2 read alike."""
 
 import dataclasses
 import io
@@ -42,7 +42,7 @@ def to_tree(part: Any) -> Any:
 
 
 def fixed_values(config: JobConfig) -> dict[str, Any]:
-    """What the saved tensors and the run's place in its data depend on, by dotted key."""
+    """By dotted key, the settings that a resumed run must keep: its tensors and batches depend on them."""
     tree, own_optimizers = to_tree(config), config.network.own_optimizers
     values = {
         key: value
@@ -75,7 +75,7 @@ def written_values(config: JobConfig) -> dict[str, Any]:
 
 
 def changed_keys(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    """The dotted keys whose values differ. A new type stands for the keys beside it."""
+    """The dotted keys whose values differ. Where a `type` differs, its section's other keys are left out."""
     changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
     retyped = tuple(key.removesuffix("type") for key in changed if key.endswith(".type"))
     return [key for key in changed if key.endswith(".type") or not key.startswith(retyped)]

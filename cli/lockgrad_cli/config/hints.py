@@ -27,7 +27,7 @@ class Pattern:
 
     pattern: str
     words: str
-    """What matches, as a message puts it."""
+    """The allowed values in words, for error messages."""
 
 
 @dataclass(frozen=True)

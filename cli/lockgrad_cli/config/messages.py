@@ -1,4 +1,4 @@
-"""What a key wants and what it was given, in words: for messages, and for the reference."""
+"""The messages for a config key that is unknown, is missing, or has a value of the wrong kind."""
 
 import re
 from collections.abc import Collection, Sequence

@@ -116,10 +116,9 @@ class ConfigChecker:
         except ArgumentError as error:
             self._problems.append(entry.problem_at(error.key, error.problem, above=path))
             return INVALID
-        filled = [
-            name for name, value in values.items() if value is None and getattr(built, name) is not None
-        ]
-        self.derived.update(".".join(map(str, (*path, name))) for name in filled)
+        for name, value in values.items():
+            if value is None and getattr(built, name) is not None:
+                self.derived.add(".".join(map(str, (*path, name))))
         return built
 
     def _known_entries(

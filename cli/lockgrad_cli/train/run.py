@@ -8,18 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from lockgrad.optim.schedulers import RateError
-from lockgrad_cli.config import (
-    ConfigError,
-    Factory,
-    JobConfig,
-    Problem,
-    PythonNetwork,
-    dump_config,
-    load_config,
-    to_tree,
-)
-from lockgrad_cli.config.dump import changed_keys, fixed_values, recorded_values, written_values
+from lockgrad_cli.config import ConfigError, JobConfig, Problem, load_config, to_tree
+from lockgrad_cli.config.dump import changed_keys, dump_config, fixed_values, recorded_values, written_values
 from lockgrad_cli.config.load import read_text
+from lockgrad_cli.config.networks import Factory, PythonNetwork
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import require_runnable
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup

@@ -114,6 +114,8 @@ class RMSProp(Decaying):
 
 @dataclass(kw_only=True)
 class _Moments(Optimizer, abstract=True):
+    """Adam and its relatives, which keep running averages of the gradient and of its size."""
+
     beta1: Fraction = 0.9
     """The share of the gradient's running average that is kept at each step."""
     beta2: Fraction = 0.999

@@ -37,11 +37,10 @@ class ModuleLayer(Layer, abstract=True):
 
 def require_axes(x: Tensor, layout: str) -> None:
     """Refuse an input whose number of axes does not match `layout`, where `...` stands for any number."""
-    axes = layout.count(",") + 1
-    if x.ndim < axes - 1 if "..." in layout else x.ndim != axes:
-        raise ShapeError(
-            f"needs an input of shape {layout}, not {list(x.shape)}; a `reshape` layer can change that"
-        )
+    named = layout.count(",") + 1 - layout.count("...")
+    if x.ndim < named or (x.ndim > named and "..." not in layout):
+        advice = "a `reshape` layer can change that"
+        raise ShapeError(f"needs an input of shape {layout}, not {list(x.shape)}; {advice}")
 
 
 def check_shard(shard: Shard | None, **ranks: int | None) -> None:

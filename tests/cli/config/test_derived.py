@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from lockgrad.optim.schedulers import Scheduler, propose
-from lockgrad_cli.config import dump_config, with_filled_scheduler
+from lockgrad_cli.config import with_filled_scheduler
+from lockgrad_cli.config.dump import dump_config
 from tests.config_files import YAML, load
 from tests.jobs import column, linear, run, sets, trainer, training_of, write_job
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML as Yaml  # noqa: N811
 
 from lockgrad.optim.schedulers import Scheduler, propose
-from lockgrad_cli.config import dump_config, load_config, to_tree
+from lockgrad_cli.config import load_config, to_tree
 from lockgrad_cli.config.document import Origin
-from lockgrad_cli.config.dump import to_yaml
+from lockgrad_cli.config.dump import dump_config, to_yaml
 from lockgrad_cli.config.yaml_reader import read_yaml
 from tests.config_files import YAML, load, problem
 

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from lockgrad_cli.config import dump_config, idle_warnings, load_config
+from lockgrad_cli.config import idle_warnings, load_config
+from lockgrad_cli.config.dump import dump_config
 from tests.config_files import YAML, load, problem
 
 CYCLIC = "scheduler={type: cyclic_lr, base_learning_rate: 0, max_learning_rate: 1, step_size_up: 2}"

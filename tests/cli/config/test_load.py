@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.specs import Layer
-from lockgrad_cli.config import ConfigError, dump_config, load_config, parse_config, to_tree
+from lockgrad_cli.config import ConfigError, load_config, parse_config, to_tree
+from lockgrad_cli.config.dump import dump_config
 from lockgrad_cli.data import Source
 from tests.config_files import TOML, YAML, load, problem
 

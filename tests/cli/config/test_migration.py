@@ -1,4 +1,4 @@
-"""The rules of the migration. `job/test_stored_runs.py` holds whole runs of format 1 to their results."""
+"""The rules of the migration. `train/test_stored_runs.py` holds whole runs of format 1 to their results."""
 
 import dataclasses
 import json
@@ -24,6 +24,10 @@ def format_1_run(job, **optimizer_keys):
     tree["optimizer"] |= optimizer_keys
     (folder / "config.yaml").write_text(to_yaml(tree))
     (folder / "summary.json").write_text(json.dumps(summary_of(folder) | {"format": 1}))
+    checkpoints = RunFolder(folder).checkpoints
+    last = checkpoints.latest(pytest.fail)
+    del last.state["fixed"]  # Format 1 kept no config values in a checkpoint.
+    checkpoints.save(last.step, last.tensors, last.state, keep=1)
     return folder
 
 

@@ -1,9 +1,11 @@
+import inspect
 import json
 import re
 from pathlib import Path
 
 from click.testing import CliRunner
 
+from lockgrad.component import Component
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.commands import main
 from lockgrad_cli.config.schema import json_schema
@@ -47,3 +49,10 @@ def test_the_reference_is_current():
     written = (DOCS / "config.md").read_text(encoding="utf-8")
     is_current = written == printed
     assert is_current, "run: trainer schema --markdown > docs/config.md"
+
+
+def test_no_key_is_lost_for_want_of_a_dataclass_decorator():
+    for family in Component.__subclasses__():
+        for kind in family.types.values():
+            annotated = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
+            assert annotated <= {*kind.__dataclass_fields__, *inspect.get_annotations(Component), "_"}, kind

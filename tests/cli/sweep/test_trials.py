@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from lockgrad_cli.config import dump_config
+from lockgrad_cli.config.dump import dump_config
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.sweep.space import SearchSpace
 from lockgrad_cli.sweep.trials import plan_sweep, planned_rates

@@ -129,7 +129,7 @@ def given(value: T | None, key: str) -> T:
 
 @dataclass(frozen=True, kw_only=True)
 class Formula(Scheduler, abstract=True):
-    """A scheduler that watches nothing, so that all its rates are known ahead."""
+    """A scheduler whose rate depends only on n, the count of advances, and so is known ahead."""
 
     suspect: ClassVar[str] = "type"
     """The config key that an error names when a rate is negative or not finite."""
