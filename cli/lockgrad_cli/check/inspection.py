@@ -1,4 +1,4 @@
-"""What `trainer check` finds out about a job without training it."""
+"""A job's layers, the warnings that it deserves, and the code of its step."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,13 +23,15 @@ _EMITTED = OutputKind("a file that --emit wrote", rb'%0: \w+\[|\d+ (kernels|laun
 
 @dataclass(frozen=True, kw_only=True)
 class LayerSummary:
+    """One row of the table of a network's layers."""
+
     name: str
     type: str
     depth: int
     """How many layers enclose it."""
     parameters: dict[str, Parameter]
     shape: tuple[int, ...] | None = None
-    """Of its output for one batch. A Python model's modules have none."""
+    """The shape of its output for one batch. A Python model's modules have none."""
     reads: str = ""
     """Words to follow its type, where it reads more than the layer before it."""
     branch: str = ""
@@ -80,7 +82,7 @@ def _reads(layer: Layer) -> str:
 
 
 def _modules(root: Module) -> Iterator[LayerSummary]:
-    """Each parameter is listed under the innermost module that holds it."""
+    """A Python model's modules. Each parameter is listed under the innermost one that holds it."""
     modules = {"": root, **root.named_modules()}
     owned: dict[str, dict[str, Parameter]] = {name: {} for name in modules}
     for name, parameter in root.named_parameters().items():
@@ -93,14 +95,15 @@ def _modules(root: Module) -> Iterator[LayerSummary]:
         )
 
 
-def doubts(trainer: Trainer) -> Iterator[str]:
+def job_warnings(trainer: Trainer) -> Iterator[str]:
     """Warnings of what a job may do but seldom means. Every command that takes a new job shows them."""
     config, model, encoding = trainer.config, trainer.model, trainer.dataset.encoding
     yield from idle_warnings(config)
     yield from _rising_cosine(trainer)
-    judge = trainer.objective.logits_from
-    if judge and judge.layers and isinstance(judge.layers[-1].layer, Softmax | Sigmoid):
-        yield f"The loss takes logits and does what `{judge.layers[-1].name}` does itself; remove that layer."
+    if (network := trainer.objective.logits_from) and network.nodes:
+        last = network.nodes[-1]
+        if isinstance(last.layer, Softmax | Sigmoid):
+            yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
         yield from _peeking_attention(model)
     if not model.trainable():

@@ -1,40 +1,26 @@
 """What `trainer plan` finds out about a job's split. It starts no rank and allocates no tensor."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import device_memory
 from lockgrad_cli.train.trainer import Trainer
 
-if TYPE_CHECKING:
-    from lockgrad.shard import ShardingPlan
 
-
-@dataclass(frozen=True)
 class ShardingReport:
-    training: Trainer
-    plan: "ShardingPlan"
-    """Of the train step for a full batch."""
+    """A job's sharding plan for a full batch, and whether it fits in a device's memory."""
 
-    @classmethod
-    def of(cls, config: JobConfig, dataset: Dataset) -> "ShardingReport":
-        training = Trainer(config, dataset)
-        partition = training.partition or training.make_partition()
-        return cls(training, partition.plan(training.step.trace(**training.example_inputs()[0])))
-
-    @property
-    def memory_limit(self) -> int:
-        return device_memory(self.training.config, self.training.group)
-
-    @property
-    def fits(self) -> bool:
-        return self.plan.memory <= self.memory_limit
+    def __init__(self, config: JobConfig, dataset: Dataset) -> None:
+        self.trainer = trainer = Trainer(config, dataset)
+        partition = trainer.partition or trainer.make_partition()
+        self.plan = partition.plan(trainer.step.trace(**trainer.example_inputs()[0]))
+        self.memory_limit = device_memory(config, trainer.group)
+        self.fits = self.plan.memory <= self.memory_limit
 
     def as_tree(self) -> dict[str, Any]:
-        config, plan = self.training.config, self.plan
+        config, plan = self.trainer.config, self.plan
         return {
             "name": config.name,
             "strategy": config.parallel.strategy,

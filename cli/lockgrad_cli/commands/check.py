@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from lockgrad.messages import counted
-from lockgrad_cli.check.inspection import LayerSummary, doubts, emit, summarize_networks
+from lockgrad_cli.check.inspection import LayerSummary, emit, job_warnings, summarize_networks
 from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
@@ -46,7 +46,7 @@ def check_command(
     trainer = Trainer(config, dataset)
     trainer.check()
     notes = [*dataset.notes, *trainer.check_initial_weights()]
-    warnings = list(doubts(trainer))
+    warnings = list(job_warnings(trainer))
     if cause := missing_gpu(config):  # The job may yet be run elsewhere.
         warnings.append(f"This machine cannot run it on `{config.device}`: {cause}.")
     written = emit(trainer, emit_folder, force=force) if emit_folder else []

@@ -29,7 +29,7 @@ def plan_command(job: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     It starts no ranks and needs no MPI, so it serves for any number of devices.
     """
     config = load_config(job, overrides)
-    report = ShardingReport.of(config, load_data(config))
+    report = ShardingReport(config, load_data(config))
     if as_json:
         print_json(report.as_tree())
     else:

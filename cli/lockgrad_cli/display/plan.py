@@ -14,11 +14,11 @@ _MOST_NAMES = 3
 
 
 def print_plan(report: ShardingReport) -> None:
-    config, plan = report.training.config, report.plan
+    config, plan = report.trainer.config, report.plan
     parallel = config.parallel
     print_line(Styled(config.name, "bold"), f" on {counted(parallel.devices, 'device')}, {parallel.strategy}")
     print_line()
-    networks = summarize_networks(report.training.objective)
+    networks = summarize_networks(report.trainer.objective)
     _print_layers([layer for layers in networks.values() for layer in layers], report)
     print_line()
     _print_collectives(plan)
@@ -35,7 +35,7 @@ def print_plan(report: ShardingReport) -> None:
 
 
 def _print_layers(layers: Sequence[LayerSummary], report: ShardingReport) -> None:
-    plan, names = report.plan, report.training.model.module.named_tensors()
+    plan, names = report.plan, report.trainer.model.module.named_tensors()
     cuts = {tensor: plan.tensors[name] for name, tensor in names.items()}
     rows: list[list[Part]] = []
     for layer in layers:

@@ -19,12 +19,12 @@ from lockgrad_cli.inference.predictions import Predictions, predict
 from lockgrad_cli.inference.trained import TrainedModel
 
 
-def load_run(path: str | os.PathLike[str], *, last: bool = False) -> "Run":
+def load_run(path: str | os.PathLike[str], *, last: bool = False) -> "LoadedRun":
     """The model of a run folder: the best one if the run validated, or with `last` the last."""
-    return Run(TrainedModel.open(Path(path), last=last))
+    return LoadedRun(TrainedModel.open(Path(path), last=last))
 
 
-class Run:
+class LoadedRun:
     """A trained model.
 
     `data` is a path, as for `trainer predict`, or data in memory: for a `table` run a data frame, a dict
@@ -67,7 +67,7 @@ class Run:
 
 
 def _encode(run: TrainedModel, data: Any) -> Rows:
-    """Data in memory goes by way of a file, so that it is checked and encoded exactly as files are."""
+    """Encode data in memory by way of a file, so that it is checked and encoded exactly as files are."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")
         try:

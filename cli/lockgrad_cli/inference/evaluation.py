@@ -66,23 +66,18 @@ class Evaluation:
 
 
 def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
-    """The metrics are those of validation, by the same code."""
+    """Score the model on a file, with validation's own metrics and code."""
     needed = run.objective.fields
     rows = run.read(path, [name for name in run.encoding.fields if name in needed], labels)
     encoding = dataclasses.replace(run.encoding, prebatched=rows.prebatched)
     split, notes = Split.whole(rows.fields), list(rows.notes)
     metrics = run.evaluate(split, rows.prebatched)
     baseline = _baseline(run, encoding, split, notes) if {"accuracy", "rmse"} & set(metrics) else {}
+    caveat = "so these scores are likely to be better than on new data."
     if run.trained_on(path):
-        notes.append(
-            f"{path.name} is the data that this run trained on, so these scores are likely to be better "
-            "than on new data."
-        )
+        notes.append(f"{path.name} is the data that this run trained on, {caveat}")
     elif (known := _rows_trained_on(run, split)) >= max(FEWEST_SHARED, MANY_SHARED * len(split)):
-        notes.append(
-            f"This run trained on {known:,} of the {len(split):,} rows of {path.name}, so these scores are "
-            "likely to be better than on new data."
-        )
+        notes.append(f"This run trained on {known:,} of the {len(split):,} rows of {path.name}, {caveat}")
     counted = rows.fields[encoding.target if encoding.target in needed else next(iter(rows.fields))]
     count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
     confusion = _confusion(run, rows) if "accuracy" in metrics and encoding.classes else None

@@ -2,32 +2,30 @@
 
 import importlib.util
 import json
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lockgrad.core.tensor import Tensor
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs.outputs import OutputKind
 
 if TYPE_CHECKING:
     import onnx
-
-    from lockgrad.export import Port
 
 # The file's first two fields are the version of its format and the name of its producer.
 ONNX_FILE = OutputKind("an ONNX file that lockgrad exported", rb"\x08.\x12\x08lockgrad")
 
 
 def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
-    """It takes the encoded fields, and gives the logits, the target in its own units, or a GAN's samples."""
+    """A model from the encoded fields to the logits, the target in its own units, or generated samples."""
     if importlib.util.find_spec("onnx") is None:
         raise InputError("exporting needs the onnx package: pip install 'lockgrad[onnx]'")
     from lockgrad.export import Port, to_onnx
 
     encoding, model, noise = run.encoding, run.objective.predictor, run.objective.noise
-    ports = _ports(model, encoding)
+    ports = {name: Port(shape, dtype) for name, shape, dtype in _inputs(model.fields, encoding)}
     if noise and noise.width:
         ports[noise.field] = Port((None, noise.width), encoding.dtype)
     names = {field: "noise" if noise and field == noise.field else field for field in model.fields}
@@ -48,15 +46,11 @@ def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
     return exported
 
 
-def _ports(model: Model, encoding: Encoding) -> dict[str, "Port"]:
-    """Of a prebatched batch's fields, those as long as the first that the model reads have a batch axis."""
-    from lockgrad.export import Port
-
-    fields = {name: encoding.fields[name] for name in model.fields if name in encoding.fields}
+def _inputs(names: Sequence[str], encoding: Encoding) -> Iterator[tuple[str, tuple[int | None, ...], str]]:
+    """Each field's name, shape and type. Prebatched, only those as long as the first have a batch axis."""
+    fields = {name: encoding.fields[name] for name in names if name in encoding.fields}
     rows = next((field.shape[:1] for field in fields.values() if field.shape), None)
-    ports = {}
     for name, field in fields.items():
         has_rows = not encoding.prebatched or field.shape[:1] == rows
         shape = (None, *field.shape[encoding.prebatched :]) if has_rows else field.shape
-        ports[name] = Port(shape, encoding.dtype if field.dtype.startswith("float") else field.dtype)
-    return ports
+        yield name, shape, encoding.dtype if field.dtype.startswith("float") else field.dtype

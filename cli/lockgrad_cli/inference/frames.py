@@ -16,7 +16,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def arrow_table(data: Any) -> pa.Table:
-    """`data` is a data frame, a dict of columns, a list of records, or one record."""
+    """The table of a data frame, a dict of columns, a list of records, or one record."""
     if isinstance(data, Mapping):
         columns = _columns_of_mapping(data)
     elif getattr(data, "ndim", None) == 1 and hasattr(data, "to_dict"):  # One row of a pandas frame.

@@ -77,7 +77,7 @@ def formula_notes(kept: Columns) -> list[str]:
 
 
 def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns]:
-    """The rows, and the columns that tell which they are: a table's own, or else an `index` from 0."""
+    """The rows that a run validated on, and columns to identify them: a table's own, or an `index`."""
     source, fields = run.config.data, run.predictor.fields
     validation = getattr(source, "validation", None)
     if validation is None:

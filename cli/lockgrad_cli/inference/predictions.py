@@ -19,17 +19,13 @@ MOST_PROBABILITY_COLUMNS = 1000
 
 @dataclass(frozen=True)
 class Predictions:
-    """For some rows, along the first axis."""
+    """A model's predictions for some rows, which lie along the first axis."""
 
     values: Array
     """Places in `classes` if there are any, and otherwise numbers in the target's own units."""
     probabilities: Array | None = None
-    """Of each class along the last axis. For several yes-or-no targets, of each yes."""
+    """The probability of each class, along the last axis. For several yes-or-no targets, of each yes."""
     classes: list[str] | None = None
-
-    @property
-    def spelled(self) -> Array:
-        return self.values if self.classes is None else np.array(self.classes, object)[self.values]
 
 
 def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
@@ -52,19 +48,19 @@ def _interpret(outputs: Array, encoding: Encoding) -> Predictions:
     if encoding.classes is None:
         yes = encoding.probabilities(outputs)[:, 1].reshape(outputs.shape)
         return Predictions((outputs > 0).astype(np.int64), yes)
-    classes = encoding.classes if encoding.task is Task.BINARY else _classes_of(encoding, outputs.shape[-1])
-    probabilities = encoding.probabilities(
-        outputs if encoding.task is Task.BINARY else outputs[..., : len(classes)]
-    )
+    classes = encoding.classes
+    if encoding.task is not Task.BINARY:
+        classes = _classes_of(encoding, outputs.shape[-1])
+        outputs = outputs[..., : len(classes)]
+    probabilities = encoding.probabilities(outputs)
     return Predictions(probabilities.argmax(axis=-1), probabilities, classes)
 
 
 def _classes_of(encoding: Encoding, width: int) -> list[str]:
-    """Spare outputs stand for higher class numbers. Where classes have names, they stand for nothing."""
+    """The classes of `width` outputs. Spare ones stand for higher numbers, unless classes have names."""
     classes, numbers = encoding.classes or [], [str(number) for number in range(width)]
-    return (
-        numbers if encoding.type_name in ("arrays", "idx") and classes == numbers[: len(classes)] else classes
-    )
+    numbered = encoding.type_name in ("arrays", "idx") and classes == numbers[: len(classes)]
+    return numbers if numbered else classes
 
 
 def predictions_file(encoding: Encoding, keep: Sequence[str]) -> OutputKind:
@@ -102,7 +98,8 @@ def prediction_columns(run: TrainedModel, rows: Rows, kept: Columns) -> Iterator
 
 
 def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
-    spelled, probabilities, classes = predictions.spelled, predictions.probabilities, predictions.classes
+    values, probabilities, classes = predictions.values, predictions.probabilities, predictions.classes
+    spelled = values if classes is None else np.array(classes, object)[values]
     if isinstance(encoding, TextEncoding):
         return {"prediction": np.array(["".join(window) for window in spelled], object)}
     if probabilities is None:
@@ -117,8 +114,5 @@ def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
 
 def _in_precision(values: Array, encoding: Encoding) -> Array:
     """Drop the digits that the model never had. A target far from zero keeps those that its mean adds."""
-    return (
-        values
-        if abs(encoding.target_mean) > 10 * encoding.target_deviation
-        else values.astype(encoding.dtype)
-    )
+    far_from_zero = abs(encoding.target_mean) > 10 * encoding.target_deviation
+    return values if far_from_zero else values.astype(encoding.dtype)

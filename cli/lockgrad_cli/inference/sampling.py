@@ -1,4 +1,4 @@
-"""New samples from a GAN, and new text from a character model."""
+"""New samples from noise, and new text from a character model."""
 
 import io
 import math
@@ -24,12 +24,12 @@ _GRID_GAP = 2
 _SHORTEST_SIDE = 32
 
 
-def sample_shape(encoding: Encoding) -> tuple[int, ...]:
-    return encoding.fields["x"].shape[encoding.prebatched :]
+def _row_shape(encoding: Encoding, field: str) -> tuple[int, ...]:
+    return encoding.fields[field].shape[encoding.prebatched :]
 
 
 def makes_pictures(encoding: Encoding) -> bool:
-    shape = sample_shape(encoding)
+    shape = _row_shape(encoding, "x")
     return len(shape) == 3 and shape[0] in (1, 3)
 
 
@@ -53,9 +53,7 @@ def conditions(run: TrainedModel, noise: Noise, path: Path | None) -> Rows:
 
 def generate(run: TrainedModel, noise: Noise, count: int, seed: int, given: Rows) -> Iterator[Array]:
     """`count` samples, some at a time, from standard normal noise. The given rows are used in turn."""
-    shape = (
-        (noise.width,) if noise.width else run.encoding.fields[noise.field].shape[run.encoding.prebatched :]
-    )
+    shape = (noise.width,) if noise.width else _row_shape(run.encoding, noise.field)
     stride = math.ceil(_NOISE_AT_ONCE / math.prod(shape))
     for number, start in enumerate(range(0, count, stride)):
         places = np.arange(start, min(start + stride, count))
@@ -78,15 +76,13 @@ def picture_grid(parts: Iterable[Array], encoding: Encoding) -> bytes:
     tiles = (pictures.clip(0, 1) * 255).round().astype(np.uint8).repeat(zoom, 2).repeat(zoom, 3)
     count, channels, height, width = tiles.shape
     across = math.ceil(math.sqrt(count))
-    size = (
-        across * (width + _GRID_GAP) - _GRID_GAP,
-        math.ceil(count / across) * (height + _GRID_GAP) - _GRID_GAP,
-    )
+    cell_width, cell_height = width + _GRID_GAP, height + _GRID_GAP
+    size = across * cell_width - _GRID_GAP, math.ceil(count / across) * cell_height - _GRID_GAP
     grid = Image.new("L" if channels == 1 else "RGB", size, "gray")
     for place, tile in enumerate(tiles):
         row, column = divmod(place, across)
         picture = Image.fromarray(tile[0] if channels == 1 else tile.transpose(1, 2, 0))
-        grid.paste(picture, (column * (width + _GRID_GAP), row * (height + _GRID_GAP)))
+        grid.paste(picture, (column * cell_width, row * cell_height))
     file = io.BytesIO()
     grid.save(file, "PNG")
     return file.getvalue()

@@ -50,15 +50,16 @@ class TrainedModel:
 
     @classmethod
     def open(cls, path: Path, *, last: bool = False, overrides: Sequence[str] = ()) -> Self:
-        """With the best weights if the run validated, else or on request the last."""
+        """Load a run's best weights; or its last, if it did not validate or `last` is set."""
         folder = RunFolder.open(path)
         weights_path = folder.weights_path(last=last)
         config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
-        _refuse_training_keys(config, overrides)
+        keys = [override.partition("=")[0].strip() for override in overrides]
+        _refuse_training_keys(config, keys)
         objective = build_objective(config, encoding)
         load_weights(objective.model, read_tensors(weights_path), weights_path)
         objective.model.module.eval()
-        return cls(folder, config, encoding, objective, weights_path, _given_dialect(config, overrides))
+        return cls(folder, config, encoding, objective, weights_path, _given_dialect(config, keys))
 
     @property
     def settings(self) -> Settings:
@@ -79,6 +80,7 @@ class TrainedModel:
 
     @property
     def predictor(self) -> Model:
+        """The network that predicts from rows. A model that makes samples from noise has none."""
         if self.objective.noise:
             raise InputError(f"{self.folder.path} holds a GAN, which predicts nothing; use `trainer sample`")
         return self.objective.predictor
@@ -120,7 +122,7 @@ class TrainedModel:
             yield stacked.reshape(-1, *stacked.shape[2:])
 
     def apply(self, fields: dict[str, Tensor]) -> Tensor:
-        """One batch, as validation runs it."""
+        """The model's output for one batch, without gradients and with validation's random numbers."""
         with no_grad(), keyed(self.config.seed, 0):
             return self.objective.predict_step(fields)["output"]
 
@@ -129,20 +131,18 @@ def _paths_in(section: object) -> list[Path]:
     return [value for value in getattr(section, "__dict__", {}).values() if isinstance(value, Path)]
 
 
-def _refuse_training_keys(config: JobConfig, overrides: Sequence[str]) -> None:
-    """A key that only training reads would be ignored."""
+def _refuse_training_keys(config: JobConfig, keys: Sequence[str]) -> None:
+    """Refuse an override of a key that only training reads, since it would be ignored."""
     read = {*_KEYS_READ, *(f"data.{key.name}" for key in dataclasses.fields(Dialect))}
     read |= {"device"} if config.device == "cpu" else set()
-    for override in overrides:
-        key = override.partition("=")[0].strip()
+    for key in keys:
         if key.partition(".")[0] == "network":
             raise InputError(f"--set {key}: a trained model keeps the network of its weights; leave it out")
         if not any(f"{key}.".startswith(f"{known}.") for known in read):
             raise InputError(f"--set {key} would have no effect on a model that is trained; leave it out")
 
 
-def _given_dialect(config: JobConfig, overrides: Sequence[str]) -> Dialect:
-    """The run's own keys describe its training file, which new data need not resemble."""
-    given = {override.partition("=")[0].strip() for override in overrides}
-    keys = [key.name for key in dataclasses.fields(Dialect) if f"data.{key.name}" in given]
-    return Dialect(**{key: getattr(config.data, key, None) for key in keys})
+def _given_dialect(config: JobConfig, keys: Sequence[str]) -> Dialect:
+    """The dialect that the overrides set. The run's own describes its training file, not new data."""
+    names = [key.name for key in dataclasses.fields(Dialect) if f"data.{key.name}" in keys]
+    return Dialect(**{name: getattr(config.data, name, None) for name in names})

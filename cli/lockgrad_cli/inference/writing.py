@@ -36,7 +36,7 @@ def csv_pieces(parts: Iterable[Columns]) -> Iterator[str]:
 
 
 def _cells(column: Array) -> list[str]:
-    """A column at a time, which is several times faster than a cell at a time."""
+    """A column's cells as CSV text. All at once is several times faster than one by one."""
     import pyarrow
 
     if column.dtype.kind in "fiu":
@@ -53,7 +53,7 @@ def _cells(column: Array) -> list[str]:
 
 
 def json_pieces(parts: Iterable[Columns]) -> Iterator[str]:
-    """The same table as a JSON array, with an object for each row."""
+    """One table from parts that have the same columns, as a JSON array, with an object for each row."""
     before = "[\n"
     for columns in parts:
         for row in zip(*(column.tolist() for column in columns.values()), strict=True):
@@ -63,7 +63,7 @@ def json_pieces(parts: Iterable[Columns]) -> Iterator[str]:
 
 
 def check_csv_name(out: Path | None, *, has_json: bool = False) -> None:
-    """Other programs go by a file's name, and could not open CSV under that of another format."""
+    """Refuse to write CSV under another format's suffix, since other programs go by a file's name."""
     if out is not None and out.suffix.lower() in _OTHER_FORMATS:
         other = ", or add --json" if has_json and out.suffix.lower() == ".json" else ""
         raise InputError(f"the result is CSV, not {out.suffix}; name a file such as {out.stem}.csv{other}")

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lockgrad_cli.check.inspection import doubts
+from lockgrad_cli.check.inspection import job_warnings
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import device_note, require_runnable
@@ -39,7 +39,7 @@ def starts_own_ranks(config: JobConfig, group: ProcessGroup) -> bool:
 
 
 def preflight_new_run(trainer: Trainer, observer: Observer) -> None:
-    for warning in doubts(trainer):
+    for warning in job_warnings(trainer):
         observer.warning(warning)
     try_device(trainer, observer)
 

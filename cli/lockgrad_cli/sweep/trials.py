@@ -13,7 +13,7 @@ import numpy as np
 from lockgrad.errors import LockgradError
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import RateError, RateSchedule
-from lockgrad_cli.check.inspection import doubts
+from lockgrad_cli.check.inspection import job_warnings
 from lockgrad_cli.config import JobConfig, load_config, refuse_idle, scheduled_rate, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import look_from_child, require_runnable
@@ -142,7 +142,7 @@ def plan_sweep(job: Path, overrides: Sequence[str], space: SearchSpace) -> Sweep
     for combination, config in sorted(drafts, key=lambda draft: data_key(draft[1])):
         look_from_child(config)
         trainer = Trainer(config, datasets.of(config))
-        warnings += doubts(trainer)
+        warnings += job_warnings(trainer)
         units.append(MetricUnits.of(trainer))
         label = combination.label
         label = f"{label} seed={config.seed}".strip() if space.seeds > 1 else label or config.name
