@@ -25,7 +25,7 @@ _probes: dict[int, _GpuProbe] = {}
 
 def _device(config: JobConfig, group: ProcessGroup) -> str:
     """`cpu` or `cuda:N`. Only `auto` has to look for a GPU."""
-    if config.device == "cpu" or (config.device == "auto" and _why_no_gpu(config, group)):
+    if config.device == "cpu" or (config.device == "auto" and _find_gpu(config, group).fault):
         return "cpu"
     return f"cuda:{_gpu_numbers(config, group)[0]}"
 
@@ -34,7 +34,7 @@ def device_note(config: JobConfig, group: ProcessGroup) -> str | None:
     """A note for the user on which device a job that may use a GPU has got."""
     if config.device == "cpu":
         return None
-    if cause := _why_no_gpu(config, group):
+    if cause := _find_gpu(config, group).fault:
         return f"`device: auto` takes the CPU: {cause}."
     from lockgrad.backends.cuda import open_gpu
 
@@ -42,14 +42,9 @@ def device_note(config: JobConfig, group: ProcessGroup) -> str | None:
     return f"Using cuda:{number}, {open_gpu(number).driver.name}. The CUDA back end is experimental."
 
 
-def gpu_memory(config: JobConfig, group: ProcessGroup) -> int | None:
-    """The bytes of the job's GPU, if it has one."""
-    return None if config.device == "cpu" or _why_no_gpu(config, group) else _probe_once(config, group).memory
-
-
 def missing_gpu(config: JobConfig, group: ProcessGroup = SINGLE_PROCESS) -> str | None:
     """Why a job that asks for a GPU by name cannot have it, if it cannot."""
-    return _why_no_gpu(config, group) if config.device.startswith("cuda") else None
+    return _find_gpu(config, group).fault if config.device.startswith("cuda") else None
 
 
 def look_from_child(config: JobConfig) -> None:
@@ -70,15 +65,12 @@ def _gpu_numbers(config: JobConfig, group: ProcessGroup) -> range:
     return range(first + group.local_rank, first + group.local_rank + config.parallel.devices // group.size)
 
 
-def _why_no_gpu(config: JobConfig, group: ProcessGroup) -> str | None:
-    """Why some rank cannot use its GPU, if one cannot. Every rank gets the same answer."""
-    cause = next(filter(None, group.all_gather(_probe_once(config, group).fault)), None)
-    return f"each rank needs a GPU, and {cause}" if cause and config.parallel.devices > 1 else cause
-
-
-def _probe_once(config: JobConfig, group: ProcessGroup) -> _GpuProbe:
+def _find_gpu(config: JobConfig, group: ProcessGroup) -> _GpuProbe:
+    """This rank's GPU. If any rank cannot use its own, every rank gets that fault, and no memory."""
     if (number := _gpu_numbers(config, group)[-1]) not in _probes:
         _probes[number] = _probe(number)
+    if fault := next(filter(None, group.all_gather(_probes[number].fault)), None):
+        return _GpuProbe(f"each rank needs a GPU, and {fault}" if config.parallel.devices > 1 else fault, 0)
     return _probes[number]
 
 
@@ -121,9 +113,7 @@ def _threads(config: JobConfig, group: ProcessGroup) -> int | None:
     """A machine's ranks divide its threads among them."""
     if config.threads != "auto":
         return max(1, config.threads // group.local_size)
-    if group.size == 1:
-        return None
-    return max(1, available_threads() // group.core_sharers)
+    return None if group.size == 1 else max(1, available_threads() // group.core_sharers)
 
 
 def device_memory(config: JobConfig, group: ProcessGroup, *, one_host: bool = False) -> int:
@@ -132,5 +122,5 @@ def device_memory(config: JobConfig, group: ProcessGroup, *, one_host: bool = Fa
         return int(given * 1e9)
     planned = config.parallel.devices if one_host else min(config.parallel.devices, _ASSUMED_DEVICES_PER_HOST)
     sharing = group.local_size if group.size > 1 else planned
-    own = gpu_memory(config, group) or max(memory_limit(sharing).each - PROCESS_BYTES, 1)
-    return min(group.all_gather(own))
+    on_gpu = _find_gpu(config, group).memory if config.device != "cpu" else 0
+    return min(group.all_gather(on_gpu or max(memory_limit(sharing).each - PROCESS_BYTES, 1)))

@@ -197,7 +197,10 @@ def resumed_trainer(
     """The run's saved config, and its trainer under the overrides, at step 0. The folder is only read."""
     saved, summary = load_config(folder.config_path), folder.read_summary()
     config = load_config(folder.config_path, overrides)
-    if recorded := group.run_on_leader(lambda: _values_in_checkpoint(folder)):
+    # A checkpoint has the settings that the run trained under, even if config.yaml was edited since.
+    # Warnings of a damaged one come later, when the run is restored.
+    checkpoint = group.run_on_leader(lambda: folder.checkpoints.latest(warn=lambda _: None))
+    if checkpoint and (recorded := checkpoint.state.get("fixed")):  # Format 1 did not keep them.
         _refuse_changes(saved, recorded, recorded_values(saved), "undo that edit, or start a new run")
     _refuse_changes(config, fixed_values(saved), fixed_values(config), "that needs a new run")
     require_runnable(config, group)
@@ -218,12 +221,6 @@ def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, 
         problems += config.error(key, f"cannot change{was} when a run is resumed; {advice}").problems
     if problems:
         raise ConfigError(problems)
-
-
-def _values_in_checkpoint(folder: RunFolder) -> dict[str, Any] | None:
-    """The settings that the run trained under, even if config.yaml was edited. Format 1 has none."""
-    checkpoint = folder.checkpoints.latest(warn=lambda _: None)  # Restoring it gives the warnings.
-    return checkpoint.state.get("fixed") if checkpoint else None
 
 
 def _refuse_idle_changes(run: Run, saved: JobConfig) -> None:

@@ -173,8 +173,9 @@ class RunWriter:
             best = {_BEST + name: each for name, each in stored_tensors(folder.best_path).items()}
             tensors = {**tensors, **best}
         folder.checkpoints.save(state.steps, tensors, state.metadata(), keep=self._keep)
-        # From the file, so that split weights are gathered only once.
-        _copy_weights(stored_tensors(folder.checkpoints.files()[state.steps]), _MODEL, folder.model_path)
+        if self._sharded.partition:  # Reading the file back spares the ranks a second gathering.
+            tensors = stored_tensors(folder.checkpoints.files()[state.steps])
+        _copy_weights(tensors, _MODEL, folder.model_path)
 
     def summarize(self, status: Status, reason: str | None = None) -> None:
         if not self._is_leader:

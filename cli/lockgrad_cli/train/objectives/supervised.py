@@ -21,6 +21,8 @@ from lockgrad_cli.train.objectives.base import Objective, Optimizers, minimize
 
 
 class Supervised(Objective):
+    """A loss such as `mean` needs no target, and then the loss is the only metric."""
+
     loss_name = "loss"
     _has_unseen_classes = False
 
@@ -109,10 +111,8 @@ class Supervised(Objective):
 def _check_classes(logits: Tensor, encoding: Encoding) -> None:
     if encoding.task is Task.CLASSES and encoding.classes and logits.shape[-1] < len(encoding.classes):
         width, count = logits.shape[-1], len(encoding.classes)
-        raise ShapeError(
-            f"the network has {width:,} outputs for {count:,} classes: "
-            f"{BoundsError.of(encoding.target or '', count - 1, width)}"
-        )
+        cause = BoundsError.of(encoding.target or "", count - 1, width)
+        raise ShapeError(f"the network has {width:,} outputs for {count:,} classes: {cause}")
 
 
 def _hits(task: Task, logits: Tensor, target: Tensor) -> Tensor:
