@@ -100,10 +100,9 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
     config, model, encoding = trainer.config, trainer.model, trainer.dataset.encoding
     yield from idle_warnings(config)
     yield from _rising_cosine(trainer)
-    if (network := trainer.objective.logits_from) and network.nodes:
-        last = network.nodes[-1]
-        if isinstance(last.layer, Softmax | Sigmoid):
-            yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
+    network = trainer.objective.logits_from
+    if network and network.layers and isinstance((last := network.layers[-1]).layer, Softmax | Sigmoid):
+        yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
         yield from _peeking_attention(model)
     if not model.trainable():

@@ -253,7 +253,7 @@ class Reference:
         )
 
     def _judged(self, step: int, name: str, pair: Sequence[Array], mismatch: "_Mismatch") -> Difference:
-        """With the element that is furthest out, and the sides that are out there."""
+        """A mismatch as a difference, with the element that is furthest out and the sides at fault."""
         worst = int(np.argmax(mismatch.distances.max(axis=0) - mismatch.allowed))
         expected, allowed = float(mismatch.expected[worst]), float(mismatch.allowed[worst])
         wrong = tuple(np.flatnonzero(mismatch.distances[:, worst] > allowed).tolist())

@@ -84,7 +84,7 @@ class RunOnRanks:
         """The run's folder, once the ranks have opened it."""
 
     def train(self, opener: RunOpener) -> None:
-        """Returns and raises as `Run.train` does. No rank is left then, and the summary says how it ended."""
+        """Train, and return or raise as `Run.train` does. No rank is left, and the summary is written."""
         from lockgrad_cli.launcher.local import LocalRanks  # A run on one device does not wait for it.
 
         try:
