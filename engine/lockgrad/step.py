@@ -160,9 +160,9 @@ def program_of(step: Graph | StepFunction, settings: Settings, arena: Arena) -> 
     if isinstance(step, Graph) and settings.mode == "static":
         return _backend(step, settings, arena).build()
     if settings.gpu is not None:
-        from lockgrad.backends.cuda import op_by_op
+        from lockgrad.backends.cuda import GpuEagerProgram
 
-        return op_by_op(step, settings.gpu, tf32=settings.tf32)
+        return GpuEagerProgram(step, settings.gpu, tf32=settings.tf32)
     return Interpreter(step) if isinstance(step, Graph) else EagerProgram(step)
 
 

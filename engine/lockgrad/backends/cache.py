@@ -1,4 +1,4 @@
-"""Compiled code on disk. A damaged file is a miss: loading one unchecked can give wrong numbers."""
+"""The disk cache of compiled code. A damaged file is a miss: loaded unchecked, it can give wrong numbers."""
 
 import contextlib
 import hashlib
@@ -29,7 +29,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    """Without a home, or with a full or read-only disk, the code is simply compiled again next time."""
+    """Store code. Without a home, or with a full or read-only disk, it is compiled again next time."""
     with contextlib.suppress(OSError, RuntimeError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = folder() / f"{key}.{os.getpid()}.partial"
@@ -44,9 +44,8 @@ def write(key: str, code: bytes) -> None:
 
 def _drop_oldest() -> None:
     total = 0
-    for status, path in sorted(
-        ((path.stat(), path) for path in folder().glob("*.code")), key=lambda pair: -pair[0].st_mtime
-    ):
+    files = [(path.stat(), path) for path in folder().glob("*.code")]
+    for status, path in sorted(files, key=lambda pair: -pair[0].st_mtime):
         total += status.st_size
         if total > _MOST_BYTES:
             path.unlink(missing_ok=True)

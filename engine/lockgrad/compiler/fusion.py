@@ -1,10 +1,8 @@
-"""Which nodes need no kernel and no memory, because whoever uses them computes them on the spot.
+"""Grouping nodes into kernels.
 
-Grouping nodes into kernels.
-
-Nodes are placed in order. Each joins a group that already has its data at hand, if that leaves the
-groups in a valid order; otherwise it starts a new one. So a bias, an activation or a whole
-optimizer update ends up in the matmul that feeds it.
+Some nodes are inlined: their users compute them on the spot, so they need no kernel and no memory. The rest
+are placed in order. Each joins a group that already has its data at hand, if that leaves the groups in a
+valid order. So a bias, an activation or a whole optimizer update ends up in the matmul that feeds it.
 """
 
 import itertools
@@ -16,7 +14,7 @@ from typing import NamedTuple
 from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
 from lockgrad.ir.dtypes import Shape
-from lockgrad.ir.graph import Graph
+from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Constant
@@ -28,13 +26,15 @@ from lockgrad.ir.ops.views import Pad, Reshape, View
 PER_ELEMENT = (Pointwise, Take, Pad)
 
 _WORTH_RECOMPUTING = 1 << 16  # elements
+# In one kernel. On a GPU each takes up to 2 KiB of a block's shared memory, which is limited to 48 KiB.
+_MOST_REDUCTIONS = 16
 
 
 class Read(NamedTuple):
     source: Node
-    """No view."""
+    """The node that holds the memory, behind any views."""
     aligned: bool
-    """Whether each turn of the reader's loop needs just the element of `source` at the same place."""
+    """Whether each iteration of the reader's loop needs just the element of `source` at the same place."""
 
 
 def loop_shape(node: Node) -> Shape:
@@ -46,9 +46,8 @@ def loop_shape(node: Node) -> Shape:
 
 def read_of(node: Node, position: int) -> Read:
     source = node.inputs[position]
-    elementwise = isinstance(unblocked(node.op), Pointwise | Reduction) or (
-        isinstance(node.op, Scatter) and position == 2
-    )
+    op = unblocked(node.op)
+    elementwise = isinstance(op, Pointwise | Reduction) or (isinstance(op, Scatter) and position == 2)
     shape = loop_shape(node)
     while isinstance(source.op, Reshape) and squeezed(source.shape) == shape:
         source = source.inputs[0]
@@ -95,7 +94,7 @@ def inlined_nodes(graph: Graph) -> set[Node]:
 
 
 def takes_same_rows(node: Node, write: Node) -> bool:
-    """If so, one loop can both read the rows and replace them."""
+    """Whether `node` looks up the very rows that `write` replaces, so that one loop can do both."""
     return isinstance(node.op, Take) and node.inputs == write.inputs[:2]
 
 
@@ -117,10 +116,6 @@ def _made_of_state(nodes: list[Node], graph: Graph) -> set[Node]:
     return found
 
 
-# In one kernel. On a GPU each takes up to 2 KiB of a block's shared memory, which is limited to 48 KiB.
-_MOST_REDUCTIONS = 16
-
-
 class Reducing(NamedTuple):
     """The reduced axes of a loop, and the size of its blocks."""
 
@@ -135,7 +130,7 @@ class Reducing(NamedTuple):
 @dataclass(eq=False)
 class Group:
     members: dict[Node, None]
-    """Each after those that it uses."""
+    """The nodes of one kernel, each after those that it uses."""
     first: Node
     """The node that it was started for."""
     position: int = 0
@@ -156,7 +151,7 @@ def reducing(node: Node) -> Reducing | None:
 
 
 def fuse(graph: Graph) -> list[Group]:
-    """The groups, in an order in which they can run."""
+    """The graph's nodes in groups, one for each kernel, in an order in which they can run."""
     fuser = _Fuser(graph)
     for node in computed(graph):
         if node not in fuser.inlined:
@@ -176,7 +171,7 @@ class _Fuser:
         self.positions = itertools.count()
 
     def place(self, root: Node) -> None:
-        members = self._with_inlined(root)
+        members = sorted(ancestors([root], self._inlined_sources), key=self.order.__getitem__)
         loads = [read for member in members for read in reads(member) if read.source not in self.inlined]
         needed = {self.group_of[source] for source, _ in loads if source in self.group_of}
         needed |= self._must_precede_write(root)
@@ -198,16 +193,11 @@ class _Fuser:
             self.checks.add(group)
         self.group_of[root] = self.latest = group
 
-    def _with_inlined(self, root: Node) -> list[Node]:
-        members, pending = {root}, [root]
-        while pending:
-            fresh = {source for source, _ in reads(pending.pop()) if source in self.inlined} - members
-            members |= fresh
-            pending += fresh
-        return sorted(members, key=self.order.__getitem__)
+    def _inlined_sources(self, node: Node) -> list[Node]:
+        return [source for source, _ in reads(node) if source in self.inlined]
 
     def _must_precede_write(self, root: Node) -> set[Group]:
-        """Those that read what `root` overwrites; and all checks, so that a bad id changes no state."""
+        """The groups that read what `root` overwrites; and all checks, so that a bad id changes no state."""
         old = root.inputs[0] if isinstance(root.op, Scatter) else self.replaces.get(root)
         return set() if old is None else self.readers[old] | self.checks
 
@@ -230,7 +220,7 @@ class _Fuser:
 
 
 def _is_in_registers(node: Node) -> bool:
-    """Whether each turn of its loop gives one finished element."""
+    """Whether each iteration of the node's loop gives one finished element."""
     return isinstance(node.op, (*PER_ELEMENT, Einsum))
 
 
@@ -249,8 +239,5 @@ def _loops_agree(group: Group, root: Node) -> bool:
 
 def _only_takes_same_rows(group: Group, write: Node) -> bool:
     table = write.inputs[0]
-    return table not in group.loads or all(
-        takes_same_rows(member, write)
-        for member in group.members
-        if any(source is table for source, _ in reads(member))
-    )
+    readers = (member for member in group.members if any(source is table for source, _ in reads(member)))
+    return table not in group.loads or all(takes_same_rows(member, write) for member in readers)

@@ -1,22 +1,20 @@
-"""Kernels, as every back end gets them.
+"""Kernels as every back end gets them, and what can be worked out from one alone.
 
-They are plain values that name no buffer, so equal kernels, as in repeated blocks, are compiled once.
-
-Facts about a loop's axes: which can be merged into one, and which arguments are used row by row.
-
-What a kernel does and how much, for listings and profiles.
+A kernel is a plain value that names no buffer, so equal kernels, as in repeated blocks, are compiled once.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from lockgrad.compiler.ops import Copy
+from lockgrad.compiler.ops import Copy, lowest
 from lockgrad.ir.dtypes import DType, Shape, Spec
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Constant, Op
 from lockgrad.ir.ops.reductions import RUN, is_long, total_type
+
+_MOST_NAMES = 4  # of ops, in a kernel's title
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,13 @@ class Store:
     address: Address
     reduction: Literal["sum", "max"] | None = None
 
+    @property
+    def identity(self) -> float:
+        """The value from which its reduction starts."""
+        return 0 if self.reduction == "sum" else lowest(self.address.dtype)
+
     def total_type(self, terms: int) -> DType:
-        """The type in which its reduction takes in so many terms, one after another."""
+        """The type of the accumulator in which its reduction takes in so many terms."""
         dtype = self.address.dtype
         return total_type(terms, dtype) if self.reduction == "sum" else dtype
 
@@ -97,7 +100,7 @@ class Loop:
     split: int | None
     """The axis along which the work can be shared out."""
     rows: int
-    """The equal parts of that axis that work is counted in. A row may span several of its indices."""
+    """The number of equal units of work along that axis. A row may span several of its indices."""
     block: int | None
     """If set, the split axis is reduced, apart for each block of this many rows. The results of
     block b lie b times `result_size` further on."""
@@ -112,7 +115,7 @@ class Loop:
 
     @property
     def depth(self) -> int:
-        """The terms of a whole sum."""
+        """The number of terms in a whole sum."""
         return math.prod(self.shape[axis] for axis in self.reduced)
 
     @property
@@ -136,7 +139,7 @@ class Loop:
 
     @property
     def copied(self) -> Address | None:
-        """If the loop does nothing but copy a view: that view."""
+        """The view that the loop copies, if it does nothing else."""
         match self.terms, self.stores:
             case (Load(source), Apply(Copy())), (store,) if not self.reduced and store.address.row is None:
                 return source
@@ -152,6 +155,10 @@ class Loop:
     def addresses(self) -> list[Address]:
         return [*self.loaded(), *(store.address for store in self.stores)]
 
+    def walks(self) -> list[Address | Index]:
+        """All that has a stride along each of the loop's axes."""
+        return [*self.addresses(), *(term for term in self.terms if isinstance(term, Index))]
+
 
 @dataclass(frozen=True)
 class Routine:
@@ -160,6 +167,7 @@ class Routine:
     op: Op
     arguments: tuple[Spec, ...]
     rows: int
+    product = copied = None  # as for a loop that neither multiplies nor only copies
 
 
 Kernel = Loop | Routine
@@ -168,41 +176,33 @@ Kernel = Loop | Routine
 def merge_axes(loop: Loop) -> Loop:
     """Join neighbouring axes that every address walks as one: longer loops, fewer ragged ends."""
     for axis in reversed(range(len(loop.shape) - 1)):
-        walks = [address.strides for address in loop.addresses()]
-        walks += [term.strides for term in loop.terms if isinstance(term, Index)]
+        walks = (walk.strides for walk in loop.walks())
         same_kind = (axis in loop.reduced) == (axis + 1 in loop.reduced)
         if same_kind and all(strides[axis] == strides[axis + 1] * loop.shape[axis + 1] for strides in walks):
-            loop = _joined(loop, axis)
+            loop = replace(
+                without_stride(loop, axis),
+                shape=(*loop.shape[:axis], loop.shape[axis] * loop.shape[axis + 1], *loop.shape[axis + 2 :]),
+                reduced=tuple(dict.fromkeys(each - (each > axis) for each in loop.reduced)),
+                split=None if loop.split is None else loop.split - (loop.split > axis),
+            )
     return loop
 
 
-def _joined(loop: Loop, axis: int) -> Loop:
-    def renumbered(old: int) -> int:
-        return old - (old > axis)
+def without_stride(loop: Loop, axis: int) -> Loop:
+    """The loop with one axis's stride taken out of every address and index. Its shape is left as it is."""
 
-    return replace(
-        with_strides(loop, lambda strides: strides[:axis] + strides[axis + 1 :]),
-        shape=(*loop.shape[:axis], loop.shape[axis] * loop.shape[axis + 1], *loop.shape[axis + 2 :]),
-        reduced=tuple(dict.fromkeys(map(renumbered, loop.reduced))),
-        split=None if loop.split is None else renumbered(loop.split),
-    )
-
-
-def with_strides(loop: Loop, change: Callable[[Shape], Shape]) -> Loop:
-    def address(old: Address) -> Address:
-        return replace(old, strides=change(old.strides))
+    def walk(old: Any) -> Any:
+        return replace(old, strides=old.strides[:axis] + old.strides[axis + 1 :])
 
     def term(old: Term) -> Term:
         match old:
             case Load():
-                return Load(address(old.address))
+                return Load(walk(old.address))
             case Product():
-                return Product(address(old.left), address(old.right))
-            case Index():
-                return replace(old, strides=change(old.strides))
-        return old
+                return Product(walk(old.left), walk(old.right))
+        return walk(old) if isinstance(old, Index) else old
 
-    stores = tuple(replace(store, address=address(store.address)) for store in loop.stores)
+    stores = tuple(replace(store, address=walk(store.address)) for store in loop.stores)
     return replace(loop, terms=tuple(map(term, loop.terms)), stores=stores)
 
 
@@ -210,19 +210,16 @@ def stays_in_row(loop: Loop, address: Address, size: int) -> bool:
     """Whether each row of the loop touches only its own equal share of a buffer of `size` elements."""
     if loop.split is None or address.row is not None:
         return False
-    part = address.strides[loop.split]
-    if part * loop.shape[loop.split] != size:
+    share = address.strides[loop.split]
+    if share * loop.shape[loop.split] != size:
         return False
     others = (axis for axis in range(len(loop.shape)) if axis != loop.split)
     reach = address.offset + sum((loop.shape[axis] - 1) * address.strides[axis] for axis in others)
-    return address.offset >= 0 and reach < part
-
-
-_MOST_NAMES = 4
+    return address.offset >= 0 and reach < share
 
 
 def title(kernel: Kernel) -> str:
-    """Such as `matmul 128×256×784 + add, relu`."""
+    """A kernel's name in listings and profiles, such as `matmul 128×256×784 + add, relu`."""
     if not isinstance(kernel, Loop):
         return f"{str(kernel.op).partition('<')[0]} {'×'.join(map(str, kernel.arguments[0].shape))}"
     names = ["take" for address in kernel.loaded() if address.row is not None]
@@ -251,7 +248,7 @@ def matmul_operations(kernel: Kernel) -> int:
 
 
 def bytes_moved(kernel: Kernel) -> int:
-    """Counting each element that it loads or stores once."""
+    """The bytes that a kernel loads and stores, counting each element once."""
     if not isinstance(kernel, Loop):
         return sum(spec.nbytes for spec in kernel.arguments)
 

@@ -10,7 +10,7 @@ from lockgrad.ir.ops.views import Broadcast, Reshape, Slice, Transpose, View, Wi
 
 
 @dataclass(frozen=True)
-class Layout:
+class StridedLayout:
     """Element `index` is element `offset + index · strides` of `base`, which is no view."""
 
     base: Node
@@ -28,11 +28,11 @@ class Layout:
         """Whether it is all of its base, in the base's order."""
         return math.prod(self.shape) == self.base.spec.size and self.strides == row_major(self.shape)
 
-    def broadcast(self, shape: Shape) -> "Layout":
+    def broadcast(self, shape: Shape) -> "StridedLayout":
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(self.shape)) + self.strides)
 
-    def reshaped(self, shape: Shape) -> "Layout | None":
-        """`None` if no strides can describe the result."""
+    def reshaped(self, shape: Shape) -> "StridedLayout | None":
+        """The same elements in another shape, or `None` if no strides can describe them."""
         runs = _evenly_spaced_runs(self.shape, self.strides)
         strides: list[int] = []
         for size in reversed(shape):
@@ -49,7 +49,7 @@ class Layout:
 
 
 def row_major(shape: Shape) -> Shape:
-    """An axis of one element has stride 0, here and in every layout, so that it broadcasts."""
+    """The strides of a contiguous array. An axis of one element has stride 0, so that it broadcasts."""
     return tuple(0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
 
 
@@ -59,9 +59,9 @@ def base_of(node: Node) -> Node:
     return node
 
 
-def layout_of(node: Node) -> Layout:
+def layout_of(node: Node) -> StridedLayout:
     if not isinstance(node.op, View):
-        return Layout(node, node.shape, row_major(node.shape))
+        return StridedLayout(node, node.shape, row_major(node.shape))
     source = layout_of(node.inputs[0])
     strides, offset = source.strides, source.offset
     match node.op:
@@ -79,7 +79,7 @@ def layout_of(node: Node) -> Layout:
             picture, row, column, channel = strides
             strides = (picture, row * down, column * across, row, column, channel)
     strides = tuple(0 if size == 1 else stride for size, stride in zip(node.shape, strides, strict=True))
-    return Layout(source.base, node.shape, strides, offset)
+    return StridedLayout(source.base, node.shape, strides, offset)
 
 
 def _evenly_spaced_runs(shape: Shape, strides: Shape) -> list[tuple[int, int]]:

@@ -1,13 +1,13 @@
-"""How a sum over the rows of a batch is cut into blocks. Shapes alone decide it, never threads.
+"""Rewrites that leave only what a kernel can do, on operands that lie as it needs them.
 
-Rewrites that leave only what a kernel can do, on operands that lie as it needs them.
+A long sum over the rows of a batch is cut into blocks here. Shapes alone decide how, never threads.
 """
 
 import math
 from dataclasses import replace
 
 from lockgrad.compiler.layout import layout_of
-from lockgrad.compiler.ops import Copy, InBlocks, squeezed
+from lockgrad.compiler.ops import Copy, InBlocks, ceil_div, squeezed
 from lockgrad.ir.dtypes import FLOAT64, Shape
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
@@ -19,6 +19,9 @@ from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, Scatter, ScatterA
 from lockgrad.ir.ops.views import Fold, Pad, Reshape, Transpose, View
 from lockgrad.ir.rewrite import Rewriter
 
+# These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
+ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, ForeignCalls)
+
 _MOST_BLOCKS = 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
 _SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
@@ -28,27 +31,29 @@ def _power_of_two_above(number: float) -> int:
     return 1 << max(math.ceil(math.log2(number)), 0)
 
 
-def reduction_block(shape: Shape, reduced: int) -> int | None:
-    """The rows in a block, for a tensor of which `reduced` elements go into each result."""
-    rows = shape[0]
-    terms_per_row = reduced // rows
-    wanted_terms = 16 if rows * terms_per_row >= 128 else 8
-    block = _power_of_two_above(max(rows / _MOST_BLOCKS, wanted_terms / terms_per_row))
-    return block if math.prod(shape) >= _SMALL_SUM and rows >= 4 * block else None
+def _reduction_block(op: Reduction, shape: Shape) -> int | None:
+    """The rows in a block, for a reduction over the rows: the first axis of more than one element."""
+    first, rows = next((axis, size) for axis, size in enumerate(shape) if size != 1)
+    terms = math.prod(shape[axis] for axis in op.axes)
+    if first not in op.axes or math.prod(shape) < _SMALL_SUM:
+        return None
+    wanted_terms = 16 if terms >= 128 else 8
+    block = _power_of_two_above(max(rows / _MOST_BLOCKS, wanted_terms / (terms // rows)))
+    return block if rows >= 4 * block else None
 
 
-def product_block(rows: int, summed: int, height: int, width: int) -> int | None:
-    """The rows in a block, for a [height, width] product whose sum of `summed` terms runs over them.
+def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
+    """The rows in a block, for a product whose sum runs over the rows of a batch.
 
     Blocks pay where the product is small beside its operands, as for a convolution's weights.
     """
+    if op.shared or op.left[0] not in op.summed:
+        return None
+    rows, sides = sizes[op.left[0]], (op.summed, op.own(op.left), op.own(op.right))
+    summed, height, width = (math.prod(sizes[label] for label in labels) for labels in sides)
     block = _power_of_two_above(max(rows / _MOST_BLOCKS, _SHORT_PRODUCT * rows / summed))
-    blocks = -(-rows // block)
+    blocks = ceil_div(rows, block)
     return block if blocks >= 8 and 4 * blocks * height * width <= summed * (height + width) else None
-
-
-# These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
-ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, ForeignCalls)
 
 
 class Legalize(Rewriter):
@@ -58,8 +63,10 @@ class Legalize(Rewriter):
                 return self.add(op, self.add(Copy(), *inputs))
             case Einsum():
                 return self._einsum(op, *inputs)
+            case Reduction(axes) if all(inputs[0].shape[axis] == 1 for axis in axes):
+                return inputs[0]
             case Reduction():
-                return self._reduction(op, *inputs)
+                return self._in_blocks(op, _reduction_block(op, inputs[0].shape), *inputs)
             case ScatterAdd(count) if is_long(inputs[1].spec.size, inputs[0].dtype):
                 return self._add_rows_in_float64(count, *inputs)
             case Take() | Pad():
@@ -111,29 +118,18 @@ class Legalize(Rewriter):
         sums = self.add(Cast(rows.dtype), wide)
         return sums if count <= length else self.add(ScatterAdd(count), sums, ids)
 
-    def _reduction(self, op: Reduction, x: Node) -> Node:
-        first = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
-        reduced = math.prod(x.shape[axis] for axis in op.axes)
-        if reduced == 1:
-            return x
-        block = reduction_block(squeezed(x.shape), reduced) if first in op.axes else None
-        return self._in_blocks(op, block, x)
-
     def _in_blocks(self, op: Reduction | Einsum, block: int | None, *inputs: Node) -> Node:
         if block is None:
             return self.add(op, *inputs)
-        parts = self.add(InBlocks(op, block), *inputs)
+        partials = self.add(InBlocks(op, block), *inputs)
         total = replace(op, axes=(0,)) if isinstance(op, Reduction) else Sum((0,))
-        return self.reshape(self.add(total, parts), parts.shape[1:])
+        return self.reshape(self.add(total, partials), partials.shape[1:])
 
     def _einsum(self, op: Einsum, left: Node, right: Node) -> Node:
-        """The right operand of a matmul kernel runs along the result's last axis, with stride 1."""
+        """Arrange a product as a matmul kernel needs it: `right` has stride 1 on the result's last axis."""
         sizes = op.sizes(left.shape, right.shape)
         if 1 in sizes.values():
-            terms = (
-                "".join(label for label in term if sizes[label] != 1)
-                for term in (op.left, op.right, op.result)
-            )
+            terms = ("".join(x for x in term if sizes[x] != 1) for term in (op.left, op.right, op.result))
             operands = (self.reshape(each, squeezed(each.shape)) for each in (left, right))
             return self.reshape(self._einsum(Einsum(*terms), *operands), tuple(sizes[x] for x in op.result))
         if not (op.summed and op.own(op.left) and op.own(op.right)):
@@ -151,12 +147,11 @@ class Legalize(Rewriter):
         return self._in_blocks(op, _einsum_block(op, sizes), self._stored(left), right)
 
     def _multiply_and_sum(self, op: Einsum, left: Node, right: Node) -> Node:
-        """A dot, a matrix times a vector, or an outer product would leave a register tile empty."""
+        """A dot, matrix-vector or outer product as a plain loop, as it would not fill a register tile."""
         larger = op.left if op.own(op.left) else op.right
         order = larger if op.summed else op.result
-        product = self.add(
-            MULTIPLY, self._arranged(left, op.left, order), self._arranged(right, op.right, order)
-        )
+        factors = self._arranged(left, op.left, order), self._arranged(right, op.right, order)
+        product = self.add(MULTIPLY, *factors)
         total = self.emit(Sum(tuple(sorted(map(order.index, op.summed)))), product)
         kept = "".join(label for label in order if label in op.result)
         return self._arranged(self.reshape(total, squeezed(total.shape)), kept, op.result)
@@ -166,16 +161,6 @@ class Legalize(Rewriter):
         order = tuple(labels.index(label) for label in wanted if label in labels)
         ordered = node if order == tuple(sorted(order)) else self.add(Transpose(order), node)
         return self.reshape(ordered, tuple(node.shape[labels.index(x)] if x in labels else 1 for x in wanted))
-
-
-def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
-    if op.shared or op.left[0] not in op.summed:
-        return None
-    summed, height, width = (
-        math.prod(sizes[label] for label in labels)
-        for labels in (op.summed, op.own(op.left), op.own(op.right))
-    )
-    return product_block(sizes[op.left[0]], summed, height, width)
 
 
 def written_table(node: Node) -> Node:

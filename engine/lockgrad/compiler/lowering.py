@@ -1,11 +1,11 @@
-"""Spelling a group of nodes as a kernel."""
+"""Lowering a fused group of nodes to one loop nest over strided addresses."""
 
 from collections.abc import Container
 from dataclasses import replace
 
 from lockgrad.compiler.fusion import Group, Reducing, loop_shape, read_of
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Product, Store, Term
-from lockgrad.compiler.layout import Layout, layout_of, row_major
+from lockgrad.compiler.layout import StridedLayout, layout_of, row_major
 from lockgrad.compiler.ops import InBlocks, unblocked
 from lockgrad.core.storage import CACHE_LINE
 from lockgrad.ir.dtypes import INT32, INT64, DType, Shape
@@ -32,7 +32,7 @@ def lower(group: Group, stored: Container[Node]) -> tuple[Loop, list[Node]]:
 def _shares_columns(shape: Shape, product: Product) -> bool:
     """Whether threads should take a matmul's columns and not its rows.
 
-    A layer that is wider than its batch then has each thread read and update its own part of the
+    A layer that is wider than its batch then has each thread read and update its own slice of the
     weights, which stays in that core's cache from step to step. But where the weights' rows do not
     start on cache lines, two threads would write to one line in every row.
     """
@@ -87,7 +87,7 @@ class _Lowering:
             self.stores.append(Store(term, replace(address, argument=self._argument(node))))
             return
         whole = op.spec(*(each.spec for each in node.inputs)).shape
-        layout = Layout(node, whole, row_major(whole))
+        layout = StridedLayout(node, whole, row_major(whole))
         if isinstance(op, Reduction):
             address = self._address(layout.broadcast(node.inputs[0].shape))
             self.stores.append(Store(term, address, "sum" if isinstance(op, Sum) else "max"))
@@ -113,11 +113,10 @@ class _Lowering:
         if aligned and source in self.values:
             return self.values[source]
         operand = node.inputs[position]
-        return self._load(
-            layout_of(operand).broadcast(node.shape if isinstance(node.op, Pointwise) else operand.shape)
-        )
+        shape = node.shape if isinstance(node.op, Pointwise) else operand.shape
+        return self._load(layout_of(operand).broadcast(shape))
 
-    def _load(self, layout: Layout) -> int:
+    def _load(self, layout: StridedLayout) -> int:
         match layout.base.op:
             case Constant(value, dtype):
                 return self._term(Number(value, dtype))
@@ -126,12 +125,11 @@ class _Lowering:
         return self._term(Load(self._address(layout)))
 
     def _row_address(self, node: Node, shape: Shape) -> Address:
-        """Of `table[ids]`, which are the node's first two inputs."""
+        """The address of `table[ids]`, where the table and the ids are the node's first two inputs."""
         table, ids = map(layout_of, node.inputs[:2])
         row = self._load(replace(ids, shape=shape, strides=ids.strides + (0,) * (len(table.shape) - 1)))
-        within_row = self._address(
-            replace(table, shape=shape, strides=(0,) * len(ids.shape) + table.strides[1:])
-        )
+        strides = (0,) * len(ids.shape) + table.strides[1:]
+        within_row = self._address(replace(table, shape=shape, strides=strides))
         mask = self._in_range(row, table.shape[0], INT64)
         return replace(within_row, row=row, row_stride=table.strides[0], mask=mask)
 
@@ -145,20 +143,19 @@ class _Lowering:
                 inside = self._in_range(self._term(Index(strides, -starts[axis], INT32)), size, INT32)
                 mask = inside if mask is None else self._term(Apply(AND, (mask, inside)))
         shift = sum(start * stride for start, stride in zip(starts, source.strides, strict=True))
-        return replace(
-            self._address(replace(source, shape=node.shape, offset=source.offset - shift)), mask=mask
-        )
+        shifted = replace(source, shape=node.shape, offset=source.offset - shift)
+        return replace(self._address(shifted), mask=mask)
 
     def _in_range(self, term: int, limit: int, dtype: DType) -> int:
         not_negative = self._term(Apply(LESS_EQUAL, (self._term(Number(0, dtype)), term)))
         below = self._term(Apply(LESS, (term, self._term(Number(limit, dtype)))))
         return self._term(Apply(AND, (not_negative, below)))
 
-    def _address(self, layout: Layout) -> Address:
+    def _address(self, layout: StridedLayout) -> Address:
         return Address(self._argument(layout.base), layout.base.dtype, self._strides(layout), layout.offset)
 
-    def _strides(self, layout: Layout) -> Shape:
-        """For the loop's axes: it has none of size 1, and a product's summed ones come last."""
+    def _strides(self, layout: StridedLayout) -> Shape:
+        """A layout's strides along the loop's axes, of which none has size 1 and the summed come last."""
         strides = [stride for size, stride in zip(layout.shape, layout.strides, strict=True) if size != 1]
         return (*strides, *(0,) * (len(self.shape) - len(strides)))
 

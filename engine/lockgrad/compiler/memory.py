@@ -1,11 +1,11 @@
 """Packing buffers into one arena, so that those not needed at the same time share memory."""
 
 import bisect
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.core.storage import CACHE_LINE
 
 Key = TypeVar("Key", bound=Hashable)
@@ -18,36 +18,28 @@ class ArenaLayout(Generic[Key]):
 
 
 def pack(moments: Iterable[Iterable[Key]], sizes: Mapping[Key, int]) -> ArenaLayout[Key]:
-    """`moments` lists the buffers in use at each point in time. Only those in `sizes` are packed."""
-    first: dict[Key, int] = {}
-    last: dict[Key, int] = {}
-    for moment, used in enumerate(moments):
-        for key in used:
-            if key in sizes:
-                first.setdefault(key, moment)
-                last[key] = moment
-    starting, ending = defaultdict(list), defaultdict(list)
-    for key in first:
-        starting[first[key]].append(key)
-        ending[last[key]].append(key)
+    """Place the buffers that `sizes` lists, given those that are in use at each moment.
+
+    No two share a cache line, so threads that write different ones do not slow each other.
+    """
+    in_use = [[key for key in dict.fromkeys(used) if key in sizes] for used in moments]
+    last = {key: moment for moment, used in enumerate(in_use) for key in used}
+    taken = {key: max(ceil_div(sizes[key], CACHE_LINE), 1) * CACHE_LINE for key in last}
     space, offsets = _FreeSpace(), {}
-    for moment in sorted(starting.keys() | ending.keys()):
-        for key in sorted(starting[moment], key=lambda key: -sizes[key]):
-            offsets[key] = space.take(whole_lines(sizes[key]))
-        for key in ending[moment]:
-            space.give_back(offsets[key], whole_lines(sizes[key]))
+    for moment, used in enumerate(in_use):
+        for key in sorted(used, key=lambda key: -sizes[key]):
+            if key not in offsets:
+                offsets[key] = space.take(taken[key])
+        for key in used:
+            if last[key] == moment:
+                space.give_back(offsets[key], taken[key])
     return ArenaLayout(offsets, space.end)
-
-
-def whole_lines(size: int) -> int:
-    """Buffers share no cache line, so threads that write different ones do not slow each other."""
-    return max(-(-size // CACHE_LINE), 1) * CACHE_LINE
 
 
 class _FreeSpace:
     def __init__(self) -> None:
         self.gaps: list[tuple[int, int]] = []
-        """(start, stop), in order."""
+        """The start and the stop of each free range, in order."""
         self.end = 0
 
     def take(self, size: int) -> int:

@@ -1,17 +1,18 @@
-"""Two ops that only the compiler makes."""
+"""The two ops that only the compiler makes, and small facts about shapes and types that its passes share."""
 
 import functools
+import math
 from dataclasses import field
 from typing import Any
 
-from lockgrad.ir.dtypes import Shape, Spec
+from lockgrad.ir.dtypes import DType, Shape, Spec, bounds
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 
 
 class Copy(Pointwise):
-    """Gives a view, or a constant, memory of its own, in row-major order."""
+    """Gives a view or a constant memory of its own, in row-major order."""
 
     owner: object = field(default=None, repr=False)
     """Copies with different owners are never shared, so each may be written to."""
@@ -36,7 +37,7 @@ class InBlocks(Op):
     def spec(self, *inputs: Spec) -> Spec:
         whole = self.op.spec(*inputs)
         rows = squeezed(inputs[0].shape)[0]
-        return Spec((-(-rows // self.block), *whole.shape), whole.dtype)
+        return Spec((ceil_div(rows, self.block), *whole.shape), whole.dtype)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,3 +47,12 @@ def squeezed(shape: Shape) -> Shape:
 
 def unblocked(op: Op) -> Op:
     return op.op if isinstance(op, InBlocks) else op
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def lowest(dtype: DType) -> float:
+    """The value of a type from which a maximum starts."""
+    return -math.inf if dtype.kind == "f" else bounds(dtype)[0] if dtype.kind == "i" else 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lockgrad.compiler.fusion import Group, fuse, reads
-from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in_row
+from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in_row, title
 from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.legalize import ROUTINES, Legalize, written_table
 from lockgrad.compiler.lowering import lower
@@ -38,16 +38,22 @@ class Launch:
         return any(isinstance(buffer.op, State) for buffer in self.writes)
 
     @property
-    def can_fail(self) -> bool:
-        return isinstance(self.kernel, Routine) and isinstance(self.kernel.op, CheckBounds)
-
-    @property
-    def only_copies(self) -> bool:
-        return isinstance(self.kernel, Loop) and self.kernel.copied is not None
+    def check(self) -> CheckBounds | None:
+        """The check of ids that it makes. No other launch can fail."""
+        op = self.kernel.op if isinstance(self.kernel, Routine) else None
+        return op if isinstance(op, CheckBounds) else None
 
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(self.arguments if self.guard is None else (*self.arguments, self.guard)))
+
+    def listing(self, note: str = "") -> str:
+        """Its line in a printed schedule."""
+        return listing(title(self.kernel), self.scope, "in a branch" * bool(self.guard), note)
+
+
+def listing(what: str, *notes: str) -> str:
+    return f"  {what:<64} {', '.join(filter(None, notes))}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,7 @@ def make_plan(traced: Graph) -> LaunchPlan:
     groups = [group for group in fuse(graph) if group.first.spec.size]
     stored = set(graph.results)
     for group in groups:
-        stored |= {
-            source for member in group.members for source, _ in reads(member) if source not in group.members
-        }
+        stored |= {source for member in group.members for source, _ in reads(member)} - group.members.keys()
     lowered = [_lower(group, stored) for group in groups]
     homes, late = _updates_in_place(graph, lowered)
     for state, node in late.items():
@@ -127,9 +131,7 @@ def _reads_where_it_writes(lowered: _Lowered, state: Node, node: Node) -> bool:
         return False
     written = next(store for store in loop.stores if arguments[store.address.argument] is node)
     loads = (address for address in loop.loaded() if written_table(arguments[address.argument]) is state)
-    same_place = all(
-        replace(address, argument=written.address.argument) == written.address for address in loads
-    )
+    same_place = all(replace(each, argument=written.address.argument) == written.address for each in loads)
     guard = lowered.group.first.guard
     return same_place and written.reduction is None and (guard is None or base_of(guard) is not state)
 
@@ -142,11 +144,9 @@ def _launch(lowered: _Lowered, homes: dict[Node, Buffer]) -> Launch:
     arguments = tuple(map(home, lowered.arguments))
     if isinstance(kernel, Loop):
         writes = {arguments[store.address.argument] for store in kernel.stores}
-        row_wise = set(arguments) - {
-            buffer
-            for address in kernel.addresses()
-            if not stays_in_row(kernel, address, (buffer := arguments[address.argument]).spec.size)
-        }
+        used = ((arguments[address.argument], address) for address in kernel.addresses())
+        strays = {buffer for buffer, address in used if not stays_in_row(kernel, address, buffer.spec.size)}
+        row_wise = set(arguments) - strays
         kernel = merge_axes(kernel)
     else:
         writes = set(arguments[len(first.inputs) :])

@@ -27,33 +27,30 @@ class Simplify(Rewriter):
         return self.add(op, *inputs)
 
     def transpose(self, node: Node, order: tuple[int, ...]) -> Node:
-        """`node` is first given as many axes as `order` has, as broadcasting would."""
+        """Transpose a node that is first given as many axes as `order` has, as broadcasting would."""
         if not node.shape:
             return node
-        return self.emit(
-            Transpose(order), self.reshape(node, (1,) * (len(order) - len(node.shape)) + node.shape)
-        )
+        padded = (1,) * (len(order) - len(node.shape)) + node.shape
+        return self.emit(Transpose(order), self.reshape(node, padded))
 
 
 def _shape(op: Op, inputs: tuple[Node, ...]) -> Shape:
     return op.spec(*(each.spec for each in inputs)).shape
 
 
-def _fill_empty(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
-    """What is made of no elements is zeros, so no kernel ever sees an empty axis."""
+def _fill_empty(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+    """An op on an empty tensor gives zeros, so that no kernel ever sees an empty axis."""
     if isinstance(op, Broadcast) or all(each.spec.size for each in inputs):
         return None
     if isinstance(op, Scatter):
         return inputs[0]
     shape, dtype = op.spec(*(each.spec for each in inputs))
-    return graph.emit(Broadcast(shape), graph.add(Constant(0, dtype)))
+    return rewriter.emit(Broadcast(shape), rewriter.add(Constant(0, dtype)))
 
 
-def _drop_idle(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
-    if (
-        isinstance(op, Reshape | Broadcast | Slice | Pad | Reduction)
-        and _shape(op, inputs) == inputs[0].shape
-    ):
+def _drop_idle(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+    only_resizes = isinstance(op, Reshape | Broadcast | Slice | Pad | Reduction)
+    if only_resizes and _shape(op, inputs) == inputs[0].shape:
         return inputs[0]
     if op in _NEUTRAL:
         for kept, other in (inputs, inputs[::-1])[: 1 if op == SUBTRACT else 2]:
@@ -62,63 +59,60 @@ def _drop_idle(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None
     return None
 
 
-def _fold_constants(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+def _fold_constants(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
     if not isinstance(op, Pointwise) or not all(isinstance(each.op, Constant) for each in inputs):
         return None
     with np.errstate(all="ignore"):
         value = op.compute(*(each.op.compute() for each in inputs))
-    return graph.add(Constant(value.item(), value.dtype))
+    return rewriter.add(Constant(value.item(), value.dtype))
 
 
-def _join_views(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+def _join_views(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
     source = inputs[0]
     match op, source.op:
         case (Reshape(), Reshape()) | (Broadcast(), Broadcast()):
-            return graph.emit(op, *source.inputs)
+            return rewriter.emit(op, *source.inputs)
         case Transpose(order), Transpose(earlier):
-            return graph.emit(Transpose(tuple(earlier[axis] for axis in order)), *source.inputs)
+            return rewriter.emit(Transpose(tuple(earlier[axis] for axis in order)), *source.inputs)
         case Reshape(shape), Constant():
-            return graph.add(Broadcast(shape), source)
+            return rewriter.add(Broadcast(shape), source)
         case View(), Broadcast() if not source.inputs[0].shape and not isinstance(op, Broadcast):
-            return graph.emit(Broadcast(_shape(op, inputs)), *source.inputs)
+            return rewriter.emit(Broadcast(_shape(op, inputs)), *source.inputs)
         case Transpose(order), Broadcast():
-            return graph.emit(Broadcast(_shape(op, inputs)), graph.transpose(source.inputs[0], order))
+            return rewriter.emit(Broadcast(_shape(op, inputs)), rewriter.transpose(source.inputs[0], order))
         case Transpose(order), _:
             moved = [axis for axis in order if source.shape[axis] != 1]
-            return graph.reshape(source, _shape(op, inputs)) if moved == sorted(moved) else None
+            return rewriter.reshape(source, _shape(op, inputs)) if moved == sorted(moved) else None
     return None
 
 
-def _delay_broadcasts(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+def _delay_broadcasts(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
     """Compute on the small tensor, and broadcast the result."""
     if not isinstance(op, Pointwise) or not any(isinstance(each.op, Broadcast) for each in inputs):
         return None
     small = (each.inputs[0] if isinstance(each.op, Broadcast) else each for each in inputs)
-    return graph.emit(Broadcast(_shape(op, inputs)), graph.emit(op, *small))
+    return rewriter.emit(Broadcast(_shape(op, inputs)), rewriter.emit(op, *small))
 
 
-def _delay_transposes(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+def _delay_transposes(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
     """Compute in the order in which the data lies, and transpose the result.
 
-    This is what keeps pictures channels-last from one convolution to the next.
+    This is what keeps images channels-last from one convolution to the next.
     """
     if not isinstance(op, Pointwise | Reduction):
         return None
     shape = _shape(op, inputs) if isinstance(op, Pointwise) else inputs[0].shape
     whole = [each for each in inputs if squeezed(each.shape) == squeezed(shape)]
     transpose = whole[0].op if whole else None
-    if not isinstance(transpose, Transpose) or any(
-        (each.op, each.shape) != (transpose, shape) for each in whole
-    ):
+    if not isinstance(transpose, Transpose) or any((x.op, x.shape) != (transpose, shape) for x in whole):
         return None
     if isinstance(op, Reduction):
         op = replace(op, axes=tuple(sorted(transpose.order[axis] for axis in op.axes)))
-    return graph.emit(
-        transpose, graph.emit(op, *(graph.transpose(each, transpose.inverse) for each in inputs))
-    )
+    untransposed = (rewriter.transpose(each, transpose.inverse) for each in inputs)
+    return rewriter.emit(transpose, rewriter.emit(op, *untransposed))
 
 
-def _skip_merged_rows(graph: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
+def _skip_merged_rows(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
     """Rows that a branch replaces in place are simply left alone if it does not run."""
     if isinstance(op, Merge) and len(inputs) == 3:
         _, value, otherwise = inputs

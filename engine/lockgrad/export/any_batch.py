@@ -41,19 +41,22 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Growing:
+class BatchLinear:
     """The number `per_row * batch size + fixed`."""
 
     per_row: float
     fixed: float
 
 
-Number = float | Growing
+Number = float | BatchLinear
 
 
 class AnyBatch:
     def __init__(self, function: StepFunction, ports: Mapping[str, Port]) -> None:
-        graphs = [_trace(function, ports, rows) for rows in BATCH_SIZES]
+        graphs = []
+        for rows in BATCH_SIZES:
+            with no_grad(), keyed(0, 0):
+                graphs.append(trace_step(function, {name: port.spec(rows) for name, port in ports.items()}))
         self.graph = graphs[0]
         if any(_outline(graph) != _outline(self.graph) for graph in graphs[1:]):
             raise ExportError(
@@ -67,22 +70,12 @@ class AnyBatch:
         return [_fit(node, *values) for values in zip(*map(read, self._twins[node]), strict=True)]
 
 
-def _trace(function: StepFunction, ports: Mapping[str, Port], rows: int) -> Graph:
-    with no_grad(), keyed(0, 0):
-        return trace_step(function, {name: port.spec(rows) for name, port in ports.items()})
-
-
 def _outline(graph: Graph) -> list[object]:
     """All of a graph that must not depend on the batch size."""
     places = {node: place for place, node in enumerate(graph.nodes)}
-    steps = [
-        (
-            node.op if isinstance(node.op, Elementwise) else type(node.op),
-            [places[each] for each in node.needs],
-        )
-        for node in graph.nodes
-    ]
-    return [*steps, *(tensor.spec for tensor in graph.states)]
+    ops = [node.op if isinstance(node.op, Elementwise) else type(node.op) for node in graph.nodes]
+    edges = [[places[each] for each in node.needs] for node in graph.nodes]
+    return [*ops, *edges, *(tensor.spec for tensor in graph.states)]
 
 
 def _fit(node: Node, first: float, second: float, third: float) -> Number:
@@ -95,4 +88,4 @@ def _fit(node: Node, first: float, second: float, third: float) -> Number:
             f"{node.scope or 'the model'} uses a number that depends on the batch size, but not in "
             "proportion to it; compute that number with tensor ops"
         )
-    return Growing(per_row, fixed)
+    return BatchLinear(per_row, fixed)

@@ -8,9 +8,10 @@ from onnx import helper
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import StepFunction
-from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Port
+from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Port
 from lockgrad.export.operators import NodeWriter, recognize
 from lockgrad.export.writer import GraphWriter, element_type
+from lockgrad.ir.graph import ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.version import __version__
@@ -32,7 +33,11 @@ def to_onnx(
     """
     batch = AnyBatch(function, inputs)
     graph = batch.graph
-    _check_exportable(batch)
+    if graph.updates:
+        problem = "the model assigns to its own tensors outside training"
+        raise ExportError(f"{problem}, and an ONNX model has no state")
+    if (size := sum(tensor.spec.nbytes for tensor in graph.states)) > MAX_WEIGHT_BYTES:
+        raise ExportError(f"the weights take {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
     axes = [(name, port.shape.index(None)) for name, port in inputs.items() if None in port.shape]
     writer = GraphWriter([*inputs, *graph.outputs], axes[0] if axes else None)
     names = {tensor: name for name, tensor in (weights or {}).items()}
@@ -57,16 +62,6 @@ def to_onnx(
     )
 
 
-def _check_exportable(batch: AnyBatch) -> None:
-    if batch.graph.updates:
-        raise ExportError(
-            "the model assigns to its own tensors outside training, and an ONNX model has no state"
-        )
-    size = sum(tensor.spec.nbytes for tensor in batch.graph.states)
-    if size > MAX_WEIGHT_BYTES:
-        raise ExportError(f"the weights take {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
-
-
 def _describe_input(name: str, port: Port) -> onnx.ValueInfoProto:
     shape = [BATCH if size is None else size for size in port.shape]
     return helper.make_tensor_value_info(name, element_type(port.dtype), shape)
@@ -81,13 +76,14 @@ class _Translator:
         self._operators = {node: found for node in batch.graph.nodes if (found := recognize(node))}
 
     def write(self, result: Node, written: Written) -> str:
-        for node in sorted(self._missing(result, written), key=self._places.__getitem__):
+        needed = ancestors([result], lambda node: () if node in written else self._sources(node))
+        for node in sorted((each for each in needed if each not in written), key=self._places.__getitem__):
             written[node] = self._write_node(node, written)
         return written[result]
 
     def describe(self, name: str, node: Node) -> onnx.ValueInfoProto:
         shape = [
-            (BATCH if size == Growing(1, 0) else None) if isinstance(size, Growing) else int(size)
+            (BATCH if size == BatchLinear(1, 0) else None) if isinstance(size, BatchLinear) else int(size)
             for size in self._batch.numbers(node, lambda twin: twin.shape)
         ]
         return helper.make_tensor_value_info(name, element_type(node.dtype), shape)
@@ -95,29 +91,13 @@ class _Translator:
     def _inputs(self, node: Node) -> tuple[Node, ...]:
         return self._operators[node].inputs if node in self._operators else node.inputs
 
-    def _missing(self, result: Node, written: Written) -> set[Node]:
-        """The nodes to write for `result`, but for those that lie inside its branches."""
-        found: set[Node] = set()
-        pending = [result]
-        while pending:
-            node = pending.pop()
-            if node not in found and node not in written:
-                found.add(node)
-                pending += self._before_branches(node) if isinstance(node.op, Merge) else self._inputs(node)
-        return found
-
-    def _before_branches(self, merge: Node) -> Iterable[Node]:
-        """What the branches of a merge read from outside themselves."""
-        seen: set[Node] = set()
-        pending = list(merge.inputs)
-        while pending:
-            node = pending.pop()
-            if node not in seen:
-                seen.add(node)
-                if node.guard in (None, merge.guard):
-                    yield node
-                else:
-                    pending += self._inputs(node)
+    def _sources(self, node: Node) -> Iterable[Node]:
+        """What must be written before a node. For a merge, that is what its branches read from outside."""
+        if not isinstance(node.op, Merge):
+            return self._inputs(node)
+        outside = (None, node.guard)
+        reached = ancestors(node.inputs, lambda each: () if each.guard in outside else self._inputs(each))
+        return [each for each in reached if each.guard in outside]
 
     def _write_node(self, node: Node, written: Written) -> str:
         if isinstance(node.op, Merge):
@@ -128,7 +108,7 @@ class _Translator:
         return NodeWriter(self._writer, self._batch, node).write(*inputs)
 
     def _write_choice(self, operands: Sequence[Node], written: Written) -> str:
-        """From `(guard, value, guard, value, ..., otherwise)`."""
+        """Write a merge's `(guard, value, guard, value, ..., otherwise)` as nested `If`s."""
         if len(operands) == 1:
             return self.write(operands[0], written)
         guard, value, *others = operands

@@ -1,29 +1,26 @@
-"""Each of the engine's primitives in ONNX operators.
+"""Each of the engine's primitives in ONNX operators, and the convolutions and pools that several make up.
 
-Finding convolutions and pools among the primitives, since other runtimes have fast kernels for those.
-
-`nn.pictures` moves the channels last, works on windows, and moves the channels back. What is not
-recognized here is still exported, primitive by primitive.
+Other runtimes have fast kernels for those. `nn.conv` moves the channels last, works on windows, and moves the
+channels back. What is not recognized is still exported, primitive by primitive.
 """
 
 import math
 import string
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lockgrad.export.any_batch import AnyBatch, ExportError, Growing, Number
+from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Number
 from lockgrad.export.writer import GraphWriter, OnnxMath, Value
 from lockgrad.ir.dtypes import BOOL, FLOAT32, INT32, INT64
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops import op, reductions, rows, views
 from lockgrad.ir.ops.elementwise import ADD, DIVIDE, Cast, Elementwise
-from lockgrad.ir.ops.op import Constant
+from lockgrad.ir.ops.op import Arange, Constant
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum
-from lockgrad.ir.ops.views import Pad, Reshape, Slice, Transpose, Windows
+from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
+from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice, Transpose, Windows
 
 _SAME_OPERATOR = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negate": "Neg", "absolute": "Abs",
@@ -37,27 +34,60 @@ _ON_BOOLEANS = {"and": "And", "multiply": "And", "or": "Or", "not": "Not"}
 # ONNX Runtime lacks these for some other types.
 _ON_FLOAT32 = {"relu": "Relu", "elu": "Elu", "erf": "Erf"}
 _COMPOSED = ("relu", "elu", "erf", "gelu", "silu", "logistic_loss", "floor_divide", "remainder")
+_CHANNELS_FIRST, _CHANNELS_LAST = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
+_CONVOLUTION, _KERNEL_ORDER = Einsum("nhwijc", "ijco", "nhwo"), Transpose((2, 3, 1, 0))
 
 
 @dataclass(frozen=True)
 class NodeWriter:
-    """Writes one node. Each method takes the names of the node's inputs, and returns that of its result."""
+    """Writes one node. The methods take the names of the node's inputs, and return that of its result."""
 
     writer: GraphWriter
     batch: AnyBatch
     node: Node
 
-    def write(self, *inputs: str) -> str:
-        method = _METHODS.get(type(self.node.op))
-        if method is None:
-            raise self.unsupported()
-        return method(self, *inputs)
+    def write(self, *inputs: str) -> str:  # noqa: C901 (a flat list of cases)
+        writer, emit, dtype = self.writer, self.writer.op, self.node.dtype
+        match self.node.op:
+            case Constant():
+                return writer.scalar(self.numbers(lambda node: (node.op.value,))[0], dtype)
+            case Arange():
+                count = writer.scalar(self.numbers(lambda node: node.shape)[0])
+                return emit("Range", writer.constant(0, dtype), count, writer.constant(1, dtype))
+            case Cast():
+                return writer.cast(inputs[0], dtype)
+            case Transpose(order):
+                return emit("Transpose", *inputs, perm=order) if order else inputs[0]
+            case Broadcast():
+                return emit("Expand", *inputs, writer.vector(self.numbers(lambda node: node.shape)))
+            case Pad():
+                return emit("Pad", *inputs, writer.vector(self.numbers(_pad_widths)))
+            case Sum(axes) | Max(axes):
+                kind = "ReduceSum" if isinstance(self.op, Sum) else "ReduceMax"
+                return emit(kind, *inputs, writer.constant(axes), keepdims=1)
+            case CheckBounds() if not isinstance(self.op, CheckExponents):
+                # Gather refuses an id past the end, but counts a negative one from there: move those past it.
+                limit = writer.scalar(self.numbers(lambda node: (node.op.limit,))[0])
+                return emit("Where", emit("Less", *inputs, writer.constant(0, dtype)), limit, *inputs)
+            case Elementwise():
+                return self.elementwise(*inputs)
+            case Reshape():
+                return self.reshape(*inputs)
+            case Slice():
+                return self.slice(*inputs)
+            case Windows():
+                return self.windows(*inputs)
+            case Einsum():
+                return self.einsum(*inputs)
+            case Take():
+                return self.take(*inputs)
+        raise self.unsupported()
 
     def unsupported(self) -> ExportError:
         place = self.node.scope or "the model"
         if str(self.node.op) in ("scramble", "shift_right"):
             return ExportError(f"{place} draws random numbers outside training, which ONNX cannot repeat")
-        if isinstance(self.op, rows.CheckExponents) or str(self.op) == "integer_power":
+        if isinstance(self.op, CheckExponents) or str(self.op) == "integer_power":
             return ExportError(f"{place} raises integers to a tensor's power; make the base a float")
         return ExportError(f"{place} uses the op `{self.node.op}`, which has no ONNX form")
 
@@ -68,25 +98,12 @@ class NodeWriter:
     def numbers(self, read: Callable[[Any], tuple[float, ...]]) -> list[Number]:
         return self.batch.numbers(self.node, read)
 
-    def literal(self, number: float) -> str:
-        return self.writer.constant(number, self.node.dtype)
-
-    def constant(self) -> str:
-        return self.writer.scalar(self.numbers(lambda node: (node.op.value,))[0], self.node.dtype)
-
-    def arange(self) -> str:
-        count = self.writer.scalar(self.numbers(lambda node: node.shape)[0])
-        return self.writer.op("Range", self.literal(0), count, self.literal(1))
-
-    def cast(self, x: str) -> str:
-        return self.writer.cast(x, self.node.dtype)
-
     def elementwise(self, *inputs: str) -> str:
         name, dtype = self.op.name, self.node.inputs[-1].dtype
         special = _ON_BOOLEANS if dtype == BOOL else _ON_FLOAT32 if dtype == FLOAT32 else {}
         if name == "where" and dtype == BOOL:
             choices = (self.writer.cast(choice, INT32) for choice in inputs[1:])
-            return self.cast(self.writer.op("Where", inputs[0], *choices))
+            return self.writer.cast(self.writer.op("Where", inputs[0], *choices), dtype)
         if name == "negate" and dtype.kind == "u":  # ONNX negates signed types alone.
             return self.expression(*inputs)
         if kind := special.get(name) or _SAME_OPERATOR.get(name):
@@ -105,15 +122,9 @@ class NodeWriter:
 
     def reshape(self, x: str) -> str:
         shape = self.numbers(lambda node: node.shape)
-        if sum(isinstance(size, Growing) for size in shape) == 1:
-            shape = [-1 if isinstance(size, Growing) else size for size in shape]
+        if sum(isinstance(size, BatchLinear) for size in shape) == 1:
+            shape = [-1 if isinstance(size, BatchLinear) else size for size in shape]
         return self.writer.op("Reshape", x, self.writer.vector(shape))
-
-    def transpose(self, x: str) -> str:
-        return self.writer.op("Transpose", x, perm=self.op.order) if self.op.order else x
-
-    def broadcast(self, x: str) -> str:
-        return self.writer.op("Expand", x, self.writer.vector(self.numbers(lambda node: node.shape)))
 
     def slice(self, x: str) -> str:
         starts = self.numbers(lambda node: node.op.starts)
@@ -123,20 +134,13 @@ class NodeWriter:
         ends = [_PAST_ANY_END if is_whole else end for end, is_whole in zip(ends, whole, strict=True)]
         return self.writer.op("Slice", x, self.writer.vector(starts), self.writer.vector(ends))
 
-    def pad(self, x: str) -> str:
-        return self.writer.op("Pad", x, self.writer.vector(self.numbers(pad_widths)))
-
-    def windows(self, pictures: str) -> str:
+    def windows(self, images: str) -> str:
         _, down, across, height, width, _ = self.node.shape
-        for axis, count, size, stride in zip(
-            (1, 3), (down, across), (height, width), self.op.stride, strict=True
-        ):
+        sides = zip((1, 3), (down, across), (height, width), self.op.stride, strict=True)
+        for axis, count, size, stride in sides:
             places = np.arange(count)[:, np.newaxis] * stride + np.arange(size)
-            pictures = self.writer.op("Gather", pictures, self.writer.constant(places), axis=axis)
-        return self.writer.op("Transpose", pictures, perm=(0, 1, 3, 2, 4, 5))
-
-    def reduce(self, x: str, *, kind: str) -> str:
-        return self.writer.op(kind, x, self.writer.constant(self.op.axes), keepdims=1)
+            images = self.writer.op("Gather", images, self.writer.constant(places), axis=axis)
+        return self.writer.op("Transpose", images, perm=(0, 1, 3, 2, 4, 5))
 
     def einsum(self, left: str, right: str) -> str:
         product = self.op
@@ -147,14 +151,9 @@ class NodeWriter:
         formula = product.formula.translate(str.maketrans(labels, string.ascii_lowercase[: len(labels)]))
         return self.writer.op("Einsum", left, right, equation=formula)
 
-    def check(self, ids: str) -> str:
-        """Gather refuses an id past the end, but counts a negative one from there: move those past it."""
-        limit = self.writer.scalar(self.numbers(lambda node: (node.op.limit,))[0])
-        return self.writer.op("Where", self.writer.op("Less", ids, self.literal(0)), limit, ids)
-
     def take(self, table: str, ids: str) -> str:
         emit, constant = self.writer.op, self.writer.constant
-        if isinstance(self.node.inputs[1].op, rows.CheckBounds):
+        if isinstance(self.node.inputs[1].op, CheckBounds):
             return emit("Gather", table, ids)
         # An id outside the table reads zeros, here from a row added at the end.
         rank = len(self.node.inputs[0].shape)
@@ -164,32 +163,9 @@ class NodeWriter:
         return emit("Gather", padded, emit("Where", inside, ids, count))
 
 
-def pad_widths(node: Any) -> tuple[int, ...]:
+def _pad_widths(node: Any) -> tuple[int, ...]:
     """The zeros that a `Pad` node puts before each axis, and then those after each."""
     return (*node.op.starts, *(np.subtract(node.shape, node.op.starts) - node.inputs[0].shape).tolist())
-
-
-_METHODS: dict[type[op.Op], Callable[..., str]] = {
-    op.Constant: NodeWriter.constant,
-    op.Arange: NodeWriter.arange,
-    Cast: NodeWriter.cast,
-    Elementwise: NodeWriter.elementwise,
-    views.Reshape: NodeWriter.reshape,
-    views.Transpose: NodeWriter.transpose,
-    views.Broadcast: NodeWriter.broadcast,
-    views.Slice: NodeWriter.slice,
-    views.Pad: NodeWriter.pad,
-    views.Windows: NodeWriter.windows,
-    reductions.Sum: partial(NodeWriter.reduce, kind="ReduceSum"),
-    reductions.Max: partial(NodeWriter.reduce, kind="ReduceMax"),
-    reductions.Einsum: NodeWriter.einsum,
-    rows.CheckBounds: NodeWriter.check,
-    rows.Take: NodeWriter.take,
-}
-
-
-_CHANNELS_FIRST, _CHANNELS_LAST = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
-_CONVOLUTION, _KERNEL_ORDER = Einsum("nhwijc", "ijco", "nhwo"), Transpose((2, 3, 1, 0))
 
 
 @dataclass(frozen=True)
@@ -217,14 +193,14 @@ def _convolution(node: Node) -> Operator | None:
     windows, kernel = node.inputs
     if not isinstance(windows.op, Windows) or kernel.op != _KERNEL_ORDER:
         return None
-    pictures, pads = windows.inputs[0], (0, 0, 0, 0)
-    if isinstance(pictures.op, Pad):
-        _, top, left, _, _, bottom, right, _ = pad_widths(pictures)
-        pictures, pads = pictures.inputs[0], (top, left, bottom, right)
-    if pictures.op != _CHANNELS_LAST:
+    images, pads = windows.inputs[0], (0, 0, 0, 0)
+    if isinstance(images.op, Pad):
+        _, top, left, _, _, bottom, right, _ = _pad_widths(images)
+        images, pads = images.inputs[0], (top, left, bottom, right)
+    if images.op != _CHANNELS_LAST:
         return None
     attributes = {"kernel_shape": windows.op.size, "strides": windows.op.stride, "pads": pads}
-    return Operator("Conv", (pictures.inputs[0], kernel.inputs[0], *bias), attributes)
+    return Operator("Conv", (images.inputs[0], kernel.inputs[0], *bias), attributes)
 
 
 def _pool(node: Node) -> Operator | None:
@@ -236,26 +212,26 @@ def _pool(node: Node) -> Operator | None:
     found = _pooled_windows(node.inputs[0])
     if found is None:
         return None
-    pictures, windows = found
-    count, down, across, _, _, channels = windows.spec(pictures.spec).shape
+    images, windows = found
+    count, down, across, _, _, channels = windows.spec(images.spec).shape
     whole = node.shape == (count, down, across, channels) and divisor in (None, math.prod(windows.size))
-    if pictures.op != _CHANNELS_LAST or not whole:
+    if images.op != _CHANNELS_LAST or not whole:
         return None
     attributes = {"kernel_shape": windows.size, "strides": windows.stride}
-    return Operator("MaxPool" if divisor is None else "AveragePool", pictures.inputs, attributes)
+    return Operator("MaxPool" if divisor is None else "AveragePool", images.inputs, attributes)
 
 
 def _pooled_windows(reduction: Any) -> tuple[Node, Windows] | None:
-    """The pictures under a reduction of windows. Windows that do not overlap are traced as a reshape."""
+    """The images under a reduction of windows. Windows that do not overlap are traced as a reshape."""
     view = reduction.inputs[0]
     if isinstance(view.op, Windows) and reduction.op.axes == (3, 4):
         return view.inputs[0], view.op
     if not isinstance(view.op, Reshape) or len(view.shape) != 6 or reduction.op.axes != (2, 4):
         return None
     count, down, height, across, width, channels = view.shape
-    pictures = view.inputs[0]
-    if pictures.shape != (count, down * height, across * width, channels):
+    images = view.inputs[0]
+    if images.shape != (count, down * height, across * width, channels):
         return None
-    while isinstance(pictures.op, Slice) and not any(pictures.op.starts):
-        pictures = pictures.inputs[0]
-    return pictures, Windows((height, width), (height, width))
+    while isinstance(images.op, Slice) and not any(images.op.starts):
+        images = images.inputs[0]
+    return images, Windows((height, width), (height, width))

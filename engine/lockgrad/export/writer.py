@@ -1,7 +1,4 @@
-"""Collecting the nodes and the constants of an ONNX graph.
-
-Elementwise expressions as ONNX nodes, for the primitives that have no operator of their own.
-"""
+"""Writing an ONNX graph: its nodes, its constants, and expressions that print themselves into it."""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -14,8 +11,12 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-from lockgrad.export.any_batch import Growing, Number
+from lockgrad.compiler.symbolic import Symbolic
+from lockgrad.export.any_batch import BatchLinear, Number
 from lockgrad.ir.dtypes import BOOL, FLOAT32, INT64, DType
+
+_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "&": "And", "|": "Or"}
+_COMPARISONS = {"<": "Less", ">": "Greater", "==": "Equal"}
 
 
 def element_type(dtype: DTypeLike) -> int:
@@ -61,13 +62,13 @@ class GraphWriter:
         return self._constants[key]
 
     def scalar(self, number: Number, dtype: DTypeLike = INT64) -> str:
-        if not isinstance(number, Growing):
+        if not isinstance(number, BatchLinear):
             return self.constant(number, dtype)
         return self.op("Squeeze", self.vector([number], dtype))
 
     def vector(self, numbers: Sequence[Number], dtype: DTypeLike = INT64) -> str:
         """Numbers such as a shape. Those that grow with the batch are computed from an input's shape."""
-        growing = [each if isinstance(each, Growing) else Growing(0, each) for each in numbers]
+        growing = [each if isinstance(each, BatchLinear) else BatchLinear(0, each) for each in numbers]
         per_row, fixed = [each.per_row for each in growing], [each.fixed for each in growing]
         if not any(per_row):
             return self.constant(fixed, dtype)
@@ -87,11 +88,8 @@ class GraphWriter:
             self.nodes = outer
 
 
-_COMPARISONS = ("Less", "Greater", "Equal")
-
-
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(Symbolic):
     """A value of the ONNX graph, whose operators add nodes to it."""
 
     writer: GraphWriter
@@ -104,31 +102,24 @@ class Value:
     def op(self, kind: str, *operands: "Operand", **attributes: Any) -> "Value":
         """A node on these operands. Python numbers among them take this value's type."""
         names = (x.name if isinstance(x, Value) else self.writer.constant(x, self.dtype) for x in operands)
-        dtype = BOOL if kind in _COMPARISONS else self.dtype
+        dtype = BOOL if kind in _COMPARISONS.values() else self.dtype
         return Value(self.writer, self.writer.op(kind, *names, **attributes), dtype)
 
-    # fmt: off
-    def __neg__(self) -> "Value": return self.op("Neg", self)
-    def __add__(self, other: "Operand") -> "Value": return self.op("Add", self, other)
-    def __sub__(self, other: "Operand") -> "Value": return self.op("Sub", self, other)
-    def __rsub__(self, other: "Operand") -> "Value": return self.op("Sub", other, self)
-    def __mul__(self, other: "Operand") -> "Value": return self.op("Mul", self, other)
-    def __truediv__(self, other: "Operand") -> "Value": return self.op("Div", self, other)
-    def __rtruediv__(self, other: "Operand") -> "Value": return self.op("Div", other, self)
-    def __and__(self, other: "Operand") -> "Value": return self.op("And", self, other)
-    def __or__(self, other: "Operand") -> "Value": return self.op("Or", self, other)
-    def __lt__(self, other: "Operand") -> "Value": return self.op("Less", self, other)
-    def __gt__(self, other: "Operand") -> "Value": return self.op("Greater", self, other)
-    def __eq__(self, other: Any) -> Any: return self.op("Equal", self, other)
-    __radd__, __rmul__ = __add__, __mul__
-    # fmt: on
+    def _binary(self, symbol: str, left: "Operand", right: "Operand") -> "Value":
+        return self.op((_ARITHMETIC | _COMPARISONS)[symbol], left, right)
+
+    def __gt__(self, other: "Operand") -> "Value":
+        return self._binary(">", self, other)
+
+    def __neg__(self) -> "Value":
+        return self.op("Neg", self)
 
 
 Operand = Value | float
 
 
 class OnnxMath:
-    """The base functions that those expressions use."""
+    """The base functions of elementwise expressions, for the ops that have no ONNX operator of their own."""
 
     def where(self, condition: Value, chosen: Operand, otherwise: Operand) -> Value:
         typed = chosen if isinstance(chosen, Value) else otherwise
@@ -136,7 +127,7 @@ class OnnxMath:
         return typed.op("Where", condition, chosen, otherwise)
 
     def erf(self, x: Value) -> Value:
-        """ONNX Runtime has it for float32 alone."""
+        """The error function, in float32: ONNX Runtime has it for no other type."""
         narrow = x.astype(FLOAT32)
         return narrow.op("Erf", narrow).astype(x.dtype)
 

@@ -7,7 +7,7 @@ from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Input, State
-from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import CheckBounds, Take
 from lockgrad.ir.ops.views import Pad, Slice, View
 from lockgrad.shard.labels import RESULT, Label, labels_of
@@ -25,17 +25,16 @@ class GraphAnalysis:
         self.weights: dict[Node, Tensor] = {}
         """The states that may be split, and the views of them."""
         self.derivable: dict[Node, int] = {}
-        """What any device can work out in any layout from the step's inputs, and in how many ops."""
+        """The nodes that any device can compute in any layout from the step's inputs, and in how many ops."""
         self.batch_axes: dict[Node, int] = {}
-        """Of the derivable nodes."""
+        """For each derivable node that holds the batch, the axis along which it does."""
         self.leaders: dict[Node, Node] = {}
         """For each einsum, the forward one that it is a gradient of, or itself. They are split alike."""
         families: dict[object, Node] = {}
         for node in graph.nodes:
             if isinstance(node.op, Einsum):
-                terms = zip(
-                    (node.op.left, node.op.right, node.op.result), labels_of(node).shapes, strict=True
-                )
+                formula = (node.op.left, node.op.right, node.op.result)
+                terms = zip(formula, labels_of(node).shapes, strict=True)
                 self.leaders[node] = families.setdefault((node.scope, frozenset(terms)), node)
             elif node in self.tensors and self.tensors[node] in owned and node.spec.size > 1:
                 self.weights[node] = self.tensors[node]
@@ -52,11 +51,9 @@ class GraphAnalysis:
         return None
 
     def leading_label(self, node: Node) -> Label | None:
-        """Of a product or a lookup: the first of the operand that is no weight, if the result keeps it."""
+        """The first label of a product's or a lookup's operand that is no weight, if the result keeps it."""
         terms = labels_of(node).terms
-        data = next(
-            (term for term, each in zip(terms, node.inputs, strict=False) if each not in self.weights), ()
-        )
+        data = next((terms[at] for at, each in enumerate(node.inputs) if each not in self.weights), ())
         return data[0] if data and data[0] in terms[RESULT] else None
 
     def updating(self, slots: Mapping[Tensor, Tensor]) -> dict[Node, Tensor]:
@@ -72,19 +69,16 @@ class GraphAnalysis:
     def _derive(self, node: Node) -> None:
         op = node.op
         if not node.inputs or isinstance(op, CheckBounds):
-            if not (
-                isinstance(op, State) and self.tensors[node] in self.graph.updates and node.spec.size > 1
-            ):
+            is_updated = isinstance(op, State) and self.tensors[node] in self.graph.updates
+            if not is_updated or node.spec.size <= 1:
                 self.derivable[node] = 0
         elif node.spec.size <= 1 and all(each in self.derivable for each in node.inputs):
             if all(each.spec.size <= _SMALL_REDUCTION for each in node.inputs):
                 self.derivable[node] = 0
-        elif isinstance(op, Pointwise | View | Take | Pad | Reduction):
-            depths = [
-                self.derivable.get(each, _LONGEST_DERIVATION * (each.spec.size > 1)) for each in node.inputs
-            ]
-            if max(depths) < _LONGEST_DERIVATION and node.spec.size > 1 and not isinstance(op, Reduction):
-                self.derivable[node] = max(depths) + 1
+        elif isinstance(op, Pointwise | View | Take | Pad):
+            depth = max(self.derivable.get(x, _LONGEST_DERIVATION * (x.spec.size > 1)) for x in node.inputs)
+            if depth < _LONGEST_DERIVATION and node.spec.size > 1:
+                self.derivable[node] = depth + 1
         if node in self.derivable and (axis := self._batch_axis(node)) is not None:
             self.batch_axes[node] = axis
 

@@ -1,6 +1,6 @@
-"""Putting the transfers into one order that every rank keeps, with small ones packed into one call.
+"""Transfers as collectives: one order that every rank keeps, with small ones packed into one call.
 
-One rank's side of a collective: which boxes of which buffers it sends, and where it receives.
+A `Message` is one rank's side of a collective: which boxes of which buffers it sends, and where it receives.
 """
 
 import itertools
@@ -13,29 +13,25 @@ from typing import NamedTuple
 
 from lockgrad.core.storage import CACHE_LINE
 from lockgrad.ir.dtypes import DType, Shape
-from lockgrad.ir.graph import Graph
+from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import BufferOffset
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import Scatter
-from lockgrad.ir.ops.views import View
 from lockgrad.shard.layout import Box, Mesh, MeshAxes
 from lockgrad.shard.propagation import Placed
 from lockgrad.shard.requests import ShardError
-from lockgrad.shard.transfers import Kind, Transfer
+from lockgrad.shard.transfers import Kind, Transfer, communicates, is_view
 
 _PACK_BYTES = 8 << 20  # Beyond this, latency is nothing beside the copying that packing takes.
+_MOST_ELEMENTS = 2**31 - 1  # MPI counts in C's `int`
 
 Pack = tuple[Node, ...]
 """One op, or transfers of one kind that go as one collective."""
 
 
-def communicates(node: Node) -> bool:
-    return isinstance(node.op, Transfer) and node.op.kind != "slice"
-
-
 def packed(placed: Placed) -> list[Pack]:
-    """The graph's own order, but that scalars and transfers wait until something needs them.
+    """The nodes in the graph's own order, except that scalars and transfers wait until they are needed.
 
     A transfer then takes along all of its kind whose inputs are only cheap ops away.
     """
@@ -64,7 +60,8 @@ class _Packer:
         self._release([node for node, needs in self._needs.items() if not needs])
 
     def emit(self, nodes: Iterable[Node]) -> None:
-        for node in self._missing(nodes):
+        missing = ancestors(set(nodes) - self._done, lambda node: self._needs[node] - self._done)
+        for node in sorted(missing, key=self._order.__getitem__):
             if node in self._done:
                 continue
             pack = self._take_ready(node) if communicates(node) else (node,)
@@ -74,15 +71,6 @@ class _Packer:
             self._done.update(pack)
             if _holds_up(node):
                 self._release(list(pack))
-
-    def _missing(self, nodes: Iterable[Node]) -> list[Node]:
-        found = set(nodes) - self._done
-        pending = list(found)
-        while pending:
-            fresh = self._needs[pending.pop()] - self._done - found
-            found |= fresh
-            pending += fresh
-        return sorted(found, key=self._order.__getitem__)
 
     def _take_ready(self, first: Node) -> Pack:
         ready = self._ready[_kind(first)]
@@ -105,8 +93,7 @@ class _Packer:
                     nodes.append(user)
 
     def _bytes(self, node: Node) -> int:
-        layouts = (self.placed.layouts[each] for each in (node, *node.inputs))
-        return max(self.placed.mesh.box(node.shape, each).size for each in layouts) * node.dtype.itemsize
+        return max(self.placed.box(each).size for each in (node, *node.inputs)) * node.dtype.itemsize
 
 
 def _holds_up(node: Node) -> bool:
@@ -125,16 +112,12 @@ def _with_readers_first(graph: Graph) -> dict[Node, set[Node]]:
     bases: dict[Node, Node] = {}
     for node in graph.nodes:
         needs[node] = set(node.needs)
-        is_view = isinstance(node.op, View | Transfer) and not communicates(node)
-        bases[node] = bases[node.inputs[0]] if is_view else node
+        bases[node] = bases[node.inputs[0]] if is_view(node) else node
         if node.op == Scatter(in_place=True):
             needs[node].update(readers[bases[node.inputs[0]]])
         for source in node.inputs:
             readers[bases[source]].append(node)
     return needs
-
-
-_MOST_ELEMENTS = 2**31 - 1  # MPI counts in C's `int`
 
 
 class Segment(NamedTuple):
@@ -165,9 +148,7 @@ class Side:
     def run(self) -> BufferOffset | None:
         """Where that run starts, if the segments already lie in a row. If not, they need copying."""
         places = list(map(self.start_of, self.segments))
-        for (place, segment), following in zip(
-            zip(places, self.segments, strict=True), places[1:], strict=False
-        ):
+        for place, segment, following in zip(places, self.segments, places[1:], strict=False):
             if not place or following != (place.buffer, place.offset + segment.box.size * self.itemsize):
                 return None
         return places[0] if places else None
@@ -177,16 +158,13 @@ class Side:
         return 0 if self.run else (sum(self.counts) * self.itemsize // CACHE_LINE + 1) * CACHE_LINE
 
     def start_of(self, segment: Segment) -> BufferOffset | None:
-        """Of a segment that has no gaps."""
+        """Where a segment starts, if it has no gaps."""
         place, shape, box = segment
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         first = sum(start * stride for start, stride in zip(box.starts, strides, strict=True))
         reach = sum((size - 1) * stride for size, stride in zip(box.shape, strides, strict=True))
-        return (
-            BufferOffset(place.buffer, place.offset + first * self.itemsize)
-            if reach + 1 == box.size
-            else None
-        )
+        start = place._replace(offset=place.offset + first * self.itemsize)
+        return start if reach + 1 == box.size else None
 
 
 @dataclass(frozen=True)
@@ -197,7 +175,7 @@ class Message:
     sent: Side
     received: Side
     starts: list[int]
-    """Of each transfer's piece in the flat result, and last that result's length."""
+    """Where each transfer's piece starts in the flat result, and last that result's length."""
     scratch: BufferOffset
 
     @property
@@ -206,7 +184,7 @@ class Message:
 
 
 def message_for(pack: Pack, mesh: Mesh, rank: int, buffers: int) -> Message:
-    """The first buffers hold the transfers' inputs, less those of which this rank has nothing."""
+    """One rank's side of a pack. Its first buffers hold the transfers' inputs that are not empty here."""
     transfers = [node.op for node in pack if isinstance(node.op, Transfer)]
     kind, axes, dtype = transfers[0].kind, transfers[0].axes, pack[0].dtype
     peers = mesh.peers(rank, axes)
@@ -215,18 +193,15 @@ def message_for(pack: Pack, mesh: Mesh, rank: int, buffers: int) -> Message:
     numbers, starts = itertools.count(1), [0]
     for node, transfer in zip(pack, transfers, strict=True):
         old, new = (mesh.box(node.shape, layout, rank) for layout in (transfer.source, transfer.target))
-        source, target = (
-            BufferOffset(old.size and next(numbers)),
-            BufferOffset(buffers + 1, starts[-1] * dtype.itemsize),
-        )
+        source = BufferOffset(old.size and next(numbers))
+        target = BufferOffset(buffers + 1, starts[-1] * dtype.itemsize)
         for slot, peer in zip(sent, peers if len(sent) > 1 else [rank], strict=True):
-            slot.append(Segment(source, old.shape, old.part(mesh.box(node.shape, transfer.target, peer))))
+            slot.append(Segment(source, old.shape, old.overlap(mesh.box(node.shape, transfer.target, peer))))
         for slot, peer in zip(received, peers if len(received) > 1 else [rank], strict=True):
-            slot.append(Segment(target, new.shape, new.part(mesh.box(node.shape, transfer.source, peer))))
+            slot.append(Segment(target, new.shape, new.overlap(mesh.box(node.shape, transfer.source, peer))))
         starts.append(starts[-1] + new.size)
     sides = Side(sent, dtype.itemsize), Side(received, dtype.itemsize)
     if (largest := max(sum(side.counts) for side in sides)) > _MOST_ELEMENTS:
-        raise ShardError(
-            f"MPI cannot send {largest:,} elements at once; split this layer", pack[0].scope or None
-        )
+        problem = f"MPI cannot send {largest:,} elements at once; split this layer"
+        raise ShardError(problem, pack[0].scope or None)
     return Message(kind, axes, dtype, *sides, starts, BufferOffset(buffers + 2))

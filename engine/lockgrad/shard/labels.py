@@ -28,42 +28,39 @@ Choice = tuple[Label | None, ...]
 TERMS = "+"
 """In a choice: a linear op works on the terms of partial sums, and gives a partial sum."""
 ROWS = "rows"
-"""Of a table. A device ignores the ids of the rows that it does not hold."""
+"""The label of a table's rows. A device ignores the ids of the rows that it does not hold."""
 RESULT = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
     terms: tuple[Term, ...]
-    """The inputs', and last the result's."""
+    """The term of each input, and last that of the result."""
     shapes: tuple[Shape, ...]
     sizes: Mapping[Label, int]
     """How many units each label counts. They divide every axis that carries it."""
 
+    @functools.lru_cache(maxsize=1 << 16)  # noqa: B019 (labels are cached for as long anyway)
     def layout(self, position: int, choice: Choice, mesh: Mesh) -> Layout:
-        return _layout(self, position, choice, mesh)
+        """The layout that a choice gives to one input, or to the `RESULT`."""
+        term, shape = self.terms[position], self.shapes[position]
+
+        def place(label: Label | None) -> int:
+            if label is None:
+                return WHOLE
+            if label in term:
+                return term.index(label)
+            return PARTIAL if label == TERMS or (position == RESULT and label in self.sizes) else WHOLE
+
+        layout, grains = Layout(tuple(map(place, choice))), []
+        for axis, label in enumerate(term):
+            if label is not None and shape[axis] > (units := self.sizes[label]):
+                grains += [(axis, shape[axis] // units)] * (units % mesh.count(layout.along(axis)) > 0)
+        return layout._replace(grains=tuple(grains))
 
     def followed(self, position: int, layout: Layout) -> Choice:
         """The choice that keeps as many of one term's cuts as the op allows."""
         return tuple(self.terms[position][place] if place >= 0 else None for place in layout.places)
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _layout(labels: Labels, position: int, choice: Choice, mesh: Mesh) -> Layout:
-    term, shape = labels.terms[position], labels.shapes[position]
-
-    def place(label: Label | None) -> int:
-        if label is None:
-            return WHOLE
-        if label in term:
-            return term.index(label)
-        return PARTIAL if label == TERMS or (position == RESULT and label in labels.sizes) else WHOLE
-
-    layout, grains = Layout(tuple(map(place, choice))), []
-    for axis, label in enumerate(term):
-        if label is not None and shape[axis] > (units := labels.sizes[label]):
-            grains += [(axis, shape[axis] // units)] * (units % mesh.count(layout.along(axis)) > 0)
-    return layout._replace(grains=tuple(grains))
 
 
 def labels_of(node: Node) -> Labels:

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
     grains: tuple[tuple[int, int], ...] = ()
     """(axis, length) where an axis is cut unevenly, and only at multiples of that length.
 
-    A flattened batch is so cut between its rows.
+    That keeps the cuts of a flattened batch between its rows.
     """
 
     def along(self, place: int) -> MeshAxes:
@@ -61,8 +61,8 @@ class Box(NamedTuple):
     def slices(self) -> tuple[slice, ...]:
         return tuple(slice(start, start + size) for start, size in zip(*self, strict=True))
 
-    def part(self, other: "Box") -> "Box":
-        """What it shares with `other`, counted from its own first element."""
+    def overlap(self, other: "Box") -> "Box":
+        """What this box shares with `other`, counted from its own first element."""
         starts, shape = [], []
         for start, size, other_start, other_size in zip(*self, *other, strict=True):
             first = max(start, other_start)
@@ -133,11 +133,8 @@ class Mesh:
             stops[..., axis] = -(-units * (position + 1) // count) * grain
         return starts, stops
 
+    @functools.lru_cache(maxsize=1 << 14)  # noqa: B019 (a mesh is a few numbers)
     def box(self, shape: Shape, layout: Layout, rank: int = 0) -> Box:
-        return _box(self, shape, layout, rank)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _box(mesh: Mesh, shape: Shape, layout: Layout, rank: int) -> Box:
-    starts, stops = mesh.bounds(shape, layout, np.array(rank))
-    return Box(tuple(starts.tolist()), tuple((stops - starts).tolist()))
+        """The piece of a tensor that one rank holds."""
+        starts, stops = self.bounds(shape, layout, np.array(rank))
+        return Box(tuple(starts.tolist()), tuple((stops - starts).tolist()))

@@ -1,15 +1,13 @@
 """One rank's graph: each op on that rank's pieces, and each pack of transfers as one collective."""
 
 import itertools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
+from lockgrad.compiler.ops import lowest
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import BOOL, INT64, DType, Shape, Spec
+from lockgrad.ir.dtypes import BOOL, INT64, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import SUBTRACT, Cast, Merge
@@ -19,23 +17,18 @@ from lockgrad.ir.ops.reductions import Max
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice
 from lockgrad.ir.rewrite import Rewriter
-from lockgrad.shard.collectives import Message, Pack, communicates, message_for
-from lockgrad.shard.layout import Box
+from lockgrad.shard.collectives import Message, Pack, message_for
 from lockgrad.shard.propagation import Placed
-from lockgrad.shard.transfers import Transfer
+from lockgrad.shard.transfers import Transfer, communicates
 
 LAST_TURN = "last collective"
 """An output that depends on every collective, so that no rank drops one whose result it does not need."""
 
 
-@dataclass(frozen=True)
-class LocalStep:
-    graph: Graph
-    messages: dict[Tensor, Message]
-    """Each by the state that must hold the address of its calls."""
-
-
-def localize(placed: Placed, packs: list[Pack], rank: int, piece_of: Callable[[Tensor], Tensor]) -> LocalStep:
+def localize(
+    placed: Placed, packs: list[Pack], rank: int, piece_of: Callable[[Tensor], Tensor]
+) -> tuple[Graph, dict[Tensor, Message]]:
+    """One rank's graph, and its messages, each by the state that must hold the address of its calls."""
     localizer, whole = _Localizer(placed, rank), placed.graph
     for pack in packs:
         localizer.visit(pack)
@@ -48,7 +41,7 @@ def localize(placed: Placed, packs: list[Pack], rank: int, piece_of: Callable[[T
         {held[tensor]: new[node] for tensor, node in whole.updates.items() if tensor in held},
         {name: new[node] for name, node in whole.outputs.items()} | localizer.last_turn(),
     )
-    return LocalStep(graph.pruned(), localizer.messages)
+    return graph.pruned(), localizer.messages
 
 
 class _Localizer(Rewriter):
@@ -59,9 +52,7 @@ class _Localizer(Rewriter):
         self.tables: dict[Tensor, Node] = {}
         self.messages: dict[Tensor, Message] = {}
         self._numbers = itertools.count(-1, -1)
-        self._checks = {
-            node.inputs[0]: node for node in placed.graph.nodes if isinstance(node.op, CheckBounds)
-        }
+        self._checks = {x.inputs[0]: x for x in placed.graph.nodes if isinstance(x.op, CheckBounds)}
         self._turns: list[Node] = []
         """What the next collective must wait for: the last one, or the check of ids that took its turn."""
 
@@ -83,27 +74,22 @@ class _Localizer(Rewriter):
         self.guard = None
         return {LAST_TURN: self.add(Merge(), last.guard, flag, last.guard) if last.guard else flag}
 
-    def _box(self, node: Node) -> Box:
-        return self.placed.mesh.box(node.shape, self.placed.layouts[node], self.rank)
-
     def _local(self, node: Node, inputs: list[Node]) -> Node:
-        op, box = node.op, self._box(node)
+        op, box = node.op, self.placed.box(node, self.rank)
         if not box.size or not all(each.spec.size for each in inputs):
             if isinstance(op, Scatter):
                 return inputs[0]
-            return self._filled(box.shape, _lowest(node.dtype) if isinstance(op, Max) else 0, node.dtype)
+            fill = Constant(lowest(node.dtype) if isinstance(op, Max) else 0, node.dtype)
+            return self.add(Broadcast(box.shape), self.add(fill))
         if isinstance(op, Take | Scatter | ScatterAdd):
-            table = box if isinstance(op, ScatterAdd) else self._box(node.inputs[0])
+            table = box if isinstance(op, ScatterAdd) else self.placed.box(node.inputs[0], self.rank)
             if first_row := table.starts[0]:
                 inputs[1] = self.add(SUBTRACT, inputs[1], self.add(Constant(first_row, inputs[1].dtype)))
         if isinstance(op, Transfer):
-            op = Slice(*self._box(node.inputs[0]).part(box))
+            op = Slice(*self.placed.box(node.inputs[0], self.rank).overlap(box))
         made = self.add(_resized(op, Spec(box.shape, node.dtype)), *inputs)
         assert made.shape == box.shape, (node, made)
         return made
-
-    def _filled(self, shape: Shape, value: float, dtype: DType) -> Node:
-        return self.add(Broadcast(shape), self.add(Constant(value, dtype)))
 
     def _collective(self, pack: Pack) -> None:
         given = [piece for node in pack if (piece := self.new[node.inputs[0]]).spec.size]
@@ -114,7 +100,7 @@ class _Localizer(Rewriter):
         flat = self.add(calls, self.tables[table], *given, *self._turns)
         self._turns = [flat]
         for node, start in zip(pack, message.starts, strict=False):
-            box = self._box(node)
+            box = self.placed.box(node, self.rank)
             piece = flat if flat.shape == (box.size,) else self.add(Slice((start,), (box.size,)), flat)
             self.new[node] = self.reshape(piece, box.shape)
         if message.kind == "check" and pack[0].spec.size:
@@ -132,7 +118,3 @@ def _resized(op: Op, piece: Spec) -> Op:
         case State():
             return replace(op, given=piece)
     return op
-
-
-def _lowest(dtype: DType) -> float:
-    return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)

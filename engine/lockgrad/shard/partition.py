@@ -1,13 +1,10 @@
-"""The pieces of split tensors that one rank holds. No whole tensor is ever in memory.
-
-`Partition`: how one model is split over the devices, for all the steps that use it.
-"""
+"""`Partition`: how one model is split over the devices, and the pieces of its tensors that a rank holds."""
 
 import math
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, get_args
 
 import numpy as np
 
@@ -16,13 +13,11 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir.dtypes import Array, DType, Shape, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
 from lockgrad.optim import Optimizer
 from lockgrad.runtime import Indexed, Program
 from lockgrad.shard.analysis import GraphAnalysis
-from lockgrad.shard.auto import Estimator, Scheme, best_scheme
+from lockgrad.shard.auto import Scheme, SchemeSearch
 from lockgrad.shard.collectives import Message, Pack, packed
-from lockgrad.shard.labels import Choice
 from lockgrad.shard.layout import Box, Layout, Mesh
 from lockgrad.shard.local import LAST_TURN, localize
 from lockgrad.shard.plan import ShardingPlan, plan_sharding
@@ -36,10 +31,12 @@ if TYPE_CHECKING:
     from lockgrad.shard.transport import Transport
 
 
+Strategy = Literal["data", "semi_auto", "auto"]
+
 _BLOCK = 1 << 20  # elements
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     """A tensor that gives a range of its rows on request, or all of itself for `()`."""
 
     @property
@@ -52,7 +49,7 @@ class Rows(Protocol):
 
 
 class Piece:
-    """Takes over from a split tensor, which then has a shape but no numbers."""
+    """One rank's piece of a split tensor. The tensor itself then has a shape but no numbers."""
 
     def __init__(self, whole: Tensor, box: Box) -> None:
         self.whole, self.box = whole, box
@@ -62,92 +59,66 @@ class Piece:
 
     def refresh(self) -> None:
         """Take this rank's share of the initial value, or of one that was assigned since."""
-        value = self.whole.value
-        if value is not self._emptied:
-            self.load(_Computed(value) if isinstance(value, Deferred) else self.whole.array)
+        if self.whole.value is not self._emptied:
+            self.load(lambda rows: _rows_of(self.whole, rows))
 
-    def load(self, source: Rows) -> None:
+    def load(self, read_rows: Callable[[slice], Any]) -> None:
         array, (rows, *others) = self.tensor.writable_array(), self.box.slices
-        step = max(_BLOCK // math.prod(source.shape[1:]), 1)
+        step = max(_BLOCK // math.prod(self.whole.shape[1:]), 1)
         for start in range(rows.start, rows.stop if array.size else 0, step):
             stop = min(start + step, rows.stop)
-            array[start - rows.start : stop - rows.start] = source[start:stop][:, *others]
+            array[start - rows.start : stop - rows.start] = read_rows(slice(start, stop))[:, *others]
         self.whole.value = self._emptied
 
 
-@dataclass(frozen=True)
-class _Computed:
-    value: Deferred
-
-    @property
-    def shape(self) -> Shape:
-        return self.value.spec.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.value.spec.dtype
-
-    def __getitem__(self, rows: slice | tuple[()], /) -> Array:
-        wanted = _range(rows, self.shape[0])
-        first, elements = wanted.start * math.prod(self.shape[1:]), self.value.elements
-        block = Spec((len(wanted), *self.shape[1:]), self.dtype)
-        return Deferred(block, lambda start, stop: elements(first + start, first + stop)).materialize()
+def _rows_of(tensor: Tensor, rows: slice) -> Array:
+    """Some rows of a tensor. Of an initial value, no others are computed."""
+    if not isinstance(value := tensor.value, Deferred):
+        return tensor.array[rows]
+    row_shape = value.spec.shape[1:]
+    first = rows.start * math.prod(row_shape)
+    block = Spec((rows.stop - rows.start, *row_shape), value.spec.dtype)
+    return Deferred(block, lambda start, stop: value.elements(first + start, first + stop)).materialize()
 
 
 @dataclass(frozen=True)
-class Gathered:
+class _Gathered:
     """The whole of a split tensor. All the ranks must ask for the same rows together."""
 
+    shape: Shape
+    dtype: DType
     piece: Piece
     layout: Layout
     mesh: Mesh
     communicator: "MPI.Intracomm"
 
-    @property
-    def shape(self) -> Shape:
-        return self.piece.whole.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.piece.whole.dtype
-
     def __getitem__(self, rows: slice | tuple[()], /) -> Array:
-        wanted = _range(rows, self.shape[0])
+        wanted = range(self.shape[0])[rows or slice(None)]
         block = Box((wanted.start, *(0 for _ in self.shape[1:])), (len(wanted), *self.shape[1:]))
         boxes = [self.mesh.box(self.shape, self.layout, rank) for rank in range(self.mesh.devices)]
         senders = {box: rank for rank, box in enumerate(boxes)}  # One of those that hold the same piece.
         self.piece.refresh()
-        mine, sends = self.piece.box.part(block), senders[self.piece.box] == self.communicator.rank
-        parts = self.communicator.allgather(self.piece.tensor.array[mine.slices] if sends else None)
+        mine, sends = self.piece.box.overlap(block), senders[self.piece.box] == self.communicator.rank
+        blocks = self.communicator.allgather(self.piece.tensor.array[mine.slices] if sends else None)
         result = np.empty(block.shape, self.dtype)
         for box, rank in senders.items():
-            if (part := block.part(box)).size:
-                result[part.slices] = parts[rank]
+            if (overlap := block.overlap(box)).size:
+                result[overlap.slices] = blocks[rank]
         return result
-
-
-def _range(rows: slice | tuple[()], count: int) -> range:
-    return range(count)[rows] if isinstance(rows, slice) else range(count)
 
 
 def _refuse(start: int, stop: int) -> NoReturn:
     raise ShardError("this tensor is split over the devices; read it through its partition's `rows`")
 
 
-Strategy = Literal["data", "semi_auto", "auto"]
-
-
-@dataclass(frozen=True)
-class _Split:
-    traced: Graph
+class _SplitStep(NamedTuple):
     placed: Placed
     packs: list[Pack]
-    storage: StateLayouts
     plan: ShardingPlan
 
 
 class Partition:
-    """Give it to each `Step` that uses the model. All the ranks make the same calls, in the same order.
+    """One model's split, for each `Step` that uses it. All ranks must make the same calls, in order.
 
     `tensors` are the model's, and `shards` are by layer. A `shard` must divide `batch_size`, if that is
     given, in place of the first axis of its layer's input. `split_optimizer` divides the optimizers'
@@ -167,9 +138,8 @@ class Partition:
         machine: Machine | None = None,
     ) -> None:
         if strategy not in get_args(Strategy):
-            raise ArgumentError(
-                "strategy", f"must be one of {', '.join(get_args(Strategy))}, not `{strategy}`"
-            )
+            choices = ", ".join(get_args(Strategy))
+            raise ArgumentError("strategy", f"must be one of {choices}, not `{strategy}`")
         if devices < 1:
             raise ArgumentError("devices", f"must be at least 1, not {devices}")
         self.strategy, self.mesh, self.machine = strategy, Mesh.of(devices), machine or Machine()
@@ -180,14 +150,14 @@ class Partition:
         splittable = set() if strategy == "data" else set(tensors.values())
         self._storage = StateLayouts(self.mesh, splittable, slots, split_optimizer)
         self._scheme = Scheme(len(self.mesh.sizes), {})
-        self._splits: dict[int, _Split] = {}
+        self._splits: dict[int, _SplitStep] = {}
         """By the identity of the graph, which each keeps alive."""
         self._messages: dict[Tensor, Message] = {}
         self._pieces: dict[Tensor, Piece] = {}
         self._transport: Transport | None = None
 
     def plan(self, graph: Graph) -> ShardingPlan:
-        """It needs no MPI and allocates nothing. The first graph fixes how the tensors are stored."""
+        """What a step will send and hold. It needs no MPI. The first graph fixes how tensors are stored."""
         return self._split(graph).plan
 
     def join(self, communicator: "MPI.Intracomm") -> None:
@@ -201,11 +171,12 @@ class Partition:
         self._transport = Transport(communicator, self.mesh)
         weakref.finalize(self, self._transport.close).atexit = False
 
-    def rows(self, tensor: Tensor) -> Rows:
+    def rows(self, tensor: Tensor) -> RowSource:
         """The whole tensor. Each range of rows that is asked for is gathered on every rank."""
         if (piece := self._piece(tensor)) is None:
             return tensor.array
-        return Gathered(piece, self._storage.layouts[tensor], self.mesh, self._joined().communicator)
+        layout = self._storage.layouts[tensor]
+        return _Gathered(*tensor.spec, piece, layout, self.mesh, self._joined().communicator)
 
     def local_array(self, tensor: Tensor) -> Array:
         """This rank's piece of a tensor, or the whole of one that is not split. Nothing is gathered."""
@@ -214,7 +185,7 @@ class Partition:
         piece.refresh()
         return piece.tensor.array
 
-    def load(self, tensor: Tensor, source: Rows) -> None:
+    def load(self, tensor: Tensor, source: RowSource) -> None:
         """Assign a tensor, reading only the rows that this rank has a share in."""
         if tuple(source.shape) != tensor.shape:
             raise ShapeError(f"cannot assign {list(source.shape)} to a tensor of {list(tensor.shape)}")
@@ -222,7 +193,7 @@ class Partition:
             tensor.assign(source[()])
         else:
             self._joined()
-            piece.load(source)
+            piece.load(source.__getitem__)
 
     def local(self, graph: Graph) -> Graph:
         """This rank's share of a step."""
@@ -231,9 +202,9 @@ class Partition:
             return piece.tensor if (piece := self._piece(tensor)) else tensor
 
         split = self._split(graph)
-        share = localize(split.placed, split.packs, self._rank, held)
-        self._messages |= share.messages
-        return share.graph
+        share, messages = localize(split.placed, split.packs, self._rank, held)
+        self._messages |= messages
+        return share
 
     def connect(self, share: Graph, program: Program) -> Program:
         """Let the program that was built from this rank's share of a step talk to the other ranks."""
@@ -258,31 +229,28 @@ class Partition:
             self._pieces[tensor] = Piece(tensor, self.mesh.box(tensor.shape, layout, self._rank))
         return self._pieces.get(tensor)
 
-    def _split(self, graph: Graph) -> _Split:
-        if (key := id(graph)) not in self._splits:
-            graph.refuse_tuples("sharding")
-            if not self._splits:
-                check_sizes(graph, self._shards, self.mesh, self._batch_size)
-            fixed = requested(graph, self._shards, self.mesh)
-            survey = GraphAnalysis(graph, self._owned, fixed)
-            if self.strategy == "auto" and not self._splits:
-                self._scheme = best_scheme(
-                    Estimator(survey, fixed, self.mesh, self.machine),
-                    lambda scheme: self._split_by(scheme, survey, fixed).plan,
-                    self.mesh,
-                    self.machine,
-                )
-            self._splits[key] = split = self._split_by(self._scheme, survey, fixed)
-            # What the first step does not read stays whole: it may be in use before a later one is traced.
-            self._storage = replace(split.storage, splittable=set(), split_optimizer=False)
-        return self._splits[key]
+    def _split(self, graph: Graph) -> _SplitStep:
+        if id(graph) in self._splits:
+            return self._splits[id(graph)]
+        graph.refuse_tuples("sharding")
+        if not self._splits:
+            check_sizes(graph, self._shards, self.mesh, self._batch_size)
+        fixed = requested(graph, self._shards, self.mesh)
+        analysis = GraphAnalysis(graph, self._owned, fixed)
 
-    def _split_by(self, scheme: Scheme, survey: GraphAnalysis, fixed: dict[Node, Choice]) -> _Split:
-        storage = replace(self._storage, layouts=dict(self._storage.layouts))
-        placed = propagate(survey, storage, scheme.choices(survey, self.mesh) | fixed)
-        packs = packed(placed)
-        plan = plan_sharding(survey.graph, placed, packs, storage, self._tensors, self.machine)
-        return _Split(survey.graph, placed, packs, storage, plan)
+        def split_by(scheme: Scheme) -> _SplitStep:
+            storage = replace(self._storage, layouts=dict(self._storage.layouts))
+            placed = propagate(analysis, storage, scheme.choices(analysis, self.mesh) | fixed)
+            packs = packed(placed)
+            return _SplitStep(placed, packs, plan_sharding(placed, packs, self._tensors, self.machine))
+
+        if self.strategy == "auto" and not self._splits:
+            search = SchemeSearch(analysis, fixed, self.mesh, self.machine)
+            self._scheme = search.best(lambda scheme: split_by(scheme).plan)
+        self._splits[id(graph)] = split = split_by(self._scheme)
+        # What the first step does not read stays whole: it may be in use before a later one is traced.
+        self._storage = replace(split.placed.storage, splittable=set(), split_optimizer=False)
+        return split
 
 
 @dataclass(frozen=True)
@@ -290,7 +258,7 @@ class _SplitProgram(Program):
     program: Program
     pieces: list[Piece]
     partition: Partition
-    """It owns what the calls point to."""
+    """Kept alive, since it owns what the calls point to."""
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         for piece in self.pieces:

@@ -9,18 +9,17 @@ import numpy as np
 
 from lockgrad.core.storage import is_mapped
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import Array, Shape
-from lockgrad.ir.graph import Graph
+from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, Take
-from lockgrad.ir.ops.views import Pad, View
-from lockgrad.shard.collectives import Pack, communicates
+from lockgrad.ir.ops.views import Pad
+from lockgrad.shard.collectives import Pack
 from lockgrad.shard.layout import PARTIAL
-from lockgrad.shard.propagation import Placed, StateLayouts
+from lockgrad.shard.propagation import Placed
 from lockgrad.shard.requests import layers_of, main_op, operands
-from lockgrad.shard.transfers import ELEMENT_OPERATIONS, Machine, Transfer, bytes_sent
+from lockgrad.shard.transfers import ELEMENT_OPERATIONS, Machine, Transfer, bytes_sent, communicates, is_view
 
 
 @dataclass(frozen=True)
@@ -28,13 +27,13 @@ class Collective:
     kind: str
     """`all_reduce`, `reduce_scatter`, `all_gather`, `all_to_all` or `broadcast`."""
     devices: int
-    """In each of the groups that make it among themselves."""
+    """The size of each group of devices that makes it among themselves."""
     bytes: int
     """What the busiest device sends."""
     tensors: int
-    """How many are packed into it."""
+    """The number of tensors that are packed into it."""
     layers: tuple[str, ...]
-    """Those whose values it carries."""
+    """The layers whose values it carries."""
     in_branch: bool
 
 
@@ -50,7 +49,7 @@ class LayerLayout:
 
 @dataclass(frozen=True)
 class ShardingPlan:
-    """Bytes are those of the busiest device. Every branch counts as if it ran."""
+    """What a split step sends, holds and takes on its busiest device, if every branch runs."""
 
     layers: dict[str, LayerLayout]
     tensors: dict[str, Shape]
@@ -59,7 +58,7 @@ class ShardingPlan:
     bytes_per_step: int
     parameter_bytes: int
     state_bytes: int
-    """Of the optimizers."""
+    """The bytes of the optimizers' state."""
     memory: int
     """An estimate: those two, the data that is held in memory, and the step's own values."""
     compute_seconds: float
@@ -71,29 +70,30 @@ class ShardingPlan:
 
 
 def plan_sharding(
-    traced: Graph,
-    placed: Placed,
-    packs: list[Pack],
-    storage: StateLayouts,
-    tensors: Mapping[str, Tensor],
-    machine: Machine,
+    placed: Placed, packs: list[Pack], tensors: Mapping[str, Tensor], machine: Machine
 ) -> ShardingPlan:
-    mesh = placed.mesh
+    mesh, storage = placed.mesh, placed.storage
 
     def held(tensor: Tensor) -> int:
         return mesh.box(tensor.shape, storage.layouts.get(tensor, mesh.whole)).size * tensor.dtype.itemsize
 
-    sent = {pack: _bytes_sent(pack, placed) for pack in packs if _sends(pack[0])}
-    collectives = [_collective(pack, placed, round(each.max())) for pack, each in sent.items()]
+    collectives, total_sent = [], np.zeros(mesh.devices)
+    for pack in packs:
+        if isinstance(op := pack[0].op, Transfer) and op.axes:
+            sent = np.sum([bytes_sent(node.op, node.spec, mesh) for node in pack], axis=0)
+            total_sent += sent
+            layers = tuple(dict.fromkeys(node.scope for node in pack if node.scope))
+            devices, in_branch = mesh.count(op.axes), pack[0].guard is not None
+            collectives.append(Collective(op.kind, devices, round(sent.max()), len(pack), layers, in_branch))
     kept = {*tensors.values(), *storage.slots, *placed.graph.states}
     return ShardingPlan(
-        layers=_layers(traced, placed),
+        layers=_layers(placed),
         tensors={
             name: mesh.cuts(tensor.shape, storage.layouts.get(tensor, mesh.whole))
             for name, tensor in tensors.items()
         },
         collectives=collectives,
-        bytes_per_step=round(sum(sent.values(), np.zeros(1)).max()),
+        bytes_per_step=round(total_sent.max()),
         parameter_bytes=sum(map(held, tensors.values())),
         state_bytes=sum(map(held, storage.slots)),
         memory=sum(held(each) for each in kept if not is_mapped(each.value)) + _peak_bytes(placed, packs),
@@ -104,58 +104,33 @@ def plan_sharding(
     )
 
 
-def _sends(node: Node) -> bool:
-    return isinstance(node.op, Transfer) and bool(node.op.axes)
-
-
-def _bytes_sent(pack: Pack, placed: Placed) -> Array:
-    return np.asarray(np.sum([bytes_sent(node.op, node.spec, placed.mesh) for node in pack], axis=0))
-
-
-def _collective(pack: Pack, placed: Placed, sent: int) -> Collective:
-    first = pack[0]
-    assert isinstance(first.op, Transfer)
-    layers = tuple(dict.fromkeys(node.scope for node in pack if node.scope))
-    devices = placed.mesh.count(first.op.axes)
-    return Collective(first.op.kind, devices, sent, len(pack), layers, first.guard is not None)
-
-
-def _layers(traced: Graph, placed: Placed) -> dict[str, LayerLayout]:
+def _layers(placed: Placed) -> dict[str, LayerLayout]:
     def cuts(node: Node) -> Shape:
         return placed.mesh.cuts(node.shape, placed.layouts[node])
 
     layers = {}
-    for name, nodes in layers_of(traced).items():
+    for name, nodes in layers_of(placed.traced).items():
         main = main_op(nodes)
         if main.role == "optimizer" or not (made := placed.origins.get(main)):
             continue
         if main.shape and made.op == main.op:
             given = tuple(cuts(made.inputs[main.inputs.index(each.node)]) for each in operands(main))
-            layers[name] = LayerLayout(
-                given, cuts(made), placed.mesh.count(placed.layouts[made].along(PARTIAL))
-            )
+            partial = placed.mesh.count(placed.layouts[made].along(PARTIAL))
+            layers[name] = LayerLayout(given, cuts(made), partial)
     return layers
 
 
-def _piece(node: Node, placed: Placed) -> Shape:
-    return placed.mesh.box(node.shape, placed.layouts[node]).shape
-
-
-def _is_view(node: Node) -> bool:
-    return isinstance(node.op, View | Transfer) and not communicates(node)
-
-
 def _operations(node: Node, placed: Placed) -> int:
-    if not node.inputs or _is_view(node):
+    if not node.inputs or is_view(node):
         return 0
     if isinstance(node.op, Einsum):
-        return 2 * math.prod(node.op.sizes(*(_piece(each, placed) for each in node.inputs)).values())
+        return 2 * math.prod(node.op.sizes(*(placed.box(each).shape for each in node.inputs)).values())
     looped = node.inputs[-1] if isinstance(node.op, Reduction | Scatter) else node
-    return ELEMENT_OPERATIONS * math.prod(_piece(looped, placed))
+    return ELEMENT_OPERATIONS * placed.box(looped).size
 
 
 def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
-    """As in compiled code, views and in-place updates take no memory, nor what its one reader computes."""
+    """The step's scratch memory. As in compiled code, views, in-place updates and fused ops take none."""
     nodes = [node for pack in packs for node in pack]
     users, updates = placed.graph.users(), set(placed.graph.updates.values())
     last_read: dict[Node, int] = {}
@@ -164,13 +139,13 @@ def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
         is_fused = isinstance(node.op, Pointwise | Take | Pad) and all(
             isinstance(user.op, Pointwise | Reduction) for user in users[node]
         )
-        passes_on = _is_view(node) or (is_fused and len(users[node]) == 1 and node not in updates)
+        passes_on = is_view(node) or (is_fused and len(users[node]) == 1 and node not in updates)
         end = last_read.get(node, position)
         for source in node.inputs:
             last_read[source] = max(last_read.get(source, 0), end if passes_on else position)
         in_place = node.op == Scatter(in_place=True) or (node in updates and not communicates(node))
         if node.inputs and not passes_on and not in_place:
-            size = math.prod(_piece(node, placed)) * node.dtype.itemsize
+            size = placed.box(node).size * node.dtype.itemsize
             changes[position] += size
             changes[end + 1] -= size
     return max(itertools.accumulate(changes))

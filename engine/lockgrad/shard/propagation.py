@@ -1,9 +1,6 @@
-"""Building the graph in which every node has a layout, with transfers wherever two layouts meet.
+"""Choosing how each op is split, and building the graph with a transfer wherever two layouts meet."""
 
-Choosing how each op is split, from the layouts of its inputs and from what was chosen beforehand.
-"""
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from lockgrad.core.tensor import Tensor
@@ -17,8 +14,40 @@ from lockgrad.ir.ops.rows import CheckBounds, Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
 from lockgrad.shard.analysis import GraphAnalysis
 from lockgrad.shard.labels import RESULT, TERMS, Choice, Label, labels_of
-from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
+from lockgrad.shard.layout import PARTIAL, WHOLE, Box, Layout, Mesh
 from lockgrad.shard.transfers import Machine, Transfer, moving_seconds, route
+
+# Choices are compared by their bytes alone: small collectives get packed, so their latency is shared.
+_BYTES = Machine(bandwidth=1, latency=0)
+
+
+@dataclass
+class StateLayouts:
+    """The layouts that tensors keep from step to step. The first op to read a parameter decides its own."""
+
+    mesh: Mesh
+    splittable: set[Tensor]
+    slots: Mapping[Tensor, Tensor]
+    """Each tensor of an optimizer's state, with its parameter."""
+    split_optimizer: bool
+    layouts: dict[Tensor, Layout] = field(default_factory=dict)
+
+    def layout(self, tensor: Tensor, wanted: Layout) -> Layout:
+        if tensor not in self.layouts:
+            if (parameter := self.slots.get(tensor)) is not None:
+                self.layouts[tensor] = self._for_slots(parameter, self.layout(parameter, wanted))
+            else:
+                self.layouts[tensor] = wanted if tensor in self.splittable else self.mesh.whole
+        return self.layouts[tensor]
+
+    def _for_slots(self, parameter: Tensor, layout: Layout) -> Layout:
+        # Updating a sparse table in pieces would send all of it at each step, and not just a few rows.
+        if not self.split_optimizer or getattr(parameter, "sparse", False) or parameter.size <= 1:
+            return layout
+        piece, spare = self.mesh.box(parameter.shape, layout).shape, layout.along(WHOLE)
+        uncut = [axis for axis in range(len(piece)) if axis not in layout.places] or [0]
+        axis = max(uncut, key=lambda axis: min(piece[axis], 8 * self.mesh.count(spare)))
+        return layout.changed(dict.fromkeys(spare, axis))
 
 
 @dataclass(frozen=True)
@@ -26,29 +55,33 @@ class Placed:
     """A step for all the devices at once. Its nodes have the shapes of the whole tensors."""
 
     mesh: Mesh
+    traced: Graph
     graph: Graph
+    storage: StateLayouts
     layouts: dict[Node, Layout]
     origins: dict[Node, Node]
     """For a node of the traced step, the first that stands for it here."""
 
+    def box(self, node: Node, rank: int = 0) -> Box:
+        return self.mesh.box(node.shape, self.layouts[node], rank)
 
-class Placer:
-    """Nodes that were never placed are made on demand, right in the layout that is asked for.
+
+class _Placer:
+    """Builds the placed graph. A node that was never placed is made on demand, in the layout asked for.
 
     So a batch, a dropout mask or a tensor of zeros costs no collective, and never exists whole.
     """
 
-    def __init__(self, survey: GraphAnalysis, mesh: Mesh, stored: Callable[[Tensor, Layout], Layout]) -> None:
-        """`stored` gives the layout that a state is kept in, given the one that its first reader wants."""
-        self.survey, self.mesh, self._stored = survey, mesh, stored
+    def __init__(self, analysis: GraphAnalysis, storage: StateLayouts) -> None:
+        self.analysis, self.storage, self.mesh = analysis, storage, storage.mesh
         self.layouts: dict[Node, Layout] = {}
         self.placed: dict[Node, Node] = {}
         self._versions: dict[Node, dict[Layout, Node]] = {}
-        self._agreed: set[Node] = set()
+        self._replicated: set[Node] = set()
         self._states: dict[Tensor, Node] = {}
 
     def layout(self, node: Node) -> Layout | None:
-        """Of a traced node, if it has been placed."""
+        """The layout of a traced node, if it has been placed."""
         return self.layouts[self.placed[node]] if node in self.placed else None
 
     def has(self, node: Node, layout: Layout) -> bool:
@@ -56,8 +89,8 @@ class Placer:
 
     def place(self, node: Node, choice: Choice) -> None:
         made = self._make(node, choice)
-        if node in self.survey.guards:
-            made = self._agree(made)
+        if node in self.analysis.guards:
+            made = self._broadcast(made)
         self.placed[node] = made
         self._versions[node] = {self.layouts[made]: made}
 
@@ -66,11 +99,10 @@ class Placer:
         self.placed[node] = self.get(node, layout)
 
     def get(self, node: Node, layout: Layout) -> Node:
-        if node not in self.placed and node in self.survey.tensors:
-            tensor = self.survey.tensors[node]
-            self.placed[node] = self._states[tensor] = self._add(
-                node, node.op, (), self._stored(tensor, layout)
-            )
+        if node not in self.placed and node in self.analysis.tensors:
+            tensor = self.analysis.tensors[node]
+            stored = self.storage.layout(tensor, layout)
+            self.placed[node] = self._states[tensor] = self._add(node, node.op, (), stored)
         versions = self._versions.setdefault(node, {})
         if layout not in versions:
             if node in self.placed:
@@ -88,21 +120,21 @@ class Placer:
         return versions[layout]
 
     def finish(self) -> Placed:
-        traced, whole = self.survey.graph, self.mesh.whole
+        traced, whole = self.analysis.graph, self.mesh.whole
         outputs = {name: self.get(node, whole) for name, node in traced.outputs.items()}
         updates = {}
         for tensor, node in traced.updates.items():
-            stored = self._stored(tensor, (self.layout(node) or whole).summed)
+            stored = self.storage.layout(tensor, (self.layout(node) or whole).summed)
             self.get(traced.states[tensor], stored)
             updates[tensor] = self.get(node, stored)
         inputs = {name: self.get(node, whole) for name, node in traced.inputs.items()}
         states = {tensor: self._states[tensor] for tensor in traced.states if tensor in self._states}
         origins = {node: next(iter(made.values())) for node, made in self._versions.items()} | self.placed
         graph = Graph(list(self.layouts), inputs, states, updates, outputs)
-        return Placed(self.mesh, graph.pruned(), self.layouts, origins)
+        return Placed(self.mesh, traced, graph.pruned(), self.storage, self.layouts, origins)
 
     def _choice_for(self, node: Node, layout: Layout) -> Choice:
-        """As many of the layout's cuts as the op can make itself."""
+        """The choice by which an op itself makes as many of a layout's cuts as it can."""
         labels = labels_of(node)
         choice = labels.followed(RESULT, layout)
         natural = labels.layout(RESULT, choice, self.mesh)
@@ -128,7 +160,7 @@ class Placer:
         return self._add(like, node.op, inputs, layout)
 
     def _largest_of_all(self, node: Node, op: Max, layout: Layout) -> Node:
-        """MPI's own maximum may lose a NaN, so each device's is gathered, and the op is done again."""
+        """A maximum over devices. MPI's own may lose a NaN, so each one's is gathered and reduced again."""
         split, shape = self.layouts[node.inputs[0]], node.inputs[0].shape
         cuts = self.mesh.cuts(shape, split)
         apart = tuple(cuts[axis] if axis in op.axes else size for axis, size in enumerate(shape))
@@ -137,111 +169,77 @@ class Placer:
         (gather,) = route(self.layouts[largest], layout.summed)
         return self._add(node, op, (self._add(like, gather, (largest,), layout.summed),), layout.summed)
 
-    def _agree(self, condition: Node) -> Node:
-        """Rank 0's answer holds for all, so that no difference in rounding lets a rank branch alone."""
+    def _broadcast(self, condition: Node) -> Node:
+        """Send rank 0's condition to all, so that no difference in rounding lets a rank branch alone."""
         whole = self.mesh.whole
         for transfer in route(self.layouts[condition], whole):
             condition = self._add(condition, transfer, (condition,), transfer.target)
-        if condition not in self._agreed and self.mesh.sizes:
+        if condition not in self._replicated and self.mesh.sizes:
             broadcast = Transfer("broadcast", tuple(self.mesh.axes), whole, whole)
             condition = self._add(condition, broadcast, (condition,), whole)
-            self._agreed.add(condition)
+            self._replicated.add(condition)
         return condition
 
     def _add(self, like: Node, op: Op, inputs: tuple[Node, ...], layout: Layout) -> Node:
         """A node with the shape, the branch and the layer of `like`."""
         node = like.derive(op, inputs, like.spec, like.guard)
         self.layouts[node] = layout
-        if isinstance(op, Constant | Pointwise) and self._agreed.issuperset(inputs):
-            self._agreed.add(node)
+        if isinstance(op, Constant | Pointwise) and self._replicated.issuperset(inputs):
+            self._replicated.add(node)
         return node
 
 
-# Choices are compared by their bytes alone: small collectives get packed, so their latency is shared.
-_BYTES = Machine(bandwidth=1, latency=0)
-
-
-@dataclass
-class StateLayouts:
-    """The layouts that tensors keep from step to step. The first op to read a parameter decides its own."""
-
-    mesh: Mesh
-    splittable: set[Tensor]
-    slots: Mapping[Tensor, Tensor]
-    """Each tensor of an optimizer's state, with its parameter."""
-    split_optimizer: bool
-    layouts: dict[Tensor, Layout] = field(default_factory=dict)
-
-    def layout(self, tensor: Tensor, wanted: Layout) -> Layout:
-        if tensor not in self.layouts:
-            if parameter := [self.slots[tensor]] if tensor in self.slots else []:
-                self.layouts[tensor] = self._for_slots(parameter[0], self.layout(parameter[0], wanted))
-            else:
-                self.layouts[tensor] = wanted if tensor in self.splittable else self.mesh.whole
-        return self.layouts[tensor]
-
-    def _for_slots(self, parameter: Tensor, layout: Layout) -> Layout:
-        # Updating a sparse table in pieces would send all of it at each step, and not just a few rows.
-        if not self.split_optimizer or getattr(parameter, "sparse", False) or parameter.size <= 1:
-            return layout
-        piece, spare = self.mesh.box(parameter.shape, layout).shape, layout.along(WHOLE)
-        uncut = [axis for axis in range(len(piece)) if axis not in layout.places] or [0]
-        axis = max(uncut, key=lambda axis: min(piece[axis], 8 * self.mesh.count(spare)))
-        return layout.changed(dict.fromkeys(spare, axis))
-
-
-def propagate(survey: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> Placed:
+def propagate(analysis: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> Placed:
     """Ops without a `fixed` choice follow their inputs, and split the batch over the mesh axes left."""
-    propagation = _Propagation(survey, storage, fixed)
-    for node in survey.graph.nodes:
+    propagation = _Propagation(analysis, storage, fixed)
+    for node in analysis.graph.nodes:
         propagation.visit(node)
     return propagation.placer.finish()
 
 
 class _Propagation:
-    def __init__(self, survey: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> None:
-        self.survey, self.storage, self.mesh = survey, storage, storage.mesh
+    def __init__(self, analysis: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> None:
+        self.analysis, self.storage, self.mesh = analysis, storage, storage.mesh
         self.chosen = dict(fixed)
-        self.placer = Placer(survey, self.mesh, storage.layout)
-        self.updating = survey.updating(storage.slots)
+        self.placer = _Placer(analysis, storage)
+        self.updating = analysis.updating(storage.slots)
         self.slot_of = {parameter: slot for slot, parameter in storage.slots.items()}
         self.unsplit: Choice = (None,) * len(self.mesh.sizes)
 
     def visit(self, node: Node) -> None:
-        if node in self.survey.weights or (node in self.survey.tensors and node not in self.survey.derivable):
-            return
-        if depth := self.survey.derivable.get(node):
-            return
-        if depth == 0 and node not in self.survey.tensors:
-            self.placer.place(node, self.unsplit)
+        """Place a node, unless it can be made later, in whichever layout its readers want."""
+        analysis, depth = self.analysis, self.analysis.derivable.get(node)
+        is_free_broadcast = isinstance(node.op, Broadcast) and node not in analysis.guards
+        if node in analysis.tensors:
+            if depth == 0:
+                self.placer.get(node, self.mesh.whole)
         elif depth == 0:
-            self.placer.get(node, self.mesh.whole)
-        elif not self._can_wait(node):
+            self.placer.place(node, self.unsplit)
+        elif not (depth or node in analysis.weights or is_free_broadcast):
             self.placer.place(node, self._choose(node))
 
-    def _can_wait(self, node: Node) -> bool:
-        """A broadcast is made in whichever layout its readers want."""
-        return isinstance(node.op, Broadcast) and node not in self.survey.guards
-
     def _choose(self, node: Node) -> Choice:
-        leader = self.survey.leaders.get(node, node)
+        leader = self.analysis.leaders.get(node, node)
         if leader in self.chosen:
             return self.chosen[leader]
         passing = self._passing(node)
         for source in node.inputs:
-            if TERMS not in passing and (wish := self._wish(source)) and self.placer.layout(source):
-                self.placer.settle(source, wish)
+            if (
+                TERMS not in passing
+                and (wanted := self._update_layout(source))
+                and self.placer.layout(source)
+            ):
+                self.placer.settle(source, wanted)
         base = _filled(self._forced(node), passing)
         followed = self._followed(node)
         if isinstance(node.op, Einsum):
-            self.chosen[leader] = self._with_batch(_filled(base, *followed), self.survey.leading_label(node))
+            leading = (self.analysis.leading_label(node),) * len(base)
+            self.chosen[leader] = _filled(base, *followed, leading)
             return self.chosen[leader]
-        if node in self.updating and self._wish(node) and not isinstance(node.op, ScatterAdd):
+        if node in self.updating and self._update_layout(node) and not isinstance(node.op, ScatterAdd):
             return base
-        batch = self._batch_label(node)
-        candidates = [
-            self._with_batch(_filled(base, first, *followed), batch) for first in followed or [base]
-        ]
+        batch = (self._batch_label(node),) * len(base)
+        candidates = [_filled(base, first, *followed, batch) for first in followed or [base]]
         distinct = list(dict.fromkeys([*candidates, base] if isinstance(node.op, ScatterAdd) else candidates))
         return distinct[0] if len(distinct) == 1 else min(distinct, key=lambda each: self._cost(node, each))
 
@@ -249,17 +247,17 @@ class _Propagation:
         """The layout that a node has, or that it will have at no cost."""
         if layout := self.placer.layout(node):
             return layout
-        if node in self.survey.tensors:
-            tensor = self.survey.tensors[node]
+        if node in self.analysis.tensors:
+            tensor = self.analysis.tensors[node]
             decided = self.storage.slots.get(tensor, tensor) in self.storage.layouts
             return self.storage.layout(tensor, self.mesh.whole) if decided else None
-        if node not in self.survey.derivable and (source := self._known(node.inputs[0])):
+        if node not in self.analysis.derivable and (source := self._known(node.inputs[0])):
             labels = labels_of(node)
             return labels.layout(RESULT, labels.followed(0, source), self.mesh)
         return None
 
-    def _wish(self, node: Node) -> Layout | None:
-        """An update is worked out where its optimizer's state lies."""
+    def _update_layout(self, node: Node) -> Layout | None:
+        """The layout for a node of a parameter's update: that of the parameter's optimizer state."""
         tensor = self.updating.get(node)
         if tensor is None or tensor not in self.storage.layouts:
             return None
@@ -267,22 +265,20 @@ class _Propagation:
         return self.storage.layout(self.slot_of[tensor], kept) if tensor in self.slot_of else kept
 
     def _forced(self, node: Node) -> Choice:
-        """A table stays where it is."""
+        """The choice that a node cannot avoid: a table, or an optimizer's state, stays where it is."""
         labels = labels_of(node)
         table = self._known(node.inputs[0]) if isinstance(node.op, Take | Scatter) else None
-        if table and (isinstance(node.op, Scatter) or node.inputs[0] in self.survey.weights):
+        if table and (isinstance(node.op, Scatter) or node.inputs[0] in self.analysis.weights):
             return labels.followed(0, table)
-        wish = self._wish(node)
-        return labels.followed(RESULT, wish) if wish else self.unsplit
+        wanted = self._update_layout(node)
+        return labels.followed(RESULT, wanted) if wanted else self.unsplit
 
     def _passing(self, node: Node) -> Choice:
-        """Partial sums are added up locally before any is sent."""
+        """The choice that lets partial sums pass a linear op, so that they are added before any is sent."""
         if node.op not in (ADD, SUBTRACT) and not isinstance(node.op, Sum | Reshape | Transpose):
             return self.unsplit
         layouts = [self.placer.layout(source) or self.mesh.whole for source in node.inputs]
-        if any(
-            self.placer.has(source, each.summed) for source, each in zip(node.inputs, layouts, strict=True)
-        ):
+        if any(map(self.placer.has, node.inputs, (layout.summed for layout in layouts))):
             return self.unsplit
         return tuple(
             TERMS if all(layout.places[axis] == PARTIAL for layout in layouts) else None
@@ -295,31 +291,24 @@ class _Propagation:
 
         def urgency(position: int) -> tuple[bool, int]:
             source = node.inputs[position]
-            return is_product and source in self.survey.weights, source.spec.size
+            return is_product and source in self.analysis.weights, source.spec.size
 
         choices = []
         for position in sorted(range(len(node.inputs)), key=urgency, reverse=True):
             if (layout := self._known(node.inputs[position])) and not layout.is_whole:
                 choice = labels.followed(position, layout)
                 natural = labels.layout(position, choice, self.mesh)
-                choices.append(
-                    tuple(
-                        label if label is None or natural.grain(place) in (1, layout.grain(place)) else None
-                        for label, place in zip(choice, layout.places, strict=True)
-                    )
-                )
+                fits = (natural.grain(place) in (1, layout.grain(place)) for place in layout.places)
+                choices.append(tuple(label if fit else None for label, fit in zip(choice, fits, strict=True)))
         return [] if isinstance(node.op, Scatter) else choices
 
     def _batch_label(self, node: Node) -> Label | None:
-        """Where the step's inputs first meet something else, unless that already holds the batch."""
-        label = self.survey.batch_label(node)
+        """The batch's label where the step's inputs first meet a node that does not yet hold the batch."""
+        label = self.analysis.batch_label(node)
         for term, source in zip(labels_of(node).terms, node.inputs, strict=False):
-            if label in term and source in self.placer.placed and source not in self.survey.derivable:
+            if label in term and source in self.placer.placed and source not in self.analysis.derivable:
                 return None
         return None if isinstance(node.op, Merge | Scatter) else label
-
-    def _with_batch(self, choice: Choice, label: Label | None) -> Choice:
-        return _filled(choice, (label,) * len(choice))
 
     def _cost(self, node: Node, choice: Choice) -> float:
         labels = labels_of(node)

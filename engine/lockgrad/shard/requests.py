@@ -54,7 +54,7 @@ def is_lookup(node: Node) -> bool:
 
 
 def operands(main: Node) -> list[Operand]:
-    """In the order in which a `shard` lists them."""
+    """The operands of a layer's main op, in the order in which a `shard` lists them."""
     first, last = main.inputs[0], main.inputs[-1]
     if isinstance(main.op, Einsum):
         return [Operand("input", first, main.op.left), Operand("weight", last, main.op.right)]
@@ -99,7 +99,7 @@ def _is_like(node: Node, main: Node) -> bool:
 
 
 def _counts(layer: str, given: Sequence[Operand], shard: Shard, mesh: Mesh) -> dict[Label, int]:
-    """The pieces along each label."""
+    """The number of pieces that a `shard` asks for along each label. Raises if it does not fit the layer."""
     if len(shard) != len(given):
         names = " and one for the ".join(operand.name for operand in given)
         raise ShardError(f"needs a list of cuts for the {names}, not {len(shard)} lists", layer)
@@ -128,7 +128,7 @@ def _counts(layer: str, given: Sequence[Operand], shard: Shard, mesh: Mesh) -> d
 
 
 def _choice(counts: Mapping[Label, int], mesh: Mesh) -> Choice:
-    """The batch takes the first mesh axes and the others the last, so that neighbouring layers agree."""
+    """Give the batch the first mesh axes and the other labels the last, so that neighbouring layers agree."""
     choice: list[Label | None] = [None] * len(mesh.sizes)
     batch, *others = counts or [None]
     for label, axes in [(batch, mesh.axes), *((label, mesh.axes[::-1]) for label in reversed(others))]:

@@ -1,20 +1,22 @@
-"""From one layout to another: which collectives it takes, and how many bytes they send.
-
-The model of a step's time: arithmetic, plus latency and bytes over bandwidth.
-"""
+"""From one layout to another: which collectives it takes, how many bytes they send, and in what time."""
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from lockgrad.ir.dtypes import Array, Spec
+from lockgrad.ir.node import Node
 from lockgrad.ir.ops.op import Op
+from lockgrad.ir.ops.views import View
 from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh, MeshAxes
 
 Kind = Literal["slice", "check", "broadcast", "all_reduce", "reduce_scatter", "all_gather", "all_to_all"]
+
+ELEMENT_OPERATIONS = 8
+"""The cost of one element of a memory-bound op, in the floating-point operations of a matrix product."""
 
 
 class Transfer(Op):
@@ -26,12 +28,20 @@ class Transfer(Op):
 
     kind: Kind
     axes: MeshAxes
-    """Those along which devices talk to each other."""
+    """The mesh axes along which devices talk to each other."""
     source: Layout
     target: Layout
 
     def spec(self, x: Spec) -> Spec:
         return x
+
+
+def communicates(node: Node) -> bool:
+    return isinstance(node.op, Transfer) and node.op.kind != "slice"
+
+
+def is_view(node: Node) -> bool:
+    return isinstance(node.op, View | Transfer) and not communicates(node)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -73,7 +83,7 @@ def _straying(source: Layout, target: Layout) -> MeshAxes:
 
 @functools.lru_cache(maxsize=1 << 12)
 def bytes_sent(transfer: Transfer, spec: Spec, mesh: Mesh) -> Array:
-    """By each rank, if no byte goes a detour. An all-reduce is a reduce-scatter and then an all-gather."""
+    """The least that each rank must send. An all-reduce counts as a reduce-scatter and an all-gather."""
     groups, count = mesh.groups(transfer.axes), mesh.count(transfer.axes)
     old, new = (mesh.bounds(spec.shape, layout, groups) for layout in (transfer.source, transfer.target))
     held = (old[1] - old[0]).prod(axis=-1)
@@ -96,27 +106,18 @@ def _overlap(first: tuple[Array, ...], second: tuple[Array, ...]) -> Array:
     return np.asarray(sides.clip(min=0).prod(axis=-1))
 
 
-ELEMENT_OPERATIONS = 8
-"""An op outside a matrix product waits for memory. It takes as long for an element as this many in one."""
-
-
 @dataclass(frozen=True)
 class Machine:
     """One device, and its link to the others."""
 
     memory: float = math.inf
-    """In bytes."""
+    """The bytes that it can hold."""
     flops: float = 100e9
     """The operations in a second of matrix products."""
     bandwidth: float = 5e9
     """The bytes that it sends in a second."""
     latency: float = 10e-6
     """The seconds that the smallest message takes."""
-
-    @property
-    def without_latency(self) -> "Machine":
-        """For collectives that get packed with others, and so share their latency."""
-        return replace(self, latency=0)
 
     def collective_seconds(self, kind: str, devices: int, sent: float) -> float:
         rounds = devices - 1 if kind == "all_to_all" else math.ceil(math.log2(devices))
@@ -125,7 +126,7 @@ class Machine:
 
 @functools.lru_cache(maxsize=1 << 16)
 def moving_seconds(machine: Machine, mesh: Mesh, spec: Spec, source: Layout, target: Layout) -> float:
-    """A quick estimate, from the sizes of rank 0's pieces."""
+    """A quick estimate of the time that a change of layout takes, from the sizes of rank 0's pieces."""
     seconds = 0.0
     for transfer in route(source, target):
         count = mesh.count(transfer.axes)

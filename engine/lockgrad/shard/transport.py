@@ -1,6 +1,7 @@
 """Collectives as calls of MPI's C functions, which compiled and interpreted steps both make by address."""
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -13,21 +14,21 @@ from lockgrad.shard.collectives import Message, Segment, Side
 from lockgrad.shard.layout import Mesh, MeshAxes
 
 
+@functools.cache
 def function_address(name: str) -> int:
-    """In the very library that mpi4py has loaded."""
+    """The address of a C function, in the very MPI library that mpi4py has loaded."""
     return int(ctypes.cast(getattr(ctypes.CDLL(MPI.__file__), name), ctypes.c_void_p).value or 0)
 
 
 class Transport:
-    """Every rank makes the same calls here, in the same order."""
+    """Turns messages into tables of MPI calls. Every rank must do so in the same order."""
 
     def __init__(self, communicator: MPI.Intracomm, mesh: Mesh) -> None:
         self.communicator, self._mesh = communicator, mesh
         self._groups: dict[MeshAxes, MPI.Comm] = {}
         self._types: dict[object, MPI.Datatype] = {}
         self._arrays: list[Array] = []
-        """Those that the calls point into."""
-        self._addresses: dict[str, int] = {}
+        """The arrays that the calls point into, kept alive."""
 
     def table_address(self, message: Message) -> int:
         sent, received, scratch = message.sent, message.received, message.scratch
@@ -41,7 +42,7 @@ class Transport:
         return self._keep(call_table(calls))
 
     def close(self) -> None:
-        """MPI has room for only a few thousand communicators."""
+        """Free the communicators and data types. MPI has room for only a few thousand communicators."""
         if not MPI.Is_finalized():
             for group in self._groups.values():
                 group.free()
@@ -50,20 +51,20 @@ class Transport:
 
     def _exchange(self, message: Message, source: BufferOffset, target: BufferOffset) -> list[ForeignCall]:
         element, count = _element(message.dtype).handle, message.sent.counts[0]
-        copy = self._call("memcpy", target, source, count * message.dtype.itemsize)
+        copy = _call("memcpy", target, source, count * message.dtype.itemsize)
         if message.kind == "check":
             return [copy]
         group, total = self._group(message.axes).handle, MPI.SUM.handle
         if message.kind == "broadcast":
-            return [copy, self._call("MPI_Bcast", target, count, element, 0, group)]
+            return [copy, _call("MPI_Bcast", target, count, element, 0, group)]
         if message.kind == "all_reduce":
-            return [self._call("MPI_Allreduce", source, target, count, element, total, group)]
+            return [_call("MPI_Allreduce", source, target, count, element, total, group)]
         sent, received = self._counts(message.sent), self._counts(message.received)
         if message.kind == "reduce_scatter":
-            return [self._call("MPI_Reduce_scatter", source, target, sent[0], element, total, group)]
+            return [_call("MPI_Reduce_scatter", source, target, sent[0], element, total, group)]
         if message.kind == "all_gather":
-            return [self._call("MPI_Allgatherv", source, count, element, target, *received, element, group)]
-        return [self._call("MPI_Alltoallv", source, *sent, element, target, *received, element, group)]
+            return [_call("MPI_Allgatherv", source, count, element, target, *received, element, group)]
+        return [_call("MPI_Alltoallv", source, *sent, element, target, *received, element, group)]
 
     def _copies(
         self, side: Side, dtype: DType, staging: BufferOffset, packing: bool
@@ -71,12 +72,12 @@ class Transport:
         for segment in () if side.run else side.segments:
             size = segment.box.size * dtype.itemsize
             if start := side.start_of(segment):
-                yield self._call("memcpy", *((staging, start) if packing else (start, staging)), size)
+                yield _call("memcpy", *((staging, start) if packing else (start, staging)), size)
             else:  # A gather among one rank is MPI's way to copy from one data type to another.
                 boxed = (segment.place, 1, self._box_type(segment, dtype))
                 flat = (staging, segment.box.size, _element(dtype).handle)
                 ends = (*boxed, *flat) if packing else (*flat, *boxed)
-                yield self._call("MPI_Allgather", *ends, MPI.COMM_SELF.handle)
+                yield _call("MPI_Allgather", *ends, MPI.COMM_SELF.handle)
             staging = BufferOffset(staging.buffer, staging.offset + size)
 
     def _group(self, axes: MeshAxes) -> MPI.Comm:
@@ -102,10 +103,9 @@ class Transport:
         self._arrays.append(array)
         return int(array.ctypes.data)
 
-    def _call(self, name: str, *arguments: BufferOffset | int) -> ForeignCall:
-        if name not in self._addresses:
-            self._addresses[name] = function_address(name)
-        return self._addresses[name], arguments
+
+def _call(name: str, *arguments: BufferOffset | int) -> ForeignCall:
+    return function_address(name), arguments
 
 
 def _element(dtype: DType) -> MPI.Datatype:

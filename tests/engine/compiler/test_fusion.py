@@ -37,7 +37,7 @@ def test_no_weight_gradient_is_stored():
 
 def test_pictures_stay_channels_last():
     schedule = schedule_of(training_step(cnn()), normal(64, 1, 28, 28), np.zeros(64, int))
-    copied = [np.prod(launch.kernel.shape) for launch in schedule.plan.launches if launch.only_copies]
+    copied = [np.prod(launch.kernel.shape) for launch in schedule.plan.launches if launch.kernel.copied]
     assert max(copied) == 512 * 128  # a weight; the first layer's pictures have 589,824 elements
 
 

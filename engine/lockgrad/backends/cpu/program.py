@@ -1,10 +1,7 @@
-"""Where a compiled step's time goes.
-
-Static mode on a CPU: a scheduled step, written into the tables that native code walks.
-"""
+"""Static mode on a CPU: a scheduled step, written into the tables that native code walks."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,14 +11,16 @@ from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
 from lockgrad.backends.cpu.schedule import Call, CpuSchedule
 from lockgrad.backends.cpu.threads import ThreadTuner, pool
-from lockgrad.compiler.kernel import Routine, bytes_moved, matmul_operations, title
+from lockgrad.compiler.kernel import bytes_moved, matmul_operations, title
 from lockgrad.compiler.plan import Buffer, Launch
 from lockgrad.core.storage import Arena, allocate
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
-from lockgrad.ir.ops.rows import CheckBounds
-from lockgrad.resources import available_threads
 from lockgrad.runtime import Indexed, Program
+
+_WORD = 8
+_SHORT_STEP = 400_000  # cycles; a longer one always gains from threads
+_ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
 
 
 @dataclass(frozen=True)
@@ -31,22 +30,10 @@ class KernelTime:
     title: str
     layer: str
     seconds: float
-    """Summed over the threads."""
+    """The time that it took, summed over the threads."""
     operations: float
-    """Those of its matrix product, if it has one."""
+    """The floating-point operations of its matrix product, if it has one."""
     bytes: float
-
-    @classmethod
-    def of(cls, launch: Launch, seconds: float, rows_done: int) -> "KernelTime":
-        kernel = launch.kernel
-        runs = rows_done / kernel.rows
-        work = runs * matmul_operations(kernel), runs * bytes_moved(kernel)
-        return cls(title(kernel), launch.scope, seconds, *work)
-
-
-_WORD = 8
-_SHORT_STEP = 400_000  # cycles; a longer one always gains from threads
-_ALWAYS = np.ones(1, UINT8)  # the guard of a call that is in no branch
 
 
 class CpuProgram(Program):
@@ -66,14 +53,14 @@ class CpuProgram(Program):
         self._control[table.FIRST_SCRATCH] = schedule.shared.size
         self._control[table.SCRATCH_SIZE] = schedule.scratch_size
         self._records: dict[int, Launch] = {}
-        """The launch of each call, by the place of its record."""
+        """The launch of each call, by the index of its record in the table."""
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
         self._bound: dict[Tensor, Array] = {}
         self._words, self._phases = self._write_tables()
         self._phases_address: int = self._phases.ctypes.data
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
-        self._pacer = ThreadTuner(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
+        self._tuner = ThreadTuner(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
         runtime_function("serve", 1)
         self._bind_states()
 
@@ -85,13 +72,12 @@ class CpuProgram(Program):
         bases = np.zeros((count, self._control[table.COLUMN_COUNT]), INT64)
         bases[:, table.CONTROL] = self._control_address
         arrays = {name: np.ascontiguousarray(inputs[name].array) for name in self.graph.inputs}
-        for name, node in self.graph.inputs.items():
-            bases[:, self._columns[node]] = _addresses(arrays[name], inputs[name].order, node.spec)
-        outputs = {
-            name: np.empty((count, *node.shape), node.dtype) for name, node in self.graph.outputs.items()
-        }
-        for name, node in self.graph.outputs.items():
-            bases[:, self._columns[node]] = _addresses(outputs[name], np.arange(count), node.spec)
+        outputs = {name: np.empty((count, *x.shape), x.dtype) for name, x in self.graph.outputs.items()}
+        series = [(node, arrays[name], inputs[name].order) for name, node in self.graph.inputs.items()]
+        series += [(node, outputs[name], np.arange(count)) for name, node in self.graph.outputs.items()]
+        for node, array, order in series:
+            offsets = order.astype(INT64, copy=False) * node.spec.nbytes
+            bases[:, self._columns[node]] = array.ctypes.data + offsets
         self._execute(bases)
         return outputs
 
@@ -113,13 +99,13 @@ class CpuProgram(Program):
                 self._raise_fault()
 
     def _run_steps(self, bases: Array) -> None:
-        if self._pacer is None:
+        if self._tuner is None:
             pool.run(self._phases_address, bases, self._threads)
-        while self._pacer and len(bases):
-            count = min(self._pacer.steps_until_review(), len(bases))
+        while self._tuner and len(bases):
+            count = min(self._tuner.steps_until_review(), len(bases))
             started = time.perf_counter()
-            pool.run(self._phases_address, bases[:count], self._threads if self._pacer.together else 1)
-            self._pacer.record(count, time.perf_counter() - started)
+            pool.run(self._phases_address, bases[:count], self._threads if self._tuner.together else 1)
+            self._tuner.record(count, time.perf_counter() - started)
             bases = bases[count:]
 
     def start_profile(self) -> None:
@@ -127,23 +113,21 @@ class CpuProgram(Program):
 
     def profile(self) -> list[KernelTime]:
         """What each kernel has done since `start_profile`."""
-        places = defaultdict(list)
+        nanoseconds, rows = Counter[Launch](), Counter[Launch]()
         for place, launch in self._records.items():
-            places[launch].append(place)
-
-        def total(launch: Launch, word: int) -> int:
-            return int(self._words[word:][places[launch]].sum())
-
-        return [
-            KernelTime.of(launch, total(launch, table.NANOSECONDS) / 1e9, total(launch, table.ROWS_DONE))
-            for launch in places
-        ]
+            nanoseconds[launch] += int(self._words[place + table.NANOSECONDS])
+            rows[launch] += int(self._words[place + table.ROWS_DONE])
+        times = []
+        for launch, elapsed in nanoseconds.items():
+            kernel, runs = launch.kernel, rows[launch] / launch.kernel.rows
+            work = runs * matmul_operations(kernel), runs * bytes_moved(kernel)
+            times.append(KernelTime(title(kernel), launch.scope, elapsed / 1e9, *work))
+        return times
 
     def _write_tables(self) -> tuple[Array, Array]:
         schedule = self.schedule
         launches = schedule.plan.launches
-        cores = min(schedule.threads, available_threads())
-        addresses = kernel_addresses((launch.kernel for launch in launches), schedule.target, cores)
+        addresses = kernel_addresses((each.kernel for each in launches), schedule.target, schedule.threads)
         code = {launch: addresses[launch.kernel] for launch in launches}  # A kernel is slow to hash.
         words: list[int] = []
         starts: list[list[int]] = []
@@ -198,10 +182,6 @@ class CpuProgram(Program):
     def _raise_fault(self) -> None:
         address, value = (int(self._control[word]) for word in (table.FAULT_CALL, table.FAULT_VALUE))
         self._control[table.FAULT_CALL] = 0
-        kernel = self._records[(address - self._words.ctypes.data) // _WORD].kernel
-        assert isinstance(kernel, Routine) and isinstance(kernel.op, CheckBounds)
-        raise kernel.op.error(value)
-
-
-def _addresses(array: Array, order: Array, each: Spec) -> Array:
-    return np.asarray(array.ctypes.data + order.astype(INT64, copy=False) * each.nbytes)
+        check = self._records[(address - self._words.ctypes.data) // _WORD].check
+        assert check
+        raise check.error(value)

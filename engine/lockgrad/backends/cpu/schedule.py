@@ -1,10 +1,8 @@
-"""Sorting kernels into phases, with as few barriers between them as possible.
+"""Sorting launches into phases, and giving each thread its calls and each buffer its place in the arena.
 
-Kernels that hand each other data row by row form a chain, which a thread runs from end to end on
-its own rows, with no barrier. Kernels too small to share form chains that one thread runs whole.
-Any other dependence puts a kernel into a later phase.
-
-Giving each thread its calls, and each buffer its place in the arena.
+Kernels that hand each other data row by row form a chain, which a thread runs from end to end on its own
+rows, with no barrier. Kernels too small to share form chains that one thread runs whole. Any other
+dependence puts a kernel into a later phase, behind a barrier.
 """
 
 import itertools
@@ -14,14 +12,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lockgrad.backends.cpu.codegen import grain
-from lockgrad.backends.cpu.costs import cycles
-from lockgrad.backends.cpu.target import Target
-from lockgrad.compiler.kernel import Loop, title
+from lockgrad.backends.cpu.target import Target, cycles
+from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.memory import pack
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
 
-WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
+_WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
 _PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
+_BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
+_FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
+_LONG_SHARE = 1_000_000  # cycles a thread; with fewer, keeping the same rows in cache beats balancing
+_TAKEN_OF_REST = 2 / 3  # of a thread's even share of what is left
+_SMALLEST_TASK = 1 / 8  # of a thread's even share of the whole phase
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,10 @@ class Chain:
     launches: list[Launch]
     is_shared: bool
     """Whether its rows are shared out among threads."""
+
+    @property
+    def rows(self) -> int:
+        return self.launches[0].kernel.rows
 
     @cached_property
     def cycles(self) -> float:
@@ -40,19 +47,17 @@ _Needs = dict[Launch, dict[Launch, bool]]
 """For each launch, those that must come before it, and whether row r needs only their row r."""
 
 
-def make_phases(plan: LaunchPlan) -> list[Phase]:
+def _phases(plan: LaunchPlan) -> list[Phase]:
     needs = _dependences(plan.launches)
     row_wise = ((launch, earlier) for launch in needs for earlier, by_row in needs[launch].items() if by_row)
     shared = {
         launch
         for launches in _connected(plan.launches, row_wise)
-        if launches[0].kernel.rows > 1 and Chain(launches, True).cycles >= WORTH_SHARING
+        if launches[0].kernel.rows > 1 and Chain(launches, True).cycles >= _WORTH_SHARING
         for launch in launches
     }
     level = _levels(plan, needs, shared)
-    together = (
-        (launch, earlier) for launch in needs for earlier in needs[launch] if level[launch] == level[earlier]
-    )
+    together = ((launch, each) for launch in needs for each in needs[launch] if level[launch] == level[each])
     phases: dict[int, Phase] = defaultdict(list)
     for launches in _connected(plan.launches, together):
         phases[level[launches[0]]].append(Chain(launches, launches[0] in shared))
@@ -74,27 +79,24 @@ def _dependences(launches: list[Launch]) -> _Needs:
             else:
                 readers[buffer].append(launch)
             for earlier in before:
-                by_row = (
-                    buffer in launch.row_wise & earlier.row_wise and launch.kernel.rows == earlier.kernel.rows
-                )
+                same_rows = launch.kernel.rows == earlier.kernel.rows
+                by_row = same_rows and buffer in launch.row_wise & earlier.row_wise
                 needs[launch][earlier] = needs[launch].get(earlier, True) and by_row
-        if launch.can_fail:
+        if launch.check:
             checks.append(launch)
     return needs
 
 
 def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch, int]:
-    """Each launch goes as early as it can, but what can be prepared comes before the batch's first chain."""
+    """Each launch's earliest phase, but that preparations come before the batch's first chain."""
     level: dict[Launch, int] = {}
 
     def earliest(launch: Launch) -> int:
-        def follows_at_once(earlier: Launch, by_row: bool) -> bool:
-            return by_row or not (launch in shared or earlier in shared)
-
-        return max(
-            (level[each] + (not follows_at_once(each, by_row)) for each, by_row in needs[launch].items()),
-            default=0,
-        )
+        levels = [0]
+        for earlier, by_row in needs[launch].items():
+            needs_barrier = not by_row and (launch in shared or earlier in shared)
+            levels.append(level[earlier] + needs_barrier)
+        return max(levels)
 
     for launch in _preparations(plan, needs, shared):
         level[launch] = earliest(launch)
@@ -116,7 +118,7 @@ def _preparations(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> list[
     states = set(plan.graph.states.values())
     for launch in plan.launches:
         if launch in shared:
-            if not needs[launch] and states >= set(launch.buffers) - launch.writes and launch.only_copies:
+            if not needs[launch] and states >= set(launch.buffers) - launch.writes and launch.kernel.copied:
                 found[launch] = None
         elif all(earlier in found and earlier not in shared for earlier in needs[launch]):
             found[launch] = None
@@ -141,13 +143,6 @@ def _connected(launches: list[Launch], links: Iterable[tuple[Launch, Launch]]) -
     return list(sets.values())
 
 
-_BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
-_FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
-_LONG_SHARE = 1_000_000  # cycles a thread; with fewer, keeping the same rows in cache beats balancing
-_TAKEN_OF_REST = 2 / 3  # of a thread's even share of what is left
-_SMALLEST_TASK = 1 / 8  # of a thread's even share of the whole phase
-
-
 @dataclass(frozen=True)
 class Call:
     launch: Launch
@@ -167,21 +162,17 @@ class Task:
 
 
 class CpuSchedule:
-    """The arena holds the buffers that cross a barrier, then some scratch memory for each thread."""
+    """Each phase's tasks, and an arena of the buffers that cross a barrier and each thread's scratch."""
 
     def __init__(self, plan: LaunchPlan, target: Target, threads: int) -> None:
         self.plan, self.target, self.threads = plan, target, threads
-        phases = make_phases(plan)
+        phases = _phases(plan)
         self._private = _private_buffers(plan, phases)
         self.scratch_size = 0
         self.phases = [self._tasks(phase) for phase in phases]
-        buffers = (
-            {buffer for launch in plan.launches for buffer in launch.writes} - plan.external - self._private
-        )
-        moments = (
-            [buffer for chain in phase for launch in chain.launches for buffer in launch.buffers]
-            for phase in phases
-        )
+        buffers = {each for launch in plan.launches for each in launch.writes} - plan.external - self._private
+        launches = ([launch for chain in phase for launch in chain.launches] for phase in phases)
+        moments = ([buffer for launch in phase for buffer in launch.buffers] for phase in launches)
         self.shared = pack(moments, {buffer: buffer.spec.nbytes for buffer in buffers})
 
     @property
@@ -208,31 +199,31 @@ class CpuSchedule:
         total = sum(chain.cycles for chain in phase)
         if self.threads > 1 and total >= self.threads * _LONG_SHARE:
             return list(self._shrinking_tasks(phase, total))
-        return self._equal_tasks(phase, min(self.threads, max(int(total / WORTH_SHARING), 1)))
+        return self._equal_tasks(phase, min(self.threads, max(int(total / _WORTH_SHARING), 1)))
 
     def _shrinking_tasks(self, phase: Phase, total: float) -> Iterator[Task]:
         """More tasks than threads, so that a slow core, or one that is shared, holds up no other."""
         left = total
         for chain in sorted(phase, key=lambda chain: (chain.is_shared, -chain.cycles)):
-            rows, step, start = chain.launches[0].kernel.rows, self._grain(chain), 0
+            rows, step, start = chain.rows, self._grain(chain), 0
             while start < rows:
                 wanted = max(left * _TAKEN_OF_REST, total * _SMALLEST_TASK) / self.threads
                 length = max(round(rows * wanted / chain.cycles / step), 1) * step
-                part = range(start, min(start + length, rows) if chain.is_shared else rows)
-                task = Task(self._calls(chain, part, step), chain.cycles * len(part) / rows)
-                start, left = part.stop, left - task.cycles
+                span = range(start, min(start + length, rows) if chain.is_shared else rows)
+                task = Task(self._calls(chain, span, step), chain.cycles * len(span) / rows)
+                start, left = span.stop, left - task.cycles
                 yield task
 
     def _equal_tasks(self, phase: Phase, count: int) -> list[Task]:
         tasks = [Task() for _ in range(count)]
         for chain in sorted(phase, key=lambda chain: (not chain.is_shared, -chain.cycles)):
-            rows, step = range(chain.launches[0].kernel.rows), self._grain(chain)
-            parts = _cut(rows, count if chain.is_shared else 1, step)
+            rows, step = range(chain.rows), self._grain(chain)
+            spans = _cut(rows, count if chain.is_shared else 1, step)
             # A thread keeps the same rows from phase to phase where it can, and so keeps them in its cache.
-            takers = tasks if len(parts) == count else sorted(tasks, key=lambda task: task.cycles)
-            for task, part in zip(takers, parts, strict=False):
-                task.calls += self._calls(chain, part, step)
-                task.cycles += chain.cycles * len(part) / len(rows)
+            takers = tasks if len(spans) == count else sorted(tasks, key=lambda task: task.cycles)
+            for task, span in zip(takers, spans, strict=False):
+                task.calls += self._calls(chain, span, step)
+                task.cycles += chain.cycles * len(span) / len(rows)
         return [task for task in tasks if task.calls]
 
     def _grain(self, chain: Chain) -> int:
@@ -241,8 +232,8 @@ class CpuSchedule:
     def _calls(self, chain: Chain, rows: range, step: int) -> list[Call]:
         if not chain.is_shared:
             return [Call(launch, range(launch.kernel.rows), {}) for launch in chain.launches]
-        blocks = _cut(rows, -(-len(rows) // _block_rows(chain)), step)
-        longest, total = max(map(len, blocks)), chain.launches[0].kernel.rows
+        blocks = _cut(rows, ceil_div(len(rows), _block_rows(chain)), step)
+        longest, total = max(map(len, blocks)), chain.rows
         buffers = self._private & {buffer for launch in chain.launches for buffer in launch.writes}
         sizes = {buffer: buffer.spec.nbytes // total * longest for buffer in buffers}
         scratch = pack((launch.buffers for launch in chain.launches), sizes)
@@ -250,46 +241,37 @@ class CpuSchedule:
         return [Call(launch, block, scratch.offsets) for block in blocks for launch in chain.launches]
 
     def __str__(self) -> str:
-        lines = [
-            f"{len(self.plan.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
-        ]
+        kernels = len(self.plan.launches)
+        lines = [f"{kernels} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"]
         for number, tasks in enumerate(self.phases, 1):
             lines.append(f"\nphase {number}, on {self.threads_for(tasks)} of {self.threads} threads")
             calls = Counter(call.launch for task in tasks for call in task.calls)
-            for launch, count in calls.items():
-                notes = [launch.scope, "in a branch" * bool(launch.guard), f"{count} parts" * (count > 1)]
-                lines.append(f"  {title(launch.kernel):<64} {', '.join(filter(None, notes))}".rstrip())
+            lines += [launch.listing(f"{count} parts" * (count > 1)) for launch, count in calls.items()]
         return "\n".join(lines) + "\n"
 
 
 def _cut(rows: range, count: int, step: int) -> list[range]:
-    """At most `count` nearly equal parts, which start on multiples of `step`."""
-    inner = (rows.start + round(len(rows) * part / count / step) * step for part in range(count))
+    """At most `count` nearly equal ranges, which start on multiples of `step`."""
+    inner = (rows.start + round(len(rows) * n / count / step) * step for n in range(count))
     cuts = sorted({min(cut, rows.stop) for cut in inner} | {rows.stop})
     return list(itertools.starmap(range, itertools.pairwise(cuts)))
 
 
 def _block_rows(chain: Chain) -> int:
-    rows = chain.launches[0].kernel.rows
+    rows = chain.rows
     if len(chain.launches) == 1:
         return rows
     widest = max((buffer.spec.nbytes for launch in chain.launches for buffer in launch.row_wise), default=1)
-    products = (
-        kernel for launch in chain.launches if isinstance(kernel := launch.kernel, Loop) and kernel.product
-    )
-    fewest = max(
-        (
-            _FEWEST_MATMUL_ROWS * rows * kernel.shape[kernel.kept[-1]] // kernel.result_size
-            for kernel in products
-            if not kernel.block
-        ),
-        default=1,
-    )
-    return max(_BLOCK_BYTES * rows // widest, fewest, 1)
+    fewest = 1
+    for kernel in (launch.kernel for launch in chain.launches):
+        if isinstance(kernel, Loop) and kernel.product and not kernel.block:
+            columns = kernel.shape[kernel.kept[-1]]
+            fewest = max(fewest, _FEWEST_MATMUL_ROWS * rows * columns // kernel.result_size)
+    return max(_BLOCK_BYTES * rows // widest, fewest)
 
 
 def _private_buffers(plan: LaunchPlan, phases: list[Phase]) -> set[Buffer]:
-    """Those that one shared chain alone uses, row by row."""
+    """The buffers that one shared chain alone uses, row by row, and that so need no whole array."""
     owner: dict[Buffer, Chain | None] = dict.fromkeys(plan.external)
     for chain in itertools.chain.from_iterable(phases):
         for launch in chain.launches:

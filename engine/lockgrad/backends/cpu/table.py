@@ -42,11 +42,11 @@ SCRATCH_SIZE = 5
 NEXT_TASK = 16  # the first that no thread has taken; apart from the words that every call reads
 CONTROL_LENGTH = 24
 
-# A worker's mailbox. The leader offers it its part in a phase, which goes to whichever takes it first.
+# A worker's mailbox. The leader offers it a turn in a phase, which goes to whichever takes it first.
 MAIL_STATE = 0
 MAIL_PHASE = 1
 MAIL_BASES = 2
-MAIL_THREAD = 3  # its number
+MAIL_THREAD = 3  # the thread number under which the turn is run
 MAIL_AWAKE = 4  # set while a program runs, so that the worker stays in native code
 MAILBOX_LENGTH = 16  # two cache lines, as CPUs fetch them in pairs
 IDLE, OFFERED, TAKEN = range(3)

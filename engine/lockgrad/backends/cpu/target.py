@@ -1,16 +1,24 @@
-"""The CPU that code is generated for."""
+"""The CPU that code is generated for, and the rough costs by which work is shared among its threads."""
 
 import functools
+import math
 import os
 import platform
 from dataclasses import dataclass
 
+from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.errors import DeviceError
 from lockgrad.ir.dtypes import DType
+from lockgrad.ir.ops.rows import FirstOccurrence
 
 _X86_BASE = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
 _AVX2 = f"{_X86_BASE},+avx,+avx2,+fma,+bmi,+bmi2"
 _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
+
+_LANES = 16
+_CALL = 20  # cycles
+_LOOKUP = 20  # instructions that a row from a large table is worth
 
 
 @dataclass(frozen=True)
@@ -72,3 +80,28 @@ def check_runnable(name: str) -> None:
     target = named(name)
     if target.is_x86 != host().is_x86 or (target.is_x86 and not target.enabled <= host().enabled):
         raise DeviceError(f"this CPU ({host().cpu}) cannot run `{name}` code; use `cpu_target: native`")
+
+
+def element_cost(loop: Loop) -> int:
+    """The instructions that a loop spends on one element, apart from any product."""
+    cost = len(loop.stores)
+    for term in loop.terms:
+        if isinstance(term, Apply):
+            cost += getattr(term.op, "cost", 1)
+        elif isinstance(term, Load) and any(term.address.strides):
+            cost += 1 if term.address.row is None else _LOOKUP
+    return cost
+
+
+def cycles(kernel: Kernel) -> float:
+    if not isinstance(kernel, Loop):
+        elements = kernel.arguments[0].size
+        return _CALL + (10 * elements if isinstance(kernel.op, FirstOccurrence) else 4 * elements / _LANES)
+    if not kernel.product:
+        return _CALL + _vectors(kernel.shape) * (element_cost(kernel) + 1) / 2
+    results = _vectors(tuple(kernel.shape[axis] for axis in kernel.kept))
+    return _CALL + results * (kernel.depth + element_cost(kernel)) / 2
+
+
+def _vectors(shape: tuple[int, ...]) -> int:
+    return math.prod(shape[:-1]) * ceil_div(math.prod(shape[-1:]), _LANES)

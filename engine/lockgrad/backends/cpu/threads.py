@@ -1,12 +1,4 @@
-"""How many threads this process may use.
-
-Finding out, while a short step runs, whether more threads make it faster.
-
-For a step of some microseconds that depends on how far apart the cores are, and on what else runs
-on them. Both can change from one second to the next. No result depends on the answer.
-
-The standing worker threads, which all programs in a process share.
-"""
+"""The worker threads that all programs in a process share, and whether a short step gains from them."""
 
 import atexit
 import os
@@ -17,13 +9,19 @@ from lockgrad.backends.cpu.native import runtime_function
 from lockgrad.core.storage import allocate
 from lockgrad.ir.dtypes import INT64, Array, Spec
 
+MOST_THREADS = 256
+
 _TRIAL_SECONDS = 0.002
 _STEADY_SECONDS = 0.04
 _CLEAR_GAIN = 0.95
 
 
 class ThreadTuner:
-    """Keeps to the faster of all threads and one thread, and tries the other now and then."""
+    """Runs a short step on all threads or on one, whichever is faster, and tries the other now and then.
+
+    Which is faster depends on how far apart the cores are, and on what else runs on them. Both can change
+    from one second to the next. No result depends on the answer.
+    """
 
     def __init__(self, guessed_step_seconds: float) -> None:
         self.together = True
@@ -50,18 +48,14 @@ class ThreadTuner:
         self._steps, self._seconds = 0, 0.0
 
 
-MOST_THREADS = 256
-
-
 class _Pool:
     def __init__(self) -> None:
         self.restart()
 
     def restart(self) -> None:
-        """A forked process has none of its parent's threads."""
-        self._mailboxes = allocate(
-            Spec((MOST_THREADS, table.MAILBOX_LENGTH), INT64), 8 * table.MAILBOX_LENGTH
-        )
+        """Start with no workers, as a forked process must: it has none of its parent's threads."""
+        spec = Spec((MOST_THREADS, table.MAILBOX_LENGTH), INT64)
+        self._mailboxes = allocate(spec, alignment=8 * table.MAILBOX_LENGTH)
         self._mailboxes.fill(0)
         self._address: int = self._mailboxes.ctypes.data
         self._workers: list[tuple[threading.Thread, threading.Event]] = []
@@ -85,7 +79,7 @@ class _Pool:
                 awake.fill(0)
 
     def stop(self) -> None:
-        """The workers must have left native code before the interpreter unloads it."""
+        """End the workers, which must have left native code before the interpreter unloads it."""
         self._stopping = True
         self._wake(len(self._workers))
         for thread, _ in self._workers:

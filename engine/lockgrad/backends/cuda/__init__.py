@@ -5,15 +5,13 @@ Importing it, and printing a step's code, need none of NVIDIA's packages.
 
 from lockgrad.backends.cuda.codegen import MOVE, module_text
 from lockgrad.backends.cuda.driver import total_bytes
-from lockgrad.backends.cuda.eager import GpuOps, OpByOp, as_function
+from lockgrad.backends.cuda.eager import GpuEagerProgram
 from lockgrad.backends.cuda.gpu import open_gpu, require_gpu
 from lockgrad.backends.cuda.program import CudaProgram
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import LaunchPlan
-from lockgrad.core.tracing import StepFunction
-from lockgrad.ir.graph import Graph
 
-__all__ = ["CudaBackend", "op_by_op", "open_gpu", "require_gpu", "total_bytes"]
+__all__ = ["CudaBackend", "GpuEagerProgram", "open_gpu", "require_gpu", "total_bytes"]
 
 
 class CudaBackend:
@@ -34,8 +32,3 @@ class CudaBackend:
         gpu = open_gpu(self.number)
         with gpu.lock:
             return CudaProgram(gpu, self.schedule, self.threads, tf32=self.tf32)
-
-
-def op_by_op(step: StepFunction | Graph, number: int, *, tf32: bool) -> OpByOp:
-    """Eager mode for a function, and graph mode for its trace."""
-    return OpByOp(as_function(step) if isinstance(step, Graph) else step, GpuOps(open_gpu(number), tf32))

@@ -49,7 +49,7 @@ def _bindings() -> Any:
 
 
 def _call(name: str, *arguments: object) -> Any:
-    """The bindings return a status, and then whatever the C function writes through its pointers."""
+    """Call the driver and check its status. Returns what the C function writes through its pointers."""
     status, *results = getattr(_bindings(), name)(*arguments)
     if status:
         kind = OutOfMemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
@@ -75,7 +75,7 @@ def count_gpus() -> int:
 
 
 def describe_gpu(number: int) -> tuple[str, int]:
-    """Its name, and its architecture: 80 for sm_80."""
+    """A GPU's name, and its architecture: 80 for sm_80."""
     device, attributes = _call("cuDeviceGet", number), _bindings().CUdevice_attribute
     major = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
     minor = _call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
@@ -87,7 +87,7 @@ def total_bytes(number: int) -> int:
 
 
 class Driver:
-    """One GPU. Memory is known by its address."""
+    """The driver's calls for one GPU. Memory is known by its address."""
 
     def __init__(self, number: int) -> None:
         self._cuda = cuda = _bindings()
@@ -125,7 +125,7 @@ class Driver:
             self.wait()
 
     def download(self, array: Array, address: int) -> None:
-        """Into a contiguous array, once all earlier work is done."""
+        """Copy from the GPU into a contiguous array, once all earlier work is done."""
         if array.size:
             self._call("cuMemcpyDtoHAsync", array.ctypes.data, address, array.nbytes, self._stream)
         self.wait()
@@ -143,12 +143,11 @@ class Driver:
         return [self._call("cuModuleGetFunction", module, name.encode()) for name in names]
 
     def launch(self, function: object, blocks: tuple[int, int], arguments: Sequence[int]) -> None:
-        """Each argument has 64 bits. The driver takes a list of their addresses, and copies them at once."""
+        """Launch a kernel. The driver is given the addresses of its 64-bit arguments, and copies them."""
         values = np.array(arguments, np.uint64)
         places = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
-        self._call(
-            "cuLaunchKernel", function, *blocks, 1, THREADS, 1, 1, 0, self._stream, places.ctypes.data, 0
-        )
+        grid, block = (*blocks, 1), (THREADS, 1, 1)
+        self._call("cuLaunchKernel", function, *grid, *block, 0, self._stream, places.ctypes.data, 0)
 
     def capture(self, work: Callable[[], None]) -> object:
         """A graph of the launches that `work` makes. They do not run yet."""
@@ -174,7 +173,7 @@ class Driver:
         self._call("cuGraphExecDestroy", graph)
 
     def start_blas(self, workspace: int, size: int) -> None:
-        """With a workspace of its own, cuBLAS allocates nothing inside a graph, and repeats its bits."""
+        """Start cuBLAS. With its own workspace it allocates nothing inside a graph, and is deterministic."""
         self._blas_handle = handle = self._blas("create")
         self._blas("set_stream", handle, int(self._stream))  # This resets the workspace, so it comes first.
         self._blas("set_workspace", handle, workspace, size)

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lockgrad.backends.cuda.gpu import Gpu, GpuArray
+from lockgrad.backends.cuda.gpu import Gpu, GpuArray, open_gpu
 from lockgrad.backends.cuda.program import Dispatcher
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import make_plan
 from lockgrad.core.context import changed, context, no_grad
-from lockgrad.core.storage import Deferred, DeviceValue, EagerDevice
+from lockgrad.core.storage import DeviceValue, EagerDevice
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.dtypes import Array, Spec
@@ -19,7 +19,7 @@ from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant, Op, State
 from lockgrad.ir.ops.rows import Scatter
 from lockgrad.ir.ops.views import Reshape
-from lockgrad.runtime import EagerProgram, Indexed, Program, last_needed
+from lockgrad.runtime import EagerProgram, Indexed, last_needed
 
 _IN_PLACE = Scatter(in_place=True)
 _SKIPPED = Tensor(0)
@@ -44,49 +44,42 @@ class GpuOps(EagerDevice):
             return self.place(op.compute())
         if isinstance(op, Reshape):
             return GpuArray(self.gpu, op.spec(*specs), inputs[0].memory)
-        schedule, caller, operands = _compiled(self, op, specs)
+        schedule, dispatcher = _compiled(self, op, specs)
         graph = schedule.plan.graph
         result = inputs[0] if op == _IN_PLACE else self.gpu.empty(op.spec(*specs))
         result.original = None
         arena = self.gpu.allocate(schedule.arena.size)
         addresses = {buffer: arena.address + offset for buffer, offset in schedule.arena.offsets.items()}
-        addresses |= {buffer: inputs[operands[each]].memory.address for each, buffer in graph.states.items()}
+        addresses |= {buffer: inputs[position].memory.address for position, buffer in graph.states.items()}
         addresses |= dict.fromkeys(graph.outputs.values(), result.memory.address)
-        caller.send(schedule.calls, addresses)
-        caller.raise_any_fault()
+        dispatcher.send(schedule.calls, addresses)
+        dispatcher.raise_any_fault()
         return result
 
 
 @functools.lru_cache(maxsize=4096)
-def _compiled(
-    ops: GpuOps, op: Op, specs: tuple[Spec, ...]
-) -> tuple[CudaSchedule, Dispatcher, dict[Tensor, int]]:
-    """A step of this one op, and the tensors that stand for its operands there."""
-    states = {
-        Tensor(Deferred.filled(spec, 0)): Node(State(at, spec), (), spec) for at, spec in enumerate(specs)
-    }
+def _compiled(ops: GpuOps, op: Op, specs: tuple[Spec, ...]) -> tuple[CudaSchedule, Dispatcher]:
+    """A step of this one op. Its operands are states, each keyed by its position."""
+    states = {position: Node(State(position, spec), (), spec) for position, spec in enumerate(specs)}
     node = Node(op, tuple(states.values()), op.spec(*specs))
-    updates, outputs = ({next(iter(states)): node}, {}) if op == _IN_PLACE else ({}, {"result": node})
+    updates, outputs = ({0: node}, {}) if op == _IN_PLACE else ({}, {"result": node})
     schedule = CudaSchedule(make_plan(Graph([*node.inputs, node], {}, states, updates, outputs)))
-    return (
-        schedule,
-        Dispatcher(ops.gpu, schedule, tf32=ops.tf32),
-        {each: at for at, each in enumerate(states)},
-    )
+    return schedule, Dispatcher(ops.gpu, schedule, tf32=ops.tf32)
 
 
-class OpByOp(Program):
-    """Runs a function of tensors with its ops on the GPU."""
+class GpuEagerProgram(EagerProgram):
+    """Eager mode on a GPU for a function, and graph mode for a function's trace."""
 
-    def __init__(self, function: StepFunction, ops: GpuOps) -> None:
-        self._program, self._ops = EagerProgram(function), ops
+    def __init__(self, step: StepFunction | Graph, number: int, *, tf32: bool) -> None:
+        super().__init__(_as_function(step) if isinstance(step, Graph) else step)
+        self._ops = GpuOps(open_gpu(number), tf32)
 
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         with self._ops.gpu.lock, changed(context, device=self._ops):
-            return self._program.run(inputs, count)
+            return super().run(inputs, count)
 
 
-def as_function(graph: Graph) -> StepFunction:
+def _as_function(graph: Graph) -> StepFunction:
     """The traced step as eager ops again, so that graph mode has eager mode's kernels and its bits."""
     finished = last_needed(graph)
 

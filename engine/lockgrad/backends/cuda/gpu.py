@@ -87,7 +87,7 @@ class Gpu:
         self._releases: list[Callable[[], None]] = []
 
     def functions(self, sources: Iterable[KernelSource]) -> dict[str, object]:
-        """All that is loaded, by name, once these are."""
+        """Load these kernels if need be, and return all the loaded ones by name."""
         missing = {source.name: source for source in sources if source.name not in self._functions}
         if names := sorted(missing):
             image = nvrtc.machine_code(module_text(map(missing.__getitem__, names)), self.driver.architecture)
@@ -153,9 +153,8 @@ class Gpu:
             return ask(size)
         except OutOfMemoryError:
             free, total = self.driver.free_and_total_bytes()
-            left = f"; {self.driver.name} has {free / 1e6:,.0f} of {total / 1e6:,.0f} MB free" * (
-                kind == "GPU"
-            )
+            left = f"; {self.driver.name} has {free / 1e6:,.0f} of {total / 1e6:,.0f} MB free"
+            left = left if kind == "GPU" else ""
             raise OutOfMemoryError(
                 f"out of {kind} memory: the step asks for {size / 1e6:,.1f} MB more{left}. Make the network, "
                 "the batch or the data smaller, keep large embeddings on the host with `target: cpu`, or use "

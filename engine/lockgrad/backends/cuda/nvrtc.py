@@ -28,12 +28,12 @@ def _call(name: str, *arguments: object) -> list[Any]:
 
 
 def architectures() -> list[int]:
-    """Those that it compiles for, such as 80 for sm_80."""
+    """The architectures that the installed NVRTC compiles for, such as 80 for sm_80."""
     return list(_call("nvrtcGetSupportedArchs")[0])
 
 
 def machine_code(text: str, architecture: int) -> bytes:
-    """Compiled, or read from the disk cache."""
+    """The machine code of a CUDA C module, read from the disk cache or else compiled."""
     key = hashlib.sha256(f"{_call('nvrtcVersion')} {architecture} {text}".encode()).hexdigest()
     code = cache.read(key)
     if code is None:
@@ -56,7 +56,7 @@ def _compile(text: str, architecture: int) -> bytes:
         _call("nvrtcDestroyProgram", program)
 
 
-def _read(program: object, part: str) -> bytes:
-    contents = bytearray(_call(f"nvrtcGet{part}Size", program)[0])
-    _call(f"nvrtcGet{part}", program, contents)
+def _read(program: object, item: str) -> bytes:
+    contents = bytearray(_call(f"nvrtcGet{item}Size", program)[0])
+    _call(f"nvrtcGet{item}", program, contents)
     return bytes(contents)

@@ -1,14 +1,4 @@
-"""Handing a schedule's calls to the GPU, and hearing of the bad ids that they find.
-
-The inputs and outputs of a series of steps.
-
-A graph holds fixed addresses. So its first kernel moves a step's inputs to their places, and its last
-moves the outputs away, as a table on the GPU says. The host writes that table once for the whole series.
-
-A part of a step that updates tables on the host or calls MPI, compiled by the CPU back end.
-
-Static mode on a GPU: the step is captured once as a CUDA graph, and replayed.
-"""
+"""Static mode on a GPU: the step is captured once as a CUDA graph, and replayed."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -17,34 +7,39 @@ import numpy as np
 
 from lockgrad.backends.cpu import CpuBackend
 from lockgrad.backends.cuda.codegen import MOVE, KernelSource, source_of
-from lockgrad.backends.cuda.codegen.builder import THREADS, ceil_div
+from lockgrad.backends.cuda.codegen.builder import THREADS
 from lockgrad.backends.cuda.driver import Driver
 from lockgrad.backends.cuda.gpu import Allocation, Gpu, GpuArray
 from lockgrad.backends.cuda.schedule import BlasCall, Call, CudaSchedule, HostStage
-from lockgrad.compiler.kernel import Loop, Routine
+from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.ops.rows import CheckBounds
 from lockgrad.runtime import Indexed, Program
+
+_WORD = 8
+_BYTES_PER_THREAD = 16
 
 
 class Dispatcher:
+    """Hands a schedule's calls to the GPU, and raises for the bad ids that they find."""
+
     def __init__(self, gpu: Gpu, schedule: CudaSchedule, *also: KernelSource, tf32: bool) -> None:
         self._gpu, self._tf32 = gpu, tf32
         self.functions = gpu.functions([*schedule.sources, *also])
         launches = [call for call in schedule.calls if isinstance(call, Launch)]
         self._sources = {launch: source_of(launch.kernel) for launch in launches}
-        self._checks = [launch for launch in launches if launch.can_fail]
+        self._checks = {launch: launch.check for launch in launches if launch.check}
         # The number of the check that failed, counted from 1, and the bad id.
         self._fault = gpu.upload(np.zeros(2, INT64)) if self._checks else None
         if len(launches) < len(schedule.calls):
             gpu.start_blas()
 
     def send(self, calls: Iterable[Call], addresses: Mapping[Buffer, int]) -> None:
-        """Returns before they have run."""
+        """Queue the calls on the GPU's stream, without waiting for them."""
         for call in calls:
             if isinstance(call, BlasCall):
                 right, left = (addresses[buffer] + offset for buffer, offset in (call.right, call.left))
@@ -53,15 +48,13 @@ class Dispatcher:
                 self._launch(call, addresses)
 
     def raise_any_fault(self) -> None:
-        """No state has changed since a check failed, in that step or in those after it."""
+        """Raise if a check of ids has failed. No state has changed since, in that step or in later ones."""
         if self._fault is None:
             return
         number, value = self._fault.fetch().tolist()
         if number:
             self._gpu.driver.upload(self._fault.memory.address, np.zeros(2, INT64))
-            kernel = self._checks[number - 1].kernel
-            assert isinstance(kernel, Routine) and isinstance(kernel.op, CheckBounds)
-            raise kernel.op.error(value)
+            raise [*self._checks.values()][number - 1].error(value)
 
     def _launch(self, launch: Launch, addresses: Mapping[Buffer, int]) -> None:
         kernel, source = launch.kernel, self._sources[launch]
@@ -69,31 +62,32 @@ class Dispatcher:
         taken = max(each.argument for each in kernel.addresses()) + 1 if isinstance(kernel, Loop) else None
         arguments = [addresses[launch.guard] if launch.guard else 0, fault if launch.writes_state else 0]
         arguments += [addresses[buffer] for buffer in launch.arguments[:taken]]
-        if launch.can_fail:
-            arguments += [fault, self._checks.index(launch) + 1]
+        if launch.check:
+            arguments += [fault, [*self._checks].index(launch) + 1]
         self._gpu.driver.launch(self.functions[source.name], (source.blocks, 1), arguments)
 
 
-_WORD = 8
-_BYTES_PER_THREAD = 16
-
-
 class StepFeeder:
+    """Moves the inputs and outputs of a series of steps, since a CUDA graph holds fixed addresses.
+
+    The graph's first kernel moves a step's inputs to their places, and its last moves the outputs away, as a
+    table on the GPU says. The host writes that table once for the whole series.
+    """
+
     def __init__(self, gpu: Gpu, graph: Graph, addresses: Mapping[Buffer, int]) -> None:
         self._gpu, self._graph, self._addresses = gpu, graph, addresses
         self._cursors = gpu.allocate(2 * _WORD)
         self._sent = self._returned = gpu.allocate(0)
         self._outputs: dict[str, tuple[int, Spec]] = {}
-        """Where each lies among the returned bytes, for all steps."""
+        """Where each output lies among the returned bytes, for all steps."""
 
     def launch_move(self, function: object, *, outputs: bool) -> None:
         buffers = (self._graph.outputs if outputs else self._graph.inputs).values()
         largest = max((buffer.spec.nbytes for buffer in buffers), default=0)
         blocks = min(max(ceil_div(largest, _BYTES_PER_THREAD * THREADS), 1), MOVE.blocks)
         cursors = [self._cursors.address, self._cursors.address + _WORD]
-        self._gpu.driver.launch(
-            function, (blocks, max(len(buffers), 1)), cursors[::-1] if outputs else cursors
-        )
+        grid = (blocks, max(len(buffers), 1))
+        self._gpu.driver.launch(function, grid, cursors[::-1] if outputs else cursors)
 
     def send(self, inputs: Mapping[str, Indexed], count: int) -> None:
         graph, steps = self._graph, np.arange(count)
@@ -117,10 +111,9 @@ class StepFeeder:
         self._gpu.driver.upload(self._cursors.address, np.array([self._sent.address], INT64))
 
     def receive(self) -> dict[str, Array]:
-        """Waits for the last step."""
-        parcel = np.empty(
-            max((start + spec.nbytes for start, spec in self._outputs.values()), default=0), UINT8
-        )
+        """The outputs of all the steps, once the last has run."""
+        size = max((start + spec.nbytes for start, spec in self._outputs.values()), default=0)
+        parcel = np.empty(size, UINT8)
         self._gpu.driver.download(parcel, self._returned.address)
         return {name: _view(parcel, *place) for name, place in self._outputs.items()}
 
@@ -138,7 +131,7 @@ class StepFeeder:
 
 
 def _laid_out(sizes: Mapping[str, int], start: int) -> tuple[dict[str, int], int]:
-    """The offset of each, one after the other, and their end."""
+    """The offsets of blocks of these sizes, laid one after the other from `start`, and their end."""
     places = {}
     for name, size in sizes.items():
         places[name] = start
@@ -151,17 +144,16 @@ def _view(parcel: Array, start: int, spec: Spec) -> Array:
 
 
 class HostProgram:
-    """It works on the tables where they lie, and on copies of what it shares with the GPU."""
+    """A host stage, compiled for the CPU. It uses tables where they lie, and copies of the GPU's buffers."""
 
-    def __init__(self, part: HostStage, graph: Graph, threads: int | None) -> None:
+    def __init__(self, stage: HostStage, graph: Graph, threads: int | None) -> None:
         tables = {buffer: tensor for tensor, buffer in graph.states.items() if tensor.on_host}
-        self._copies = {
-            each: Tensor(Deferred.filled(each.spec, 0)) for each in part.shared if each not in tables
-        }
-        self._written = {buffer for launch in part.launches for buffer in launch.writes}
-        states = {(self._copies | tables)[buffer]: buffer for buffer in part.shared}
+        copied = (buffer for buffer in stage.shared if buffer not in tables)
+        self._copies = {buffer: Tensor(Deferred.filled(buffer.spec, 0)) for buffer in copied}
+        self._written = {buffer for launch in stage.launches for buffer in launch.writes}
+        states = {(self._copies | tables)[buffer]: buffer for buffer in stage.shared}
         updates = {tensor: buffer for tensor, buffer in states.items() if buffer in self._written}
-        plan = LaunchPlan(Graph([], {}, states, updates, {}), part.launches)
+        plan = LaunchPlan(Graph([], {}, states, updates, {}), stage.launches)
         self._program = CpuBackend(plan, "native", threads).build()
         self._program.claim_memory()
 
@@ -179,18 +171,16 @@ class CudaProgram(Program):
     def __init__(self, gpu: Gpu, schedule: CudaSchedule, threads: int | None, *, tf32: bool) -> None:
         self._gpu, self._schedule, self._graph = gpu, schedule, schedule.plan.graph
         gpu.tidy()
-        self._caller = Dispatcher(gpu, schedule, MOVE, tf32=tf32)
+        self._dispatcher = Dispatcher(gpu, schedule, MOVE, tf32=tf32)
         self._arena = gpu.allocate(schedule.arena.size)
         self._homes = {tensor: _home(gpu, tensor) for tensor in self._graph.states}
         self._addresses = {buffer: self._arena.address + at for buffer, at in schedule.arena.offsets.items()}
-        self._addresses |= {
-            self._graph.states[each]: home.memory.address for each, home in self._homes.items()
-        }
-        self._series = StepFeeder(gpu, self._graph, self._addresses)
+        self._addresses |= {self._graph.states[x]: home.memory.address for x, home in self._homes.items()}
+        self._feeder = StepFeeder(gpu, self._graph, self._addresses)
         self._bring_states()
-        self._host_programs = [HostProgram(part, self._graph, threads) for part in schedule.host_parts]
+        self._host_programs = [HostProgram(stage, self._graph, threads) for stage in schedule.host_stages]
         # cuBLAS loads its kernels when they are first used, which must not happen during a capture.
-        self._caller.send((call for call in schedule.calls if isinstance(call, BlasCall)), self._addresses)
+        self._dispatcher.send((x for x in schedule.calls if isinstance(x, BlasCall)), self._addresses)
         self._stages = [
             gpu.capture(self, functools.partial(self._send_stage, number))
             for number in range(len(schedule.stages))
@@ -202,34 +192,34 @@ class CudaProgram(Program):
             for tensor in self._graph.updates:
                 if not tensor.on_host:
                     self._homes[tensor].original = None
-            self._series.send(inputs, count)
+            self._feeder.send(inputs, count)
             if self._host_programs:
                 for _ in range(count):
                     self._step_with_host()
             else:
                 self._gpu.driver.replay(self._stages[0], count)
-            outputs = self._series.receive()
-            self._caller.raise_any_fault()
+            outputs = self._feeder.receive()
+            self._dispatcher.raise_any_fault()
         return outputs
 
     def _step_with_host(self) -> None:
         driver = self._gpu.driver
         driver.replay(self._stages[0], 1)
         for program, stage in zip(self._host_programs, self._stages[1:], strict=True):
-            self._caller.raise_any_fault()
+            self._dispatcher.raise_any_fault()
             program.run(driver, self._addresses)
             driver.replay(stage, 1)
 
     def _send_stage(self, number: int) -> None:
-        move, stages = self._caller.functions[MOVE.name], self._schedule.stages
+        move, stages = self._dispatcher.functions[MOVE.name], self._schedule.stages
         if number == 0:
-            self._series.launch_move(move, outputs=False)
-        self._caller.send(stages[number], self._addresses)
+            self._feeder.launch_move(move, outputs=False)
+        self._dispatcher.send(stages[number], self._addresses)
         if number == len(stages) - 1:
-            self._series.launch_move(move, outputs=True)
+            self._feeder.launch_move(move, outputs=True)
 
     def _bring_states(self) -> None:
-        """A tensor leaves its home when it is read or assigned outside a step."""
+        """Move each state back to its home, which it leaves when it is read or assigned outside a step."""
         for tensor, home in self._homes.items():
             if tensor.on_host:
                 assert home.original is not None

@@ -1,7 +1,4 @@
-"""Which products go to cuBLAS, and what is left of their loops.
-
-Which launches run on the GPU and which on the host, and each buffer's place in the arena.
-"""
+"""Which launches go to cuBLAS, to generated kernels or to the host, and each buffer's place in the arena."""
 
 import itertools
 import math
@@ -9,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lockgrad.backends.cuda.codegen import KernelSource, source_of
-from lockgrad.backends.cuda.codegen.builder import ceil_div
 from lockgrad.backends.cuda.codegen.matmul import product_axes
 from lockgrad.backends.cuda.driver import Matrices, Multiplication
 from lockgrad.compiler.kernel import (
@@ -20,12 +16,12 @@ from lockgrad.compiler.kernel import (
     Store,
     matmul_operations,
     merge_axes,
-    title,
-    with_strides,
+    without_stride,
 )
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.memory import pack
-from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
+from lockgrad.compiler.ops import ceil_div
+from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan, listing
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import ForeignCalls
@@ -34,16 +30,19 @@ from lockgrad.ir.ops.op import Op
 FEWEST_OPERATIONS = 1 << 24
 """A smaller product is thought to gain more from being fused with what follows it."""
 
+ALIGNMENT = 256
+"""In bytes, as in the driver's own allocations. cuBLAS may choose other kernels for operands with less."""
+
 _LARGEST_INT = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
 class BlasCall:
-    """cuBLAS is column-major, so it is given the transposed product: `right` by `left`."""
+    """A product for cuBLAS. That is column-major, so it is given the transposed one: `right` by `left`."""
 
     shape: Multiplication
     right: tuple[Buffer, int]
-    """With the offset of its first element, in bytes."""
+    """An operand's buffer, and the offset of its first element in bytes."""
     left: tuple[Buffer, int]
     result: Buffer
     scope: str
@@ -54,7 +53,10 @@ class BlasCall:
 
 
 def through_blas(launch: Launch) -> list[Launch | BlasCall]:
-    """cuBLAS heeds neither a guard nor a fault, so it gets nothing in a branch, and writes no state."""
+    """The calls for a launch: itself, or cuBLAS for a large product, and then any rest of its loop.
+
+    cuBLAS heeds neither a guard nor a fault, so it gets nothing in a branch, and writes no state.
+    """
     loop = launch.kernel
     if launch.guard or not isinstance(loop, Loop) or matmul_operations(loop) < FEWEST_OPERATIONS:
         return [launch]
@@ -71,9 +73,7 @@ def through_blas(launch: Launch) -> list[Launch | BlasCall]:
         return [BlasCall(shape, right, left, launch.arguments[sums.argument], launch.scope)]
     scratch = Node(Op(), (), Spec(kept, shape.dtype))
     rest = replace(loop, terms=(Load(replace(sums, argument=len(launch.arguments))), *loop.terms[1:]))
-    rest = replace(
-        with_strides(rest, lambda strides: strides[:-1]), shape=kept, reduced=(), split=None, rows=1
-    )
+    rest = replace(without_stride(rest, len(kept)), shape=kept, reduced=(), split=None, rows=1)
     return [
         BlasCall(shape, right, left, scratch, launch.scope),
         replace(launch, kernel=merge_axes(rest), arguments=(*launch.arguments, scratch)),
@@ -81,7 +81,7 @@ def through_blas(launch: Launch) -> list[Launch | BlasCall]:
 
 
 def _multiplication(loop: Loop) -> Multiplication | None:
-    """`None` unless the loop is a plain product of matrices, or of one series of them."""
+    """The loop's product in cuBLAS's terms, if it is a plain product of matrices, or one batch of them."""
     product = loop.product
     if product is None or product.left.dtype.kind != "f" or len(loop.reduced) != 1:
         return None
@@ -102,15 +102,12 @@ def _multiplication(loop: Loop) -> Multiplication | None:
 
 
 def _matrices(down: tuple[int, int], across: tuple[int, int], step: int) -> Matrices | None:
-    """From the length and stride of each axis. One must be contiguous, and its runs must not overlap."""
+    """An operand for cuBLAS, from each axis's length and stride, if one is contiguous and none overlap."""
     for transposed, ((length, stride), (_, column_stride)) in enumerate([(down, across), (across, down)]):
         if stride == 1 and column_stride >= length:
             return Matrices(bool(transposed), column_stride, step)
     return None
 
-
-ALIGNMENT = 256
-"""That of the driver's own allocations. cuBLAS may choose other kernels for operands with less."""
 
 Call = Launch | BlasCall
 
@@ -125,7 +122,7 @@ class HostStage:
 
 
 class CudaSchedule:
-    """`stages` run in order, with a host part between each two. Most steps have only one.
+    """`stages` run in order, with a host stage between each two. Most steps have only one.
 
     The arena holds the inputs, the outputs and all scratch memory.
     """
@@ -133,10 +130,10 @@ class CudaSchedule:
     def __init__(self, plan: LaunchPlan) -> None:
         self.plan = plan
         self.stages: list[list[Call]] = [[]]
-        self.host_parts: list[HostStage] = []
+        self.host_stages: list[HostStage] = []
         for on_host, launches in itertools.groupby(plan.launches, _runs_on_host):
             if on_host:
-                self.host_parts.append(_host_part(plan, list(launches)))
+                self.host_stages.append(_host_stage(plan, list(launches)))
                 self.stages.append([])
             else:
                 self.stages[-1] += [call for launch in launches for call in through_blas(launch)]
@@ -156,38 +153,35 @@ class CudaSchedule:
 
     def _moments(self) -> Iterator[list[Buffer]]:
         yield list(self.plan.graph.inputs.values())
-        for stage, part in itertools.zip_longest(self.stages, self.host_parts):
+        for stage, host in itertools.zip_longest(self.stages, self.host_stages):
             yield from (call.buffers for call in stage)
-            yield part.shared if part else []
+            yield host.shared if host else []
         yield list(self.plan.graph.outputs.values())
 
     def __str__(self) -> str:
         lines = [f"{len(self.calls)} launches, {self.arena.size} bytes of arena"]
-        for number, (stage, part) in enumerate(itertools.zip_longest(self.stages, self.host_parts), 1):
+        for number, (stage, host) in enumerate(itertools.zip_longest(self.stages, self.host_stages), 1):
             lines += [f"\ngraph {number}", *map(_line, stage)]
-            if part:
-                lines += ["\non the host", *(_line(launch, on_host=True) for launch in part.launches)]
+            if host:
+                lines += ["\non the host", *(launch.listing() for launch in host.launches)]
         return "\n".join(lines) + "\n"
 
 
 def _runs_on_host(launch: Launch) -> bool:
-    """MPI is given the host's memory, since not every build of it can read a GPU's."""
+    """Whether the CPU runs a launch. MPI gets host memory, since not every build can read a GPU's."""
     calls_mpi = isinstance(launch.kernel, Routine) and isinstance(launch.kernel.op, ForeignCalls)
     return calls_mpi or launch.placement == "host"
 
 
-def _host_part(plan: LaunchPlan, launches: list[Launch]) -> HostStage:
+def _host_stage(plan: LaunchPlan, launches: list[Launch]) -> HostStage:
     others = (launch for launch in plan.launches if launch not in launches)
     known = plan.external.union(*(launch.buffers for launch in others))
     used = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
     return HostStage(launches, [buffer for buffer in used if buffer in known])
 
 
-def _line(call: Call, on_host: bool = False) -> str:
-    if isinstance(call, BlasCall):
-        _, count, m, n, k, *_ = call.shape
-        what, notes = f"matmul {f'{count}×' * (count > 1)}{n}×{m}×{k}", [call.scope, "cuBLAS"]
-    else:
-        name = "" if on_host else source_of(call.kernel).name
-        what, notes = title(call.kernel), [call.scope, "in a branch" * bool(call.guard), name]
-    return f"  {what:<64} {', '.join(filter(None, notes))}".rstrip()
+def _line(call: Call) -> str:
+    if isinstance(call, Launch):
+        return call.listing(source_of(call.kernel).name)
+    _, count, m, n, k, *_ = call.shape
+    return listing(f"matmul {f'{count}×' * (count > 1)}{n}×{m}×{k}", call.scope, "cuBLAS")

@@ -3,10 +3,11 @@ import re
 import numpy as np
 import pytest
 
-from lockgrad.backends.cpu import native, target
+from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.errors import DeviceError
+from tests.engine.backends.cpu.assembly import assembly
 from tests.modes import as_step, named, normal, run
 from tests.training_steps import cnn, gpt, mlp, training_step
 
@@ -28,7 +29,7 @@ def listings(model, cpu):
     schedule = as_step(training_step(make_model()), cpu_target=cpu).backend(**named(batch)).schedule
     kernels = {launch.kernel for launch in schedule.plan.launches}
     return {
-        kernel: native.assembly([emit_kernel(kernel, "kernel", schedule.target)], schedule.target)
+        kernel: assembly([emit_kernel(kernel, "kernel", schedule.target)], schedule.target)
         for kernel in kernels
     }
 
@@ -53,7 +54,7 @@ def test_the_update_and_the_loss_are_vectorized_for_arm():
 
 @pytest.mark.parametrize("cpu", target.NAMED_TARGETS)
 def test_the_runtime_compiles(cpu):
-    assert "run_steps" in native.assembly(runtime_functions(target.named(cpu)), target.named(cpu))
+    assert "run_steps" in assembly(runtime_functions(target.named(cpu)), target.named(cpu))
 
 
 def test_code_for_another_architecture_is_refused():

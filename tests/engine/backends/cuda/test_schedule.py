@@ -24,5 +24,5 @@ def test_a_table_that_the_host_updates_takes_no_room_on_the_gpu():
     schedule = schedule_of(step, np.arange(64), np.zeros(64, int))
     large = [tensor for tensor in schedule.plan.graph.states if tensor.size >= 10**7]
     assert [tensor.on_host for tensor in large] == [True] * 3
-    assert schedule.host_parts
+    assert schedule.host_stages
     assert schedule.arena.size < 50_000

@@ -3,9 +3,9 @@
 from lockgrad.backends.cpu.codegen.builder import Function
 from lockgrad.backends.cpu.codegen.function import KernelFunction
 from lockgrad.backends.cpu.codegen.loops import emit_loop, emit_transpose, transpose_grain, transposed_axis
-from lockgrad.backends.cpu.codegen.matmul import emit_matmul, matmul_grain
+from lockgrad.backends.cpu.codegen.matmul import Matmul, matmul_grain
 from lockgrad.backends.cpu.codegen.routines import emit_routine
-from lockgrad.backends.cpu.codegen.sections import emit_in_sections, needs_sections
+from lockgrad.backends.cpu.codegen.sections import SectionedMatmul, needs_sections
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Kernel, Routine
 
@@ -15,7 +15,8 @@ def emit_kernel(kernel: Kernel, name: str, target: Target) -> Function:
     if isinstance(kernel, Routine):
         emit_routine(function, kernel)
     elif kernel.product:
-        (emit_in_sections if needs_sections(kernel) else emit_matmul)(function, kernel)
+        matmul = Matmul(function, kernel)
+        (SectionedMatmul(matmul) if needs_sections(kernel) else matmul).emit()
     elif transposed_axis(kernel) is not None:
         emit_transpose(function, kernel)
     else:
@@ -24,7 +25,7 @@ def emit_kernel(kernel: Kernel, name: str, target: Target) -> Function:
 
 
 def grain(kernel: Kernel, target: Target) -> int:
-    """A power of two. A range of rows given to the kernel must start on a multiple of it."""
+    """The power of two on a multiple of which each range of rows that a kernel is given must start."""
     if isinstance(kernel, Routine):
         return 1
     return kernel.block or (matmul_grain if kernel.product else transpose_grain)(kernel, target)

@@ -10,10 +10,11 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias, Union
+from typing import TypeAlias, Union
 
 import numpy as np
 
+from lockgrad.compiler.symbolic import Symbolic
 from lockgrad.ir.dtypes import BOOL, INT32, INT64, DType
 
 Operand: TypeAlias = Union["Value", float]
@@ -58,7 +59,7 @@ def _literal(number: float, dtype: DType) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(Symbolic):
     function: "Function"
     text: str
     dtype: DType
@@ -71,11 +72,8 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
-    def __bool__(self) -> bool:
-        raise TypeError("a value is not known until the code runs")
-
     def spread(self, lanes: int) -> "Value":
-        """A scalar in every lane."""
+        """This scalar, broadcast to every lane of a vector."""
         if lanes == self.lanes:
             return self
         vector = type_name(self.dtype, lanes)
@@ -90,20 +88,15 @@ class Value:
         return self.function.value(f"shufflevector {self}, {other}, {order}", self.dtype, len(picks))
 
     def lane(self, index: int) -> "Value":
-        return (
-            self
-            if self.lanes == 1
-            else self.function.value(f"extractelement {self}, i32 {index}", self.dtype)
-        )
+        if self.lanes == 1:
+            return self
+        return self.function.value(f"extractelement {self}, i32 {index}", self.dtype)
 
     def any_lane(self) -> "Value":
         """Whether any lane of this boolean is true."""
         if self.lanes == 1:
             return self
         return self.function.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL)
-
-    def bits_as(self, dtype: DType) -> "Value":
-        return self._converted("bitcast", dtype)
 
     def astype(self, dtype: DType) -> "Value":
         old, signed = self.dtype, self.dtype.kind == "i"
@@ -121,9 +114,11 @@ class Value:
         return self._converted("trunc" if dtype.itemsize < old.itemsize else "bitcast", dtype)
 
     def _converted(self, instruction: str, dtype: DType) -> "Value":
-        return self.function.value(
-            f"{instruction} {self} to {type_name(dtype, self.lanes)}", dtype, self.lanes
-        )
+        kind = type_name(dtype, self.lanes)
+        return self.function.value(f"{instruction} {self} to {kind}", dtype, self.lanes)
+
+    def bits_as(self, dtype: DType) -> "Value":
+        return self._converted("bitcast", dtype)
 
     def _binary(self, symbol: str, left: Operand, right: Operand) -> "Value":
         if self.dtype == INT64 and isinstance(right, int) and (symbol, right) in (("+", 0), ("*", 1)):
@@ -134,33 +129,12 @@ class Value:
         return self.function.value(f"{instruction} {first}, {second.text}", dtype, first.lanes)
 
     def __neg__(self) -> "Value":
-        return (
-            self.function.value(f"fneg {self}", self.dtype, self.lanes)
-            if self.dtype.kind == "f"
-            else 0 - self
-        )
+        if self.dtype.kind != "f":
+            return 0 - self
+        return self.function.value(f"fneg {self}", self.dtype, self.lanes)
 
-    # fmt: off
-    def __add__(self, other: Operand) -> "Value": return self._binary("+", self, other)
-    def __sub__(self, other: Operand) -> "Value": return self._binary("-", self, other)
-    def __rsub__(self, other: Operand) -> "Value": return self._binary("-", other, self)
-    def __mul__(self, other: Operand) -> "Value": return self._binary("*", self, other)
-    def __truediv__(self, other: Operand) -> "Value": return self._binary("/", self, other)
-    def __rtruediv__(self, other: Operand) -> "Value": return self._binary("/", other, self)
-    def __and__(self, other: Operand) -> "Value": return self._binary("&", self, other)
-    def __or__(self, other: Operand) -> "Value": return self._binary("|", self, other)
-    def __xor__(self, other: Operand) -> "Value": return self._binary("^", self, other)
-    def __invert__(self) -> "Value": return self ^ -1
-    def __lshift__(self, other: Operand) -> "Value": return self._binary("<<", self, other)
-    def __rshift__(self, other: Operand) -> "Value": return self._binary(">>", self, other)
-    def __lt__(self, other: Operand) -> "Value": return self._binary("<", self, other)
-    def __le__(self, other: Operand) -> "Value": return self._binary("<=", self, other)
-    def __gt__(self, other: Operand) -> "Value": return self._binary("<", other, self)
-    def __ge__(self, other: Operand) -> "Value": return self._binary("<=", other, self)
-    def __eq__(self, other: Any) -> Any: return self._binary("==", self, other)
-    def __ne__(self, other: Any) -> Any: return self._binary("!=", self, other)
-    __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
-    # fmt: on
+    def __invert__(self) -> "Value":
+        return self ^ -1
 
 
 class Function:
@@ -177,9 +151,8 @@ class Function:
         self._count = 0
 
     def __str__(self) -> str:
-        return "\n".join(
-            [f"; {self.comment}", self.header, "entry:", *self._stack_slots, *self._lines, "  ret void", "}"]
-        )
+        body = ["entry:", *self._stack_slots, *self._lines, "  ret void"]
+        return "\n".join([f"; {self.comment}", self.header, *body, "}"])
 
     def emit(self, instruction: str) -> None:
         self._lines.append("  " + instruction)
@@ -222,11 +195,10 @@ class Function:
         self.emit(self._call(name, arguments, "void"))
 
     def _call(self, name: str, arguments: Sequence[Value | str], result: str) -> str:
-        """An argument given as text is its type, any `align`, and its value."""
+        """A call's text. An argument that is given as text holds its type, any `align`, and its value."""
         types = (each.type if isinstance(each, Value) else each.rsplit(" ", 1)[0] for each in arguments)
-        self.declarations.add(
-            f"declare {result} @{name}({', '.join(kind.split(' align')[0] for kind in types)})"
-        )
+        parameters = ", ".join(kind.split(" align")[0] for kind in types)
+        self.declarations.add(f"declare {result} @{name}({parameters})")
         return f"call {result} @{name}({', '.join(map(str, arguments))})"
 
     def stack_slot(self, kind: str) -> str:
@@ -243,11 +215,6 @@ class Function:
     def place(self, label: str) -> None:
         self._lines.append(f"{label}:")
         self.known.clear()
-
-    def leave(self) -> None:
-        """Return early."""
-        self.emit("ret void")
-        self.place(self.new_label())
 
     def go_on_if(self, condition: Value, otherwise: str) -> None:
         following = self.new_label()
@@ -273,7 +240,7 @@ class Function:
 
     @contextmanager
     def forever(self) -> Iterator[str]:
-        """Gives the label after the loop, for `go_on_if`."""
+        """Write an endless loop. The `with` gives the label after it, to which `go_on_if` can leave."""
         top, after = self.new_label(), self.new_label()
         self.jump(top)
         self.place(top)

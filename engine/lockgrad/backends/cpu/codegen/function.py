@@ -1,7 +1,4 @@
-"""What every kernel's function is given.
-
-The body of a fused loop: its terms and its stores, for one vector of elements.
-"""
+"""A kernel's LLVM function: its arguments, its loops over vectors and tiles, and a fused loop's body."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +10,12 @@ from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Term
 from lockgrad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape
+
+Point = Mapping[int, Integer]
+"""A point in a loop nest: an index for each axis. An axis that is left out has index zero."""
+Ranges = Mapping[int, tuple[Integer, Integer]]
+
+_FETCH_AHEAD_BYTES = 1024  # of a table's rows: enough to keep the memory system busy
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +42,8 @@ class KernelFunction(Function):
     def first_lanes(self, count: int, live: Integer) -> Lanes:
         if not isinstance(live, int):
             return Lanes(count, self.numbers(range(count), INT32) < live.astype(INT32))
-        return Lanes(
-            count, None if live >= count else self.numbers((lane < live for lane in range(count)), BOOL)
-        )
+        mask = None if live >= count else self.numbers((lane < live for lane in range(count)), BOOL)
+        return Lanes(count, mask)
 
     def vectors(
         self, start: Integer, stop: Integer, count: int, even: bool = False
@@ -79,20 +81,17 @@ class KernelFunction(Function):
         for index in self.loop(start, stop, times):
             yield from (index + each for each in range(times))
 
-    def nest(
-        self, ranges: Sequence[tuple[Integer, Integer] | tuple[Integer, Integer, int]]
-    ) -> Iterator[tuple[Integer, ...]]:
-        """Loops within loops, the first outermost."""
-        if not ranges:
-            yield ()
+    def nest(self, ranges: Ranges, axes: Sequence[int], outer: Point, steps: Shape = ()) -> Iterator[Point]:
+        """Write loops over these axes, the first outermost. Each point also holds the indices of `outer`."""
+        if not axes:
+            yield outer
             return
-        for index in self.loop(*ranges[0]):
-            for inner in self.nest(ranges[1:]):
-                yield (index, *inner)
+        for index in self.loop(*ranges[axes[0]], *steps[:1]):
+            yield from self.nest(ranges, axes[1:], {**outer, axes[0]: index}, steps[1:])
 
 
 def address_in(pair: Pointer, bases: Pointer) -> Value:
-    """The table gives an address as two words: which of the step's bases, and an offset from it."""
+    """Decode an address that a table gives as two words: a column of the step's bases, and an offset."""
     return bases[pair[0]] + pair[1]
 
 
@@ -101,13 +100,9 @@ def lanes_for(length: int, most: int) -> int:
     return min(most, 1 << (length - 1).bit_length())
 
 
-Point = Mapping[int, Integer]
-"""An index for each axis; zero for one that is left out."""
-
-_FETCH_AHEAD_BYTES = 1024  # of a table's rows: enough to keep the memory system busy
-
-
 class Body:
+    """Writes a fused loop's terms and stores, for one vector of elements."""
+
     def __init__(self, function: KernelFunction, loop: Loop, vector_axis: int | None) -> None:
         self.function, self.loop, self.vector_axis = function, loop, vector_axis
         dtypes = {address.argument: address.dtype for address in loop.addresses()}
@@ -124,34 +119,34 @@ class Body:
             return 0, self.loop.shape[axis]
         return self.function.first_row * self.loop.row_size, self.function.end_row * self.loop.row_size
 
-    def compute(self, place: Point, lanes: Lanes, product: Value | None = None) -> dict[int, Value]:
+    def compute(self, point: Point, lanes: Lanes, product: Value | None = None) -> dict[int, Value]:
         values = dict(self.invariant) if product is None else {0: product, **self.invariant}
         for position, term in enumerate(self.loop.terms):
             if position not in values:
-                values[position] = self._evaluate(term, place, lanes, values)
+                values[position] = self._evaluate(term, point, lanes, values)
         return values
 
-    def store_elements(self, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> None:
+    def store_elements(self, point: Point, lanes: Lanes, values: Mapping[int, Value]) -> None:
         """Do the stores that are no reductions."""
         for store in self.loop.stores:
             if store.reduction is None:
                 address, value = store.address, values[store.term].spread(lanes.count)
-                pointer, offsets, mask = self._locate(address, place, lanes, values)
+                pointer, offsets, mask = self._locate(address, point, lanes, values)
                 if offsets is None:
                     pointer.store(value, mask)
                 else:
                     pointer.scatter(offsets, value, mask)
 
-    def fetch(self, place: Point) -> None:
-        """Ask for the cache lines that the elements at this place will be loaded from or stored to."""
+    def fetch(self, point: Point) -> None:
+        """Ask for the cache lines that the elements at this point will be loaded from or stored to."""
         written = [store.address for store in self.loop.stores if store.reduction is None]
         read = [term.address for term in self.loop.terms if isinstance(term, Load)]
         for address in (*written, *read):
             if address.row is None and all(address.strides[axis] for axis in self.loop.kept):
-                self.pointer(address, place).prefetch(to_write=address in written)
+                self.pointer(address, point).prefetch(to_write=address in written)
 
-    def pointer(self, address: Address, place: Point) -> Pointer:
-        return self.arguments[address.argument] + weighted_sum(address.strides, place) + address.offset
+    def pointer(self, address: Address, point: Point) -> Pointer:
+        return self.arguments[address.argument] + weighted_sum(address.strides, point) + address.offset
 
     def _is_invariant(self, term: Term) -> bool:
         if isinstance(term, Load):
@@ -160,42 +155,40 @@ class Body:
             isinstance(term, Apply) and all(operand in self.invariant for operand in term.operands)
         )
 
-    def _evaluate(self, term: Term, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
+    def _evaluate(self, term: Term, point: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
         match term:
             case Number(value, dtype):
                 return self.function.number(value, dtype)
             case Index(strides, offset, dtype):
-                first = self.function.number(weighted_sum(strides, place) + offset).astype(dtype)
+                first = self.function.number(weighted_sum(strides, point) + offset).astype(dtype)
                 stride = self._vector_stride(strides, lanes)
-                return (
-                    first + self.function.numbers(range(0, stride * lanes.count, stride), dtype)
-                    if stride
-                    else first
-                )
+                if not stride:
+                    return first
+                return first + self.function.numbers(range(0, stride * lanes.count, stride), dtype)
             case Load(address):
-                return self._load(address, place, lanes, values)
+                return self._load(address, point, lanes, values)
             case Apply(op, operands):
                 result: Value = op.evaluate(vector_math, *(values[operand] for operand in operands))
                 return result
         raise AssertionError("the matmul kernel computes a product itself")
 
-    def _load(self, address: Address, place: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
+    def _load(self, address: Address, point: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
         varies = self._vector_stride(address.strides, lanes) or any(
             values[term].lanes > 1 for term in (address.row, address.mask) if term is not None
         )
         lanes = lanes if varies else Lanes()
-        pointer, offsets, mask = self._locate(address, place, lanes, values)
+        pointer, offsets, mask = self._locate(address, point, lanes, values)
         if offsets is not None:
             return pointer.gather(offsets, mask)
         if address.row is not None:
-            self._fetch_ahead(address, self.loop.terms[address.row], place)
+            self._fetch_ahead(address, self.loop.terms[address.row], point)
         return pointer.load(lanes.count, mask)
 
     def _locate(
-        self, address: Address, place: Point, lanes: Lanes, values: Mapping[int, Value]
+        self, address: Address, point: Point, lanes: Lanes, values: Mapping[int, Value]
     ) -> tuple[Pointer, Value | None, Value | None]:
         """The first lane's pointer, each lane's offset from it unless they are adjacent, and the mask."""
-        pointer, stride = self.pointer(address, place), self._vector_stride(address.strides, lanes)
+        pointer, stride = self.pointer(address, point), self._vector_stride(address.strides, lanes)
         row_offset = None if address.row is None else values[address.row] * address.row_stride
         if row_offset is not None and row_offset.lanes == 1:
             pointer, row_offset = pointer + row_offset, None
@@ -208,20 +201,20 @@ class Body:
             mask = lanes.mask if mask is None else mask & lanes.mask
         return pointer, offsets, mask
 
-    def _fetch_ahead(self, address: Address, ids: Term, place: Point) -> None:
+    def _fetch_ahead(self, address: Address, ids: Term, point: Point) -> None:
         """Rows picked by id follow no pattern that the CPU could guess, so ask for a later one now."""
         if not isinstance(ids, Load) or not any(ids.address.strides):
             return
         axis = max(axis for axis, stride in enumerate(ids.address.strides) if stride)
         distance = min(max(_FETCH_AHEAD_BYTES // max(address.row_stride * address.dtype.itemsize, 1), 1), 16)
-        later = self.function.smaller(place[axis] + distance, self.range(axis)[1] - 1)
-        row = self.pointer(ids.address, {**place, axis: later}).load()
-        (self.pointer(address, place) + vector_math.where(row < 0, 0, row) * address.row_stride).prefetch()
+        later = self.function.smaller(point[axis] + distance, self.range(axis)[1] - 1)
+        row = self.pointer(ids.address, {**point, axis: later}).load()
+        (self.pointer(address, point) + vector_math.where(row < 0, 0, row) * address.row_stride).prefetch()
 
     def _vector_stride(self, strides: Shape, lanes: Lanes) -> int:
         return 0 if lanes.count == 1 or self.vector_axis is None else strides[self.vector_axis]
 
 
-def weighted_sum(strides: Shape, place: Point) -> Integer:
-    parts = [index * strides[axis] for axis, index in place.items() if strides[axis]]
-    return sum(parts[1:], parts[0]) if parts else 0
+def weighted_sum(strides: Shape, point: Point) -> Integer:
+    terms = [index * strides[axis] for axis, index in point.items() if strides[axis]]
+    return sum(terms[1:], terms[0]) if terms else 0

@@ -1,21 +1,16 @@
-"""Fused elementwise loops and reductions, vectorized along the last axis.
+"""Fused elementwise loops and reductions, vectorized along the last axis, and copies that transpose."""
 
-Copies that transpose, done in square tiles of registers.
-"""
-
-import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterator
 
 from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
-from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, lanes_for
+from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, Ranges, lanes_for
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Loop, Store
 
-Ranges = dict[int, tuple[Integer, Integer]]
+_COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": vector_math.maximum}
+_SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
 
 
 def blocks(body: Body) -> Iterator[tuple[Ranges, Integer]]:
@@ -31,22 +26,16 @@ def blocks(body: Body) -> Iterator[tuple[Ranges, Integer]]:
         yield {**ranges, loop.split: (start, stop)}, start // length * loop.result_size
 
 
-def places(function: KernelFunction, ranges: Ranges, axes: Sequence[int], outer: Point) -> Iterator[Point]:
-    for indices in function.nest([ranges[axis] for axis in axes]):
-        yield {**outer, **dict(zip(axes, indices, strict=True))}
-
-
 def emit_loop(function: KernelFunction, loop: Loop) -> None:
     if not loop.shape:
         body = Body(function, loop, None)
         body.store_elements({}, Lanes(), body.compute({}, Lanes()))
         return
     nest = _Nest(Body(function, loop, len(loop.shape) - 1))
+    emit = nest.reduce_along_vector if nest.last in loop.reduced else nest.keep_vector
     for ranges, shift in blocks(nest.body):
-        for place in places(function, ranges, [axis for axis in loop.kept if axis != nest.last], {}):
-            (nest.reduce_along_vector if nest.last in loop.reduced else nest.keep_vector)(
-                ranges, place, shift
-            )
+        for point in function.nest(ranges, [axis for axis in loop.kept if axis != nest.last], {}):
+            emit(ranges, point, shift)
 
 
 class _Nest:
@@ -61,20 +50,19 @@ class _Nest:
     def keep_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         for vector, lanes in self._vectors(ranges, outer):
             totals = self._new_totals()
-            for place in places(self.function, ranges, self.reduced, vector):
-                self._turn(place, lanes, totals, mask=None)
+            for point in self.function.nest(ranges, self.reduced, vector):
+                self._iteration(point, lanes, totals, mask=None)
             for store, total in totals.items():
                 (self.body.pointer(store.address, vector) + shift).store(total.get(), lanes.mask)
 
     def reduce_along_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         totals = self._new_totals()
-        for row in places(self.function, ranges, self.reduced, outer):
-            for place, lanes in self._vectors(ranges, row):
-                self._turn(place, lanes, totals, lanes.mask)
+        for row in self.function.nest(ranges, self.reduced, outer):
+            for point, lanes in self._vectors(ranges, row):
+                self._iteration(point, lanes, totals, lanes.mask)
         for store, total in totals.items():
-            (self.body.pointer(store.address, outer) + shift).store(
-                _across_lanes(total.get(), _combiner(store))
-            )
+            result = self.body.pointer(store.address, outer) + shift
+            result.store(_across_lanes(total.get(), _COMBINE[store.reduction]))
 
     def _vectors(self, ranges: Ranges, outer: Point) -> Iterator[tuple[Point, Lanes]]:
         even = self.last == self.loop.split and self.loop.row_size % self.width == 0
@@ -84,32 +72,21 @@ class _Nest:
     def _new_totals(self) -> dict[Store, Variable]:
         terms = self.loop.block_length // (self.width if self.last in self.loop.reduced else 1)
         return {
-            store: Variable(self.function.number(_neutral(store), store.total_type(terms)).spread(self.width))
+            store: Variable(self.function.number(store.identity, store.total_type(terms)).spread(self.width))
             for store in self.loop.stores
             if store.reduction
         }
 
-    def _turn(self, place: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None) -> None:
-        values = self.body.compute(place, lanes)
-        self.body.store_elements(place, lanes, values)
+    def _iteration(
+        self, point: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None
+    ) -> None:
+        values = self.body.compute(point, lanes)
+        self.body.store_elements(point, lanes, values)
         for store, total in totals.items():
-            value = (
-                values[store.term]
-                if mask is None
-                else vector_math.where(mask, values[store.term], _neutral(store))
-            )
+            value = values[store.term]
+            value = value if mask is None else vector_math.where(mask, value, store.identity)
             so_far = total.get()
-            total.set(_combiner(store)(so_far, value.astype(so_far.dtype)))
-
-
-def _neutral(store: Store) -> float:
-    if store.reduction == "sum":
-        return 0
-    return -math.inf if store.address.dtype.kind == "f" else int(np.iinfo(store.address.dtype).min)
-
-
-def _combiner(store: Store) -> Callable[[Value, Value], Value]:
-    return operator.add if store.reduction == "sum" else vector_math.maximum
+            total.set(_COMBINE[store.reduction](so_far, value.astype(so_far.dtype)))
 
 
 def _across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
@@ -119,11 +96,8 @@ def _across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Va
     return vector if vector.lanes == 1 else combine(vector.lane(0), vector.lane(1))
 
 
-_SHORTEST_SIDE = 4
-
-
 def transposed_axis(loop: Loop) -> int | None:
-    """If the loop only copies, and reads along another axis than it writes: that axis."""
+    """The axis along which a loop reads, if it only copies, and writes along another."""
     source = loop.copied
     if source is None or 1 not in source.strides[:-1] or source.strides[-1] <= 1:
         return None
@@ -145,15 +119,13 @@ def emit_transpose(function: KernelFunction, loop: Loop) -> None:
     body = Body(function, loop, across)
     source, target = loop.addresses()
     ranges = {axis: body.range(axis) for axis in range(len(loop.shape))}
-    for outer in places(function, ranges, [axis for axis in ranges if axis not in (down, across)], {}):
+    for outer in function.nest(ranges, [axis for axis in ranges if axis not in (down, across)], {}):
         for row, height in function.tiles(*ranges[down], side, loop.shape[down]):
             for column, width in function.tiles(*ranges[across], side, loop.shape[across]):
-                place = {**outer, down: row, across: column}
-                reading, writing = body.pointer(source, place), body.pointer(target, place)
+                point = {**outer, down: row, across: column}
+                reading, writing = body.pointer(source, point), body.pointer(target, point)
                 mask = function.first_lanes(side, height).mask
-                columns = [
-                    (reading + each * source.strides[across]).load(side, mask) for each in range(width)
-                ]
+                columns = [(reading + n * source.strides[across]).load(side, mask) for n in range(width)]
                 rows = _transposed(columns + columns[:1] * (side - width))
                 mask = function.first_lanes(side, width).mask
                 for each in range(height):
@@ -176,7 +148,7 @@ def _transposed(vectors: list[Value]) -> list[Value]:
 
 
 def _fenced(vector: Value) -> Value:
-    """LLVM would search long, and in vain, for a better chain of shuffles."""
+    """Hide a shuffle from LLVM, which would search long, and in vain, for a better chain of them."""
     if vector.dtype.kind != "f":
         return vector
     name = f"llvm.arithmetic.fence.{suffix(vector.dtype, vector.lanes)}"

@@ -1,6 +1,4 @@
-"""The shape of the tile of results that a matmul keeps in registers.
-
-Register-tiled matmuls, specialized to their shapes and strides.
+"""Register-tiled matmuls, specialized to their shapes and strides.
 
 One generator serves dense layers, attention and convolution, in all their passes: the operands are
 strided views, and both the rows and the sum may span several axes. Each result is one chain of
@@ -14,22 +12,40 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
-from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, lanes_for, weighted_sum
-from lockgrad.backends.cpu.codegen.loops import Ranges, blocks, places
+from lockgrad.backends.cpu.codegen.function import (
+    Body,
+    KernelFunction,
+    Lanes,
+    Point,
+    Ranges,
+    lanes_for,
+    weighted_sum,
+)
+from lockgrad.backends.cpu.codegen.loops import blocks
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.codegen.vector_math import multiply_add
-from lockgrad.backends.cpu.costs import element_cost
-from lockgrad.backends.cpu.target import Target
+from lockgrad.backends.cpu.target import Target, element_cost
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.core.storage import CACHE_LINE
 from lockgrad.ir.ops.reductions import RUN, total_type
 
 _WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
+_LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
+_LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
+_VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
+_LINES_AHEAD_IN_A_SET = 4
+_UNROLLED_MULTIPLY_ADDS = 24
+_CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
+_CORE_CACHE = 1024 * 1024  # bytes
+_LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """The shape of the tile of results that a matmul keeps in registers."""
+
     lanes: int
     vectors: int
     """A panel of the right operand is this many vectors wide."""
@@ -47,12 +63,12 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
     assert loop.product
     *outer, column_axis = loop.kept
     lanes = lanes_for(loop.shape[column_axis], target.lanes(loop.product.right.dtype))
-    across = -(-loop.shape[column_axis] // lanes)
+    across = ceil_div(loop.shape[column_axis], lanes)
     *others, row_axis = (axis for axis in outer if loop.product.right.strides[axis] == 0)
     length, free = loop.shape[row_axis], target.registers - 1
 
     def cycles(shape: tuple[int, int]) -> tuple[float, int]:
-        """For one term of the whole product, with two loads and two multiply-adds a cycle."""
+        """The time for one term of the whole product, with two loads and two multiply-adds a cycle."""
         rows, vectors = shape
         tiles = itertools.product(_pieces(length, rows), _pieces(across, vectors))
         total = sum(m * n * (max(h * w, h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles)
@@ -62,9 +78,8 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
     widths: Sequence[int] = range(1, 7)
     if loop.split == column_axis:
         widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
-    fitting = [
-        (h, w) for h in heights for w in widths if (h + 1) * w <= free and w <= across and h < 2 * length
-    ]
+    shapes = itertools.product(heights, widths)
+    fitting = [(h, w) for h, w in shapes if (h + 1) * w <= free and w <= across and h < 2 * length]
     rows, vectors = min(fitting, key=cycles)
     whole: list[int] = []
     for axis in reversed(others):
@@ -75,10 +90,8 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
 
 
 def _pieces(length: int, size: int) -> list[tuple[int, int]]:
-    """(how many, how long) of the pieces that a length is cut into."""
-    return [
-        (count, piece) for count, piece in ((length // size, size), (1, length % size)) if count and piece
-    ]
+    """The whole tiles of a length, and its remainder: how many of each there are, and how long they are."""
+    return [pair for pair in ((length // size, size), (1, length % size)) if all(pair)]
 
 
 def matmul_grain(loop: Loop, target: Target) -> int:
@@ -86,20 +99,6 @@ def matmul_grain(loop: Loop, target: Target) -> int:
     sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.columns}
     side = 1 if loop.split is None else sides.get(loop.split, 1)
     return side // math.gcd(side, loop.row_size)
-
-
-_LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
-_LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
-_VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
-_LINES_AHEAD_IN_A_SET = 4
-_MULTIPLY_ADDS_A_TURN = 24
-_CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
-_CORE_CACHE = 1024 * 1024  # bytes
-_LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
-
-
-def emit_matmul(function: KernelFunction, loop: Loop) -> None:
-    Matmul(function, loop).emit()
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,11 +135,11 @@ class Tile:
     """Its length along each row axis."""
     panel: Panel
     sums: list[list[Variable]]
-    """For each row, one for each of the panel's vectors."""
+    """The accumulators: for each row, one for each of the panel's vectors."""
 
     @property
     def offsets(self) -> list[dict[int, int]]:
-        """Of each row, from the corner."""
+        """The offset of each row from the corner."""
         indices = itertools.product(*map(range, self.sides.values()))
         return [dict(zip(self.sides, each, strict=True)) for each in indices]
 
@@ -161,11 +160,11 @@ class Matmul:
         panel_axes = [axis for axis in untiled if self.right.strides[axis]]
         row_axes = [axis for axis in untiled if axis not in panel_axes]
         for ranges, shift in blocks(self.body):
-            for outer in places(self.function, ranges, panel_axes, {}):
+            for outer in self.function.nest(ranges, panel_axes, {}):
                 for panel in self.panels(ranges, outer):
                     source = self._packed(panel, ranges) if self._is_worth_packing(panel) else panel
-                    for place in places(self.function, ranges, row_axes, outer):
-                        for tile in self.tiles(ranges, place, panel):
+                    for point in self.function.nest(ranges, row_axes, outer):
+                        for tile in self.tiles(ranges, point, panel):
                             self._multiply(tile, source, ranges)
                             self.finish(tile, shift)
 
@@ -185,7 +184,7 @@ class Matmul:
         return Panel(panel.column, whole, start + -weighted_sum(strides, first_term), strides)
 
     def tiles(self, ranges: Ranges, outer: Point, panel: Panel) -> Iterator[Tile]:
-        """Their sums start at zero."""
+        """Loop over the tiles of a panel. Their sums start at zero."""
         axis, whole = self.tiling.row_axis, self.tiling.whole_axes
         zero = self.function.number(0, self.left.dtype).spread(self.tiling.lanes)
         for row, height in self.function.tiles(*ranges[axis], self.tiling.rows, self.loop.shape[axis]):
@@ -201,14 +200,14 @@ class Matmul:
             for total, column in zip(row, columns, strict=True):
                 total.set(multiply_add(factor, column, total.get()))
 
-    def terms_a_turn(self, multiply_adds: int) -> int:
+    def unroll_factor(self, multiply_adds: int) -> int:
         """How far to unroll the sum, so that counting takes few of the CPU's slots from the arithmetic."""
         tiling, shape = self.tiling, self.loop.shape
         each = tiling.rows * tiling.vectors * math.prod(shape[axis] for axis in tiling.whole_axes)
         return next((n for n in (4, 2) if round(multiply_adds / each) >= n and shape[-1] % n == 0), 1)
 
     def fetch_left(self, tile: Tile, term: Point) -> None:
-        """Ask for a later term. Those on different cache lines outrun the CPU's own prefetcher."""
+        """Prefetch a later term. Terms on different cache lines outrun the CPU's own prefetcher."""
         if self.left.strides[-1] >= self.line:
             (self.body.pointer(self.left, {**tile.corner, **term}) + self._ahead(self.left)).prefetch()
 
@@ -217,7 +216,7 @@ class Matmul:
             (panel.at(term) + (self._ahead(self.right) + column)).prefetch()
 
     def fetch_row(self, tile: Tile, row: Point) -> None:
-        """What the epilogue reads and writes there then arrives while the tile is multiplied."""
+        """Prefetch what the epilogue reads and writes in a row, while the tile is multiplied."""
         for column in range(0, tile.panel.width, self.line):
             self.body.fetch({**row, self.column_axis: tile.panel.column + column})
 
@@ -226,31 +225,29 @@ class Matmul:
         for offset, products in self._rows_of(tile):
             first = {**tile.corner, **{axis: tile.corner[axis] + offset[axis] for axis in tile.sides}}
             for vector, (lanes, product) in enumerate(zip(tile.panel.lanes, products, strict=True)):
-                place = {**first, self.column_axis: tile.panel.column + vector * lanes.count}
+                point = {**first, self.column_axis: tile.panel.column + vector * lanes.count}
                 if self.loop.block is None:
-                    self.body.store_elements(place, lanes, self.body.compute(place, lanes, product))
+                    self.body.store_elements(point, lanes, self.body.compute(point, lanes, product))
                 else:
-                    (self.body.pointer(self.loop.stores[0].address, place) + shift).store(product, lanes.mask)
+                    (self.body.pointer(self.loop.stores[0].address, point) + shift).store(product, lanes.mask)
 
     def _is_worth_packing(self, panel: Panel) -> bool:
         """Rows of a panel that lie far apart compete for a few cache sets, and defeat the prefetcher."""
-        width, size = panel.width, self.right.dtype.itemsize
-        is_scattered = (
-            self.right.strides[-1] > width and self.depth * self.right.strides[-1] * size > _CORE_CACHE
-        )
+        width, stride, size = panel.width, self.right.strides[-1], self.right.dtype.itemsize
+        is_scattered = stride > width and self.depth * stride * size > _CORE_CACHE
         is_reused = self.loop.shape[self.tiling.row_axis] >= 4 * self.tiling.rows and self.loop.block is None
         return is_scattered and is_reused and self.depth * width * size <= _LARGEST_PACKED_PANEL
 
     def _packed(self, panel: Panel, ranges: Ranges) -> Panel:
         packed = self.room_for(panel, {}, self.depth)
-        for term in places(self.function, ranges, self.loop.reduced, {}):
+        for term in self.function.nest(ranges, self.loop.reduced, {}):
             packed.store(term, panel.load(term))
         return packed
 
     def _multiply(self, tile: Tile, source: Panel, ranges: Ranges) -> None:
         if self.depth >= _LONG_SUM and self.loop.block is None:
             rows = {axis: (tile.corner[axis], tile.corner[axis] + side) for axis, side in tile.sides.items()}
-            for row in places(self.function, rows, list(rows), tile.corner):
+            for row in self.function.nest(rows, list(rows), tile.corner):
                 self.fetch_row(tile, row)
         if not self.loop.adds_in_runs:
             self._add_terms(tile, source, ranges, {})
@@ -259,15 +256,15 @@ class Matmul:
         wide = total_type(self.loop.block_length // terms, self.left.dtype)
         sums = list(itertools.chain.from_iterable(tile.sums))
         totals = [Variable(self.function.number(0, wide).spread(self.tiling.lanes)) for _ in sums]
-        for outer in places(self.function, ranges, [each for each in self.loop.reduced if each < axis], {}):
+        for outer in self.function.nest(ranges, [each for each in self.loop.reduced if each < axis], {}):
             for start in self.function.loop(*ranges[axis], length):
                 run = (start, self.function.smaller(start + length, ranges[axis][1]))
                 self._add_terms(tile, source, {**ranges, axis: run}, outer)
-                for total, part in zip(totals, sums, strict=True):
-                    total.set(total.get() + part.get().astype(wide))
-                    part.set(0)
-        for total, part in zip(totals, sums, strict=True):
-            part.set(total.get().astype(self.left.dtype))
+                for total, partial in zip(totals, sums, strict=True):
+                    total.set(total.get() + partial.get().astype(wide))
+                    partial.set(0)
+        for total, partial in zip(totals, sums, strict=True):
+            partial.set(total.get().astype(self.left.dtype))
 
     def _run_shape(self) -> tuple[int, int, int]:
         """The summed axis that is cut into runs, a run's length along it, and the terms in a run."""
@@ -282,10 +279,10 @@ class Matmul:
         """Add the terms in these ranges to the tile's sums. `fixed` has the index of some outer axes."""
         *outer, last = (axis for axis in self.loop.reduced if axis not in fixed)
         is_whole = last != self.loop.split
-        times = self.terms_a_turn(_MULTIPLY_ADDS_A_TURN) if is_whole and self.depth >= _LONG_SUM else 1
-        for place in places(self.function, ranges, outer, fixed):
+        times = self.unroll_factor(_UNROLLED_MULTIPLY_ADDS) if is_whole and self.depth >= _LONG_SUM else 1
+        for point in self.function.nest(ranges, outer, fixed):
             for index in self.function.unrolled(*ranges[last], times):
-                term = {**place, last: index}
+                term = {**point, last: index}
                 if self.depth >= _VERY_LONG_SUM:
                     self.fetch_left(tile, term)
                     if source.strides[last] > 4 * self.line:
@@ -293,7 +290,7 @@ class Matmul:
                 self.add_term(tile, term, source.load(term))
 
     def _ahead(self, operand: Address) -> int:
-        """In elements. Terms that crowd into a few cache sets would evict each other if fetched too early."""
+        """How many elements ahead to prefetch. Terms that crowd a few cache sets would evict each other."""
         stride = operand.strides[-1]
         sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * operand.dtype.itemsize)
         return min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
@@ -308,9 +305,6 @@ class Matmul:
         copy = Pointer.on_stack(self.function, len(sums) * tile.panel.width, self.left.dtype)
         copy.store_all(itertools.chain.from_iterable(sums))
         strides = row_major((*tile.sides.values(), tile.panel.width))
-        for indices in self.function.nest([(0, side) for side in tile.sides.values()]):
-            row = copy + weighted_sum(strides, dict(enumerate(indices)))
-            yield (
-                dict(zip(tile.sides, indices, strict=True)),
-                [(row + each * count).load(count) for each in range(vectors)],
-            )
+        for offset in self.function.nest({x: (0, side) for x, side in tile.sides.items()}, [*tile.sides], {}):
+            row = copy + weighted_sum(strides, dict(enumerate(offset.values())))
+            yield offset, [(row + each * count).load(count) for each in range(vectors)]

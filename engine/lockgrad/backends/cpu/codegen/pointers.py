@@ -1,4 +1,4 @@
-"""Loads and stores."""
+"""Typed pointers in LLVM IR, with their loads, stores, atomics and prefetches."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ class Pointer:
 
     @property
     def _stored(self) -> DType:
-        """A boolean takes a byte."""
+        """The type in memory, where a boolean takes a byte."""
         return UINT8 if self.dtype == BOOL else self.dtype
 
     def __add__(self, elements: Integer) -> "Pointer":
@@ -45,7 +45,7 @@ class Pointer:
         (self + index).store(self.function.number(value, self.dtype))
 
     def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
-        """Lanes that are masked off are zero, and their memory is not touched."""
+        """Load a vector. Lanes that are masked off are zero, and their memory is not touched."""
         if mask is None:
             kind = type_name(self._stored, lanes)
             loaded = self.function.value(f"load {kind}, ptr {self.text}, {self._align}", self._stored, lanes)
@@ -67,7 +67,7 @@ class Pointer:
             self.function.call_void(name, [stored, f"ptr {self._align} {self.text}", mask])
 
     def store_all(self, vectors: Iterable[Value]) -> None:
-        """One after another."""
+        """Store the vectors one after another."""
         for position, vector in enumerate(vectors):
             (self + position * vector.lanes).store(vector)
 
@@ -81,7 +81,7 @@ class Pointer:
         self.function.call_void(name, [value.astype(self._stored), pointers, mask])
 
     def load_shared(self) -> Value:
-        """Once it sees a `store_shared`, it also sees all that the storing thread did before."""
+        """An atomic load. Once it sees a `store_shared`, it sees all that the storing thread did before."""
         return self.function.value(f"load atomic i64, ptr {self.text} acquire, align 8", INT64)
 
     def store_shared(self, value: int) -> None:
@@ -99,9 +99,8 @@ class Pointer:
 
     def prefetch(self, to_write: bool = False) -> None:
         """Ask for the cache line. Any address is harmless."""
-        self.function.call_void(
-            "llvm.prefetch.p0", [f"ptr {self.text}", f"i32 {int(to_write)}", "i32 3", "i32 1"]
-        )
+        arguments = [f"ptr {self.text}", f"i32 {int(to_write)}", "i32 3", "i32 1"]
+        self.function.call_void("llvm.prefetch.p0", arguments)
 
     @property
     def _align(self) -> str:

@@ -1,4 +1,4 @@
-"""The kernels that are no plain loops."""
+"""The CPU kernels that are no plain loops: scatter-add, checks and hashes of ids, fold, and foreign calls."""
 
 import math
 
@@ -67,12 +67,13 @@ def _check(function: KernelFunction, limit: int, count: int, ids: Pointer, resul
 
 
 def _report(function: KernelFunction, value: Integer) -> None:
-    """Only the first thread to find a bad id gets to describe it."""
+    """Record a bad id, unless another thread has already, and return from the kernel."""
     control = Pointer.at(function.bases[table.CONTROL])
-    call = function.value("ptrtoint ptr %call to i64", INT64)
+    call = function.record.address
     with function.when((control + table.FAULT_CALL).exchange_if(0, call)):
         control[table.FAULT_VALUE] = value
-    function.leave()
+    function.emit("ret void")
+    function.place(function.new_label())
 
 
 def _first_places(
@@ -96,26 +97,26 @@ def _first_places(
             slot.set(slot.get() + 1)
 
 
-def _fold(function: KernelFunction, fold: Fold, shape: Shape, windows: Pointer, pictures: Pointer) -> None:
+def _fold(function: KernelFunction, fold: Fold, shape: Shape, windows: Pointer, images: Pointer) -> None:
     _, rows, columns, height, width, channels = shape
     line = fold.picture[1] * channels
     area, run = fold.picture[0] * line, width * channels
-    for picture in function.loop(function.first_row, function.end_row):
-        _clear(function, pictures + picture * area, area)
+    for image in function.loop(function.first_row, function.end_row):
+        _clear(function, images + image * area, area)
         # With a window's lines innermost, neighbouring turns write different lines and need not wait.
-        for row, column, down in function.nest([(0, rows), (0, columns), (0, height)]):
-            source = (((picture * rows + row) * columns + column) * height + down) * run
-            target = (
-                picture * area + (row * fold.stride[0] + down) * line + column * fold.stride[1] * channels
-            )
-            _add_into(function, pictures + target, windows + source, run)
+        for point in function.nest({0: (0, rows), 1: (0, columns), 2: (0, height)}, range(3), {}):
+            row, column, down = point.values()
+            source = (((image * rows + row) * columns + column) * height + down) * run
+            target = image * area + (row * fold.stride[0] + down) * line
+            target += column * fold.stride[1] * channels
+            _add_into(function, images + target, windows + source, run)
 
 
 def _foreign_calls(function: KernelFunction, table_address: Pointer, *buffers: Pointer) -> None:
     bases = Pointer.on_stack(function, 1 + len(buffers), INT64)
     bases[0] = 0
     for number, buffer in enumerate(buffers, 1):
-        bases[number] = function.value(f"ptrtoint ptr {buffer.text} to i64", INT64)
+        bases[number] = buffer.address
     cursor = Variable(table_address[0])
     with function.forever() as done:
         call = Pointer.at(cursor.get())

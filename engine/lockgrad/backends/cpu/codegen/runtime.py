@@ -1,6 +1,6 @@
 """The native code that walks the call tables, and the workers' loop.
 
-The leader offers each worker its part in a phase, and runs the first part itself. Any part that its
+The leader offers each worker a turn in a phase, and takes the first turn itself. Any turn that its
 worker has not taken by then, it runs too. So a worker that is asleep, or that has lost its core
 to another process, costs nothing but its help.
 """
@@ -24,7 +24,7 @@ _NAP_MICROSECONDS = 50
 
 
 def runtime_functions(target: Target) -> list[Function]:
-    return [_run_task(), _run_part(), _run_steps(target), _serve(target)]
+    return [_run_task(), _run_turn(), _run_steps(target), _serve(target)]
 
 
 def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
@@ -52,9 +52,9 @@ def _run_task() -> Function:
     return function
 
 
-def _run_part() -> Function:
-    """One thread's part in a phase: its own task, and then any that are left."""
-    function, (phase_address, thread, shared_bases) = _with_words("run_part", "phase", "thread", "bases")
+def _run_turn() -> Function:
+    """One thread's turn in a phase: its own task, and then any that are left."""
+    function, (phase_address, thread, shared_bases) = _with_words("run_turn", "phase", "thread", "bases")
     phase, control = Pointer.at(phase_address), Pointer.at(Pointer.at(shared_bases)[table.CONTROL])
     columns = control[table.COLUMN_COUNT]
     bases = Pointer(function, function.named(f"alloca i64, {columns}"), INT64)
@@ -70,15 +70,14 @@ def _run_part() -> Function:
     return function
 
 
-def _call_part(phase: Value, thread: Integer, bases: Value) -> None:
-    phase.function.emit(f"call void @run_part({phase}, {phase.function.number(thread)}, {bases})")
+def _call_turn(phase: Value, thread: Integer, bases: Value) -> None:
+    phase.function.emit(f"call void @run_turn({phase}, {phase.function.number(thread)}, {bases})")
 
 
 def _run_steps(target: Target) -> Function:
-    """Without mailboxes, the calling thread runs every task itself."""
-    function, (phases, rows, width, count, mailboxes) = _with_words(
-        "run_steps", "phases", "rows", "width", "count", "mailboxes"
-    )
+    """The leader's loop over steps and phases. Without mailboxes, it runs every task itself."""
+    function, words = _with_words("run_steps", "phases", "rows", "width", "count", "mailboxes")
+    phases, rows, width, count, mailboxes = words
     with _flushing_denormals(function, target):
         for step in function.loop(0, count):
             bases, cursor = rows + width * step * 8, Variable(phases)
@@ -93,7 +92,7 @@ def _run_steps(target: Target) -> Function:
                     _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
                 with function.when(mailboxes == 0):
                     for thread in function.loop(0, threads):
-                        _call_part(phase.address, thread, bases)
+                        _call_turn(phase.address, thread, bases)
                 cursor.set((phase + (tasks + table.TASKS)).address)
     return function
 
@@ -107,7 +106,7 @@ def _run_phase(function: Function, target: Target, phase: Pointer, bases: Value,
         mailbox[table.MAIL_PHASE], mailbox[table.MAIL_BASES] = phase.address, bases
         mailbox[table.MAIL_THREAD] = thread
         (mailbox + table.MAIL_STATE).store_shared(table.OFFERED)
-    _call_part(phase.address, 0, bases)
+    _call_turn(phase.address, 0, bases)
     for mailbox, _ in each_worker():
         _take_offer(function, mailbox)
     for mailbox, _ in each_worker():
@@ -118,17 +117,17 @@ def _run_phase(function: Function, target: Target, phase: Pointer, bases: Value,
 
 
 def _take_offer(function: Function, mailbox: Pointer) -> Value:
-    """Run the part in the mailbox if nobody has taken it yet. Gives whether there was one."""
+    """Run the turn in the mailbox if nobody has taken it yet. Gives whether there was one."""
     state = mailbox + table.MAIL_STATE
     offered = state.load_shared() == table.OFFERED
     with function.when(offered), function.when(state.exchange_if(table.OFFERED, table.TAKEN)):
-        _call_part(mailbox[table.MAIL_PHASE], mailbox[table.MAIL_THREAD], mailbox[table.MAIL_BASES])
+        _call_turn(mailbox[table.MAIL_PHASE], mailbox[table.MAIL_THREAD], mailbox[table.MAIL_BASES])
         state.store_shared(table.IDLE)
     return offered  # type: ignore[no-any-return]
 
 
 def _serve(target: Target) -> Function:
-    """Returns to Python, which has a real way to sleep, once no program has run for a while."""
+    """A worker's loop. Once no program has run for a while it returns to Python, which can truly sleep."""
     function, (address,) = _with_words("serve", "mailbox")
     mailbox, waited = Pointer.at(address), Variable(function.number(0))
     with _flushing_denormals(function, target), function.forever() as done:
@@ -141,13 +140,13 @@ def _serve(target: Target) -> Function:
 
 
 def _wait(function: Function, target: Target, waited: Variable) -> None:
-    turns = waited.get()
-    waited.set(turns + 1)
-    with function.when(turns < _SPINS):
+    waits = waited.get()
+    waited.set(waits + 1)
+    with function.when(waits < _SPINS):
         function.call_void(*(("llvm.x86.sse2.pause",) if target.is_x86 else ("llvm.aarch64.hint", ["i32 1"])))
-    with function.when((turns >= _SPINS) & (turns < _SPINS + _YIELDS)):
+    with function.when((waits >= _SPINS) & (waits < _SPINS + _YIELDS)):
         function.call("sched_yield", [], INT32)
-    with function.when(turns >= _SPINS + _YIELDS):
+    with function.when(waits >= _SPINS + _YIELDS):
         function.call("usleep", [f"i32 {_NAP_MICROSECONDS}"], INT32)
 
 
@@ -159,7 +158,7 @@ def _now(function: Function) -> Value:
 
 @contextmanager
 def _flushing_denormals(function: Function, target: Target) -> Iterator[None]:
-    """Denormal numbers are slow, and decaying optimizer state is full of them."""
+    """Flush denormals to zero in a block: they are slow, and decaying optimizer state is full of them."""
     if not target.is_x86:
         before = function.call("llvm.aarch64.get.fpcr", [], INT64)
         function.call_void("llvm.aarch64.set.fpcr", [before | 1 << 24])

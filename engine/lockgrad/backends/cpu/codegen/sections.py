@@ -9,11 +9,11 @@ import itertools
 from collections.abc import Iterator
 
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
-from lockgrad.backends.cpu.codegen.function import KernelFunction
-from lockgrad.backends.cpu.codegen.loops import Ranges
+from lockgrad.backends.cpu.codegen.function import Ranges
 from lockgrad.backends.cpu.codegen.matmul import Matmul, Panel, Tile
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.ops.reductions import total_type
 
 _ROW, _COLUMN, _TERM = range(3)
@@ -21,7 +21,7 @@ _ROW, _COLUMN, _TERM = range(3)
 _LONGEST_SIDES = (128, 192, 128)
 _FEWEST_ROWS, _FEWEST_TERMS = 32, 64  # with fewer, a panel is not worth packing
 _LARGE_OPERAND = 1 << 14  # elements
-_MULTIPLY_ADDS_A_TURN = 48  # more than in small matmuls: the time to compile them pays here
+_UNROLLED_MULTIPLY_ADDS = 48  # more than in small matmuls: the time to compile them pays here
 
 
 def needs_sections(loop: Loop) -> bool:
@@ -31,22 +31,17 @@ def needs_sections(loop: Loop) -> bool:
     return rows >= _FEWEST_ROWS and terms >= _FEWEST_TERMS and columns * terms >= _LARGE_OPERAND
 
 
-def emit_in_sections(function: KernelFunction, loop: Loop) -> None:
-    _Sections(Matmul(function, loop)).emit()
+def _section_side(length: int, longest: int, unit: int) -> int:
+    """The length, in whole units, of as few equal sections as are about `longest` or shorter."""
+    return ceil_div(length, ceil_div(length, longest) * unit) * unit
 
 
-def _even_part(length: int, longest: int, unit: int) -> int:
-    """The length, in whole units, of as few equal parts as are about `longest` or shorter."""
-    parts = -(-length // longest)
-    return -(-length // (parts * unit)) * unit
-
-
-class _Sections:
+class SectionedMatmul:
     def __init__(self, matmul: Matmul) -> None:
         self.matmul, self.function = matmul, matmul.function
-        self.unrolled = matmul.terms_a_turn(_MULTIPLY_ADDS_A_TURN)
+        self.unrolled = matmul.unroll_factor(_UNROLLED_MULTIPLY_ADDS)
         units = (matmul.tiling.rows, matmul.tiling.columns, self.unrolled)
-        self.sides = tuple(map(_even_part, matmul.loop.shape, _LONGEST_SIDES, units))
+        self.sides = tuple(map(_section_side, matmul.loop.shape, _LONGEST_SIDES, units))
 
     def emit(self) -> None:
         matmul, function = self.matmul, self.function
@@ -61,11 +56,11 @@ class _Sections:
                     used.set(used.get() + len(tile.sums) * panel.width)
 
     def _sections(self) -> Iterator[Ranges]:
-        whole = [self.matmul.body.range(axis) for axis in (_ROW, _COLUMN, _TERM)]
-        for corner in self.function.nest([(*whole[axis], side) for axis, side in enumerate(self.sides)]):
+        whole = {axis: self.matmul.body.range(axis) for axis in (_ROW, _COLUMN, _TERM)}
+        for corner in self.function.nest(whole, list(whole), {}, self.sides):
             yield {
                 axis: (start, self.function.smaller(start + self.sides[axis], whole[axis][1]))
-                for axis, start in enumerate(corner)
+                for axis, start in corner.items()
             }
 
     def _compute(self, tile: Tile, packed: Panel, section: Ranges, waiting: Pointer) -> None:
@@ -90,13 +85,13 @@ class _Sections:
                 waiting.store_all(total.get() for total in sums)
                 continue
             if in_runs:
-                for part, total in zip(itertools.chain.from_iterable(tile.sums), sums, strict=True):
-                    part.set(total.get().astype(self.matmul.left.dtype))
+                for partial, total in zip(itertools.chain.from_iterable(tile.sums), sums, strict=True):
+                    partial.set(total.get().astype(self.matmul.left.dtype))
             self.matmul.finish(tile)
 
     def _with_earlier_runs(self, sums: list[Variable], waiting: Pointer, any_ran: Value) -> list[Variable]:
         lanes = self.matmul.tiling.lanes
-        totals = [Variable(part.get().astype(waiting.dtype)) for part in sums]
+        totals = [Variable(partial.get().astype(waiting.dtype)) for partial in sums]
         with self.function.when(any_ran):
             for position, total in enumerate(totals):
                 total.set(total.get() + (waiting + position * lanes).load(lanes))
@@ -123,7 +118,7 @@ class _Sections:
         Asking for all rows at once would fill the CPU's queue of cache misses, and stall the arithmetic.
         """
         (first, end), height = section[_TERM], tile.sides[_ROW]
-        length = -(-self.sides[_TERM] // (height * self.unrolled)) * self.unrolled
+        length = ceil_div(self.sides[_TERM], height * self.unrolled) * self.unrolled
         for row in self.function.loop(0, height):
             with self.function.when(is_last):
                 self.matmul.fetch_row(tile, {_ROW: tile.corner[_ROW] + row})

@@ -79,10 +79,10 @@ def _lane_by_lane(name: str, first: Value, *others: Value) -> Value:
     operands = function.alike(first, *others)
     result = operands[0]
     for lane in range(result.lanes):
-        part = function.call(name, [each.lane(lane) for each in operands], FLOAT64)
+        scalar = function.call(name, [each.lane(lane) for each in operands], FLOAT64)
         if result.lanes == 1:
-            return part
-        result = function.value(f"insertelement {result}, {part}, i32 {lane}", FLOAT64, result.lanes)
+            return scalar
+        result = function.value(f"insertelement {result}, {scalar}, i32 {lane}", FLOAT64, result.lanes)
     return result
 
 

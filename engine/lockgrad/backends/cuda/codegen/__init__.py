@@ -15,7 +15,7 @@ from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code
 from lockgrad.backends.cuda.codegen.loops import emit_elementwise, emit_reduction
 from lockgrad.backends.cuda.codegen.matmul import emit_matmul
 from lockgrad.backends.cuda.codegen.routines import emit_routine
-from lockgrad.compiler.kernel import Address, Index, Kernel, Loop, title
+from lockgrad.compiler.kernel import Kernel, Loop, title
 from lockgrad.ir.dtypes import BOOL
 from lockgrad.ir.ops.rows import CheckBounds
 
@@ -102,14 +102,11 @@ def _parameters(kernel: Kernel) -> list[str]:
 
 
 def _reach(kernel: Kernel) -> int:
-    """A bound on the indices that it works out. Ids, and so the rows of tables, always have 64 bits."""
+    """A bound on the indices that a kernel computes. Ids, and so the rows of tables, always have 64 bits."""
     if not isinstance(kernel, Loop):
         return max(spec.size for spec in kernel.arguments)
-    walks: list[Address | Index] = [term for term in kernel.terms if isinstance(term, Index)]
-    walks += kernel.addresses()
-    spans = (
-        abs(walk.offset) + sum(map(operator.mul, kernel.shape, map(abs, walk.strides))) for walk in walks
-    )
+    walks = kernel.walks()
+    spans = (abs(at.offset) + sum(map(operator.mul, kernel.shape, map(abs, at.strides))) for at in walks)
     whole = math.prod(kernel.shape)
     if kernel.product and not kernel.block:  # Its results and the terms of their sums are counted apart.
         whole = max(kernel.result_size, whole // kernel.result_size)

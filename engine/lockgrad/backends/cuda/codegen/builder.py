@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from lockgrad.compiler.symbolic import Symbolic
 from lockgrad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32, DType
 
 THREADS = 256
-"""In every block of every kernel."""
+"""The threads in every block of every kernel."""
 
 TYPES = {
     BOOL: "bool", UINT8: "uint8", INT32: "int32", UINT32: "uint32", INT64: "int64",
@@ -38,16 +38,13 @@ def literal(number: float, dtype: DType) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Value(Symbolic):
     code: "Code"
     text: str
     dtype: DType
 
     def __str__(self) -> str:
         return self.text
-
-    def __bool__(self) -> bool:
-        raise TypeError("a value is not known until the code runs")
 
     def astype(self, dtype: DType) -> "Value":
         return self if dtype == self.dtype else self.code.value(f"({TYPES[dtype]}){self}", dtype)
@@ -64,26 +61,6 @@ class Value:
 
     def __invert__(self) -> "Value":
         return self.code.value(f"{'!' if self.dtype == BOOL else '~'}{self}", self.dtype)
-
-    # fmt: off
-    def __add__(self, other: "Operand") -> "Value": return self._binary("+", self, other)
-    def __sub__(self, other: "Operand") -> "Value": return self._binary("-", self, other)
-    def __rsub__(self, other: "Operand") -> "Value": return self._binary("-", other, self)
-    def __mul__(self, other: "Operand") -> "Value": return self._binary("*", self, other)
-    def __truediv__(self, other: "Operand") -> "Value": return self._binary("/", self, other)
-    def __rtruediv__(self, other: "Operand") -> "Value": return self._binary("/", other, self)
-    def __and__(self, other: "Operand") -> "Value": return self._binary("&", self, other)
-    def __or__(self, other: "Operand") -> "Value": return self._binary("|", self, other)
-    def __xor__(self, other: "Operand") -> "Value": return self._binary("^", self, other)
-    def __rshift__(self, other: "Operand") -> "Value": return self._binary(">>", self, other)
-    def __lt__(self, other: "Operand") -> "Value": return self._binary("<", self, other)
-    def __le__(self, other: "Operand") -> "Value": return self._binary("<=", self, other)
-    def __gt__(self, other: "Operand") -> "Value": return self._binary("<", other, self)
-    def __ge__(self, other: "Operand") -> "Value": return self._binary("<=", other, self)
-    def __eq__(self, other: Any) -> Any: return self._binary("==", self, other)
-    def __ne__(self, other: Any) -> Any: return self._binary("!=", self, other)
-    __radd__, __rmul__ = __add__, __mul__
-    # fmt: on
 
 
 Operand = Value | float
@@ -138,8 +115,3 @@ class Code:
     def alike(self, *operands: Operand) -> Sequence[Value]:
         dtype = next(each.dtype for each in operands if isinstance(each, Value))
         return [self.number(each, dtype) for each in operands]
-
-
-def ceil_div(count: int, size: int) -> int:
-    """How many parts of `size` it takes to cover `count`."""
-    return -(-count // size)

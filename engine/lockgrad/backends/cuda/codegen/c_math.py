@@ -28,7 +28,7 @@ def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
 
 
 def maximum(a: Value, b: Value) -> Value:
-    """Unlike `fmax`, it passes a NaN on."""
+    """The larger operand. Unlike `fmax`, it passes a NaN on."""
     return a.code.value(f"{a} > {b} || {a} != {a} ? {a} : {b}", a.dtype)
 
 

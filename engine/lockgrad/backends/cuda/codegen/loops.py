@@ -1,37 +1,36 @@
-"""The body of a fused loop: its terms and its stores, for the element at the indices `i0`, `i1`, ...
-
-Fused elementwise loops and reductions. Each function returns the number of blocks to launch.
-"""
+"""Fused elementwise loops and reductions in CUDA C. Each emitter returns the number of blocks to launch."""
 
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from lockgrad.backends.cuda.codegen import c_math
-from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, Value, ceil_div, literal
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, Value, literal
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Store, Term
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.dtypes import Shape
+
+_WARP = 32
+_FEWEST_TERMS = 4  # for a thread; with fewer, its team's barriers take longer than its additions
+_ENOUGH_THREADS = 1 << 17  # about as many as a large GPU runs at once
 
 
 class Body:
+    """Writes a fused loop's terms and stores, for the element at the indices `i0`, `i1`, ..."""
+
     def __init__(self, code: Code, loop: Loop) -> None:
         self.code, self.loop = code, loop
         self.values: list[Value] = []
-        self.summed = loop.depth
-        self.block_length = loop.block_length
-        self.blocks = ceil_div(self.summed, self.block_length)
+        self.blocks = ceil_div(loop.depth, loop.block_length)
 
     def sizes(self, axes: Iterable[int]) -> dict[str, int]:
         return {f"i{axis}": self.loop.shape[axis] for axis in axes}
 
     def define_block_range(self) -> None:
-        """`first` and `end`: the terms of the sum, counted through the reduced axes, in number `block`."""
-        length = self.block_length
-        ragged = f"first + {length} < {self.summed} ? first + {length} : {self.summed}"
-        self.code.define(
-            first=f"block * {length}", end=ragged if self.summed % length else f"first + {length}"
-        )
+        """Define `first` and `end`, the range of the sum's terms that belongs to the block `block`."""
+        length, depth = self.loop.block_length, self.loop.depth
+        end = f"first + {length}"
+        ragged = f"{end} < {depth} ? {end} : {depth}"
+        self.code.define(first=f"block * {length}", end=ragged if depth % length else end)
 
     def compute(self, product: Value | None = None) -> None:
         self.values = [] if product is None else [product]
@@ -77,13 +76,8 @@ def _weighted_sum(strides: Shape, offset: int, *more: str) -> str:
     return " + ".join([*terms, *more, *[str(offset)] * bool(offset)]).replace("+ -", "- ") or "0"
 
 
-_WARP = 32
-_FEWEST_TERMS = 4  # for a thread; with fewer, its team's barriers take longer than its additions
-_ENOUGH_THREADS = 1 << 17  # about as many as a large GPU runs at once
-
-
 def emit_elementwise(code: Code, loop: Loop) -> int:
-    """A thread for each element."""
+    """Write a kernel with a thread for each element."""
     body, count = Body(code, loop), math.prod(loop.shape)
     code.define(element=f"(index)blockIdx.x * {THREADS} + (index)threadIdx.x")
     with code.block(f"if (element < {count})"):
@@ -103,16 +97,15 @@ def emit_reduction(code: Code, loop: Loop) -> int:
     team, spacing = _team(body, results)
     teams = THREADS // team
     code.define(thread="threadIdx.x", member=f"thread / {spacing} % {team}")
-    code.define(
-        result=f"(index)blockIdx.x * {teams} + thread {f'/ {team}' if spacing == 1 else f'% {teams}'}"
-    )
+    team_number = f"thread / {team}" if spacing == 1 else f"thread % {teams}"
+    code.define(result=f"(index)blockIdx.x * {teams} + {team_number}")
     code.unravel("result", {"block": body.blocks, **body.sizes(loop.kept)})
     body.define_block_range()
     reductions = [store for store in loop.stores if store.reduction]
-    terms = body.block_length // team
+    terms = loop.block_length // team
     totals = {store: Value(code, f"total{n}", store.total_type(terms)) for n, store in enumerate(reductions)}
     for store, total in totals.items():
-        code.write(f"{TYPES[total.dtype]} {total} = {literal(_neutral(store), total.dtype)};")
+        code.write(f"{TYPES[total.dtype]} {total} = {literal(store.identity, total.dtype)};")
     with code.block(f"if (result < {results})"), code.loop("term", "first + member", "end", team):
         code.unravel("term", body.sizes(loop.reduced))
         body.compute()
@@ -128,8 +121,8 @@ def emit_reduction(code: Code, loop: Loop) -> int:
 
 
 def _team(body: Body, results: int) -> tuple[int, int]:
-    """Its size, and how far apart its threads are: neighbouring threads should read neighbouring memory."""
-    team = min(_power_of_two_below(body.block_length // _FEWEST_TERMS), THREADS)
+    """A team's size, and how far apart its threads are, so that neighbours read neighbouring memory."""
+    team = min(_power_of_two_below(body.loop.block_length // _FEWEST_TERMS), THREADS)
     if len(body.loop.shape) - 1 in body.loop.reduced:
         return min(team, max(_power_of_two_below(_ENOUGH_THREADS // results), _WARP)), 1
     side_by_side = min(_power_of_two_below(body.loop.shape[-1]), _WARP)
@@ -152,16 +145,8 @@ def _join_team(code: Code, totals: dict[Store, Value], team: int, spacing: int) 
 
 
 def _combine(store: Store, total: Value, term: Value) -> None:
-    total.code.write(
-        f"{total} = {total + term if store.reduction == 'sum' else c_math.maximum(total, term)};"
-    )
-
-
-def _neutral(store: Store) -> float:
-    dtype = store.address.dtype
-    if store.reduction == "sum" or dtype.kind in "bu":
-        return 0
-    return -math.inf if dtype.kind == "f" else int(np.iinfo(dtype).min)
+    combined = total + term if store.reduction == "sum" else c_math.maximum(total, term)
+    total.code.write(f"{total} = {combined};")
 
 
 def _power_of_two_below(number: int) -> int:

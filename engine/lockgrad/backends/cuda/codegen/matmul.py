@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, ceil_div, literal
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, literal
 from lockgrad.backends.cuda.codegen.loops import Body
 from lockgrad.compiler.kernel import Address, Loop, Product
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.ops.reductions import RUN, total_type
 
 _SIDE = math.isqrt(THREADS)  # a block's threads stand in a square
@@ -22,7 +23,7 @@ class _Side:
     operand: Address
     sizes: dict[str, int]
     sums: int = 1
-    """How many each thread holds along this side."""
+    """The number of accumulators that each thread holds along this side."""
 
     @property
     def length(self) -> int:
@@ -63,9 +64,8 @@ def emit_matmul(code: Code, loop: Loop, product: Product) -> int:
     kind = TYPES[dtype] if dtype.kind == "f" else "uint64"
     code.write(f"{kind} sums[{rows.sums}][{columns.sums}] = {{}};")
     if loop.adds_in_runs:
-        code.write(
-            f"{TYPES[total_type(body.block_length // RUN, dtype)]} runs[{rows.sums}][{columns.sums}] = {{}};"
-        )
+        wide = TYPES[total_type(loop.block_length // RUN, dtype)]
+        code.write(f"{wide} runs[{rows.sums}][{columns.sums}] = {{}};")
     with code.loop("start", "first", "end", _DEPTH):
         _load_tile(body, rows)
         _load_tile(body, columns)
@@ -96,7 +96,7 @@ def _grow_tiles(rows: _Side, columns: _Side, matrices: int) -> None:
 
 
 def _load_tile(body: Body, side: _Side) -> None:
-    """Zeros stand for what lies past the edge. Neighbouring threads read neighbouring elements."""
+    """Load a tile into shared memory, with zeros past the edge. Neighbours read neighbouring elements."""
     code, name, reduced = body.code, side.name, body.loop.reduced
     along_sum = side.operand.strides[reduced[-1]] == 1
     with code.unrolled("turn", side.tile * _DEPTH // THREADS):

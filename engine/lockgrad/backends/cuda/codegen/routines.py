@@ -2,8 +2,9 @@
 
 import math
 
-from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code, ceil_div
+from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code
 from lockgrad.compiler.kernel import Routine
+from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
 from lockgrad.ir.ops.views import Fold
@@ -89,15 +90,15 @@ for (index place = thread; place < {count}; place += {THREADS}) a1[place] = a2[a
     return 1
 
 
-def _fold(code: Code, fold: Fold, windows: Spec, pictures: Spec) -> int:
-    """A thread for each element of the pictures, which gathers from the windows that cover it."""
+def _fold(code: Code, fold: Fold, windows: Spec, images: Spec) -> int:
+    """A thread for each element of the images, which gathers from the windows that cover it."""
     _, rows, columns, height, width, channels = windows.shape
     code.define(element=f"(index)blockIdx.x * {THREADS} + thread")
-    with code.block(f"if (element < {pictures.size})"):
-        code.unravel("element", dict(zip(("picture", "y", "x", "channel"), pictures.shape, strict=True)))
+    with code.block(f"if (element < {images.size})"):
+        code.unravel("element", dict(zip(("picture", "y", "x", "channel"), images.shape, strict=True)))
         down, across = fold.stride
         code.write(f"""
-{TYPES[pictures.dtype]} total = 0;
+{TYPES[images.dtype]} total = 0;
 for (index down = y % {down}; down < {height} && down <= y; down += {down})
     for (index across = x % {across}; across < {width} && across <= x; across += {across}) {{
         const index row = (y - down) / {down}, column = (x - across) / {across};
@@ -107,4 +108,4 @@ for (index down = y % {down}; down < {height} && down <= y; down += {down})
         }}
     }}
 a1[element] = total;""")
-    return ceil_div(pictures.size, THREADS)
+    return ceil_div(images.size, THREADS)

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from lockgrad import einsum
-from lockgrad.backends.cpu import native, target
+from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.nn import functional
+from tests.engine.backends.cpu.assembly import assembly
 from tests.modes import assert_modes_agree, assert_same_bits, every_cpu, normal, run, schedule_of
 from tests.training_steps import cnn, gpt, training_step
 
@@ -56,8 +57,7 @@ def test_the_code_for_each_cpu_is_vectorized(name, instruction):
     schedule = schedule_of(lambda a, b: functional.gelu(a @ b).softmax(), normal(64, 128), normal(128, 96))
     chosen = target.named(name)
     codes = [
-        native.assembly([emit_kernel(launch.kernel, "kernel", chosen)], chosen)
-        for launch in schedule.plan.launches
+        assembly([emit_kernel(launch.kernel, "kernel", chosen)], chosen) for launch in schedule.plan.launches
     ]
     matmul, _, exponentials, *_ = (len(re.findall(instruction, code)) for code in codes)
     assert matmul >= 12
@@ -73,6 +73,6 @@ def test_whole_steps_and_the_runtime_compile_for_aarch64():
     ]
     kernels = {launch.kernel for schedule in schedules for launch in schedule.plan.launches}
     functions = [emit_kernel(kernel, f"kernel{number}", neon) for number, kernel in enumerate(kernels)]
-    code = native.assembly([*functions, *runtime_functions(neon)], neon)
+    code = assembly([*functions, *runtime_functions(neon)], neon)
     assert len(re.findall(r"^_?kernel\d+:", code, re.MULTILINE)) == len(kernels)
     assert "FPCR" in code
