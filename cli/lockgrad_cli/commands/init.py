@@ -73,7 +73,8 @@ def init_command(
 
 
 def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], config: Path) -> bytes:
-    from lockgrad_cli.init.suggest import render, suggest
+    from lockgrad_cli.init.recipe import render
+    from lockgrad_cli.init.suggest import suggest
 
     examples.require_new(config)
     recipe = suggest(data, target, overrides)
@@ -81,11 +82,11 @@ def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], confi
     print_line(recipe.title)
     for summary in recipe.dataset.encoding.describe():
         if summary.role == "target":
-            print_line(f"Target: {summary.detail}. Loss: {recipe.loss}.")
-    if recipe.question:
+            print_line(f"Target: {summary.detail}. Loss: {recipe.loss_name}.")
+    if recipe.split_advice:
         print_line(
-            f"Validation judges the model on {recipe.question.subject}; "
-            f"for {recipe.question.others[0].comment}, see `split` in the config."
+            f"Validation judges the model on {recipe.split_advice.subject}; "
+            f"for {recipe.split_advice.others[0].comment}, see `split` in the config."
         )
     return render(recipe, config).encode()
 

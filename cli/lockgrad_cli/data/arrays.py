@@ -58,13 +58,8 @@ class ArraySource(Source, abstract=True):
         arrays = {name: array for name, array in arrays.items() if name not in words}
         _check_lengths(arrays, origin)
         classes = None if self.target is None else self._classes(arrays[self.target], origin, options)
-        reader = ArraysEncoding(
-            task=options.task,
-            dtype=options.dtype,
-            fields={},
-            prebatched=self.prebatched,
-            target=self.target,
-            classes=classes,
+        reader = options.new_encoding(
+            ArraysEncoding, fields={}, prebatched=self.prebatched, target=self.target, classes=classes
         )
         converted = reader.convert(arrays, origin, notes)
         if new := sorted(set(converted.new_classes)):

@@ -1,7 +1,7 @@
 """Hashes of rows, which follow from their values alone: not from their order, their file or the machine."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,6 @@ def scrambled(words: NDArray[Any], salt: int = 0) -> Hashes:
 
 def hash_text(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
-
-
-def hash_texts(texts: Iterable[str]) -> Hashes:
-    return np.fromiter(map(hash_text, texts), np.uint64)
 
 
 def rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:

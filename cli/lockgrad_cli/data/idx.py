@@ -57,13 +57,8 @@ class Idx(Source):
         if self.labels and options.task is not Task.VALUES:
             classes = numbered_classes(fields["y"].max(), str(self.labels))
             check_class_count(classes, options.task, str(self.labels))
-        encoding = IdxEncoding(
-            task=options.task,
-            dtype=options.dtype,
-            fields=fields_of(fields),
-            target="y" if self.labels else None,
-            classes=classes,
-        )
+        target = "y" if self.labels else None
+        encoding = options.new_encoding(IdxEncoding, fields=fields_of(fields), target=target, classes=classes)
         validation: object = self.validation
         if isinstance(validation, IdxFiles):
             if self.labels and not validation.labels:

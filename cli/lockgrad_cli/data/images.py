@@ -82,9 +82,8 @@ class Images(Source):
             if earlier and earlier.classes and set(classes) <= set(earlier.classes):
                 classes = earlier.classes
             check_class_count(classes, options.task, str(self.path))
-        return ImagesEncoding(
-            task=options.task,
-            dtype=options.dtype,
+        return options.new_encoding(
+            ImagesEncoding,
             fields=fields,
             target="y" if labelled else None,
             classes=classes,

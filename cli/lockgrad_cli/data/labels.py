@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,8 @@ BLANKS = ("", "na", "n/a", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n")
 TRUTHS = dict.fromkeys(("1", "true", "t", "yes", "y"), "1") | dict.fromkeys(
     ("0", "false", "f", "no", "n"), "0"
 )
+UNKNOWN = NEW_CLASS
+"""The number of a label that is none of the known ones."""
 MOST_CLASSES = 1_000_000
 DECIMAL = re.compile(r"(-?[0-9]+)(?:[.,]0{1,2}|[.,]([0-9]+))")
 
@@ -69,18 +71,24 @@ def in_sorted_order(labels: Iterable[str]) -> list[str]:
     return sorted(as_text, key=float) if are_numbers(as_text) else as_text
 
 
+def loose_numbering(known: list[str], loosened: Callable[[str], str]) -> Callable[[str], int]:
+    """A function from a label to the place of the only known one that is alike, or else to `UNKNOWN`."""
+    alike: dict[str, int] = {}
+    for place, key in enumerate(map(loosened, known)):
+        alike[key] = UNKNOWN if key in alike else place
+    return lambda label: alike.get(loosened(label), UNKNOWN)
+
+
 def numbered_as_trained(
-    labels: Sequence[str], classes: list[str], origin: Path | str, notes: list[str]
+    labels: list[str], classes: list[str], origin: Path | str, notes: list[str]
 ) -> tuple[Integers, list[str]]:
     """Each label's class number, and the labels whose number is `NEW_CLASS`. Raises if that is all of them.
 
     A label may spell a class in another way, as `Cat` for `cat`, if it can be no other.
     """
-    loosened = loose_spelling(classes)
     known = {name: number for number, name in enumerate(classes)}
-    for label in set(labels) - set(classes):
-        alike = [number for number, name in enumerate(classes) if loosened(name) == loosened(label)]
-        known[label] = alike[0] if len(alike) == 1 else NEW_CLASS
+    loosely = loose_numbering(classes, loose_spelling(classes))
+    known |= {label: loosely(label) for label in set(labels) - set(classes)}
     new = [label for label in labels if known[label] == NEW_CLASS]
     problem = f"the training data has no class {listed(dict.fromkeys(new), 5)}"
     if len(new) == len(labels):

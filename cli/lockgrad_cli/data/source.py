@@ -5,7 +5,7 @@ import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from annotated_types import Gt, Lt
@@ -102,6 +102,9 @@ class LoadOptions:
     def earlier(self, kind: type[EncodingType]) -> EncodingType | None:
         """The encoding to keep, if one was given for the same type of source and the same task."""
         return self.encoding if isinstance(self.encoding, kind) and self.encoding.task is self.task else None
+
+    def new_encoding(self, kind: type[EncodingType], **keys: Any) -> EncodingType:
+        return kind(task=self.task, dtype=self.dtype, **keys)
 
 
 @dataclass(frozen=True, kw_only=True)

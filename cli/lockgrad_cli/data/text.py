@@ -48,13 +48,9 @@ class Text(Source):
         earlier = options.earlier(TextEncoding)
         characters = earlier.characters if earlier else sorted({*text, *other_text})
         window = FieldInfo((self.context,), "int64", len(characters))
-        encoding = TextEncoding(
-            task=options.task,
-            dtype=options.dtype,
-            fields={"x": window, "y": window},
-            target="y",
-            classes=characters,
-            file_encoding=self.encoding,
+        fields = {"x": window, "y": window}
+        encoding = options.new_encoding(
+            TextEncoding, fields=fields, target="y", classes=characters, file_encoding=self.encoding
         )
         whole = Dataset.whole(encoding.windows(text, self.path, notes), encoding, notes)
         if other:

@@ -38,7 +38,7 @@ def kept_columns(run: TrainedModel, data: NewData, keep: Sequence[str]) -> Colum
     table = run.encoding.open(data)
     places = list(dict.fromkeys(place for names in keep for place in _places(table, names)))
     parts: dict[int, list[str | None]] = {place: [] for place in places}
-    for block in table.spelt_blocks():
+    for block in table.blocks(spelt=True):
         for place in places:
             parts[place] += block.columns[place].to_pylist()
     columns: Columns = {}

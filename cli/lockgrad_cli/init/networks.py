@@ -50,22 +50,13 @@ def convolutional(height: int, width: int) -> list[Any]:
     layers: list[Any] = []
     channels = 32 if max(height, width) <= 32 else 16
     while not layers or (min(height, width) > 4 and max(height, width) > 7):
-        layers += [
-            {"type": "conv2d", "out": channels, "kernel": 3, "padding": 1, "bias": False},
-            "batch_norm",
-            "relu",
-        ]
+        convolution = {"type": "conv2d", "out": channels, "kernel": 3, "padding": 1, "bias": False}
+        layers += [convolution, "batch_norm", "relu"]
         if min(height, width) > 1:
             layers.append({"type": "max_pool2d", "kernel": 2})
         height, width, channels = height // 2, width // 2, min(2 * channels, 64)
-    return [
-        *layers,
-        "flatten",
-        {"type": "dropout", "p": 0.25},
-        {"type": "linear", "out": 128},
-        "relu",
-        OUTPUT,
-    ]
+    head = ["flatten", {"type": "dropout", "p": 0.25}, {"type": "linear", "out": 128}, "relu", OUTPUT]
+    return layers + head
 
 
 def transformer(width: int, depth: int) -> list[Any]:

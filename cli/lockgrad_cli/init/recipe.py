@@ -10,22 +10,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lockgrad.messages import counted, quoted
-from lockgrad.nn.losses import Loss
 from lockgrad_cli.config import to_tree
 from lockgrad_cli.config.dump import to_yaml
 from lockgrad_cli.data import Dataset, LoadOptions, Source, Task
 
 # Fewer rows than this are better spent on training than on a score that would be mostly noise.
 FEWEST_TO_VALIDATE = 20
+WIDTH = 110
+COMMENT_COLUMN = 36
+MOST_COLUMNS_SHOWN = 40
+FIRST_KEYS = ("type", "path", "images", "labels", "target")
+LAST_KEYS = ("batch_size", "validation", "split")
 
 
 class Commented(NamedTuple):
+    """A value of the config, and the comment to write beside it."""
+
     value: Any
     comment: str
 
 
 class SplitAdvice(NamedTuple):
-    """What validation judges the model on, and the other values of `data.split`, each with its own."""
+    """What validation judges the model on, and what it would under other values of `data.split`."""
 
     subject: str
     others: list[Commented]
@@ -33,21 +39,14 @@ class SplitAdvice(NamedTuple):
 
 @dataclass(frozen=True)
 class UserChoices:
-    """What the user has decided already."""
+    """What the user has decided with `--set`, which the suggested job keeps."""
 
-    loss: Loss | None
     data_keys: set[str]
+    loss: str | None = None
+    task: Task | None = None
 
-    @property
-    def wants_classes(self) -> bool | None:
-        return Task.of(self.loss) is not Task.VALUES if self.loss else None
-
-    def loss_name(self, holds_classes: bool) -> str:
-        return self.loss.type_name if self.loss else "cross_entropy" if holds_classes else "mse"
-
-    def load(self, source: Source, holds_classes: bool) -> Dataset:
-        task = Task.of(self.loss) if self.loss else Task.CLASSES if holds_classes else Task.VALUES
-        return source.load(LoadOptions(task=task))
+    def load(self, source: Source, holds_classes: bool = True) -> Dataset:
+        return source.load(LoadOptions(task=self.task or (Task.CLASSES if holds_classes else Task.VALUES)))
 
     def sized(self, source: Any, rows: int, batch_size: int | None = None) -> Any:
         """The source with a batch size and a validation share that suit this many rows."""
@@ -67,35 +66,29 @@ class Recipe:
     source: Source
     dataset: Dataset
     layers: list[Any]
-    loss: str
+    loss: str | None
+    """The loss that the user named, if any."""
     optimizer: dict[str, Any]
     steps: int
     """About how many updates the job should make."""
     most_epochs: int
     data_comments: dict[str, str] = field(default_factory=dict)
-    question: SplitAdvice | None = None
+    split_advice: SplitAdvice | None = None
 
     @property
-    def length(self) -> dict[str, int]:
-        per_epoch = math.ceil(len(self.dataset.training) / self.source.batch_size)
-        return {"epochs": min(math.ceil(self.steps / per_epoch), self.most_epochs)}
-
-
-WIDTH = 110
-COMMENT_COLUMN = 36
-MOST_COLUMNS_SHOWN = 40
-FIRST_KEYS = ("type", "path", "images", "labels", "target")
-LAST_KEYS = ("batch_size", "validation", "split")
+    def loss_name(self) -> str:
+        return self.loss or ("mse" if self.dataset.encoding.task is Task.VALUES else "cross_entropy")
 
 
 def render(recipe: Recipe, destination: Path) -> str:
     """The config's text. Data below its folder gets a relative path, so that the two can move together."""
     comments = {"validation": "held out of training, to judge the model by"} | recipe.data_comments
-    if recipe.question:
-        comments["split" if getattr(recipe.source, "split", None) else "validation"] = (
-            f"judges the model on {recipe.question.subject}"
-        )
+    if recipe.split_advice:
+        key = "split" if getattr(recipe.source, "split", None) else "validation"
+        comments[key] = f"judges the model on {recipe.split_advice.subject}"
     data = _data_keys(recipe.source, destination.absolute().parent)
+    per_epoch = math.ceil(len(recipe.dataset.training) / recipe.source.batch_size)
+    epochs = min(math.ceil(recipe.steps / per_epoch), recipe.most_epochs)
     lines = [
         *_introduction(recipe),
         f"name: {_flow(Path(data.get('path') or data['images']).name.partition('.')[0] or 'job')}",
@@ -108,16 +101,16 @@ def render(recipe: Recipe, destination: Path) -> str:
         _line("  layers:", "each reads the one before it; input sizes are inferred"),
         *_layer_lines(recipe.layers, "    "),
         "",
-        _line(f"loss: {recipe.loss}", _about_loss(recipe)),
+        _line(f"loss: {recipe.loss_name}", _about_loss(recipe)),
         f"optimizer: {_flow(recipe.optimizer)}",
         _line("scheduler: cosine_annealing_decay", "eases the rate down to zero over the run"),
-        f"train: {_flow(recipe.length)}",
+        f"train: {_flow({'epochs': epochs})}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
-    for place, (split, subject) in enumerate(recipe.question.others if recipe.question else []):
+    for place, (split, subject) in enumerate(recipe.split_advice.others if recipe.split_advice else []):
         lead = "in place of the line above, this" if has_split else "or this, which" if place else "this"
         value = _flow(to_tree(split))
         if getattr(split, "time", None):
@@ -135,15 +128,12 @@ def _introduction(recipe: Recipe) -> Iterator[str]:
     yield "#"
     yield f"# It has {counted(len(dataset.training), 'row')} to train on{held_out}:"
     summaries = dataset.encoding.describe()
-    shown = (
-        summaries
-        if len(summaries) <= MOST_COLUMNS_SHOWN
-        else summaries[: MOST_COLUMNS_SHOWN - 1] + summaries[-1:]
-    )
+    is_long = len(summaries) > MOST_COLUMNS_SHOWN
+    shown = summaries[: MOST_COLUMNS_SHOWN - 1] + summaries[-1:] if is_long else summaries
     names = [quoted(summary.name).strip("`") for summary in shown]
     for name, summary in zip(names, shown, strict=True):
         yield f"#   {name:{max(map(len, names))}}  {summary.role:8}  {_printable(summary.detail)}"
-    if len(shown) < len(summaries):
+    if is_long:
         yield f"#   and {len(summaries) - len(shown):,} more, which `trainer check` lists"
     if dataset.notes:
         yield "#"

@@ -10,7 +10,7 @@ import numpy as np
 
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.config import parse_config
-from lockgrad_cli.data import Arrays, Idx, Images, Table, Text
+from lockgrad_cli.data import Arrays, Idx, Images, Table, Task, Text
 from lockgrad_cli.data.arrays import read_arrays
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.encoding import Array
@@ -19,39 +19,39 @@ from lockgrad_cli.data.idx import read_idx
 from lockgrad_cli.data.images import find_pictures
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import networks
-from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices, render
-
-__all__ = ["Recipe", "render", "suggest"]
+from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
 
 TEXT_SUFFIXES = {".txt", ".text", ".md"}
 VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
+USUAL_TARGETS = ("y", "label", "labels", "target")
+SAMPLE_ROWS = 2000
+MOST_NUMBERED_CLASSES = 1000
 
 
 def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Recipe:
-    """The data is loaded as the job will load it, so whatever is wrong with it is refused now."""
+    """A job for this data, which is loaded as the job will load it, so that any fault is refused now."""
     keys = [override.partition("=")[0].strip() for override in overrides]
     if others := [key for key in keys if key != "loss" and not key.startswith("data.")]:
         raise InputError(
             f"--set here takes `loss` and the `data.` keys; edit the config to change `{others[0]}`"
         )
-    stub = {"data": _data_keys(path, target), "network": {"layers": ["relu"]}, "loss": "mse"}
-    if any(key.split(".")[:2] == ["data", "split"] for key in keys):
-        stub["data"] = _data_keys(path, target) | {"validation": 0.2}  # a split needs a share
+    data_keys = {key.split(".")[1] for key in keys if key != "loss"}
+    share = {"validation": 0.2} if "split" in data_keys else {}  # a split needs a share
+    stub = {"data": _data_keys(path, target) | share, "network": {"layers": ["relu"]}, "loss": "mse"}
     config = parse_config(stub, Path.cwd(), overrides)
-    wishes = UserChoices(
-        config.loss if "loss" in keys else None, {key.split(".")[1] for key in keys if key != "loss"}
-    )
+    loss = config.loss if "loss" in keys else None
+    choices = UserChoices(data_keys, loss.type_name, Task.of(loss)) if loss else UserChoices(data_keys)
     match config.data:
         case Table():
             from lockgrad_cli.init.table import for_table
 
-            return for_table(config.data, wishes)
+            return for_table(config.data, choices)
         case Arrays():
-            return for_arrays(config.data, wishes)
+            return for_arrays(config.data, choices)
         case Images() | Idx():
-            return for_pictures(config.data, wishes)
+            return for_pictures(config.data, choices)
         case Text():
-            return for_text(config.data, wishes)
+            return for_text(config.data, choices)
     raise InputError(f"`{config.data.type_name}` data comes from no file; start from an example instead")
 
 
@@ -84,16 +84,11 @@ def _picture_folders(path: Path) -> dict[str, Any]:
     return {"path": folders["train"], "validation": {"path": labelled[0]} if labelled else None}
 
 
-USUAL_TARGETS = ("y", "label", "labels", "target")
-SAMPLE_ROWS = 2000
-MOST_NUMBERED_CLASSES = 1000
-
-
-def for_pictures(source: Images | Idx, wishes: UserChoices) -> Recipe:
+def for_pictures(source: Images | Idx, choices: UserChoices) -> Recipe:
     path = source.path if isinstance(source, Images) else source.images
     rows = len(find_pictures(path, []) if isinstance(source, Images) else read_idx(source.labels or path))
-    source = wishes.sized(source, rows, 32 if rows < 5000 else 64)
-    dataset = wishes.load(source, holds_classes=True)
+    source = choices.sized(source, rows, 32 if rows < 5000 else 64)
+    dataset = choices.load(source)
     _, height, width = dataset.encoding.fields["x"].shape
     if isinstance(source, Images):
         source = dataclasses.replace(source, size=height if height == width else [height, width])
@@ -102,7 +97,7 @@ def for_pictures(source: Images | Idx, wishes: UserChoices) -> Recipe:
         source=source,
         dataset=dataset,
         layers=networks.convolutional(height, width),
-        loss=wishes.loss_name(holds_classes=True),
+        loss=choices.loss,
         optimizer={"type": "adamw", "learning_rate": 0.002},
         steps=3000,
         most_epochs=60 if rows < 200 else 30,
@@ -110,18 +105,18 @@ def for_pictures(source: Images | Idx, wishes: UserChoices) -> Recipe:
     )
 
 
-def for_text(source: Text, wishes: UserChoices) -> Recipe:
+def for_text(source: Text, choices: UserChoices) -> Recipe:
     length = len(read_text(source.path, source.encoding, []))
     is_long = length >= 300_000
-    if "context" not in wishes.data_keys:
+    if "context" not in choices.data_keys:
         source = dataclasses.replace(source, context=64 if is_long else max(min(32, length // 8), 1))
-    source = wishes.sized(source, length // source.context, batch_size=16)
+    source = choices.sized(source, length // source.context, batch_size=16)
     return Recipe(
         title=f"Write text like that of {quoted(source.path.name)}, a character at a time.",
         source=source,
-        dataset=wishes.load(source, holds_classes=True),
+        dataset=choices.load(source),
         layers=networks.transformer(128, 4) if is_long else networks.transformer(64, 2),
-        loss=wishes.loss_name(holds_classes=True),
+        loss=choices.loss,
         optimizer={
             "type": "adamw",
             "learning_rate": 0.002 if is_long else 0.005,
@@ -136,7 +131,7 @@ def for_text(source: Text, wishes: UserChoices) -> Recipe:
     )
 
 
-def for_arrays(source: Arrays, wishes: UserChoices) -> Recipe:
+def for_arrays(source: Arrays, choices: UserChoices) -> Recipe:
     if source.prebatched:
         raise InputError("a network for prebatched data cannot be guessed; start from an example instead")
     arrays = read_arrays(source.path)
@@ -147,8 +142,8 @@ def for_arrays(source: Arrays, wishes: UserChoices) -> Recipe:
         )
     labels = np.atleast_1d(arrays.get(target, np.zeros(0)))
     holds_classes = _holds_classes(labels)
-    source = wishes.sized(dataclasses.replace(source, target=target), len(labels))
-    dataset = wishes.load(source, holds_classes)
+    source = choices.sized(dataclasses.replace(source, target=target), len(labels))
+    dataset = choices.load(source, holds_classes)
     fields = {name: array for name, array in dataset.training.fields.items() if name != target}
     if not fields:
         raise InputError(f"{source.path}: has no field to learn from, but for the target {quoted(target)}")
@@ -163,7 +158,7 @@ def for_arrays(source: Arrays, wishes: UserChoices) -> Recipe:
         source=source,
         dataset=dataset,
         layers=layers,
-        loss=wishes.loss_name(holds_classes),
+        loss=choices.loss,
         optimizer=networks.dense_optimizer(vocabularies),
         steps=3000,
         most_epochs=10 if vocabularies else 60,
@@ -176,9 +171,8 @@ def _holds_classes(target: Array) -> bool:
     if target.ndim == 2 and target.dtype.kind == "f":  # one-hot rows
         first = target[:SAMPLE_ROWS]
         return target.shape[1] > 1 and bool(np.isin(first, (0, 1)).all() and (first.sum(axis=1) == 1).all())
-    if target.ndim != 1 or not 0 <= target.min() <= target.max() < min(
-        MOST_NUMBERED_CLASSES, len(target) / 2
-    ):
+    most = min(MOST_NUMBERED_CLASSES, len(target) / 2)
+    if target.ndim != 1 or not 0 <= target.min() <= target.max() < most:
         return False
     return target.dtype.kind != "f" or (target.max() < 12 and bool((target % 1 == 0).all()))
 

@@ -6,10 +6,10 @@ import re
 import numpy as np
 
 from lockgrad.messages import listed, quoted
-from lockgrad_cli.data import Table, TableEncoding
+from lockgrad_cli.data import LoadOptions, Table, TableEncoding, Task
 from lockgrad_cli.data.table import SplitColumn
 from lockgrad_cli.data.table.formats import open_table
-from lockgrad_cli.data.table.leaks import LeakDetector, is_named_as_id, may_hold_ids, repeats
+from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.loading import row_keys
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import ColumnProfile
@@ -18,6 +18,15 @@ from lockgrad_cli.init.recipe import Commented, Recipe, SplitAdvice, UserChoices
 
 MISSING_SIGNS = {"?", "-", "--", ".", "..", "–", "—"}
 OUTLIER_DEVIATIONS = 8
+CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re.IGNORECASE)
+AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
+FEW_VALUES = 30
+MOST_NUMBERED_CLASSES = 200
+# A log of ratings has a user, an item, a rating and a time.
+MOST_LOG_COLUMNS = 4
+TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
+FEWEST_TIMES = 5
+USER_NAME = re.compile(r"(?i)user|customer")
 DATA_COMMENTS = {
     "ids": "numbered for the embeddings below",
     "categorical": "one-hot, though they hold numbers",
@@ -27,7 +36,7 @@ DATA_COMMENTS = {
 }
 
 
-def for_table(source: Table, wishes: UserChoices) -> Recipe:
+def for_table(source: Table, choices: UserChoices) -> Recipe:
     table = open_table(source.path, source, source.named_columns)
     if source.target is None:
         raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
@@ -37,8 +46,8 @@ def for_table(source: Table, wishes: UserChoices) -> Recipe:
             source = dataclasses.replace(source, blanks=blanks)
             parsed.set_blanks(blanks)
         excluded = source.exclude
-        source, holds_classes, question = _decide(source, parsed, target, wishes)
-    dataset = wishes.load(source, holds_classes)
+        source, task, advice = _decide(source, parsed, target, choices)
+    dataset = source.load(LoadOptions(task=task))
     if ids := [name for name in source.exclude if name not in excluded]:
         dataset.notes.append(
             f"Left out {listed(ids)}, in `data.exclude`: an id says nothing about unseen ones."
@@ -55,13 +64,13 @@ def for_table(source: Table, wishes: UserChoices) -> Recipe:
         source=source,
         dataset=dataset,
         layers=[*layers, networks.OUTPUT],
-        loss=wishes.loss_name(holds_classes),
+        loss=choices.loss,
         optimizer=networks.dense_optimizer(vocabularies),
         # Embeddings learn their rows by heart within a few epochs.
         steps=1500 if vocabularies else 3000 if parsed.count < 5000 else 12_000,
         most_epochs=20 if vocabularies else 300 if parsed.count < 100 else 100,
         data_comments=DATA_COMMENTS,
-        question=question,
+        split_advice=advice,
     )
 
 
@@ -71,44 +80,33 @@ def _offered(parsed: ParsedTable, source: Table, target: str) -> list[str]:
     if source.features is not None:
         return [table.names[table.place(name)] for name in (*source.features, *source.ids)]
     excluded = {table.names[table.place(name)] for name in source.exclude}
-    return [name for name in parsed.chooser.surveys if name != target and name not in excluded]
+    return [name for name in parsed.profiles if name != target and name not in excluded]
 
 
 def _missing_signs(parsed: ParsedTable, source: Table, target: str) -> list[str]:
     names = [*_offered(parsed, source, target), target]
-    return sorted({cell for name in names for cell in parsed.survey(name).strays} & MISSING_SIGNS)
+    return sorted({cell for name in names for cell in parsed.profiles[name].strays} & MISSING_SIGNS)
 
 
 def _decide(
-    source: Table, parsed: ParsedTable, target: str, wishes: UserChoices
-) -> tuple[Table, bool, SplitAdvice | None]:
-    """The source with its roles and its split, whether the target holds classes, and the question."""
+    source: Table, parsed: ParsedTable, target: str, choices: UserChoices
+) -> tuple[Table, Task, SplitAdvice | None]:
+    """The source with its roles and its split, the task, and what to tell the user of the split."""
     offered = _offered(parsed, source, target)
     unnamed = unnamed_ids(parsed, [*offered, target], target)
-    if not wishes.data_keys & {"features", "categorical", "ids"}:
+    if not choices.data_keys & {"features", "categorical", "ids"}:
         source = with_roles(source, parsed, offered, unnamed)
-    holds_classes = wishes.wants_classes
-    if holds_classes is None:
-        holds_classes = target_holds_classes(parsed, target, unnamed)
-    survey = parsed.survey(target)
-    source = wishes.sized(source, survey.filled, 256 if source.ids and survey.filled >= 20_000 else None)
+    task = choices.task or (Task.CLASSES if target_holds_classes(parsed, target, unnamed) else Task.VALUES)
+    profile = parsed.profiles[target]
+    source = choices.sized(source, profile.filled, 256 if source.ids and profile.filled >= 20_000 else None)
     # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
-    readable = [name for name in offered if name not in source.exclude and is_input(parsed.survey(name))]
-    if not survey.filled or not (holds_classes or (survey.holds_numbers and not survey.strays)):
-        return source, holds_classes, None
+    readable = [name for name in offered if name not in source.exclude and is_input(parsed.profiles[name])]
+    if not profile.filled or (task is Task.VALUES and (not profile.holds_numbers or profile.strays)):
+        return source, task, None
     keys = row_keys(parsed, readable, None)
-    leaks = LeakDetector(parsed, target, holds_classes, keys, readable, [*source.ids, *unnamed])
-    others = [name for name in parsed.chooser.surveys if name != target]
-    source = with_ids_held_out(source, leaks, others, wishes)
-    return source, holds_classes, split_advice(source, leaks, others)
-
-
-CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re.IGNORECASE)
-AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
-FEW_VALUES = 30
-MOST_NUMBERED_CLASSES = 200
-# A log of ratings has a user, an item, a rating and a time.
-MOST_LOG_COLUMNS = 4
+    leaks = LeakDetector(parsed, target, task, keys, readable, [*source.ids, *unnamed])
+    source = with_ids_held_out(source, leaks, choices)
+    return source, task, split_advice(source, leaks)
 
 
 def unnamed_ids(parsed: ParsedTable, names: list[str], target: str) -> list[str]:
@@ -118,28 +116,28 @@ def unnamed_ids(parsed: ParsedTable, names: list[str], target: str) -> list[str]
     """
     if parsed.table.dialect.header_row != 0:
         return []
-    surveys = map(parsed.survey, names)
-    whole = [each.name for each in surveys if each.plain and each.holds_whole_numbers and each.distinct > 1]
+    profiles = [parsed.profiles[name] for name in names]
+    whole = [each.name for each in profiles if each.plain and each.holds_whole_numbers and each.distinct > 1]
     whole = [name for name in whole if np.nanmin(parsed.numbers(name)) >= 0]
     found = [name for name in whole if _is_long_run(parsed, name)]
     pair = parsed.table.names[:2]
     if 2 < len(parsed.table.names) <= MOST_LOG_COLUMNS and set(pair) <= set(whole):
         pairs = np.unique(parsed.numbers(pair[0]) + 1j * parsed.numbers(pair[1]))
-        is_log = len(pairs) >= 0.95 * parsed.count and any(repeats(parsed.survey(name)) for name in pair)
+        is_log = len(pairs) >= 0.95 * parsed.count and any(parsed.profiles[name].repeats for name in pair)
         if is_log and not any(_moves_with_target(parsed, name, target) for name in pair):
             found += pair
     return [name for name in whole if name in found and not _moves_with_target(parsed, name, target)]
 
 
 def _is_long_run(parsed: ParsedTable, name: str) -> bool:
-    values, survey = parsed.numbers(name), parsed.survey(name)
-    is_dense = np.nanmin(values) <= 1 and survey.distinct >= 0.9 * np.nanmax(values)
+    values, profile = parsed.numbers(name), parsed.profiles[name]
+    is_dense = np.nanmin(values) <= 1 and profile.distinct >= 0.9 * np.nanmax(values)
     # Percentages and the levels of a pixel run from 0 too.
-    return bool(is_dense and survey.distinct > 256 and repeats(survey))
+    return bool(is_dense and profile.distinct > 256 and profile.repeats)
 
 
 def _moves_with_target(parsed: ParsedTable, name: str, target: str) -> bool:
-    if name == target or not parsed.survey(target).plain:
+    if name == target or not parsed.profiles[target].plain:
         return False
     both = np.stack([parsed.numbers(name), parsed.numbers(target)])
     both = both[:, ~np.isnan(both).any(axis=0)]
@@ -153,82 +151,76 @@ def with_roles(source: Table, parsed: ParsedTable, names: list[str], unnamed: li
     ids: list[str] = []
     categorical: list[str] = []
     exclude = list(source.exclude)
-    for survey in map(parsed.survey, names):
-        name = survey.name
-        if survey.holds_dates or not survey.filled:
+    for name in names:
+        profile = parsed.profiles[name]
+        if profile.holds_dates or not profile.filled:
             continue
         if name in unnamed:
-            (ids if survey.distinct < survey.filled else exclude).append(name)
-        elif is_named_as_id(survey) and not survey.identifies_rows:
-            if survey.distinct > FEW_VALUES and repeats(survey):
+            (ids if profile.distinct < profile.filled else exclude).append(name)
+        elif profile.is_named_as_id and not profile.identifies_rows:
+            if profile.distinct > FEW_VALUES and profile.repeats:
                 ids.append(name)
-            elif survey.holds_numbers:
-                (categorical if survey.distinct <= FEW_VALUES else exclude).append(name)
-        elif _has_open_end(survey):
+            elif profile.holds_numbers:
+                (categorical if profile.distinct <= FEW_VALUES else exclude).append(name)
+        elif _has_open_end(profile):
             categorical.append(name)
-        elif not survey.holds_numbers and 2 * FEW_VALUES < survey.distinct <= 0.2 * parsed.count:
+        elif not profile.holds_numbers and 2 * FEW_VALUES < profile.distinct <= 0.2 * parsed.count:
             # An id would be a field, and the features' field has this name already.
             ids += [name] * (name != "x")
     return dataclasses.replace(source, ids=ids, categorical=categorical, exclude=exclude)
 
 
-def _has_open_end(survey: ColumnProfile) -> bool:
-    """A stray such as `3+` is a label if it keeps coming, and a mistake if it does not."""
-    return bool(survey.strays) and min(survey.strays.values()) >= 3 and survey.distinct <= FEW_VALUES
+def _has_open_end(profile: ColumnProfile) -> bool:
+    """Whether a few numbers stand beside a label such as `3+`, which comes too often to be a mistake."""
+    return bool(profile.strays) and min(profile.strays.values()) >= 3 and profile.distinct <= FEW_VALUES
 
 
 def target_holds_classes(parsed: ParsedTable, target: str, unnamed: list[str]) -> bool:
     """Words and ids are classes. So are a few whole numbers that keep coming, unless named as amounts."""
-    survey = parsed.survey(target)
-    is_id = target in unnamed or (is_named_as_id(survey) and (survey.is_named_as_id or repeats(survey)))
-    if is_id or not survey.holds_numbers:
-        if survey.distinct > max(100, survey.filled / 2):
-            advice = "`--set loss=mse` if it is an amount" if survey.holds_numbers else "one that repeats"
+    profile = parsed.profiles[target]
+    is_id = target in unnamed or (profile.is_named_as_id and (profile.has_key_name or profile.repeats))
+    if is_id or not profile.holds_numbers:
+        if profile.distinct > max(100, profile.filled / 2):
+            advice = "`--set loss=mse` if it is an amount" if profile.holds_numbers else "one that repeats"
             raise parsed.table.refusal(
-                f"the target {quoted(target)} has {survey.distinct:,} different values in {survey.filled:,} "
-                f"rows, which is too many for classes; name another column with --target, or give {advice}"
+                f"the target {quoted(target)} has {profile.distinct:,} different values in "
+                f"{profile.filled:,} rows, which is too many for classes; "
+                f"name another column with --target, or give {advice}"
             )
         return True
-    if _has_open_end(survey):
+    if _has_open_end(profile):
         return True
-    if survey.strays or survey.unit or survey.symbol or not survey.holds_whole_numbers:
+    if profile.strays or any(profile.unit_and_symbol) or not profile.holds_whole_numbers:
         return False
-    if survey.distinct == 2:
+    if profile.distinct == 2:
         return True
     if CLASS_NAME.search(target):
-        return survey.distinct <= min(MOST_NUMBERED_CLASSES, max(100, survey.filled / 2))
-    return 1 < survey.distinct <= min(12, survey.filled / 3) and not AMOUNT_NAME.search(target)
+        return profile.distinct <= min(MOST_NUMBERED_CLASSES, max(100, profile.filled / 2))
+    return 1 < profile.distinct <= min(12, profile.filled / 3) and not AMOUNT_NAME.search(target)
 
 
-def is_input(survey: ColumnProfile) -> bool:
+def is_input(profile: ColumnProfile) -> bool:
     """Whether a column can be read, and says more of a row than which one it is."""
-    if survey.holds_numbers:
-        return not survey.strays and not survey.identifies_rows
-    return survey.holds_dates or survey.distinct < survey.filled
+    if profile.holds_numbers:
+        return not profile.strays and not profile.identifies_rows
+    return profile.holds_dates or profile.distinct < profile.filled
 
 
-TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
-FEWEST_TIMES = 5
-USER_NAME = re.compile(r"(?i)user|customer")
-
-
-def with_ids_held_out(source: Table, leaks: LeakDetector, names: list[str], wishes: UserChoices) -> Table:
+def with_ids_held_out(source: Table, leaks: LeakDetector, choices: UserChoices) -> Table:
     """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
     asked_for = {*(source.features or [])}
-    asked_for.update(*(getattr(source, key) for key in wishes.data_keys & {"ids", "categorical"}))
-    leaking = [] if source.split else [name for name in leaks.leaking_ids(names) if name not in asked_for]
-    if leaks.inputs <= set(leaking[:1]):
+    asked_for.update(*(getattr(source, key) for key in choices.data_keys & {"ids", "categorical"}))
+    leaking = [] if source.split else [name for name in leaks.leaking_ids() if name not in asked_for]
+    if set(leaks.inputs) <= set(leaking[:1]):
         return source  # nothing else is there to learn from
     if leaking and isinstance(source.validation, float):
         source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
     group = source.split.group if isinstance(source.split, SplitColumn) else None
+    table, profiles = leaks.parsed.table, leaks.parsed.profiles
     # Other whole numbers that one id's rows share, such as an age, may well be amounts.
-    others = [name for name in leaking if name in source.ids or is_named_as_id(leaks.parsed.survey(name))]
-    table = leaks.parsed.table
+    others = [name for name in leaking if name in source.ids or profiles[name].is_named_as_id]
     held_out = [table.names[table.place(group)]] if group else leaking[:1]
-    held_out = [
-        name for name in held_out if name not in leaks.inputs or may_hold_ids(leaks.parsed.survey(name))
-    ]
+    held_out = [name for name in held_out if name not in leaks.inputs or profiles[name].may_hold_ids]
     left_out = [name for name in (*held_out, *others) if name not in asked_for]
     return dataclasses.replace(
         source,
@@ -238,29 +230,23 @@ def with_ids_held_out(source: Table, leaks: LeakDetector, names: list[str], wish
     )
 
 
-def split_advice(source: Table, leaks: LeakDetector, names: list[str]) -> SplitAdvice | None:
-    """None where there is no share, or no date and no repeating id to raise another question."""
+def split_advice(source: Table, leaks: LeakDetector) -> SplitAdvice | None:
+    """What the split measures. None without a share, or with no date or id that it could go by instead."""
     if not isinstance(source.validation, float):
         return None
-    surveys = [leaks.parsed.survey(name) for name in names]
-    times = [each.name for each in surveys if each.holds_dates and each.distinct > 1]
-    numbered = [each for each in surveys if each.plain and TIME_NAME.fullmatch(each.name)]
+    profiles = leaks.others
+    times = [each.name for each in profiles if each.holds_dates and each.distinct > 1]
+    numbered = [each for each in profiles if each.plain and TIME_NAME.fullmatch(each.name)]
     numbered.sort(key=lambda each: -each.distinct)
     times += [each.name for each in numbered if each.distinct >= FEWEST_TIMES]
-    ids = [name for name in source.ids if name in names and repeats(leaks.parsed.survey(name))]
-    ids += [
-        each.name
-        for each in surveys
-        if (is_named_as_id(each) or not each.holds_numbers) and leaks.looks_like_id(each.name)
-    ]
+    repeating = [each.name for each in profiles if each.name in source.ids and each.repeats]
+    candidates = [each for each in profiles if each.is_named_as_id or not each.holds_numbers]
+    ids = [name for name in source.ids if name in repeating]
+    ids += [each.name for each in candidates if leaks.looks_like_id(each)]
     ids.sort(key=lambda name: not USER_NAME.search(name))
     splits = [SplitColumn(group=name) for name in ids[:1]] + [SplitColumn(time=name) for name in times[:1]]
-    by_row = " and ".join(
-        f"from the same span of {quoted(each.name)}"
-        if each.time
-        else f"with known values of {quoted(each.name)}"
-        for each in splits
-    )
+    words = [("from the same span" if each.time else "with known values", each.name) for each in splits]
+    by_row = " and ".join(f"{how} of {quoted(name)}" for how, name in words)
     chosen, new_rows = source.split, f"new rows {by_row}".strip()
     if not isinstance(chosen, SplitColumn):
         return SplitAdvice(new_rows, [Commented(each, _about(each)) for each in splits]) if splits else None

@@ -31,14 +31,14 @@ def without_header(folder, separator, *columns):
 )
 def test_a_target_of_codes_or_ids_holds_classes(tmp_path, name, values):
     recipe = suggest(table(tmp_path, a=np.arange(120) / 10, **{name: np.resize(values, 120)}), name)
-    assert (recipe.loss, recipe.dataset.encoding.classes) == ("cross_entropy", [*map(str, values)])
+    assert (recipe.loss_name, recipe.dataset.encoding.classes) == ("cross_entropy", [*map(str, values)])
 
 
 def test_a_target_that_identifies_the_rows_is_refused_with_the_way_out(tmp_path):
     data = table(tmp_path, **noise(200))
     with pytest.raises(InputError, match=r"too many for classes.*--set loss=mse"):
         suggest(data, "id")
-    assert suggest(data, "id", ["loss=mse"]).loss == "mse"
+    assert suggest(data, "id", ["loss=mse"]).loss_name == "mse"
 
 
 @pytest.mark.parametrize(("separator", "users", "items", "count"), [("::", 3, 4, 8), ("\t", 90, 160, 2000)])
@@ -48,7 +48,7 @@ def test_a_log_with_no_header_has_ids(tmp_path, separator, users, items, count):
     times = random.integers(874_000_000, 893_000_000, count)
     data = without_header(tmp_path, separator, user + 1, item + 10, random.integers(1, 6, count), times)
     assert suggest(data, "column_3").source.ids == ["column_1", "column_2"]
-    assert suggest(data, "column_2").loss == "cross_entropy"
+    assert suggest(data, "column_2").loss_name == "cross_entropy"
 
 
 def test_amounts_with_no_header_are_no_ids(tmp_path):

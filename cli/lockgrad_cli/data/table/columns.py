@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark
 from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask
-from lockgrad_cli.data.labels import BLANKS, are_numbers, in_sorted_order, loose_spelling, unpadded
+from lockgrad_cli.data.labels import (
+    BLANKS,
+    UNKNOWN,
+    are_numbers,
+    in_sorted_order,
+    loose_numbering,
+    loose_spelling,
+    unpadded,
+)
 
 MOST_CATEGORIES = 256
 MOST_LISTED_CATEGORIES = 2000
@@ -22,12 +30,11 @@ MOST_LISTED_CATEGORIES = 2000
 FARTHEST = 1e12
 DAY = 86_400
 CYCLES = {"day": DAY, "week": 7 * DAY, "year": 365.2425 * DAY}
-UNKNOWN = -1
 
 
 @dataclass(frozen=True)
 class Labels:
-    """A column of labels, with each distinct spelling held once."""
+    """A dictionary-encoded column of labels: a code for each row, and a spelling for each code."""
 
     codes: NDArray[np.int32]
     names: list[str]
@@ -53,22 +60,28 @@ class Labels:
         blank = places.get("", UNKNOWN)
         numbers = [places.get(name, blank if name.lower() in BLANKS else UNKNOWN) for name in self.names]
         if loosened and UNKNOWN in numbers:
-            alike: dict[str, int] = {}
-            for place, key in enumerate(map(loosened, known)):
-                alike[key] = UNKNOWN if key in alike else place
-            numbers = [
-                alike.get(loosened(name), UNKNOWN) if name and number == UNKNOWN else number
-                for name, number in zip(self.names, numbers, strict=True)
-            ]
+            loosely = loose_numbering(known, loosened)
+            pairs = zip(self.names, numbers, strict=True)
+            numbers = [loosely(name) if name and number == UNKNOWN else number for name, number in pairs]
         return np.array(numbers, np.int32)[self.codes]
 
     @property
-    def spell_blanks(self) -> Mask:
+    def blanks(self) -> Mask:
         """Which rows are empty, or have a word such as `NA`."""
         return np.array([name.lower() in BLANKS for name in self.names])[self.codes]
 
     def spelled(self, rows: Mask) -> list[str]:
+        """The different labels of these rows, as the file spells them."""
         return sorted({self.spellings[code].strip() for code in np.unique(self.codes[rows]).tolist()})
+
+
+def as_numbers(values: Floats | Labels) -> Floats:
+    """A column's numbers, or its labels' places in sorted order. A blank is NaN."""
+    if not isinstance(values, Labels):
+        return values
+    known = values.distinct()
+    places = values.numbered(known).astype(np.float64)
+    return np.where(places == len(known) - 1, np.nan, places) if known[-1] == "" else places
 
 
 def statistics(values: Floats) -> dict[str, Any]:
@@ -105,7 +118,7 @@ class Standardized:
         if self.flags_blanks:
             out[blank, -1] = 1
 
-    def restored(self, encoded: Floats) -> Floats:
+    def decode(self, encoded: Floats) -> Array:
         """The values that these inputs stand for, with NaN for a blank."""
         blank = self.flags_blanks & (encoded[:, -1] > 0.5)
         return np.where(blank, np.nan, encoded[:, 0] * self.deviation + self.mean)
@@ -122,6 +135,8 @@ class Standardized:
 
 @dataclass(frozen=True, kw_only=True)
 class Number(Standardized):
+    """A column of numbers, and how the training file wrote them."""
+
     kind: Literal["number"] = "number"
     decimal: DecimalMark | None = None
     unit: str = ""
@@ -133,24 +148,18 @@ class Number(Standardized):
         return 1 + self.flags_blanks
 
     @property
-    def is_tick(self) -> bool:
+    def is_checkbox(self) -> bool:
         """Whether the training rows were 1 or blank, so that a 0 means what a blank did."""
         return self.flags_blanks and self.limits == (1, 1)
-
-    def decode(self, encoded: Floats) -> Array:
-        return self.restored(encoded)
 
     def spell(self, value: float) -> str:
         return f"{value * 100:.6g}%" if self.symbol == "%" else f"{value:.6g}{self.unit}"
 
     def describe(self) -> str:
+        mean = self.spell(self.mean)
         if not self.deviation:
-            return (
-                f"{self.spell(self.mean)} or blank"
-                if self.flags_blanks
-                else f"always {self.spell(self.mean)}"
-            )
-        return f"mean {self.spell(self.mean)}, deviation {self.spell(self.deviation)}{self._flag}"
+            return f"{mean} or blank" if self.flags_blanks else f"always {mean}"
+        return f"mean {mean}, deviation {self.spell(self.deviation)}{self._flag}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +197,7 @@ class Date(Standardized):
             out[:, 2 + 2 * place] = np.nan_to_num(np.cos(angle))
 
     def decode(self, encoded: Floats) -> Array:
-        seconds = self.restored(encoded)
+        seconds = super().decode(encoded)
         return np.where(np.isnan(seconds), "", self._spelled(np.nan_to_num(seconds)))
 
     def spell(self, value: float) -> str:

@@ -16,31 +16,29 @@ from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.table.cells import MEND, as_floats, matching, refuse_first, trimmed
 from lockgrad_cli.data.table.columns import DAY
 
-Moments = tuple[Floats, Floats]
-"""Each cell's seconds, with NaN for what is no date; and its zone's offset, with NaN for a local time."""
-
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 CLOCK = r"(?s)\d{1,2}:\d\d.*"
 TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)? ?", re.IGNORECASE)
 ZONE = re.compile(r"(?:(?:z|utc|gmt)?([-+])(\d\d):?(\d\d)?|z|utc|gmt)$", re.IGNORECASE)
 WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
-YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)[.日]?|[-/](\d\d))")
-COMPACT = re.compile(r"((?:1[89]|2[01])\d\d)(0[1-9]|1[0-2])([0-3]\d)")
-YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
-NAMED_MONTH = (
-    re.compile(
-        r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<month>[a-z]{3,9})[.,]?[- /]?(?P<year>\d{4}|\d\d)"
-    ),
-    re.compile(r"(?P<month>[a-z]{3,9})\.?[- ](?:(?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<year>\d{4})"),
+COMPACT = r"(?P<y>(?:1[89]|2[01])\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-3]\d)"
+# The spellings of a day that show which number is which.
+UNAMBIGUOUS = (
+    r"(?P<y>\d{4})[-/.年] ?(?P<m>\d\d?)[-/.月] ?(?P<d>\d\d?)[.日]?",
+    r"(?P<y>\d{4})[-/](?P<m>\d\d)",
+    COMPACT,
+    r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<m>[a-z]{3,9})[.,]?[- /]?(?P<y>\d{4}|\d\d)",
+    r"(?P<m>[a-z]{3,9})\.?[- ](?:(?P<d>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<y>\d{4})",
 )
+YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 # How every date above starts. It spares Python a look at each cell of free text or identifiers.
 DATE_START = (
     r"(?i)^([a-z]{3,9},? )?(\d\d?([-/.] ?\d\d?[-/.]|:\d\d)|\d{4}([-/]\d\d?(\D|$)|[.年] ?\d\d?[.月])"
-    rf"|{COMPACT.pattern}(\D|$)|(\d\d?[a-z.]{{0,2}}[- /]?)?({'|'.join(month[:3] for month in MONTHS)}))"
+    rf"|{COMPACT}(\D|$)|(\d\d?[a-z.]{{0,2}}[- /]?)?({'|'.join(month[:3] for month in MONTHS)}))"
 )
 DASHED = r"^\d\d?-\d\d?-\d\d?$"
-NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
+BARE_NUMBER = r"^-?\d+([.,]\d+)?([eE]\+?\d+)?$"
 # Spreadsheets count days from 30 December 1899. These are their counts for 1927 and for 2100.
 SERIAL_DAYS = (10_000, 73_051)
 SERIAL_OF_1970 = 25_569
@@ -51,21 +49,13 @@ def day_seconds(text: str, order: DateOrder | None) -> float:
     if not text:
         return 0.0
     text = WEEKDAY.sub("", text.lower())
-    if match := YEAR_FIRST.fullmatch(text):
-        return _midnight(match[1], match[2] or match[4], match[3] or 1)
-    if match := COMPACT.fullmatch(text):
-        return _midnight(*match.groups())
     if match := YEAR_LAST.fullmatch(text):
-        readings = {_in_order(match, each) for each in ([order] if order else _usual_orders(match))}
+        orders = [order] if order else _usual_orders(match)
+        readings = {_midnight(**dict(zip(each, match.group(1, 3, 4), strict=True))) for each in orders}
         valid = [seconds for seconds in readings if not math.isnan(seconds)]
         return valid[0] if len(valid) == 1 else math.nan
-    for pattern in NAMED_MONTH:
-        if match := pattern.fullmatch(text):
-            month = next(
-                (number for number, name in enumerate(MONTHS, 1) if name.startswith(match["month"])), 0
-            )
-            return _midnight(match["year"], month, match["day"] or 1)
-    return math.nan
+    match = next(filter(None, (re.fullmatch(pattern, text) for pattern in UNAMBIGUOUS)), None)
+    return _midnight(**match.groupdict("1")) if match else math.nan
 
 
 def _usual_orders(match: re.Match[str]) -> tuple[DateOrder, ...]:
@@ -75,16 +65,13 @@ def _usual_orders(match: re.Match[str]) -> tuple[DateOrder, ...]:
     return ORDERS if match[2] == "-" and len(match[4]) == 2 else ("dmy", "mdy")
 
 
-def _in_order(match: re.Match[str], order: DateOrder) -> float:
-    parts = dict(zip(order, (match[1], match[3], match[4]), strict=True))
-    return _midnight(parts["y"], parts["m"], parts["d"])
-
-
-def _midnight(year: str, month: str | int, day: str | int) -> float:
+def _midnight(y: str, m: str, d: str = "1") -> float:
     # Spreadsheets read a short year as one from 1930 to 2029.
-    full_year = int(year) if len(year) > 2 else 1930 + (int(year) - 30) % 100
+    year = int(y) if len(y) > 2 else 1930 + (int(y) - 30) % 100
+    named = (number for number, name in enumerate(MONTHS, 1) if name.startswith(m))
     try:
-        return datetime.datetime(full_year, int(month), int(day), tzinfo=datetime.UTC).timestamp()
+        month = int(m) if m.isdigit() else next(named, 0)
+        return datetime.datetime(year, month, int(d), tzinfo=datetime.UTC).timestamp()
     except ValueError:
         return math.nan
 
@@ -108,46 +95,30 @@ def _offset_seconds(time: str) -> float:
 
 def _by_distinct(text: pa.Array, read: Callable[[str], float]) -> Floats:
     encoded = text.dictionary_encode()
-    return as_floats(
-        pa.array(list(map(read, encoded.dictionary.to_pylist())), pa.float64()).take(encoded.indices)
-    )
+    values = pa.array(list(map(read, encoded.dictionary.to_pylist())), pa.float64())
+    return as_floats(values.take(encoded.indices))
 
 
 def _offsets(times: pa.Array) -> Floats:
     return _by_distinct(pc.utf8_slice_codeunits(times, -len("+01:00")), _offset_seconds)
 
 
-def _iso_moments(text: pa.Array) -> Moments | None:
-    """The quick way, for ISO 8601 with a zone in every cell or in none."""
-    for zone in (None, "UTC"):
+def moments(text: pa.Array, read_day: Callable[[str], float]) -> tuple[Floats, Floats, pa.Array]:
+    """Each cell's seconds (NaN for no date), its zone's offset (NaN for none), and what `read_day` read."""
+    for zone in (None, "UTC"):  # the quick way, for ISO 8601 with a zone in every cell or in none
         with contextlib.suppress(pa.ArrowInvalid):
             text[:32].cast(pa.timestamp("us", zone))
             seconds = as_floats(text.cast(pa.timestamp("us", zone)).cast(pa.int64())) / 1e6
-            return seconds, _offsets(text) if zone else np.full(len(text), math.nan)
-    return None
-
-
-def _days_and_times(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+            return seconds, _offsets(text) if zone else np.full(len(text), math.nan), text[:0]
     times = pc.extract_regex(text, f"(?P<time>{CLOCK})").flatten()[0].fill_null("")
-    return pc.replace_substring_regex(text, f"(?:^|[T ,]+){CLOCK}", ""), times
-
-
-def _moments(days: pa.Array, times: pa.Array, read_day: Callable[[str], float]) -> Moments:
-    offsets = _offsets(times)
+    days, offsets = pc.replace_substring_regex(text, f"(?:^|[T ,]+){CLOCK}", ""), _offsets(times)
     seconds = _by_distinct(days, read_day) + (_by_distinct(times, _clock_seconds) - np.nan_to_num(offsets))
-    return seconds, offsets
-
-
-def moments(text: pa.Array, order: DateOrder | None) -> Moments:
-    if iso := _iso_moments(text):
-        return iso
-    days, times = _days_and_times(text)
-    return _moments(days, times, lambda day: day_seconds(day, order))
+    return seconds, offsets, days
 
 
 def _numbers(text: pa.Array) -> Floats:
     """The cells that are bare numbers, and NaN for the others."""
-    return as_floats(pc.replace_substring(pc.if_else(matching(text, NUMBER), text, None), ",", "."))
+    return as_floats(pc.replace_substring(pc.if_else(matching(text, BARE_NUMBER), text, None), ",", "."))
 
 
 def _possible_orders(days: Iterable[str]) -> list[DateOrder]:
@@ -160,51 +131,35 @@ def _possible_orders(days: Iterable[str]) -> list[DateOrder]:
     return [order for order in ORDERS if counts[order] == max(counts.values()) > 0]
 
 
-def _is_ambiguous(day: str, orders: list[DateOrder]) -> bool:
-    readings = (day_seconds(day, order) for order in orders)
-    return len({reading for reading in readings if not math.isnan(reading)}) > 1
+def _first_ambiguous(days: list[str], orders: list[DateOrder]) -> str | None:
+    """The first of the days that two of these orders read differently."""
+    for day in days if len(orders) > 1 else []:
+        if len({seconds for order in orders if not math.isnan(seconds := day_seconds(day, order))}) > 1:
+            return day
+    return None
 
 
-@dataclass(frozen=True)
 class DateEvidence:
-    """What a column's text shows of being dates."""
+    """What a column's text shows of being dates, from its distinct cells and how often each occurs."""
 
-    cells: int
-    """How many cells are dates in some order."""
-    orders: list[DateOrder]
-    example: str | None
-    """The orders under which the most days are valid, and a day that they read differently."""
-    reversible: str | None
-    """A day that two orders read differently, whether or not the other days allow both."""
-    offsets: list[int]
-    """The zones that the cells name, in seconds ahead of UTC."""
-    has_local_times: bool
-    largest_number: float
-    are_codes: bool
-    """Whether the cells are like `10-10-10`, and either a few that keep coming or often no valid day."""
-
-    @classmethod
-    def of(cls, spellings: pa.Array, counts: Integers) -> "DateEvidence":
-        """From a column's distinct cells, and how often each occurs."""
+    def __init__(self, spellings: pa.Array, counts: Integers) -> None:
         likely = matching(spellings, DATE_START)
-        text, names = spellings.filter(likely), []
-        if (found := _iso_moments(text)) is None:
-            days, times = _days_and_times(text)
-            found = _moments(days, times, lambda day: 0.0 if _possible_orders([day]) else math.nan)
-            names = sorted(days.unique().to_pylist())
-        valid = ~np.isnan(found[0])
-        offsets, orders = found[1][valid], _possible_orders(names)
+        text = spellings.filter(likely)
+        seconds, offsets, days = moments(text, lambda day: 0.0 if _possible_orders([day]) else math.nan)
+        valid, names = ~np.isnan(seconds), sorted(days.unique().to_pylist())
+        self.cells = int(counts[likely][valid].sum())
+        """How many cells are dates in some order."""
+        self.orders = _possible_orders(names)
+        self.ambiguous_example = _first_ambiguous(names, self.orders)
+        self.reversible = _first_ambiguous(names, ["dmy", "mdy"])
+        """A day that two orders read differently, whether or not the other days allow both."""
+        self.offsets: list[int] = np.unique(offsets[valid & ~np.isnan(offsets)]).astype(int).tolist()
+        """The zones that the cells name, in seconds ahead of UTC."""
+        self.has_local_times = bool(np.isnan(offsets[valid]).any())
+        self.largest_number = float(np.nanmax(np.abs(_numbers(spellings.filter(~likely))), initial=0))
         is_few = len(spellings) <= min(20, counts.sum() / 2)
-        return cls(
-            cells=int(counts[likely][valid].sum()),
-            orders=orders,
-            example=next((day for day in names if len(orders) > 1 and _is_ambiguous(day, orders)), None),
-            reversible=next((day for day in names if _is_ambiguous(day, ["dmy", "mdy"])), None),
-            offsets=np.unique(offsets[~np.isnan(offsets)]).astype(int).tolist(),
-            has_local_times=bool(np.isnan(offsets).any()),
-            largest_number=float(np.nanmax(np.abs(_numbers(spellings.filter(~likely))), initial=0)),
-            are_codes=bool(matching(text, DASHED).all() and (is_few or (~valid).sum() > 5)),
-        )
+        self.are_codes = bool(matching(text, DASHED).all() and (is_few or (~valid).sum() > 5))
+        """Whether the cells are like `10-10-10`, and either a few that keep coming or often no valid day."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,22 +183,18 @@ class DateParser:
     def parse(self, cells: pa.Array) -> tuple[Floats, Mask]:
         """The values, and which cells are neither dates nor blank."""
         text = trimmed(cells, self.blanks)
-        seconds, offsets = moments(text, self.order)
+        seconds, offsets, _ = moments(text, lambda day: day_seconds(day, self.order))
         filled, since_1970 = np.asarray(text.is_valid()), np.full(len(text), math.nan)
         if (unread := filled & np.isnan(seconds)).any():
             numbers = np.where(unread, _numbers(text), math.nan)
             is_serial = (numbers >= SERIAL_DAYS[0]) & (numbers < SERIAL_DAYS[1])
             seconds[is_serial] = ((numbers[is_serial] - SERIAL_OF_1970) * DAY).round()
-            since_1970 = numbers / self._ticks_a_second
+            # The unit is the one that puts the largest number between 1973 and 2286.
+            units = (ticks for ticks in (1, 1e3, 1e6, 1e9) if 1e8 <= self.largest_number / ticks < 1e10)
+            since_1970 = numbers / next(units, math.nan)
         seconds = self._in_utc(seconds, offsets)
         seconds = np.where(np.isnan(seconds), since_1970, seconds)
         return seconds, filled & np.isnan(seconds)
-
-    @property
-    def _ticks_a_second(self) -> float:
-        """The unit that puts the largest number between 1973 and 2286; NaN if none does."""
-        units = (1.0, 1e3, 1e6, 1e9)
-        return next((ticks for ticks in units if 1e8 <= self.largest_number / ticks < 1e10), math.nan)
 
     def _in_utc(self, seconds: Floats, offsets: Floats) -> Floats:
         if self.offsets is None:

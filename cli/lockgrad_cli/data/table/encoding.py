@@ -4,16 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import Dialect
-from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, Fields, FieldSummary, NewData, Rows
-from lockgrad_cli.data.labels import canonical
-from lockgrad_cli.data.table.columns import FARTHEST, UNKNOWN, Category, Date, Feature, Id, Number
+from lockgrad_cli.data.encoding import NEW_CLASS, Array, Encoding, Fields, FieldSummary, Floats, NewData, Rows
+from lockgrad_cli.data.labels import UNKNOWN, canonical
+from lockgrad_cli.data.table.columns import FARTHEST, Category, Date, Feature, Id, Number
 from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class TableEncoding(Encoding, name="table"):
         from lockgrad_cli.data.table.formats import open_table
 
         names = [column.name for column in self.columns(data.fields)]
-        keep_empty = self.target not in data.fields
-        table = open_table(data.path, self._keys(data), names, self.dialect, keep_empty=keep_empty)
+        table = open_table(data.path, self._given(data), names, self.dialect)
+        table.keep_empty = self.target not in data.fields
         count, found = self.numbered_columns, len(table.names)
         # Without names, a column that is missing moves all that follow it.
         last_is_target = self.target_column is not None and self.target_column.name == f"column_{count}"
@@ -60,7 +60,7 @@ class TableEncoding(Encoding, name="table"):
             )
         return table
 
-    def _keys(self, data: NewData) -> Dialect:
+    def _given(self, data: NewData) -> Dialect:
         blanks = [*(self.dialect.blanks or []), *(data.dialect.blanks or [])]
         return Dialect(blanks=blanks or None).over(data.dialect)
 
@@ -68,7 +68,7 @@ class TableEncoding(Encoding, name="table"):
         from lockgrad_cli.data.table.parsing import parse
 
         columns, table = self.columns(data.fields), self.open(data)
-        with parse(table, self._keys(data), [column.name for column in columns]) as parsed:
+        with parse(table, self._given(data), [column.name for column in columns]) as parsed:
             parsed.use({column.name: parsed.chooser.as_fitted(column, self.dialect) for column in columns})
             records, new_classes = parsed.count, []
             if self.target in data.fields and self.target_column:
@@ -118,42 +118,40 @@ class TableEncoding(Encoding, name="table"):
             fields[self.target] = self._target(self.target_column, parsed)
         return fields
 
-    def decode(self, rows: NDArray[Any]) -> Fields:
-        edges = np.cumsum([column.width for column in self.features])[:-1]
-        parts = np.split(rows.astype(np.float64), edges, axis=1)
-        return {column.name: column.decode(part) for column, part in zip(self.features, parts, strict=True)}
+    def decode(self, rows: Array) -> Fields:
+        rows = rows.astype(np.float64)
+        return {column.name: column.decode(rows[:, place]) for column, place in self._places()}
 
-    def _target(self, column: Number | Category, parsed: "ParsedTable") -> NDArray[Any]:
+    def _places(self) -> list[tuple[Feature, slice]]:
+        """Each feature, and its columns in the field `x`."""
+        edges = itertools.pairwise(np.cumsum([0, *(column.width for column in self.features)]))
+        return [(column, slice(*edge)) for column, edge in zip(self.features, edges, strict=True)]
+
+    def _target(self, column: Number | Category, parsed: "ParsedTable") -> Array:
         if isinstance(column, Category):
-            numbers = column.numbered(parsed.labels(column.name)).astype(np.int64)
-            return np.where(numbers == UNKNOWN, NEW_CLASS, numbers)
+            return column.numbered(parsed.labels(column.name)).astype(np.int64)
         values = parsed.numbers(column.name)
         values -= self.target_mean
         values /= self.target_deviation
         return values.clip(-FARTHEST, FARTHEST, out=values).astype(self.dtype)
 
-    def _features(self, parsed: "ParsedTable") -> NDArray[Any]:
+    def _features(self, parsed: "ParsedTable") -> Array:
         width = self.fields["x"].shape[0]
         what = f"{parsed.table.path}: {counted(parsed.count, 'row')} of {width:,} encoded columns"
         size = parsed.count * width * np.dtype(self.dtype).itemsize
         require_memory(size, what, "use fewer rows, or list columns with many categories in `data.exclude`")
         features = np.zeros((parsed.count, width), self.dtype)
-        edges = itertools.pairwise(
-            itertools.accumulate((column.width for column in self.features), initial=0)
-        )
-        places = [(column, slice(*edge)) for column, edge in zip(self.features, edges, strict=True)]
-        blanks = _write_amounts(
-            [(each, place) for each, place in places if not isinstance(each, Category)], parsed, features
-        )
-        for column, place in places:
+        amounts = [(column, place) for column, place in self._places() if not isinstance(column, Category)]
+        blanks = _write_amounts(amounts, parsed, features)
+        for column, place in self._places():
             if isinstance(column, Category):
                 column.write(_numbered(column, parsed), features[:, place])
-        _note_blanks({name: count for name, count in blanks.items() if count}, parsed)
+        _note_blanks(+blanks, parsed.table)
         return features
 
 
 def _write_amounts(
-    places: list[tuple[Number | Date, slice]], parsed: "ParsedTable", out: NDArray[Any]
+    places: list[tuple[Number | Date, slice]], parsed: "ParsedTable", out: Array
 ) -> Counter[str]:
     """Encode the numbers and dates into their places, and count the blanks that took a mean."""
     from lockgrad_cli.data.table.store import in_threads
@@ -175,9 +173,9 @@ def _write_amounts(
     return blanks
 
 
-def _amounts(column: Number | Date, parsed: "ParsedTable", rows: slice = slice(None)) -> NDArray[np.float64]:
+def _amounts(column: Number | Date, parsed: "ParsedTable", rows: slice = slice(None)) -> Floats:
     values = parsed.numbers(column.name, rows)
-    if isinstance(column, Number) and column.is_tick:
+    if isinstance(column, Number) and column.is_checkbox:
         values[values == 0] = np.nan
     return values
 
@@ -199,14 +197,12 @@ def _note_far_values(columns: list[Number | Date], parsed: "ParsedTable") -> Non
         )
 
 
-def _note_blanks(counts: dict[str, int], parsed: "ParsedTable") -> None:
+def _note_blanks(counts: Counter[str], table: "TableReader") -> None:
     if counts:
         each = [f"{count:,} in {quoted(name)}" for name, count in counts.items()]
-        cells = counted(sum(counts.values()), "blank cell")
+        cells = counted(counts.total(), "blank cell")
         where = ", ".join(each[:8]) + (" and more" if len(each) > 8 else "")
-        parsed.table.note(
-            f"Filled {cells} of {parsed.table.path.name} with the training rows' mean: {where}."
-        )
+        table.note(f"Filled {cells} of {table.path.name} with the training rows' mean: {where}.")
 
 
 def _numbered(column: Category | Id, parsed: "ParsedTable") -> NDArray[np.int32]:
@@ -214,7 +210,7 @@ def _numbered(column: Category | Id, parsed: "ParsedTable") -> NDArray[np.int32]
     numbers = column.numbered(labels)
     unknown = numbers == UNKNOWN
     if isinstance(column, Id) and unknown.any():  # a blank id is unknown in the training rows too
-        unknown &= ~labels.spell_blanks
+        unknown &= ~labels.blanks
     if unknown.any():
         rows = f"{counted(int(unknown.sum()), 'row')} of {parsed.table.path.name}"
         values = listed((spelling or "(blank)" for spelling in labels.spelled(unknown)), 5)
@@ -231,7 +227,7 @@ def skip_rows_without(target: str, parsed: "ParsedTable", classes: list[str] | N
         blank = np.isnan(parsed.numbers(target))
     else:
         labels = parsed.labels(target)
-        blank = labels.spell_blanks & (labels.numbered(list(map(canonical, classes))) == UNKNOWN)
+        blank = labels.blanks & (labels.numbered(list(map(canonical, classes))) == UNKNOWN)
     if blank.all():
         raise table.refusal(f"the target {quoted(target)} is blank in every row")
     if blank.any():

@@ -1,6 +1,5 @@
 """Which columns of a training table to use, and what each learns from the training rows."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
@@ -9,21 +8,19 @@ import numpy as np
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.encoding import FieldInfo, Floats, Integers, Task
-from lockgrad_cli.data.labels import BLANKS, canonical, check_class_count, look_alikes
+from lockgrad_cli.data.labels import BLANKS, UNKNOWN, canonical, check_class_count, look_alikes
 from lockgrad_cli.data.source import LoadOptions
 from lockgrad_cli.data.table import Table, columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
-from lockgrad_cli.data.table.columns import UNKNOWN, Category, Date, Feature, Id, Number
+from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import TableReader
-from lockgrad_cli.data.table.leaks import as_numbers
 from lockgrad_cli.data.table.numbers import NumberParser
-from lockgrad_cli.data.table.parsing import LabelParser, ParsedTable, Parser, parse
+from lockgrad_cli.data.table.parsing import ParsedTable, Parser
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
 from lockgrad_cli.data.table.store import in_threads
 
-RowNumbers = Integers
 FEWEST_TO_DOUBT = 50
 MOST_COPIES = 10
 FEWEST_BESIDE_SENTINEL = 8
@@ -44,18 +41,16 @@ class TableFitter:
                 f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is excluded"
             )
         self._sentinels: dict[str, float] = {}
-        self.earlier = self._usable(options.earlier(TableEncoding))
+        earlier = options.earlier(TableEncoding)
+        self.earlier = earlier and self._usable(earlier)
         if self.earlier:
             self.features = [column.name for column in self.earlier.features]
 
-    def _usable(self, earlier: TableEncoding | None) -> TableEncoding | None:
-        if earlier is None:
-            return None
+    def _usable(self, earlier: TableEncoding) -> TableEncoding | None:
+        """The earlier run's encoding, if this table and the user's keys give the same inputs."""
         offered = {place for name in self.features for place in self.table.matches(name)}
         used = {column.name: set(self.table.matches(column.name)) for column in earlier.features}
-        one_hot = {
-            place for each in earlier.features if isinstance(each, Category) for place in used[each.name]
-        }
+        one_hot = set().union(*(used[each.name] for each in earlier.features if isinstance(each, Category)))
         fits = all(offered & places for places in used.values()) and self.categorical & offered <= one_hot
         if fits and [column.name for column in earlier.ids] == self.source.ids:
             known = set().union(*used.values())
@@ -65,67 +60,58 @@ class TableFitter:
         self.table.note("Fitted the columns anew: they are not those of the earlier run.")
         return None
 
-    @contextlib.contextmanager
-    def parse(self, also: Iterable[str] = ()) -> Iterator[ParsedTable]:
-        """Read the table. Its `parsers` name the columns that the model uses; `also` can be read too."""
-        target = [*filter(None, [self.source.target])]
-        with parse(self.table, self.source, [*self.source.ids, *self.features, *target, *also]) as parsed:
-            parsers: dict[str, Parser] = dict.fromkeys(self.source.ids, LabelParser())
-            if self.earlier:
-                usual = self.earlier.dialect
-                parsers |= {
-                    each.name: parsed.chooser.as_fitted(each, usual) for each in self.earlier.features
-                }
-            else:
-                parsers |= {name: parser for name in self.features if (parser := self._parser(name, parsed))}
-            parsed.use(parsers | {name: self._target_parser(name, parsed) for name in target})
-            if not self.earlier and self.source.features is None:
-                self._leave_out_identifiers(parsed)
-            yield parsed
-
-    def _parser(self, name: str, parsed: ParsedTable) -> Parser | None:
-        """None, with a note, for a column that is left out."""
-        survey = parsed.survey(name)
-        if self.table.place(name) in self.categorical:
-            return LabelParser()
-        if not survey.filled:
-            if name != f"unnamed_{self.table.place(name) + 1}":  # as a separator at each line's end gives
-                self.table.note(f"Left out {quoted(name)}: it has no values.")
-            return None
-        parser = parsed.chooser.by_kind(name)
-        if not isinstance(parser, LabelParser) and not survey.plain and _suits_categories(survey, parsed):
-            advice = f"If the column holds labels, list it in `data.categorical`. {MEND}"
-            return dataclasses.replace(parser, advice=advice)
-        if not isinstance(parser, LabelParser):
-            return parser
-        if survey.distinct == survey.filled >= 10:
-            reason = "every row has another value, as in free text or an identifier"
-        elif not _suits_categories(survey, parsed):
-            reason = (
-                f"it has too many different values for categories. To learn from it, {self._way_in(survey)}"
-            )
+    def choose_parsers(self, parsed: ParsedTable) -> None:
+        """Fill `parsed.parsers` with the columns that the model uses, the target among them."""
+        parsers: dict[str, Parser | None] = dict.fromkeys(self.source.ids)
+        if self.earlier:
+            for column in self.earlier.features:
+                parsers[column.name] = parsed.chooser.as_fitted(column, self.earlier.dialect)
         else:
-            return parser
-        self.table.note(f"Left out {quoted(name)}: {reason}.")
-        return None
+            parsers |= self._feature_parsers(parsed)
+        if self.source.target:
+            parsers[self.source.target] = self._target_parser(self.source.target, parsed)
+        parsed.use(parsers)
+        if not self.earlier and self.source.features is None:
+            self._leave_out_identifiers(parsed)
 
-    def _way_in(self, survey: ColumnProfile) -> str:
+    def _feature_parsers(self, parsed: ParsedTable) -> Iterator[tuple[str, Parser | None]]:
+        """Each feature's name and parser. One that the model cannot use is left out, with a note."""
+        for name in self.features:
+            profile, left_out = parsed.profiles[name], f"Left out {quoted(name)}"
+            if self.table.place(name) in self.categorical:
+                yield name, None
+            elif not profile.filled:
+                if name != f"unnamed_{self.table.place(name) + 1}":  # as a separator at each line's end gives
+                    self.table.note(f"{left_out}: it has no values.")
+            elif parser := parsed.chooser.by_kind(name):
+                may_be_labels = not profile.plain and _suits_categories(profile, parsed)
+                advice = f"If the column holds labels, list it in `data.categorical`. {MEND}"
+                yield name, dataclasses.replace(parser, advice=advice) if may_be_labels else parser
+            elif profile.distinct == profile.filled >= 10:
+                self.table.note(f"{left_out}: every row has another value, as in free text or an identifier.")
+            elif _suits_categories(profile, parsed):
+                yield name, None
+            else:
+                advice = f"To learn from it, {self._labels_advice(profile)}"
+                self.table.note(f"{left_out}: it has too many different values for categories. {advice}.")
+
+    def _labels_advice(self, profile: ColumnProfile) -> str:
         """How to train on a column as labels. An id needs a layer that reads it, which `init` writes."""
-        if survey.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS):
+        if profile.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS):
             return "list it in `data.categorical`"
-        key = option("ids", [*self.source.ids, survey.name])
+        key = option("ids", [*self.source.ids, profile.name])
         return f"have `trainer init` write a config that embeds it, with {key}"
 
-    def _target_parser(self, name: str, parsed: ParsedTable) -> Parser:
+    def _target_parser(self, name: str, parsed: ParsedTable) -> Parser | None:
         if self.options.task is not Task.VALUES:
-            return LabelParser()
+            return None
         if self.earlier and isinstance(column := self._earlier_target, Number):
             return parsed.chooser.as_fitted(column, self.earlier.dialect)
         parser = parsed.chooser.numbers(name)
-        if parsed.survey(name).holds_numbers:
+        if parsed.profiles[name].holds_numbers:
             return parser
         advice = "For classes, use `loss: cross_entropy`"
-        if parsed.survey(name).holds_dates:
+        if parsed.profiles[name].holds_dates:
             advice = "To predict a date, make the target a number of days"
         return dataclasses.replace(parser, problem="is not a number, as this loss needs", advice=advice)
 
@@ -135,44 +121,36 @@ class TableFitter:
         return column if column and column.name == self.source.target else None
 
     def _leave_out_identifiers(self, parsed: ParsedTable) -> None:
-        used = [
-            name
-            for name in self.features
-            if name in parsed.parsers and not parsed.survey(name).is_named_as_row
-        ]
+        used = [parsed.profiles[name] for name in self.features if name in parsed.parsers]
+        has_others = sum(not profile.has_row_id_name for profile in used) > 1
         is_alone = len(self.features) == 1 and not self.source.ids
-        target = as_numbers(parsed.values(self.source.target)) if self.source.target else None
-        for name in self.features:
-            survey = parsed.survey(name)
-            if not isinstance(parsed.parsers.get(name), NumberParser) or not survey.holds_whole_numbers:
+        target = columns.as_numbers(parsed.values(self.source.target)) if self.source.target else None
+        for profile in used:
+            name = profile.name
+            if not isinstance(parsed.parsers[name], NumberParser) or not profile.holds_whole_numbers:
                 continue
             # With no other feature, any rows of one value and one target would pass for copies.
-            may_count = survey.never_repeats or survey.is_named_as_row or len(used) > 1
-            if not may_count or (rows := _rows_told_apart(survey, parsed, target)) is None:
-                if survey.is_named_as_id:
-                    way = self._way_in(survey)
+            may_count = profile.never_repeats or profile.has_row_id_name or has_others
+            if not may_count or (rows := _one_row_per_value(profile, parsed, target)) is None:
+                if profile.has_key_name:
+                    way = self._labels_advice(profile)
                     self.table.note(f"Took {quoted(name)} as a quantity; if it holds ids, {way}.")
                 continue
             values = parsed.numbers(name)[rows]
-            is_counter = (
-                survey.is_named_as_row
-                or survey.identifies_rows
-                or counts_rows(name, values, None if target is None else target[rows])
-            )
-            if is_counter and (survey.is_named_as_row or not is_alone):
+            is_known = profile.has_row_id_name or profile.identifies_rows
+            is_counter = is_known or counts_rows(name, values, None if target is None else target[rows])
+            if is_counter and (profile.has_row_id_name or not is_alone):
                 del parsed.parsers[name]
                 self.table.note(
                     f"Left out {quoted(name)}: it identifies the rows. "
                     "To use it, list it with the other features in `data.features`."
                 )
-            elif survey.filled >= FEWEST_TO_DOUBT and is_run(name, values) and not is_alone:
-                self.table.note(
-                    f"Took {quoted(name)} as a quantity; "
-                    "if it only counts the rows, list it in `data.exclude`."
-                )
+            elif profile.filled >= FEWEST_TO_DOUBT and is_run(name, values) and not is_alone:
+                advice = "if it only counts the rows, list it in `data.exclude`"
+                self.table.note(f"Took {quoted(name)} as a quantity; {advice}.")
 
     def classes(self, parsed: ParsedTable) -> list[str] | None:
-        """From all the file's rows, so that their count does not depend on the validation share's seed."""
+        """The target's classes, from all the rows, so that they do not depend on which are held out."""
         if self.source.target is None or self.options.task is Task.VALUES:
             return None
         labels = parsed.labels(self.source.target)
@@ -189,7 +167,7 @@ class TableFitter:
             raise self.table.refusal(f"{target} is always {quoted(classes[0])}, so there is nothing to learn")
         if len(classes) > max(100, parsed.count / 2):
             found = f"{len(classes):,} different values in {counted(parsed.count, 'row')}"
-            is_number = parsed.survey(self.source.target).holds_numbers
+            is_number = parsed.profiles[self.source.target].holds_numbers
             advice = "to predict a number, use `loss: mse`" if is_number else "a class needs several rows"
             raise self.table.refusal(f"{target} has {found}; {advice}")
         if doubtful := [name for name in classes if name.lower() in BLANKS]:
@@ -200,34 +178,27 @@ class TableFitter:
             check_class_count(classes, self.options.task, f"{self.table.path}: {target}")
         return classes
 
-    def fit(self, parsed: ParsedTable, rows: RowNumbers, classes: list[str] | None) -> TableEncoding:
+    def fit(self, parsed: ParsedTable, rows: Integers, classes: list[str] | None) -> TableEncoding:
+        """The encoding that the training `rows` give."""
         if self.earlier:
             features, ids = self.earlier.features, self.earlier.ids
         else:
             used = [name for name in self.features if name in parsed.parsers]
             features = [*in_threads(lambda name: self._feature(name, parsed, rows), used, parsed.count)]
-            self._sentinels = {name: self._sentinels[name] for name in used if name in self._sentinels}
-            for column in features:
-                if isinstance(column, Category):
-                    self._note_look_alikes(column.name, column.values)
-            ids = [
-                Id(
-                    name=name,
-                    values=[*filter(None, parsed.labels(name).distinct(rows))],
-                    matches_loosely=True,
-                )
-                for name in self.source.ids
-            ]
+            for feature in features:
+                if isinstance(feature, Category):
+                    self._note_look_alikes(feature.name, feature.values)
+            known = {name: [*filter(None, parsed.labels(name).distinct(rows))] for name in self.source.ids}
+            ids = [Id(name=name, values=values, matches_loosely=True) for name, values in known.items()]
         fields = self._input_fields(features, ids)
         target, column = None, self._target(parsed, rows, classes)
         if column is not None:
             # A target that is called `x` gives way to the features.
             target = next(name for name in (column.name, "y", "target", "target_") if name not in fields)
             fields[target] = FieldInfo((), self.options.dtype if classes is None else "int64")
-        self._note_sentinels()
-        return TableEncoding(
-            task=self.options.task,
-            dtype=self.options.dtype,
+        self._note_sentinels([name for name in parsed.parsers if name in self._sentinels][:5])
+        return self.options.new_encoding(
+            TableEncoding,
             fields=fields,
             target=target,
             classes=classes,
@@ -251,7 +222,7 @@ class TableFitter:
         width = sum(column.width for column in features)
         return ({"x": FieldInfo((width,), self.options.dtype)} if features else {}) | fields
 
-    def _feature(self, name: str, parsed: ParsedTable, rows: RowNumbers) -> Feature:
+    def _feature(self, name: str, parsed: ParsedTable, rows: Integers) -> Feature:
         parser = parsed.parsers[name]
         if isinstance(parser, NumberParser):
             return self._number(name, parsed, rows, parser)
@@ -262,25 +233,24 @@ class TableFitter:
             limit = f"`data.categorical` takes {columns.MOST_LISTED_CATEGORIES:,}"
             raise self.table.refusal(
                 f"{quoted(name)} has {len(values):,} values, and {limit}; "
-                f"take it out of there, and {self._way_in(parsed.survey(name))}"
+                f"take it out of there, and {self._labels_advice(parsed.profiles[name])}"
             )
         return Category(name=name, values=values, matches_loosely=True)
 
-    def _number(self, name: str, parsed: ParsedTable, rows: RowNumbers, parser: NumberParser) -> Number:
+    def _number(self, name: str, parsed: ParsedTable, rows: Integers, parser: NumberParser) -> Number:
         values = parsed.numbers(name)
         if (sentinel := _sentinel(values)) is not None:
             self._sentinels[name] = sentinel
         fitted = columns.statistics(values[rows])
         return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=parser.symbol, **fitted)
 
-    def _note_sentinels(self) -> None:
-        if entries := [f"{value:.15g} in {name}" for name, value in self._sentinels.items()]:
-            where = ", ".join(
-                f"{value:.15g} in {quoted(name)}" for name, value in [*self._sentinels.items()][:5]
-            )
+    def _note_sentinels(self, names: list[str]) -> None:
+        if names:
+            where = ", ".join(f"{self._sentinels[name]:.15g} in {quoted(name)}" for name in names)
+            key = self._blanks_option(f"{self._sentinels[name]:.15g} in {name}" for name in names)
             self.table.note(
                 f"One number keeps coming, and is far from the rest or the only negative one: {where}. "
-                f"If it stands for a missing value, add {self._blanks_option(entries[:5])}."
+                f"If it stands for a missing value, add {key}."
             )
 
     def _blanks_option(self, entries: Iterable[str]) -> str:
@@ -293,7 +263,7 @@ class TableFitter:
             )
 
     def _target(
-        self, parsed: ParsedTable, rows: RowNumbers, classes: list[str] | None
+        self, parsed: ParsedTable, rows: Integers, classes: list[str] | None
     ) -> Number | Category | None:
         name = self.source.target
         if name is None:
@@ -305,25 +275,25 @@ class TableFitter:
         return Category(name=name, values=list(map(canonical, classes or [])), matches_loosely=True)
 
 
-def _suits_categories(survey: ColumnProfile, parsed: ParsedTable) -> bool:
-    most = min(columns.MOST_CATEGORIES, max(20, survey.filled / 2))
-    # The survey sees only the start of a long cell.
-    return survey.distinct <= most and len(set(parsed.labels(survey.name).names)) <= most + len(BLANKS)
+def _suits_categories(profile: ColumnProfile, parsed: ParsedTable) -> bool:
+    most = min(columns.MOST_CATEGORIES, max(20, profile.filled / 2))
+    # The profile sees only the start of a long cell.
+    return profile.distinct <= most and len(set(parsed.labels(profile.name).names)) <= most + len(BLANKS)
 
 
-def _rows_told_apart(survey: ColumnProfile, parsed: ParsedTable, target: Floats | None) -> RowNumbers | None:
+def _one_row_per_value(profile: ColumnProfile, parsed: ParsedTable, target: Floats | None) -> Integers | None:
     """A row for each value of a column, if its values repeat only in copies of a row or by a rare slip."""
-    repeats = survey.filled - survey.distinct
-    if repeats and survey.distinct < max(FEWEST_TO_JUDGE, survey.filled / MOST_COPIES):
+    repeats = profile.filled - profile.distinct
+    if repeats and profile.distinct < max(FEWEST_TO_JUDGE, profile.filled / MOST_COPIES):
         return None
-    values = parsed.numbers(survey.name)
-    rows = np.argsort(values)[: survey.filled]  # blanks sort last
+    values = parsed.numbers(profile.name)
+    rows = np.argsort(values)[: profile.filled]  # blanks sort last
     is_repeat = np.diff(values[rows], prepend=np.nan) == 0
-    firsts: RowNumbers = rows[~is_repeat]
+    firsts: Integers = rows[~is_repeat]
     again, before = rows[is_repeat], rows[np.roll(is_repeat, -1)]
-    if repeats <= survey.filled / 50 and (survey.is_named_as_row or is_run(survey.name, values[firsts])):
+    if repeats <= profile.filled / 50 and (profile.has_row_id_name or is_run(profile.name, values[firsts])):
         return firsts
-    others = (as_numbers(parsed.values(name)) for name in parsed.parsers if repeats)
+    others = (columns.as_numbers(parsed.values(name)) for name in parsed.parsers if repeats)
     for column in itertools.chain([] if target is None else [target], others):
         if not np.array_equal(column[again], column[before], equal_nan=True):
             return None
@@ -331,7 +301,7 @@ def _rows_told_apart(survey: ColumnProfile, parsed: ParsedTable, target: Floats 
 
 
 def _sentinel(values: Floats) -> float | None:
-    """A value that repeats and lies apart: the least if it is 0 or less, or the greatest if all nines."""
+    """A likely code for a blank: an end of the range that repeats, lies apart, and is up to 0 or all 9s."""
     least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
     for end, is_usual in ((least, least <= 0), (greatest, set(f"{greatest:.0f}") == {"9"})):
         if not (is_usual and end.is_integer()) or np.count_nonzero(values == end) < 2:

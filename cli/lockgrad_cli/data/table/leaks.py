@@ -1,27 +1,21 @@
-"""Columns that make validation flatter: one that gives the target away, and an id whose rows share it.
+"""Target leakage: a column that gives the target away, and an id whose rows share the target.
 
 Both are found the same way. The rows are sorted by the column, and each is compared with its neighbour:
 a leak shows as neighbours whose targets differ far less than those of any two rows.
 """
 
+import dataclasses
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad_cli.data.encoding import Floats, Integers, Mask
+from lockgrad_cli.data.encoding import Floats, Mask, Task
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, rounded, scrambled
 from lockgrad_cli.data.splitting import unique_keys
-from lockgrad_cli.data.table.columns import Labels
+from lockgrad_cli.data.table.columns import Labels, as_numbers
 from lockgrad_cli.data.table.parsing import ParsedTable
-from lockgrad_cli.data.table.profile import ID_NAME, ColumnProfile
+from lockgrad_cli.data.table.profile import PERSON_NAME, ColumnProfile, has_id_name
 
-PERSON_NAME = re.compile(
-    r"(?i)id|(patient|subject|subj|participant|person|respondent|student|speaker|animal)"
-    r".?(id|no|nr|number|name)?"
-)
-THING_NAME = re.compile(r"(?i)user|item|movie|product|customer|store|zip|(zip|post|postal).?code")
 CATEGORY_NAME = re.compile(
     r"(?i)(.*[\W_])?(city|country|state|region|type|category|class|kind|species|brand|make|model|colou?r)"
     r"([\W_]?(name|code|id))?"
@@ -36,42 +30,13 @@ GIVEN_AWAY = {"classes": 0.02, "numbers": 0.002}
 SIMILAR, CONSTANT, SHARED, UNRELATED = 0.05, 0.1, 0.4, 0.5
 
 
-def has_id_name(name: str) -> bool:
-    return bool(ID_NAME.search(name) or PERSON_NAME.fullmatch(name) or THING_NAME.fullmatch(name))
-
-
-def is_named_as_id(survey: ColumnProfile) -> bool:
-    """Whether a column is named for people or things, and holds words or whole numbers."""
-    return has_id_name(survey.name) and may_hold_ids(survey)
-
-
-def may_hold_ids(survey: ColumnProfile) -> bool:
-    return not survey.holds_dates and (not survey.holds_numbers or survey.holds_whole_numbers)
-
-
-def repeats(survey: ColumnProfile) -> bool:
-    return 1 < survey.distinct <= 0.75 * survey.filled
-
-
-def as_numbers(values: Floats | Labels) -> Floats:
-    """A column's numbers, or its labels' places in sorted order. A blank is NaN."""
-    if not isinstance(values, Labels):
-        return values
-    known = values.distinct()
-    places = values.numbered(known).astype(np.float64)
-    return np.where(places == len(known) - 1, np.nan, places) if known[-1] == "" else places
-
-
-@dataclass(frozen=True)
 class Neighbours:
-    """Pairs of rows that are next to each other once they are sorted by a column."""
+    """The pairs of sampled rows that are next to each other once they are sorted by a column's values."""
 
-    first: Integers
-    second: Integers
-    tied: Mask
-    """Which pairs have the same value in the column."""
-    values: Floats
-    """The column's values in the sample. A blank is infinite."""
+    def __init__(self, values: Floats) -> None:
+        order = values.argsort(kind="stable")
+        self.values, self.first, self.second = values, order[:-1], order[1:]
+        self.tied: Mask = values[self.first] == values[self.second]
 
 
 class LeakDetector:
@@ -81,36 +46,30 @@ class LeakDetector:
     """
 
     def __init__(
-        self,
-        parsed: ParsedTable,
-        target: str,
-        holds_classes: bool,
-        keys: Hashes,
-        inputs: Collection[str],
-        ids: Collection[str],
+        self, parsed: ParsedTable, target: str, task: Task, keys: Hashes, inputs: list[str], ids: list[str]
     ) -> None:
-        self.parsed, self.target, self.inputs, self.ids = parsed, target, set(inputs), ids
-        self.kind = "classes" if holds_classes else "numbers"
-        values = as_numbers(parsed.labels(target) if holds_classes else parsed.values(target))
+        self.parsed, self.target, self.inputs, self.ids = parsed, target, inputs, ids
+        self.others = [profile for name, profile in parsed.profiles.items() if name != target]
+        self.kind = "numbers" if task is Task.VALUES else "classes"
+        values = as_numbers(parsed.values(target) if task is Task.VALUES else parsed.labels(target))
         drawn = scrambled(keys) <= np.uint64(min(2**64 * SAMPLE_ROWS // len(keys), 2**64 - 1))
         rows = np.flatnonzero(drawn & ~np.isnan(values))
         self.rows = rows[np.argsort(unique_keys(keys[rows] + hash_numbers(values[rows])))][: 2 * SAMPLE_ROWS]
         self.keys = keys[self.rows]
-        _, self.codes, self.counts = np.unique(
-            rounded(values[self.rows]), return_inverse=True, return_counts=True
-        )
+        targets = rounded(values[self.rows])
+        _, self.codes, self.counts = np.unique(targets, return_inverse=True, return_counts=True)
         ranks = (np.cumsum(self.counts) - self.counts / 2)[self.codes]
         self.ranks = ranks / np.sqrt(2 * ranks.var()) if len(self.counts) > 1 else ranks
         self.inequality = 1 - float(np.square(self.counts / len(self.rows)).sum())
         """The chance that any two rows have different targets."""
 
-    def giving_away(self, names: Collection[str], groups: Hashes) -> list[str]:
-        """The columns that alone predict a row's target all but perfectly, from rows of other groups."""
+    def giving_away(self, groups: Hashes) -> list[str]:
+        """The inputs that alone predict a row's target all but perfectly, from rows of other groups."""
         sampled = groups[self.rows]
-        return [name for name in names if self._gives_away(self.parsed.values(name), sampled)]
+        return [name for name in self.inputs if self._gives_away(self.parsed.values(name), sampled)]
 
     def _gives_away(self, values: Floats | Labels, groups: Hashes) -> bool:
-        pairs = self._neighbours(values)
+        pairs = Neighbours(self._sample(values))
         chosen = groups[pairs.first] != groups[pairs.second]
         kind, boundaries = "classes" if isinstance(values, Labels) else self.kind, len(self.counts) - 1
         if np.count_nonzero(pairs.tied & chosen) >= 0.8 * np.count_nonzero(chosen):
@@ -119,48 +78,47 @@ class LeakDetector:
             return False
         return self._difference(pairs, chosen, kind, boundaries) <= GIVEN_AWAY[kind]
 
-    def leaking_ids(self, names: Collection[str]) -> list[str]:
-        """The ids among these columns whose rows nearly always share the target, the likeliest first."""
-        surveys = [*map(self.parsed.survey, names)]
-        # A case that comes again under another date repeats in all its fractions, so one column can tell.
-        fractions = [each for each in surveys if each.plain and not each.plain.are_whole]
-        probe = sorted(self.inputs.intersection(each.name for each in fractions))[:1]
-        found = [each for each in filter(may_hold_ids, surveys) if self._leaks(each, names)]
+    def leaking_ids(self) -> list[str]:
+        """The columns of ids whose rows nearly always share the target, the likeliest first."""
+        found = [each for each in self.others if each.may_hold_ids and self._leaks(each)]
         found.sort(key=lambda each: (not self._is_named(each), each.holds_numbers, each.distinct, each.name))
-        found = found or [each for each in map(self.parsed.survey, probe) if self._leaks(each, names)]
-        return [survey.name for survey in found]
+        # A case that comes again under another date repeats in all its fractions, so one column can tell.
+        fractions = {each.name for each in self.others if each.plain and not each.plain.are_whole}
+        probe = [self.parsed.profiles[name] for name in sorted(fractions.intersection(self.inputs))[:1]]
+        return [profile.name for profile in found or filter(self._leaks, probe)]
 
-    def looks_like_id(self, name: str) -> bool:
+    def looks_like_id(self, profile: ColumnProfile) -> bool:
         """Whether a column's name or its shape is that of an id."""
-        return any(self._signs(self.parsed.survey(name)))
+        return any(self._signs(profile))
 
-    def _signs(self, survey: ColumnProfile) -> tuple[bool, bool]:
+    def _signs(self, profile: ColumnProfile) -> tuple[bool, bool]:
         """Whether a column is named as an id, and whether it has many values with few rows each."""
-        if not repeats(survey) or survey.holds_dates or CATEGORY_NAME.fullmatch(survey.name):
+        if not profile.repeats or profile.holds_dates or CATEGORY_NAME.fullmatch(profile.name):
             return False, False
-        values, rows_each = survey.distinct, survey.filled / survey.distinct
-        if PERSON_NAME.fullmatch(survey.name):
+        values, rows_each = profile.distinct, profile.filled / profile.distinct
+        if PERSON_NAME.fullmatch(profile.name):
             return (values >= FEWEST_PEOPLE,) * 2
-        is_named = self._is_named(survey) if survey.holds_numbers else has_id_name(survey.name)
+        is_named = self._is_named(profile) if profile.holds_numbers else has_id_name(profile.name)
         if values < FEWEST_IDS or rows_each > 2 * values:
             return is_named and values >= FEWEST_RECOGNIZED, False
-        is_coded = survey.holds_numbers or all(
-            re.search(r"\d", label) for label in self.parsed.labels(survey.name).names if label
+        is_coded = profile.holds_numbers or all(
+            re.search(r"\d", label) for label in self.parsed.labels(profile.name).names if label
         )
         return is_named, is_coded or rows_each <= 10 or rows_each <= values > 60
 
-    def _is_named(self, survey: ColumnProfile) -> bool:
-        return survey.name in self.ids or is_named_as_id(survey)
+    def _is_named(self, profile: ColumnProfile) -> bool:
+        return profile.name in self.ids or profile.is_named_as_id
 
-    def _leaks(self, survey: ColumnProfile, others: Collection[str]) -> bool:
+    def _leaks(self, profile: ColumnProfile) -> bool:
         """Whether a column's rows share the target, and it shows two signs of being an id and no category."""
-        if not survey.filled or not (survey.plain or (repeats(survey) and survey.distinct >= FEWEST_PEOPLE)):
+        is_possible = profile.plain or (profile.repeats and profile.distinct >= FEWEST_PEOPLE)
+        if not profile.filled or not is_possible:
             return False
-        is_amount = survey.holds_numbers and not self._is_named(survey)
-        if is_amount and not survey.plain:
+        is_amount = profile.holds_numbers and not self._is_named(profile)
+        if is_amount and not profile.plain:
             return False
-        values = self._id_values(survey.name)
-        pairs = self._neighbours(values)
+        values = self._id_values(profile.name)
+        pairs = Neighbours(self._sample(values))
         filled = pairs.values[pairs.second] < np.inf
         within = pairs.tied & filled & ((self.keys[pairs.first] != self.keys[pairs.second]) | (not is_amount))
         # The fewer of the table's rows a sample has, the fewer of them find another of their id in it.
@@ -168,28 +126,26 @@ class LeakDetector:
             return False
         inequality = self._difference(pairs, within, "classes")
         # Similar numbers make a category a good feature, but a person is seldom met again.
-        is_person = bool(PERSON_NAME.fullmatch(survey.name))
-        if not (
-            inequality <= SHARED or (is_person and self._difference(pairs, within, self.kind) <= SIMILAR)
-        ):
+        is_person = bool(PERSON_NAME.fullmatch(profile.name))
+        is_similar = is_person and self._difference(pairs, within, self.kind) <= SIMILAR
+        if not (inequality <= SHARED or is_similar):
             return False
-        if survey.distinct < (FEWEST_PEOPLE if is_person else FEWEST_RECOGNIZED) or not repeats(survey):
+        if profile.distinct < (FEWEST_PEOPLE if is_person else FEWEST_RECOGNIZED) or not profile.repeats:
             return False
         if is_amount and not self._is_no_amount(pairs, ~pairs.tied & filled, as_numbers(values)):
             return False
         is_constant = inequality <= CONSTANT
-        if self._holds_ratings(survey.name, pairs, others, is_constant, is_person):
+        if self._holds_ratings(profile.name, pairs, is_constant, is_person):
             return False
-        signs = sum(self._signs(survey)) + is_constant - (not may_hold_ids(survey))
-        return signs >= 2 or (signs == 1 and self._is_recognized(survey.name, pairs, within))
+        signs = sum(self._signs(profile)) + is_constant - (not profile.may_hold_ids)
+        return signs >= 2 or (signs == 1 and self._is_recognized(profile.name, pairs, within))
 
     def _is_recognized(self, name: str, pairs: Neighbours, within: Mask) -> bool:
         """Whether another input tells an id's rows from others of their class, as the id would."""
         # Where each id has a target of its own, all rows serve as one class.
-        by_target = np.argsort(
-            self.codes * (2 * len(self.counts) < len(np.unique(pairs.values))), kind="stable"
-        )
-        for other in sorted(self.inputs - {name})[:MOST_COMPARED]:
+        has_classes = 2 * len(self.counts) < len(np.unique(pairs.values))
+        by_target = np.argsort(self.codes * has_classes, kind="stable")
+        for other in sorted(set(self.inputs) - {name})[:MOST_COMPARED]:
             values = self._sample(self.parsed.values(other))
             ranks = np.searchsorted(np.sort(values), values)
             inside = np.square(ranks[pairs.first] - ranks[pairs.second])[within].mean()
@@ -199,49 +155,40 @@ class LeakDetector:
         return False
 
     def _id_values(self, name: str) -> Floats | Labels:
-        plain = self.parsed.survey(name).plain
+        plain = self.parsed.profiles[name].plain
         # A column that is not in use must not be refused for an ambiguous decimal mark.
         is_exact = plain and plain.largest < 2**53 and (plain.mark is None or name in self.inputs)
         return self.parsed.values(name) if is_exact else self.parsed.labels(name)
 
-    def _holds_ratings(
-        self, name: str, pairs: Neighbours, names: Collection[str], is_constant: bool, is_person: bool
-    ) -> bool:
+    def _holds_ratings(self, name: str, pairs: Neighbours, is_constant: bool, is_person: bool) -> bool:
         """Whether an id's rows are ratings: by their name, or as they vary and meet each second id once."""
         is_named = bool(RATING_NAME.search(self.target))
         if (is_constant or is_person) and not is_named:
             return False
-        for survey in map(self.parsed.survey, set(names) - {name}):
-            is_id = self._is_named(survey) or (not survey.holds_numbers and self.looks_like_id(survey.name))
-            if is_id and repeats(survey):
-                both = np.stack([pairs.values, self._sample(self._id_values(survey.name))])
+        for profile in (each for each in self.others if each.name != name):
+            is_id = self._is_named(profile) or (not profile.holds_numbers and self.looks_like_id(profile))
+            if is_id and profile.repeats:
+                both = np.stack([pairs.values, self._sample(self._id_values(profile.name))])
                 if np.unique(both, axis=1).shape[1] >= 0.95 * len(np.unique(self.keys)):
                     return True
         return is_named and not is_constant
 
     def _is_no_amount(self, pairs: Neighbours, between: Mask, values: Floats) -> bool:
-        """Close amounts have close targets. So have ids that were handed out class by class, in one run."""
+        """Whether a column of numbers holds ids: close ones have unrelated targets, or form one run."""
         if self._difference(pairs, between, self.kind, fewest=10) >= UNRELATED:
             return True
         distinct, sizes = np.unique(values[~np.isnan(values)], return_counts=True)
+        # Ids that were handed out class by class have close targets, as amounts do.
         is_one_run = len(distinct) == np.ptp(distinct) + 1 >= 50
         # Measurements would fall on their values less evenly, and seldom on so many.
-        return bool(
-            self.kind == "classes" and is_one_run and (sizes.var() < sizes.mean() / 2 or len(sizes) > 150)
-        )
+        is_even = sizes.var() < sizes.mean() / 2 or len(sizes) > 150
+        return bool(self.kind == "classes" and is_one_run and is_even)
 
     def _sample(self, values: Floats | Labels) -> Floats:
+        """A column's values in the sampled rows. Blanks are infinite, so that they tie and come last."""
         if isinstance(values, Labels):
-            return np.fmin(
-                as_numbers(Labels(values.codes[self.rows], values.names, values.spellings)), np.inf
-            )
-        return np.fmin(values[self.rows], np.inf)  # blanks tie, and come last
-
-    def _neighbours(self, values: Floats | Labels) -> Neighbours:
-        sample = self._sample(values)
-        order = sample.argsort(kind="stable")
-        first, second = order[:-1], order[1:]
-        return Neighbours(first, second, sample[first] == sample[second], sample)
+            return np.fmin(as_numbers(dataclasses.replace(values, codes=values.codes[self.rows])), np.inf)
+        return np.fmin(values[self.rows], np.inf)
 
     def _difference(
         self, pairs: Neighbours, chosen: Mask, kind: str, boundaries: int = 0, fewest: int = FEWEST_PAIRS

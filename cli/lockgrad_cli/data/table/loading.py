@@ -7,18 +7,18 @@ import numpy as np
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data import splitting
-from lockgrad_cli.data.encoding import Integers, Mask, NewData, SavedSplit, Task
-from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, hash_texts, scrambled
+from lockgrad_cli.data.encoding import Mask, NewData, SavedSplit, Task
+from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
-from lockgrad_cli.data.splitting import with_validation_file
 from lockgrad_cli.data.table import SplitColumn, Table, TableFile
-from lockgrad_cli.data.table.columns import Labels
+from lockgrad_cli.data.table.columns import Labels, as_numbers
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
 from lockgrad_cli.data.table.fitting import TableFitter
 from lockgrad_cli.data.table.formats import TableReader, open_table
 from lockgrad_cli.data.table.formats.reader import loose
-from lockgrad_cli.data.table.leaks import LeakDetector, as_numbers, has_id_name, repeats
-from lockgrad_cli.data.table.parsing import ParsedTable
+from lockgrad_cli.data.table.leaks import LeakDetector
+from lockgrad_cli.data.table.parsing import ParsedTable, parse
+from lockgrad_cli.data.table.profile import has_id_name
 from lockgrad_cli.data.table.store import in_threads
 
 
@@ -26,30 +26,28 @@ def load_table(source: Table, options: LoadOptions) -> Dataset:
     earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
     fitter = TableFitter(source, options, table)
-    with fitter.parse(also=_columns_for_split(source, table)) as parsed:
+    used = [*source.ids, *fitter.features, *filter(None, [source.target])]
+    with parse(table, source, used + _columns_for_split(source, table)) as parsed:
+        fitter.choose_parsers(parsed)
         classes = fitter.classes(parsed)
         if source.target is not None:
             skip_rows_without(source.target, parsed, classes)
         inputs = [name for name in parsed.parsers if name != source.target]
         keys = groups = row_keys(parsed, inputs, source.target)
         if isinstance(source.split, SplitColumn) and source.split.group:
-            groups = group_keys(parsed, source.split.group, keys)
-        held_out, drawn = np.zeros(parsed.count, bool), None
-        if isinstance(source.validation, float):
-            held_out, drawn = draw_holdout(source, options, parsed, groups)
+            groups = _group_keys(parsed, source.split.group, keys)
+        held_out, drawn = _hold_out(source, options, parsed, groups)
         encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
         if source.target is not None:
-            leaks = LeakDetector(
-                parsed, source.target, options.task is not Task.VALUES, keys, inputs, source.ids
-            )
-            _note_leaks(source, leaks, inputs, groups, held_out)
+            leaks = LeakDetector(parsed, source.target, options.task, keys, inputs, source.ids)
+            _note_leaks(source, leaks, groups, held_out)
         del keys, groups  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
     whole = dataclasses.replace(Dataset.whole(fields, encoding, table.notes), records=parsed.records)
     if isinstance(source.validation, TableFile):
         dialect = source.validation.over(source)
         data = NewData(path=source.validation.path, fields=list(fields), dialect=dialect)
-        return with_validation_file(whole, data)
+        return splitting.with_validation_file(whole, data)
     return whole.holding_out(held_out, drawn) if held_out.any() else whole
 
 
@@ -66,13 +64,9 @@ def _columns_for_split(source: Table, table: TableReader) -> list[str]:
     return [*source.exclude, *(name for name in ids if len(table.matches(name)) == 1)]
 
 
-def _note_leaks(
-    source: Table, leaks: LeakDetector, inputs: list[str], groups: Hashes, held_out: Mask
-) -> None:
+def _note_leaks(source: Table, leaks: LeakDetector, groups: Hashes, held_out: Mask) -> None:
     parsed, target = leaks.parsed, quoted(source.target)
-    ids = []
-    if source.split is None and held_out.any():
-        ids = leaks.leaking_ids([name for name in parsed.chooser.surveys if name != source.target])
+    ids = leaks.leaking_ids() if source.split is None and held_out.any() else []
     if ids and _is_on_both_sides(parsed, ids[0], held_out):
         parsed.table.note(
             f"The rows of one {quoted(ids[0])} nearly always share their {target}, and validation has the "
@@ -80,13 +74,14 @@ def _note_leaks(
             f"`data.split.group` to {quoted(ids[0])}; if only known ones matter, `data.split: stratified`."
         )
         return  # whatever else is the same in all the rows of an id would seem to give the target away
-    if suspects := leaks.giving_away(inputs, groups):
+    if suspects := leaks.giving_away(groups):
         key = "list it in `data.exclude`" if source.features is None else "take it out of `data.features`"
         alone = "alone gives" if len(suspects) == 1 else "each give"
         note = (
             f"{listed(suspects)} {alone} {target} away. If a column is not known before the target is, {key}."
         )
-        repeating = (each for each in map(parsed.survey, suspects) if repeats(each) and each.distinct > 2)
+        profiles = (parsed.profiles[name] for name in suspects)
+        repeating = (each for each in profiles if each.repeats and each.distinct > 2)
         if held_out.any() and (first := next(repeating, None)):
             note += (
                 f" If the rows of one {quoted(first.name)} are one case, other columns may tell which: "
@@ -116,42 +111,36 @@ def _hash_column(parsed: ParsedTable, name: str) -> Hashes:
 
 
 def _hash_labels(labels: Labels, salt: int) -> Hashes:
-    known = labels.distinct()
-    places = Labels(np.arange(len(labels.names), dtype=np.int32), labels.names, labels.spellings).numbered(
-        known
-    )
-    return scrambled(hash_texts(known), salt)[places][labels.codes]
+    known, each_once = labels.distinct(), np.arange(len(labels.names), dtype=np.int32)
+    places = dataclasses.replace(labels, codes=each_once).numbered(known)
+    return scrambled(np.fromiter(map(hash_text, known), np.uint64), salt)[places][labels.codes]
 
 
-def draw_holdout(
+def _hold_out(
     source: Table, options: LoadOptions, parsed: ParsedTable, keys: Hashes
 ) -> tuple[Mask, SavedSplit | None]:
-    """Which rows are held out. The source must have a share, and the rows of one key stay together."""
+    """Which rows are held out. Unless the split is by time or random, the rows of one key stay together."""
     share, split = source.validation, source.split
-    assert isinstance(share, float)
+    if not isinstance(share, float):
+        return np.zeros(parsed.count, bool), None
     if split == "random":
         return splitting.hold_out_at_random(parsed.count, share, options.seed), None
     if isinstance(split, SplitColumn) and split.time:
         return _latest(parsed, split.time, share), None
-    strata = _strata(parsed, source.target, options.task, share)
+    if source.target is None:
+        strata = np.zeros(parsed.count, np.int64)
+    elif options.task is Task.VALUES:
+        strata = splitting.quantiles(parsed.numbers(source.target), share)
+    else:
+        strata = np.nan_to_num(as_numbers(parsed.labels(source.target)) + 1).astype(np.int64)
     return splitting.hold_out_groups(keys, strata, share, options, parsed.table.notes)
 
 
-def _strata(parsed: ParsedTable, target: str | None, task: Task, share: float) -> Integers:
-    if target is None:
-        return np.zeros(parsed.count, np.int64)
-    if task is Task.VALUES:
-        return splitting.quantiles(parsed.numbers(target), share)
-    return np.nan_to_num(as_numbers(parsed.labels(target)) + 1).astype(np.int64)
-
-
-def group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
+def _group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
     """A key for each row, which its group shares. A row with no group keeps its own."""
     labels = parsed.labels(name)
     if len([*filter(None, labels.distinct())]) < 2:
-        raise parsed.table.refusal(
-            f"`data.split` needs two groups or more, and {quoted(name)} has fewer; name another column"
-        )
+        raise _split_refusal(parsed, f"two groups or more, and {quoted(name)} has fewer")
     blank = np.isnan(as_numbers(labels))
     if blank.any():
         parsed.table.note(f"Split {counted(int(blank.sum()), 'row')} with no {quoted(name)} row by row.")
@@ -159,18 +148,18 @@ def group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
 
 
 def _latest(parsed: ParsedTable, name: str, share: float) -> Mask:
-    survey = parsed.survey(name)
-    if not (survey.holds_dates or survey.holds_numbers):
-        raise parsed.table.refusal(
-            f"`data.split` needs dates or numbers to find the latest rows, and {quoted(name)} holds neither; "
-            "name another column"
-        )
+    profile = parsed.profiles[name]
+    if not (profile.holds_dates or profile.holds_numbers):
+        needs = f"dates or numbers to find the latest rows, and {quoted(name)} holds neither"
+        raise _split_refusal(parsed, needs)
     times = parsed.numbers(name)
     blank = np.isnan(times)
     if blank.all() or np.nanmin(times) == np.nanmax(times):
-        raise parsed.table.refusal(
-            f"`data.split` needs two times or more, and {quoted(name)} has fewer; name another column"
-        )
+        raise _split_refusal(parsed, f"two times or more, and {quoted(name)} has fewer")
     if blank.any():
         parsed.table.note(f"Kept {counted(int(blank.sum()), 'row')} with no {quoted(name)} in training.")
     return splitting.hold_out_latest(times, share)
+
+
+def _split_refusal(parsed: ParsedTable, needs: str) -> Exception:
+    return parsed.table.refusal(f"`data.split` needs {needs}; name another column")

@@ -1,7 +1,6 @@
 """Numbers as people and spreadsheets write them: `1.234,5`, `$1,200`, `(40)`, `12%`, `3 kg`."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -45,57 +44,35 @@ def _pattern(mark: DecimalMark) -> str:
     return rf"^(?:(?:{'|'.join(forms)}){after}|{before}\({before}{digits}{after}\){after})$"
 
 
-@dataclass(frozen=True)
 class NumberEvidence:
-    """What a column's text shows of being numbers."""
+    """What a column's text shows of being numbers, from its distinct cells and how often each occurs."""
 
-    cells: int
-    distinct: int
-    """How many cells are numbers, and how many different ones."""
-    proofs: dict[DecimalMark, int]
-    """How many cells are numbers only under that decimal mark."""
-    ambiguous: int
-    ambiguous_commas: bool
-    example: str
-    """How many are one number under a point and another under a comma; if any has a comma; one of them."""
-    unit: str
-    symbol: str
-    """The commonest currency or percent sign, if there is any."""
-    are_whole: bool
-    are_codes: bool
-    """Whether bare digits stand among many such as `PC 17599`, so that none of them is an amount."""
-    strays: Counter[str]
-    """The commonest cells that are no numbers."""
-
-    @classmethod
-    def of(cls, spellings: pa.Array, counts: Integers) -> "NumberEvidence":
-        """From a column's distinct cells, and how often each occurs."""
-        unit = _shared_unit(spellings)
-        text = _without_unit(spellings, unit)
+    def __init__(self, spellings: pa.Array, counts: Integers) -> None:
+        self.unit = _shared_unit(spellings)
+        text = _without_unit(spellings, self.unit)
         point, has_mark = matching(text, _pattern(".")), matching(text, "[.,]")
         comma = matching(text, _pattern(",")) if has_mark.any() else point
         valid, ambiguous = point | comma, point & comma & has_mark
         numbers, strays = text.filter(valid), spellings.filter(~valid)
-        symbols = _symbols(numbers).value_counts().to_pylist()
+        self.cells, self.distinct = int(counts[valid].sum()), len(numbers)
+        """How many cells are numbers, and how many different ones."""
+        self.proofs = {".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())}
+        """How many cells are numbers only under that decimal mark."""
+        self.ambiguous = int(counts[ambiguous].sum())
+        """How many cells are one number under a decimal point, and another under a decimal comma."""
+        self.ambiguous_commas = bool((ambiguous & matching(text, ",")).any())
+        self.ambiguous_example: str = pc.min(text.filter(ambiguous)).as_py() or ""
+        symbols = pc.extract_regex(numbers, SYMBOL).drop_null().field("symbol").value_counts().to_pylist()
+        self.symbol: str = max(((each["counts"], each["values"]) for each in symbols), default=(0, ""))[1]
+        """The commonest currency or percent sign, if there is any."""
+        self.are_whole = bool(matching(spellings, WHOLE).all())
         is_digits = len(numbers) and matching(numbers, r"^\d+$").all()
         codes = int((~matching(strays, REMARK)).sum()) if is_digits else 0
-        commonest = np.argsort(-counts[~valid], kind="stable")[:MOST_STRAYS]
-        stray_counts = zip(
-            strays.take(commonest).to_pylist(), counts[~valid][commonest].tolist(), strict=True
-        )
-        return cls(
-            cells=int(counts[valid].sum()),
-            distinct=len(numbers),
-            proofs={".": int(counts[point & ~comma].sum()), ",": int(counts[comma & ~point].sum())},
-            ambiguous=int(counts[ambiguous].sum()),
-            ambiguous_commas=bool((ambiguous & matching(text, ",")).any()),
-            example=pc.min(text.filter(ambiguous)).as_py() or "",
-            unit=unit,
-            symbol=max(((each["counts"], each["values"]) for each in symbols), default=(0, ""))[1],
-            are_whole=bool(matching(spellings, WHOLE).all()),
-            are_codes=codes > max(5, len(strays) / 2, len(text) / 20),
-            strays=Counter(dict(stray_counts)),
-        )
+        self.are_codes = codes > max(5, len(strays) / 2, len(text) / 20)
+        """Whether bare digits stand among many such as `PC 17599`, so that none of them is an amount."""
+        commonest = np.flatnonzero(~valid)[np.argsort(-counts[~valid], kind="stable")[:MOST_STRAYS]]
+        self.strays = dict(zip(spellings.take(commonest).to_pylist(), counts[commonest], strict=True))
+        """The commonest cells that are no numbers, and how often each occurs."""
 
 
 def _shared_unit(text: pa.Array) -> str:
@@ -112,11 +89,6 @@ def _without_unit(text: pa.Array, unit: str) -> pa.Array:
     if not unit:
         return text
     return pc.if_else(pc.ends_with(text, unit), pc.utf8_slice_codeunits(text, 0, -len(unit)), text)
-
-
-def _symbols(text: pa.Array) -> pa.Array:
-    """The currency or percent sign of each cell that has one."""
-    return pc.extract_regex(text, SYMBOL).drop_null().field("symbol")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,44 +25,40 @@ from lockgrad_cli.data.table.store import ArrayStore, StoredArray, read_ahead
 from lockgrad_cli.errors import InputError
 
 TRAINING_CELLS = "the training data's cells"
+IN_MEMORY_BYTES = 1 << 24
+MOST_LISTED_STRAYS = 5
 
-
-@dataclass(frozen=True)
-class LabelParser:
-    """Marks a column whose text is kept."""
-
-
-Parser = NumberParser | DateParser | LabelParser
+Parser = NumberParser | DateParser
 
 
 class ParserChooser:
-    """Chooses parsers. Where a column's style is ambiguous, it asks the table's other columns."""
+    """Chooses each column's parser, or None for labels. The other columns settle an ambiguous style."""
 
-    def __init__(self, table: TableReader, keys: Dialect, surveys: Mapping[str, ColumnProfile]) -> None:
-        self.table, self.keys, self.surveys = table, keys, surveys
+    def __init__(self, table: TableReader, given: Dialect, profiles: Mapping[str, ColumnProfile]) -> None:
+        self.table, self.given, self.profiles = table, given, profiles
 
-    def by_kind(self, name: str) -> Parser:
-        survey = self.surveys[name]
-        if survey.holds_numbers:
+    def by_kind(self, name: str) -> Parser | None:
+        profile = self.profiles[name]
+        if profile.holds_numbers:
             return self.numbers(name)
-        return self.dates(name) if survey.holds_dates else LabelParser()
+        return self.dates(name) if profile.holds_dates else None
 
-    def as_fitted(self, column: Feature | Id, usual: Dialect) -> Parser:
+    def as_fitted(self, column: Feature | Id, usual: Dialect) -> Parser | None:
         """A parser that gives new cells the meaning they had in training, whose dialect was `usual`."""
         if isinstance(column, Number):
             return self._fitted_numbers(column, usual)
-        if isinstance(column, Date):
-            return self._fitted_dates(column)
-        return LabelParser()
+        return self._fitted_dates(column) if isinstance(column, Date) else None
 
     def numbers(self, name: str, usual: DecimalMark | None = None) -> NumberParser:
-        survey = self.surveys[name]
-        mark = self.keys.decimal or self._decimal_mark(survey, usual)
-        return NumberParser(blanks=survey.blanks, mark=mark, unit=survey.unit, symbol=survey.symbol)
+        profile = self.profiles[name]
+        mark = self.given.decimal or self._decimal_mark(profile, usual)
+        unit, symbol = profile.unit_and_symbol
+        return NumberParser(blanks=profile.blanks, mark=mark, unit=unit, symbol=symbol)
 
     def _fitted_numbers(self, column: Number, usual: Dialect) -> NumberParser:
         # The training file's decimal mark says nothing of a file that another program wrote.
-        own = self.numbers(column.name, column.decimal if self.table.separator == usual.separator else None)
+        is_alike = self.table.dialect.separator == usual.separator
+        own = self.numbers(column.name, column.decimal if is_alike else None)
         # A currency only dresses a number that was bare in training, but a percent sign scales it.
         if column.symbol != "" or own.symbol == "%":
             own = dataclasses.replace(own, symbol=column.symbol, origin=TRAINING_CELLS)
@@ -73,26 +69,26 @@ class ParserChooser:
             problem="is not a number, as it was in the training data",
         )
 
-    def _decimal_mark(self, survey: ColumnProfile, usual: DecimalMark | None) -> DecimalMark | None:
+    def _decimal_mark(self, profile: ColumnProfile, usual: DecimalMark | None) -> DecimalMark | None:
         """The mark that the column proves, else the file's, else the training file's, else a refusal."""
-        if survey.plain and not survey.plain.mark:
+        if profile.plain and not profile.plain.mark:
             return None
-        proven = survey.proven_mark
+        proven = profile.proven_mark
         others = {mark for mark, count in self._marks.items() if count > (mark == proven)}
         if proven and (not others or proven in others):
             return proven
-        evidence = survey.numbers
+        evidence = profile.numbers
         if not evidence.ambiguous or max(evidence.proofs.values()) > evidence.ambiguous:
             return proven
         if len(others) == 1:
             return others.pop()
         is_point = not evidence.ambiguous_commas
-        if is_point and self.table.separator in (",", None) and usual != ",":
+        if is_point and self.table.dialect.separator in (",", None) and usual != ",":
             return "."
         if usual:
             return usual
-        example, name = quoted(evidence.example), quoted(survey.name)
-        if is_point and self.table.separator != ";":
+        example, name = quoted(evidence.ambiguous_example), quoted(profile.name)
+        if is_point and self.table.dialect.separator != ";":
             self.table.note(
                 f"Took the point in {example} ({name}) as the decimal mark; `data.decimal` changes that."
             )
@@ -105,29 +101,28 @@ class ParserChooser:
     @functools.cached_property
     def _marks(self) -> Counter[DecimalMark]:
         """How many columns of numbers prove each decimal mark."""
-        return Counter(
-            filter(None, (each.proven_mark for each in self.surveys.values() if each.holds_numbers))
-        )
+        marks = (each.proven_mark for each in self.profiles.values() if each.holds_numbers)
+        return Counter(filter(None, marks))
 
     def dates(self, name: str, usual: DateOrder | None = None) -> DateParser:
-        survey = self.surveys[name]
+        profile = self.profiles[name]
         return DateParser(
-            blanks=survey.blanks,
-            order=self.keys.date_order or self._date_order(survey, usual),
-            offsets=survey.dates.offsets,
-            largest_number=survey.dates.largest_number,
+            blanks=profile.blanks,
+            order=self.given.date_order or self._date_order(profile, usual),
+            offsets=profile.dates.offsets,
+            largest_number=profile.dates.largest_number,
         )
 
     def _fitted_dates(self, column: Date) -> DateParser:
         offsets = column.offsets or []
-        if len(offsets) == 1 and self.surveys[column.name].dates.has_local_times:
+        if len(offsets) == 1 and self.profiles[column.name].dates.has_local_times:
             hours, minutes = divmod(abs(offsets[0]) // 60, 60)
             zone = f"UTC{'-' if offsets[0] < 0 else '+'}{hours:02}:{minutes:02}"
             self.table.note(f"Read the local times in {quoted(column.name)} as {zone}, as in training.")
-        parser, day = self.dates(column.name, column.order), self.surveys[column.name].dates.reversible
+        parser, day = self.dates(column.name, column.order), self.profiles[column.name].dates.reversible
         # One mistyped date must not turn the others round. A column of format 1 has no limits, and lets it.
         is_turned = column.order and parser.order not in (None, column.order)
-        if day and is_turned and column.limits and not self.keys.date_order:
+        if day and is_turned and column.limits and not self.given.date_order:
             raise self.table.refusal(
                 f"in column {quoted(column.name)}, {quoted(day)} can be read in two ways: training had "
                 f"the order {column.order}, but some dates of this file fit only {parser.order}; "
@@ -135,8 +130,8 @@ class ParserChooser:
             )
         return dataclasses.replace(parser, offsets=column.offsets, origin=TRAINING_CELLS)
 
-    def _date_order(self, survey: ColumnProfile, usual: DateOrder | None) -> DateOrder | None:
-        orders, example, name = survey.dates.orders, survey.dates.example, quoted(survey.name)
+    def _date_order(self, profile: ColumnProfile, usual: DateOrder | None) -> DateOrder | None:
+        orders, example, name = profile.dates.orders, profile.dates.ambiguous_example, quoted(profile.name)
         if example is None:
             return orders[0] if len(orders) == 1 else None
         if len(settled := [order for order in orders if (order,) in self._orders]) == 1:
@@ -152,11 +147,7 @@ class ParserChooser:
     @functools.cached_property
     def _orders(self) -> set[tuple[DateOrder, ...]]:
         """The orders that each column of dates leaves open."""
-        return {tuple(each.dates.orders) for each in self.surveys.values() if each.holds_dates}
-
-
-SPILL_BYTES = 1 << 24
-MOST_LISTED_STRAYS = 5
+        return {tuple(each.dates.orders) for each in self.profiles.values() if each.holds_dates}
 
 
 @dataclass
@@ -164,7 +155,7 @@ class Strays:
     """The cells of a column that are neither blank nor of its kind."""
 
     first_row: int
-    parser: NumberParser | DateParser
+    parser: Parser
     count: int = 0
     spellings: list[str] = field(default_factory=list)
     """The first different ones: one more than a message lists, if there are that many."""
@@ -182,43 +173,43 @@ class Strays:
 
 
 class ParsedTable:
-    """Some columns of a table, each read back whole."""
+    """Some columns of a table, read in one pass into an `ArrayStore`, and then parsed one at a time."""
 
-    def __init__(self, table: TableReader, keys: Dialect, names: Iterable[str], spill: ArrayStore) -> None:
-        self.table, self.keys = table, keys
+    def __init__(self, table: TableReader, given: Dialect, names: Iterable[str], store: ArrayStore) -> None:
+        self.table, self.given = table, given
         self.count = 0
-        self.parsers: dict[str, Parser] = {}
-        """The columns in use, and how each is read."""
-        self._spill = spill
+        self.parsers: dict[str, Parser | None] = {}
+        """The columns in use, and the parser of each; None for labels."""
+        self._store = store
         self._kept: Integers | slice = slice(None)
         places = {name: table.place(name) for name in names}
         self._cells: dict[str, list[StoredArray]] = {name: [] for name in places}
         self._lines: list[StoredArray] = []
-        for block in read_ahead(filter(len, table.blocks())):
+        for block in read_ahead(table.blocks()):
             for name, place in places.items():
-                self._cells[name].append(spill.write(_with_nan(block.columns[place])))
+                cells = block.columns[place]
+                if pa.types.is_floating(cells.type):  # with NaN for a null, these are parsed values too
+                    cells = pa.array(as_floats(cells))
+                self._cells[name].append(store.write(cells))
             if block.lines is not None:
-                self._lines.append(spill.write(pa.array(block.lines, pa.int64())))
+                self._lines.append(store.write(pa.array(block.lines, pa.int64())))
             self.count += len(block)
         if not self.count:
             raise table.refusal("has column names, but no rows")
-        self.set_blanks(keys.blanks)
+        self.set_blanks(given.blanks)
 
     def set_blanks(self, blanks: list[str] | None) -> None:
         """Judge the columns afresh, with these as `data.blanks`."""
-        self.keys = dataclasses.replace(Dialect().over(self.keys), blanks=blanks)
-        surveys = {
-            name: ColumnProfile(name, cells, self._spill, self.keys) for name, cells in self._cells.items()
+        self.given = dataclasses.replace(Dialect().over(self.given), blanks=blanks)
+        self.profiles = {
+            name: ColumnProfile(name, cells, self._store, self.given) for name, cells in self._cells.items()
         }
-        self.chooser = ParserChooser(self.table, self.keys, surveys)
+        self.chooser = ParserChooser(self.table, self.given, self.profiles)
         self._numbers: dict[str, list[StoredArray]] = {}
         self._categories: dict[str, tuple[StoredArray, list[str], list[str]]] = {}
 
-    def survey(self, name: str) -> ColumnProfile:
-        return self.chooser.surveys[name]
-
-    def use(self, parsers: Mapping[str, Parser]) -> None:
-        """Read these columns so from now on. The strays of all of them are refused together."""
+    def use(self, parsers: Mapping[str, Parser | None]) -> None:
+        """Read these columns with these parsers from now on. Their `Strays` are refused together."""
         self.parsers |= parsers
         self._parse(parsers)
 
@@ -234,58 +225,54 @@ class ParsedTable:
 
     def values(self, name: str) -> Floats | Labels:
         """A column's numbers, its dates as seconds, or its labels: the same however they are spelt."""
-        parser = self.parsers.get(name) or self.chooser.by_kind(name)
-        return self.labels(name) if isinstance(parser, LabelParser) else self.numbers(name)
+        parser = self.parsers[name] if name in self.parsers else self.chooser.by_kind(name)
+        return self.numbers(name) if parser else self.labels(name)
 
     def numbers(self, name: str, rows: slice = slice(None)) -> Floats:
         """A column's numbers, or its dates as seconds, with NaN for a blank."""
         if name not in self._numbers:
-            choose = self.chooser.dates if self.survey(name).holds_dates else self.chooser.numbers
+            choose = self.chooser.dates if self.profiles[name].holds_dates else self.chooser.numbers
             self._parse({name: choose(name)})
         first, stop, _ = rows.indices(self.count)
         if isinstance(self._kept, slice):
-            return self._spill.floats(self._numbers[name], first, stop)
+            return self._store.floats(self._numbers[name], first, stop)
         records = self._kept[first:stop]
-        values = self._spill.floats(self._numbers[name], records[0], records[-1] + 1)
+        values = self._store.floats(self._numbers[name], records[0], records[-1] + 1)
         return values.take(np.asarray(records - records[0], np.int64))
 
     def labels(self, name: str) -> Labels:
         if name in self._categories:
             stored, names, spellings = self._categories[name]
-            return Labels(self._spill.read(stored).to_numpy()[self._kept], names, spellings)
-        survey = self.survey(name)
-        encoded = pa.chunked_array(map(as_text, survey.cells())).dictionary_encode().combine_chunks()
+            return Labels(self._store.read(stored).to_numpy()[self._kept], names, spellings)
+        profile = self.profiles[name]
+        encoded = pa.chunked_array(map(as_text, profile.cells())).dictionary_encode().combine_chunks()
         spellings = encoded.dictionary.to_pylist()
-        blanks = set(map(canonical, survey.blanks))
+        blanks = set(map(canonical, profile.blanks))
         names = ["" if label in blanks else label for label in map(canonical, spellings)]
         if len(names) <= MOST_CATEGORIES:  # few enough to keep in memory for every column
-            self._categories[name] = self._spill.write(encoded.indices), names, spellings
+            self._categories[name] = self._store.write(encoded.indices), names, spellings
         return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
 
-    def _parse(self, parsers: Mapping[str, Parser]) -> None:
-        strays = {
-            name: found
-            for name, parser in parsers.items()
-            if not isinstance(parser, LabelParser) and (found := self._parse_column(name, parser))
-        }
-        if strays:
+    def _parse(self, parsers: Mapping[str, Parser | None]) -> None:
+        found = {name: self._parse_column(name, parser) for name, parser in parsers.items() if parser}
+        if strays := {name: each for name, each in found.items() if each}:
             raise self._refusal_of_strays(strays)
 
-    def _parse_column(self, name: str, parser: NumberParser | DateParser) -> Strays | None:
-        survey = self.survey(name)
-        if isinstance(parser, NumberParser) and (ready := survey.parsed_as_by(parser)):
+    def _parse_column(self, name: str, parser: Parser) -> Strays | None:
+        profile = self.profiles[name]
+        if isinstance(parser, NumberParser) and (ready := profile.parsed_as_by(parser)):
             self._numbers[name] = ready
             return None
         pieces, strays, row = [], None, 0
-        for cells in survey.cells():
+        for cells in profile.cells():
             try:
                 values, unread = parser.parse(cells)
             except CellError as error:
                 raise self._refusal(name, row + error.index, error.problem) from error
-            if unread.any() and ANY_TEXT not in survey.blanks:
+            if unread.any() and ANY_TEXT not in profile.blanks:
                 strays = strays or Strays(row + int(unread.argmax()), parser)
                 strays.add(cells.filter(unread))
-            pieces.append(self._spill.write(pa.array(values)))
+            pieces.append(self._store.write(pa.array(values)))
             row += len(cells)
         self._numbers[name] = pieces
         return strays
@@ -298,10 +285,8 @@ class ParsedTable:
             problem += f". The column has {counted(first.count - 1, 'more such cell')}{examples}"
         if others:
             problem += f". There are such cells in {listed(dict(others))} too"
-        blanks = [
-            f"{spelling} in {column}" for column, found in strays.items() for spelling in found.as_blanks
-        ]
-        key = option("blanks", [*(self.keys.blanks or []), *blanks])
+        blanks = [f"{cell} in {column}" for column, found in strays.items() for cell in found.as_blanks]
+        key = option("blanks", [*(self.given.blanks or []), *blanks])
         return self._refusal(name, first.first_row, f"{problem}. {first.parser.advice.format(key=key)}")
 
     def _refusal(self, name: str, row: int, problem: str) -> InputError:
@@ -314,16 +299,11 @@ class ParsedTable:
             if row < piece.rows:
                 break
             row -= piece.rows
-        return self._spill.read(piece)[row].as_py()
-
-
-def _with_nan(cells: pa.Array) -> pa.Array:
-    """Floats with NaN for a null, as parsed values have, so that they need not be stored a second time."""
-    return pa.array(as_floats(cells)) if pa.types.is_floating(cells.type) else cells
+        return self._store.read(piece)[row].as_py()
 
 
 @contextlib.contextmanager
-def parse(table: TableReader, keys: Dialect, names: Iterable[str]) -> Iterator[ParsedTable]:
+def parse(table: TableReader, given: Dialect, names: Iterable[str]) -> Iterator[ParsedTable]:
     """Read these columns of a table, in one pass."""
-    with tempfile.SpooledTemporaryFile(SPILL_BYTES) as file:
-        yield ParsedTable(table, keys, names, ArrayStore(file, table))
+    with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+        yield ParsedTable(table, given, names, ArrayStore(file, table))

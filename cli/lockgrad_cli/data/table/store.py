@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from lockgrad_cli.data.encoding import Floats
 from lockgrad_cli.data.table.formats import TableReader
 
 # The blocks of a wide table have few rows, and are joined up to this size to spread the cost of each call.
@@ -81,9 +81,7 @@ class ArrayStore:
         if waiting:
             yield _joined(waiting)
 
-    def floats(
-        self, pieces: list[StoredArray], first: int = 0, stop: int | None = None
-    ) -> NDArray[np.float64]:
+    def floats(self, pieces: list[StoredArray], first: int = 0, stop: int | None = None) -> Floats:
         """The rows from `first` up to `stop` of a column of float64 that has no nulls."""
         stop = sum(piece.rows for piece in pieces) if stop is None else stop
         values, row = np.empty(stop - first), 0

@@ -45,7 +45,7 @@ def test_spellings(tmp_path, cells):
     ],
 )
 def test_times(cell, seconds):
-    assert dates.moments(pa.array([cell]), None)[0].tolist() == [seconds]
+    assert dates.moments(pa.array([cell]), lambda day: dates.day_seconds(day, None))[0].tolist() == [seconds]
 
 
 def test_an_ambiguous_order_asks_for_the_key(tmp_path):

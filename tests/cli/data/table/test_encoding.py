@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.data import Encoding, NewData, Task
-from lockgrad_cli.data.table import encoding
-from lockgrad_cli.data.table import store as spill
+from lockgrad_cli.data.table import encoding, store
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
 from tests.data_files import assert_same_fields, column_table, load_table, read_new, written
@@ -195,7 +194,7 @@ def test_rows_are_encoded_alike_in_any_slices(tmp_path, monkeypatch):
     content = "a,b,price\n" + "".join(rows)
     expected = load_table(tmp_path, content)
     monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 50)
-    monkeypatch.setattr(spill, "JOINED_BYTES", 1)
+    monkeypatch.setattr(store, "JOINED_BYTES", 1)
     monkeypatch.setattr(encoding, "SLICE_CELLS", 1)
     monkeypatch.setattr(encoding, "FEWEST_SLICE_ROWS", 5)
     found = load_table(tmp_path, content)

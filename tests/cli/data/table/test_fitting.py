@@ -4,8 +4,7 @@ import pytest
 
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import LoadOptions, Table, Task
-from lockgrad_cli.data.table import TableFile
-from lockgrad_cli.data.table import parsing as parsed
+from lockgrad_cli.data.table import TableFile, parsing
 from lockgrad_cli.errors import InputError
 from tests.data_files import SALES, assert_same_fields, column_table, feature_values, load_table, written
 
@@ -140,7 +139,7 @@ def test_a_target_called_x_gives_way_to_the_features(tmp_path):
 
 def test_columns_that_wait_on_disk_come_back_the_same(tmp_path, monkeypatch):
     expected = load_table(tmp_path, SALES).training.fields
-    monkeypatch.setattr(parsed, "SPILL_BYTES", 1)
+    monkeypatch.setattr(parsing, "IN_MEMORY_BYTES", 1)
     assert_same_fields(load_table(tmp_path, SALES).training.fields, expected)
 
 

@@ -10,10 +10,10 @@ from lockgrad_cli.data.files import first_bytes
 from lockgrad_cli.data.table.formats.delimited import Delimited
 from lockgrad_cli.data.table.formats.json_lines import JsonLines
 from lockgrad_cli.data.table.formats.parquet import Parquet
-from lockgrad_cli.data.table.formats.reader import RowBlock, TableReader
+from lockgrad_cli.data.table.formats.reader import TableReader
 from lockgrad_cli.errors import InputError
 
-__all__ = ["RowBlock", "TableReader", "open_table"]
+__all__ = ["TableReader", "open_table"]
 
 OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -27,24 +27,14 @@ OTHER_FORMATS = {
 
 
 def open_table(
-    path: Path,
-    keys: Dialect,
-    expected: Collection[str],
-    usual: Dialect | None = None,
-    *,
-    keep_empty: bool = False,
+    path: Path, given: Dialect, expected: Collection[str], usual: Dialect | None = None
 ) -> TableReader:
     """A reader for a table in any format.
 
-    The `expected` names help to find the header, and `usual` is how the training file was written.
-    With `keep_empty`, a record whose cells are all empty is a row, as it must be to get a prediction.
+    `given` holds the user's keys, and `usual` is how the training file was written, if there was one.
+    The `expected` column names help to find the header.
     """
-    reader = _reader(path, keys, expected, usual or Dialect())
-    reader.keep_empty = keep_empty
-    return reader
-
-
-def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect) -> TableReader:
+    usual = usual or Dialect()
     start = first_bytes(path, 16)
     if start.startswith(b"PAR1"):
         return Parquet(path)
@@ -52,13 +42,12 @@ def _reader(path: Path, keys: Dialect, expected: Collection[str], usual: Dialect
         if start.startswith(magic):
             raise InputError(f"{path}: is {kind}; save the table as CSV or Parquet, plain or gzipped")
     notes: list[str] = []
-    encoding = keys.encoding or find_encoding(path, notes, usual.encoding)
+    encoding = given.encoding or find_encoding(path, notes, usual.encoding)
     with opened_text(path, encoding) as file:
         text = file.read(4096)
     if re.match(r"\s*\[\s*[{\[]", text):
         raise InputError(f"{path}: is one JSON array; save it as JSON Lines, with an object on each line")
     is_json = re.match(r'\s*\{\s*["}]', text) or {".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes)}
-    reader = JsonLines(path, encoding) if is_json else Delimited(path, encoding, keys, expected, usual)
-    for note in notes:
-        reader.note(note)
+    reader = JsonLines(path, encoding) if is_json else Delimited(path, encoding, given, expected, usual)
+    reader.notes += notes
     return reader

@@ -21,45 +21,39 @@ from lockgrad_cli.data.decoding import opened_text
 from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Floats
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, RowBlock, TableReader
-from lockgrad_cli.data.table.formats.sniffing import NUMBER, SPACES, Record, find_header
+from lockgrad_cli.data.table.formats.sniffing import NUMBER, SPACES, TextRecord, find_header
 
 # How much of the file's top is searched for the header. A few rows of a wide table tell enough.
 FEWEST_LINES, MOST_LINES, ENOUGH_CHARACTERS = 8, 100, 1 << 18
 # Comments, code fences, and the rulers and row counts that database consoles print.
 REMARK = re.compile(r"#(?!\d).*|```\w*|(?=.*---)[-+|=, ;\t]+|\(\d+ rows?( affected)?\)|\x1a")
 QUOTE_ADVICE = 'write a quote in a cell as "", or set `data.quotes: false` if no cell is quoted'
+TOTAL = re.compile(
+    r"(grand )?(totals?|sum|totale|totaal|totalt|summe|gesamt|gesamtergebnis"
+    r"|suma|razem|итого|всего|合计|合計|总计|합계):?",
+    re.IGNORECASE,
+)
 
 
 class Delimited(TableReader):
     def __init__(
-        self, path: Path, encoding: str, keys: Dialect, expected: Collection[str], usual: Dialect
+        self, path: Path, encoding: str, given: Dialect, expected: Collection[str], usual: Dialect
     ) -> None:
         super().__init__(path)
-        self.encoding, self.totals = encoding, keys.totals
+        self.encoding, self.totals = encoding, given.totals
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         with opened_text(path, encoding) as file:
-            lines = list(itertools.islice(self._lines(file), FEWEST_LINES + min(keys.header_row or 0, 10**6)))
+            following = self.read_lines(file)
+            lines = list(itertools.islice(following, FEWEST_LINES + min(given.header_row or 0, 10**6)))
             size = sum(map(len, lines[-FEWEST_LINES:]))
-            for text in itertools.islice(self._lines(file), MOST_LINES - FEWEST_LINES):
+            for text in itertools.islice(following, MOST_LINES - FEWEST_LINES):
                 lines.append(text)
                 if (size := size + len(text)) > ENOUGH_CHARACTERS:
                     break
-        self.header = find_header(self, lines, keys, expected, usual)
-        self.splitter = self.header.splitter
+        self.header = find_header(self, lines, given, expected, usual)
+        self.splitter, self.header_advice = self.header.splitter, self.header.advice
         self.dialect = Dialect(separator=self.splitter.separator, header_row=None if self.header.line else 0)
         self.set_names(self.header.names)
-
-    @property
-    def header_advice(self) -> str:
-        if not self.header.line:
-            return " (it was read as having no header; `data.header_row` gives the line that holds the names)"
-        if self.header.has_expected_names:
-            return ""
-        how = f"line {self.header.line}, split at {quoted(self.splitter.separator)}"
-        return (
-            f" (the names come from {how}; `data.header_row` and `data.separator` change that, "
-            "and `data.header_row: 0` says that there are none)"
-        )
 
     def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         """The last row that has anything in it may be one of totals, so its block is held back."""
@@ -77,10 +71,10 @@ class Delimited(TableReader):
 
     def _all_blocks(self) -> Iterator[RowBlock]:
         with opened_text(self.path, self.encoding) as file:
-            for _ in range(self.header.lines_above_rows):
-                self.read_line(file)
+            for _ in itertools.islice(self.read_lines(file), self.header.lines_above_rows):
+                pass
             line = self.header.lines_above_rows + 1
-            footer: list[Record] = []
+            footer: list[TextRecord] = []
             while text := self.read_chunk(file):
                 block = None if footer else self._read_tidy(text, line)
                 if block is None:
@@ -89,11 +83,8 @@ class Delimited(TableReader):
                     line += len(block)
                 yield self._without_repeated_header(block)
         if footer:
-            first = footer[0]
-            self.note(
-                f"Skipped the end of {self.path.name}, from line {first.line}: "
-                f"{quoted(first.texts[0].strip())} is not a row."
-            )
+            line, text = footer[0].line, footer[0].texts[0].strip()
+            self.note(f"Skipped the end of {self.path.name}, from line {line}: {quoted(text)} is not a row.")
 
     def _read_tidy(self, text: str, first_line: int) -> RowBlock | None:
         splitter = self.splitter
@@ -123,7 +114,7 @@ class Delimited(TableReader):
         return RowBlock(columns, np.arange(first_line, first_line + len(table)))
 
     def _read_untidy(
-        self, text: str, line: int, file: io.TextIOBase, footer: list[Record]
+        self, text: str, line: int, file: io.TextIOBase, footer: list[TextRecord]
     ) -> tuple[RowBlock, int]:
         """The rows that start in `text`, and the number of the line after them.
 
@@ -131,11 +122,14 @@ class Delimited(TableReader):
         """
         width = len(self.names)
         rows, lines = [], []
-        for record in self.splitter.records(io.StringIO(text), line, self._lines(file), width):
+        for record in self.splitter.records(io.StringIO(text), line, self.read_lines(file), width):
             if len(record.texts) > 1 or record.lost_quote:
                 self._check_quotes(record)
             cells, line = record.cells or [""], record.last_line + 1
-            if len(cells) >= width and not "".join(cells[width:]).strip() and not self._is_comment(record):
+            # Where spaces part the cells, a comment or a footnote may have any number of them.
+            is_prose = self.splitter.separator == SPACES and not any(map(NUMBER.fullmatch, cells))
+            is_comment = is_prose and cells[0] == "#"
+            if len(cells) >= width and not "".join(cells[width:]).strip() and not is_comment:
                 if footer and record.filled:
                     raise self._ragged(footer[0])
                 rows.append(cells[:width])
@@ -143,22 +137,13 @@ class Delimited(TableReader):
             elif REMARK.fullmatch(record.texts[0].strip()):
                 self.note(f"Skipped the comment or ruler lines of {self.path.name}.")
             elif record.filled:
-                is_one_cell = len(cells) == 1 or (self.separator == SPACES and not _has_number(cells))
-                if not is_one_cell or not any(map(str.isalpha, record.texts[0])):
+                if not (len(cells) == 1 or is_prose) or not any(map(str.isalpha, record.texts[0])):
                     raise self._ragged(record)
                 footer[:] = footer or [record]
-        columns = [
-            pa.array(cells, pa.string()) for cells in (zip(*rows, strict=True) if rows else [()] * width)
-        ]
-        return RowBlock(columns, np.array(lines, np.int64)), line
+        columns = zip(*rows, strict=True) if rows else [()] * width
+        return RowBlock([pa.array(cells, pa.string()) for cells in columns], np.array(lines, np.int64)), line
 
-    def _is_comment(self, record: Record) -> bool:
-        """A comment between rows that spaces part may have as many words as a row has cells."""
-        return (
-            self.splitter.separator == SPACES and record.cells[:1] == ["#"] and not _has_number(record.cells)
-        )
-
-    def _check_quotes(self, record: Record) -> None:
+    def _check_quotes(self, record: TextRecord) -> None:
         if record.lost_quote:
             raise self.refusal(f"a quote opens a cell and never closes it ({QUOTE_ADVICE})", record.line)
         if not self.splitter.are_rows(record.texts, len(self.names)):
@@ -170,10 +155,7 @@ class Delimited(TableReader):
                 raise self.refusal(f"{problem}; {QUOTE_ADVICE}, or to `true` if this one is", record.line)
             self.note(f"In {self.path.name}, {problem}; `data.quotes: false` reads them as rows.")
 
-    def _lines(self, file: io.TextIOBase) -> Iterator[str]:
-        return iter(lambda: self.read_line(file), "")
-
-    def _ragged(self, record: Record) -> Exception:
+    def _ragged(self, record: TextRecord) -> Exception:
         return self.refusal(
             f"the row {quoted(''.join(record.texts).strip())} has {counted(len(record.cells), 'cell')}, and "
             f"the table {counted(len(self.names), 'column')}. Mend the row (a cell that holds "
@@ -194,19 +176,19 @@ class Delimited(TableReader):
 
     def _without_totals(self, block: RowBlock, earlier: Iterator[RowBlock]) -> RowBlock:
         """The block without its last filled row, if that is labelled as a total and holds the sums."""
-        filled = np.flatnonzero(~block.empty)
-        is_last = np.isin(np.arange(len(block)), filled[-1:])
-        if (
-            self.totals is False
-            or not is_last.any()
-            or not (label := total_label(row := block.where(is_last)))
-        ):
+        is_last = np.arange(len(block)) == np.flatnonzero(~block.empty).max(initial=-1)
+        if self.totals is False or not is_last.any():
+            return block
+        row = block.where(is_last)
+        place = next((place for place, cells in enumerate(row.columns) if cells[0].as_py().strip()), 0)
+        cell = row.columns[place][0]
+        if not TOTAL.fullmatch(label := cell.as_py().strip()):
             return block
         others, where = block.where(~is_last), f"the last row of {self.path.name}, {quoted(label)}"
         above = itertools.chain(earlier, [others])
-        if self.totals and not is_only(row, above):
+        if self.totals and any(pc.equal(each.columns[place], cell).true_count for each in above):
             return block
-        if not self.totals and not is_sum(row, above):
+        if not self.totals and not _holds_sums(row, above):
             self.note(
                 f"Kept {where}, as a record: its numbers are not the sums of their columns. "
                 "`data.totals` settles whether such a row is one of totals."
@@ -216,30 +198,7 @@ class Delimited(TableReader):
         return others
 
 
-def _has_number(cells: list[str]) -> bool:
-    return any(map(NUMBER.fullmatch, cells))
-
-
-TOTAL = re.compile(
-    r"(grand )?(totals?|sum|totale|totaal|totalt|summe|gesamt|gesamtergebnis"
-    r"|suma|razem|итого|всего|合计|合計|总计|합계):?",
-    re.IGNORECASE,
-)
-
-
-def total_label(row: RowBlock) -> str | None:
-    """The first filled cell of a block of one row, if it is a word such as `Total`."""
-    label: str = row.columns[_label_place(row)][0].as_py().strip()
-    return label if TOTAL.fullmatch(label) else None
-
-
-def is_only(row: RowBlock, above: Iterable[RowBlock]) -> bool:
-    """Whether no row above has this row's label."""
-    place = _label_place(row)
-    return not any(pc.equal(block.columns[place], row.columns[place][0]).true_count for block in above)
-
-
-def is_sum(row: RowBlock, above: Iterable[RowBlock]) -> bool:
+def _holds_sums(row: RowBlock, above: Iterable[RowBlock]) -> bool:
     """Whether most numbers of the row are the sums of their columns. Those that are means do not count."""
     claims = {place: _numbers(cells)[:, 0] for place, cells in enumerate(row.columns)}
     claims = {place: claim for place, claim in claims.items() if not np.isnan(claim).all()}
@@ -260,10 +219,6 @@ def is_sum(row: RowBlock, above: Iterable[RowBlock]) -> bool:
         elif not (abs(claim * count - total) <= (step or 1) * count / 2).any():
             votes -= 1
     return votes > 0
-
-
-def _label_place(row: RowBlock) -> int:
-    return next((place for place, cells in enumerate(row.columns) if cells[0].as_py().strip()), 0)
 
 
 def _numbers(cells: pa.Array) -> Floats:

@@ -65,9 +65,8 @@ class JsonLines(TableReader):
         keys = dict.fromkeys(key for record in records for key in record)
         if len(keys) > MOST_COLUMNS:
             raise self.refusal(f"has {len(keys):,} keys; a table has at most {MOST_COLUMNS:,} columns")
-        return {key: _cells([record.get(key) for record in records]) for key in keys}, [
-            line for line, _ in numbered
-        ]
+        cells = {key: _cells([record.get(key) for record in records]) for key in keys}
+        return cells, [line for line, _ in numbered]
 
     def _record(self, text: str, line: int) -> dict[str, Any]:
         try:
@@ -86,10 +85,8 @@ class JsonLines(TableReader):
 
 def _has_only(text: str, keys: Collection[str]) -> bool:
     """Whether the lines surely have none but these keys, which is far quicker to tell than to parse them."""
-    if (
-        not 0 < sum(map(len, keys)) <= LONGEST_MATCHED
-        or max(key.count(".") for key in keys) > DEEPEST_MATCHED
-    ):
+    length = sum(map(len, keys))
+    if not 0 < length <= LONGEST_MATCHED or max(key.count(".") for key in keys) > DEEPEST_MATCHED:
         return False
     return bool(pc.match_substring_regex(text, rf"^(\s*{_object_pattern(keys)})*\s*$").as_py())
 
@@ -131,10 +128,8 @@ def _cells(values: list[Any]) -> pa.Array:
     if types in ({bool}, {int}, {float}, {int, float}):
         with contextlib.suppress(OverflowError, pa.ArrowInvalid):  # whole numbers beyond 64 bits stay text
             return pa.array(values)
-    return pa.array(
-        [value if value is None or isinstance(value, str) else json.dumps(value) for value in values],
-        pa.string(),
-    )
+    texts = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+    return pa.array(texts, pa.string())
 
 
 def _read_typed(text: str, count: int, types: dict[str, pa.DataType]) -> dict[str, pa.Array] | None:

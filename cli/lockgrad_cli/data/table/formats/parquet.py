@@ -22,19 +22,17 @@ class Parquet(TableReader):
         super().__init__(path)
         with self._opened() as file:
             schema = _flattened(file.schema_arrow.empty_table()).schema
-            self.places = [place for place, field in enumerate(schema) if _holds_plain_values(field.type)]
-            for field in schema:
-                if not _holds_plain_values(field.type):
-                    self.note(
-                        f"Left out {quoted(field.name)}: it holds values of the type {quoted(field.type)}."
-                    )
-            self.set_names(schema.names[place] for place in self.places)
+        self.places = [place for place, field in enumerate(schema) if _holds_plain_values(field.type)]
+        for field in schema:
+            if not _holds_plain_values(field.type):
+                self.note(f"Left out {quoted(field.name)}: it holds values of the type {quoted(field.type)}.")
+        self.set_names(schema.names[place] for place in self.places)
 
     def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         with self._opened() as file:
             for batch in file.iter_batches(max(BLOCK_CELLS // len(self.names), 1024)):
                 table = _flattened(pa.table(batch)).select(self.places)
-                columns = [(_spelt if spelt else _plain)(cells.combine_chunks()) for cells in table.columns]
+                columns = [_converted(cells.combine_chunks(), spelt) for cells in table.columns]
                 for cells in columns:
                     cells.validate(full=True)
                 yield RowBlock(columns)
@@ -68,18 +66,18 @@ def _holds_plain_values(kind: pa.DataType) -> bool:
     )
 
 
-def _spelt(cells: pa.Array) -> pa.Array:
-    """The cells as text, with all their digits."""
+def _converted(cells: pa.Array, spelt: bool) -> pa.Array:
+    """With `spelt`, the cells as text with all their digits."""
     if pa.types.is_dictionary(cells.type):
-        return _spelt(cells.dictionary_decode())
-    is_plain = pa.types.is_floating(cells.type) or pa.types.is_duration(cells.type)
-    return as_text(_plain(cells)) if is_plain else cells.cast(pa.string())
+        cells = cells.dictionary_decode()
+    if not spelt:
+        return _plain(cells)
+    is_amount = pa.types.is_floating(cells.type) or pa.types.is_duration(cells.type)
+    return as_text(_plain(cells)) if is_amount else cells.cast(pa.string())
 
 
 def _plain(cells: pa.Array) -> pa.Array:
     """The cells as whole numbers, floats or text, so that they read as their twins in a CSV file do."""
-    if pa.types.is_dictionary(cells.type):
-        return _plain(cells.dictionary_decode())
     if pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type):
         return cells
     if pa.types.is_duration(cells.type):

@@ -61,25 +61,19 @@ class TableReader:
     """The names as the file has them, before their spaces were tidied."""
     dialect = Dialect()
     """What was found out about how the file is written."""
+    header_advice = ""
+    """What to add to the refusal of an unknown column, where the header may have been misread."""
     keep_empty = False
+    """Whether a record whose cells are all empty is a row, as it must be to get a prediction."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.notes: list[str] = []
         self._places: dict[str, list[int]] = {}
 
-    @property
-    def separator(self) -> str | None:
-        return self.dialect.separator
-
-    def blocks(self) -> Iterator[RowBlock]:
-        return self._kept(self.read_blocks(spelt=False))
-
-    def spelt_blocks(self) -> Iterator[RowBlock]:
-        """The same rows as `blocks` gives, with every cell as text that is spelt as in the file, or null."""
-        return self._kept(self.read_blocks(spelt=True))
-
-    def _kept(self, blocks: Iterator[RowBlock]) -> Iterator[RowBlock]:
+    def blocks(self, spelt: bool = False) -> Iterator[RowBlock]:
+        """The rows. With `spelt`, each cell is text that is spelt as in the file, or null."""
+        blocks = self.read_blocks(spelt)
         return filter(len, blocks if self.keep_empty else (block.where(~block.empty) for block in blocks))
 
     def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
@@ -109,10 +103,6 @@ class TableReader:
             raise self.refusal(f"columns {numbers} are both called {quoted(name)}; rename one")
         return places[0]
 
-    @property
-    def header_advice(self) -> str:
-        return ""
-
     def set_names(self, names: Iterable[str]) -> None:
         self.spelt_names, self._places = list(names), {}
         tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in self.spelt_names]
@@ -122,17 +112,19 @@ class TableReader:
         if not 0 < len(self.names) <= MOST_COLUMNS:
             raise self.refusal(f"has {len(self.names):,} columns; a table has from 1 to {MOST_COLUMNS:,}")
 
-    def read_line(self, file: io.TextIOBase) -> str:
-        line = file.readline(LONGEST_LINE)
-        if len(line) == LONGEST_LINE:
-            raise self.refusal(f"has a line of more than {LONGEST_LINE:,} characters")
-        return line if not line or line.endswith("\n") else line + "\n"
+    def read_lines(self, file: io.TextIOBase) -> Iterator[str]:
+        """The file's next lines, each with its line end."""
+        while line := file.readline(LONGEST_LINE):
+            if len(line) == LONGEST_LINE:
+                raise self.refusal(f"has a line of more than {LONGEST_LINE:,} characters")
+            yield line.removesuffix("\n") + "\n"
 
     def read_chunk(self, file: io.TextIOBase) -> str:
         """Some whole lines, each with its line end."""
         text = file.read(CHUNK_CHARACTERS)
-        return text if not text or text.endswith("\n") else text + (self.read_line(file) or "\n")
+        return text if not text or text.endswith("\n") else text + next(self.read_lines(file), "\n")
 
 
 def loose(name: str) -> str:
+    """A column's name without its case, and with underscores as spaces."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()

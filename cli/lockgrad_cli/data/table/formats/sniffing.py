@@ -19,10 +19,24 @@ SPACES = " "
 # The standard library and pyarrow split at one character, so this one stands in for a longer separator.
 UNIT_SEPARATOR = "\x1f"
 QUOTED_CELL = re.compile(r' *"((?:[^"]|"")*+)" *')
+SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
+NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
+# A number, an amount, a date or a time.
+VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/' \xa0\u202f]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
+# Only a known unit tells a line of units from a record whose numbers are `tbd`.
+UNIT = re.compile(
+    r"[%‰°$€£¥]|(?<![\w.])([kmcµμnhd]?[mgl]|[kmg]?(s|w|wh|v|j|pa|hz|bar|mol|cal)|hpa|ppm|rpm|[km]ph|mpg|psi|"
+    r"deg[cf]?|eur|usd|gbp|pct|percent|ft|(lb|sec|min|hr|yr|second|minute|hour|day|year|met(er|re))s?)(?![a-z.])"
+)
+NUMBERED_NAME = re.compile(r"column \d+")
+# Excel's own way to be told the separator.
+SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Record:
+class TextRecord:
+    """The cells of one line, or of several if a quoted cell runs on."""
+
     cells: list[str]
     line: int
     """The number of its first line, from 1."""
@@ -42,6 +56,8 @@ class Record:
 
 @dataclass(frozen=True)
 class RecordSplitter:
+    """Splits lines into records under one separator."""
+
     separator: str
     quotes: bool | None = None
     """The key `data.quotes`."""
@@ -57,20 +73,20 @@ class RecordSplitter:
 
     def records(
         self, lines: Iterable[str], line: int = 1, more: Iterator[str] | None = None, width: int | None = None
-    ) -> Iterator[Record]:
+    ) -> Iterator[TextRecord]:
         """The records that start in `lines`. A quoted cell may go on into `more`."""
         waiting = collections.deque(lines)
         while waiting:
             texts = [waiting.popleft()]
             if self.quotes is False or '"' not in texts[0]:
-                record = Record(self.split(texts[0]), line, texts)
+                record = TextRecord(self.split(texts[0]), line, texts)
             else:
                 cells = self._unquoted(texts, _taking(waiting, more or iter(()), texts))
                 if self.allows_bare_quotes and (cells is None or self.are_rows(texts, width or len(cells))):
                     waiting.extendleft(reversed(texts[1:]))
-                    record = Record([*map(_without_quotes, self.split(texts[0]))], line, texts[:1])
+                    record = TextRecord([*map(_without_quotes, self.split(texts[0]))], line, texts[:1])
                 else:
-                    record = Record(cells or [], line, texts, lost_quote=cells is None)
+                    record = TextRecord(cells or [], line, texts, lost_quote=cells is None)
             yield record
             line += len(record.texts)
 
@@ -105,10 +121,9 @@ class RecordSplitter:
 
     def _has_padded_quote(self, text: str) -> bool:
         """Whether spaces stand before a cell's opening quote, as in `a, "b"`. Only then are they dropped."""
-        # One character is found far quicker than two.
-        return (
-            " " in text and ' "' in text and bool(re.search(f'(?m)(^|{re.escape(self.separator)}) +"', text))
-        )
+        if " " not in text or ' "' not in text:  # one character is found far quicker than two
+            return False
+        return bool(re.search(f'(?m)(^|{re.escape(self.separator)}) +"', text))
 
     def _parse(self, texts: Iterable[str], first: str, strict: bool) -> list[str]:
         skips = self.separator == SPACES or self._has_padded_quote(first)
@@ -134,34 +149,20 @@ def _without_quotes(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-SEPARATORS = [",", ";", "\t", "|", "::", SPACES]
-NUMBER = re.compile(r"[-+]?[\d.,]*\d(e[-+]?\d+)?", re.IGNORECASE)
-# A number, an amount, a date or a time.
-VALUE = re.compile(r"[-+]?[$€£]?[.,]?\d[-\d.,:/' \xa0\u202f]*+(e[-+]?\d+|t[-+\d.:z]+|[%€])?", re.IGNORECASE)
-# Only a known unit tells a line of units from a record whose numbers are `tbd`.
-UNIT = re.compile(
-    r"[%‰°$€£¥]|(?<![\w.])([kmcµμnhd]?[mgl]|[kmg]?(s|w|wh|v|j|pa|hz|bar|mol|cal)|hpa|ppm|rpm|[km]ph|mpg|psi|"
-    r"deg[cf]?|eur|usd|gbp|pct|percent|ft|(lb|sec|min|hr|yr|second|minute|hour|day|year|met(er|re))s?)(?![a-z.])"
-)
-NUMBERED_NAME = re.compile(r"column \d+")
-# Excel's own way to be told the separator.
-SEPARATOR_LINE = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class HeaderGuess:
     """One way to read the top of a file."""
 
     splitter: RecordSplitter
-    records: list[Record]
+    records: list[TextRecord]
     """Those that are not empty."""
-    top: Record
+    top: TextRecord
     """The likeliest header; in a file that has none, a row."""
     hits: int
     """How many of the expected names the top record has."""
 
     @property
-    def rows(self) -> list[Record]:
+    def rows(self) -> list[TextRecord]:
         """The records below the top one that have as many cells."""
         width = len(self.top.cells)
         return [row for row in self.records if row.line > self.top.line and len(row.cells) == width]
@@ -175,6 +176,7 @@ class HeaderGuess:
 
     @property
     def merit(self) -> tuple[int, bool, float, bool, bool, int]:
+        """The key by which guesses are ranked."""
         is_split = len(self.top.cells) > 1
         # `1  2<tab>a` splits evenly at the tab, but leaves columns that are lined up within one cell.
         is_whole = not all(re.search(r"\d\.?  +\S", "\n".join(row.cells)) for row in self.rows or [self.top])
@@ -191,79 +193,80 @@ class Header:
     line: int
     """Where the names are, from 1; 0 if there are none."""
     lines_above_rows: int
-    has_expected_names: bool
+    advice: str
+    """How to correct this reading, unless it found a name that was expected."""
 
 
 def find_header(
-    table: TableReader, lines: list[str], keys: Dialect, expected: Collection[str], usual: Dialect
+    table: TableReader, lines: list[str], given: Dialect, expected: Collection[str], usual: Dialect
 ) -> Header:
     """Find the separator, the names and the first row, and note on the table what is skipped."""
     wanted = set(map(loose, expected))
-    separator = keys.delimiter
+    separator = given.delimiter
     if declared := SEPARATOR_LINE.fullmatch(lines[0]) if lines else None:
         lines, separator = ["\n", *lines[1:]], separator or declared[1]
     separators = [separator] if separator else [*SEPARATORS, *filter(None, [usual.delimiter])]
-    splitters = [RecordSplitter(mark, keys.over(usual).quotes) for mark in dict.fromkeys(separators)]
-    layouts = [layout for each in splitters if (layout := _layout(lines, each, keys.header_row, wanted))]
+    splitters = [RecordSplitter(mark, given.over(usual).quotes) for mark in dict.fromkeys(separators)]
+    guesses = [guess for each in splitters if (guess := _guess_header(lines, each, given.header_row, wanted))]
     if not separator:
-        layouts = [layout for layout in layouts if _is_plausible(layout, usual)]
-    layout = _best(table, layouts, keys, usual)
-    has_names = _has_names(table, layout, wanted, usual) if keys.header_row is None else keys.header_row > 0
+        guesses = [guess for guess in guesses if _is_plausible(guess, usual)]
+    guess = _best(table, guesses, given, usual)
+    has_names = _has_names(table, guess, wanted, usual) if given.header_row is None else given.header_row > 0
     if not has_names:
-        return _without_names(table, layout, int(bool(declared)), is_news=keys.over(usual).header_row is None)
-    top, name = layout.top, table.path.name
-    if keys.header_row is None and layout.records[0] is not top:
+        return _without_names(table, guess, int(bool(declared)), is_news=given.over(usual).header_row is None)
+    top, name = guess.top, table.path.name
+    if given.header_row is None and guess.records[0] is not top:
         table.note(f"Took line {top.line} of {name} as its header; `data.header_row` changes that.")
-    if units := _units(layout, keys.blanks or usual.blanks or []):
+    if units := _units(guess, given.blanks or usual.blanks or []):
         table.note(f"Skipped line {units.line} of {name}, as the units of its columns.")
     # NumPy's savetxt writes its header as a comment.
     names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
-    return Header(layout.splitter, names, top.line, (units or top).last_line, layout.hits > 0)
+    advice = (
+        f" (the names come from line {top.line}, split at {quoted(guess.splitter.separator)}; "
+        "`data.header_row` and `data.separator` change that, "
+        "and `data.header_row: 0` says that there are none)"
+    )
+    return Header(guess.splitter, names, top.line, (units or top).last_line, "" if guess.hits else advice)
 
 
-def _layout(
+def _guess_header(
     lines: list[str], splitter: RecordSplitter, header_row: int | None, wanted: set[str]
 ) -> HeaderGuess | None:
-    first = max(header_row or 1, 1)
+    first = header_row or 1
     records = [record for record in splitter.records(lines[first - 1 :], first) if record.filled]
     if not records or (header_row and records[0].line != header_row):
         return None
     if splitter.separator == SPACES:
-        records = [_uncommented(record) for record in records]
+        for record in records:  # Between spaces, the `#` that opens a header is a cell of its own.
+            if len(record.cells) > 1 and record.cells[0] == "#":
+                del record.cells[0]
     top = records[0] if header_row else _likeliest(records, wanted, splitter.separator == SPACES)
     return HeaderGuess(splitter, records, top, _hits(top, wanted))
 
 
-def _uncommented(record: Record) -> Record:
-    """Between spaces, the `#` that opens a header is a cell of its own."""
-    is_comment = len(record.cells) > 1 and record.cells[0] == "#"
-    return Record(record.cells[1:], record.line, record.texts) if is_comment else record
-
-
-def _is_plausible(layout: HeaderGuess, usual: Dialect) -> bool:
+def _is_plausible(guess: HeaderGuess, usual: Dialect) -> bool:
     """Spaces also part the words of one cell, so they must split nearly every row alike."""
-    if layout.splitter.separator != SPACES or usual.separator == SPACES:
+    if guess.splitter.separator != SPACES or usual.separator == SPACES:
         return True
-    if any(cell.endswith(tuple(SEPARATORS)) for cell in layout.top.cells):
+    if any(cell.endswith(tuple(SEPARATORS)) for cell in guess.top.cells):
         return False
-    has_values = any(VALUE.fullmatch(cell) for row in layout.rows for cell in row.cells)
-    return layout.regularity >= 0.75 and len(layout.top.cells) > 1 and (has_values or layout.hits > 0)
+    has_values = any(VALUE.fullmatch(cell) for row in guess.rows for cell in row.cells)
+    return guess.regularity >= 0.75 and len(guess.top.cells) > 1 and (has_values or guess.hits > 0)
 
 
-def _best(table: TableReader, layouts: list[HeaderGuess], keys: Dialect, usual: Dialect) -> HeaderGuess:
-    if not layouts:
-        raise table.refusal(
-            "is empty" + (f" at `data.header_row: {keys.header_row}`" if keys.header_row else "")
-        )
-    merits = [(*layout.merit, layout.splitter.separator == usual.separator) for layout in layouts]
-    best, *ties = (layout for layout, merit in zip(layouts, merits, strict=True) if merit == max(merits))
+def _best(table: TableReader, guesses: list[HeaderGuess], given: Dialect, usual: Dialect) -> HeaderGuess:
+    if not guesses:
+        where = f" at `data.header_row: {given.header_row}`" if given.header_row else ""
+        raise table.refusal(f"is empty{where}")
+    merits = [(*guess.merit, guess.splitter.separator == usual.separator) for guess in guesses]
+    best, *ties = (guess for guess, merit in zip(guesses, merits, strict=True) if merit == max(merits))
     if ties and len(best.top.cells) > 1:
-        both = " and ".join(quoted(layout.splitter.separator) for layout in (best, ties[0]))
+        both = " and ".join(quoted(guess.splitter.separator) for guess in (best, ties[0]))
         raise table.refusal(f"{both} both split it into columns; set `data.separator` to the right one")
     return best
 
 
-def _likeliest(records: list[Record], wanted: set[str], by_spaces: bool) -> Record:
+def _likeliest(records: list[TextRecord], wanted: set[str], by_spaces: bool) -> TextRecord:
     """The first record that is about as full as the rows are: titles and export details are narrower."""
     widths = collections.Counter(len(record.cells) for record in records)
     width = max(widths, key=lambda width: (widths[width], width))
@@ -287,16 +290,16 @@ def _likeliest(records: list[Record], wanted: set[str], by_spaces: bool) -> Reco
     return next((row for row in full if not (is_even and row in sentences)), full[0])
 
 
-def _hits(record: Record, wanted: set[str]) -> int:
+def _hits(record: TextRecord, wanted: set[str]) -> int:
     return len(wanted & {loose(cell.removeprefix("# ")) for cell in record.cells}) if wanted else 0
 
 
-def _has_names(table: TableReader, layout: HeaderGuess, wanted: set[str], usual: Dialect) -> bool:
+def _has_names(table: TableReader, guess: HeaderGuess, wanted: set[str], usual: Dialect) -> bool:
     """Whether the top record is a header, judged by how it differs from the rows below it."""
-    if usual.separator is not None and (layout.hits or usual.header_row == 0):
-        return layout.hits > 0
-    top = [cell.strip() for cell in layout.top.cells]
-    rows = [row.cells for row in layout.rows if [cell.strip("\ufeff ") for cell in row.cells] != top]
+    if usual.separator is not None and (guess.hits or usual.header_row == 0):
+        return guess.hits > 0
+    top = [cell.strip() for cell in guess.top.cells]
+    rows = [row.cells for row in guess.rows if [cell.strip("\ufeff ") for cell in row.cells] != top]
     columns = [
         [cell for row in rows if not _is_blank(cell := row[place].strip())] for place in range(len(top))
     ]
@@ -304,7 +307,7 @@ def _has_names(table: TableReader, layout: HeaderGuess, wanted: set[str], usual:
     values = [cell for cell, _ in filled if VALUE.fullmatch(cell)]
     words = [(cell, column) for cell, column in filled if not VALUE.fullmatch(cell)]
     words_above_numbers = sum(_is_mostly_values(column) for _, column in words)
-    asks_by_place = bool(wanted) and not layout.hits and all(map(NUMBERED_NAME.fullmatch, wanted))
+    asks_by_place = bool(wanted) and not guess.hits and all(map(NUMBERED_NAME.fullmatch, wanted))
     if asks_by_place and len(values) > words_above_numbers:
         return False
     # pandas names the columns of an array by their places.
@@ -315,7 +318,7 @@ def _has_names(table: TableReader, layout: HeaderGuess, wanted: set[str], usual:
         1 if cell in column else -(0 < 2 * len(set(column)) <= len(column)) for cell, column in words
     )
     is_series = _is_series(values)
-    if layout.hits:
+    if guess.hits:
         # The user has named one of its cells, so it takes two signs of a row to overrule them.
         hit_repeats = any(cell in column and loose(cell) in wanted for cell, column in filled)
         signs = [repeats > 0, hit_repeats, bool(values) and (repeats > 0 or not is_series)]
@@ -324,7 +327,7 @@ def _has_names(table: TableReader, layout: HeaderGuess, wanted: set[str], usual:
         return False
     if _is_mostly_values(top):
         advice = "set `data.header_row` to their line, or to 0 if there are none"
-        raise table.refusal(f"holds numbers where the column names should be; {advice}", layout.top.line)
+        raise table.refusal(f"holds numbers where the column names should be; {advice}", guess.top.line)
     return True
 
 
@@ -336,7 +339,7 @@ def _is_mostly_values(cells: list[str]) -> bool:
     return 2 * sum(bool(VALUE.fullmatch(cell.strip())) for cell in cells) > len(cells)
 
 
-def _is_row(record: Record) -> bool:
+def _is_row(record: TextRecord) -> bool:
     return len(record.cells) > 1 and _is_mostly_values(record.cells)
 
 
@@ -349,15 +352,15 @@ def _is_series(values: list[str]) -> bool:
     return len(set(numbers)) == len(numbers) and sorted(numbers) in (numbers, numbers[::-1])
 
 
-def _without_names(table: TableReader, layout: HeaderGuess, skipped: int, is_news: bool) -> Header:
+def _without_names(table: TableReader, guess: HeaderGuess, skipped: int, is_news: bool) -> Header:
     """The rows start below the titles and comments. A damaged first row is neither, and will be refused."""
-    width, name = len(layout.top.cells), table.path.name
+    width, name = len(guess.top.cells), table.path.name
 
-    def is_title(record: Record) -> bool:
+    def is_title(record: TextRecord) -> bool:
         is_like_row = _is_row(record) or width / 2 < len(record.cells) <= width
-        return record is not layout.top and (record.texts[0].startswith("#") or not is_like_row)
+        return record is not guess.top and (record.texts[0].startswith("#") or not is_like_row)
 
-    titles = itertools.takewhile(is_title, layout.records)
+    titles = itertools.takewhile(is_title, guess.records)
     above = max((title.last_line for title in titles), default=0)
     if is_news:
         table.note(
@@ -367,13 +370,14 @@ def _without_names(table: TableReader, layout: HeaderGuess, skipped: int, is_new
     if above:
         table.note(f"Skipped the title of {name}, down to line {above}.")
     names = [f"column_{place + 1}" for place in range(width)]
-    return Header(layout.splitter, names, 0, above or skipped, has_expected_names=False)
+    advice = " (it was read as having no header; `data.header_row` gives the line that holds the names)"
+    return Header(guess.splitter, names, 0, above or skipped, advice)
 
 
-def _units(layout: HeaderGuess, blanks: Collection[str]) -> Record | None:
+def _units(guess: HeaderGuess, blanks: Collection[str]) -> TextRecord | None:
     """The row right below the names, if it holds no value, and has units above the columns of numbers."""
-    rows = layout.rows
-    if len(rows) < 3 or rows[0].line != layout.top.last_line + 1:
+    rows = guess.rows
+    if len(rows) < 3 or rows[0].line != guess.top.last_line + 1:
         return None
     words, missing = [], {*BLANKS, *map(str.lower, blanks)}
     for column in zip(*(row.cells for row in rows), strict=True):
