@@ -103,13 +103,11 @@ def _losses(history: History) -> list[PlotSeries]:
 
 def _draw_curves(history: History, height: int) -> list[str]:
     losses = _losses(history)
-    others = in_reading_order(name for name in history.curves if "loss" not in name)
-    return ([draw_plot("loss", losses, height=height)] if losses else []) + [
-        draw_plot(
-            name, [PlotSeries(name, history.curves[name])], height=_SMALL_PLOT_HEIGHT, linear=name == "lr"
-        )
-        for name in others
-    ]
+    plots = [draw_plot("loss", losses, height=height)] if losses else []
+    for name in in_reading_order(name for name in history.curves if "loss" not in name):
+        series = [PlotSeries(name, history.curves[name])]
+        plots.append(draw_plot(name, series, height=_SMALL_PLOT_HEIGHT, linear=name == "lr"))
+    return plots
 
 
 def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:

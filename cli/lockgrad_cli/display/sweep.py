@@ -168,9 +168,8 @@ def _print_curves(groups: Sequence[SeedGroup], sweep: Sweep) -> None:
     histories = {group.label: group.done[0].folder.history() for group in groups}
     logged = {name for history in histories.values() for name in history.curves}
     # The training loss is drawn only if it has the same units in every run.
-    for metric in filter(
-        logged.__contains__, dict.fromkeys(["lr", sweep.metric.removeprefix("val_"), sweep.metric])
-    ):
+    metrics = dict.fromkeys(["lr", sweep.metric.removeprefix("val_"), sweep.metric])
+    for metric in filter(logged.__contains__, metrics):
         curves = {label: history.curves.get(metric, Curve()) for label, history in histories.items()}
         # One legend serves all the plots, and noisy losses are smoothed until they can be told apart.
         series = [

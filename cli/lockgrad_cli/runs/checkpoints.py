@@ -213,7 +213,11 @@ class Checkpoints:
                 abandoned.unlink()
             metadata = {"format": str(FORMAT), "step": str(step), "state": json.dumps(state)}
             write_tensors(self.path / f"step-{step:09d}.safetensors", tensors, metadata)
-            self._prune(step, keep)
+            files = self.files()
+            # Those past `step` are the damaged ones that a resumed run went back from.
+            kept = [saved for saved in files if saved <= step][:keep]
+            for saved in files.keys() - kept:
+                files[saved].unlink()
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest checkpoint that is whole. `warn` is told of each damaged one that is skipped."""
@@ -225,13 +229,6 @@ class Checkpoints:
                 fallback = "the checkpoint before it" if position < len(files) else "the start of the run"
                 warn(f"{error}; going back to {fallback}")
         return None
-
-    def _prune(self, step: int, keep: int) -> None:
-        files = self.files()
-        # Those past `step` are the damaged ones that a resumed run went back from.
-        kept = [saved for saved in files if saved <= step][:keep]
-        for saved in files.keys() - kept:
-            files[saved].unlink()
 
 
 def _read_checkpoint(path: Path) -> Checkpoint:

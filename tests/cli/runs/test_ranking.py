@@ -20,6 +20,11 @@ def test_another_scores_the_mean_loss_of_its_last_tenth(tmp_path):
     assert (run.best_step, run.baseline, run.beats_baseline) == (None, None, None)
 
 
+def test_of_several_training_losses_the_last_is_the_score(tmp_path):
+    final = {"z_loss": 2.0, "a_loss": 3.0, "lr": 0.01, "val_a_loss": 1.0}
+    assert Outcome.of(sample_run(tmp_path / "run", validates=False, final=final)).score() == (3.0, "a_loss")
+
+
 def test_a_higher_accuracy_and_a_lower_error_are_better_unless_by_rounding():
     assert beats("val_accuracy", 0.6, 0.5) and not beats("val_accuracy", 0.4, 0.5)
     assert beats("rmse", 0.4, 0.5) and not beats("rmse", 0.5 - 1e-8, 0.5)
