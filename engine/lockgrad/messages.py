@@ -1,4 +1,4 @@
-"""Pieces of messages, which show the user's text as text."""
+"""Helpers for messages: quoting the user's text safely, listing, counting and suggesting names."""
 
 import difflib
 import unicodedata
@@ -12,7 +12,7 @@ def shortened(text: str, width: int = LONGEST_QUOTE) -> str:
 
 
 def escaped(text: str) -> str:
-    """This shows a stray no-break space for what it is, and keeps control codes from the terminal."""
+    """The text with escapes for what does not print, such as a no-break space or a control code."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

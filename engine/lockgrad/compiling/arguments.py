@@ -76,7 +76,7 @@ def stand_in(given: Array | float, value: ArrayValue, name: str) -> Tensor:
 
 
 class Arguments:
-    """Sorts a call's arguments. Calls with equal keys differ only in the numbers of their inputs."""
+    """One call's arguments. Calls with equal keys differ only in the numbers of their inputs."""
 
     def __init__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.arguments, self.keywords = arguments, keywords

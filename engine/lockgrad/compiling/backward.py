@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
-from lockgrad.core.autograd import CustomRule, vjp
+from lockgrad.core.autograd import CustomRule, parts_of, vjp, with_parts
 from lockgrad.core.context import Trace, context
-from lockgrad.core.gradients import parts_of, with_parts
 from lockgrad.core.mutable_array import ArrayValue
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Gradient, Tensor, placeholder

@@ -11,10 +11,9 @@ import numpy as np
 
 from lockgrad.compiling.arguments import Arguments, stand_in
 from lockgrad.compiling.backward import BackwardStep
-from lockgrad.core.autograd import as_grad, history, record_op
+from lockgrad.core.autograd import as_grad, history, parts_of, record_op, with_parts
 from lockgrad.core.context import Trace, context
-from lockgrad.core.gradients import parts_of, with_parts
-from lockgrad.core.side_effects import SideEffects, recording_side_effects
+from lockgrad.core.side_effects import SideEffects
 from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
 from lockgrad.core.storage import Arena, Deferred
 from lockgrad.core.tensor import Gradient, Tensor, placeholder
@@ -156,15 +155,14 @@ class Variant:
     ) -> None:
         self._build = functools.partial(program_of, settings=settings, arena=arena)
         self._actions: list[Action] = []
-        self._leaves: set[Tensor] = set()
         with CallTrace(function, call) as trace:
             self._trace = trace
-            with recording_side_effects(function, call.fixed) as effects:
+            with SideEffects(function, call.fixed).recording(trace) as effects:
                 result, containers = every_path(lambda: call.pass_to(function, trace.values))
             given = {each: at for at, each in enumerate(trace.values) if isinstance(call.inputs[at], Tensor)}
             self._templates = Templates(given, effects.state.reached, trace.temporaries)
             self._result = self._templates.of(result)
-            self._repeat_container_changes(call, containers, effects)
+            self._repeat_changes(call, containers, effects)
             self._repeat_side_effects(effects)
             self._repeat_gradients(dict(context.gradients or {}))
             self._repeat_argument_updates()
@@ -213,9 +211,7 @@ class Variant:
         """The inputs that the function also reaches by a name of its own."""
         return [(place, id(each)) for place, each in enumerate(call.inputs) if id(each) in self._reached]
 
-    def _repeat_container_changes(
-        self, call: Arguments, containers: dict[int, dict[Any, Any]], effects: SideEffects
-    ) -> None:
+    def _repeat_changes(self, call: Arguments, containers: dict[int, Any], effects: SideEffects) -> None:
         for place, container in enumerate(call.containers):
             is_changed = place in containers or any(slot.holder is container for slot in effects.writes)
             if is_changed and id(container) in effects.state.reached:
@@ -234,7 +230,7 @@ class Variant:
         for slot, value in effects.writes.items():
             if not effects.initializes or self._templates.holds_tensors(value):
                 self._then(self._templates.of(value), lambda call, new, write=slot.write: write(new))
-        if text := effects.printed:
+        if text := effects.printed.getvalue():
             if len(self._trace.implied) > 1:
                 raise TraceError(
                     f"{user_line()}: a compiled function cannot both `print` and have an `if` on a tensor, "
@@ -258,10 +254,8 @@ class Variant:
             if isinstance(gradient, Tensor) and tensor not in trace.arguments and not tensor.traced:
                 if tensor.grad_buffer is None:
                     tensor.grad_buffer = Tensor(Deferred.filled(tensor.spec, 0))
-                new: Template = self._templates.of(tensor.grad_buffer.assign(gradient))
-            else:
-                new = self._templates.of(gradient)
-            self._actions.append(functools.partial(_set_grad, owner, new))
+                gradient = tensor.grad_buffer.assign(gradient)
+            self._actions.append(functools.partial(_set_grad, owner, self._templates.of(gradient)))
 
     def _repeat_argument_updates(self) -> None:
         trace = self._trace
@@ -278,22 +272,19 @@ class Variant:
 
     def _history_of(self, traced: Tensor) -> tuple[BackwardStep, list[Template]] | None:
         """How gradients flow from an output to the leaves that outlast the call, if any do."""
-        templates = self._templates
         made, found = history(traced) if traced.requires_grad else ([], set())
         if not found.isdisjoint(self._trace.updates):
             traced.no_gradient = _AFTER_UPDATE
             return None
-        if traced.requires_grad and not made:
-            self._leaves.add(traced)
-        leaves = [each for each in found if not templates.is_discarded(each)]
+        leaves = [each for each in found if not self._templates.is_discarded(each)]
         if not made or not leaves:
             return None
-        return BackwardStep(self._trace, traced, leaves, self._build), [*map(templates.of, leaves)]
+        return BackwardStep(self._trace, traced, leaves, self._build), [*map(self._templates.of, leaves)]
 
     def _output(self, name: str, array: Array) -> Tensor:
         traced, tensor = self._outputs[name], Tensor(array, copy=False)
         tensor = type(traced)(tensor) if traced.is_state else tensor
-        tensor.requires_grad = traced in self._leaves
+        tensor.requires_grad = traced.requires_grad and not (traced.grad_fn or traced in self._trace.updates)
         tensor.no_gradient, tensor.is_stored = traced.no_gradient, traced.is_stored
         return tensor
 

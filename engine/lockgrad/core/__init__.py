@@ -1,1 +1,1 @@
-"""Tensors, primitive ops, gradients and random numbers."""
+"""Tensors, their gradients, tracing and random numbers."""

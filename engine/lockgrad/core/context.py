@@ -120,8 +120,8 @@ class Trace:
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""
         self.journal: Journal | None = None
-        self.differentiating: tuple[Any, Any] | None = None
-        """During a backward pass: the forward op whose gradient is being recorded, and its input nodes."""
+        self.differentiating: Node | None = None
+        """During a backward pass: the forward node whose gradient is being recorded."""
         self._known: dict[tuple[Op, tuple[Node, ...], Node | None], Node] = {}
 
     def __enter__(self) -> Self:

@@ -30,7 +30,7 @@ def ones(shape: Sequence[int], dtype: DTypeLike | None = None) -> Tensor:
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Tensor:
-    """Element by element. Both sides are computed: to skip one, use an `if`."""
+    """`chosen` where `condition` holds, else `otherwise`. Both are computed; an `if` would skip one."""
     first, second = promote(chosen, otherwise)
     return first.where(condition, second)
 

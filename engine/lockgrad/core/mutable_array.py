@@ -64,7 +64,7 @@ class MutableArray:
 
     @property
     def array(self) -> Array:
-        """The tensor's own memory, not a copy: a later step may change it. It leaves any GPU for this."""
+        """The numbers in host memory, moved off any GPU. It is no copy: a later step may change it."""
         if context.trace is not None:
             raise untraceable(
                 "a tensor has no numbers while its step is being compiled, so `.item()`, `.numpy()`, "
@@ -92,7 +92,7 @@ class MutableArray:
         return self.array if self.traced else value
 
     def move_into(self, memory: Array | DeviceValue) -> None:
-        """From now on this memory, which holds its numbers already, is the tensor's own."""
+        """Take over this memory, which already holds the tensor's numbers."""
         self.value, self.owned = memory, True
 
     def _on(self, device: EagerDevice) -> DeviceValue:

@@ -14,21 +14,14 @@ import io
 import pickle
 import random
 import sys
+import types
 import weakref
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from types import (
-    BuiltinMethodType,
-    CodeType,
-    FrameType,
-    FunctionType,
-    MappingProxyType,
-    MethodType,
-    ModuleType,
-)
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,29 +35,18 @@ from lockgrad.errors import is_library, user_line
 
 @dataclass
 class CodeNames:
-    """Names as some code uses them. An attribute's name starts with a dot; a variable's does not."""
+    """The names that some code looks up. An attribute's starts with a dot; a variable's does not."""
 
     used: set[str] = field(default_factory=set)
-    """Those that are read, set or deleted, other than in the two ways below."""
+    """Names that are read, set or deleted, other than in the two ways below."""
     called: set[str] = field(default_factory=set)
     """Those that are called as methods. So `optimizer.step()` says nothing of a counter called `step`."""
     indexed: dict[str, set[str]] = field(default_factory=dict)
     """Those that are indexed by a constant, as in `settings["rate"]`, with those constants."""
-    globals: set[str] = field(default_factory=set)
-    imports: set[str] = field(default_factory=set)
 
-    @classmethod
-    def of(cls, code: CodeType) -> "CodeNames":
-        names, instructions = cls(), list(dis.get_instructions(code))
+    def add(self, instructions: list[dis.Instruction]) -> None:
         for at, instruction in enumerate(instructions):
-            names._add(instruction, _constant_index(instructions[at + 1 : at + 4]))
-        return names
-
-    def absorb(self, other: "CodeNames") -> None:
-        self.used |= other.used
-        self.called |= other.called
-        for name, keys in other.indexed.items():
-            self.indexed.setdefault(name, set()).update(keys)
+            self._add(instruction, _constant_index(instructions[at + 1 : at + 4]))
 
     def names_attribute(self, name: str, value: object) -> bool:
         """Whether the code may read or set an attribute of this name that holds this value."""
@@ -76,15 +58,11 @@ class CodeNames:
 
     def _add(self, instruction: dis.Instruction, index: str | None) -> None:
         kind, name = instruction.opname, instruction.argval
-        if kind == "IMPORT_NAME":
-            self.imports.add(name)
-        elif kind == "MATCH_CLASS":
+        if kind == "MATCH_CLASS":
             self.used.add(".__match_args__")
         elif kind == "LOAD_METHOD" or (kind == "LOAD_ATTR" and "NULL|self" in instruction.argrepr):
             self.called.add(f".{name}")
         elif kind.endswith(("_ATTR", "IMPORT_FROM", "_GLOBAL", "_DEREF")):
-            if kind.endswith("_GLOBAL"):
-                self.globals.add(name)
             spelling = name if kind.endswith(("_GLOBAL", "_DEREF")) else f".{name}"
             if index is not None and name != "__dict__":
                 self.indexed.setdefault(spelling, set()).add(index)
@@ -102,10 +80,11 @@ def _constant_index(following: list[dis.Instruction]) -> str | None:
     return None
 
 
-# These objects of C's hold functions or data that no Python code need name in order to use them.
+# Objects of these built-in types hold functions or data that no Python code need name in order to use them.
 _WRAPPERS: tuple[type, ...] = (
-    *(MethodType, BuiltinMethodType, property, classmethod, staticmethod, functools.partial),
-    *(type(functools.cache(len)), MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
+    *(types.MethodType, types.BuiltinMethodType, property, classmethod, staticmethod, functools.partial),
+    *(type(functools.cache(len)), types.MappingProxyType),
+    *(type({}.keys()), type({}.values()), type({}.items())),
 )
 # Code that uses one of these may read any attribute of any object.
 _REFLECTION = {"attrgetter", ".attrgetter", ".__dict__", ".__match_args__"}
@@ -162,13 +141,13 @@ class PythonState:
         self._reach((*roots, *shared_generators))
 
     def observe(self, frame: FrameType) -> None:
-        """Take in a function that is about to run."""
+        """Watch what a function that is about to run may read."""
         if id(frame.f_code) not in self._codes:
             self._codes[id(frame.f_code)] = frame.f_code
             self._learn(frame)
 
     def observe_attribute(self, value: object, name: str) -> None:
-        """Take in a call of `getattr` or its like, whose name no bytecode shows. `vars` reads `__dict__`."""
+        """Watch what `getattr` or its like reads, which no bytecode names. `vars` reads `__dict__`."""
         if name not in ("__dict__", "__reduce_ex__"):
             self._user_names.used.add(f".{name}")
             self._scan([*self._holders.values()])
@@ -203,16 +182,17 @@ class PythonState:
     def _learn(self, frame: FrameType) -> None:
         """Follow the names of code that runs for the first time."""
         code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        names = CodeNames.of(code)
+        names = self._library_names[module] if is_library(module) else self._user_names
+        names.add(instructions := [*dis.get_instructions(code)])
         names.used.add(f".{code.co_name}")  # An operator or a call reaches a method without naming it.
         if is_library(module):
-            self._library_names[module].absorb(names)
             self._scan([each for each in self._holders.values() if module in each.libraries])
         else:
             self._where = f"{code.co_filename}, line {code.co_firstlineno}"
-            self._user_names.absorb(names)
-            self._watch_globals(frame.f_globals, names.globals, code)
-            self._pending += [(sys.modules.get(name), "") for name in names.imports]
+            named = {x.argval for x in instructions if x.opname.endswith("_GLOBAL")}
+            self._watch_globals(frame.f_globals, named, code)
+            imported = [x.argval for x in instructions if x.opname == "IMPORT_NAME"]
+            self._pending += [(sys.modules.get(name), "") for name in imported]
             self._scan([*self._holders.values()])
         self._reach(())
 

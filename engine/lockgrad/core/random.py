@@ -30,7 +30,7 @@ Key = tuple[Tensor, Tensor]
 
 @dataclass
 class RandomStream:
-    """The draws of one step."""
+    """The state from which one step draws its random numbers."""
 
     seed: Tensor | int
     step: Tensor | int
@@ -51,7 +51,7 @@ class _Seeding:
         self.seed = self.sites = 0
         self._seed = _lasting_count()
         self.unkeyed = RandomStream(self._seed, 0, draws=defaultdict(_lasting_count))
-        """The draws outside `keyed`. Its seed and counts are tensors, which compiled functions share."""
+        """The stream outside `keyed`. Its seed and counts are tensors, which compiled functions share."""
 
     def restart(self, seed: int) -> None:
         self.seed, self.sites = seed, 0

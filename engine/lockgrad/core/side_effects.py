@@ -6,9 +6,8 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 
 from lockgrad.core.context import Trace, changed, context
 from lockgrad.core.python_state import PythonState
@@ -23,67 +22,17 @@ _SYSTEM_MODULES = ("time", "datetime", "_datetime", "posix", "nt", "io", "_io", 
 _HARMLESS = ("fspath", "_path_normpath", "_path_splitroot_ex", "strptime", "fromisoformat")
 
 
-@dataclass
-class SideEffects:
-    """What a trace did to Python's state. All but `state` is filled in when the trace ends."""
-
-    state: PythonState
-    writes: dict[Slot, Any] = field(default_factory=dict)
-    printed: str = ""
-    initializes: bool = False
-    """Whether it filled an empty slot with a new object, as a lazy layer does. The next run will not."""
-
-
-@contextmanager
-def recording_side_effects(
-    function: Callable[..., Any], arguments: Iterable[object]
-) -> Iterator[SideEffects]:
-    """Around the tracing of `function`. If it fails or is refused, what it stored is put back."""
-    trace = context.trace
-    assert trace is not None
-    effects = SideEffects(PythonState([function, *arguments], _definition(function)))
-    state, observer = effects.state, _Observer(effects.state)
-    try:
-        with changed(context, python_state=state), observer.installed():
-            yield effects
-        effects.writes, effects.printed = state.writes(), observer.printed.getvalue()
-        effects.initializes = any(_initializes(state, *write) for write in effects.writes.items())
-        _refuse_unrepeatable(effects, trace)
-    except BaseException:
-        sys.stdout.write(observer.printed.getvalue())
-        for slot in state.writes():
-            assert slot.write is not None
-            slot.write(slot.value)
-        raise
-    if not effects.initializes:
-        trace.temporaries |= state.new_tensors
-
-
 @contextmanager
 def refusing_side_effects(function: Callable[..., Any]) -> Iterator[None]:
-    """Around the tracing of a model for a step that repeats only tensor ops, as a config's does."""
-    with recording_side_effects(function, ()) as effects:
+    """Trace a model inside this block for a `Step`, which repeats only tensor ops and no Python writes."""
+    assert context.trace is not None
+    with SideEffects(function).recording(context.trace) as effects:
         yield
-    sys.stdout.write(effects.printed)
+    sys.stdout.write(effects.printed.getvalue())
     for slot, value in effects.writes.items():
         was_set = slot.value is not MISSING and slot.value is not None
         if was_set and isinstance(value, IMMUTABLE) and not slot.label.startswith("`self.training`"):
             raise _changing_state(slot)
-
-
-def _refuse_unrepeatable(effects: SideEffects, trace: Trace) -> None:
-    for slot, value in effects.writes.items():
-        if _changes_at_each_call(slot, value, trace):
-            raise _changing_state(slot)
-    if not effects.initializes:
-        for where, action in (*effects.state.unrepeatable, *effects.state.other_changes()):
-            raise _refusal(where, action)
-
-
-def _initializes(state: PythonState, slot: Slot, value: object) -> bool:
-    is_new_object = not isinstance(value, IMMUTABLE) and id(value) not in state.reached
-    was_empty = slot.value is MISSING or slot.value is None
-    return was_empty and is_new_object and not any(each.traced for each in tensors_in(value))
 
 
 def _changes_at_each_call(slot: Slot, value: Any, trace: Trace) -> bool:
@@ -98,9 +47,8 @@ def _changes_at_each_call(slot: Slot, value: Any, trace: Trace) -> bool:
 
 def _changing_state(slot: Slot) -> TraceError:
     if slot.summary:
-        return _refusal(
-            slot.where, f"changes the list {slot.label}; fill it outside, with values that the step returns"
-        )
+        advice = "fill it outside, with values that the step returns"
+        return _refusal(slot.where, f"changes the list {slot.label}; {advice}")
     return _refusal(slot.where, f"sets {slot.label}; keep it in an `nn.Buffer`, and `assign` to that")
 
 
@@ -108,19 +56,12 @@ def _refusal(where: str, action: str) -> TraceError:
     return TraceError(f"{where}: a compiled step runs this Python only once, and it {action}")
 
 
-def _definition(function: Any) -> str:
-    function = getattr(function, "forward", function)
-    code = getattr(function, "__code__", None)
-    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
-
-
 def _visible(builtin: Callable[..., Any]) -> Callable[..., Any]:
-    """A stand-in in Python, whose arguments a profile function can see, as it cannot a builtin's."""
+    """A Python wrapper around a builtin, since a profile hook cannot see a builtin's arguments."""
 
     def stand_in(*arguments: Any) -> Any:
-        return (
-            sys._getframe(1).f_locals if builtin.__name__ == "vars" and not arguments else builtin(*arguments)
-        )
+        wants_locals = builtin.__name__ == "vars" and not arguments
+        return sys._getframe(1).f_locals if wants_locals else builtin(*arguments)
 
     return stand_in
 
@@ -128,18 +69,54 @@ def _visible(builtin: Callable[..., Any]) -> Callable[..., Any]:
 _REFLECTIVE = {builtin.__name__: _visible(builtin) for builtin in (getattr, hasattr, setattr, vars)}
 
 
-class _Observer:
-    """A profile function: it shows each call to the `PythonState`, and notes those that leave the process."""
+class SideEffects:
+    """Watches a function while it is traced, by a profile hook, and then holds what it did in Python."""
 
-    def __init__(self, state: PythonState) -> None:
-        self.state = state
+    def __init__(self, function: Any, arguments: Iterable[object] = ()) -> None:
+        code = getattr(getattr(function, "forward", function), "__code__", None)
+        where = f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)
+        self.state = PythonState([function, *arguments], where)
+        self.writes: dict[Slot, Any] = {}
         self.printed = io.StringIO()
+        self.initializes = False
+        """Whether it filled an empty slot with a new object, as a lazy layer does. The next run will not."""
         self._unobserved: FrameType | None = None
         self._stdout, self._printed_before = sys.stdout, 0
         self._has_shown_tensor = False
 
     @contextmanager
-    def installed(self) -> Iterator[None]:
+    def recording(self, trace: Trace) -> Iterator[Self]:
+        """Trace the function inside this block. If it fails or is refused, what it stored is put back."""
+        try:
+            with changed(context, python_state=self.state), self._profiling():
+                yield self
+            self.writes = self.state.writes()
+            self.initializes = any(map(self._is_initialized, self.writes))
+            self._refuse_unrepeatable(trace)
+        except BaseException:
+            sys.stdout.write(self.printed.getvalue())
+            for slot in self.state.writes():
+                assert slot.write is not None
+                slot.write(slot.value)
+            raise
+        if not self.initializes:
+            trace.temporaries |= self.state.new_tensors
+
+    def _is_initialized(self, slot: Slot) -> bool:
+        value = self.writes[slot]
+        is_new_object = not isinstance(value, IMMUTABLE) and id(value) not in self.state.reached
+        was_empty = slot.value is MISSING or slot.value is None
+        return was_empty and is_new_object and not any(each.traced for each in tensors_in(value))
+
+    def _refuse_unrepeatable(self, trace: Trace) -> None:
+        for slot, value in self.writes.items():
+            if _changes_at_each_call(slot, value, trace):
+                raise _changing_state(slot)
+        if not self.initializes and (found := [*self.state.unrepeatable, *self.state.other_changes()]):
+            raise _refusal(*found[0])
+
+    @contextmanager
+    def _profiling(self) -> Iterator[None]:
         previous, was_collecting = sys.getprofile(), gc.isenabled()
         gc.disable()  # A finalizer that closed a file would be taken for the traced code.
         sys.setprofile(self._on_event)

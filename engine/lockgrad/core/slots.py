@@ -42,14 +42,14 @@ class Slot:
 
     @property
     def holder(self) -> object:
-        """The dict, list or other object that it is a part of."""
+        """The dict, list or other object that holds the slot."""
         return self.read.args[0]
 
     @property
     def has_changed(self) -> bool:
-        return (
-            bool(self.summary() != self.first_summary) if self.summary else not same(self.value, self.read())
-        )
+        if self.summary:
+            return bool(self.summary() != self.first_summary)
+        return not same(self.value, self.read())
 
 
 def same(first: Any, second: Any) -> bool:
@@ -94,7 +94,7 @@ def sequence_slot(label: str, items: "list[Any] | deque[Any]") -> Slot:
 
 
 def summary_slot(label: str, summary: Callable[[], Any]) -> Slot:
-    """Something that can be compared with what it was, but not put back."""
+    """A slot for content, such as an array's, whose change can be seen but not undone."""
     return Slot(label, partial(type(None)), summary=summary)
 
 

@@ -1,4 +1,4 @@
-"""`Tensor`: NumPy's and PyTorch's everyday operators and methods, spelled in primitives."""
+"""`Tensor`, and the functions that its operators need: type promotion, products and indexing."""
 
 import math
 import operator
@@ -9,9 +9,8 @@ from typing import Any, ClassVar, Self, TypeAlias, Union, cast
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lockgrad.core.autograd import GradFn, as_grad, backward, record_op
+from lockgrad.core.autograd import GradFn, SparseGradient, as_grad, backward, first_marked, record_op
 from lockgrad.core.context import Trace, context, no_grad, once
-from lockgrad.core.gradients import SparseGradient, first_marked
 from lockgrad.core.mutable_array import ArrayValue, MutableArray, as_array, evaluate
 from lockgrad.core.storage import Deferred, aligned_copy
 from lockgrad.errors import GradientError, RangeError, ShapeError, user_line
@@ -261,7 +260,7 @@ class Tensor(MutableArray):
         return self.sum(axis, keepdims) / math.prod(self.shape[each] for each in self._axes(axis))
 
     def var(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
-        """The biased variance."""
+        """The variance, with no correction for the sample's size."""
         if self.dtype.kind != "f":  # Float32 would round large integers before they are subtracted.
             return self.astype(FLOAT64).var(axis, keepdims).astype(context.default_float)
         return ((self - self.mean(axis, keepdims=True)) ** 2).mean(axis, keepdims)
@@ -458,7 +457,7 @@ def as_float(x: Tensor) -> Tensor:
 
 
 def below_largest(x: Tensor, axis: int) -> Tensor:
-    """Floats: `x` minus its largest element along an axis. No gradient flows through that element."""
+    """`x` minus its largest element along an axis, as floats. No gradient flows through that element."""
     if x.dtype.kind != "f":
         return below_largest(x.astype(FLOAT64), axis).astype(context.default_float)
     with no_grad():
@@ -493,7 +492,7 @@ def _compare(op: ops.Elementwise, left: Operand, right: Operand) -> Tensor:
 
 
 def _power(base: Operand, exponent: Operand) -> Tensor:
-    """Integers stay integers, unless the exponent is a negative Python number."""
+    """`base ** exponent`. Integers stay integers, unless the exponent is a negative Python number."""
     given = _operand(exponent)
     negative = isinstance(given, int) and given < 0
     a, b = promote(base, given, at_least=context.default_float if negative else INT64)

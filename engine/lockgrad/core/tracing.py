@@ -8,8 +8,7 @@ the graph stays flat, and grows with the sum of the branches, not with their pro
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from lockgrad.core import gradients
-from lockgrad.core.autograd import as_grad
+from lockgrad.core.autograd import as_grad, merge_gradients
 from lockgrad.core.context import MAX_PATHS, Journal, Trace, changed, context, once, too_many_paths
 from lockgrad.core.slots import same
 from lockgrad.core.tensor import Gradient, Tensor, as_condition, as_tensor, placeholder
@@ -71,7 +70,7 @@ def every_path(function: Callable[[], Result]) -> Result:
 
 
 def _renewed(leaf: Any) -> Any:
-    """A merge sums the gradients of its users before it passes them on. This keeps that order without one."""
+    """An identity op in place of a `Merge`, so that gradients are summed in the order that one gives."""
     return leaf.apply(Reshape(leaf.shape)) if isinstance(leaf, Tensor) and leaf.requires_grad else leaf
 
 
@@ -96,7 +95,7 @@ def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:
         path_gradients.append(dict(context.gradients or {}))
         pending += journal.forks
     if len(outcomes) > 1:
-        _merge_gradients(trace, [guard for guard, _ in outcomes], path_gradients)
+        _keep_gradients(trace, [guard for guard, _ in outcomes], path_gradients)
     try:
         return _merge(trace, outcomes)
     except ShapeError as error:
@@ -121,7 +120,7 @@ def _refuse_stores_in_branch(journal: Journal) -> None:
             )
 
 
-def _merge_gradients(trace: Trace, guards: list[Node | None], paths: list[Gradients]) -> None:
+def _keep_gradients(trace: Trace, guards: list[Node | None], paths: list[Gradients]) -> None:
     """Leave each tensor the `grad` of the path that runs; zeros, if only other paths give it one."""
     merged: Gradients = {}
     for tensor in dict.fromkeys(tensor for path in paths for tensor in path):
@@ -129,7 +128,7 @@ def _merge_gradients(trace: Trace, guards: list[Node | None], paths: list[Gradie
         merged[tensor] = each[0]
         if any(gradient is not each[0] for gradient in each):
             given = [(guard, value) for guard, value in zip(guards, each, strict=True) if value is not None]
-            merged[tensor] = as_grad(gradients.of_branches(trace, given))
+            merged[tensor] = as_grad(merge_gradients(trace, given))
     context.gradients = merged
 
 

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, InitVar, dataclass
 from typing import Any, ClassVar, Literal, Self
 
 from lockgrad.component import Component, NonNegative
+from lockgrad.core.autograd import SparseGradient
 from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.functions import zeros
-from lockgrad.core.gradients import SparseGradient
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Gradient, Tensor, take
 from lockgrad.errors import ArgumentError

@@ -33,6 +33,8 @@ class Indexed:
 
 
 class Program(ABC):
+    """A step that is ready to run on one device."""
+
     @abstractmethod
     def run(self, inputs: Mapping[str, Indexed], count: int) -> dict[str, Array]:
         """Run `count` steps. Each output gets a first axis that counts them."""

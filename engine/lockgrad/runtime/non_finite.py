@@ -25,17 +25,17 @@ class OpLocation:
     line: tuple[str, int] | None
     """The file and the line of the user's code that called it, if any did."""
     is_gradient: bool = False
-    """Whether the op in question belongs to the gradient of the one that is described."""
+    """Whether the NaN or infinity arose in this op's gradient, and not in the op itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class NonFiniteOp:
-    """An op whose result was the first that is not finite."""
+    """The first op of a step whose result is NaN or infinite."""
 
     place: OpLocation
     value: float
     operands: tuple[float, ...]
-    """Those that gave `value`, if the op works element by element."""
+    """The operands that gave `value`, if the op works element by element."""
     reaches_output: bool = False
     """Whether it spoiled a result of the step, and not only the state that the step leaves."""
 
@@ -46,10 +46,10 @@ class NonFiniteOp:
 
 
 def find_non_finite(function: StepFunction, inputs: Mapping[str, Array]) -> NonFiniteOp | None:
-    """The origin of what is not finite in the step's outputs or new state, which it does not assign.
+    """Run one step, and find the op behind any NaN or infinity in its outputs or its new state.
 
     A NaN that the step discards, as `where` may, is no fault. Nor is an infinity that it is given: a mask.
-    Sparse updates are made in place, so the state is not fit for further training.
+    Only sparse updates are made, in place, so the state is not fit for further training.
     """
     trace = _LocatingTrace()
     graph = trace_step(function, {name: Spec(each.shape, each.dtype) for name, each in inputs.items()}, trace)
@@ -97,16 +97,15 @@ class _LocatingTrace(Trace):
     def __init__(self) -> None:
         super().__init__()
         self.places: dict[Node, OpLocation] = {}
-        self._by_inputs: dict[tuple[Op, tuple[object, ...]], OpLocation] = {}
 
     def record(self, op: Op, *inputs: Node) -> Node:
         node = super().record(op, *inputs)
         if node not in self.places:
             if self.differentiating:
-                place = replace(self._by_inputs[self.differentiating], is_gradient=True)
+                place = replace(self.places[self.differentiating], is_gradient=True)
             else:
                 place = OpLocation(op=str(op).partition("<")[0], scope=node.scope, line=_users_line())
-            self.places[node] = self._by_inputs[op, inputs] = place
+            self.places[node] = place
         return node
 
 

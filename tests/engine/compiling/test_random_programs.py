@@ -7,7 +7,7 @@ import pytest
 
 import lockgrad
 from lockgrad import LockgradError, Tensor
-from lockgrad.core.gradients import dense
+from lockgrad.core.autograd import dense
 
 WORLD = """
 import numpy as np

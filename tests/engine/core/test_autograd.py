@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lockgrad import Tensor, compile, nn, no_grad
-from lockgrad.core import gradients
+from lockgrad.core.autograd import dense
 from lockgrad.core.tensor import take
 from lockgrad.errors import GradientError, ShapeError
 from tests.modes import every_mode
@@ -67,7 +67,7 @@ def test_row_gradients_add_to_each_other_and_to_dense_ones():
     (
         take(table, np.array([3, 3]), sparse=True).sum() + take(table, np.array([0]), sparse=True).sum()
     ).backward()
-    assert gradients.dense(table.grad).tolist() == [[1], [0], [0], [2]]
+    assert dense(table.grad).tolist() == [[1], [0], [0], [2]]
     table.sum().backward()
     assert table.grad.tolist() == [[2], [1], [1], [3]]
 

@@ -1,1 +1,1 @@
-"""The primitives, each with its shape rule and its NumPy kernel. `core/gradients.py` has their gradients."""
+"""The primitives, each with its shape rule and its NumPy kernel. `core/autograd.py` has their gradients."""

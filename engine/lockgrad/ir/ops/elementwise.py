@@ -67,7 +67,7 @@ class Elementwise(Pointwise):
 
 
 class Cast(Pointwise):
-    """C and NumPy leave it to the CPU what integer a NaN or a huge float becomes. Here it is as on x86-64."""
+    """Converts to `dtype`. On every CPU, a NaN or a huge float becomes the integer that x86-64 gives."""
 
     dtype: DType
 

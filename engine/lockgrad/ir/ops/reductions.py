@@ -20,7 +20,7 @@ _LONGEST_PLAIN_SUM = 1024
 
 
 def is_long(terms: int, dtype: DType) -> bool:
-    """Whether a matmul's or a scatter-add's sum is too long to be one run. Those of most layers are not."""
+    """Whether a matmul's or a scatter-add's sum is too long to be added as one run of terms."""
     return dtype == FLOAT32 and terms > _LONGEST_PLAIN_SUM
 
 
@@ -116,7 +116,7 @@ class Einsum(Op):
 
 
 def _matmul(left: Array, right: Array) -> Array:
-    """Of two series of matrices. BLAS may add a long sum in one chain, so it gets a run at a time."""
+    """A batched matmul. BLAS may add a long sum in one chain, so it gets one run of terms at a time."""
     terms = left.shape[-1]
     if not is_long(terms, left.dtype):
         return np.asarray(left @ right)

@@ -1,7 +1,7 @@
 """Primitives that pick rows of a table by their ids.
 
 An id outside the table reads zeros and writes nothing. That keeps native code inside its memory,
-and lets -1 pad a list of ids to a fixed length. `CheckBounds` is what refuses a user's bad id.
+and lets -1 pad a list of ids to a fixed length. `CheckBounds` refuses a user's bad id.
 """
 
 import numpy as np
@@ -105,7 +105,7 @@ class CheckBounds(Op):
 
 
 class CheckExponents(CheckBounds):
-    """The same check on the exponents of an integer power, which may not be negative."""
+    """Refuses a negative exponent in an integer power."""
 
     limit: int = np.iinfo(INT64).max
     field: str = "exponent"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from lockgrad import Tensor, concat, einsum, maximum, minimum, where
+from lockgrad.core.autograd import RULES
 from lockgrad.core.functions import pad
-from lockgrad.core.gradients import RULES
 from lockgrad.core.tensor import take
 from lockgrad.core.tracing import switch
 from lockgrad.ir.dtypes import Spec
