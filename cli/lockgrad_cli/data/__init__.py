@@ -3,13 +3,12 @@
 A source is a `Source` and its `Encoding`, in one module. Importing it here makes it a `type` of the config.
 """
 
-from lockgrad_cli.data.arrays import Arrays
+from lockgrad_cli.data.arrays import Arrays, Synthetic
 from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Encoding, NewData, Rows, Task
 from lockgrad_cli.data.idx import Idx
 from lockgrad_cli.data.images import Images
 from lockgrad_cli.data.source import Dataset, LoadOptions, Source, Split
-from lockgrad_cli.data.synthetic import Synthetic
 from lockgrad_cli.data.table import Table
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.text import Text, TextEncoding

@@ -1,4 +1,4 @@
-"""The `arrays` source: fields that the user has made with NumPy, read without pickle or trust in a header."""
+"""The sources whose fields are arrays: `arrays`, from NumPy's files, and `synthetic`, which makes them up."""
 
 import dataclasses
 import math
@@ -9,28 +9,24 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy_format
 
+from lockgrad.component import Count
+from lockgrad.errors import ArgumentError
 from lockgrad.messages import choices, listed, quoted
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, Mask, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
-from lockgrad_cli.data.source import (
-    Dataset,
-    LoadOptions,
-    OtherPath,
-    Source,
-    SplitFraction,
-    SplitName,
-)
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
 from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
+MOST_AXES = 16
 SCAN_ELEMENTS = 1 << 20
 # NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
 READ_ERRORS = (
@@ -103,7 +99,63 @@ class Arrays(ArraySource):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SyntheticField:
+    """A made-up array."""
+
+    shape: list[Count]
+    """The whole array's shape. Its first axis counts the rows, or the batches if they are prebatched."""
+    fill: Literal["normal", "uniform", "integers", "zeros", "ones"] | float = "normal"
+    """A constant, or seeded draws: standard `normal`, `uniform` in 0..1, or `integers` below `high`."""
+    high: Count | None = None
+    """How many values `integers` draws from, such as the count of classes or of ids."""
+
+    def make(self, name: str, seed: int) -> Array:
+        # RandomState, because NumPy promises never to change its stream.
+        generator = np.random.RandomState(
+            [seed % 2**32, (seed >> 32) % 2**32, zlib.crc32(ascii(name).encode())]
+        )
+        match self.fill:
+            case "normal":
+                return generator.standard_normal(self.shape)
+            case "uniform":
+                return generator.random_sample(self.shape)
+            case "integers":
+                return generator.randint(0, self.high, self.shape, dtype=np.int64)
+            case "zeros" | "ones":
+                return np.full(self.shape, float(self.fill == "ones"))
+        return np.full(self.shape, float(self.fill))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Synthetic(ArraySource):
+    """Made-up fields, for trying a network or timing it."""
+
+    fields: dict[str, SyntheticField]
+    """A shape and a fill for each field's name."""
+    validation: SplitFraction | None = None
+    """A share of the rows."""
+
+    def check(self) -> None:
+        if not self.fields:
+            raise ArgumentError("fields", "needs at least one field")
+        for name, field in self.fields.items():
+            if not 1 <= len(field.shape) <= MOST_AXES:
+                raise ArgumentError("fields", f"the shape of `{name}` needs from 1 to {MOST_AXES} axes")
+            if (field.fill == "integers") != (field.high is not None):
+                raise ArgumentError("fields", f"in `{name}`, `fill: integers` and `high` go together")
+            if (field.high or 0) >= 2**63:
+                raise ArgumentError("fields", f"in `{name}`, `high` must be below 2**63")
+
+    def load(self, options: LoadOptions) -> Dataset:
+        require_memory(8 * sum(math.prod(field.shape) for field in self.fields.values()), "`data.fields`")
+        arrays = {name: field.make(name, options.seed) for name, field in self.fields.items()}
+        return self._dataset(arrays, "`data.fields`", self.validation, options)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ArraysEncoding(Encoding, name="arrays"):
+    """Checks new arrays against the training fields, and gives them the same dtypes."""
+
     def read(self, data: NewData) -> Rows:
         origin, found = str(data.path), read_arrays(data.path)
         arrays = {name: _require(found, name, origin) for name in data.fields}
@@ -128,7 +180,7 @@ class ArraysEncoding(Encoding, name="arrays"):
         return rows
 
     def convert(self, arrays: Fields, origin: str, notes: list[str]) -> Rows:
-        """Each array checked, and in the dtype and layout that the engine needs."""
+        """Check each array, and give it the dtype and layout that the engine needs."""
         fields, new_classes = {}, list[str]()
         for name, array in arrays.items():
             if name == self.target and self.classes and array.dtype.kind in "US":
@@ -156,7 +208,7 @@ class ArraysEncoding(Encoding, name="arrays"):
         return array
 
     def _holds_labels_as_floats(self, name: str, array: Array) -> bool:
-        """A float target holds a weight per class, unless it has no axis for them."""
+        """Whether this is a float target of class numbers. One with an axis for the classes holds weights."""
         if name != self.target or self.task is not Task.CLASSES or array.dtype.kind != "f":
             return False
         return "int" in self.fields[name].dtype if self.fields else array.ndim == 1 + self.prebatched
@@ -200,7 +252,10 @@ def _as_text(array: Array) -> Array:
 
 
 def read_arrays(path: Path) -> Fields:
-    """The arrays of an .npz file, of a folder of .npy files, or of one .npy file, which is called `x`."""
+    """The arrays of an .npz file, of a folder of .npy files, or of one .npy file, which is called `x`.
+
+    Nothing is unpickled, and no size in a header is trusted.
+    """
     if path.is_dir():
         arrays = {file.stem: _memory_map(file) for file in entries(path) if file.suffix.lower() == ".npy"}
     elif first_bytes(path, 6) == npy_format.MAGIC_PREFIX:

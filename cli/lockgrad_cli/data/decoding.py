@@ -42,14 +42,14 @@ def detect_encoding(sample: bytes) -> str | None:
     return None if best is None else best.encoding
 
 
-def find_encoding(path: Path, notes: list[str], usual: str | None = None) -> str:
-    """The file's encoding. One that is not Unicode is taken to have `usual`, the training file's, if any."""
+def find_encoding(path: Path, notes: list[str], trained: str | None = None) -> str:
+    """The file's encoding. One that is not Unicode is given `trained`, the training file's, if any."""
     sample = _sample(path)
     encoding = detect_encoding(sample)
     if encoding and encoding != "cp1252":
         return encoding
-    if usual is not None:
-        return usual
+    if trained is not None:
+        return trained
     if encoding is None or MOJIBAKE.search(text := sample.decode(encoding)):
         raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252; if it is text, {ADVICE}")
     example = next(word for word in re.split(r'[\t\n\r ,;|"]', text) if not word.isascii())
@@ -86,6 +86,6 @@ def opened_text(path: Path, encoding: str) -> Iterator[io.TextIOBase]:
             raise InputError(f"{path}: is not all {name} text, or is cut short; {ADVICE}") from error
 
 
-def read_text(path: Path, encoding: str | None, notes: list[str], usual: str | None = None) -> str:
-    with opened_text(path, encoding or find_encoding(path, notes, usual)) as file:
+def read_text(path: Path, encoding: str | None, notes: list[str], trained: str | None = None) -> str:
+    with opened_text(path, encoding or find_encoding(path, notes, trained)) as file:
         return file.read()

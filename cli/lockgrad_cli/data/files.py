@@ -17,8 +17,11 @@ CHUNK_BYTES = 1 << 20
 def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     """A file's bytes, unpacked if it is gzipped, whatever its name."""
     try:
+        if path.is_dir():
+            raise InputError(f"{path}: is a folder, where a file is needed")
         if not path.is_file():
-            raise InputError(f"{path}: {_why_no_file(path)}")
+            problem = "is a pipe or a device; save the data to a file" if path.exists() else "no such file"
+            raise InputError(f"{path}: {problem}")
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(GZIP_MAGIC) else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -27,19 +30,13 @@ def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
         raise InputError(f"{path}: cannot be read ({error.strerror or error})") from error
 
 
-def _why_no_file(path: Path) -> str:
-    if path.is_dir():
-        return "is a folder, where a file is needed"
-    return "is a pipe or a device; save the data to a file" if path.exists() else "no such file"
-
-
 def first_bytes(path: Path, count: int) -> bytes:
     with opened(path) as file:
         return file.read(count)
 
 
 def read_at_most(file: io.BufferedIOBase, count: int) -> bytearray:
-    """Read by pieces, so that a size which a header only claims is never allocated."""
+    """Up to `count` bytes, read by pieces so that a size that a header only claims is not allocated."""
     content = bytearray()
     while chunk := file.read(min(CHUNK_BYTES, count - len(content))):
         content += chunk

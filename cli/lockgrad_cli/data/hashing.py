@@ -1,11 +1,11 @@
 """Hashes of rows, which follow from their values alone: not from their order, their file or the machine."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lockgrad_cli.data.encoding import Array, Fields, Floats
 
 Hashes = NDArray[np.uint64]
 
@@ -13,7 +13,7 @@ Hashes = NDArray[np.uint64]
 PIECE_VALUES = 1 << 16
 
 
-def scrambled(words: NDArray[Any], salt: int = 0) -> Hashes:
+def scrambled(words: Array, salt: int = 0) -> Hashes:
     """Whole numbers mixed one to one, so that each bit depends on all (the finalizer of SplitMix64)."""
     mixed: Hashes = words.astype(np.uint64, copy=False) + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -27,8 +27,8 @@ def hash_text(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
 
 
-def rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Fractions at float32's precision, past which two savings of one table may differ."""
+def rounded(numbers: Floats) -> Floats:
+    """The numbers at float32's precision, past which two exports of a table may differ. Whole ones stay."""
     with np.errstate(over="ignore"):
         result = numbers.astype(np.float32).astype(np.float64)
     large = np.flatnonzero(np.abs(numbers) > 2**24)  # below that, float32 holds every whole number
@@ -37,7 +37,7 @@ def rounded(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     return result
 
 
-def hash_numbers(numbers: NDArray[np.float64], salt: int = 0) -> Hashes:
+def hash_numbers(numbers: Floats, salt: int = 0) -> Hashes:
     """A hash of each number. Both zeros have one hash, and so have all NaNs."""
     hashes = np.empty(len(numbers), np.uint64)
     for start in range(0, len(numbers), PIECE_VALUES):
@@ -47,7 +47,7 @@ def hash_numbers(numbers: NDArray[np.float64], salt: int = 0) -> Hashes:
     return hashes
 
 
-def hash_rows(fields: Mapping[str, NDArray[Any]], count: int) -> Hashes:
+def hash_rows(fields: Fields, count: int) -> Hashes:
     """A hash of each of the `count` rows of some arrays of finite numbers."""
     hashes = np.zeros(count, np.uint64)
     for name, array in fields.items():

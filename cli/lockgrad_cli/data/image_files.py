@@ -109,9 +109,8 @@ def decode_into(pixels: Array, paths: Sequence[Path], grey_range: Range | None) 
     if len(broken) == 1:
         raise InputError(f"{broken[0]}; mend it or remove it")
     if broken:
-        raise InputError(
-            "\n  ".join([f"{len(broken):,} pictures cannot be read; mend or remove them:", *broken])
-        )
+        heading = f"{len(broken):,} pictures cannot be read; mend or remove them:"
+        raise InputError("\n  ".join([heading, *broken]))
     pixels /= 255
     return outside
 

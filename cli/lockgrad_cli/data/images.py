@@ -16,14 +16,7 @@ from lockgrad.messages import counted, listed
 from lockgrad_cli.data.encoding import Array, Encoding, FieldInfo, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import check_class_count, in_sorted_order, numbered_as_trained
-from lockgrad_cli.data.source import (
-    Dataset,
-    LoadOptions,
-    OtherPath,
-    Source,
-    SplitFraction,
-    SplitName,
-)
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
 from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
@@ -94,6 +87,8 @@ class Images(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class ImagesEncoding(Encoding, name="images"):
+    """Scales and crops new pictures to the training pictures' shape."""
+
     grey_range: tuple[float, float] | None = None
     """The values that are black and white in grey pictures of more than 8 bits, if training had any."""
     shares_range: bool = False
@@ -163,9 +158,8 @@ def _in_class_folders(paths: list[Path], folder: Path, notes: list[str]) -> list
     if len(loose) == len(paths):
         raise InputError(f"{folder}: the pictures have no classes; put them in a folder for each class")
     if loose:
-        notes.append(
-            f"Skipped {counted(len(loose), 'picture')} in no class's folder: {_names(loose, folder)}."
-        )
+        pictures = counted(len(loose), "picture")
+        notes.append(f"Skipped {pictures} in no class's folder: {_names(loose, folder)}.")
     return [path for path in paths if path.parent != folder]
 
 

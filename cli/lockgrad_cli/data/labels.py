@@ -50,7 +50,7 @@ def loose_spelling(known: Iterable[str]) -> Callable[[str], str]:
 
 
 def look_alikes(labels: Iterable[str]) -> list[str]:
-    """The first two labels that differ only in case, width or a last full stop. Single letters are let be."""
+    """The first two labels of several letters that differ only in case, width or a last full stop."""
     seen: dict[str, str] = {}
     for label in labels:
         if len(plain := folded(label)) > 1 and seen.setdefault(plain, label) != label:
@@ -66,7 +66,7 @@ def are_numbers(labels: Iterable[str]) -> bool:
 
 
 def in_sorted_order(labels: Iterable[str]) -> list[str]:
-    """By value if they are all numbers, so that 9 comes before 10, and otherwise as text."""
+    """The labels sorted by value if all are numbers, so that 9 comes before 10, and otherwise as text."""
     as_text = sorted(labels)
     return sorted(as_text, key=float) if are_numbers(as_text) else as_text
 

@@ -14,6 +14,10 @@ from lockgrad.component import Component, Count
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Mask, SavedSplit, Task
 
+SplitFraction = Annotated[float, Gt(0), Lt(1)]
+SplitName = Literal["random", "stratified"]
+EncodingType = TypeVar("EncodingType", bound=Encoding)
+
 
 @dataclass(frozen=True)
 class Split:
@@ -82,11 +86,6 @@ class Dataset:
             digest.update(repr((name, array.dtype.name, array.shape)).encode())
             digest.update(array.data)
         return digest.hexdigest()[:32]
-
-
-SplitFraction = Annotated[float, Gt(0), Lt(1)]
-SplitName = Literal["random", "stratified"]
-EncodingType = TypeVar("EncodingType", bound=Encoding)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,21 +8,12 @@ import base64
 import dataclasses
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from lockgrad.core.random import permutation
 from lockgrad.messages import counted
-from lockgrad_cli.data.encoding import (
-    Array,
-    Floats,
-    Integers,
-    Mask,
-    NewData,
-    SavedSplit,
-    Task,
-)
+from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask, NewData, SavedSplit, Task
 from lockgrad_cli.data.hashing import Hashes, hash_rows, rounded, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Split, SplitName
 from lockgrad_cli.errors import InputError
@@ -166,28 +157,21 @@ def unique_keys(hashes: Hashes) -> Hashes:
     return scrambled(scrambled(hashes) + numbers)
 
 
-@dataclass(frozen=True)
 class RowGroups:
     """The groups of rows that share a key, in the order of their draws."""
 
-    draws: Hashes
-    """Each group's random number: a hash of the seed and its key."""
-    sizes: Integers
-    strata: Integers
-    """The rarest stratum among each group's rows."""
-    rows: Integers
-    """The rows' numbers, group after group."""
-    seed: int
-
-    @classmethod
-    def of(cls, keys: Hashes, strata: Integers, seed: int) -> "RowGroups":
+    def __init__(self, keys: Hashes, strata: Integers, seed: int) -> None:
         draws = scrambled(keys, seed)
-        rows = _sorting_order(draws)
-        draws = draws[rows]
+        self.seed = seed
+        self.rows = _sorting_order(draws)
+        """The rows' numbers, group after group."""
+        draws = draws[self.rows]
         starts = _starts_of_runs(draws)
+        self.draws, self.sizes = draws[starts], np.diff(starts, append=len(keys))
+        """Each group's random number, which is a hash of the seed and its key, and its count of rows."""
         rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))
-        rarest = np.minimum.reduceat(_narrowed(rarity)[strata][rows], starts).astype(np.int64)
-        return cls(draws[starts], np.diff(starts, append=len(rows)), rarest, rows, seed)
+        self.strata = np.minimum.reduceat(_narrowed(rarity)[strata][self.rows], starts).astype(np.int64)
+        """The rarest stratum among each group's rows."""
 
 
 def _holdout_order(groups: RowGroups, wanted: int, barred: Mask) -> tuple[Integers, int]:
@@ -213,7 +197,7 @@ def _holdout_order(groups: RowGroups, wanted: int, barred: Mask) -> tuple[Intege
 def hold_out_groups(
     keys: Hashes, strata: Integers, share: float, options: LoadOptions, notes: list[str]
 ) -> tuple[Mask, SavedSplit]:
-    """A stratified share of whole groups, of which there must be two, and what a later run needs of it.
+    """Hold out a stratified share of whole groups, of which there must be two or more, and record which.
 
     If an earlier run had some of these rows, its share is drawn again, without any row that it trained on.
     """
@@ -228,7 +212,7 @@ def hold_out_groups(
         earlier = None
     if earlier:
         seed, share = earlier.seed, min(share, earlier.share)
-    groups, wanted = RowGroups.of(keys, strata, seed), held_out_count(len(keys), share)
+    groups, wanted = RowGroups(keys, strata, seed), held_out_count(len(keys), share)
     barred = _may_have_trained(earlier, groups.draws) if earlier else np.zeros(len(groups.draws), bool)
     order, eligible = _holdout_order(groups, wanted, barred)
     enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[order]), wanted))

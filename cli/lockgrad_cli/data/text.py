@@ -6,20 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.component import Count
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.decoding import check_encoding_name, read_text
 from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, FieldInfo, Fields, Integers, NewData, Rows
-from lockgrad_cli.data.source import (
-    Dataset,
-    LoadOptions,
-    OtherPath,
-    Source,
-    Split,
-    SplitFraction,
-)
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, Split, SplitFraction
 from lockgrad_cli.data.splitting import held_out_count
 from lockgrad_cli.errors import InputError
 
@@ -44,7 +36,7 @@ class Text(Source):
         notes: list[str] = []
         text = read_text(self.path, self.encoding, notes)
         other = self.validation.path if isinstance(self.validation, OtherPath) else None
-        other_text = read_text(other, None, notes, usual=self.encoding) if other else ""
+        other_text = read_text(other, None, notes, trained=self.encoding) if other else ""
         earlier = options.earlier(TextEncoding)
         characters = earlier.characters if earlier else sorted({*text, *other_text})
         window = FieldInfo((self.context,), "int64", len(characters))
@@ -53,14 +45,11 @@ class Text(Source):
             TextEncoding, fields=fields, target="y", classes=characters, file_encoding=self.encoding
         )
         whole = Dataset.whole(encoding.windows(text, self.path, notes), encoding, notes)
-        if other:
-            return dataclasses.replace(
-                whole, validation=Split.whole(encoding.windows(other_text, other, notes))
-            )
         if isinstance(self.validation, float):
             rows = whole.training.rows
             return whole.holding_out(rows >= len(rows) - held_out_count(len(rows), self.validation))
-        return whole
+        validation = Split.whole(encoding.windows(other_text, other, notes)) if other else None
+        return dataclasses.replace(whole, validation=validation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +81,7 @@ class TextEncoding(Encoding, name="text"):
 
     def read(self, data: NewData) -> Rows:
         notes: list[str] = []
-        text = read_text(data.path, data.dialect.encoding, notes, usual=self.file_encoding)
+        text = read_text(data.path, data.dialect.encoding, notes, trained=self.file_encoding)
         ids = self._numbers(text) if self.target in data.fields else self.to_ids(text, data.path.name, notes)
         fields = self._cut(ids, data.path)
         if rest := len(ids) - 1 - fields["y"].size:
@@ -106,7 +95,8 @@ class TextEncoding(Encoding, name="text"):
         return Rows({name: fields[name] for name in data.fields}, notes, new_classes=unknown)
 
     def _numbers(self, text: str) -> Integers:
-        points, known = _code_points(text), _code_points("".join(self.characters))
+        encoded = (each.encode("utf-32-le", "surrogatepass") for each in (text, "".join(self.characters)))
+        points, known = (np.frombuffer(content, "<u4") for content in encoded)
         numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, NEW_CLASS, np.int64)
         numbers[known] = np.arange(len(known))
         return numbers[points]
@@ -124,7 +114,3 @@ class TextEncoding(Encoding, name="text"):
 def _never_seen(characters: list[str], origin: str) -> str:
     which = listed(sorted(set(characters)))
     return f"{counted(len(characters), 'character')} of {origin} that training never saw: {which}"
-
-
-def _code_points(text: str) -> NDArray[np.uint32]:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.dtype("<u4"))

@@ -9,7 +9,7 @@ import numpy as np
 from lockgrad.ir.dtypes import Array
 from lockgrad.messages import listed
 from lockgrad_cli.data import Encoding, Images, NewData, Rows, Table, TableEncoding
-from lockgrad_cli.data.table import TableFile
+from lockgrad_cli.data.table.keys import TableFile
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns

@@ -10,15 +10,11 @@ DEFAULT_EXAMPLE = "digits"
 _CONFIG_SUFFIXES = (".yaml", ".toml")
 
 
-def examples_folder() -> Path:
-    package = Path(__file__).parents[1]
-    installed = package / "examples"
-    return installed if installed.is_dir() else package.parents[1] / "configs"
-
-
 def examples() -> dict[str, Path]:
     """Each example's config by name. A YAML example goes by its stem, and a TOML one by its file name."""
-    paths = sorted(path for path in examples_folder().iterdir() if path.suffix in _CONFIG_SUFFIXES)
+    package = Path(__file__).parents[1]
+    folder = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "configs"
+    paths = sorted(path for path in folder.iterdir() if path.suffix in _CONFIG_SUFFIXES)
     return {path.name.removesuffix(".yaml"): path for path in paths}
 
 
@@ -30,7 +26,7 @@ def find_example(name: str) -> Path:
 
 
 def describe_example(config: Path) -> str:
-    """The first line of its opening comment."""
+    """The first line of an example's opening comment."""
     return config.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
 
 

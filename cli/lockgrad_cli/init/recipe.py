@@ -196,5 +196,5 @@ def _comment(text: str) -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """A line break in a file's or a column's name must not end the comment."""
+    """The text without control characters, so that a line break in a name cannot end a comment."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -72,7 +72,7 @@ def _data_keys(path: Path, target: str | None) -> dict[str, Any]:
 
 
 def _picture_folders(path: Path) -> dict[str, Any]:
-    """A data set that is already split has a folder called `train`, which is no class."""
+    """The `path` and `validation` of a folder of pictures, which may be split into `train` and `test`."""
     folders = {entry.name.lower(): str(entry) for entry in entries(path) if entry.is_dir()}
     if "train" not in folders or not set(folders) <= {"train", *VALIDATION_FOLDERS}:
         return {"path": str(path)}

@@ -7,8 +7,8 @@ import numpy as np
 
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.data import LoadOptions, Table, TableEncoding, Task
-from lockgrad_cli.data.table import SplitColumn
 from lockgrad_cli.data.table.formats import open_table
+from lockgrad_cli.data.table.keys import SplitColumn
 from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.loading import row_keys
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
@@ -176,7 +176,7 @@ def _has_open_end(profile: ColumnProfile) -> bool:
 
 
 def target_holds_classes(parsed: ParsedTable, target: str, unnamed: list[str]) -> bool:
-    """Words and ids are classes. So are a few whole numbers that keep coming, unless named as amounts."""
+    """True for words and ids, and for a few whole numbers that repeat, unless they are named as amounts."""
     profile = parsed.profiles[target]
     is_id = target in unnamed or (profile.is_named_as_id and (profile.has_key_name or profile.repeats))
     if is_id or not profile.holds_numbers:
@@ -207,7 +207,7 @@ def is_input(profile: ColumnProfile) -> bool:
 
 
 def with_ids_held_out(source: Table, leaks: LeakDetector, choices: UserChoices) -> Table:
-    """Where an id's rows share the target, the source holds out whole ids, and the id is no feature."""
+    """The source, split by an id whose rows share the target if there is one, and without that feature."""
     asked_for = {*(source.features or [])}
     asked_for.update(*(getattr(source, key) for key in choices.data_keys & {"ids", "categorical"}))
     leaking = [] if source.split else [name for name in leaks.leaking_ids() if name not in asked_for]

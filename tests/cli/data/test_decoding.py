@@ -49,7 +49,7 @@ def test_other_encodings_are_asked_for(tmp_path, text, encoding):
     path = written(tmp_path, f"city\n{text}\n".encode(encoding))
     with pytest.raises(InputError, match=r"`data.encoding`"):
         read_text(path, None, [])
-    assert read_text(path, encoding, []) == read_text(path, None, [], usual=encoding) == f"city\n{text}\n"
+    assert read_text(path, encoding, []) == read_text(path, None, [], trained=encoding) == f"city\n{text}\n"
 
 
 def test_a_reading_as_windows_1252_is_shown_to_be_checked(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.config import load_config
-from lockgrad_cli.data.table import SplitColumn
+from lockgrad_cli.data.table.keys import SplitColumn
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.suggest import suggest
 from lockgrad_cli.train.datasets import load_data

@@ -1,4 +1,4 @@
-"""What all the parsers of cells share."""
+"""Operations on Arrow arrays of cells, which the parsers of numbers and of dates share."""
 
 import json
 import shlex

@@ -96,7 +96,7 @@ def statistics(values: Floats) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Standardized:
-    """A column of amounts, less their mean and over their deviation."""
+    """A column of numbers or dates, scaled to mean 0 and deviation 1."""
 
     name: str
     mean: float
@@ -107,7 +107,7 @@ class Standardized:
     """Whether one more input is 1 for a blank. It is there if some training rows are blank."""
 
     def write(self, values: Floats, out: Array) -> None:
-        """Encode into zeros. A blank takes the mean, and a column that was constant stays 0."""
+        """Encode into `out`, which holds zeros. A blank takes the mean, and a constant column stays 0."""
         blank = np.flatnonzero(np.isnan(values))
         if self.deviation:
             with np.errstate(over="ignore"):
@@ -218,7 +218,7 @@ class Date(Standardized):
 
 @dataclass(frozen=True, kw_only=True)
 class Category:
-    """One-hot. A blank is a category of its own, and an unknown one sets no column."""
+    """A one-hot column. A blank is a category of its own, and an unknown one sets no column."""
 
     kind: Literal["category"] = "category"
     name: str
@@ -234,7 +234,7 @@ class Category:
         return labels.numbered(self.values, loose_spelling(self.values) if self.matches_loosely else None)
 
     def write(self, numbers: Array, out: Array) -> None:
-        """Encode into zeros."""
+        """Encode into `out`, which holds zeros."""
         known = np.flatnonzero(numbers != UNKNOWN)
         out[known, numbers[known]] = 1
 
@@ -249,7 +249,7 @@ class Category:
 
 @dataclass(frozen=True, kw_only=True)
 class Id:
-    """Numbered from 0, for an embedding. Blank and unseen ids share one more row."""
+    """A column of ids, numbered from 0 for an embedding. Blank and unseen ids share one more row."""
 
     name: str
     values: list[str]

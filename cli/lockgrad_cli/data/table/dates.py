@@ -59,7 +59,7 @@ def day_seconds(text: str, order: DateOrder | None) -> float:
 
 
 def _usual_orders(match: re.Match[str]) -> tuple[DateOrder, ...]:
-    """Those who write points put the day first, and a short year comes first only with dashes."""
+    """The orders a day may be in: points put the day first, and only dashes may put a short year first."""
     if match[2] == ".":
         return ("dmy",) if len(match[4]) == 4 or len(match[0]) == 8 else ()  # 1.2.10 is a version
     return ORDERS if match[2] == "-" and len(match[4]) == 2 else ("dmy", "mdy")

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import Dialect
-from lockgrad_cli.data.encoding import NEW_CLASS, Array, Encoding, Fields, FieldSummary, Floats, NewData, Rows
+from lockgrad_cli.data.encoding import Array, Encoding, Fields, FieldSummary, Floats, Mask, NewData, Rows
 from lockgrad_cli.data.labels import UNKNOWN, canonical
 from lockgrad_cli.data.table.columns import FARTHEST, Category, Date, Feature, Id, Number
 from lockgrad_cli.memory import require_memory
@@ -28,6 +27,8 @@ COUNT_AS_WRONG = "Such rows count as wrong."
 
 @dataclass(frozen=True, kw_only=True)
 class TableEncoding(Encoding, name="table"):
+    """The features, which make up the field `x`; the ids, a field each; and the target."""
+
     features: list[Feature]
     ids: list[Id]
     target_column: Number | Category | None
@@ -44,7 +45,7 @@ class TableEncoding(Encoding, name="table"):
         return rows
 
     def open(self, data: NewData) -> "TableReader":
-        """New data's table. Unless the target is asked for, a record of empty cells is a row too."""
+        """Open new data's table. Unless the target is asked for, a record of empty cells is a row too."""
         from lockgrad_cli.data.table.formats import open_table
 
         names = [column.name for column in self.columns(data.fields)]
@@ -84,7 +85,7 @@ class TableEncoding(Encoding, name="table"):
         rows = self.read(data)
         if not isinstance(self.target_column, Category) or self.target_column.matches_loosely:
             return rows
-        known = rows.fields[self.target or ""] != NEW_CLASS
+        known = rows.fields[self.target or ""] != UNKNOWN
         notes = [note.replace(COUNT_AS_WRONG, "Such rows are skipped.") for note in rows.notes]
         return Rows({name: field[known] for name, field in rows.fields.items()}, notes)
 
@@ -96,9 +97,7 @@ class TableEncoding(Encoding, name="table"):
         if new.all():
             raise table.refusal(f"in every row, {problem}; the classes are {listed(self.classes or [])}")
         if new.any():
-            table.note(
-                f"In {counted(int(new.sum()), 'row')} of {table.path.name}, {problem}. {COUNT_AS_WRONG}"
-            )
+            table.note(f"In {_rows_of(table, new)}, {problem}. {COUNT_AS_WRONG}")
         return [labels.spellings[code].strip() for code in labels.codes[new].tolist()]
 
     def columns(self, fields: Collection[str]) -> list[Feature | Id]:
@@ -205,14 +204,14 @@ def _note_blanks(counts: Counter[str], table: "TableReader") -> None:
         table.note(f"Filled {cells} of {table.path.name} with the training rows' mean: {where}.")
 
 
-def _numbered(column: Category | Id, parsed: "ParsedTable") -> NDArray[np.int32]:
+def _numbered(column: Category | Id, parsed: "ParsedTable") -> Array:
     labels = parsed.labels(column.name)
     numbers = column.numbered(labels)
     unknown = numbers == UNKNOWN
     if isinstance(column, Id) and unknown.any():  # a blank id is unknown in the training rows too
         unknown &= ~labels.blanks
     if unknown.any():
-        rows = f"{counted(int(unknown.sum()), 'row')} of {parsed.table.path.name}"
+        rows = _rows_of(parsed.table, unknown)
         values = listed((spelling or "(blank)" for spelling in labels.spelled(unknown)), 5)
         parsed.table.note(
             f"Took {quoted(column.name)} as unknown in {rows}: no row that the model trains on has {values}."
@@ -231,7 +230,9 @@ def skip_rows_without(target: str, parsed: "ParsedTable", classes: list[str] | N
     if blank.all():
         raise table.refusal(f"the target {quoted(target)} is blank in every row")
     if blank.any():
-        table.note(
-            f"Skipped {counted(int(blank.sum()), 'row')} of {table.path.name} with no {quoted(target)}."
-        )
+        table.note(f"Skipped {_rows_of(table, blank)} with no {quoted(target)}.")
     parsed.keep(~blank)
+
+
+def _rows_of(table: "TableReader", rows: Mask) -> str:
+    return f"{counted(int(rows.sum()), 'row')} of {table.path.name}"

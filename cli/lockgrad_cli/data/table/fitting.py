@@ -10,12 +10,13 @@ from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.encoding import FieldInfo, Floats, Integers, Task
 from lockgrad_cli.data.labels import BLANKS, UNKNOWN, canonical, check_class_count, look_alikes
 from lockgrad_cli.data.source import LoadOptions
-from lockgrad_cli.data.table import Table, columns
+from lockgrad_cli.data.table import columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
 from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import TableReader
+from lockgrad_cli.data.table.keys import TableKeys
 from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsing import ParsedTable, Parser
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
@@ -29,7 +30,7 @@ FEWEST_BESIDE_SENTINEL = 8
 class TableFitter:
     """Gives each column its role, and fits it or keeps it as an earlier run fitted it."""
 
-    def __init__(self, source: Table, options: LoadOptions, table: TableReader) -> None:
+    def __init__(self, source: TableKeys, options: LoadOptions, table: TableReader) -> None:
         self.source, self.options, self.table = source, options, table
         self.categorical = {table.place(name) for name in source.categorical}
         taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}

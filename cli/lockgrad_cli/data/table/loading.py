@@ -10,19 +10,19 @@ from lockgrad_cli.data import splitting
 from lockgrad_cli.data.encoding import Mask, NewData, SavedSplit, Task
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
-from lockgrad_cli.data.table import SplitColumn, Table, TableFile
 from lockgrad_cli.data.table.columns import Labels, as_numbers
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
 from lockgrad_cli.data.table.fitting import TableFitter
 from lockgrad_cli.data.table.formats import TableReader, open_table
 from lockgrad_cli.data.table.formats.reader import loose
+from lockgrad_cli.data.table.keys import SplitColumn, TableFile, TableKeys
 from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import has_id_name
 from lockgrad_cli.data.table.store import in_threads
 
 
-def load_table(source: Table, options: LoadOptions) -> Dataset:
+def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
     fitter = TableFitter(source, options, table)
@@ -51,7 +51,7 @@ def load_table(source: Table, options: LoadOptions) -> Dataset:
     return whole.holding_out(held_out, drawn) if held_out.any() else whole
 
 
-def _columns_for_split(source: Table, table: TableReader) -> list[str]:
+def _columns_for_split(source: TableKeys, table: TableReader) -> list[str]:
     """The column that the split goes by, or else those that it perhaps should: they may be no features."""
     if isinstance(source.split, SplitColumn):
         if source.target and table.place(source.split.name) == table.place(source.target):
@@ -64,7 +64,7 @@ def _columns_for_split(source: Table, table: TableReader) -> list[str]:
     return [*source.exclude, *(name for name in ids if len(table.matches(name)) == 1)]
 
 
-def _note_leaks(source: Table, leaks: LeakDetector, groups: Hashes, held_out: Mask) -> None:
+def _note_leaks(source: TableKeys, leaks: LeakDetector, groups: Hashes, held_out: Mask) -> None:
     parsed, target = leaks.parsed, quoted(source.target)
     ids = leaks.leaking_ids() if source.split is None and held_out.any() else []
     if ids and _is_on_both_sides(parsed, ids[0], held_out):
@@ -117,7 +117,7 @@ def _hash_labels(labels: Labels, salt: int) -> Hashes:
 
 
 def _hold_out(
-    source: Table, options: LoadOptions, parsed: ParsedTable, keys: Hashes
+    source: TableKeys, options: LoadOptions, parsed: ParsedTable, keys: Hashes
 ) -> tuple[Mask, SavedSplit | None]:
     """Which rows are held out. Unless the split is by time or random, the rows of one key stay together."""
     share, split = source.validation, source.split

@@ -161,7 +161,7 @@ class NumberParser:
 
 
 def plain_numbers(cells: pa.Array, mark: DecimalMark, blanks: Collection[str]) -> Floats | None:
-    """The quick way, for typed numbers, and for bare digits and blanks. None if there is any other cell."""
+    """Parse typed numbers, or bare digits and blanks, with one cast. None if there is any other cell."""
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
         return _blank_out(as_floats(cells), blanks)
     text = as_text(cells)

@@ -43,21 +43,21 @@ class ParserChooser:
             return self.numbers(name)
         return self.dates(name) if profile.holds_dates else None
 
-    def as_fitted(self, column: Feature | Id, usual: Dialect) -> Parser | None:
-        """A parser that gives new cells the meaning they had in training, whose dialect was `usual`."""
+    def as_fitted(self, column: Feature | Id, trained: Dialect) -> Parser | None:
+        """A parser that gives new cells the meaning they had in training, whose dialect was `trained`."""
         if isinstance(column, Number):
-            return self._fitted_numbers(column, usual)
+            return self._fitted_numbers(column, trained)
         return self._fitted_dates(column) if isinstance(column, Date) else None
 
-    def numbers(self, name: str, usual: DecimalMark | None = None) -> NumberParser:
+    def numbers(self, name: str, trained: DecimalMark | None = None) -> NumberParser:
         profile = self.profiles[name]
-        mark = self.given.decimal or self._decimal_mark(profile, usual)
+        mark = self.given.decimal or self._decimal_mark(profile, trained)
         unit, symbol = profile.unit_and_symbol
         return NumberParser(blanks=profile.blanks, mark=mark, unit=unit, symbol=symbol)
 
-    def _fitted_numbers(self, column: Number, usual: Dialect) -> NumberParser:
+    def _fitted_numbers(self, column: Number, trained: Dialect) -> NumberParser:
         # The training file's decimal mark says nothing of a file that another program wrote.
-        is_alike = self.table.dialect.separator == usual.separator
+        is_alike = self.table.dialect.separator == trained.separator
         own = self.numbers(column.name, column.decimal if is_alike else None)
         # A currency only dresses a number that was bare in training, but a percent sign scales it.
         if column.symbol != "" or own.symbol == "%":
@@ -69,7 +69,7 @@ class ParserChooser:
             problem="is not a number, as it was in the training data",
         )
 
-    def _decimal_mark(self, profile: ColumnProfile, usual: DecimalMark | None) -> DecimalMark | None:
+    def _decimal_mark(self, profile: ColumnProfile, trained: DecimalMark | None) -> DecimalMark | None:
         """The mark that the column proves, else the file's, else the training file's, else a refusal."""
         if profile.plain and not profile.plain.mark:
             return None
@@ -83,10 +83,10 @@ class ParserChooser:
         if len(others) == 1:
             return others.pop()
         is_point = not evidence.ambiguous_commas
-        if is_point and self.table.dialect.separator in (",", None) and usual != ",":
+        if is_point and self.table.dialect.separator in (",", None) and trained != ",":
             return "."
-        if usual:
-            return usual
+        if trained:
+            return trained
         example, name = quoted(evidence.ambiguous_example), quoted(profile.name)
         if is_point and self.table.dialect.separator != ";":
             self.table.note(
@@ -104,11 +104,11 @@ class ParserChooser:
         marks = (each.proven_mark for each in self.profiles.values() if each.holds_numbers)
         return Counter(filter(None, marks))
 
-    def dates(self, name: str, usual: DateOrder | None = None) -> DateParser:
+    def dates(self, name: str, trained: DateOrder | None = None) -> DateParser:
         profile = self.profiles[name]
         return DateParser(
             blanks=profile.blanks,
-            order=self.given.date_order or self._date_order(profile, usual),
+            order=self.given.date_order or self._date_order(profile, trained),
             offsets=profile.dates.offsets,
             largest_number=profile.dates.largest_number,
         )
@@ -130,15 +130,15 @@ class ParserChooser:
             )
         return dataclasses.replace(parser, offsets=column.offsets, origin=TRAINING_CELLS)
 
-    def _date_order(self, profile: ColumnProfile, usual: DateOrder | None) -> DateOrder | None:
+    def _date_order(self, profile: ColumnProfile, trained: DateOrder | None) -> DateOrder | None:
         orders, example, name = profile.dates.orders, profile.dates.ambiguous_example, quoted(profile.name)
         if example is None:
             return orders[0] if len(orders) == 1 else None
         if len(settled := [order for order in orders if (order,) in self._orders]) == 1:
             return settled[0]
-        if usual in orders:
-            self.table.note(f"Read {quoted(example)} in {name} in the order {usual}, as in training.")
-            return usual
+        if trained in orders:
+            self.table.note(f"Read {quoted(example)} in {name} in the order {trained}, as in training.")
+            return trained
         raise self.table.refusal(
             f"in column {name}, the date {quoted(example)} can be read in more than one way; "
             f"set `data.date_order` to {' or '.join(orders)}"

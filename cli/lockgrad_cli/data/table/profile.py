@@ -46,7 +46,6 @@ JUDGED_CHARACTERS = 100
 CODE_DIGITS = 10
 FEWEST_CODES = 50
 COMPACT_DAYS = (1800_01_01, 2199_12_31)
-MARKS: tuple[DecimalMark, ...] = (".", ",")
 
 
 @dataclass(frozen=True)
@@ -71,25 +70,25 @@ class ColumnProfile:
         """Whether its name is that of a key, such as `OrderID` or `sku`."""
         self.has_row_id_name = self.has_key_name or bool(ROW_NAME.fullmatch(name))
         """Whether its name is that of a key or of a row's number, such as `index` or `Invoice No`."""
-        self.pieces, self._store, self._given = pieces, store, given
+        self._pieces, self._store, self._given = pieces, store, given
 
     def cells(self) -> Iterator[pa.Array]:
         """The column as the file has it, a piece at a time."""
-        return self._store.arrays(self.pieces)
+        return self._store.arrays(self._pieces)
 
     @functools.cached_property
     def plain(self) -> PlainNumbers | None:
-        return next(filter(None, map(self._plain_under, MARKS)), None) if self._may_have_digits else None
+        return (self._plain_under(".") or self._plain_under(",")) if self._may_have_digits else None
 
     @functools.cached_property
     def _may_have_digits(self) -> bool:
-        """False spares a column of words every test for numbers and dates."""
-        is_typed = not all(pa.types.is_string(piece.type) for piece in self.pieces)
+        """Whether any cell may have a digit. If none has, every test for numbers and dates is skipped."""
+        is_typed = not all(pa.types.is_string(piece.type) for piece in self._pieces)
         return is_typed or any(holds(text, string.digits) or not is_ascii(text) for text in self.cells())
 
     def _plain_under(self, mark: DecimalMark) -> PlainNumbers | None:
         pieces, has_mark, filled, largest, are_whole = [], False, 0, 0.0, True
-        is_stored = not self.blanks and all(pa.types.is_floating(piece.type) for piece in self.pieces)
+        is_stored = not self.blanks and all(pa.types.is_floating(piece.type) for piece in self._pieces)
         for cells in self.cells():
             values = cells.to_numpy() if is_stored else plain_numbers(cells, mark, self.blanks)
             if values is None:
@@ -101,7 +100,7 @@ class ColumnProfile:
             largest = float(max(np.fmax.reduce(values, initial=largest), -np.fmin.reduce(values, initial=0)))
             # Most columns of fractions show one at once.
             are_whole = are_whole and not any((part > np.floor(part)).any() for part in (values[:64], values))
-        pieces = self.pieces if is_stored else pieces
+        pieces = self._pieces if is_stored else pieces
         return PlainNumbers(pieces, mark if has_mark else None, filled, largest, are_whole)
 
     def parsed_as_by(self, parser: NumberParser) -> list[StoredArray] | None:
@@ -226,14 +225,13 @@ class ColumnProfile:
             return self.never_repeats
         if not self.plain or self.filled < FEWEST_CODES:
             return False
-        is_long = self.plain.largest >= 10 ** (CODE_DIGITS - 2)  # a phone number may start with 0
-        return (is_long and self._holds_long_codes()) or counts_rows(self.name, self._plain_values())
-
-    def _holds_long_codes(self) -> bool:
-        text = self._tally()[0]
-        digits = len(text[0].as_py())
-        is_one_length = digits >= CODE_DIGITS and matching(text, rf"^\d{{{digits}}}$").all()
-        return bool(is_one_length and matching(text, "^[^1]").any())
+        if self.plain.largest >= 10 ** (CODE_DIGITS - 2):  # a phone number may start with 0
+            text = self._tally()[0]
+            digits = len(text[0].as_py())
+            is_one_length = digits >= CODE_DIGITS and matching(text, rf"^\d{{{digits}}}$").all()
+            if is_one_length and matching(text, "^[^1]").any():
+                return True
+        return counts_rows(self.name, self._plain_values())
 
 
 def _starts(text: pa.Array) -> pa.Array:

@@ -4,7 +4,8 @@ import pytest
 
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import LoadOptions, Table, Task
-from lockgrad_cli.data.table import TableFile, parsing
+from lockgrad_cli.data.table import parsing
+from lockgrad_cli.data.table.keys import TableFile
 from lockgrad_cli.errors import InputError
 from tests.data_files import SALES, assert_same_fields, column_table, feature_values, load_table, written
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.data import Task
-from lockgrad_cli.data.table import SplitColumn, TableFile, leaks
+from lockgrad_cli.data.table import leaks
+from lockgrad_cli.data.table.keys import SplitColumn, TableFile
 from tests.tables import load, noise, table, taken, visits
 
 ROWS = {name: cells for name, cells in noise(300).items() if name != "id"}

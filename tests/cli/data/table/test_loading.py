@@ -7,7 +7,7 @@ import pytest
 
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import Encoding, Table, Task
-from lockgrad_cli.data.table import SplitColumn
+from lockgrad_cli.data.table.keys import SplitColumn
 from lockgrad_cli.errors import InputError
 from tests.data_files import load_table, written
 from tests.tables import load, noise, shuffled, sides, table, taken, visits

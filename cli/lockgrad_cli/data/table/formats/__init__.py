@@ -27,14 +27,14 @@ OTHER_FORMATS = {
 
 
 def open_table(
-    path: Path, given: Dialect, expected: Collection[str], usual: Dialect | None = None
+    path: Path, given: Dialect, expected: Collection[str], trained: Dialect | None = None
 ) -> TableReader:
     """A reader for a table in any format.
 
-    `given` holds the user's keys, and `usual` is how the training file was written, if there was one.
+    `given` holds the user's keys, and `trained` is how the training file was written, if there was one.
     The `expected` column names help to find the header.
     """
-    usual = usual or Dialect()
+    trained = trained or Dialect()
     start = first_bytes(path, 16)
     if start.startswith(b"PAR1"):
         return Parquet(path)
@@ -42,12 +42,12 @@ def open_table(
         if start.startswith(magic):
             raise InputError(f"{path}: is {kind}; save the table as CSV or Parquet, plain or gzipped")
     notes: list[str] = []
-    encoding = given.encoding or find_encoding(path, notes, usual.encoding)
+    encoding = given.encoding or find_encoding(path, notes, trained.encoding)
     with opened_text(path, encoding) as file:
         text = file.read(4096)
     if re.match(r"\s*\[\s*[{\[]", text):
         raise InputError(f"{path}: is one JSON array; save it as JSON Lines, with an object on each line")
     is_json = re.match(r'\s*\{\s*["}]', text) or {".jsonl", ".ndjson"} & {*map(str.lower, path.suffixes)}
-    reader = JsonLines(path, encoding) if is_json else Delimited(path, encoding, given, expected, usual)
+    reader = JsonLines(path, encoding) if is_json else Delimited(path, encoding, given, expected, trained)
     reader.notes += notes
     return reader

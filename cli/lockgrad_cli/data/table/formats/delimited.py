@@ -36,8 +36,10 @@ TOTAL = re.compile(
 
 
 class Delimited(TableReader):
+    """Reads delimited text, whose separator and header it finds from the first lines."""
+
     def __init__(
-        self, path: Path, encoding: str, given: Dialect, expected: Collection[str], usual: Dialect
+        self, path: Path, encoding: str, given: Dialect, expected: Collection[str], trained: Dialect
     ) -> None:
         super().__init__(path)
         self.encoding, self.totals = encoding, given.totals
@@ -50,13 +52,13 @@ class Delimited(TableReader):
                 lines.append(text)
                 if (size := size + len(text)) > ENOUGH_CHARACTERS:
                     break
-        self.header = find_header(self, lines, given, expected, usual)
+        self.header = find_header(self, lines, given, expected, trained)
         self.splitter, self.header_advice = self.header.splitter, self.header.advice
         self.dialect = Dialect(separator=self.splitter.separator, header_row=None if self.header.line else 0)
         self.set_names(self.header.names)
 
     def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
-        """The last row that has anything in it may be one of totals, so its block is held back."""
+        """Every record. The last filled row may be one of totals, so each block waits for a later one."""
         held: list[RowBlock] = []
         count = 0
         for block in self._all_blocks():
@@ -164,7 +166,7 @@ class Delimited(TableReader):
         )
 
     def _without_repeated_header(self, block: RowBlock) -> RowBlock:
-        """Files that were joined end to end repeat their header."""
+        """The block without copies of the header, which files that were joined end to end have."""
         repeats = np.full(len(block), self.header.line > 0 and len(self.names) > 1)
         for cells, name in zip(block.columns[::-1], self.header.names[::-1], strict=True):
             if not repeats.any():

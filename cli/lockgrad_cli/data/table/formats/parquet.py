@@ -67,7 +67,7 @@ def _holds_plain_values(kind: pa.DataType) -> bool:
 
 
 def _converted(cells: pa.Array, spelt: bool) -> pa.Array:
-    """With `spelt`, the cells as text with all their digits."""
+    """The cells as `_plain` values, or with `spelt`, as text with all their digits."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if not spelt:

@@ -68,7 +68,7 @@ class RecordSplitter:
 
     @property
     def allows_bare_quotes(self) -> bool:
-        """CSV must quote a cell that holds a quote. TSV and its kin are as often written with no quoting."""
+        """Whether a cell may hold a quote without being quoted, as TSV and its kin often do, unlike CSV."""
         return self.quotes is None and self.separator not in (",", ";")
 
     def records(
@@ -198,26 +198,30 @@ class Header:
 
 
 def find_header(
-    table: TableReader, lines: list[str], given: Dialect, expected: Collection[str], usual: Dialect
+    table: TableReader, lines: list[str], given: Dialect, expected: Collection[str], trained: Dialect
 ) -> Header:
     """Find the separator, the names and the first row, and note on the table what is skipped."""
     wanted = set(map(loose, expected))
     separator = given.delimiter
     if declared := SEPARATOR_LINE.fullmatch(lines[0]) if lines else None:
         lines, separator = ["\n", *lines[1:]], separator or declared[1]
-    separators = [separator] if separator else [*SEPARATORS, *filter(None, [usual.delimiter])]
-    splitters = [RecordSplitter(mark, given.over(usual).quotes) for mark in dict.fromkeys(separators)]
+    separators = [separator] if separator else [*SEPARATORS, *filter(None, [trained.delimiter])]
+    splitters = [RecordSplitter(mark, given.over(trained).quotes) for mark in dict.fromkeys(separators)]
     guesses = [guess for each in splitters if (guess := _guess_header(lines, each, given.header_row, wanted))]
     if not separator:
-        guesses = [guess for guess in guesses if _is_plausible(guess, usual)]
-    guess = _best(table, guesses, given, usual)
-    has_names = _has_names(table, guess, wanted, usual) if given.header_row is None else given.header_row > 0
+        guesses = [guess for guess in guesses if _is_plausible(guess, trained)]
+    guess = _best(table, guesses, given, trained)
+    has_names = (
+        _has_names(table, guess, wanted, trained) if given.header_row is None else given.header_row > 0
+    )
     if not has_names:
-        return _without_names(table, guess, int(bool(declared)), is_news=given.over(usual).header_row is None)
+        return _without_names(
+            table, guess, int(bool(declared)), is_news=given.over(trained).header_row is None
+        )
     top, name = guess.top, table.path.name
     if given.header_row is None and guess.records[0] is not top:
         table.note(f"Took line {top.line} of {name} as its header; `data.header_row` changes that.")
-    if units := _units(guess, given.blanks or usual.blanks or []):
+    if units := _units(guess, given.blanks or trained.blanks or []):
         table.note(f"Skipped line {units.line} of {name}, as the units of its columns.")
     # NumPy's savetxt writes its header as a comment.
     names = [top.cells[0].removeprefix("# "), *top.cells[1:]]
@@ -244,9 +248,9 @@ def _guess_header(
     return HeaderGuess(splitter, records, top, _hits(top, wanted))
 
 
-def _is_plausible(guess: HeaderGuess, usual: Dialect) -> bool:
-    """Spaces also part the words of one cell, so they must split nearly every row alike."""
-    if guess.splitter.separator != SPACES or usual.separator == SPACES:
+def _is_plausible(guess: HeaderGuess, trained: Dialect) -> bool:
+    """False for a split at spaces that is uneven, since spaces also part the words of one cell."""
+    if guess.splitter.separator != SPACES or trained.separator == SPACES:
         return True
     if any(cell.endswith(tuple(SEPARATORS)) for cell in guess.top.cells):
         return False
@@ -254,11 +258,11 @@ def _is_plausible(guess: HeaderGuess, usual: Dialect) -> bool:
     return guess.regularity >= 0.75 and len(guess.top.cells) > 1 and (has_values or guess.hits > 0)
 
 
-def _best(table: TableReader, guesses: list[HeaderGuess], given: Dialect, usual: Dialect) -> HeaderGuess:
+def _best(table: TableReader, guesses: list[HeaderGuess], given: Dialect, trained: Dialect) -> HeaderGuess:
     if not guesses:
         where = f" at `data.header_row: {given.header_row}`" if given.header_row else ""
         raise table.refusal(f"is empty{where}")
-    merits = [(*guess.merit, guess.splitter.separator == usual.separator) for guess in guesses]
+    merits = [(*guess.merit, guess.splitter.separator == trained.separator) for guess in guesses]
     best, *ties = (guess for guess, merit in zip(guesses, merits, strict=True) if merit == max(merits))
     if ties and len(best.top.cells) > 1:
         both = " and ".join(quoted(guess.splitter.separator) for guess in (best, ties[0]))
@@ -294,9 +298,9 @@ def _hits(record: TextRecord, wanted: set[str]) -> int:
     return len(wanted & {loose(cell.removeprefix("# ")) for cell in record.cells}) if wanted else 0
 
 
-def _has_names(table: TableReader, guess: HeaderGuess, wanted: set[str], usual: Dialect) -> bool:
+def _has_names(table: TableReader, guess: HeaderGuess, wanted: set[str], trained: Dialect) -> bool:
     """Whether the top record is a header, judged by how it differs from the rows below it."""
-    if usual.separator is not None and (guess.hits or usual.header_row == 0):
+    if trained.separator is not None and (guess.hits or trained.header_row == 0):
         return guess.hits > 0
     top = [cell.strip() for cell in guess.top.cells]
     rows = [row.cells for row in guess.rows if [cell.strip("\ufeff ") for cell in row.cells] != top]
@@ -353,7 +357,7 @@ def _is_series(values: list[str]) -> bool:
 
 
 def _without_names(table: TableReader, guess: HeaderGuess, skipped: int, is_news: bool) -> Header:
-    """The rows start below the titles and comments. A damaged first row is neither, and will be refused."""
+    """The `Header` of a file that has none. Titles and comments are skipped; a damaged first row is not."""
     width, name = len(guess.top.cells), table.path.name
 
     def is_title(record: TextRecord) -> bool:

@@ -1,0 +1,86 @@
+"""The config keys of the `table` source."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import quoted
+from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.source import OtherPath, Source, SplitFraction, SplitName
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFile(Dialect, OtherPath):
+    """A validation table. It takes the training table's keys for those that it does not give."""
+
+    def __post_init__(self) -> None:
+        self.check()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitColumn:
+    """The column by which a validation share is drawn. It need not be a feature."""
+
+    group: str | None = None
+    """Rows with the same value here stay on one side, so the model is judged on groups that it never saw."""
+    time: str | None = None
+    """The rows with the latest dates or highest numbers here are held out."""
+
+    def __post_init__(self) -> None:
+        if bool(self.group) == bool(self.time):
+            raise ArgumentError("group", "give either `group` or `time`, with the name of a column")
+
+    @property
+    def name(self) -> str:
+        return self.group or self.time or ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableKeys(Dialect, Source, abstract=True):
+    """Which file to read, the roles of its columns, and how to validate."""
+
+    path: Path
+    """A CSV, TSV, Parquet or JSON Lines file, plain or gzipped."""
+    target: str | None = None
+    """The column to predict: classes under the two cross entropies, and otherwise a number."""
+    features: list[str] | None = None
+    """The columns that make up `x`. Default: all but the target, the ids, free text and row identifiers."""
+    exclude: list[str] = field(default_factory=list)
+    """Columns to leave out of the features."""
+    categorical: list[str] = field(default_factory=list)
+    """Columns to encode one-hot even if they hold numbers. Columns of words need no mention."""
+    ids: list[str] = field(default_factory=list)
+    """Columns to number for an embedding. Each becomes a field, with one more row for unseen ids."""
+    validation: SplitFraction | TableFile | None = None
+    """A share of the rows, or the keys that differ, such as `{path: test.csv}`."""
+    split: SplitName | SplitColumn | None = None
+    """How a validation share is drawn: `stratified`, the default; `{group: COLUMN}`, in whole groups;
+    `{time: COLUMN}`, the latest rows; or `random`, by the rows' positions."""
+
+    @property
+    def named_columns(self) -> list[str]:
+        single = filter(None, [self.target, self.split.name if isinstance(self.split, SplitColumn) else None])
+        return [*single, *(self.features or []), *self.exclude, *self.categorical, *self.ids]
+
+    def check(self) -> None:
+        super().check()
+        if self.target == "":
+            raise ArgumentError("target", "is empty; a column without a name is `unnamed_1`, by its place")
+        self._check_roles()
+
+    def _check_roles(self) -> None:
+        roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
+        for key, names in roles.items():
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ArgumentError(key, f"lists {quoted(twice[0])} twice")
+        for key in ("features", "ids"):
+            if self.target in roles[key]:
+                raise ArgumentError(key, f"lists the target {quoted(self.target)}, which would give it away")
+        for key, names in (roles | {"target": [self.target or ""]}).items():
+            if both := [name for name in names if name in self.exclude]:
+                raise ArgumentError("exclude", f"lists {quoted(both[0])}, which `{key}` names too")
+        for name in self.categorical:
+            if name in self.ids:
+                raise ArgumentError("categorical", f"lists {quoted(name)}, which is in `ids` too")
+            if self.features is not None and name not in (*self.features, self.target):
+                raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")
