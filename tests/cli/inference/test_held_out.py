@@ -41,7 +41,7 @@ def test_a_tables_held_out_rows_give_the_runs_validation_score(validation, tmp_p
 
 
 def test_a_run_of_format_1_has_the_rows_that_it_held_out_then(tmp_path):
-    stored = Path(__file__).parents[1] / "stored_runs" / "format_1" / "table"
+    stored = Path(__file__).parents[1] / "train" / "stored_runs" / "format_1" / "table"
     folder = shutil.copytree(stored, tmp_path / "moved") / "run"
     rows = records(printed("predict", folder, "--held-out")[0])
     truths = [float(row["price"]) for row in rows]
