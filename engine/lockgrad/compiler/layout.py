@@ -20,7 +20,7 @@ class StridedLayout:
 
     @property
     def stored(self) -> bool:
-        """Constants and ranges take no memory: kernels compute them from their loop indices."""
+        """Whether it lies in memory. Kernels compute constants and ranges from their loop indices."""
         return not isinstance(self.base.op, Constant | Arange)
 
     @property
@@ -76,14 +76,14 @@ def layout_of(node: Node) -> StridedLayout:
         case Slice(starts):
             offset += sum(start * stride for start, stride in zip(starts, strides, strict=True))
         case Windows(_, (down, across)):
-            picture, row, column, channel = strides
-            strides = (picture, row * down, column * across, row, column, channel)
+            image, row, column, channel = strides
+            strides = (image, row * down, column * across, row, column, channel)
     strides = tuple(0 if size == 1 else stride for size, stride in zip(node.shape, strides, strict=True))
     return StridedLayout(source.base, node.shape, strides, offset)
 
 
 def _evenly_spaced_runs(shape: Shape, strides: Shape) -> list[tuple[int, int]]:
-    """(length, stride) of each longest run of axes that could be one axis."""
+    """The length and the stride of each longest run of axes that could be one axis."""
     runs: list[tuple[int, int]] = []
     for size, stride in zip(shape, strides, strict=True):
         if size == 1:

@@ -104,14 +104,14 @@ class Legalize(Rewriter):
         return node if layout.stored and layout.is_whole else self.add(Copy(), node)
 
     def _unguarded_copy(self, table: Node) -> Node:
-        """The table must be there afterwards even if the branch that replaces its rows does not run."""
+        """Copy a table outside the branch that replaces its rows, since that branch may not run."""
         guard, self.guard = self.guard, table.guard
         copy = self.add(Copy(object()), table)
         self.guard = guard
         return copy
 
     def _add_rows_in_float64(self, count: int, rows: Node, ids: Node) -> Node:
-        """For a table longer than the list, each id's sum is made in its first place, and then moved."""
+        """A scatter-add in float64. For a long table, an id's sum is made at its first index, then moved."""
         ids, length = self._whole(ids), ids.spec.size
         places = ids if count <= length else self.add(FirstOccurrence(), ids)
         wide = self.add(ScatterAdd(min(count, length)), self.add(Cast(FLOAT64), rows), places)

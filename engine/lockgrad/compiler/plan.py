@@ -26,8 +26,8 @@ class Launch:
     kernel: Kernel
     arguments: tuple[Buffer, ...]
     """The same buffer may stand twice, as the old and the new value of a state."""
-    writes: frozenset[Buffer]
-    row_wise: frozenset[Buffer]
+    writes: set[Buffer]
+    row_wise: set[Buffer]
     """The buffers of which each of the kernel's rows touches only its own share."""
     guard: Buffer | None
     scope: str
@@ -59,7 +59,7 @@ def listing(what: str, *notes: str) -> str:
 @dataclass(frozen=True)
 class LaunchPlan:
     graph: Graph
-    """Its states, inputs and outputs own their buffers. All other buffers are scratch memory."""
+    """The rewritten graph. Its states, inputs and outputs own buffers; all others are scratch memory."""
     launches: list[Launch]
 
     @property
@@ -152,6 +152,4 @@ def _launch(lowered: _Lowered, homes: dict[Node, Buffer]) -> Launch:
         writes = set(arguments[len(first.inputs) :])
         row_wise = set(arguments) if isinstance(first.op, Fold) else writes if kernel.rows > 1 else set()
     guard = home(base_of(first.guard)) if first.guard else None
-    return Launch(
-        kernel, arguments, frozenset(writes), frozenset(row_wise), guard, first.scope, first.placement
-    )
+    return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement)

@@ -113,7 +113,7 @@ def _delay_transposes(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> N
 
 
 def _skip_merged_rows(rewriter: Simplify, op: Op, inputs: tuple[Node, ...]) -> Node | None:
-    """Rows that a branch replaces in place are simply left alone if it does not run."""
+    """Drop the merge of rows that a branch replaces in place: if it does not run, they stay as they are."""
     if isinstance(op, Merge) and len(inputs) == 3:
         _, value, otherwise = inputs
         if value.op == Scatter(in_place=True) and value.inputs[0] is otherwise:

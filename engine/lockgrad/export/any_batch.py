@@ -33,7 +33,7 @@ class Port:
     """An input of the exported model."""
 
     shape: tuple[int | None, ...]
-    """None stands for the batch size."""
+    """Its sizes, among which `None` stands for the batch size."""
     dtype: DTypeLike
 
     def spec(self, rows: int) -> Spec:

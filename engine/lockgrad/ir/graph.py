@@ -27,7 +27,7 @@ class Graph:
         return [*self.outputs.values(), *self.updates.values()]
 
     def pruned(self) -> "Graph":
-        """Without the nodes, inputs and states that no result needs."""
+        """This graph without the nodes, inputs and states that no result needs."""
         live = ancestors([*self.results, *(self.states[tensor] for tensor in self.updates)])
         return Graph(
             [node for node in self.nodes if node in live],

@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     places: tuple[int, ...]
     """For each mesh axis: the tensor's axis that it cuts, or `WHOLE`, or `PARTIAL`."""
     grains: tuple[tuple[int, int], ...] = ()
-    """(axis, length) where an axis is cut unevenly, and only at multiples of that length.
+    """Each axis that is cut unevenly, with the length at whose multiples alone it may be cut.
 
     That keeps the cuts of a flattened batch between its rows.
     """

@@ -151,7 +151,7 @@ class Partition:
         self._storage = StateLayouts(self.mesh, splittable, slots, split_optimizer)
         self._scheme = Scheme(len(self.mesh.sizes), {})
         self._splits: dict[int, _SplitStep] = {}
-        """By the identity of the graph, which each keeps alive."""
+        """Each traced graph's split, by the graph's `id`. The split keeps its graph alive."""
         self._messages: dict[Tensor, Message] = {}
         self._pieces: dict[Tensor, Piece] = {}
         self._transport: Transport | None = None

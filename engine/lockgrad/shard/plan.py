@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -73,9 +74,10 @@ def plan_sharding(
     placed: Placed, packs: list[Pack], tensors: Mapping[str, Tensor], machine: Machine
 ) -> ShardingPlan:
     mesh, storage = placed.mesh, placed.storage
+    stored = defaultdict(lambda: mesh.whole, storage.layouts)
 
     def held(tensor: Tensor) -> int:
-        return mesh.box(tensor.shape, storage.layouts.get(tensor, mesh.whole)).size * tensor.dtype.itemsize
+        return mesh.box(tensor.shape, stored[tensor]).size * tensor.dtype.itemsize
 
     collectives, total_sent = [], np.zeros(mesh.devices)
     for pack in packs:
@@ -88,10 +90,7 @@ def plan_sharding(
     kept = {*tensors.values(), *storage.slots, *placed.graph.states}
     return ShardingPlan(
         layers=_layers(placed),
-        tensors={
-            name: mesh.cuts(tensor.shape, storage.layouts.get(tensor, mesh.whole))
-            for name, tensor in tensors.items()
-        },
+        tensors={name: mesh.cuts(tensor.shape, stored[tensor]) for name, tensor in tensors.items()},
         collectives=collectives,
         bytes_per_step=round(total_sent.max()),
         parameter_bytes=sum(map(held, tensors.values())),
@@ -136,10 +135,9 @@ def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
     last_read: dict[Node, int] = {}
     changes = [0] * (len(nodes) + 1)
     for position, node in reversed(list(enumerate(nodes))):
-        is_fused = isinstance(node.op, Pointwise | Take | Pad) and all(
-            isinstance(user.op, Pointwise | Reduction) for user in users[node]
-        )
-        passes_on = is_view(node) or (is_fused and len(users[node]) == 1 and node not in updates)
+        has_loop_reader = len(users[node]) == 1 and isinstance(users[node][0].op, Pointwise | Reduction)
+        is_fused = isinstance(node.op, Pointwise | Take | Pad) and has_loop_reader and node not in updates
+        passes_on = is_view(node) or is_fused
         end = last_read.get(node, position)
         for source in node.inputs:
             last_read[source] = max(last_read.get(source, 0), end if passes_on else position)

@@ -18,9 +18,8 @@ class CpuBackend:
 
     def __init__(self, plan: LaunchPlan, cpu: str, threads: int | None, arena: Arena | None = None) -> None:
         self.cpu, self.threads, self.arena = cpu, threads, arena or Arena()
-        self.schedule = CpuSchedule(
-            plan, target.named(cpu), min(threads or available_threads(), MOST_THREADS)
-        )
+        count = min(threads or available_threads(), MOST_THREADS)
+        self.schedule = CpuSchedule(plan, target.named(cpu), count)
 
     @property
     def scratch_bytes(self) -> int:

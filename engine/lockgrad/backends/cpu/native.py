@@ -147,8 +147,8 @@ def _load(names: list[str], target: Target, compile_all: Callable[[], list[bytes
 
 @functools.cache
 def _linker() -> Any:
-    """JITLink puts all of a module into one mapping. Code reaches its constants by 32-bit offsets, so a
-    linker that maps each section by itself fails where a large array comes to lie between two of them.
+    """LLVM's JITLink, which puts all of a module into one mapping. Code reaches its constants by 32-bit
+    offsets, so a linker that maps each section alone fails where a large array lies between two of them.
     """
     return assembler.llvm().create_lljit_compiler(assembler.machine_for(*astuple(host())), use_jit_link=True)
 

@@ -202,7 +202,7 @@ class CpuSchedule:
         return self._equal_tasks(phase, min(self.threads, max(int(total / _WORTH_SHARING), 1)))
 
     def _shrinking_tasks(self, phase: Phase, total: float) -> Iterator[Task]:
-        """More tasks than threads, so that a slow core, or one that is shared, holds up no other."""
+        """Cut a long phase into more tasks than threads, so that a slow or shared core holds up no other."""
         left = total
         for chain in sorted(phase, key=lambda chain: (chain.is_shared, -chain.cycles)):
             rows, step, start = chain.rows, self._grain(chain), 0

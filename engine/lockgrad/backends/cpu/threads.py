@@ -27,7 +27,7 @@ class ThreadTuner:
         self.together = True
         self._step_seconds = guessed_step_seconds
         self._to_beat: float | None = None
-        """During a trial, the time of a step the other way."""
+        """During a trial of one thread count, the time that a step took with the other."""
         self._period = 2 * _TRIAL_SECONDS
         self._steps, self._seconds = 0, 0.0
 

@@ -78,7 +78,7 @@ class Gpu:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.lock = threading.RLock()
-        """There is one stream, so threads take turns."""
+        """Held by whichever thread uses the GPU's one stream."""
         self._functions: dict[str, object] = {}
         self._kept: dict[int, GpuArray] = {}
         self._workspace: Allocation | None = None

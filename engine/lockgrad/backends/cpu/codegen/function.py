@@ -28,7 +28,7 @@ class Lanes:
 
 
 class KernelFunction(Function):
-    """`kernel(call, bases)`: its record in the call table, and the addresses of this step's inputs."""
+    """The function `kernel(call, bases)`, given its record in the call table and the step's addresses."""
 
     def __init__(self, name: str, target: Target) -> None:
         super().__init__(name, ["ptr %call", "ptr %bases"])
@@ -96,7 +96,7 @@ def address_in(pair: Pointer, bases: Pointer) -> Value:
 
 
 def lanes_for(length: int, most: int) -> int:
-    """No more lanes than an axis of this length needs."""
+    """The lanes of a vector along an axis of this length: `most`, or fewer if the axis is short."""
     return min(most, 1 << (length - 1).bit_length())
 
 
@@ -151,9 +151,9 @@ class Body:
     def _is_invariant(self, term: Term) -> bool:
         if isinstance(term, Load):
             return not any(term.address.strides) and term.address.mask is None
-        return isinstance(term, Number) or (
-            isinstance(term, Apply) and all(operand in self.invariant for operand in term.operands)
-        )
+        if isinstance(term, Apply):
+            return all(operand in self.invariant for operand in term.operands)
+        return isinstance(term, Number)
 
     def _evaluate(self, term: Term, point: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
         match term:
@@ -173,9 +173,8 @@ class Body:
         raise AssertionError("the matmul kernel computes a product itself")
 
     def _load(self, address: Address, point: Point, lanes: Lanes, values: Mapping[int, Value]) -> Value:
-        varies = self._vector_stride(address.strides, lanes) or any(
-            values[term].lanes > 1 for term in (address.row, address.mask) if term is not None
-        )
+        lookups = (values[term] for term in (address.row, address.mask) if term is not None)
+        varies = self._vector_stride(address.strides, lanes) or any(each.lanes > 1 for each in lookups)
         lanes = lanes if varies else Lanes()
         pointer, offsets, mask = self._locate(address, point, lanes, values)
         if offsets is not None:
@@ -202,7 +201,7 @@ class Body:
         return pointer, offsets, mask
 
     def _fetch_ahead(self, address: Address, ids: Term, point: Point) -> None:
-        """Rows picked by id follow no pattern that the CPU could guess, so ask for a later one now."""
+        """Prefetch a later row of a table. Rows picked by id follow no pattern that the CPU could guess."""
         if not isinstance(ids, Load) or not any(ids.address.strides):
             return
         axis = max(axis for axis, stride in enumerate(ids.address.strides) if stride)

@@ -51,7 +51,7 @@ class _Nest:
         for vector, lanes in self._vectors(ranges, outer):
             totals = self._new_totals()
             for point in self.function.nest(ranges, self.reduced, vector):
-                self._iteration(point, lanes, totals, mask=None)
+                self._iterate(point, lanes, totals, mask=None)
             for store, total in totals.items():
                 (self.body.pointer(store.address, vector) + shift).store(total.get(), lanes.mask)
 
@@ -59,7 +59,7 @@ class _Nest:
         totals = self._new_totals()
         for row in self.function.nest(ranges, self.reduced, outer):
             for point, lanes in self._vectors(ranges, row):
-                self._iteration(point, lanes, totals, lanes.mask)
+                self._iterate(point, lanes, totals, lanes.mask)
         for store, total in totals.items():
             result = self.body.pointer(store.address, outer) + shift
             result.store(_across_lanes(total.get(), _COMBINE[store.reduction]))
@@ -77,9 +77,7 @@ class _Nest:
             if store.reduction
         }
 
-    def _iteration(
-        self, point: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None
-    ) -> None:
+    def _iterate(self, point: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None) -> None:
         values = self.body.compute(point, lanes)
         self.body.store_elements(point, lanes, values)
         for store, total in totals.items():

@@ -103,7 +103,7 @@ def matmul_grain(loop: Loop, target: Target) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Some vectors' worth of the right operand's columns."""
+    """A strip of the right operand's columns, a few vectors wide."""
 
     column: Integer
     lanes: list[Lanes]
@@ -112,7 +112,7 @@ class Panel:
 
     @property
     def width(self) -> int:
-        """In columns, with any lanes that are masked off."""
+        """The number of columns, with any lanes that are masked off."""
         return sum(each.count for each in self.lanes)
 
     def at(self, term: Point) -> Pointer:
@@ -232,7 +232,7 @@ class Matmul:
                     (self.body.pointer(self.loop.stores[0].address, point) + shift).store(product, lanes.mask)
 
     def _is_worth_packing(self, panel: Panel) -> bool:
-        """Rows of a panel that lie far apart compete for a few cache sets, and defeat the prefetcher."""
+        """Whether to copy a panel: rows that lie far apart crowd a few cache sets, and defeat prefetching."""
         width, stride, size = panel.width, self.right.strides[-1], self.right.dtype.itemsize
         is_scattered = stride > width and self.depth * stride * size > _CORE_CACHE
         is_reused = self.loop.shape[self.tiling.row_axis] >= 4 * self.tiling.rows and self.loop.block is None

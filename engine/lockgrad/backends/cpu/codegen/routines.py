@@ -63,23 +63,19 @@ def _check(function: KernelFunction, limit: int, count: int, ids: Pointer, resul
         for index in function.loop(0, count):
             value = ids[index]
             with function.when((value < 0) | (value >= limit)):
-                _report(function, value)
-
-
-def _report(function: KernelFunction, value: Integer) -> None:
-    """Record a bad id, unless another thread has already, and return from the kernel."""
-    control = Pointer.at(function.bases[table.CONTROL])
-    call = function.record.address
-    with function.when((control + table.FAULT_CALL).exchange_if(0, call)):
-        control[table.FAULT_VALUE] = value
-    function.emit("ret void")
-    function.place(function.new_label())
+                # Only the first thread to find a bad id gets to describe it.
+                control = Pointer.at(function.bases[table.CONTROL])
+                call = function.record.address
+                with function.when((control + table.FAULT_CALL).exchange_if(0, call)):
+                    control[table.FAULT_VALUE] = value
+                function.emit("ret void")
+                function.place(function.new_label())
 
 
 def _first_places(
     function: KernelFunction, count: int, slots: int, ids: Pointer, result: Pointer, seen: Pointer
 ) -> None:
-    """`seen` is a hash table with linear probing. A slot holds a place plus one, or zero."""
+    """Find each id's first index. `seen` is a linearly probed hash table of indices plus one, or zeros."""
     _clear(function, seen, slots)
     for place in function.loop(0, count):
         wanted = ids[place]

@@ -14,6 +14,7 @@ from lockgrad.ir.dtypes import FLOAT32, FLOAT64, INT32
 LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "fmod", "log", "pow", "sin", "tanh")
 
 _LARGEST_ANGLE = 1e8  # up to which float64 keeps the fraction of a turn accurate
+_LEAST_EXPONENT, _LARGEST_EXPONENT = -87.3, 89.5  # of float32's exp, beyond which it is 0 or infinite
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 _LN2_HIGH = 355 / 512  # few bits, so that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -102,15 +103,11 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def _clamp(x: Value, low: float, high: float) -> Value:
-    raised = where(x < low, low, x)
-    return where(raised > high, high, raised)
-
-
 @_for_float32
 def exp(x: Value) -> Value:
     """2^n · exp(rest). At the clamp's ends the scale is 0 and infinity."""
-    x = _clamp(x, -87.3, 89.5)
+    x = where(x < _LEAST_EXPONENT, _LEAST_EXPONENT, x)
+    x = where(x > _LARGEST_EXPONENT, _LARGEST_EXPONENT, x)
     # Adding this rounds to a whole n, and leaves n - 1, biased as an exponent, in the low bits.
     rounder = 1.5 * 2**_FRACTION_BITS + _EXPONENT_BIAS - 1
     shifted = multiply_add(x, 1 / math.log(2), rounder)

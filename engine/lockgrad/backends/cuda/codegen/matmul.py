@@ -46,7 +46,7 @@ def product_axes(loop: Loop, product: Product) -> tuple[list[int], list[int], li
 
 
 def emit_matmul(code: Code, loop: Loop, product: Product) -> int:
-    """Returns the number of blocks to launch. One thread adds up all of a sum, in order."""
+    """Write a product in which one thread adds up all of a sum, in order. Returns the number of blocks."""
     body, (batch, down, across) = Body(code, loop), product_axes(loop, product)
     outer = {"block": body.blocks, **body.sizes(batch)}
     rows = _Side("row", product.left, body.sizes(down))
@@ -89,7 +89,7 @@ def emit_matmul(code: Code, loop: Loop, product: Product) -> int:
 
 
 def _grow_tiles(rows: _Side, columns: _Side, matrices: int) -> None:
-    """Larger tiles load less for each multiplication, but leave fewer blocks to fill the GPU with."""
+    """Enlarge the tiles, which then load less for each multiplication, while enough blocks fill the GPU."""
     for side in (rows, columns) * (_MOST_SUMS.bit_length() - 1):
         if side.tiles > 1 and matrices * rows.tiles * columns.tiles >= 2 * _ENOUGH_BLOCKS:
             side.sums *= 2

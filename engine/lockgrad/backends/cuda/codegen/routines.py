@@ -14,7 +14,7 @@ _FEWEST_OWNED = 8  # rows
 
 
 def emit_routine(code: Code, routine: Routine) -> int:
-    """Returns the number of blocks to launch."""
+    """Write a routine's kernel. Returns the number of blocks to launch."""
     first, last = routine.arguments[0], routine.arguments[-1]
     code.define(thread="threadIdx.x")
     match routine.op:
@@ -73,7 +73,7 @@ if (thread == 0 && first_bad < {count} && !report[0]) {{
 
 
 def _first_places(code: Code, count: int, slots: int) -> int:
-    """`a2` is a hash table with linear probing. A slot holds the least place of its id plus one, or zero."""
+    """Find each id's first index. `a2` is a linearly probed hash table of indices plus one, or zeros."""
     code.write(f"""
 for (index slot = thread; slot < {slots}; slot += {THREADS}) a2[slot] = 0;
 __syncthreads();
