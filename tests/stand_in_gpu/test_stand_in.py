@@ -11,7 +11,7 @@ from tests.stand_in_gpu.libraries import StandIn
 pytest.importorskip("cuda.bindings")
 pytestmark = pytest.mark.slow
 
-STEPS, JOBS = "tests/engine/backends/cuda/test_program.py", "tests/cli/job/test_devices.py"
+STEPS, JOBS = "tests/engine/backends/cuda/test_program.py", "tests/cli/distributed/test_devices.py"
 A_CASE_OF_EVERY_GROUP = [
     "control_flow/all_branches",
     "embedding/adam_lazy",
