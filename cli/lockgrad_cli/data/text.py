@@ -99,7 +99,7 @@ class TextEncoding(Encoding, name="text"):
         points, known = (np.frombuffer(content, "<u4") for content in encoded)
         numbers = np.full(max(points.max(initial=0), known.max(initial=0)) + 1, NEW_CLASS, np.int64)
         numbers[known] = np.arange(len(known))
-        return numbers[points]
+        return numbers.take(points)
 
     def _cut(self, ids: Integers, path: Path) -> Fields:
         if len(ids) <= self.context:

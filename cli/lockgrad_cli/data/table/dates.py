@@ -18,6 +18,7 @@ from lockgrad_cli.data.table.columns import DAY
 
 ORDERS: tuple[DateOrder, ...] = ("dmy", "mdy", "ymd")
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS, 1) for length in range(3, 10)}
 CLOCK = r"(?s)\d{1,2}:\d\d.*"
 TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-6]\d(?:[.,]\d+)?))?\s?(?:([ap])\.?m\.?)? ?", re.IGNORECASE)
 ZONE = re.compile(r"(?:(?:z|utc|gmt)?([-+])(\d\d):?(\d\d)?|z|utc|gmt)$", re.IGNORECASE)
@@ -25,13 +26,15 @@ WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 COMPACT = r"(?P<y>(?:1[89]|2[01])\d\d)(?P<m>0[1-9]|1[0-2])(?P<d>[0-3]\d)"
 # The spellings of a day that show which number is which.
 UNAMBIGUOUS = (
-    r"(?P<y>\d{4})[-/.年] ?(?P<m>\d\d?)[-/.月] ?(?P<d>\d\d?)[.日]?",
-    r"(?P<y>\d{4})[-/](?P<m>\d\d)",
-    COMPACT,
-    r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<m>[a-z]{3,9})[.,]?[- /]?(?P<y>\d{4}|\d\d)",
-    r"(?P<m>[a-z]{3,9})\.?[- ](?:(?P<d>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<y>\d{4})",
+    re.compile(r"(?P<y>\d{4})[-/.年] ?(?P<m>\d\d?)[-/.月] ?(?P<d>\d\d?)[.日]?"),
+    re.compile(r"(?P<y>\d{4})[-/](?P<m>\d\d)"),
+    re.compile(COMPACT),
+    re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[- /]?(?P<m>[a-z]{3,9})[.,]?[- /]?(?P<y>\d{4}|\d\d)"),
+    re.compile(r"(?P<m>[a-z]{3,9})\.?[- ](?:(?P<d>\d\d?)(?:st|nd|rd|th)?,?[- ])?(?P<y>\d{4})"),
 )
 YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
+YEAR_MONTH_DAY = {"dmy": (4, 3, 1), "mdy": (4, 1, 3), "ymd": (1, 3, 4)}
+"""Which groups of `YEAR_LAST` are the year, the month and the day in each order."""
 # How every date above starts. It spares Python a look at each cell of free text or identifiers.
 DATE_START = (
     r"(?i)^([a-z]{3,9},? )?(\d\d?([-/.] ?\d\d?[-/.]|:\d\d)|\d{4}([-/]\d\d?(\D|$)|[.年] ?\d\d?[.月])"
@@ -51,11 +54,13 @@ def day_seconds(text: str, order: DateOrder | None) -> float:
     text = WEEKDAY.sub("", text.lower())
     if match := YEAR_LAST.fullmatch(text):
         orders = [order] if order else _usual_orders(match)
-        readings = {_midnight(**dict(zip(each, match.group(1, 3, 4), strict=True))) for each in orders}
+        readings = {_midnight(*match.group(*YEAR_MONTH_DAY[each])) for each in orders}
         valid = [seconds for seconds in readings if not math.isnan(seconds)]
         return valid[0] if len(valid) == 1 else math.nan
-    match = next(filter(None, (re.fullmatch(pattern, text) for pattern in UNAMBIGUOUS)), None)
-    return _midnight(**match.groupdict("1")) if match else math.nan
+    for pattern in UNAMBIGUOUS:
+        if match := pattern.fullmatch(text):
+            return _midnight(**match.groupdict("1"))
+    return math.nan
 
 
 def _usual_orders(match: re.Match[str]) -> tuple[DateOrder, ...]:
@@ -68,9 +73,8 @@ def _usual_orders(match: re.Match[str]) -> tuple[DateOrder, ...]:
 def _midnight(y: str, m: str, d: str = "1") -> float:
     # Spreadsheets read a short year as one from 1930 to 2029.
     year = int(y) if len(y) > 2 else 1930 + (int(y) - 30) % 100
-    named = (number for number, name in enumerate(MONTHS, 1) if name.startswith(m))
     try:
-        month = int(m) if m.isdigit() else next(named, 0)
+        month = int(m) if m.isdigit() else MONTH_NUMBERS.get(m, 0)
         return datetime.datetime(year, month, int(d), tzinfo=datetime.UTC).timestamp()
     except ValueError:
         return math.nan
