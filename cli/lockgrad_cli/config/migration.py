@@ -19,6 +19,7 @@ from lockgrad_cli.config.derived import scheduled_rate
 from lockgrad_cli.config.hints import keys_of
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data import Encoding, Table, TableEncoding
+from lockgrad_cli.data.text import Text
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.checkpoints import stored_tensors
 from lockgrad_cli.runs.folder import RunFolder
@@ -42,6 +43,8 @@ def migrated(
     kept = ["train.even_batches=false"] if saved.train.even_batches is None else []
     if isinstance(saved.data, Table) and saved.data.totals is None:
         kept.append("data.totals=true")  # Format 1 told a row of totals by its label alone.
+    if isinstance(saved.data, Text):
+        kept.append("data.drop_unknown=true")
     with contextlib.suppress(InputError):  # A damaged encoding is for its own reader to report.
         kept += ["data.quotes=true"] * _has_csv_quotes(folder.read_encoding())
     return _with_random_split(load([*unset, *kept, *_no_decay_overrides(saved, folder), *overrides]))

@@ -28,6 +28,8 @@ class Text(Source):
     """The text encoding, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found out."""
     validation: SplitFraction | OtherPath | None = None
     """A share of the text, which is its tail, or `{path: ...}`."""
+    drop_unknown: bool = False
+    """With `init_from`, leave out the characters that the earlier run's vocabulary lacks."""
 
     def check(self) -> None:
         check_encoding_name(self.encoding)
@@ -39,16 +41,27 @@ class Text(Source):
         other_text = read_text(other, None, notes, trained=self.encoding) if other else ""
         earlier = options.earlier(TextEncoding)
         characters = earlier.characters if earlier else sorted({*text, *other_text})
+        if unknown := {*text, *other_text} - {*characters}:
+            lost = _never_seen([each for each in text + other_text if each in unknown], "the text")
+            if not self.drop_unknown:
+                raise InputError(
+                    f"{self.path}: the model has no input for {lost}. Replace them in the text, "
+                    "or set `data.drop_unknown: true` to train without them"
+                )
+            notes.append(f"Left out {lost}.")
+            text, other_text = (
+                each.translate(dict.fromkeys(map(ord, unknown))) for each in (text, other_text)
+            )
         window = FieldInfo((self.context,), "int64", len(characters))
         fields = {"x": window, "y": window}
         encoding = options.new_encoding(
             TextEncoding, fields=fields, target="y", classes=characters, file_encoding=self.encoding
         )
-        whole = Dataset.whole(encoding.windows(text, self.path, notes), encoding, notes)
+        whole = Dataset.whole(encoding.windows(text, self.path), encoding, notes)
         if isinstance(self.validation, float):
             rows = whole.training.rows
             return whole.holding_out(rows >= len(rows) - held_out_count(len(rows), self.validation))
-        validation = Split.whole(encoding.windows(other_text, other, notes)) if other else None
+        validation = Split.whole(encoding.windows(other_text, other)) if other else None
         return dataclasses.replace(whole, validation=validation)
 
 
@@ -67,7 +80,7 @@ class TextEncoding(Encoding, name="text"):
         return self.fields["x"].shape[0]
 
     def to_ids(self, text: str, origin: str, notes: list[str]) -> Integers:
-        """The characters' numbers. Those outside the vocabulary are left out, with a note."""
+        """The numbers of a prompt's characters. The model does not see those outside its vocabulary."""
         ids = self._numbers(text)
         if unknown := [text[place] for place in np.flatnonzero(ids == NEW_CLASS)]:
             notes.append(f"Left out {_never_seen(unknown, origin)}.")
@@ -76,13 +89,13 @@ class TextEncoding(Encoding, name="text"):
     def to_text(self, ids: Iterable[int]) -> str:
         return "".join(self.characters[number] for number in ids)
 
-    def windows(self, text: str, path: Path, notes: list[str]) -> Fields:
-        return self._cut(self.to_ids(text, path.name, notes), path)
+    def windows(self, text: str, path: Path) -> Fields:
+        return self._cut(self._numbers(text), path)
 
     def read(self, data: NewData) -> Rows:
         notes: list[str] = []
         text = read_text(data.path, data.dialect.encoding, notes, trained=self.file_encoding)
-        ids = self._numbers(text) if self.target in data.fields else self.to_ids(text, data.path.name, notes)
+        ids = self._numbers(text)
         fields = self._cut(ids, data.path)
         if rest := len(ids) - 1 - fields["y"].size:
             notes.append(
@@ -91,7 +104,8 @@ class TextEncoding(Encoding, name="text"):
         # A character that the model cannot write must count against it. As an input, it becomes a space.
         fields["x"] = np.where(fields["x"] == NEW_CLASS, max(self._numbers(" ")[0], 0), fields["x"])
         if unknown := [text[place + 1] for place in np.flatnonzero(fields["y"] == NEW_CLASS)]:
-            notes.append(f"Counted as wrong {_never_seen(unknown, data.path.name)}.")
+            done = "Counted as wrong" if self.target in data.fields else "Read as a space"
+            notes.append(f"{done} {_never_seen(unknown, data.path.name)}.")
         return Rows({name: fields[name] for name in data.fields}, notes, new_classes=unknown)
 
     def _numbers(self, text: str) -> Integers:

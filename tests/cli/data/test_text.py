@@ -1,9 +1,10 @@
+import dataclasses
 import gzip
 
 import pytest
 
 from lockgrad_cli.data import Text
-from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.encoding import NEW_CLASS, NewData
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
 from tests.data_files import CLASSES, read_new, written
@@ -64,3 +65,18 @@ def test_characters_that_training_never_saw_count_as_wrong(tmp_path):
 def test_a_text_needs_one_whole_window(tmp_path, content):
     with pytest.raises(InputError, match="`context: 4` needs 5"):
         load(tmp_path, content)
+
+
+def test_fine_tuning_loses_no_characters_unless_told_to(tmp_path):
+    options = dataclasses.replace(CLASSES, encoding=load(tmp_path).encoding)
+    source = Text(path=written(tmp_path, "the ZcaZt is", "other.txt"), context=4)
+    with pytest.raises(InputError, match=r"no input for 2 characters .*`Z`.*data\.drop_unknown"):
+        source.load(options)
+    dataset = dataclasses.replace(source, drop_unknown=True).load(options)
+    assert windows(dataset, dataset.training, "x") == ["the ", "cat "]
+
+
+def test_an_unknown_character_keeps_its_place_in_new_text(tmp_path):
+    encoding = load(tmp_path).encoding
+    rows = encoding.read(NewData(path=written(tmp_path, "caZts", "other.txt"), fields=["x"]))
+    assert [*map(encoding.to_text, rows.fields["x"])] == ["ca t"]
