@@ -33,3 +33,10 @@ def test_the_api_pages_script_trains(tmp_path):
 @pytest.mark.parametrize("module", [lockgrad, lockgrad.nn, lockgrad.optim])
 def test_the_api_page_names_all_that_is_public(module):
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}[`(]", API)] == []
+
+
+def test_every_source_file_that_the_architecture_names_exists():
+    files = [path.as_posix() for package in ("engine", "cli") for path in (ROOT / package).rglob("*.py")]
+    named = set(re.findall(r"`([a-z_/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text()))
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
