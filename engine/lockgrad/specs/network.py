@@ -107,6 +107,10 @@ class Field:
     dtype: np.dtype[np.generic]
     vocab: int | None = None
     """For ids: how many there are."""
+    padding: int | None = None
+    """For [rows, length] ids: the id that stands for no token."""
+    mask: str | None = None
+    """For [rows, length, ...]: the boolean field [rows, length] that is true at the real tokens."""
 
 
 @dataclass
@@ -124,6 +128,15 @@ class BuiltLayer:
 
 
 @dataclass(frozen=True)
+class Padding:
+    """Says that one axis of a tensor runs along sequences in which some places hold no token."""
+
+    key: str
+    """Where `Values` has the mask: [rows, length], true at the real tokens."""
+    axis: int = 1
+
+
+@dataclass(frozen=True)
 class Wire:
     """A field or a layer's output, while a network is built. `name` is its key in `Values`."""
 
@@ -131,11 +144,16 @@ class Wire:
     tensor: Tensor
     vocab: int | None = None
     is_field: bool = False
+    padding: Padding | None = None
+
+    def mask(self, values: Values) -> Tensor | None:
+        """[rows, length], true at its real tokens. None if it has no padding."""
+        return values[self.padding.key] if self.padding else None
 
 
 @dataclass(frozen=True)
 class Block:
-    """A list of layers that is being built. The blocks of one network share `names` and both lists."""
+    """A list of layers that is being built. A network's blocks share `names`, the lists and `masks`."""
 
     path: KeyPath
     visible: dict[str, Wire]
@@ -144,6 +162,7 @@ class Block:
     target_width: int | None
     built: list[BuiltLayer] = dataclasses.field(default_factory=list)
     fields_read: list[str] = dataclasses.field(default_factory=list)
+    masks: Values = dataclasses.field(default_factory=dict)
     depth: int = 0
     copy: str = ""
 
@@ -172,18 +191,21 @@ class Block:
         source = before if layer.input is None else self.find(layer.input, (*path, "input"))
         built = BuiltLayer(self.names.give(layer, self.copy), layer, path, self.depth)
         self.built.append(built)
-        apply = layer.connect(Site(self, built, source.tensor, source.vocab))
+        apply = layer.connect(Site(self, built, source.tensor, source.vocab, source.padding))
 
         def step(x: Tensor, values: Values) -> Tensor:
             with scope(built.name):
                 values[built.name] = apply(x if layer.input is None else values[source.name], values)
             return values[built.name]
 
-        output = step(source.tensor, {known.name: known.tensor for known in self.visible.values()})
+        known = self.masks | {wire.name: wire.tensor for wire in self.visible.values()}
+        output = step(source.tensor, known)
         if output.size == 0:
             raise ShapeError(f"gives an empty output of shape {list(output.shape)}")
         built.shape = output.shape
-        result = Wire(built.name, output, None if output.dtype.kind == "f" else source.vocab)
+        vocab = None if output.dtype.kind == "f" else source.vocab
+        keeps_length = output.ndim >= source.tensor.ndim and output.shape[:2] == source.tensor.shape[:2]
+        result = Wire(built.name, output, vocab, padding=source.padding if keeps_length else None)
         self.visible[built.name] = self.visible[layer.name or built.name] = result
         return step, result
 
@@ -209,6 +231,11 @@ class Site:
     input: Tensor
     vocab: int | None
     """How many ids the input can hold, if the data says."""
+    padding: Padding | None = None
+
+    def mask(self, values: Values) -> Tensor | None:
+        """[rows, length], true at the input's real tokens. None if the input has no padding."""
+        return values[self.padding.key] if self.padding else None
 
     def find(self, name: str, *key: str | int) -> Wire:
         """The field or earlier layer called `name`. `key` is where the layer's config names it."""
@@ -230,7 +257,7 @@ class Site:
 
         With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
         """
-        outer, source, steps = self.block, Wire("", self.input, self.vocab), []
+        outer, source, steps = self.block, Wire("", self.input, self.vocab, padding=self.padding), []
         below = dataclasses.replace(outer, path=(*self.built.path, *key), depth=outer.depth + 1)
         for suffix in [""] if times is None else [f"_{number}" for number in range(1, times + 1)]:
             inner = dataclasses.replace(below, visible=dict(outer.visible), copy=outer.copy + suffix)
@@ -274,24 +301,40 @@ class Network(Module):
     ) -> None:
         _check_size(layers, path)
         with Trace() as trace, keyed(0, 0):
+            batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
             sources = {
-                name: Wire(name, placeholder(trace, name, field.shape, field.dtype), field.vocab, True)
+                name: Wire(name, batch[name], field.vocab, True, _padding_of(name, field))
                 for name, field in fields.items()
             }
-            block = Block(path, sources, names or LayerNames(), target_width)
+            block = Block(path, sources, names or LayerNames(), target_width, masks=_masks(fields, batch))
             first = layers[0].input
             source = block.find(first or start, (*path, 0, "input") if first else (*path, 0))
             self._run, output = block.build(layers, source)
         self._start = source.name
         self.layers = tuple(block.built)
-        self.fields = tuple(block.fields_read)
+        self._read = {name: fields[name] for name in block.fields_read}
+        self.fields = tuple(dict.fromkeys([*self._read, *(f.mask for f in self._read.values() if f.mask)]))
         self.output_shape = output.tensor.shape
 
     def forward(self, /, **fields: Tensor) -> Tensor:
-        return self._run(fields[self._start], fields)
+        return self._run(fields[self._start], fields | _masks(self._read, fields))
 
     def members(self) -> dict[str, Module]:
         return {built.name: built.module for built in self.layers if built.module is not None}
+
+
+def _padding_of(name: str, field: Field) -> Padding | None:
+    # The key has spaces, which the name of a layer cannot have.
+    return Padding(f"mask of {field.mask or name}") if field.mask or field.padding is not None else None
+
+
+def _masks(fields: Mapping[str, Field], batch: Values) -> Values:
+    """The masks of the fields that have padding, by their keys in `Values`."""
+    return {
+        padding.key: batch[field.mask] if field.mask else batch[name] != field.padding
+        for name, field in fields.items()
+        if (padding := _padding_of(name, field))
+    }
 
 
 def _check_size(layers: Sequence[Layer], path: KeyPath) -> None:
