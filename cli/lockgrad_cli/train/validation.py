@@ -4,6 +4,7 @@ The baseline ignores its inputs: it always predicts the training rows' commonest
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -35,7 +36,8 @@ class Validator:
 
     def run(self) -> dict[str, float]:
         """One pass over the split. Returns the metrics by their names."""
-        sums, count = dict.fromkeys(self._objective.metric_names, 0.0), 0
+        sums: dict[str, float] = defaultdict(float)
+        count = 0
         for rows in self.loader.sampler.first_epoch():
             with np.errstate(all="ignore"):
                 for name, means in self.step.many(self.loader.inputs(rows)).items():

@@ -1,12 +1,15 @@
 """The losses that a config can name."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
-from lockgrad.component import Component, Positive
+from annotated_types import Ge, Le
+
+from lockgrad.component import Component, NonNegative, Positive
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
-from lockgrad.nn import functional
+from lockgrad.nn import loss_functions
+from lockgrad.nn.loss_functions import Terms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,59 +19,89 @@ class Loss(Component):
     needs_target: ClassVar[bool] = True
     takes_classes: ClassVar[bool] = False
     """Whether a table's target holds classes under this loss."""
-    averages: ClassVar[bool] = True
-    """Whether it is a mean over the rows, and not their sum."""
 
-    def __call__(self, output: Tensor, target: Tensor | None = None) -> Tensor:
+    @property
+    def averages(self) -> bool:
+        """Whether it is a mean over the rows, and not their sum."""
+        return True
+
+    def __call__(self, output: Tensor, target: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
+        return self.terms(output, target, weights).reduce("mean" if self.averages else "sum")
+
+    def terms(self, output: Tensor, target: Tensor | None = None, weights: Tensor | None = None) -> Terms:
+        """The loss before its reduction. `weights` has a number for each row, or each token of each row."""
         if target is None and self.needs_target:
             raise ArgumentError("target", f"the loss `{self.type_name}` needs one")
-        return self.compute(output, output if target is None else target)
+        return self.compute(output, output if target is None else target).weighted(weights)
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
         raise NotImplementedError
 
 
-class Mse(Loss):
+@dataclass(frozen=True, kw_only=True)
+class _TargetLoss(Loss, abstract=True):
+    reduction: Literal["mean", "sum"] = "mean"
+    """Whether a step minimizes the mean of its losses or their sum."""
+
+    @property
+    def averages(self) -> bool:
+        return self.reduction == "mean"
+
+
+class Mse(_TargetLoss):
     """The mean squared error."""
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return functional.mse_loss(output, target)
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return Terms(loss_functions.mse_loss(output, target, reduction="none"))
 
 
-class Mae(Loss):
+class Mae(_TargetLoss):
     """The mean absolute error."""
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return functional.l1_loss(output, target)
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return Terms(loss_functions.l1_loss(output, target, reduction="none"))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Huber(Loss):
+class Huber(_TargetLoss):
     """Half the squared error near the target, and linear further away."""
 
     delta: Positive = 1.0
     """The error at which it turns linear."""
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return functional.huber_loss(output, target, self.delta)
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return Terms(loss_functions.huber_loss(output, target, self.delta, reduction="none"))
 
 
-class BinaryCrossEntropy(Loss):
+@dataclass(frozen=True, kw_only=True)
+class BinaryCrossEntropy(_TargetLoss):
     """For yes or no: takes logits, and a target from 0 to 1."""
 
     takes_classes = True
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(output, target)
+    pos_weight: Positive | None = None
+    """How many times as much a yes counts as a no."""
+
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        loss = loss_functions.binary_cross_entropy_with_logits
+        return Terms(loss(output, target, reduction="none", pos_weight=self.pos_weight))
 
 
-class CrossEntropy(Loss):
-    """For one class of several: takes logits, and class numbers or a weight per class."""
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(_TargetLoss):
+    """For one class of several: takes logits, and class numbers or a probability for each class."""
 
     takes_classes = True
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return functional.cross_entropy(output, target)
+    weight: tuple[NonNegative, ...] | None = None
+    """How much each class counts, in the sorted order of the classes."""
+    label_smoothing: Annotated[float, Ge(0), Le(1)] = 0.0
+    """The share of each label that is spread evenly over all classes."""
+
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return loss_functions.cross_entropy_terms(
+            output, target, self.weight, None, self.label_smoothing, None
+        )
 
 
 class Mean(Loss):
@@ -76,15 +109,18 @@ class Mean(Loss):
 
     needs_target = False
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return output.mean()
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return Terms(output)
 
 
 class Sum(Loss):
     """The sum of the output. It needs no target."""
 
     needs_target = False
-    averages = False
 
-    def compute(self, output: Tensor, target: Tensor) -> Tensor:
-        return output.sum()
+    @property
+    def averages(self) -> bool:
+        return False
+
+    def compute(self, output: Tensor, target: Tensor) -> Terms:
+        return Terms(output)

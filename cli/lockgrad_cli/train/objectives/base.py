@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
+from lockgrad.core.autograd import SparseGradient
+from lockgrad.core.context import scope
 from lockgrad.core.tensor import Tensor
+from lockgrad.nn.loss_functions import WeightedSum
 from lockgrad.optim import Optimizer
 from lockgrad_cli.data import Split
 from lockgrad_cli.model.build import Model
@@ -39,7 +43,7 @@ class Objective(ABC):
     loss_name: str
     """The result of `train_step` that a scheduler watches."""
     metric_names: list[str]
-    """The results of `eval_step`."""
+    """The results of `finish_metrics`."""
     target: str | None = None
     """The field that the loss compares the output with."""
     noise: Noise | None = None
@@ -62,7 +66,7 @@ class Objective(ABC):
 
     @abstractmethod
     def eval_step(self, fields: Tensors) -> Tensors:
-        """Each metric's mean over the rows of one batch."""
+        """Means over the rows of one batch: the metrics, and whatever else `finish_metrics` needs."""
 
     def predict_step(self, fields: Tensors) -> Tensors:
         """The `output` for one batch."""
@@ -78,23 +82,48 @@ class Objective(ABC):
 
 
 def minimize(
-    loss_of: Callable[[Batch], Tensor],
+    loss_of: Callable[[Batch], Tensor | WeightedSum],
     batches: Sequence[Batch],
     optimizer: Optimizer,
     rate: Tensor,
     *,
     averaged: bool = True,
 ) -> Tensor:
-    """Accumulate the batches' gradients and take one optimizer step. Returns the loss of all the rows."""
+    """Accumulate the batches' gradients and take one optimizer step. Returns the loss of all the rows.
+
+    A batch counts by its share of the rows, or by its weight if the data decides that.
+    """
+    weights: list[Tensor] = []
 
     def backward(batch: Batch) -> Tensor:
         """Only the detached loss outlives this call, so eager mode holds one forward pass at a time."""
-        loss = loss_of(batch)
-        weighted = loss * batch.share if averaged and len(batches) > 1 else loss
-        weighted.backward(optimizer.trained.values())
-        return weighted.detach()
+        loss, accumulates = loss_of(batch), averaged and len(batches) > 1
+        if accumulates and isinstance(loss, WeightedSum) and isinstance(loss.weight, Tensor):
+            weights.append(loss.weight.detach())
+            part = loss.total
+        else:
+            if isinstance(loss, WeightedSum):
+                with scope("loss"):
+                    loss = loss.mean() if averaged else loss.total
+            part = loss * batch.share if accumulates else loss
+        part.backward(optimizer.trained.values())
+        return part.detach()
 
     optimizer.zero_grad()
     losses = [backward(batch) for batch in batches]
+    loss = sum(losses[1:], losses[0])
+    if weights:
+        weight = sum(weights[1:], weights[0])
+        loss = WeightedSum(loss, weight).mean()
+        _divide_gradients(optimizer, weight)
     optimizer.step(rate)
-    return sum(losses[1:], losses[0])
+    return loss
+
+
+def _divide_gradients(optimizer: Optimizer, weight: Tensor) -> None:
+    """Turn the gradients of a weighted sum into those of its mean."""
+    for parameter in optimizer.trained.values():
+        if isinstance(gradient := parameter.grad, SparseGradient):
+            parameter.grad = replace(gradient, rows=WeightedSum(gradient.rows, weight).mean())
+        elif gradient is not None:
+            parameter.grad = WeightedSum(gradient, weight).mean()

@@ -11,6 +11,7 @@ from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, BoundsError, ShapeError
 from lockgrad.ir.dtypes import FLOAT64
 from lockgrad.messages import listed
+from lockgrad.nn.loss_functions import WeightedSum
 from lockgrad.nn.losses import Loss
 from lockgrad.specs import Field, LayerError
 from lockgrad_cli.config import NetworkConfig
@@ -44,7 +45,7 @@ class Supervised(Objective):
             self._check_output(fields)
 
     def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
-        def loss_of(batch: Batch) -> Tensor:
+        def loss_of(batch: Batch) -> WeightedSum:
             return self._loss_of(batch.run(self.model), batch.fields)
 
         optimizer = optimizers["optimizer"]
@@ -54,23 +55,17 @@ class Supervised(Objective):
         """A row of a class that training lacks counts as wrong, and has the loss of an even guess."""
         output, target, task = self.model(fields), self.target, self._encoding.task
         if target is None:
-            loss, rows = (
-                self._loss_of(output, fields),
-                output if output.shape else next(iter(fields.values())),
-            )
-            return {"loss": loss if self._loss.averages else loss / len(rows)}
+            return self._mean_loss(output, fields)
         if self._has_unseen_classes:
             seen = fields[target].reshape(*output.shape[:-1], -1) >= 0
             fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
             hits = _hits(task, output, fields[target])
-            return {
-                "loss": self._loss_of(output.where(seen, 0), fields),
-                "accuracy": hits.where(seen.reshape(hits.shape), 0).mean(),
-            }
-        loss = self._loss_of(output, fields)
+            accuracy = hits.where(seen.reshape(hits.shape), 0).mean()
+            return self._mean_loss(output.where(seen, 0), fields) | {"accuracy": accuracy}
+        loss = self._mean_loss(output, fields)
         if task is Task.VALUES:
-            return {"loss": loss, "rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
-        return {"loss": loss, "accuracy": _hits(task, output, fields[target]).mean()}
+            return loss | {"rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
+        return loss | {"accuracy": _hits(task, output, fields[target]).mean()}
 
     def for_split(self, split: Split) -> Self:
         objective = copy.copy(self)
@@ -81,13 +76,27 @@ class Supervised(Objective):
 
     def finish_metrics(self, means: dict[str, float]) -> dict[str, float]:
         """The step's `rmse` is still squared, and in the units of the scaled target."""
+        means = dict(means)
+        means["loss"] /= means.pop("loss_weight", 1) or 1
         if "rmse" not in means:
             return means
         return means | {"rmse": math.sqrt(means["rmse"]) * self._encoding.target_deviation}
 
-    def _loss_of(self, output: Tensor, fields: Tensors) -> Tensor:
+    def _loss_of(self, output: Tensor, fields: Tensors) -> WeightedSum:
         with scope("loss"):
-            return self._loss(output, fields[self.target] if self.target else None)
+            return self._loss.terms(output, fields[self.target] if self.target else None).sum()
+
+    def _mean_loss(self, output: Tensor, fields: Tensors) -> Tensors:
+        """A batch's `loss` for `eval_step`. `finish_metrics` divides a weighted one by `loss_weight`."""
+        summed, rows = (
+            self._loss_of(output, fields),
+            len(output if output.shape else next(iter(fields.values()))),
+        )
+        if not self._loss.averages:
+            return {"loss": summed.total / rows}
+        if isinstance(summed.weight, Tensor):
+            return {"loss": summed.total / rows, "loss_weight": summed.weight / rows}
+        return {"loss": summed.mean()}
 
     def _check_output(self, fields: Mapping[str, Field]) -> None:
         """Trace one batch through the model and the loss, and refuse an output that misfits the target."""
