@@ -20,7 +20,7 @@ def weighted_job(folder, sparse=False, **keys):
         layers=layers,
         loss={"type": "cross_entropy", "weight": WEIGHTS, "label_smoothing": 0.1} | keys,
         optimizer={"type": "sgd", "lr": 0.5},
-        data={"validation": "held.npz"},
+        data={"validation": {"path": "held.npz"}},
         dtype="float64",
     )
 
