@@ -1,18 +1,28 @@
-"""Functions that make or join tensors."""
+"""Functions that make, pad or join tensors."""
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import context
-from lockgrad.core.tensor import Operand, Tensor, constant, elementwise, promote
-from lockgrad.errors import ShapeError
+from lockgrad.core.tensor import Operand, Tensor, arange, constant, elementwise, promote, take
+from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir import dtypes
-from lockgrad.ir.dtypes import BOOL
+from lockgrad.ir.dtypes import BOOL, UINT8
 from lockgrad.ir.ops.elementwise import MAXIMUM, MINIMUM, OR
 from lockgrad.ir.ops.views import Pad
+from lockgrad.messages import listed
+
+# For each mode of `pad`: from places that may lie outside an axis, and its last one, the places to read.
+_PADDED_PLACES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "reflect": lambda places, last: last - (last - places.abs()).abs(),
+    "replicate": lambda places, last: places.clamp(0, last),
+    "circular": lambda places, last: places % (last + 1),
+}
 
 
 def full(shape: Sequence[int], value: Tensor | float, dtype: DTypeLike | None = None) -> Tensor:
@@ -43,12 +53,67 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return elementwise(MINIMUM, a, b)
 
 
-def pad(x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
-    """Add zeros before and after each axis."""
-    if len(widths) != x.ndim or any(min(pair) < 0 for pair in widths):
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrices in the last two axes, with zeros above a diagonal. Diagonal 1 lies above the main one."""
+    return x.where(_diagonals(x) <= diagonal, zeros((), x.dtype))
+
+
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    """The matrices in the last two axes, with zeros below a diagonal."""
+    return x.where(_diagonals(x) >= diagonal, zeros((), x.dtype))
+
+
+def _diagonals(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ShapeError(f"a tensor of {list(x.shape)} holds no matrix, and so has no diagonal")
+    return arange(x.shape[-1]) - arange(x.shape[-2]).unsqueeze(1)
+
+
+def pad(
+    x: Tensor, widths: Sequence[int] | Sequence[tuple[int, int]], mode: str = "constant", value: float = 0
+) -> Tensor:
+    """Add elements at the ends of the axes; a negative width cuts some off.
+
+    `widths` is PyTorch's flat list, which starts at the last axis, or NumPy's (before, after) for each axis.
+    `mode` is `constant`, which adds `value`, or `reflect`, `replicate` or `circular`.
+    """
+    if mode != "constant" and mode not in _PADDED_PLACES:
+        raise ArgumentError("mode", f"must be one of {listed(['constant', *_PADDED_PLACES])}, not {mode!r}")
+    if mode != "constant" and value:
+        raise ArgumentError("value", f"has no effect in the mode `{mode}`")
+    pairs = _width_pairs(x, widths)
+    if mode != "constant":
+        for axis, (before, after) in enumerate(pairs):
+            x = _extended(x, axis, before, after, mode) if before or after else x
+        return x
+    starts = tuple(max(before, 0) for before, _ in pairs)
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
+    kept = x[tuple(slice(max(-a, 0), max(n + b, 0)) for n, (a, b) in zip(x.shape, pairs, strict=True))]
+    if shape == kept.shape:
+        return kept
+    padded = kept.apply(Pad(starts, shape))
+    if not value:
+        return padded
+    return padded.where(ones(kept.shape, UINT8).apply(Pad(starts, shape)), full((), value, x.dtype))
+
+
+def _width_pairs(x: Tensor, widths: Any) -> list[tuple[int, int]]:
+    pairs = list(widths)
+    if np.ndim(widths) == 1 and len(widths) % 2 == 0:
+        pairs = [(0, 0)] * (x.ndim - len(widths) // 2) + [*zip(widths[::2], widths[1::2], strict=True)][::-1]
+    is_paired = len(pairs) == x.ndim and all(np.shape(pair) == (2,) for pair in pairs)
+    if not is_paired or any(size + sum(pair) < 0 for size, pair in zip(x.shape, pairs, strict=True)):
         raise ShapeError(f"cannot pad {list(x.shape)} by {list(widths)}")
-    shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
-    return x if shape == x.shape else x.apply(Pad(tuple(before for before, _ in widths), shape))
+    return [(int(before), int(after)) for before, after in pairs]
+
+
+def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """`x` with one axis made longer by copies of its own elements."""
+    size = x.shape[axis]
+    if not size or (mode == "reflect" and max(before, after) >= size):
+        raise ShapeError(f"an axis of size {size} is too short to {mode} {max(before, after)} elements")
+    places = _PADDED_PLACES[mode](arange(before + size + after) - before, size - 1)
+    return take(x.transpose(0, axis), places).transpose(0, axis)
 
 
 def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -57,8 +122,8 @@ def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     rank = parts[0].ndim
     others = {(part.ndim, *part.shape[:axis], *part.shape[axis:][1:]) for part in parts}
     if len(others) > 1 or not -rank <= axis < rank:
-        listed = " and ".join(str(list(part.shape)) for part in parts)
-        raise ShapeError(f"cannot join {listed} along axis {axis}")
+        shapes = " and ".join(str(list(part.shape)) for part in parts)
+        raise ShapeError(f"cannot join {shapes} along axis {axis}")
     ends = list(itertools.accumulate(part.shape[axis] for part in parts))
 
     def placed(part: Tensor, end: int) -> Tensor:

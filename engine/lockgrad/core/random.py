@@ -6,6 +6,7 @@ index. So every mode and every device draws the same ones, and a checkpoint need
 
 import functools
 import math
+import operator
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,8 @@ from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context, untraceable
 from lockgrad.core.tensor import Tensor, arange, as_tensor, constant
-from lockgrad.ir.dtypes import INT64, UINT32, Array
+from lockgrad.errors import ArgumentError
+from lockgrad.ir.dtypes import INT64, UINT32, Array, fits, supported
 from lockgrad.ir.ops.elementwise import SCRAMBLE, SHIFT_RIGHT
 
 _WORD = 32
@@ -113,6 +115,26 @@ def rand(shape: Sequence[int], dtype: DTypeLike | None = None, site: int = 0) ->
 def randn(shape: Sequence[int], dtype: DTypeLike | None = None, site: int = 0) -> Tensor:
     """Standard normal."""
     return _normal(rand(shape, dtype, site), rand(shape, dtype, site))
+
+
+def randint(
+    low: int,
+    high: int | Sequence[int] | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike = INT64,
+    site: int = 0,
+) -> Tensor:
+    """Uniform integers from `low` up to `high`, which is left out. `randint(high, shape)` starts at 0."""
+    if shape is None and isinstance(high, Sequence):
+        high, shape = None, high
+    if shape is None or isinstance(high, Sequence):
+        raise ArgumentError("shape", "is missing, as in `randint(0, 10, (3,))` or `randint(10, (3,))`")
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    if low >= high or not (fits(low, supported(dtype)) and fits(high - 1, supported(dtype))):
+        raise ArgumentError("high", f"{low} up to {high} is no range of {supported(dtype)}")
+    # 63 bits, since the remainder of one word would favour the low numbers of a wide range.
+    first, second = (random_bits(shape, site).astype(INT64) for _ in range(2))
+    return (((first & 2**31 - 1) * 2**_WORD + second) % (high - low) + low).astype(dtype)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`Tensor`, and the functions that its operators need: type promotion, products and indexing."""
+"""`Tensor`, and the functions that its operators need: type promotion, products and lookups."""
 
 import math
 import operator
@@ -20,10 +20,11 @@ from lockgrad.ir.ops import elementwise as ops
 from lockgrad.ir.ops.op import Arange, Constant, Input, Op
 from lockgrad.ir.ops.reductions import Einsum, Max, Reduction, Sum
 from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
-from lockgrad.ir.ops.views import Broadcast, Reshape, Slice, Transpose
+from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
 
 Operand: TypeAlias = Union["Tensor", Array, float]
 Axes: TypeAlias = int | Sequence[int] | None
+Method: TypeAlias = Callable[..., "Tensor"]
 
 _LARGEST_UNROLLED_POWER = 8
 _TRUTH_PRESERVING = (ops.EQUAL, ops.MULTIPLY)  # other arithmetic counts booleans as integers
@@ -40,6 +41,15 @@ class Tensor(MutableArray):
     """Whether the class is for a model's lasting state, as parameters and buffers are."""
     is_number: ClassVar[bool] = False
     """Whether the class stands for a Python float, which takes the type of the tensors that it meets."""
+
+    # These are functions of the modules that import this one, and `core/methods.py` sets them.
+    __getitem__: ClassVar[Method]
+    gather: ClassVar[Method]
+    scatter_add: ClassVar[Method]
+    split: ClassVar[Callable[..., tuple["Tensor", ...]]]
+    tril: ClassVar[Method]
+    triu: ClassVar[Method]
+    logsumexp: ClassVar[Method]
 
     def __init__(
         self,
@@ -214,7 +224,7 @@ class Tensor(MutableArray):
         return self.reshape(*self.shape[:start], math.prod(self.shape[start:]))
 
     def squeeze(self, axis: int) -> "Tensor":
-        axis = self._axis(axis)
+        axis = self.checked_axis(axis)
         return self.reshape([size for at, size in enumerate(self.shape) if at != axis or size != 1])
 
     def unsqueeze(self, axis: int) -> "Tensor":
@@ -222,12 +232,12 @@ class Tensor(MutableArray):
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
     def permute(self, *order: int | Sequence[int]) -> "Tensor":
-        return self.apply(Transpose(tuple(map(self._axis, _spread(order)))))
+        return self.apply(Transpose(tuple(map(self.checked_axis, _spread(order)))))
 
     def transpose(self, first: int, second: int) -> "Tensor":
         """Swap two axes."""
         order = list(range(self.ndim))
-        order[self._axis(first)], order[self._axis(second)] = second, first
+        order[self.checked_axis(first)], order[self.checked_axis(second)] = second, first
         return self.permute(order)
 
     @property
@@ -237,13 +247,11 @@ class Tensor(MutableArray):
     def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
         return self._unchanged() if tuple(shape) == self.shape else self.apply(Broadcast(tuple(shape)))
 
-    def __getitem__(self, key: Any) -> "Tensor":
-        return self._named(_index(self, key))
-
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[row] for row in range(len(self)))
 
-    def _axis(self, axis: int) -> int:
+    def checked_axis(self, axis: int) -> int:
+        """An axis of this tensor, counted from the first."""
         if not -self.ndim <= axis < self.ndim:
             raise ShapeError(f"a tensor of {list(self.shape)} has no axis {axis}")
         return axis % self.ndim
@@ -291,7 +299,7 @@ class Tensor(MutableArray):
 
     def _axes(self, axis: Axes) -> tuple[int, ...]:
         listed = range(self.ndim) if axis is None else _spread((axis,))
-        return tuple(sorted(set(map(self._axis, listed))))
+        return tuple(sorted(set(map(self.checked_axis, listed))))
 
     def _reduce(self, op: Reduction, keepdims: bool) -> "Tensor":
         result = self.apply(op) if op.axes else self
@@ -560,76 +568,22 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
     return einsum(formula, left, right)
 
 
-# Indexing
+# Rows of a table
 
 
 def take(table: Tensor, ids: Operand, sparse: bool = False) -> Tensor:
     """The table's rows at `ids`; zeros for an id outside it. `checked_ids` refuses those."""
-    rows = table.apply(Take(sparse), _whole_numbers(as_tensor(ids)))
+    rows = table.apply(Take(sparse), whole_numbers(as_tensor(ids)))
     rows.name = table.name
     return rows
 
 
 def checked_ids(ids: Tensor, limit: int, role: str = "ids") -> Tensor:
     """The ids, once each is known to lie below `limit`. The error names their field, else their role."""
-    return _whole_numbers(ids).apply(CheckBounds(limit, ids.name or role))
+    return whole_numbers(ids).apply(CheckBounds(limit, ids.name or role))
 
 
-def _whole_numbers(ids: Tensor) -> Tensor:
+def whole_numbers(ids: Tensor) -> Tensor:
     if ids.dtype.kind == "f":
         raise ShapeError(f"`{ids.name or 'ids'}` must hold whole numbers to pick rows, not {ids.dtype}")
     return ids.astype(INT64)
-
-
-def _index(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`, for integers, slices, `None`, `...`, and one tensor or list of row numbers."""
-    parts = _spelled_out(key if isinstance(key, tuple) else (key,), x)
-    axis = 0
-    for part in parts:
-        if part is None:
-            x, axis = x.unsqueeze(axis), axis + 1
-        elif isinstance(part, slice):
-            x, axis = _slice(x, axis, range(x.shape[axis])[part]), axis + 1
-        elif isinstance(part, int | np.integer):
-            if not -x.shape[axis] <= part < x.shape[axis]:
-                raise IndexError(f"{user_line()}: an axis of size {x.shape[axis]} has no index {part}")
-            start = int(part) % x.shape[axis]
-            x = _slice(x, axis, range(start, start + 1)).squeeze(axis)
-        else:
-            ids = _as_ids(part, x.shape[axis])
-            x, axis = _pick(x, axis, ids), axis + ids.ndim
-    return x
-
-
-def _spelled_out(parts: tuple[Any, ...], x: Tensor) -> list[Any]:
-    used = sum(part is not None and part is not ... for part in parts)
-    if used > x.ndim:
-        raise IndexError(f"{user_line()}: {used} indices are too many for a tensor of {list(x.shape)}")
-    if sum(isinstance(part, Tensor | np.ndarray | list) for part in parts) > 1:
-        raise ShapeError(f"{user_line()}: only one axis at a time can be indexed by a tensor")
-    everything = [slice(None)] * (x.ndim - used)
-    return [each for part in parts for each in (everything if part is ... else [part])]
-
-
-def _as_ids(part: Any, size: int) -> Tensor:
-    ids = part if isinstance(part, Tensor) else Tensor(part)
-    if ids.dtype == BOOL:
-        raise ShapeError(f"{user_line()}: a mask would make the shape depend on the data; use `where`")
-    return checked_ids(ids, size, "index")
-
-
-def _slice(x: Tensor, axis: int, places: range) -> Tensor:
-    if places.step != 1:
-        return _pick(x, axis, arange(len(places)) * places.step + places.start)
-    if len(places) == x.shape[axis]:
-        return x
-    starts = tuple(places.start if each == axis else 0 for each in range(x.ndim))
-    return x.apply(Slice(starts, (*x.shape[:axis], len(places), *x.shape[axis + 1 :])))
-
-
-def _pick(x: Tensor, axis: int, ids: Tensor) -> Tensor:
-    if axis == 0:
-        return take(x, ids)
-    picked = take(x.permute(axis, *range(axis), *range(axis + 1, x.ndim)), ids)
-    moved = ids.ndim + axis
-    return picked.permute(*range(ids.ndim, moved), *range(ids.ndim), *range(moved, picked.ndim))

@@ -3,6 +3,8 @@
 import math
 
 from lockgrad.core.context import context
+from lockgrad.core.functions import pad
+from lockgrad.core.random import random_bits
 from lockgrad.core.tensor import (
     Operand,
     Tensor,
@@ -13,14 +15,14 @@ from lockgrad.core.tensor import (
     checked_ids,
     elementwise,
 )
-from lockgrad.errors import ShapeError
+from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir.dtypes import FLOAT64
 from lockgrad.ir.ops.elementwise import ELU, GELU, LOGISTIC_LOSS, SILU
 
 __all__ = [
-    "binary_cross_entropy_with_logits", "cross_entropy", "elu", "gelu", "huber_loss", "l1_loss",
-    "leaky_relu", "log_softmax", "mse_loss", "one_hot", "relu", "sigmoid", "silu", "softmax", "softplus",
-    "tanh",
+    "binary_cross_entropy_with_logits", "cross_entropy", "dropout", "elu", "gelu", "huber_loss", "l1_loss",
+    "leaky_relu", "log_softmax", "mse_loss", "one_hot", "pad", "relu", "sigmoid", "silu", "softmax",
+    "softplus", "tanh",
 ]  # fmt: skip
 
 relu = Tensor.relu
@@ -49,6 +51,16 @@ def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
 
 def softplus(x: Tensor) -> Tensor:
     return elementwise(LOGISTIC_LOSS, x, 0)
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True, site: int = 0) -> Tensor:
+    """In training, zeroes each element with probability `p` and scales the others by 1/(1 - p)."""
+    if not 0 <= p <= 1:
+        raise ArgumentError("p", f"must be from 0 to 1, not {p}")
+    if not training or p == 0:
+        return x
+    kept = random_bits(x.shape, site) >= int(p * 2**32)
+    return (x * (1 / (1 - p) if p < 1 else 0.0)).where(kept, 0)
 
 
 def one_hot(labels: Tensor, classes: int) -> Tensor:

@@ -191,7 +191,4 @@ class Dropout(Module):
         self._site = random.new_site()
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        kept = random.random_bits(x.shape, self._site) >= int(self.p * 2**32)
-        return (x * (1 / (1 - self.p))).where(kept, 0)
+        return functional.dropout(x, self.p, self.training, self._site)

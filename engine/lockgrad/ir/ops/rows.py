@@ -104,6 +104,15 @@ class CheckBounds(Op):
         return BoundsError.of(self.field, value, self.limit)
 
 
+class CheckIndex(CheckBounds):
+    """Refuses an index past either end of an axis. Those that count from the end have been turned by then."""
+
+    def error(self, value: int) -> BoundsError:
+        return BoundsError(
+            f"`{self.field}` holds the value {value}, outside the range {-self.limit} to {self.limit - 1}"
+        )
+
+
 class CheckExponents(CheckBounds):
     """Refuses a negative exponent in an integer power."""
 
