@@ -47,21 +47,25 @@ class Component:
             cls.types[cls.type_name] = cast(Any, cls)
 
     def __post_init__(self) -> None:
-        """Hold the numbers to their annotated bounds, for callers who use no config file."""
-        for key, bounds in _field_bounds(cast(Any, type(self))).items():
-            value = getattr(self, key)
-            if not isinstance(value, int | float):
-                continue
-            if isinstance(value, float) and not math.isfinite(value):
-                raise ArgumentError(key, f"must be a finite number, not {value}")
-            for bound in bounds:
-                attribute, holds, words = _BOUNDS[type(bound)]
-                if not holds(value, getattr(bound, attribute)):
-                    raise ArgumentError(key, f"must be {words} {getattr(bound, attribute)}, not {value}")
+        check_bounds(self)
         self.check()
 
     def check(self) -> None:
         """Raise `ArgumentError` if the arguments do not fit together."""
+
+
+def check_bounds(section: Any) -> None:
+    """Hold a dataclass's numbers to their annotated bounds, for callers who use no config file."""
+    for key, bounds in _field_bounds(cast(Any, type(section))).items():
+        value = getattr(section, key)
+        if not isinstance(value, int | float):
+            continue
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ArgumentError(key, f"must be a finite number, not {value}")
+        for bound in bounds:
+            attribute, holds, words = _BOUNDS[type(bound)]
+            if not holds(value, getattr(bound, attribute)):
+                raise ArgumentError(key, f"must be {words} {getattr(bound, attribute)}, not {value}")
 
 
 @functools.cache

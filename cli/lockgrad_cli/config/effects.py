@@ -104,9 +104,10 @@ def _idle_keys(config: JobConfig) -> Idle:
 
 def _idle_in_optimizer(config: JobConfig, key: str, optimizer: Optimizer) -> Idle:
     decay_key = f"{key}.{'lamb_' * isinstance(optimizer, Lamb)}weight_decay"
-    if not optimizer.decay:
+    group_decays = [each.weight_decay for each in optimizer.groups if each.weight_decay is not None]
+    if not optimizer.decay and not any(group_decays):
         yield f"{key}.no_decay", f"nothing decays; set `{decay_key}`"
-    elif isinstance(optimizer, Lamb) and not optimizer.no_decay:
+    elif isinstance(optimizer, Lamb) and optimizer.decay and not optimizer.no_decay and all(group_decays):
         yield f"{key}.always_adapt", f"every step is scaled already while `{decay_key}` is above 0"
     if isinstance(optimizer, Adam) and not isinstance(config.network, PythonNetwork):
         values = dotted_values("network", to_tree(config.network))

@@ -56,8 +56,7 @@ class Model:
     def optimizer(self, config: Optimizer, key: str, part: "Model | None" = None) -> Optimizer:
         """The optimizer that the config has at `key`, over what trains in the model or in a part of it."""
         with in_section(key):
-            no_decay = self.select(config.no_decay, "no_decay")
-        return config.over((part or self).trainable(), no_decay)
+            return config.over((part or self).trainable(), self._aliases())
 
     def freeze(self, patterns: Sequence[str]) -> None:
         """Take parameters out of training. A batch norm whose statistics are picked uses them as they are."""
@@ -72,15 +71,17 @@ class Model:
             raise ArgumentError("freeze", "leaves no parameter to train")
 
     def select(self, patterns: Sequence[str], key: str) -> set[str]:
-        """The tensors that the patterns at `key` name: `a.b.weight`, `a.b`, `a`, or a block around `a`."""
-        if not patterns:
-            return set()
+        """The tensors that the patterns at `key` name."""
+        return pick(patterns, self._aliases(), key) if patterns else set()
+
+    def _aliases(self) -> dict[str, Collection[str]]:
+        """The names that each tensor goes by: `a.b.weight`, `a.b`, `a`, and the blocks around `a`."""
         enclosing = _enclosing_layers(self.layers)
         aliases: dict[str, Collection[str]] = {}
         for name in self.module.named_tensors():
             paths = path_names(name)
             aliases[name] = {*paths, *(outer for path in paths for outer in enclosing.get(path, ()))}
-        return pick(patterns, aliases, key)
+        return aliases
 
 
 def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str) -> Model:

@@ -29,7 +29,7 @@ from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 TRAINING_PREFIX = "train_"
 """Begins the name of a metric that is measured on the training rows, since some runs do not validate."""
 
-_KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "unique", "target", "lazy_mode")
+_KEPT_OPTIMIZER_KEYS = ("learning_rate", "grad_clip", "no_decay", "groups", "unique", "target", "lazy_mode")
 _LONGEST_FOLDER_NAME = 60
 _PLOTTED_RATES = 400
 

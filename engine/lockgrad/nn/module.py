@@ -1,9 +1,12 @@
 """`Module`: a function of tensors that owns parameters."""
 
+import reprlib
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from lockgrad.core.context import context, scope
@@ -12,6 +15,7 @@ from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import every_path
 from lockgrad.errors import ArgumentError, ShapeError
+from lockgrad.ir.dtypes import Shape
 
 
 class Parameter(Tensor):
@@ -31,6 +35,15 @@ class Buffer(Tensor):
 
     __slots__ = ()
     is_state = True
+
+
+class UnmatchedKeys(NamedTuple):
+    """The names that `load_state_dict` found on one side alone."""
+
+    missing_keys: list[str]
+    """The model's tensors that got no value."""
+    unexpected_keys: list[str]
+    """The values for which the model has no tensor."""
 
 
 class Module:
@@ -65,6 +78,20 @@ class Module:
                 )
         super().__setattr__(name, value)
 
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        """The class, with its settings and its parameters' shapes, and a line for each module within."""
+        own, inner = [], []
+        for name, part in _flattened(self):
+            if isinstance(part, Module):
+                inner.append(textwrap.indent(f"({name}): {part!r}\n", "  "))
+            elif isinstance(part, Parameter):
+                own.append(f"{name}={list(part.shape)}")
+            elif _is_setting(part) and not name.startswith("_") and not hasattr(Module, name):
+                own.append(f"{name}={reprlib.repr(part)}")
+        lines = "".join(["\n", *inner]) if inner else ""
+        return f"{type(self).__name__}({', '.join(own)}{lines})"
+
     def named_modules(self) -> dict[str, "Module"]:
         """The modules within this one, at any depth."""
         return {name: part for name, part in self._parts() if isinstance(part, Module)}
@@ -93,12 +120,20 @@ class Module:
             value.is_stored = True
         return values
 
-    def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor]) -> None:
+    def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor], strict: bool = True) -> UnmatchedKeys:
+        """Assign the parameters and buffers. Values that do not fit are refused, and then change nothing.
+
+        With `strict=False`, names that only one side has are passed over and returned. Shapes must still fit.
+        """
         state = self.named_tensors()
-        if unmatched := state.keys() ^ values.keys():
-            raise ShapeError(f"the model and the values do not both have {', '.join(sorted(unmatched))}")
-        for name, tensor in state.items():
-            tensor.assign(values[name])
+        missing, unexpected = [x for x in state if x not in values], [x for x in values if x not in state]
+        if strict and (missing or unexpected):
+            names = ", ".join(sorted(missing + unexpected))
+            raise ShapeError(f"the model and the values do not both have {names}; `strict=False` allows that")
+        check_shapes({name: tensor.shape for name, tensor in state.items()}, values)
+        for name in state.keys() & values.keys():
+            state[name].assign(values[name])
+        return UnmatchedKeys(missing, unexpected)
 
     def train(self, training: bool = True) -> Self:
         self.training = training
@@ -156,3 +191,26 @@ def _members(holder: Any) -> list[tuple[Any, Any]]:
     if isinstance(holder, dict):
         return list(holder.items())
     return list(enumerate(holder)) if isinstance(holder, list | tuple) else []
+
+
+def _flattened(holder: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A module's own members by path, with its lists and dicts opened."""
+    for key, part in _members(holder):
+        if _is_setting(part) or not isinstance(part, list | tuple | dict):
+            yield f"{prefix}{key}", part
+        else:
+            inside = _flattened(part, f"{prefix}{key}.")
+            yield from ((name, each) for name, each in inside if isinstance(each, Module | Parameter))
+
+
+def _is_setting(value: object) -> bool:
+    items = value if isinstance(value, tuple) and value else (value,)
+    return all(isinstance(item, int | float | str) for item in items)
+
+
+def check_shapes(shapes: Mapping[str, Shape], values: Mapping[str, ArrayLike | Tensor]) -> None:
+    """Refuse a value of a `state_dict` that has another shape than the one needed under its name."""
+    for name in filter(values.__contains__, shapes):
+        value = values[name]
+        if (found := value.shape if isinstance(value, Tensor) else np.shape(value)) != shapes[name]:
+            raise ShapeError(f"cannot assign {list(found)} to `{name}`, a tensor of {list(shapes[name])}")

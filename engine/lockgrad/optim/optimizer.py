@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
+
+from numpy.typing import ArrayLike
 
 from lockgrad.component import Component, NonNegative
 from lockgrad.core.autograd import SparseGradient
@@ -11,14 +13,17 @@ from lockgrad.core.context import changed, context, no_grad
 from lockgrad.core.functions import zeros
 from lockgrad.core.storage import Deferred
 from lockgrad.core.tensor import Gradient, Tensor, take
-from lockgrad.errors import ArgumentError
-from lockgrad.ir.dtypes import FLOAT64, INT64, Spec
-from lockgrad.messages import choices
-from lockgrad.nn.module import Module
+from lockgrad.errors import ArgumentError, ShapeError
+from lockgrad.ir.dtypes import FLOAT64, INT64, Shape, Spec
+from lockgrad.messages import choices, listed
+from lockgrad.nn.module import Module, check_shapes
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim.clipping import GradClip
+from lockgrad.optim.groups import GroupValues, ParameterGroup, as_group, listed_values, values_by_pattern
 
-Parameters = Module | Mapping[str, Tensor] | Iterable[Tensor]
+Parameters = Module | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[Mapping[str, Any]]
+"""The last form is PyTorch's: groups such as `{"params": head.parameters(), "lr": 0.1}`."""
+
 Slots = dict[str, Tensor]
 
 
@@ -50,6 +55,8 @@ class Optimizer(Component):
     """A limit on the gradients."""
     no_decay: tuple[str, ...] = ()
     """Layers or parameters that weight decay leaves alone, by name or by pattern, such as `bias`."""
+    groups: tuple[ParameterGroup, ...] = ()
+    """Parameters with a learning rate or a weight decay of their own."""
     unique: bool = True
     """Sum a sparse gradient's repeated ids before the update. The result is the same either way."""
     target: Literal["device", "cpu"] = "device"
@@ -77,15 +84,15 @@ class Optimizer(Component):
     def __post_init__(self, parameters: Parameters, lr: float | None) -> None:
         if lr is not None:
             self.learning_rate = lr
-        self._parameters = dict(_by_name(parameters))
+        self._check_arguments()
+        self._parameters, self._listed = _by_name(parameters, self.learning_rate)
         # A list's tensors are keyed by position, and `Module.parameters` has told each its path.
         is_listed = not isinstance(parameters, Module | Mapping)
-        self._names = {
+        self._names: Mapping[str, Collection[str]] = {
             key: path_names(each.name if is_listed and each.name else key)
             for key, each in self._parameters.items()
         }
-        self._check_arguments()
-        self._spared = self._picked_by_no_decay()
+        self._match_patterns()
         self._states: dict[str, Slots] = {name: {} for name in self._parameters}
         self._skipped: dict[str, Tensor] = {}
         """For a parameter that has been frozen, how many steps it missed."""
@@ -114,8 +121,8 @@ class Optimizer(Component):
         vars(self)[name] = value
         try:
             self._check_arguments()
-            if name == "no_decay":
-                self._spared = self._picked_by_no_decay()
+            if name in ("no_decay", "groups"):
+                self._match_patterns()
         except ArgumentError:
             vars(self).update(before)
             raise
@@ -126,31 +133,79 @@ class Optimizer(Component):
         patterns = self.no_decay
         if not isinstance(patterns, tuple):
             vars(self)["no_decay"] = (patterns,) if isinstance(patterns, str) else tuple(patterns)
+        if not isinstance(self.groups, tuple) or not all(type(x) is ParameterGroup for x in self.groups):
+            vars(self)["groups"] = tuple(as_group(x, f"groups.{at}") for at, x in enumerate(self.groups))
         super().__post_init__()
 
-    def _picked_by_no_decay(self) -> frozenset[str]:
-        # Without parameters it only holds arguments, as a config's optimizer does.
-        return frozenset(pick(self.no_decay, self._names, "no_decay") if self._parameters else ())
+    def _match_patterns(self) -> None:
+        """Find each parameter's own `lr_scale` and `weight_decay`."""
+        self._own_values: dict[str, GroupValues] = {}
+        if not self._parameters:  # It only holds arguments, as a config's optimizer does.
+            return
+        spared = pick(self.no_decay, self._names, "no_decay")
+        grouped = values_by_pattern(self.groups, self._names)
+        for name in self._parameters:
+            no_decay = {"weight_decay": 0} if name in spared else {}
+            self._own_values[name] = self._listed.get(name, {}) | grouped[name] | no_decay
+
+    @property
+    def param_groups(self) -> NoReturn:
+        raise AttributeError(
+            "an optimizer has no `param_groups`; set `optimizer.lr`, which every group's rate follows, "
+            "or `optimizer.groups`"
+        )
 
     @property
     def trained(self) -> dict[str, Tensor]:
         """The parameters that are not frozen at this moment."""
         return {name: each for name, each in self._parameters.items() if each.requires_grad}
 
-    def over(self, parameters: Parameters, spared: Collection[str] | None = None) -> Self:
+    def over(self, parameters: Parameters, names: Mapping[str, Collection[str]] | None = None) -> Self:
         """A new optimizer with these arguments, for these parameters.
 
-        `spared` names the parameters without weight decay, if `no_decay` was matched against a larger model.
+        If they are part of a larger model, `names` has what each of that model's tensors goes by in patterns.
         """
-        if spared is None:
-            return dataclasses.replace(self, parameters=parameters, lr=None)
-        optimizer = dataclasses.replace(self, parameters=parameters, lr=None, no_decay=())
-        optimizer._spared = frozenset(spared)
+        optimizer = dataclasses.replace(self, parameters=parameters, lr=None, no_decay=(), groups=())
+        optimizer._names = names or optimizer._names
+        optimizer.no_decay, optimizer.groups = self.no_decay, self.groups
         return optimizer
 
     def state_dict(self) -> Slots:
-        """The present values of its state, which further steps leave as they are."""
-        return {name: tensor.detach() for name, tensor in self.named_tensors().items()}
+        """The present values of its state and its learning rate, which further steps leave as they are."""
+        skipped = {f"{name}.skipped": each for name, each in self._skipped.items()}
+        tensors = {**self.named_tensors(), **skipped, "learning_rate": self._rate}
+        return {name: tensor.detach() for name, tensor in tensors.items()}
+
+    def load_state_dict(self, values: Mapping[str, ArrayLike | Tensor]) -> None:
+        """Go on from the `state_dict` of an optimizer of this type, over parameters of the same shapes.
+
+        Values that do not fit are refused, and then change nothing.
+        """
+        fills = self.initial_state()
+        shapes: dict[str, Shape] = {"count": (), "learning_rate": ()} | {
+            f"{name}.{slot}": () if slot == "skipped" else parameter.shape
+            for name, parameter in self._parameters.items()
+            for slot in (*fills, "skipped")
+        }
+        # A parameter that has been frozen may lack the rule's state, and any other lacks `skipped`.
+        stepped = [name for name in self.trained if f"{name}.skipped" not in values]
+        needed = ["count", "learning_rate", *(f"{name}.{slot}" for name in stepped for slot in fills)]
+        if missing := [key for key in needed if key not in values]:
+            raise ShapeError(f"the values lack {listed(missing)}, which this {type(self).__name__} needs")
+        if unexpected := [key for key in values if key not in shapes]:
+            raise ShapeError(
+                f"the values have {listed(unexpected)}, which this {type(self).__name__} has not"
+            )
+        check_shapes(shapes, values)
+
+        self.learning_rate = Tensor(values["learning_rate"], FLOAT64).item()
+        self._count.assign(values["count"])
+        for name, parameter in self._parameters.items():
+            if name in self._skipped or f"{name}.skipped" in values:
+                self._skipped_by(name).assign(values.get(f"{name}.skipped", 0))
+            if self._states[name] or any(f"{name}.{slot}" in values for slot in fills):
+                for slot, tensor in self._state_of(name).items():
+                    tensor.assign(values.get(f"{name}.{slot}", Deferred.filled(parameter.spec, fills[slot])))
 
     def named_tensors(self) -> Slots:
         """The optimizer's state tensors, not copies. A parameter that has always been frozen has none."""
@@ -181,20 +236,23 @@ class Optimizer(Component):
             found = self._clipped_gradients()
             for name, parameter in self._parameters.items():
                 if not parameter.requires_grad:
-                    self._skip(name)
+                    skipped = self._skipped_by(name)
+                    skipped.assign(skipped + 1)
                     continue
                 count = self._count - self._skipped[name] if name in self._skipped else self._count
                 on_host = self._updates_on_host(name)
                 label = f"{name} host update" if on_host else f"{name} update"
-                decay = 0 if name in self._spared else self.decay
+                own = self._own_values[name]
+                decay = own.get("weight_decay", self.decay)
+                own_rate = rate if own.get("lr_scale", 1) == 1 else rate * own["lr_scale"]
                 with changed(context, scope=label, placement="host" if on_host else "device"):
-                    self._update(name, found.get(name), StepInfo(rate, count, decay))
+                    self._update(name, found.get(name), StepInfo(own_rate, count, decay))
 
-    def _skip(self, name: str) -> None:
-        """Count a step that a frozen parameter misses, which its bias correction must leave out."""
+    def _skipped_by(self, name: str) -> Tensor:
+        """The count of the steps that a parameter missed while frozen, which bias correction leaves out."""
         if name not in self._skipped:
             self._skipped[name] = Tensor(Deferred.filled(Spec((), INT64), 0))
-        self._skipped[name].assign(self._skipped[name] + 1)
+        return self._skipped[name]
 
     def _state_of(self, name: str) -> Slots:
         """The tensors that the rule now needs for a parameter. Each is made when it is first needed."""
@@ -267,9 +325,21 @@ class Decaying(Optimizer, abstract=True):
         return self.weight_decay
 
 
-def _by_name(parameters: Parameters) -> Mapping[str, Tensor]:
+def _by_name(parameters: Parameters, rate: float) -> tuple[dict[str, Tensor], dict[str, GroupValues]]:
+    """The parameters by name or by position, and the values of those that came in PyTorch's groups."""
     if isinstance(parameters, Module):
-        return parameters.named_parameters()
+        return dict(parameters.named_parameters()), {}
     if isinstance(parameters, Mapping):
-        return parameters
-    return {str(position): parameter for position, parameter in enumerate(dict.fromkeys(parameters))}
+        return dict(parameters), {}
+    items: list[Any] = list(parameters)
+    is_grouped = any(isinstance(item, Mapping) for item in items)
+    found: dict[Tensor, GroupValues] = {}
+    for index, group in enumerate(items if is_grouped else [{"params": items}]):
+        values, members = listed_values(group, rate, f"parameters.{index}"), group["params"]
+        members = members.parameters() if isinstance(members, Module) else members
+        added = dict.fromkeys([members] if isinstance(members, Tensor) else members, values)
+        if not found.keys().isdisjoint(added):
+            raise ArgumentError(f"parameters.{index}", "holds a parameter that an earlier group has too")
+        found |= added
+    by_position = {str(position): parameter for position, parameter in enumerate(found)}
+    return by_position, {key: found[parameter] for key, parameter in by_position.items()}

@@ -1,11 +1,13 @@
 """What holds for every optimizer. The reference cases check each rule's numbers."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import lockgrad
 from lockgrad import nn, optim
-from lockgrad.errors import ArgumentError
+from lockgrad.errors import ArgumentError, ShapeError
 from tests.modes import MODES, as_step, assert_close, assert_same_bits, named, normal, schedule_of
 
 every_optimizer = pytest.mark.parametrize("kind", optim.Optimizer.types.values())
@@ -118,7 +120,7 @@ def test_a_parameter_trains_only_while_it_is_not_frozen_as_if_it_had_an_optimize
     late.requires_grad = False
     shared, own = kind({"steady": steady, "late": late}, lr=0.1), kind([alone], lr=0.1)
     descend(shared, steady, late)
-    assert not [name for name in shared.state_dict() if name.startswith("late")]
+    assert not [name for name in shared.named_tensors() if name.startswith("late")]
     for trains in (False, True, True, False, True):
         late.requires_grad = trains
         descend(shared, steady, late)
@@ -194,3 +196,45 @@ def test_a_bad_change_is_refused_and_changes_nothing(key, value, words):
     with pytest.raises(ArgumentError, match=words):
         setattr(optimizer, key, value)
     assert optimizer == optim.Adam()
+
+
+def stepped(model, optimizer, count):
+    for _ in range(count):
+        optimizer.zero_grad()
+        (model(np.float32([[1, 2], [3, -1]])) ** 2).sum().backward()
+        optimizer.step()
+    return [parameter.numpy() for parameter in model.parameters()]
+
+
+@every_optimizer
+def test_a_state_dict_or_a_pickle_goes_on_bit_for_bit(kind):
+    model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+    late, early = model.layers[0].weight, model.layers[0].bias
+    late.requires_grad = False
+    optimizer = kind(model, lr=0.1)
+    stepped(model, optimizer, 2)
+    optimizer.lr, early.requires_grad = 0.05, False
+    stepped(model, optimizer, 1)
+    weights, state = model.state_dict(), {name: x.numpy() for name, x in optimizer.state_dict().items()}
+    late.requires_grad = early.requires_grad = True
+    pickled = pickle.dumps((model, optimizer))
+    expected = stepped(model, optimizer, 2)
+
+    assert_same_bits(stepped(*pickle.loads(pickled), 2), expected)
+    for loaded in (optimizer, kind(model)):
+        model.load_state_dict(weights)
+        loaded.load_state_dict(state)
+        assert_same_bits(stepped(model, loaded, 2), expected)
+
+
+def test_another_optimizers_state_is_refused_and_changes_nothing():
+    model = nn.Linear(2, 1)
+    optimizer = optim.Adam(model, lr=0.5)
+    for other, message in (
+        (optim.Momentum(model), "lack `weight.mean`"),
+        (optim.Adam(model, amsgrad=True), "have `weight.largest_square`"),
+        (optim.Adam(nn.Linear(3, 1)), r"\[3, 1\] to `weight.mean`"),
+    ):
+        with pytest.raises(ShapeError, match=message):
+            optimizer.load_state_dict(other.state_dict())
+    assert optimizer.learning_rate == 0.5
