@@ -34,6 +34,11 @@ class NetworkConfig(Component):
         """By its dotted key, the optimizer that each part may have. The scheduler sets the first's rate."""
         return {}
 
+    @property
+    def folds(self) -> int | None:
+        """How many folds the network's members hold out of data that has no `validation`, if they do."""
+        return None
+
     @classmethod
     def check_loss(cls, loss: Loss | None) -> Iterator[ArgumentError]:
         """What is wrong with the config's `loss` for this type of network."""

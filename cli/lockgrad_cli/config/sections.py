@@ -157,6 +157,11 @@ class JobConfig:
         places = self.network.own_optimizers or {"optimizer": None}
         return {key if own else "optimizer": own or self.optimizer for key, own in places.items()}
 
+    @property
+    def draws_folds(self) -> bool:
+        """Whether the job validates out of fold: its network holds out folds, and it has no other way."""
+        return bool(self.network.folds) and getattr(self.data, "validation", None) is None
+
     def derives(self, key: str) -> bool:
         """Whether the value of a key such as `scheduler.T_max` follows from other settings."""
         return key in self._derived
@@ -179,7 +184,8 @@ def conflicts(sections: Mapping[str, Any], network_type: Any) -> Iterator[Argume
     """The ways in which sections contradict each other. Invalid sections and types are absent or None."""
     if network_type is not None and "loss" in sections:
         yield from network_type.check_loss(sections["loss"])
-    if "data" in sections and sections["data"].validation is None:
+    draws_folds = "network" in sections and sections["network"].folds
+    if "data" in sections and sections["data"].validation is None and not draws_folds:
         advice = "needs validation data; add `data.validation`, such as `validation: 0.1`"
         if "train" in sections and sections["train"].early_stopping is not None:
             yield ArgumentError("train.early_stopping", advice)

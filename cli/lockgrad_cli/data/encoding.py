@@ -108,6 +108,16 @@ class SavedSplit:
     """In base64, the hashes of the rows for which the opposite holds."""
 
 
+@dataclass(frozen=True)
+class SavedFolds:
+    """Which fold each of a run's rows had, so that a run that fine-tunes it can keep them."""
+
+    count: int
+    seed: int
+    exceptions: str
+    """A row's fold follows from its seeded hash. In base64, the hashes and folds for which it does not."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Encoding(Component):
     """How a source turned its files into fields. It is saved with the run, and needs no training data."""
@@ -124,6 +134,11 @@ class Encoding(Component):
     target_deviation: float = 1.0
     """A target in its own units is `target_mean + target_deviation * field`."""
     drawn: SavedSplit | None = None
+    fold_field: str | None = None
+    """The field with each training row's fold, or -1, if the network drew folds. New data has none."""
+    folds: int = 0
+    """How many folds were drawn. An ensemble's member `m` holds out the fold `m % folds`."""
+    drawn_folds: SavedFolds | None = None
 
     def read(self, data: NewData) -> Rows:
         raise NotImplementedError
@@ -169,6 +184,7 @@ class Encoding(Component):
             if name == self.target
             else FieldSummary(name, "input", detail)
             for name, detail in details.items()
+            if name != self.fold_field
         ]
 
     def _describe_target(self, name: str, detail: str) -> FieldSummary:

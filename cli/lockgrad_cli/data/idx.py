@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lockgrad_cli.data.assignment import split_dataset
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherData, Source, SplitFraction, SplitName
-from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 

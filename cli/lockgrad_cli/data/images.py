@@ -13,11 +13,11 @@ import numpy as np
 from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed
+from lockgrad_cli.data.assignment import split_dataset
 from lockgrad_cli.data.encoding import Array, Encoding, FieldInfo, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import check_class_count, in_sorted_order, numbered_as_trained
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
-from lockgrad_cli.data.splitting import split_dataset
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 

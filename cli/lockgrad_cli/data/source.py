@@ -1,6 +1,5 @@
 """The base class of data sources, and the `Dataset` that loading one yields."""
 
-import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
@@ -11,8 +10,7 @@ import numpy as np
 from annotated_types import Gt, Lt
 
 from lockgrad.component import Component, Count
-from lockgrad.errors import ArgumentError
-from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Mask, SavedSplit, Task
+from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Task
 
 SplitFraction = Annotated[float, Gt(0), Lt(1)]
 SplitName = Literal["random", "stratified"]
@@ -47,6 +45,8 @@ class Dataset:
 
     training: Split
     validation: Split | None = None
+    test: Split | None = None
+    """The rows of `LoadOptions.test_fold`, on which nothing trains, validates or is fitted."""
     encoding: Encoding
     notes: list[str]
     """What the user should know, such as rows that were skipped: plain text, a sentence each."""
@@ -58,18 +58,9 @@ class Dataset:
         """A dataset that trains on all its rows."""
         return cls(training=Split.whole(fields), encoding=encoding, notes=notes)
 
-    def holding_out(self, held_out: Mask, drawn: SavedSplit | None = None) -> "Dataset":
-        """This dataset, with the rows of the mask moved from training to validation."""
-        return dataclasses.replace(
-            self,
-            training=Split(self.training.fields, np.flatnonzero(~held_out)),
-            validation=Split(self.training.fields, np.flatnonzero(held_out)),
-            encoding=dataclasses.replace(self.encoding, drawn=drawn),
-        )
-
     @property
     def held_out_records(self) -> Integers | None:
-        """The validation share's places among the training file's records that are not empty."""
+        """The validation rows' places among the training file's records that are not empty."""
         if self.validation is None or self.validation.fields is not self.training.fields:
             return None
         return self.validation.rows if self.records is None else self.records[self.validation.rows]
@@ -88,6 +79,14 @@ class Dataset:
         return digest.hexdigest()[:32]
 
 
+@dataclass(frozen=True)
+class HeldOutFold:
+    """One round of cross-validation: the fold `index`, of `count`, is set aside to score the model."""
+
+    index: int
+    count: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
     """What the rest of the job asks of its data."""
@@ -97,6 +96,10 @@ class LoadOptions:
     seed: int = 0
     encoding: Encoding | None = None
     """An earlier run's encoding, to use instead of fitting one: to resume it, or to fine-tune its model."""
+    folds: int | None = None
+    """How many folds to draw if the source has no `validation`. Every row then trains, and those that have
+    a fold validate too: see `Encoding.fold_field`."""
+    test_fold: HeldOutFold | None = None
 
     def earlier(self, kind: type[EncodingType]) -> EncodingType | None:
         """The encoding to keep, if one was given for the same type of source and the same task."""
@@ -118,9 +121,6 @@ class Source(Component):
     def __post_init__(self) -> None:
         if self.shuffle is None:  # set here, so that a run's saved config shows it
             object.__setattr__(self, "shuffle", not getattr(self, "prebatched", False))
-        if getattr(self, "split", None) and not isinstance(getattr(self, "validation", None), float):
-            problem = "says how a validation share is drawn, and there is none"
-            raise ArgumentError("split", f"{problem}; remove it, or set `data.validation` to a share, as 0.2")
         super().__post_init__()
 
     @property

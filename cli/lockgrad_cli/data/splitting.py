@@ -13,9 +13,9 @@ import numpy as np
 
 from lockgrad.core.random import permutation
 from lockgrad.messages import counted
-from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask, NewData, SavedSplit, Task
+from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask, NewData, SavedSplit
 from lockgrad_cli.data.hashing import Hashes, hash_rows, rounded, scrambled
-from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Split, SplitName
+from lockgrad_cli.data.source import Dataset, LoadOptions, Split
 from lockgrad_cli.errors import InputError
 
 # A random share is drawn like the shuffle of an epoch that no run reaches.
@@ -30,26 +30,6 @@ SPARE_GROUPS = 1000
 MANY_SHARED = 0.05
 
 
-def split_dataset(
-    whole: Dataset, validation: object, split: SplitName | None, options: LoadOptions
-) -> Dataset:
-    """`whole` with validation rows. `validation` is a share of its rows, another file, or None."""
-    fields, count = whole.training.fields, len(whole.training)
-    if isinstance(validation, OtherPath):
-        validation = NewData(path=validation.path, fields=list(fields))
-    if isinstance(validation, NewData):
-        return with_validation_file(whole, validation)
-    if not isinstance(validation, float):
-        return whole
-    if split == "random":
-        return whole.holding_out(hold_out_at_random(count, validation, options.seed))
-    keys, is_natural = _hash_inputs(whole)
-    if is_natural:
-        keys = unique_keys(hash_rows(fields, count))
-    strata = _strata(whole, validation)
-    return whole.holding_out(*hold_out_groups(keys, strata, validation, options, whole.notes))
-
-
 def with_validation_file(whole: Dataset, data: NewData) -> Dataset:
     """`whole`, validated on another file, with a note if many of that file's rows are training rows too."""
     rows = whole.encoding.read_validation(data)
@@ -57,7 +37,7 @@ def with_validation_file(whole: Dataset, data: NewData) -> Dataset:
     own, other = (hash_rows(split.fields, len(split)) for split in (whole.training, validation))
     shared = int(np.isin(other, own).sum())
     are_same = len(own) == len(other) and own.sum() == other.sum()
-    if shared >= MANY_SHARED * len(other) and (are_same or not _hash_inputs(whole)[1]):
+    if shared >= MANY_SHARED * len(other) and (are_same or not hash_inputs(whole)[1]):
         which = "All the" if shared == len(other) else f"{shared:,} of the {len(other):,}"
         notes.append(
             f"{which} validation rows are in the training data too, so validation flatters the model. "
@@ -66,28 +46,12 @@ def with_validation_file(whole: Dataset, data: NewData) -> Dataset:
     return dataclasses.replace(whole, validation=validation, notes=list(dict.fromkeys(notes)))
 
 
-def _hash_inputs(whole: Dataset) -> tuple[Hashes, bool]:
+def hash_inputs(whole: Dataset) -> tuple[Hashes, bool]:
     """A hash of each row's inputs, and whether they `repeat_by_nature`."""
     inputs = {name: array for name, array in whole.training.fields.items() if name != whole.encoding.target}
     keys = hash_rows(inputs, len(whole.training))
     columns = (column for array in inputs.values() for column in array.reshape(len(array), -1).T)
     return keys, repeat_by_nature(keys, columns)
-
-
-def _strata(whole: Dataset, share: float) -> Integers:
-    """Each row's class, or its target's quantile. Rows with many targets, or none, are one stratum."""
-    count, encoding = len(whole.training), whole.encoding
-    if encoding.target is not None and not encoding.prebatched:
-        target = whole.training.fields[encoding.target]
-        if encoding.task is Task.CLASSES and target.dtype.kind == "f" and target.ndim == 2:
-            target = target.argmax(axis=1)
-        if target.size == count:
-            target = target.reshape(count)
-            if encoding.task is Task.VALUES:
-                return quantiles(target, share)
-            classes = target > 0.5 if encoding.task is Task.BINARY else target.clip(0)
-            return classes.astype(np.int64)
-    return np.zeros(count, np.int64)
 
 
 def held_out_count(count: int, share: float) -> int:
@@ -104,9 +68,12 @@ def hold_out_at_random(count: int, share: float, seed: int) -> Mask:
 
 def hold_out_latest(times: Floats, share: float) -> Mask:
     """The latest rows, as near to the share as keeps equal times together. Rows with no time train."""
+    wanted = held_out_count(len(times), share)
     distinct, sizes = np.unique(times[~np.isnan(times)], return_counts=True)
+    if len(distinct) < 2:
+        raise InputError("the rows to train on span only one time, so there are no later ones to validate on")
     later = np.cumsum(sizes[:0:-1])
-    steps_back = int(np.abs(later - held_out_count(len(times), share)).argmin())
+    steps_back = int(np.abs(later - wanted).argmin())
     held_out: Mask = times >= distinct[-1 - steps_back]
     return held_out
 
@@ -213,6 +180,8 @@ def hold_out_groups(
     if earlier:
         seed, share = earlier.seed, min(share, earlier.share)
     groups, wanted = RowGroups(keys, strata, seed), held_out_count(len(keys), share)
+    if len(groups.draws) < 2:
+        raise InputError("the rows to train on are all of one group, so there is no other to validate on")
     barred = _may_have_trained(earlier, groups.draws) if earlier else np.zeros(len(groups.draws), bool)
     order, eligible = _holdout_order(groups, wanted, barred)
     enough = 1 + int(np.searchsorted(np.cumsum(groups.sizes[order]), wanted))

@@ -9,10 +9,10 @@ import numpy as np
 
 from lockgrad.component import Count
 from lockgrad.messages import counted, listed
+from lockgrad_cli.data.assignment import SplitBasis, assign_rows
 from lockgrad_cli.data.decoding import check_encoding_name, read_text
 from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, FieldInfo, Fields, Integers, NewData, Rows
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, Split, SplitFraction
-from lockgrad_cli.data.splitting import held_out_count
 from lockgrad_cli.errors import InputError
 
 
@@ -58,11 +58,10 @@ class Text(Source):
             TextEncoding, fields=fields, target="y", classes=characters, file_encoding=self.encoding
         )
         whole = Dataset.whole(encoding.windows(text, self.path), encoding, notes)
-        if isinstance(self.validation, float):
-            rows = whole.training.rows
-            return whole.holding_out(rows >= len(rows) - held_out_count(len(rows), self.validation))
-        validation = Split.whole(encoding.windows(other_text, other)) if other else None
-        return dataclasses.replace(whole, validation=validation)
+        if other:
+            whole = dataclasses.replace(whole, validation=Split.whole(encoding.windows(other_text, other)))
+        places = SplitBasis(len(whole.training), times=whole.training.rows.astype(np.float64))
+        return assign_rows(places, self.validation, options, notes).applied_to(whole)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,7 +80,7 @@ def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns
     """The rows that a run validated on, and columns to identify them: a table's own, or an `index`."""
     source, fields = run.config.data, run.predictor.fields
     validation = getattr(source, "validation", None)
-    if validation is None:
+    if validation is None and not run.config.draws_folds:
         raise InputError(f"{run.folder.path} held no rows out: its config has no `data.validation`")
     dataset = load_data(run.config, run.encoding)
     if dataset.fingerprint != run.folder.read_summary().data_fingerprint:
@@ -91,19 +91,19 @@ def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns
     assert dataset.validation is not None
     records, path = dataset.held_out_records, getattr(validation, "path", None)
     chosen = slice(None) if records is None else records
+    split, names = dataset.validation, [*fields, *filter(None, [run.encoding.fold_field])]
+    rows = Rows({name: split.fields[name][split.rows] for name in names}, prebatched=run.encoding.prebatched)
     if isinstance(source, Table):
         dialect = validation.over(source) if isinstance(validation, TableFile) else source
         data = NewData(path=path or source.path, fields=fields, dialect=dialect)
-        if records is not None:
-            chosen = _filled_records(run.encoding, data)[records]
         kept = kept_columns(run, data, keep or [ALL])
-        rows = Rows({name: values[chosen] for name, values in run.encoding.read(data).fields.items()})
+        if records is None:  # A validation file's rows with no target are predicted too.
+            return Rows(run.encoding.read(data).fields), kept
+        chosen = _filled_records(run.encoding, data)[records]
         return rows, {name: cells[chosen] for name, cells in kept.items()}
-    split = dataset.validation
-    rows = Rows({name: split.fields[name][split.rows] for name in fields}, prebatched=run.encoding.prebatched)
     if isinstance(source, Images):
-        names = run.read(path or source.path, run.encoding.fields).names
-        return dataclasses.replace(rows, names=np.array(names, object)[chosen].tolist()), {}
+        files = run.read(path or source.path, run.encoding.fields).names
+        return dataclasses.replace(rows, names=np.array(files, object)[chosen].tolist()), {}
     return rows, {} if records is None or rows.prebatched else {"index": records}
 
 

@@ -94,6 +94,7 @@ class TrainedModel:
             raise InputError(
                 f"--labels goes with IDX pictures, and this run's data is `{self.config.data.type_name}`"
             )
+        fields = [name for name in fields if name != self.encoding.fold_field]
         return NewData(path=path, fields=fields, labels=labels, dialect=self.dialect)
 
     def evaluate(self, split: Split, prebatched: bool) -> dict[str, float]:
@@ -102,9 +103,10 @@ class TrainedModel:
         return Validator(self.objective, split, self.settings, batch_size, self.config.seed).run()
 
     def outputs(self, rows: Rows) -> Iterator[Array]:
-        """The model's output for each row, in order, some batches at a time."""
+        """The model's output for each row, in order, some at a time. It is out of fold if they have folds."""
         batch_size = None if rows.prebatched else self.config.data.batch_size
-        fields = self.objective.predictor.fields
+        read = {*self.objective.predictor.fields, self.encoding.fold_field}
+        fields = [name for name in rows.fields if name in read]
         loader = DataLoader(Split.whole(rows.fields), fields, dtype=self.config.dtype, batch_size=batch_size)
 
         def forward(**inputs: Tensor) -> dict[str, Tensor]:

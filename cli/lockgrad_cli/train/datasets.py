@@ -12,26 +12,44 @@ from lockgrad_cli.config import JobConfig, load_config, to_tree
 from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
 from lockgrad_cli.data.encoding import SavedSplit
+from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder
 
 _BATCHING_KEYS = ("batch_size", "shuffle")
+_FLATTERS = "The earlier run trained on all these rows, so validation flatters the model."
+_MAY_FLATTER = "If the earlier run trained on some of these rows, validation flatters the model."
 
 
-def load_data(config: JobConfig, encoding: Encoding | None = None) -> Dataset:
+def load_data(
+    config: JobConfig, encoding: Encoding | None = None, test_fold: HeldOutFold | None = None
+) -> Dataset:
     """The job's data, under the given encoding, or that of the run it starts from, or a new one."""
+    data: Any = config.data
+    if getattr(data, "split", None) and not (
+        isinstance(data.validation, float) or config.draws_folds or test_fold
+    ):
+        problem = "says how a validation share or folds are drawn, and there are none"
+        raise config.error("data.split", f"{problem}; remove it, or set `data.validation` to a share, as 0.2")
     try:
         folder = None if encoding else _initial_run(config.network.init_from)
         earlier = folder and (load_config(folder.config_path, allow_idle=True), saved_encoding(folder))
     except InputError as error:
         raise config.error("network.init_from", str(error)) from None
-    return _fine_tuning_data(config, folder, *earlier) if folder and earlier else _load(config, encoding)
+    if not (folder and earlier):
+        return _load(config, encoding, test_fold)
+    if test_fold:
+        dataset = _load(config, dataclasses.replace(earlier[1], drawn=None, drawn_folds=None), test_fold)
+        dataset.notes.append(_MAY_FLATTER)
+        return dataset
+    return (_fine_tuning_folds if config.draws_folds else _fine_tuning_data)(config, folder, *earlier)
 
 
 def data_key(config: JobConfig) -> str:
     """A key that two configs share if they load the same dataset."""
     source = {key: value for key, value in to_tree(config.data).items() if key not in _BATCHING_KEYS}
-    return repr((source, Task.of(config.loss), config.dtype, config.seed, config.network.init_from))
+    network = config.network
+    return repr((source, Task.of(config.loss), config.dtype, config.seed, network.init_from, network.folds))
 
 
 class DatasetCache:
@@ -69,13 +87,20 @@ def _initial_run(path: Path | None) -> RunFolder | None:
     return None
 
 
-def _load(config: JobConfig, encoding: Encoding | None) -> Dataset:
+def _load(config: JobConfig, encoding: Encoding | None, test_fold: HeldOutFold | None = None) -> Dataset:
     data: Any = config.data
     seed, kept = config.seed, _kept_random_share(encoding) if _has_share(data) else None
     if kept:
         data, seed = dataclasses.replace(data, split="random", validation=kept.share), kept.seed
     with config.blame("data"):
-        loading = LoadOptions(task=Task.of(config.loss), dtype=config.dtype, seed=seed, encoding=encoding)
+        loading = LoadOptions(
+            task=Task.of(config.loss),
+            dtype=config.dtype,
+            seed=seed,
+            encoding=encoding,
+            folds=config.network.folds,
+            test_fold=test_fold,
+        )
         dataset: Dataset = data.load(loading)
     if kept:
         return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, drawn=kept))
@@ -111,7 +136,7 @@ def _fine_tuning_data(
         return _load(config, plain)  # The source knows that run's rows by their hashes.
 
     before = _same_data(config, folder, earlier, encoding)
-    if before is None or before.held_out_records is None:
+    if before is None or before.held_out_records is None or encoding.folds > 1:
         if new.split is None and _has_share(old) and _paths(new) == _paths(old):
             raise config.error(
                 "data.validation",
@@ -119,11 +144,7 @@ def _fine_tuning_data(
                 "another file, or set `data.split: stratified` if that run saw none of these rows",
             )
         dataset = _load(config, plain)
-        dataset.notes.append(
-            "The earlier run trained on all these rows, so validation flatters the model."
-            if before
-            else "If the earlier run trained on some of these rows, validation flatters the model."
-        )
+        dataset.notes.append(_FLATTERS if before else _MAY_FLATTER)
         return dataset
 
     if split == "random" and new.split in (None, "random"):
@@ -139,6 +160,33 @@ def _fine_tuning_data(
             "data.validation",
             f"would hold out rows that {folder.path} trained on; validate on another file, or as that run "
             f"did: `data.split: {json.dumps(to_tree(split))}`, `data.validation: {old.validation}`",
+        )
+    return dataset
+
+
+def _fine_tuning_folds(
+    config: JobConfig, folder: RunFolder, earlier: JobConfig, encoding: Encoding
+) -> Dataset:
+    """The data under an earlier run's encoding, in folds that the same members held out in that run."""
+    new: Any = config.data
+    old: Any = earlier.data
+    dataset = _load(config, encoding)
+    split, old_split = (getattr(data, "split", None) or "stratified" for data in (new, old))
+    if getattr(new, "target", None) != getattr(old, "target", None):
+        return dataset
+    has_kept = encoding.drawn_folds and encoding.drawn_folds == dataset.encoding.drawn_folds
+    if has_kept and split == old_split != "random":
+        return dataset  # The source knows that run's rows by their hashes.
+    before = _same_data(config, folder, earlier, encoding)
+    if before is None or encoding.fold_field is None:
+        dataset.notes.append(_FLATTERS if before and before.held_out_records is None else _MAY_FLATTER)
+    elif not np.array_equal(
+        *(each.training.fields[each.encoding.fold_field or ""] for each in (dataset, before))
+    ):
+        raise config.error(
+            "data.split",
+            f"would have members hold out rows that they trained on in {folder.path}; validate on another "
+            f"file, or keep that run's count of folds and `data.split: {json.dumps(to_tree(old_split))}`",
         )
     return dataset
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from lockgrad.errors import ArgumentError
 from lockgrad_cli.data import Arrays, Encoding, Idx, LoadOptions, Task
 from lockgrad_cli.data.hashing import scrambled
 from lockgrad_cli.data.source import OtherPath
@@ -165,9 +164,3 @@ def test_validation_rows_that_are_training_rows_get_a_note(tmp_path, start, note
     assert [each.partition(" validation rows are in the training")[0] for each in notes] == [note] * bool(
         note
     )
-
-
-@pytest.mark.parametrize("validation", [None, OtherPath(path="other.npz")])
-def test_a_split_with_no_share_is_refused(validation):
-    with pytest.raises(ArgumentError, match=r"set `data\.validation` to a share"):
-        Arrays(path="data.npz", validation=validation, split="random")

@@ -7,7 +7,8 @@ import numpy as np
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data import splitting
-from lockgrad_cli.data.encoding import Mask, NewData, SavedSplit, Task
+from lockgrad_cli.data.assignment import SplitBasis, assign_rows, holds_rows_out
+from lockgrad_cli.data.encoding import Floats, Mask, NewData, Task
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
 from lockgrad_cli.data.table.columns import Labels, as_numbers
@@ -27,7 +28,7 @@ def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
     fitter = TableFitter(source, options, table)
     used = [*source.ids, *fitter.features, *filter(None, [source.target])]
-    with parse(table, source, used + _columns_for_split(source, table)) as parsed:
+    with parse(table, source, used + _columns_for_split(source, options, table)) as parsed:
         fitter.choose_parsers(parsed)
         classes = fitter.classes(parsed)
         if source.target is not None:
@@ -36,28 +37,29 @@ def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
         keys = groups = row_keys(parsed, inputs, source.target)
         if isinstance(source.split, SplitColumn) and source.split.group:
             groups = _group_keys(parsed, source.split.group, keys)
-        held_out, drawn = _hold_out(source, options, parsed, groups)
-        encoding = fitter.fit(parsed, np.flatnonzero(~held_out), classes)
+        basis = _split_basis(source, options, parsed, groups)
+        assignment = assign_rows(basis, source.validation, options, table.notes)
+        encoding = fitter.fit(parsed, np.flatnonzero(assignment.learned_from), classes)
         if source.target is not None:
             leaks = LeakDetector(parsed, source.target, options.task, keys, inputs, source.ids)
-            _note_leaks(source, leaks, groups, held_out)
-        del keys, groups  # before the encoded rows take their room
+            _note_leaks(source, leaks, groups, assignment.held_out)
+        del keys, groups, basis  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
     whole = dataclasses.replace(Dataset.whole(fields, encoding, table.notes), records=parsed.records)
     if isinstance(source.validation, TableFile):
         dialect = source.validation.over(source)
         data = NewData(path=source.validation.path, fields=list(fields), dialect=dialect)
-        return splitting.with_validation_file(whole, data)
-    return whole.holding_out(held_out, drawn) if held_out.any() else whole
+        whole = splitting.with_validation_file(whole, data)
+    return assignment.applied_to(whole)
 
 
-def _columns_for_split(source: TableKeys, table: TableReader) -> list[str]:
+def _columns_for_split(source: TableKeys, options: LoadOptions, table: TableReader) -> list[str]:
     """The column that the split goes by, or else those that it perhaps should: they may be no features."""
     if isinstance(source.split, SplitColumn):
         if source.target and table.place(source.split.name) == table.place(source.target):
             raise table.refusal(f"`data.split` names the target {quoted(source.target)}; name another column")
         return [source.split.name]
-    if source.split or not isinstance(source.validation, float):
+    if source.split or not holds_rows_out(source.validation, options):
         return []
     named = {table.place(name): name for name in source.named_columns}
     ids = [name for place, name in enumerate(table.names) if place not in named and has_id_name(name)]
@@ -116,24 +118,18 @@ def _hash_labels(labels: Labels, salt: int) -> Hashes:
     return scrambled(np.fromiter(map(hash_text, known), np.uint64), salt)[places][labels.codes]
 
 
-def _hold_out(
-    source: TableKeys, options: LoadOptions, parsed: ParsedTable, keys: Hashes
-) -> tuple[Mask, SavedSplit | None]:
-    """Which rows are held out. Unless the split is by time or random, the rows of one key stay together."""
-    share, split = source.validation, source.split
-    if not isinstance(share, float):
-        return np.zeros(parsed.count, bool), None
-    if split == "random":
-        return splitting.hold_out_at_random(parsed.count, share, options.seed), None
+def _split_basis(source: TableKeys, options: LoadOptions, parsed: ParsedTable, keys: Hashes) -> SplitBasis:
+    """What the split goes by. Unless it is by time or random, the rows of one key stay together."""
+    split, target = source.split, None
+    if split == "random" or not holds_rows_out(source.validation, options):
+        return SplitBasis(parsed.count)
     if isinstance(split, SplitColumn) and split.time:
-        return _latest(parsed, split.time, share), None
-    if source.target is None:
-        strata = np.zeros(parsed.count, np.int64)
-    elif options.task is Task.VALUES:
-        strata = splitting.quantiles(parsed.numbers(source.target), share)
-    else:
-        strata = np.nan_to_num(as_numbers(parsed.labels(source.target)) + 1).astype(np.int64)
-    return splitting.hold_out_groups(keys, strata, share, options, parsed.table.notes)
+        return SplitBasis(parsed.count, times=_times(parsed, split.time))
+    if source.target is not None and options.task is Task.VALUES:
+        return SplitBasis(parsed.count, keys=keys, target=parsed.numbers(source.target))
+    if source.target is not None:
+        target = np.nan_to_num(as_numbers(parsed.labels(source.target)) + 1).astype(np.int64)
+    return SplitBasis(parsed.count, keys=keys, target=target)
 
 
 def _group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
@@ -147,7 +143,7 @@ def _group_keys(parsed: ParsedTable, name: str, row_keys: Hashes) -> Hashes:
     return np.where(blank, row_keys, _hash_labels(labels, 0))
 
 
-def _latest(parsed: ParsedTable, name: str, share: float) -> Mask:
+def _times(parsed: ParsedTable, name: str) -> Floats:
     profile = parsed.profiles[name]
     if not (profile.holds_dates or profile.holds_numbers):
         needs = f"dates or numbers to find the latest rows, and {quoted(name)} holds neither"
@@ -158,7 +154,7 @@ def _latest(parsed: ParsedTable, name: str, share: float) -> Mask:
         raise _split_refusal(parsed, f"two times or more, and {quoted(name)} has fewer")
     if blank.any():
         parsed.table.note(f"Kept {counted(int(blank.sum()), 'row')} with no {quoted(name)} in training.")
-    return splitting.hold_out_latest(times, share)
+    return times
 
 
 def _split_refusal(parsed: ParsedTable, needs: str) -> Exception:
