@@ -52,6 +52,8 @@ class FieldInfo:
     dtype: str
     vocabulary: int | None = None
     """The rows that an embedding of this field needs, where the source knows."""
+    padding: int | None = None
+    """For a row of several ids, the id that stands for none."""
 
 
 def fields_of(arrays: Fields) -> dict[str, FieldInfo]:
@@ -146,6 +148,11 @@ class Encoding(Component):
     def read_validation(self, data: NewData) -> Rows:
         """Read the file that `data.validation` names."""
         return self.read(data)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The fields that a model may predict from."""
+        return [name for name in self.fields if name not in (self.target, self.fold_field)]
 
     @property
     def output_width(self) -> int | None:

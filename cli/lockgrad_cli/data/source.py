@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -100,6 +101,12 @@ class LoadOptions:
     """How many folds to draw if the source has no `validation`. Every row then trains, and those that have
     a fold validate too: see `Encoding.fold_field`."""
     test_fold: HeldOutFold | None = None
+    inputs: Collection[str] | None = ()
+    """The fields that the network asks for by name; None if it reads whichever there are."""
+
+    def is_read(self, name: str) -> bool:
+        """Whether the network would read a field of this name."""
+        return self.inputs is None or name in self.inputs
 
     def earlier(self, kind: type[EncodingType]) -> EncodingType | None:
         """The encoding to keep, if one was given for the same type of source and the same task."""

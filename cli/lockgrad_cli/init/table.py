@@ -78,7 +78,9 @@ def _offered(parsed: ParsedTable, source: Table, target: str) -> list[str]:
     """The columns that the user's keys leave for the model to read."""
     table = parsed.table
     if source.features is not None:
-        return [table.names[table.place(name)] for name in (*source.features, *source.ids)]
+        return [
+            table.names[table.place(name)] for name in (*source.features, *source.ids, *(source.text or []))
+        ]
     excluded = {table.names[table.place(name)] for name in source.exclude}
     return [name for name in parsed.profiles if name != target and name not in excluded]
 
@@ -153,7 +155,7 @@ def with_roles(source: Table, parsed: ParsedTable, names: list[str], unnamed: li
     exclude = list(source.exclude)
     for name in names:
         profile = parsed.profiles[name]
-        if profile.holds_dates or not profile.filled:
+        if profile.holds_dates or not profile.filled or name in (source.text or []):
             continue
         if name in unnamed:
             (ids if profile.distinct < profile.filled else exclude).append(name)
@@ -164,6 +166,8 @@ def with_roles(source: Table, parsed: ParsedTable, names: list[str], unnamed: li
                 (categorical if profile.distinct <= FEW_VALUES else exclude).append(name)
         elif _has_open_end(profile):
             categorical.append(name)
+        elif profile.holds_prose and source.text is None:
+            continue
         elif not profile.holds_numbers and 2 * FEW_VALUES < profile.distinct <= 0.2 * parsed.count:
             # An id would be a field, and the features' field has this name already.
             ids += [name] * (name != "x")
@@ -221,6 +225,8 @@ def with_ids_held_out(source: Table, leaks: LeakDetector, choices: UserChoices) 
     others = [name for name in leaking if name in source.ids or profiles[name].is_named_as_id]
     held_out = [table.names[table.place(group)]] if group else leaking[:1]
     held_out = [name for name in held_out if name not in leaks.inputs or profiles[name].may_hold_ids]
+    # The words of a text tell of unseen texts too.
+    asked_for.update(source.text or [], (name for name in held_out if profiles[name].holds_prose))
     left_out = [name for name in (*held_out, *others) if name not in asked_for]
     return dataclasses.replace(
         source,

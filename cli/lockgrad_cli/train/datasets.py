@@ -3,12 +3,21 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lockgrad_cli.config import JobConfig, load_config, to_tree
+from lockgrad_cli.config import (
+    GanNetwork,
+    JobConfig,
+    NetworkConfig,
+    PythonNetwork,
+    SequentialNetwork,
+    load_config,
+    to_tree,
+)
 from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
 from lockgrad_cli.data.encoding import SavedSplit
@@ -49,7 +58,28 @@ def data_key(config: JobConfig) -> str:
     """A key that two configs share if they load the same dataset."""
     source = {key: value for key, value in to_tree(config.data).items() if key not in _BATCHING_KEYS}
     network = config.network
-    return repr((source, Task.of(config.loss), config.dtype, config.seed, network.init_from, network.folds))
+    asked = network.init_from, network.folds, _named_inputs(network)
+    return repr((source, Task.of(config.loss), config.dtype, config.seed, asked))
+
+
+def _named_inputs(network: NetworkConfig) -> list[str] | None:
+    """The fields besides `x` that a network's config names. None for a type that reads all there are."""
+    if isinstance(network, GanNetwork | PythonNetwork):
+        return []
+    if not isinstance(network, SequentialNetwork):
+        return None
+    keys = list(_text_keys(to_tree(network.layers)))
+    layers = {value for key, value in keys if key == "name"}
+    return sorted({value for key, value in keys if key in ("input", "with")} - layers - {"x"})
+
+
+def _text_keys(tree: Any) -> Iterator[tuple[object, str]]:
+    """Each key whose value is text, at any depth, with that value."""
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if isinstance(value, str):
+            yield key, value
+        elif isinstance(value, dict | list):
+            yield from _text_keys(value)
 
 
 class DatasetCache:
@@ -100,6 +130,7 @@ def _load(config: JobConfig, encoding: Encoding | None, test_fold: HeldOutFold |
             encoding=encoding,
             folds=config.network.folds,
             test_fold=test_fold,
+            inputs=_named_inputs(config.network),
         )
         dataset: Dataset = data.load(loading)
     if kept:

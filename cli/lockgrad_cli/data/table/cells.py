@@ -18,6 +18,8 @@ ANY_TEXT = "<text>"
 # The way out for cells that are not of their column's kind; `{key}` is the option that makes them blanks.
 MEND = "Mend such cells, or make them blanks with {key}"
 PADDING = " \t\n\r\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
+# The scripts that put no spaces between words, as the inside of a character class.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 OTHER_DIGIT = r"[^\P{Nd}0-9]"
 # The signs that go with full-width digits, and Arabic's decimal and thousands marks.
 OTHER_SIGNS = str.maketrans("．，－＋％／：（）٫٬٪", ".,-+%/:().'%")

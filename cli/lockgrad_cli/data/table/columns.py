@@ -3,9 +3,10 @@
 Runs store these. A field that a stored run lacks takes its default, which must keep that run's encoding.
 """
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,8 @@ from lockgrad_cli.data.labels import (
 )
 
 MOST_CATEGORIES = 256
+# For a network that takes ids, a column with more values than this is ids, and not one-hot.
+MOST_BEFORE_IDS = 60
 MOST_LISTED_CATEGORIES = 2000
 # Only so that a wild value in new data cannot overflow float32.
 FARTHEST = 1e12
@@ -255,12 +258,40 @@ class Id:
     values: list[str]
     matches_loosely: bool = False
     """Whether `2139` may stand for `02139`. Ids that differ in case are different ids."""
+    rare: list[str] = field(default_factory=list)
+    """Ids of one training row each. They share the row of the unknown ones, which is how that is trained."""
+
+    @classmethod
+    def fit(cls, name: str, labels: Labels, rows: Integers, *, pools_rare: bool) -> "Id":
+        known = [*filter(None, labels.distinct(rows))]
+        counts = np.bincount(labels.numbered(known)[rows] + 1, minlength=len(known) + 1)[1:]
+        is_rare = ((counts == 1) & pools_rare).tolist()
+        values = [label for label, rare in zip(known, is_rare, strict=True) if not rare]
+        return cls(name=name, values=values, matches_loosely=True, rare=[*itertools.compress(known, is_rare)])
 
     def numbered(self, labels: Labels) -> NDArray[np.int32]:
-        return labels.numbered(self.values, unpadded if self.matches_loosely else None)
+        """Each row's id, which is one past the `values` for a rare one, or `UNKNOWN`."""
+        places = labels.numbered(self.values + self.rare, unpadded if self.matches_loosely else None)
+        return np.minimum(places, len(self.values))
 
     def describe(self) -> str:
-        return f"{counted(len(self.values), 'id')}, and one row for unknown ones"
+        rare = f" and {counted(len(self.rare), 'rare one')}" if self.rare else ""
+        return f"{counted(len(self.values), 'id')}, and one row for unknown ones{rare}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text:
+    """A column of free text. A row is the ids of its different terms, from 1, and then zeros for padding."""
+
+    name: str
+    terms: list[str]
+    """The words and then the pairs of words, each the rarest first: a row keeps its lowest ids."""
+    length: int
+    """How many terms a row has room for."""
+
+    def describe(self) -> str:
+        return f"{len(self.terms):,} words and pairs of words, up to {self.length} in a row"
 
 
 Feature = Number | Date | Category
+Column = Feature | Id | Text

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,7 @@ from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, FieldSummary, Floats, Mask, NewData, Rows
 from lockgrad_cli.data.labels import UNKNOWN, canonical
-from lockgrad_cli.data.table.columns import FARTHEST, Category, Date, Feature, Id, Number
+from lockgrad_cli.data.table.columns import FARTHEST, Category, Column, Date, Feature, Id, Number, Text
 from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
@@ -27,10 +27,11 @@ COUNT_AS_WRONG = "Such rows count as wrong."
 
 @dataclass(frozen=True, kw_only=True)
 class TableEncoding(Encoding, name="table"):
-    """The features, which make up the field `x`; the ids, a field each; and the target."""
+    """The features, which make up the field `x`; the ids and the texts, a field each; and the target."""
 
     features: list[Feature]
     ids: list[Id]
+    texts: list[Text] = field(default_factory=list)
     target_column: Number | Category | None
     dialect: Dialect
     """How the training file was written, which settles what is ambiguous in a later one."""
@@ -40,6 +41,7 @@ class TableEncoding(Encoding, name="table"):
     def describe(self) -> list[FieldSummary]:
         rows = [FieldSummary(column.name, column.kind, column.describe()) for column in self.features]
         rows += [FieldSummary(column.name, "id", column.describe()) for column in self.ids]
+        rows += [FieldSummary(column.name, "text", column.describe()) for column in self.texts]
         if target := self.target_column:
             rows.append(self._describe_target(target.name, target.describe()))
         return rows
@@ -87,7 +89,7 @@ class TableEncoding(Encoding, name="table"):
             return rows
         known = rows.fields[self.target or ""] != UNKNOWN
         notes = [note.replace(COUNT_AS_WRONG, "Such rows are skipped.") for note in rows.notes]
-        return Rows({name: field[known] for name, field in rows.fields.items()}, notes)
+        return Rows({name: values[known] for name, values in rows.fields.items()}, notes)
 
     def _new_classes(self, target: Category, parsed: "ParsedTable") -> list[str]:
         """The class of each row that has none of the training data's."""
@@ -100,19 +102,23 @@ class TableEncoding(Encoding, name="table"):
             table.note(f"In {_rows_of(table, new)}, {problem}. {COUNT_AS_WRONG}")
         return [labels.spellings[code].strip() for code in labels.codes[new].tolist()]
 
-    def columns(self, fields: Collection[str]) -> list[Feature | Id]:
+    def columns(self, fields: Collection[str]) -> list[Column]:
         """The columns that these fields are made from."""
-        columns: list[Feature | Id] = [*self.features] if "x" in fields else []
+        columns: list[Column] = [*self.features] if "x" in fields else []
         columns += [column for column in self.ids if column.name in fields]
+        columns += [column for column in self.texts if column.name in fields]
         return columns + ([self.target_column] if self.target_column and self.target in fields else [])
 
     def encode(self, parsed: "ParsedTable", wanted: Collection[str]) -> Fields:
+        from lockgrad_cli.data.table.words import encode_text
+
         fields = {"x": self._features(parsed)} if self.features and "x" in wanted else {}
         for column in self.ids:
             if column.name in wanted:
                 numbers = _numbered(column, parsed).astype(np.int64)
                 numbers[numbers == UNKNOWN] = len(column.values)
                 fields[column.name] = numbers
+        fields |= {text.name: encode_text(text, parsed) for text in self.texts if text.name in wanted}
         if self.target is not None and self.target_column and self.target in wanted:
             fields[self.target] = self._target(self.target_column, parsed)
         return fields

@@ -12,7 +12,7 @@ from lockgrad_cli.data.labels import BLANKS, UNKNOWN, canonical, check_class_cou
 from lockgrad_cli.data.source import LoadOptions
 from lockgrad_cli.data.table import columns
 from lockgrad_cli.data.table.cells import MEND, PADDING, option
-from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number
+from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number, Text
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import TableReader
@@ -21,6 +21,7 @@ from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsing import ParsedTable, Parser
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
 from lockgrad_cli.data.table.store import in_threads
+from lockgrad_cli.data.table.words import fit_text
 
 FEWEST_TO_DOUBT = 50
 MOST_COPIES = 10
@@ -41,11 +42,17 @@ class TableFitter:
             raise table.refusal(
                 f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is excluded"
             )
+        self.ids, self.texts = list(source.ids), list(source.text or [])
+        """The columns that are fields of their own. `choose_parsers` adds those that no key lists."""
+        listed_texts = set(map(table.place, self.texts))
+        self.features = [name for name in self.features if not listed_texts & {*table.matches(name)}]
         self._sentinels: dict[str, float] = {}
         earlier = options.earlier(TableEncoding)
         self.earlier = earlier and self._usable(earlier)
         if self.earlier:
             self.features = [column.name for column in self.earlier.features]
+            self.ids = [column.name for column in self.earlier.ids]
+            self.texts = [column.name for column in self.earlier.texts]
 
     def _usable(self, earlier: TableEncoding) -> TableEncoding | None:
         """The earlier run's encoding, if this table and the user's keys give the same inputs."""
@@ -53,7 +60,11 @@ class TableFitter:
         used = {column.name: set(self.table.matches(column.name)) for column in earlier.features}
         one_hot = set().union(*(used[each.name] for each in earlier.features if isinstance(each, Category)))
         fits = all(offered & places for places in used.values()) and self.categorical & offered <= one_hot
-        if fits and [column.name for column in earlier.ids] == self.source.ids:
+        ids, texts = [each.name for each in earlier.ids], [each.name for each in earlier.texts]
+        used |= {name: set(self.table.matches(name)) for name in ids + texts}
+        for names, given in ((ids, self.source.ids), (texts, self.source.text or [])):
+            fits = fits and [name for name in names if not offered & used[name]] == given
+        if fits:
             known = set().union(*used.values())
             if added := [name for name in self.source.features or [] if self.table.place(name) not in known]:
                 self.table.note(f"Left out {listed(added)}: the earlier run's model has no such input.")
@@ -63,7 +74,7 @@ class TableFitter:
 
     def choose_parsers(self, parsed: ParsedTable) -> None:
         """Fill `parsed.parsers` with the columns that the model uses, the target among them."""
-        parsers: dict[str, Parser | None] = dict.fromkeys(self.source.ids)
+        parsers: dict[str, Parser | None] = dict.fromkeys(self.ids)
         if self.earlier:
             for column in self.earlier.features:
                 parsers[column.name] = parsed.chooser.as_fitted(column, self.earlier.dialect)
@@ -72,33 +83,64 @@ class TableFitter:
         if self.source.target:
             parsers[self.source.target] = self._target_parser(self.source.target, parsed)
         parsed.use(parsers)
+        parsed.texts = self.texts
         if not self.earlier and self.source.features is None:
             self._leave_out_identifiers(parsed)
 
     def _feature_parsers(self, parsed: ParsedTable) -> Iterator[tuple[str, Parser | None]]:
         """Each feature's name and parser. One that the model cannot use is left out, with a note."""
         for name in self.features:
-            profile, left_out = parsed.profiles[name], f"Left out {quoted(name)}"
+            profile = parsed.profiles[name]
             if self.table.place(name) in self.categorical:
+                if self._may_be_field(name) and not _fits_one_hot(profile):
+                    self.ids.append(name)
                 yield name, None
             elif not profile.filled:
                 if name != f"unnamed_{self.table.place(name) + 1}":  # as a separator at each line's end gives
-                    self.table.note(f"{left_out}: it has no values.")
+                    self.table.note(f"Left out {quoted(name)}: it has no values.")
             elif parser := parsed.chooser.by_kind(name):
                 may_be_labels = not profile.plain and _suits_categories(profile, parsed)
                 advice = f"If the column holds labels, list it in `data.categorical`. {MEND}"
                 yield name, dataclasses.replace(parser, advice=advice) if may_be_labels else parser
-            elif profile.distinct == profile.filled >= 10:
-                self.table.note(f"{left_out}: every row has another value, as in free text or an identifier.")
-            elif _suits_categories(profile, parsed):
+            elif self._is_text(name, parsed):
+                self.texts.append(name)
+            elif self._takes_labels(name, parsed):
                 yield name, None
-            else:
-                advice = f"To learn from it, {self._labels_advice(profile)}"
-                self.table.note(f"{left_out}: it has too many different values for categories. {advice}.")
+
+    def _may_be_field(self, name: str) -> bool:
+        """Whether the network would read a column as a field of its own, which `x` may not be."""
+        return self.options.is_read(name) and (name != "x" or len(self.features) == 1)
+
+    def _takes_labels(self, name: str, parsed: ParsedTable) -> bool:
+        """Whether a column of words is used: one-hot, or as ids, to which it is then added."""
+        profile = parsed.profiles[name]
+        if self._may_be_field(name) and profile.repeats and profile.distinct > columns.MOST_BEFORE_IDS:
+            self.ids.append(name)
+            return True
+        is_unique = profile.distinct == profile.filled >= 10
+        if not is_unique and _suits_categories(profile, parsed):
+            return True
+        if self.source.text is None and profile.holds_prose:
+            why = "it is free text, and the network reads no field of that name (see `data.text`)"
+        elif is_unique:
+            why = "every row has another value, as in free text or an identifier"
+        else:
+            advice = f"To learn from it, {self._labels_advice(profile)}"
+            why = f"it has too many different values for categories. {advice}"
+        self.table.note(f"Left out {quoted(name)}: {why}.")
+        return False
+
+    def _is_text(self, name: str, parsed: ParsedTable) -> bool:
+        """Whether a column that `data.text` does not list is free text, and is read as that."""
+        profile = parsed.profiles[name]
+        if self.source.text is not None or not self._may_be_field(name):
+            return False
+        is_few = profile.distinct <= columns.MOST_BEFORE_IDS and (profile.repeats or profile.filled < 10)
+        return not (is_few and _suits_categories(profile, parsed)) and profile.holds_prose
 
     def _labels_advice(self, profile: ColumnProfile) -> str:
         """How to train on a column as labels. An id needs a layer that reads it, which `init` writes."""
-        if profile.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS):
+        if _fits_one_hot(profile):
             return "list it in `data.categorical`"
         key = option("ids", [*self.source.ids, profile.name])
         return f"have `trainer init` write a config that embeds it, with {key}"
@@ -124,7 +166,7 @@ class TableFitter:
     def _leave_out_identifiers(self, parsed: ParsedTable) -> None:
         used = [parsed.profiles[name] for name in self.features if name in parsed.parsers]
         has_others = sum(not profile.has_row_id_name for profile in used) > 1
-        is_alone = len(self.features) == 1 and not self.source.ids
+        is_alone = len(self.features) == 1 and not self.ids + self.texts
         target = columns.as_numbers(parsed.values(self.source.target)) if self.source.target else None
         for profile in used:
             name = profile.name
@@ -182,16 +224,16 @@ class TableFitter:
     def fit(self, parsed: ParsedTable, rows: Integers, classes: list[str] | None) -> TableEncoding:
         """The encoding that the training `rows` give."""
         if self.earlier:
-            features, ids = self.earlier.features, self.earlier.ids
+            features, ids, texts = self.earlier.features, self.earlier.ids, self.earlier.texts
         else:
-            used = [name for name in self.features if name in parsed.parsers]
+            used = [name for name in self.features if name in parsed.parsers and name not in self.ids]
             features = [*in_threads(lambda name: self._feature(name, parsed, rows), used, parsed.count)]
             for feature in features:
                 if isinstance(feature, Category):
                     self._note_look_alikes(feature.name, feature.values)
-            known = {name: [*filter(None, parsed.labels(name).distinct(rows))] for name in self.source.ids}
-            ids = [Id(name=name, values=values, matches_loosely=True) for name, values in known.items()]
-        fields = self._input_fields(features, ids)
+            ids = [self._id(name, parsed, rows) for name in self.ids]
+            texts = [*self._texts(parsed, rows)]
+        fields = self._input_fields(features, ids, texts)
         target, column = None, self._target(parsed, rows, classes)
         if column is not None:
             # A target that is called `x` gives way to the features.
@@ -207,18 +249,39 @@ class TableFitter:
             target_deviation=(column.deviation or 1.0) if isinstance(column, Number) else 1.0,
             features=features,
             ids=ids,
+            texts=texts,
             target_column=column,
             dialect=self.table.dialect.over(self.source),
             numbered_columns=len(self.table.names) if self.table.dialect.header_row == 0 else None,
         )
 
-    def _input_fields(self, features: list[Feature], ids: list[Id]) -> dict[str, FieldInfo]:
+    def _id(self, name: str, parsed: ParsedTable, rows: Integers) -> Id:
+        # A network that names a listed column may have sized its embedding for all the ids.
+        pools_rare = self.options.inputs is None or name not in self.source.ids
+        return Id.fit(name, parsed.labels(name), rows, pools_rare=pools_rare)
+
+    def _texts(self, parsed: ParsedTable, rows: Integers) -> Iterator[Text]:
+        for name in self.texts:
+            if (column := fit_text(name, parsed, rows)).terms:
+                yield column
+            elif self.source.text:
+                problem = f"`data.text` lists {quoted(name)}, but no two training rows share a word there"
+                raise self.table.refusal(f"{problem}; take it out")
+            else:
+                self.table.note(f"Left out {quoted(name)}: no two training rows share a word.")
+
+    def _input_fields(
+        self, features: list[Feature], ids: list[Id], texts: list[Text]
+    ) -> dict[str, FieldInfo]:
         fields = {column.name: FieldInfo((), "int64", len(column.values) + 1) for column in ids}
+        for text in texts:
+            fields[text.name] = FieldInfo((text.length,), "int32", len(text.terms) + 1, padding=0)
         if features and "x" in fields:
+            role = "text" if "x" in self.texts else "id"
             raise self.table.refusal(
-                "the id column `x` has the name of the features' field; rename the column"
+                f"the {role} column `x` has the name of the features' field; rename the column"
             )
-        if not features and not ids:
+        if not features and not fields:
             raise self.table.refusal(" ".join(["has no column to learn from.", *self.table.notes[:5]]))
         width = sum(column.width for column in features)
         return ({"x": FieldInfo((width,), self.options.dtype)} if features else {}) | fields
@@ -274,6 +337,10 @@ class TableFitter:
         if self.earlier and self.earlier.target_column and classes == self.earlier.classes:
             return dataclasses.replace(self.earlier.target_column, name=name)
         return Category(name=name, values=list(map(canonical, classes or [])), matches_loosely=True)
+
+
+def _fits_one_hot(profile: ColumnProfile) -> bool:
+    return profile.distinct < columns.MOST_LISTED_CATEGORIES - len(BLANKS)
 
 
 def _suits_categories(profile: ColumnProfile, parsed: ParsedTable) -> bool:

@@ -1,5 +1,6 @@
 """The config keys of the `table` source."""
 
+import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,13 +45,16 @@ class TableKeys(Dialect, Source, abstract=True):
     target: str | None = None
     """The column to predict: classes under the two cross entropies, and otherwise a number."""
     features: list[str] | None = None
-    """The columns that make up `x`. Default: all but the target, the ids, free text and row identifiers."""
+    """The columns that the model reads. Default: all but the target and row identifiers."""
     exclude: list[str] = field(default_factory=list)
     """Columns to leave out of the features."""
     categorical: list[str] = field(default_factory=list)
     """Columns to encode one-hot even if they hold numbers. Columns of words need no mention."""
     ids: list[str] = field(default_factory=list)
     """Columns to number for an embedding. Each becomes a field, with one more row for unseen ids."""
+    text: list[str] | None = None
+    """Columns of free text. Each becomes a field of ids, for its words and pairs of words.
+    Default: those that look like it, if the network reads them."""
     validation: SplitFraction | TableFile | None = None
     """A share of the rows, or the keys that differ, such as `{path: test.csv}`."""
     split: SplitName | SplitColumn | None = None
@@ -60,7 +64,8 @@ class TableKeys(Dialect, Source, abstract=True):
     @property
     def named_columns(self) -> list[str]:
         single = filter(None, [self.target, self.split.name if isinstance(self.split, SplitColumn) else None])
-        return [*single, *(self.features or []), *self.exclude, *self.categorical, *self.ids]
+        lists = [self.features, self.exclude, self.categorical, self.ids, self.text]
+        return [*single, *(name for names in lists for name in names or [])]
 
     def check(self) -> None:
         super().check()
@@ -70,17 +75,23 @@ class TableKeys(Dialect, Source, abstract=True):
 
     def _check_roles(self) -> None:
         roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
+        roles["text"] = self.text or []
         for key, names in roles.items():
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ArgumentError(key, f"lists {quoted(twice[0])} twice")
-        for key in ("features", "ids"):
+        for key in ("features", "ids", "text"):
             if self.target in roles[key]:
                 raise ArgumentError(key, f"lists the target {quoted(self.target)}, which would give it away")
         for key, names in (roles | {"target": [self.target or ""]}).items():
             if both := [name for name in names if name in self.exclude]:
                 raise ArgumentError("exclude", f"lists {quoted(both[0])}, which `{key}` names too")
+        self._check_encodings(roles)
+
+    def _check_encodings(self, roles: dict[str, list[str]]) -> None:
+        """Refuse a column that is to be encoded in two ways, or that is categorical and not used."""
+        for key, other in itertools.combinations(("categorical", "ids", "text"), 2):
+            if both := [name for name in roles[key] if name in roles[other]]:
+                raise ArgumentError(key, f"lists {quoted(both[0])}, which is in `{other}` too")
         for name in self.categorical:
-            if name in self.ids:
-                raise ArgumentError("categorical", f"lists {quoted(name)}, which is in `ids` too")
             if self.features is not None and name not in (*self.features, self.target):
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")

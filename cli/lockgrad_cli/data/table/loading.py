@@ -1,6 +1,7 @@
 """Loading a training table: parse it, hold out the validation rows, fit the columns and encode them."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection
 
 import numpy as np
@@ -13,7 +14,7 @@ from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
 from lockgrad_cli.data.table.columns import Labels, as_numbers
 from lockgrad_cli.data.table.encoding import TableEncoding, skip_rows_without
-from lockgrad_cli.data.table.fitting import TableFitter
+from lockgrad_cli.data.table.fitting import MOST_COPIES, TableFitter
 from lockgrad_cli.data.table.formats import TableReader, open_table
 from lockgrad_cli.data.table.formats.reader import loose
 from lockgrad_cli.data.table.keys import SplitColumn, TableFile, TableKeys
@@ -21,13 +22,14 @@ from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import has_id_name
 from lockgrad_cli.data.table.store import in_threads
+from lockgrad_cli.data.table.words import hash_words
 
 
 def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
     fitter = TableFitter(source, options, table)
-    used = [*source.ids, *fitter.features, *filter(None, [source.target])]
+    used = [*fitter.ids, *fitter.texts, *fitter.features, *filter(None, [source.target])]
     with parse(table, source, used + _columns_for_split(source, options, table)) as parsed:
         fitter.choose_parsers(parsed)
         classes = fitter.classes(parsed)
@@ -98,11 +100,19 @@ def _is_on_both_sides(parsed: ParsedTable, name: str, held_out: Mask) -> bool:
 
 
 def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -> Hashes:
-    """A key for each row, which its copies share: the rows that are alike in all the input columns."""
+    """A key for each row, which its copies share: the rows that are alike in all the input columns.
+
+    Free text is often what differs between copies, so it parts only rows that are too many to be copies.
+    """
     keys = np.zeros(parsed.count, np.uint64)
     for hashes in in_threads(lambda name: _hash_column(parsed, name), inputs, parsed.count):
         keys += hashes
-    if splitting.repeat_by_nature(keys, (_hash_column(parsed, name) for name in inputs)):
+    texts = [scrambled(hash_words(name, parsed), hash_text(loose(name))) for name in parsed.texts]
+    if texts:
+        _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        keys += np.sum(texts, axis=0) * (sizes[groups] > min(MOST_COPIES, parsed.count / 4))
+    columns = itertools.chain(texts, (_hash_column(parsed, name) for name in inputs))
+    if splitting.repeat_by_nature(keys, columns):
         return splitting.unique_keys(keys if target is None else keys + _hash_column(parsed, target))
     return keys
 

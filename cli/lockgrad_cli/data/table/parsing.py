@@ -15,8 +15,8 @@ from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark, Dialect
 from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.labels import canonical
-from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option
-from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Date, Feature, Id, Labels, Number
+from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option, trimmed
+from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Column, Date, Labels, Number
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import TableReader
 from lockgrad_cli.data.table.numbers import NumberParser
@@ -43,7 +43,7 @@ class ParserChooser:
             return self.numbers(name)
         return self.dates(name) if profile.holds_dates else None
 
-    def as_fitted(self, column: Feature | Id, trained: Dialect) -> Parser | None:
+    def as_fitted(self, column: Column, trained: Dialect) -> Parser | None:
         """A parser that gives new cells the meaning they had in training, whose dialect was `trained`."""
         if isinstance(column, Number):
             return self._fitted_numbers(column, trained)
@@ -180,6 +180,8 @@ class ParsedTable:
         self.count = 0
         self.parsers: dict[str, Parser | None] = {}
         """The columns in use, and the parser of each; None for labels."""
+        self.texts: list[str] = []
+        """The columns in use as free text, which have no parser."""
         self._store = store
         self._kept: Integers | slice = slice(None)
         places = {name: table.place(name) for name in names}
@@ -252,6 +254,14 @@ class ParsedTable:
         if len(names) <= MOST_CATEGORIES:  # few enough to keep in memory for every column
             self._categories[name] = self._store.write(encoded.indices), names, spellings
         return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
+
+    def text(self, name: str) -> Iterator[pa.Array]:
+        """A column's cells as text, a piece at a time. A blank is empty."""
+        profile, records, first = self.profiles[name], self.records, 0
+        for cells in profile.cells():
+            low, high = np.searchsorted(records, [first, first + len(cells)])
+            yield trimmed(cells, profile.blanks).fill_null("").take(records[low:high] - first)
+            first += len(cells)
 
     def _parse(self, parsers: Mapping[str, Parser | None]) -> None:
         found = {name: self._parse_column(name, parser) for name, parser in parsers.items() if parser}

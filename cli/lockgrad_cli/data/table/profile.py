@@ -12,7 +12,16 @@ import pyarrow.compute as pc
 
 from lockgrad_cli.data.dialect import DecimalMark, Dialect
 from lockgrad_cli.data.encoding import Floats, Integers
-from lockgrad_cli.data.table.cells import ANY_TEXT, as_text, blanks_of, holds, is_ascii, matching, trimmed
+from lockgrad_cli.data.table.cells import (
+    ANY_TEXT,
+    UNSPACED,
+    as_text,
+    blanks_of,
+    holds,
+    is_ascii,
+    matching,
+    trimmed,
+)
 from lockgrad_cli.data.table.dates import DATE_START, DateEvidence
 from lockgrad_cli.data.table.numbers import LARGEST, PROVES_MARK, NumberEvidence, NumberParser, plain_numbers
 from lockgrad_cli.data.table.store import ArrayStore, StoredArray
@@ -42,6 +51,7 @@ LONGEST_MEASURED_RUN = 150
 UNLIKELY_TIES = 15
 # Free text is judged by the start of each cell, so that it takes no more memory than a short column.
 JUDGED_CHARACTERS = 100
+JUDGED_CELLS = 5000
 # Phone numbers and bar codes have one great length. So have times since 1970, which begin with a 1.
 CODE_DIGITS = 10
 FEWEST_CODES = 50
@@ -198,6 +208,18 @@ class ColumnProfile:
             if re.search(PROVES_MARK, " ".join(text[:32].to_pylist())) or matching(text, PROVES_MARK).any():
                 return self.plain.mark
         return None
+
+    @functools.cached_property
+    def holds_prose(self) -> bool:
+        """Whether its cells are free text: three words on average, or about two if they seldom repeat."""
+        if not self.filled or self.holds_numbers or self.holds_dates:
+            return False
+        text, counts = self._tally()
+        word = rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]*[^\PL{UNSPACED}][^\s{UNSPACED}]*"
+        step = len(text) // JUDGED_CELLS + 1
+        judged = np.asarray(pc.sort_indices(text))[::step]
+        words = np.asarray(pc.count_substring_regex(text.take(judged), word))
+        return bool(np.average(words, weights=counts[judged]) >= (3 if self.repeats else 1.75))
 
     @property
     def may_hold_ids(self) -> bool:
