@@ -6,7 +6,7 @@ from typing import Any
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.optim.schedulers.schedule import proposed_arguments
-from lockgrad.specs.layers import Attention
+from lockgrad.specs.attention import Attention
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data.text import Text

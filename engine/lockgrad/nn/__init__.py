@@ -1,19 +1,16 @@
 """Layers, losses and initializers, written once in tensor ops for every mode."""
 
 from lockgrad.nn import functional, init
+from lockgrad.nn.attention import Attention, Positions
 from lockgrad.nn.conv import AvgPool2d, Conv2d, MaxPool2d
 from lockgrad.nn.layers import (
     ELU,
     GELU,
-    Attention,
-    BatchNorm,
     Dropout,
     Embedding,
     Flatten,
-    LayerNorm,
     LeakyReLU,
     Linear,
-    Positions,
     ReLU,
     Sigmoid,
     SiLU,
@@ -21,6 +18,7 @@ from lockgrad.nn.layers import (
     Tanh,
 )
 from lockgrad.nn.module import Buffer, Module, Parameter, Sequential
+from lockgrad.nn.norms import BatchNorm, LayerNorm
 
 __all__ = [
     "ELU", "GELU", "Attention", "AvgPool2d", "BatchNorm", "Buffer", "Conv2d", "Dropout", "Embedding",

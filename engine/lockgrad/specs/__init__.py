@@ -1,6 +1,19 @@
 """Networks that a config describes as a list of layers, whose input sizes are inferred."""
 
-from lockgrad.specs import blocks, layers  # Importing a layer's class makes its `type` known.
+# Importing a layer's class makes its `type` known.
+from lockgrad.specs import attention, blocks, conv, layers, norms
 from lockgrad.specs.network import BuiltLayer, Field, Layer, LayerError, LayerNames, Network
 
-__all__ = ["BuiltLayer", "Field", "Layer", "LayerError", "LayerNames", "Network", "blocks", "layers"]
+__all__ = [
+    "BuiltLayer",
+    "Field",
+    "Layer",
+    "LayerError",
+    "LayerNames",
+    "Network",
+    "attention",
+    "blocks",
+    "conv",
+    "layers",
+    "norms",
+]

@@ -1,26 +1,24 @@
-"""The layers of a config that read one input. Each class is a `type`, and its fields are its keys.
+"""The basic layers of a config. Each class is a `type`, and its fields are its keys.
 
-A new layer is a `ModuleLayer` here whose `build` returns its module, such as `nn.layers.Linear`.
+A new layer is a `ModuleLayer` whose `build` returns its module, such as `nn.Linear`.
 It needs `@dataclass` if it adds a field.
 """
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from lockgrad import nn
-from lockgrad.component import Count, Fraction, Natural, Positive
+from lockgrad.component import Count, Fraction
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import functional
-from lockgrad.nn.conv import pair
 from lockgrad.nn.init import Initializer
 from lockgrad.specs.network import Forward, Layer, Site, as_floats
 
 MAX_AXES = 8
 
 Shard = tuple[tuple[Count, ...], ...]
-Size = Count | tuple[Count, Count]
 
 
 class ModuleLayer(Layer, abstract=True):
@@ -82,30 +80,6 @@ class Linear(ModuleLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerNorm(ModuleLayer):
-    """Standardizes the last axis of each row, then applies `weight` and `bias`."""
-
-    epsilon: Positive = 1e-5
-    """Added to the variance."""
-
-    def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, ..., features]")
-        return nn.LayerNorm(site.input.shape[-1], epsilon=self.epsilon)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BatchNorm(ModuleLayer):
-    """Standardizes each channel (axis 1) over the batch; outside training, by running statistics."""
-
-    epsilon: Positive = 1e-5
-    """Added to the variance."""
-
-    def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, channels, ...]")
-        return nn.BatchNorm(site.input.shape[1], epsilon=self.epsilon)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Dropout(ModuleLayer):
     """In training, zeroes values at random and scales the others by 1/(1 − p)."""
 
@@ -114,64 +88,6 @@ class Dropout(ModuleLayer):
 
     def build(self, site: Site) -> nn.Module:
         return nn.Dropout(self.p)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Conv2d(ModuleLayer):
-    """A convolution, with `weight` [out, in, kernel height, kernel width] and `bias` [out]."""
-
-    out: Count
-    """The number of output channels."""
-    kernel: Size
-    """The window's size: one number, or height and width."""
-    stride: Size = 1
-    """How far the window moves."""
-    padding: Natural | tuple[Natural, Natural] = 0
-    """The zeros added on each side."""
-    bias: bool = True
-    """Whether to add a bias."""
-    init: Initializer | None = None
-    """The weight's first values. Default: uniform in ±1/√(in × kernel area)."""
-
-    def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel, self.padding)
-        channels = site.input.shape[1]
-        return nn.Conv2d(channels, self.out, self.kernel, self.stride, self.padding, self.bias, self.init)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Pool2d(ModuleLayer, abstract=True):
-    module: ClassVar[type[nn.MaxPool2d | nn.AvgPool2d]]
-
-    kernel: Size
-    """The window's size: one number, or height and width."""
-    stride: Size | None = None
-    """How far the window moves. Default: the kernel."""
-
-    def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel)
-        return self.module(self.kernel, self.stride)
-
-
-class MaxPool2d(Pool2d):
-    """The largest value of each window. Sizes are rounded down."""
-
-    module = nn.MaxPool2d
-
-
-class AvgPool2d(Pool2d):
-    """The mean of each window. Sizes are rounded down."""
-
-    module = nn.AvgPool2d
-
-
-def _check_window(x: Tensor, kernel: Size, padding: Size = 0) -> None:
-    require_axes(x, "[rows, channels, height, width]")
-    margins = pair("padding", padding, least=0)
-    height, width = (size + 2 * margin for size, margin in zip(x.shape[2:], margins, strict=True))
-    tall, wide = pair("kernel", kernel)
-    if tall > height or wide > width:
-        raise ArgumentError("kernel", f"a {tall}×{wide} window does not fit in a picture of {height}×{width}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,34 +129,6 @@ class Embedding(Layer):
         if counted is not None and rows < counted:
             raise ArgumentError("vocab", f"is {rows:,}, but the data has {counted:,} ids; leave it out")
         return rows
-
-
-class Positions(ModuleLayer):
-    """Adds a learned row of `weight` [length, features] to each place in the sequence."""
-
-    def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, length, features]")
-        _, length, width = site.input.shape
-        return nn.Positions(length, width)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Attention(ModuleLayer):
-    """Multi-head self-attention, with the linear layers `qkv` [d, 3d] and `out` [d, d]."""
-
-    heads: Count = 1
-    """The number of heads, which must divide the features."""
-    causal: bool | None = None
-    """Whether each place sees only itself and those before it. Default: true on `text` data, else false."""
-
-    def build(self, site: Site) -> nn.Module:
-        require_axes(site.input, "[rows, length, features]")
-        width = site.input.shape[-1]
-        if width % self.heads:
-            raise ArgumentError(
-                "heads", f"must divide the input's {width} features, and {self.heads} does not"
-            )
-        return nn.Attention(width, self.heads, causal=bool(self.causal))
 
 
 @dataclass(frozen=True, kw_only=True)
