@@ -8,7 +8,7 @@ from lockgrad_cli.commands.options import PATH, json_option, run_argument, set_o
 from lockgrad_cli.commands.results import last_option
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import Part, Styled, print_json, print_line, print_notes
-from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
+from lockgrad_cli.inference.evaluation import Confusion, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.formatting import baseline_name, metric
 from lockgrad_cli.runs.ranking import beats
@@ -20,7 +20,6 @@ Examples:
 """
 
 MOST_CLASSES_DRAWN = 20
-MOST_CLASSES_IN_JSON = 1000
 MISTAKES_SHOWN = 10
 _LONGEST_HEADING = 10
 
@@ -40,14 +39,14 @@ def eval_command(
     result = evaluate(trained, data, labels)
     print_notes(*result.notes)
     if as_json:
-        print_json(_as_tree(result, trained))
+        print_json({"weights": trained.weights_path.name, **result.describe()})
         return
     unscored = f", and {result.without_target:,} more with no target" if result.without_target else ""
     _print_fact("weights", trained.weights_path.name)
     _print_fact("rows", f"{result.rows:,}{unscored}")
     for name, value in result.metrics.items():
         _print_fact(name, metric(name, value))
-    for name, value in result.baseline.items():
+    for name, value in list(result.baseline.items())[:1]:
         better = beats(name, result.metrics[name], value)
         verdict = Styled("" if better else "; the model does no better", "yellow")
         _print_fact("baseline", f"{metric(name, value)} by always predicting {baseline_name(name)}", verdict)
@@ -58,24 +57,7 @@ def eval_command(
 
 
 def _print_fact(name: str, *text: Part) -> None:
-    print_line(Styled(f"{name:<10}", "dim"), *text)
-
-
-def _as_tree(result: Evaluation, trained: TrainedModel) -> dict[str, object]:
-    tree: dict[str, object] = {
-        "weights": trained.weights_path.name,
-        "rows": result.rows,
-        "rows_without_target": result.without_target,
-        **result.metrics,
-        "baseline": next(iter(result.baseline.values()), None),
-    }
-    if result.confusion is not None and len(result.confusion.classes) <= MOST_CLASSES_IN_JSON:
-        tree |= {
-            "classes": result.confusion.classes,
-            "new_classes": result.confusion.new_classes,
-            "confusion": result.confusion.matrix(),
-        }
-    return tree
+    print_line(Styled(f"{name:<19}", "dim"), *text)
 
 
 def _print_matrix(confusion: Confusion) -> None:

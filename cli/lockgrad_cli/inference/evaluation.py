@@ -4,11 +4,12 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
-from lockgrad_cli.data import Encoding, Rows, Split, Table, Task
+from lockgrad_cli.data import Rows, Split, Table, Task
 from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.hashing import hash_rows
 from lockgrad_cli.data.labels import in_sorted_order
@@ -23,6 +24,7 @@ from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 MOST_COMPARED_BYTES = 1 << 24
 # Fewer rows may be alike by chance.
 FEWEST_SHARED = 10
+MOST_CLASSES_IN_JSON = 1000
 
 
 @dataclass(frozen=True)
@@ -60,27 +62,51 @@ class Evaluation:
     """How many more rows the data has, which cannot be scored."""
     metrics: dict[str, float]
     baseline: dict[str, float]
-    """The accuracy or the rmse of a constant prediction. Empty for a model that has neither metric."""
+    """The metrics of a constant prediction, `accuracy` or `rmse` first. Empty if no target is scored."""
     confusion: Confusion | None
     notes: list[str]
 
+    def figures(self) -> dict[str, Any]:
+        """The keys of `eval --json` that are one number each."""
+        return {
+            "rows": self.rows,
+            "rows_without_target": self.without_target,
+            **self.metrics,
+            "baseline": next(iter(self.baseline.values()), None),
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """The evaluation for `--json`."""
+        tree = self.figures() | {"baselines": self.baseline}
+        if self.confusion is not None and len(self.confusion.classes) <= MOST_CLASSES_IN_JSON:
+            tree |= {
+                "classes": self.confusion.classes,
+                "new_classes": self.confusion.new_classes,
+                "confusion": self.confusion.matrix(),
+            }
+        return tree
+
 
 def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
-    """Score the model on a file, with validation's own metrics and code."""
-    needed = run.objective.fields
-    rows = run.read(path, [name for name in run.encoding.fields if name in needed], labels)
-    encoding = dataclasses.replace(run.encoding, prebatched=rows.prebatched)
-    split, notes = Split.whole(rows.fields), list(rows.notes)
-    metrics = run.evaluate(split, rows.prebatched)
-    baseline = _baseline(run, encoding, split, notes) if {"accuracy", "rmse"} & set(metrics) else {}
+    """Score the model on a file, with a note if it trained on those rows."""
+    rows = run.read(path, [name for name in run.encoding.fields if name in run.objective.fields], labels)
+    result, split, notes = evaluate_rows(run, rows), Split.whole(rows.fields), []
     caveat = "so these scores are likely to be better than on new data."
     if run.trained_on(path):
         notes.append(f"{path.name} is the data that this run trained on, {caveat}")
     elif (known := _rows_trained_on(run, split)) >= max(FEWEST_SHARED, MANY_SHARED * len(split)):
         notes.append(f"This run trained on {known:,} of the {len(split):,} rows of {path.name}, {caveat}")
-    counted = rows.fields[encoding.target if encoding.target in needed else next(iter(rows.fields))]
+    return dataclasses.replace(result, notes=[*result.notes, *notes])
+
+
+def evaluate_rows(run: TrainedModel, rows: Rows) -> Evaluation:
+    """Score the model on encoded rows, with validation's own metrics and code."""
+    split, notes = Split.whole(rows.fields), list(rows.notes)
+    metrics = run.evaluate(split, rows.prebatched)
+    baseline = _baseline(run, split, notes) if run.objective.scorer() else {}
+    counted = rows.fields[run.objective.target or next(iter(rows.fields))]
     count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
-    confusion = _confusion(run, rows) if "accuracy" in metrics and encoding.classes else None
+    confusion = _confusion(run, rows) if "accuracy" in baseline and run.encoding.classes else None
     return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes)
 
 
@@ -103,12 +129,12 @@ def _rows_trained_on(run: TrainedModel, split: Split) -> int:
     return int(np.isin(hash_rows(split.fields, len(split)), own).sum())
 
 
-def _baseline(run: TrainedModel, encoding: Encoding, split: Split, notes: list[str]) -> dict[str, float]:
+def _baseline(run: TrainedModel, split: Split, notes: list[str]) -> dict[str, float]:
     guess = run.folder.read_summary().baseline_guess
     if guess is None:
         notes.append("This run stored no baseline, so the one shown is fitted to the evaluated rows.")
-        guess = baseline_guess(encoding, split)
-    return baseline_metrics(encoding, guess, split)
+        guess = baseline_guess(run.encoding, split)
+    return baseline_metrics(run.encoding, guess, split, names=None)
 
 
 def _confusion(run: TrainedModel, rows: Rows) -> Confusion:

@@ -111,7 +111,9 @@ class Trainer:
         self.validate_every = config.train.validate_every or self.steps_per_epoch
         if dataset.validation is not None:
             batch_size = None if prebatched else config.data.validation_batch_size
-            self.validator = Validator(self.objective, dataset.validation, settings, batch_size, config.seed)
+            self.validator = Validator(
+                self.objective, dataset.validation, settings, batch_size, config.seed, ("accuracy", "rmse")
+            )
             self._check_watched_metrics()
         self.chunk_steps = 1
         """How many steps take about `CHUNK_SECONDS`, as far as `train` has found out."""
@@ -303,7 +305,7 @@ class Trainer:
             partition.join(self.group.communicator)
 
     def _check_watched_metrics(self) -> None:
-        config, given = self.config, [f"val_{name}" for name in self.objective.metric_names]
+        config, given = self.config, [f"val_{name}" for name in self.objective.metric_names[:2]]
         watched = {
             "train.early_stopping": config.train.early_stopping and "val_loss",
             "scheduler.monitor": config.scheduler and config.scheduler.watches,

@@ -3,9 +3,10 @@
 The baseline ignores its inputs: it always predicts the training rows' commonest class, or their mean.
 """
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.train.batches import DataLoader, Tensors
-from lockgrad_cli.train.objectives.base import Objective
+from lockgrad_cli.train.metrics import case_weights, make_scorer, truths
+from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective
 
 _BLOCK_VALUES = 1 << 20
 
@@ -24,72 +26,88 @@ _BLOCK_VALUES = 1 << 20
 class Validator:
     """Evaluates an objective on a split, with no dropout and with batch norm's running statistics.
 
-    Each metric is a mean over the rows, whatever the size of the batches. Prebatched data has no size.
+    No metric depends on the size of the batches. Prebatched data has no size. `scores` picks among the
+    metrics of the objective's scorer, and `threshold` is the probability from which a row is a yes.
     """
 
     def __init__(
-        self, objective: Objective, split: Split, settings: Settings, batch_size: int | None, seed: int
+        self,
+        objective: Objective,
+        split: Split,
+        settings: Settings,
+        batch_size: int | None,
+        seed: int,
+        scores: Collection[str] | None = None,
+        threshold: float | None = None,
     ) -> None:
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
+        self._new_scorer = functools.partial(objective.scorer, scores, threshold)
         self.loader = DataLoader(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
         self.step = Step(self._eval_step, settings)
 
     def run(self) -> dict[str, float]:
         """One pass over the split. Returns the metrics by their names."""
         sums: dict[str, float] = defaultdict(float)
-        count = 0
-        for rows in self.loader.sampler.first_epoch():
-            with np.errstate(all="ignore"):
-                for name, means in self.step.many(self.loader.inputs(rows)).items():
+        count, scorer = 0, self._new_scorer()
+        results = self.step.trace(**self.loader.example_inputs()[0]).outputs.values()
+        with np.errstate(all="ignore"):
+            limit = math.ceil(_BLOCK_VALUES / max(result.spec.size for result in results))
+            for rows in self.loader.sampler.first_epoch(limit):
+                found = self.step.many(self.loader.inputs(rows))
+                if scorer:
+                    scorer.add(found.pop(OUTPUT), found.pop(TARGET), found.pop(WEIGHTS, None))
+                for name, means in found.items():
                     sums[name] += float(means.sum(dtype=np.float64)) * rows.shape[1]
-            count += rows.size
-        return self._objective.finish_metrics({name: total / count for name, total in sums.items()})
+                count += rows.size
+            scores = scorer.result() if scorer else {}
+        metrics = self._objective.finish_metrics({name: total / count for name, total in sums.items()})
+        return metrics | {name: value for name, value in scores.items() if name not in metrics}
 
     def _eval_step(self, /, **inputs: Tensor) -> Tensors:
         self._objective.model.module.eval()
         # Training counts its steps from 1, so the random numbers of step 0 are none of its own.
         with default_float(self._dtype), no_grad(), keyed(self._seed, 0):
             (batch,) = self.loader.batches(inputs)
-            return self._objective.eval_step(batch.fields)
+            results = self._objective.eval_step(batch.fields)
+            if (scorer := self._new_scorer()) and not scorer.reads_logits:
+                results[OUTPUT] = results[OUTPUT].argmax()  # A language model's logits stay in the step.
+            return results
 
 
 def baseline_guess(encoding: Encoding, split: Split) -> list[float]:
     """For each column of the encoded target, its mean in these rows or the number of its commonest class."""
+    sums, total = np.zeros(encoding.output_width or 1), 0.0
+    for target, row_weights in _target_blocks(encoding, split):
+        truth = truths(encoding, target)
+        weights = case_weights(row_weights, len(truth))
+        if encoding.task is Task.CLASSES:
+            known = truth[:, 0] >= 0
+            sums = sums + np.bincount(truth[known, 0], weights[known], len(sums))
+        else:
+            sums = sums + (truth * weights[:, None]).sum(axis=0)
+        total += weights.sum()
     if encoding.task is Task.CLASSES:
-        size = len(encoding.classes or ())
-        counts = sum(np.bincount(block[block >= 0], minlength=size) for block in _truths(encoding, split))
-        return [int(np.argmax(counts))]
-    sums, sizes = zip(*((block.sum(axis=0), len(block)) for block in _truths(encoding, split)), strict=True)
-    means = np.sum(sums, axis=0) / sum(sizes)
-    return [int(mean > 0.5) if encoding.task is Task.BINARY else float(mean) for mean in means]
+        return [int(sums.argmax())]
+    return [int(mean > 0.5) if encoding.task is Task.BINARY else float(mean) for mean in sums / total]
 
 
-def baseline_metrics(encoding: Encoding, guess: Sequence[float], split: Split) -> dict[str, float]:
-    """The `accuracy`, or the `rmse` in the target's own units, of predicting `guess` for each of the rows."""
-    total, count = 0.0, 0
-    for block in _truths(encoding, split):
-        total += float(np.sum((block - guess) ** 2 if encoding.task is Task.VALUES else block == guess))
-        count += block.size
-    if encoding.task is Task.VALUES:
-        return {"rmse": math.sqrt(total / count) * encoding.target_deviation}
-    return {"accuracy": total / count}
+def baseline_metrics(
+    encoding: Encoding,
+    guess: Sequence[float],
+    split: Split,
+    names: Collection[str] | None = ("accuracy", "rmse"),
+) -> dict[str, float]:
+    """The metrics of predicting `guess` for each row: those of `names` that the target has, or all."""
+    scorer = make_scorer(encoding, names)
+    for target, weights in _target_blocks(encoding, split):
+        scorer.add_constant(np.array(guess), target, weights)
+    return scorer.result()
 
 
-def _truths(encoding: Encoding, split: Split) -> Iterator[Array]:
-    """The target's values or class numbers as [cases, columns], in blocks: it may be larger than memory.
-
-    A class that training lacks has a negative number, which no guess equals.
-    """
+def _target_blocks(encoding: Encoding, split: Split) -> Iterator[tuple[Array, Array | None]]:
+    """The split's target and its rows' weights, in blocks: the target may be larger than memory."""
     assert encoding.target is not None
     target = split.fields[encoding.target]
-    row_shape = target.shape[1 + encoding.prebatched :]
-    rows = max(1, _BLOCK_VALUES // target[0].size)
-    for start in range(0, len(split), rows):
-        block = target[split.rows[start : start + rows]].reshape(-1, row_shape[-1] if row_shape else 1)
-        if encoding.task is Task.VALUES:
-            yield block.astype(np.float64)
-        elif encoding.task is Task.BINARY:
-            yield np.where(block < 0, -1, block > 0.5)
-        else:
-            holds_weights = block.dtype.kind == "f" and row_shape
-            yield (block.argmax(axis=1) if holds_weights else block).astype(np.int64).reshape(-1, 1)
+    count = max(1, _BLOCK_VALUES // target[0].size)
+    for start in range(0, len(split), count):
+        yield target[split.rows[start : start + count]], None

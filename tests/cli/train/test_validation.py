@@ -143,7 +143,7 @@ def test_a_class_that_training_lacks_is_wrong_for_model_and_baseline(tmp_path, w
     encoding, known = training.dataset.encoding, training.dataset.validation
     target = np.array([0, -1, -1, 1], known.fields["y"].dtype).reshape(known.fields["y"].shape)
     split = dataclasses.replace(known, fields=known.fields | {"y": target})
-    metrics = Validator(training.objective, split, training.step.settings, batch_size=8, seed=0).run()
+    metrics = Validator(training.objective, split, training.step.settings, 8, 0, ["accuracy"]).run()
     losses = [np.log1p(np.exp(-3)), np.log(2), np.log(2), np.log1p(np.exp(3))]
     assert metrics == pytest.approx({"loss": np.mean(losses), "accuracy": 0.25})
     assert validation.baseline_metrics(encoding, [0], Split.whole(split.fields)) == {"accuracy": 0.25}

@@ -1,7 +1,7 @@
 """The `Objective` protocol, and the gradient step that objectives share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -13,8 +13,12 @@ from lockgrad.optim import Optimizer
 from lockgrad_cli.data import Split
 from lockgrad_cli.model.build import Model
 from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.metrics import Scorer
 
 Optimizers = dict[str, Optimizer]
+
+OUTPUT, TARGET, WEIGHTS = "scored output", "scored target", "scored weights"
+"""The results of `eval_step` that go to the objective's scorer. Without `WEIGHTS`, all rows weigh alike."""
 
 
 class Noise(NamedTuple):
@@ -43,7 +47,7 @@ class Objective(ABC):
     loss_name: str
     """The result of `train_step` that a scheduler watches."""
     metric_names: list[str]
-    """The results of `finish_metrics`."""
+    """The results of `finish_metrics`, and then those of the `scorer`."""
     target: str | None = None
     """The field that the loss compares the output with."""
     noise: Noise | None = None
@@ -66,7 +70,11 @@ class Objective(ABC):
 
     @abstractmethod
     def eval_step(self, fields: Tensors) -> Tensors:
-        """Means over the rows of one batch: the metrics, and whatever else `finish_metrics` needs."""
+        """One batch's means for `finish_metrics`; and if there is a `scorer`, its `OUTPUT` and `TARGET`."""
+
+    def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
+        """A new scorer of outputs against the target, for those of `names` that it has, or for all."""
+        return None
 
     def predict_step(self, fields: Tensors) -> Tensors:
         """The `output` for one batch."""

@@ -1,15 +1,13 @@
 """Supervised training: one network, and a loss on its output and the data's target."""
 
 import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 from lockgrad.core.context import Trace, scope
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, BoundsError, ShapeError
-from lockgrad.ir.dtypes import FLOAT64
 from lockgrad.messages import listed
 from lockgrad.nn.loss_functions import WeightedSum
 from lockgrad.nn.losses import Loss
@@ -18,7 +16,8 @@ from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.model.build import build_model, in_section
 from lockgrad_cli.train.batches import Batch, Tensors
-from lockgrad_cli.train.objectives.base import Objective, Optimizers, minimize
+from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
+from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, Objective, Optimizers, minimize
 
 
 class Supervised(Objective):
@@ -40,7 +39,7 @@ class Supervised(Objective):
                 problem = f"is missing, and `{loss.type_name}` needs it; the fields are {listed(fields)}"
                 raise ArgumentError("data.target", problem)
             self.target = encoding.target
-            self.metric_names.append("rmse" if encoding.task is Task.VALUES else "accuracy")
+            self.metric_names += score_names(encoding)
         with in_section("network"):
             self._check_output(fields)
 
@@ -53,19 +52,17 @@ class Supervised(Objective):
 
     def eval_step(self, fields: Tensors) -> Tensors:
         """A row of a class that training lacks counts as wrong, and has the loss of an even guess."""
-        output, target, task = self.model(fields), self.target, self._encoding.task
+        output, target = self.predict_step(fields)["output"], self.target
         if target is None:
             return self._mean_loss(output, fields)
+        scored = {OUTPUT: output, TARGET: fields[target]}
         if self._has_unseen_classes:
-            seen = fields[target].reshape(*output.shape[:-1], -1) >= 0
+            output = output.where(fields[target].reshape(*output.shape[:-1], -1) >= 0, 0)
             fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
-            hits = _hits(task, output, fields[target])
-            accuracy = hits.where(seen.reshape(hits.shape), 0).mean()
-            return self._mean_loss(output.where(seen, 0), fields) | {"accuracy": accuracy}
-        loss = self._mean_loss(output, fields)
-        if task is Task.VALUES:
-            return loss | {"rmse": ((output - fields[target].reshape(output.shape)) ** 2).mean()}
-        return loss | {"accuracy": _hits(task, output, fields[target]).mean()}
+        return self._mean_loss(output, fields) | scored
+
+    def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
+        return make_scorer(self._encoding, names, threshold) if self.target else None
 
     def for_split(self, split: Split) -> Self:
         objective = copy.copy(self)
@@ -75,12 +72,9 @@ class Supervised(Objective):
         return objective
 
     def finish_metrics(self, means: dict[str, float]) -> dict[str, float]:
-        """The step's `rmse` is still squared, and in the units of the scaled target."""
         means = dict(means)
         means["loss"] /= means.pop("loss_weight", 1) or 1
-        if "rmse" not in means:
-            return means
-        return means | {"rmse": math.sqrt(means["rmse"]) * self._encoding.target_deviation}
+        return means
 
     def _loss_of(self, output: Tensor, fields: Tensors) -> WeightedSum:
         with scope("loss"):
@@ -122,14 +116,3 @@ def _check_classes(logits: Tensor, encoding: Encoding) -> None:
         width, count = logits.shape[-1], len(encoding.classes)
         cause = BoundsError.of(encoding.target or "", count - 1, width)
         raise ShapeError(f"the network has {width:,} outputs for {count:,} classes: {cause}")
-
-
-def _hits(task: Task, logits: Tensor, target: Tensor) -> Tensor:
-    """1 where the likeliest class is the target's, and 0 elsewhere."""
-    if task is Task.BINARY:
-        guess, truth = logits > 0, target.reshape(logits.shape) > 0.5
-    else:
-        guess, holds_weights = logits.argmax(), target.shape == logits.shape
-        truth = target.argmax() if holds_weights else target.reshape(logits.shape[:-1])
-    hits: Tensor = guess == truth
-    return hits.astype(FLOAT64)
