@@ -1,14 +1,15 @@
 """`trainer eval`."""
 
+import math
 from pathlib import Path
 
 import click
 
 from lockgrad_cli.commands.options import PATH, json_option, run_argument, set_option
-from lockgrad_cli.commands.results import last_option
+from lockgrad_cli.commands.results import last_option, threshold_option
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import Part, Styled, print_json, print_line, print_notes
-from lockgrad_cli.inference.evaluation import Confusion, evaluate
+from lockgrad_cli.inference.evaluation import Confusion, Evaluation, evaluate
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.formatting import baseline_name, metric
 from lockgrad_cli.runs.ranking import beats
@@ -16,6 +17,7 @@ from lockgrad_cli.runs.ranking import beats
 EXAMPLES = """\b
 Examples:
   trainer eval runs/prices test.csv
+  trainer eval runs/churn test.csv --threshold 0.2
   trainer eval runs/fashion t10k-images-idx3-ubyte --labels t10k-labels-idx1-ubyte --json
 """
 
@@ -28,36 +30,61 @@ _LONGEST_HEADING = 10
 @run_argument
 @click.argument("data", type=PATH)
 @click.option("--labels", type=PATH, metavar="FILE", help="The labels of IDX pictures.")
+@threshold_option
 @last_option
 @set_option
 @json_option
 def eval_command(
-    run: Path, data: Path, labels: Path | None, last: bool, overrides: tuple[str, ...], as_json: bool
+    run: Path,
+    data: Path,
+    labels: Path | None,
+    threshold: float | None,
+    last: bool,
+    overrides: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Measure RUN's model on DATA, which holds the target: its scores, their baseline, confused classes."""
-    trained = TrainedModel.open(run, last=last, overrides=overrides)
+    trained = TrainedModel.open(run, last=last, overrides=overrides).at_threshold(threshold)
     result = evaluate(trained, data, labels)
     print_notes(*result.notes)
     if as_json:
         print_json({"weights": trained.weights_path.name, **result.describe()})
         return
-    unscored = f", and {result.without_target:,} more with no target" if result.without_target else ""
-    _print_fact("weights", trained.weights_path.name)
-    _print_fact("rows", f"{result.rows:,}{unscored}")
-    for name, value in result.metrics.items():
-        _print_fact(name, metric(name, value))
-    for name, value in list(result.baseline.items())[:1]:
-        better = beats(name, result.metrics[name], value)
-        verdict = Styled("" if better else "; the model does no better", "yellow")
-        _print_fact("baseline", f"{metric(name, value)} by always predicting {baseline_name(name)}", verdict)
+    _print_facts(result, trained)
     if result.confusion is not None:
         print_line()
         few = len(result.confusion.classes) <= MOST_CLASSES_DRAWN
         (_print_matrix if few else _print_mistakes)(result.confusion)
 
 
-def _print_fact(name: str, *text: Part) -> None:
-    print_line(Styled(f"{name:<19}", "dim"), *text)
+def _print_facts(result: Evaluation, trained: TrainedModel) -> None:
+    unscored = f", and {result.without_target:,} more with no target" if result.without_target else ""
+    facts: dict[str, list[Part]] = {
+        "weights": [trained.weights_path.name],
+        "rows": [f"{result.rows:,}{unscored}"],
+    }
+    if result.positive is not None:
+        rule = "" if trained.threshold is None else f"  from a probability of {trained.threshold:g}"
+        facts["positive"] = [_visible(result.positive), Styled(rule, "dim")]
+    headline = next(iter(result.baseline), None)
+    for name, value in result.metrics.items():
+        facts[name] = [
+            "undefined on these rows"
+            if name in result.baseline and math.isnan(value)
+            else metric(name, value)
+        ]
+        if name == headline:
+            baseline = result.baseline[name]
+            verdict = Styled("" if beats(name, value, baseline) else "; the model does no better", "yellow")
+            facts["baseline"] = [
+                f"{metric(name, baseline)} by always predicting {baseline_name(name)}",
+                verdict,
+            ]
+        elif name in result.baseline and result.confusion is not None and result.positive is None:
+            facts[name].append(Styled("  mean over the classes", "dim"))
+    width = max(map(len, facts)) + 2
+    for name, parts in facts.items():
+        print_line(Styled(name.ljust(width), "dim"), *parts)
 
 
 def _print_matrix(confusion: Confusion) -> None:

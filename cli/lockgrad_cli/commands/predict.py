@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import PATH, force_option, json_option, run_argument, set_option
-from lockgrad_cli.commands.results import deliver, last_option, out_option
+from lockgrad_cli.commands.results import deliver, last_option, out_option, threshold_option
 from lockgrad_cli.display.terminal import print_notes
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
 from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
@@ -17,6 +17,7 @@ EXAMPLES = """\b
 Examples:
   trainer predict runs/prices new.csv --keep id,town --out predictions.csv
   trainer predict runs/prices --held-out
+  trainer predict runs/churn customers.csv --threshold 0.2
   trainer predict runs/pets photos/
   trainer predict runs/prices export.csv --set data.encoding=cp1251
 """
@@ -32,6 +33,7 @@ Examples:
     help="Copy these columns of a table, as they are spelt, ahead of the prediction.",
 )
 @click.option("--held-out", is_flag=True, help="In place of DATA, the rows that the run validated on.")
+@threshold_option
 @out_option
 @force_option
 @last_option
@@ -42,6 +44,7 @@ def predict_command(
     data: Path | None,
     keep: tuple[str, ...],
     held_out: bool,
+    threshold: float | None,
     out: Path | None,
     force: bool,
     last: bool,
@@ -56,7 +59,7 @@ def predict_command(
         raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
     if not as_json:
         check_csv_name(out, has_json=True)
-    trained = TrainedModel.open(run, last=last, overrides=overrides)
+    trained = TrainedModel.open(run, last=last, overrides=overrides).at_threshold(threshold)
     kind = predictions_file(trained.encoding, keep)
     check_output(out, kind, force=force, inputs=[data, *trained.data_paths])
     check_keepable(trained, keep)

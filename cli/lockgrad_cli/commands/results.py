@@ -14,6 +14,13 @@ last_option = click.option(
     "--last", is_flag=True, help="Use the last weights, and not those that validated best."
 )
 
+threshold_option = click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="Of two classes, predict the positive one wherever its probability is at least P.",
+)
+
 out_option = click.option(
     "--out",
     type=PATH,

@@ -132,6 +132,8 @@ class Encoding(Component):
     """The field that the loss compares with."""
     classes: list[str] | None = None
     """The classes as the data spells them, by class number; None unless the target holds classes."""
+    positive: int = 1
+    """If there are two classes, the number of the one that counts as a yes."""
     target_mean: float = 0.0
     target_deviation: float = 1.0
     """A target in its own units is `target_mean + target_deviation * field`."""

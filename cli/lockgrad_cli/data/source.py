@@ -1,5 +1,6 @@
 """The base class of data sources, and the `Dataset` that loading one yields."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Collection
@@ -11,7 +12,10 @@ import numpy as np
 from annotated_types import Gt, Lt
 
 from lockgrad.component import Component, Count
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import listed, quoted
 from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Task
+from lockgrad_cli.data.labels import UNKNOWN, canonical, loose_numbering, loose_spelling
 
 SplitFraction = Annotated[float, Gt(0), Lt(1)]
 SplitName = Literal["random", "stratified"]
@@ -124,6 +128,8 @@ class Source(Component):
     """The rows in a step. An epoch shows every row once, so its last batch may be short."""
     shuffle: bool | None = None
     """Whether each epoch has its own seeded order. The default is true, unless the data is prebatched."""
+    positive: str | bool | int | float | None = None
+    """Which of two classes precision, recall and `--threshold` are about. Default: the later when sorted."""
 
     def __post_init__(self) -> None:
         if self.shuffle is None:  # set here, so that a run's saved config shows it
@@ -134,6 +140,21 @@ class Source(Component):
     def validation_batch_size(self) -> int:
         validation = getattr(self, "validation", None)
         return (isinstance(validation, OtherData) and validation.batch_size) or self.batch_size
+
+    def with_positive(self, encoding: Encoding) -> Encoding:
+        """The encoding with the class that `positive` names, in any spelling that new data may use."""
+        if self.positive is None:
+            return dataclasses.replace(encoding, positive=1)
+        classes, given = [*map(canonical, encoding.classes or [])], canonical(str(self.positive))
+        if len(classes) != 2:
+            found = f"has {len(classes):,}" if classes else "is no single column of classes"
+            raise ArgumentError("positive", f"names one of two classes, and the target {found}; remove it")
+        loosely = loose_numbering(classes, loose_spelling(classes))
+        number = classes.index(given) if given in classes else loosely(given)
+        if number == UNKNOWN:
+            problem = f"{quoted(given)} is no class of the target; they are {listed(encoding.classes or [])}"
+            raise ArgumentError("positive", problem)
+        return dataclasses.replace(encoding, positive=number)
 
     def load(self, options: LoadOptions) -> Dataset:
         """Read, check and encode the data, or raise `InputError`."""

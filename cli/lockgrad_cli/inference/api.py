@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from lockgrad.ir.dtypes import Array
 from lockgrad_cli.data import Encoding, NewData, Rows
 from lockgrad_cli.data.arrays import ArraysEncoding
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.inference.predictions import Predictions, predict
+from lockgrad_cli.inference.evaluation import evaluate_rows
+from lockgrad_cli.inference.predictions import predict
 from lockgrad_cli.inference.trained import TrainedModel
 
 
@@ -40,9 +41,13 @@ class LoadedRun:
         """The classes as the data spells them, in the order of `probabilities`."""
         return self._trained.encoding.classes
 
-    def predict(self, data: Any) -> Array:
-        """For each row, its class, or the number in the target's own units. Numbered classes are ints."""
-        parts = self._predict(data)
+    def predict(self, data: Any, *, threshold: float | None = None) -> Array:
+        """For each row, its class, or the number in the target's own units. Numbered classes are ints.
+
+        With a `threshold`, a row is of the positive class of two if that has at least this probability.
+        """
+        run = self._trained.at_threshold(threshold)
+        parts = list(predict(run, self._read(data, run.predictor.fields)))
         values, classes = np.concatenate([part.values for part in parts]), parts[0].classes
         if classes is None:
             return values
@@ -52,42 +57,47 @@ class LoadedRun:
 
     def probabilities(self, data: Any) -> Array:
         """For each row, the probability of each class."""
-        found = [part.probabilities for part in self._predict(data) if part.probabilities is not None]
+        parts = predict(self._trained, self._read(data, self._trained.predictor.fields))
+        found = [part.probabilities for part in parts if part.probabilities is not None]
         if not found:
             raise InputError("this model predicts numbers, not classes, so it has no probabilities")
         return np.concatenate(found)
 
-    def _predict(self, data: Any) -> list[Predictions]:
+    def evaluate(self, data: Any, *, threshold: float | None = None) -> dict[str, Any]:
+        """What `trainer eval --json` gives for data that holds the target. An undefined metric is NaN."""
+        run = self._trained.at_threshold(threshold)
+        return evaluate_rows(run, self._read(data, run.scored_fields)).describe()
+
+    def _read(self, data: Any, fields: Sequence[str]) -> Rows:
         run = self._trained
         is_path = isinstance(data, str | os.PathLike)
-        rows = run.read(Path(data), run.predictor.fields) if is_path else _encode(run, data)
+        rows = run.read(Path(data), fields) if is_path else _encode(run, data, fields)
         for note in rows.notes:
             warnings.warn(note, stacklevel=3)
-        return list(predict(run, rows))
+        return rows
 
 
-def _encode(run: TrainedModel, data: Any) -> Rows:
+def _encode(run: TrainedModel, data: Any, fields: Sequence[str]) -> Rows:
     """Encode data in memory by way of a file, so that it is checked and encoded exactly as files are."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")
         try:
-            rows = (_read_table if path.suffix == ".parquet" else _read_arrays)(run, data, path)
+            rows = (_read_table if path.suffix == ".parquet" else _read_arrays)(run, data, fields, path)
         except InputError as error:
             raise InputError(str(error).replace(str(path), "the data")) from None
     return dataclasses.replace(rows, notes=[note.replace(path.name, "the data") for note in rows.notes])
 
 
-def _read_table(run: TrainedModel, data: Any, path: Path) -> Rows:
+def _read_table(run: TrainedModel, data: Any, names: Sequence[str], path: Path) -> Rows:
     import pyarrow.parquet
 
     from lockgrad_cli.inference.frames import arrow_table
 
     pyarrow.parquet.write_table(arrow_table(data), path)
-    return run.read(path, run.predictor.fields)
+    return run.read(path, names)
 
 
-def _read_arrays(run: TrainedModel, data: Any, path: Path) -> Rows:
-    names = run.predictor.fields
+def _read_arrays(run: TrainedModel, data: Any, names: Sequence[str], path: Path) -> Rows:
     if not isinstance(data, Mapping) and len(names) != 1:
         raise InputError(f"this model reads several fields; give a dict of {', '.join(names)}")
     np.savez(path, **(data if isinstance(data, Mapping) else {names[0]: data}))

@@ -18,6 +18,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.predictions import predict
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.train.datasets import load_data
+from lockgrad_cli.train.metrics import class_scores, positive_class
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
 # A larger training table is not read again just to compare rows.
@@ -43,6 +44,19 @@ class Confusion:
         places = range(len(self.classes))
         return [[self.counts[true, predicted] for predicted in places] for true in places]
 
+    def per_class(self) -> dict[str, dict[str, float]]:
+        """Each class's `rows`, `precision`, `recall` and `f1`. Like the matrix, they take no row weights."""
+        true, predicted, right = np.zeros((3, len(self.classes)))
+        for (row, column), count in self.counts.items():
+            true[row] += count
+            predicted[column] += count
+            right[row] += count * (row == column)
+        scores = {"rows": true.astype(int), **class_scores(true, predicted, right)}
+        return {
+            name: {metric: values[place].item() for metric, values in scores.items()}
+            for place, name in enumerate(self.classes)
+        }
+
     def mistakes(self) -> list[tuple[str, str, int]]:
         """(true, predicted, count), the most frequent first."""
         return [
@@ -65,6 +79,8 @@ class Evaluation:
     """The metrics of a constant prediction, `accuracy` or `rmse` first. Empty if no target is scored."""
     confusion: Confusion | None
     notes: list[str]
+    positive: str | None = None
+    """Of two classes, the one that precision and recall are about."""
 
     def figures(self) -> dict[str, Any]:
         """The keys of `eval --json` that are one number each."""
@@ -78,18 +94,21 @@ class Evaluation:
     def describe(self) -> dict[str, Any]:
         """The evaluation for `--json`."""
         tree = self.figures() | {"baselines": self.baseline}
+        if self.positive is not None:
+            tree["positive"] = self.positive
         if self.confusion is not None and len(self.confusion.classes) <= MOST_CLASSES_IN_JSON:
             tree |= {
                 "classes": self.confusion.classes,
                 "new_classes": self.confusion.new_classes,
                 "confusion": self.confusion.matrix(),
+                "per_class": self.confusion.per_class(),
             }
         return tree
 
 
 def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
     """Score the model on a file, with a note if it trained on those rows."""
-    rows = run.read(path, [name for name in run.encoding.fields if name in run.objective.fields], labels)
+    rows = run.read(path, run.scored_fields, labels)
     result, split, notes = evaluate_rows(run, rows), Split.whole(rows.fields), []
     caveat = "so these scores are likely to be better than on new data."
     if run.trained_on(path):
@@ -107,7 +126,9 @@ def evaluate_rows(run: TrainedModel, rows: Rows) -> Evaluation:
     counted = rows.fields[run.objective.target or next(iter(rows.fields))]
     count = int(np.prod(counted.shape[: 1 + rows.prebatched]))
     confusion = _confusion(run, rows) if "accuracy" in baseline and run.encoding.classes else None
-    return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes)
+    number = positive_class(run.encoding)
+    positive = confusion.classes[number] if confusion and number is not None else None
+    return Evaluation(count, rows.without_target, metrics, baseline, confusion, notes, positive)
 
 
 def _rows_trained_on(run: TrainedModel, split: Split) -> int:

@@ -13,6 +13,7 @@ from lockgrad_cli.inference.inputs import unused_name
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns, numbered_columns
 from lockgrad_cli.runs.outputs import OutputKind
+from lockgrad_cli.train.metrics import decide
 
 MOST_PROBABILITY_COLUMNS = 1000
 
@@ -37,23 +38,23 @@ def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
             raise TrainerError(
                 f"the model's output for row {done + finite.argmin() + 1:,} is not a finite number"
             )
-        yield _interpret(outputs, run.encoding)
+        yield _interpret(outputs, run.encoding, run.threshold)
         done += len(outputs)
 
 
-def _interpret(outputs: Array, encoding: Encoding) -> Predictions:
+def _interpret(outputs: Array, encoding: Encoding, threshold: float | None) -> Predictions:
     if encoding.task is Task.VALUES:
         values = encoding.in_own_units(outputs)
         return Predictions(values[:, 0] if values.shape[1:] == (1,) else values)
     if encoding.classes is None:
-        yes = encoding.probabilities(outputs)[:, 1].reshape(outputs.shape)
-        return Predictions((outputs > 0).astype(np.int64), yes)
+        both = encoding.probabilities(outputs).reshape(*outputs.shape, 2)
+        return Predictions(decide(encoding, both, threshold), both[..., 1])
     classes = encoding.classes
     if encoding.task is not Task.BINARY:
         classes = _classes_of(encoding, outputs.shape[-1])
         outputs = outputs[..., : len(classes)]
     probabilities = encoding.probabilities(outputs)
-    return Predictions(probabilities.argmax(axis=-1), probabilities, classes)
+    return Predictions(decide(encoding, probabilities, threshold), probabilities, classes)
 
 
 def _classes_of(encoding: Encoding, width: int) -> list[str]:
@@ -108,7 +109,8 @@ def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
     if classes is None:
         return columns | numbered_columns("probability", probabilities)
     if spelled.ndim > 1 or len(classes) > MOST_PROBABILITY_COLUMNS:
-        return columns | numbered_columns("probability", probabilities.max(axis=-1))
+        chosen = np.take_along_axis(probabilities, values[..., None], axis=-1)[..., 0]
+        return columns | numbered_columns("probability", chosen)
     return columns | {f"probability_{name}": probabilities[:, place] for place, name in enumerate(classes)}
 
 

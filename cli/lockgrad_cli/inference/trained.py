@@ -25,6 +25,7 @@ from lockgrad_cli.runs.checkpoints import read_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.batches import DataLoader
 from lockgrad_cli.train.datasets import saved_encoding
+from lockgrad_cli.train.metrics import positive_class
 from lockgrad_cli.train.objectives import build_objective
 from lockgrad_cli.train.objectives.base import Objective
 from lockgrad_cli.train.validation import Validator
@@ -32,7 +33,7 @@ from lockgrad_cli.train.validation import Validator
 _VALUES_PER_CALL = 1 << 22
 _KEYS_READ = (
     *("mode", "threads", "cpu_target", "dtype", "seed", "loss", "data.batch_size"),
-    *("data.path", "data.images", "data.labels", "data.validation"),
+    *("data.path", "data.images", "data.labels", "data.validation", "data.positive"),
 )
 
 
@@ -47,6 +48,8 @@ class TrainedModel:
     weights_path: Path
     dialect: Dialect
     """How new files are written, as far as the overrides say."""
+    threshold: float | None = None
+    """The probability from which a row is of the positive class. By default the likeliest class wins."""
 
     @classmethod
     def open(cls, path: Path, *, last: bool = False, overrides: Sequence[str] = ()) -> Self:
@@ -56,10 +59,22 @@ class TrainedModel:
         config, encoding = load_config(folder.config_path, overrides), saved_encoding(folder)
         keys = [override.partition("=")[0].strip() for override in overrides]
         _refuse_training_keys(config, keys)
+        with config.blame("data"):
+            encoding = config.data.with_positive(encoding)
         objective = build_objective(config, encoding)
         load_weights(objective.model, read_tensors(weights_path), weights_path)
         objective.model.module.eval()
         return cls(folder, config, encoding, objective, weights_path, _given_dialect(config, keys))
+
+    def at_threshold(self, threshold: float | None) -> Self:
+        """This model, predicting the positive class wherever it has at least that probability."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"a threshold is a probability from 0 to 1, not {threshold}")
+        if threshold is not None and positive_class(self.encoding) is None:
+            classes = self.encoding.classes
+            found = f"has {len(classes):,}" if classes else "predicts no classes"
+            raise InputError(f"a threshold parts two classes, and this model {found}")
+        return dataclasses.replace(self, threshold=threshold)
 
     @property
     def settings(self) -> Settings:
@@ -85,6 +100,11 @@ class TrainedModel:
             raise InputError(f"{self.folder.path} holds a GAN, which predicts nothing; use `trainer sample`")
         return self.objective.predictor
 
+    @property
+    def scored_fields(self) -> list[str]:
+        """The fields that new data needs in order to be scored: the inputs and the target."""
+        return [name for name in self.encoding.fields if name in self.objective.fields]
+
     def read(self, path: Path, fields: Collection[str], labels: Path | None = None) -> Rows:
         """New data, encoded as the training data was."""
         return self.encoding.read(self.new_data(path, fields, labels))
@@ -100,7 +120,9 @@ class TrainedModel:
     def evaluate(self, split: Split, prebatched: bool) -> dict[str, float]:
         """The metrics that validation would give on these rows."""
         batch_size = None if prebatched else self.config.data.validation_batch_size
-        return Validator(self.objective, split, self.settings, batch_size, self.config.seed).run()
+        return Validator(
+            self.objective, split, self.settings, batch_size, self.config.seed, threshold=self.threshold
+        ).run()
 
     def outputs(self, rows: Rows) -> Iterator[Array]:
         """The model's output for each row, in order, some at a time. It is out of fold if they have folds."""

@@ -133,6 +133,7 @@ def _load(config: JobConfig, encoding: Encoding | None, test_fold: HeldOutFold |
             inputs=_named_inputs(config.network),
         )
         dataset: Dataset = data.load(loading)
+        dataset = dataclasses.replace(dataset, encoding=data.with_positive(dataset.encoding))
     if kept:
         return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, drawn=kept))
     return dataset

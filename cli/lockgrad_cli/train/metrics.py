@@ -61,7 +61,7 @@ def make_scorer(
 
 def positive_class(encoding: Encoding) -> int | None:
     """The number of the class that counts as a yes. None unless the target is one of two, or several such."""
-    return 1 if encoding.task is Task.BINARY or len(encoding.classes or ()) == 2 else None
+    return encoding.positive if encoding.task is Task.BINARY or len(encoding.classes or ()) == 2 else None
 
 
 def decide(encoding: Encoding, probabilities: Array, threshold: float | None) -> Array:
@@ -70,7 +70,9 @@ def decide(encoding: Encoding, probabilities: Array, threshold: float | None) ->
     if threshold is None or positive is None:
         likeliest: Array = probabilities.argmax(axis=-1)
         return likeliest
-    return np.where(probabilities[..., positive].astype(encoding.dtype) >= threshold, positive, 1 - positive)
+    # Both are rounded as `predict` writes a probability, so that one which reads as the threshold reaches it.
+    reached = probabilities[..., positive].astype(encoding.dtype) >= np.array(threshold, encoding.dtype)
+    return np.where(reached, positive, 1 - positive)
 
 
 def truths(encoding: Encoding, target: Array) -> Array:
