@@ -10,8 +10,8 @@ from typing import Any, cast
 import numpy as np
 
 from lockgrad.compiling.arguments import Arguments, stand_in
-from lockgrad.compiling.backward import BackwardStep
-from lockgrad.core.autograd import as_grad, history, parts_of, record_op, with_parts
+from lockgrad.compiling.backward import BackwardStep, history_in_trace
+from lockgrad.core.autograd import as_grad, parts_of, with_parts
 from lockgrad.core.context import Trace, context
 from lockgrad.core.side_effects import SideEffects
 from lockgrad.core.slots import IMMUTABLE, Guards, Slot, content, summary_slot
@@ -50,7 +50,8 @@ class CallTrace(Trace):
             self.arguments[given], self.required_grad[given] = cast(Node, new.value), given.requires_grad
             return given
         new.name, new.requires_grad, new.no_gradient = name, True, given.no_gradient
-        return new  # Its history lies outside the trace, and differs from call to call.
+        self.computed_outside.add(new)  # Its history differs from call to call.
+        return new
 
     def read(self, tensor: Tensor) -> Node:
         if tensor in self.arguments:
@@ -199,10 +200,12 @@ class Variant:
             if placeholders:
                 pairs = zip(placeholders, parts_of(owner(call, {}).grad), strict=True)
                 inputs.update((each.name, part.array) for each, part in pairs)
-        calls = {name: step.before_call(inputs) for name, (step, _) in self._histories.items()}
+        calls = {name: step.before_call(inputs) for name, (step, _, _) in self._histories.items()}
         outputs = {name: self._output(name, array) for name, array in self._program.run_once(inputs).items()}
-        for name, (_, leaves) in self._histories.items():
-            record_op(outputs[name], calls[name], tuple(leaf(call, outputs) for leaf in leaves), [])
+        for name, (step, leaves, skipped) in self._histories.items():
+            step.record(outputs[name], tuple(leaf(call, outputs) for leaf in leaves), calls[name])
+            if grad_fn := outputs[name].grad_fn:
+                grad_fn.skipped = [outputs[other] for other in skipped]
         for action in self._actions:
             action(call, outputs)
         return self._result(call, outputs)
@@ -270,16 +273,18 @@ class Variant:
     def _then(self, template: Template, store: Callable[..., object]) -> None:
         self._actions.append(lambda call, outputs: store(call, template(call, outputs)))
 
-    def _history_of(self, traced: Tensor) -> tuple[BackwardStep, list[Template]] | None:
-        """How gradients flow from an output to the leaves that outlast the call, if any do."""
-        made, found = history(traced) if traced.requires_grad else ([], set())
+    def _history_of(self, traced: Tensor) -> tuple[BackwardStep, list[Template], list[str]] | None:
+        """How gradients flow from an output to the leaves that outlast the call, and past which outputs."""
+        made, found = history_in_trace(traced) if traced.requires_grad else ([], set())
         if not found.isdisjoint(self._trace.updates):
             traced.no_gradient = _AFTER_UPDATE
             return None
         leaves = [each for each in found if not self._templates.is_discarded(each)]
         if not made or not leaves:
             return None
-        return BackwardStep(self._trace, traced, leaves, self._build), [*map(self._templates.of, leaves)]
+        step, names = BackwardStep(self._trace, traced, leaves, self._build), self._templates.outputs
+        skipped = [names[each] for each in made[:-1] if each in names]
+        return step, [*map(self._templates.of, leaves)], skipped
 
     def _output(self, name: str, array: Array) -> Tensor:
         traced, tensor = self._outputs[name], Tensor(array, copy=False)

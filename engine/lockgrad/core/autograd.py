@@ -1,13 +1,13 @@
 """Reverse-mode differentiation: the table of gradient rules, the backward pass, and sparse gradients.
 
-Rules are written in tensor ops, so tracing a backward pass is what compiles it. Gradients are summed in one
-order, the reverse of creation. This module uses only the methods of the tensors that it is given, so that
-`Tensor` can import it.
+Rules are written in tensor ops, so tracing a backward pass is what compiles it, and recording one gives
+gradients of gradients. Gradients are summed in one order, the reverse of creation. This module uses only the
+methods of the tensors that it is given, so that `Tensor` can import it.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -27,8 +27,8 @@ AnyTensor: TypeAlias = Any
 """A `Tensor`, which this module cannot name."""
 AnyGradient: TypeAlias = Any
 """A `Tensor` or a `SparseGradient`."""
-CustomRule = Callable[[int, AnyTensor], AnyGradient]
-"""A compiled call's stand-in for an op: from an input's position and the result's gradient, the input's."""
+CustomRule = Callable[[int, AnyTensor], AnyGradient | None]
+"""A stand-in for an op: from an input's position and the result's gradient, the input's, or None for zero."""
 
 _NO_ROW = -1
 _creations = itertools.count()
@@ -42,9 +42,24 @@ def _unchanged(op: Op, g: AnyTensor, *values: AnyTensor) -> AnyTensor:
     return g
 
 
+def _power_base(op: Op, g: AnyTensor, y: AnyTensor, a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    # What `where` drops must be finite too, or the next order would multiply it by zero.
+    return (g * b * a ** (b - 1).where(b != 0, 0)).where(b != 0, 0)
+
+
+def _power_exponent(op: Op, g: AnyTensor, y: AnyTensor, a: AnyTensor, b: AnyTensor) -> AnyTensor:
+    counts = (y != 0) & ((a != 0) | (b != 0))
+    return (g * y * a.where(counts, 1).log()).where(counts, 0)
+
+
 def _silu(op: Op, g: AnyTensor, y: AnyTensor, x: AnyTensor) -> AnyTensor:
     share = x.sigmoid()
     return g * share * (1 + x.clamp(-ops.SATURATED, ops.SATURATED) * (1 - share))
+
+
+def _gelu_curvature(op: Op, g: AnyTensor, y: AnyTensor, x: AnyTensor) -> AnyTensor:
+    square = x.clamp(-ops.SATURATED, ops.SATURATED) ** 2
+    return g * (2 - square) * (-0.5 * square).exp() * math.sqrt(0.5 / math.pi)
 
 
 def _max(op: Max, g: AnyTensor, y: AnyTensor, x: AnyTensor) -> AnyTensor:
@@ -66,10 +81,7 @@ RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     ops.DIVIDE: [lambda op, g, y, a, b: g / b, lambda op, g, y, a, b: -g * y / b],
     ops.FLOOR_DIVIDE: [_zero],
     ops.REMAINDER: [_unchanged, lambda op, g, y, a, b: -g * (a // b)],
-    ops.POWER: [
-        lambda op, g, y, a, b: (g * b * a ** (b - 1)).where(b != 0, 0),
-        lambda op, g, y, a, b: (g * y * a.log()).where((y != 0) & ((a != 0) | (b != 0)), 0),
-    ],
+    ops.POWER: [_power_base, _power_exponent],
     ops.MAXIMUM: [lambda op, g, y, a, b: g.where(a >= b, 0), lambda op, g, y, a, b: g.where(a < b, 0)],
     ops.MINIMUM: [lambda op, g, y, a, b: g.where(a <= b, 0), lambda op, g, y, a, b: g.where(a > b, 0)],
     ops.WHERE: [_zero, lambda op, g, y, c, a, b: g.where(c, 0), lambda op, g, y, c, a, b: g.where(~c, 0)],
@@ -88,6 +100,7 @@ RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     ops.SIGMOID: [lambda op, g, y, x: g * y * (1 - y)],
     ops.SILU: [_silu],
     ops.GELU: [lambda op, g, y, x: g * x.apply(ops.GELU_SLOPE)],
+    ops.GELU_SLOPE: [_gelu_curvature],
     ops.LOGISTIC_LOSS: [
         lambda op, g, y, logit, target: g * (logit.sigmoid() - target),
         lambda op, g, y, logit, target: -g * logit,
@@ -140,9 +153,15 @@ class GradFn:
     inputs: tuple[AnyTensor, ...]
     values: Sequence[ArrayValue]
     """The inputs as they were then; a parameter may have been assigned since."""
+    tracked: Sequence[bool]
+    """Whether each input required a gradient then."""
     creation: int
     guard: Node | None
     scope: str
+    ends_branch: bool = False
+    """Whether it hands on the result of a branch that the data chose."""
+    skipped: Collection[AnyTensor] = ()
+    """For a compiled call's result: the call's other results that it is computed from."""
 
 
 def record_op(
@@ -153,8 +172,14 @@ def record_op(
         result.requires_grad |= each.requires_grad
         result.no_gradient = result.no_gradient or each.no_gradient
     if result.requires_grad:
-        guard = context.trace.guard if context.trace else None
-        result.grad_fn = GradFn(op, inputs, values, next(_creations), guard, context.scope)
+        result.grad_fn = _grad_fn(op, inputs, values, [each.requires_grad for each in inputs])
+
+
+def _grad_fn(
+    op: Op | CustomRule, inputs: tuple[AnyTensor, ...], values: Sequence[ArrayValue], tracked: Sequence[bool]
+) -> GradFn:
+    guard = context.trace.guard if context.trace else None
+    return GradFn(op, inputs, values, tracked, next(_creations), guard, context.scope, type(op) is ops.Merge)
 
 
 def backward(loss: AnyTensor, parameters: Iterable[AnyTensor] | None = None) -> None:
@@ -172,7 +197,8 @@ def backward(loss: AnyTensor, parameters: Iterable[AnyTensor] | None = None) -> 
 
     def accumulate() -> None:
         for leaf, total in vjp(loss, _full_like(loss, 1), parameters).items():
-            leaf.grad = as_grad(_add(leaf.grad, total))
+            if leaf.requires_grad and leaf.grad_fn is None:
+                leaf.grad = as_grad(_add(leaf.grad, total))
 
     if loss.requires_grad:
         with no_grad():
@@ -186,58 +212,96 @@ def as_grad(gradient: AnyGradient) -> AnyGradient:
     copy = gradient.detach()
     copy.is_stored = True
     copy.no_gradient = (
-        "it is computed from a `.grad`, and gradients of gradients are not supported; "
-        "if that gradient is meant as a constant, use `.grad.detach()`"
+        "it is computed from a `.grad`, which has no history; for gradients of gradients use "
+        "`lockgrad.grad(..., create_graph=True)`, and for a constant `.grad.detach()`"
     )
     return copy
 
 
 def vjp(
-    result: AnyTensor, gradient: AnyTensor, parameters: Iterable[AnyTensor] | None = None
+    result: AnyTensor,
+    gradient: AnyTensor,
+    inputs: Iterable[AnyTensor] | None = None,
+    create_graph: bool = False,
+    stops_at: Callable[[AnyTensor], bool] | None = None,
 ) -> dict[AnyTensor, AnyGradient]:
-    """From the gradient of `result`, that of each leaf behind it, or of those among `parameters`."""
-    made, leaves = history(result)
-    wanted = leaves if parameters is None else leaves & set(parameters)
+    """From the gradient of `result`, that of each leaf behind it, or of those of `inputs` that it reaches.
+
+    With `create_graph`, the backward pass is recorded like any computation. `stops_at` is as for `history`.
+    """
+    made, leaves = history(result, stops_at)
+    asked = leaves if inputs is None else set(inputs)
+    wanted = set(asked)
     for tensor in made:
         if not wanted.isdisjoint(tensor.grad_fn.inputs):
             wanted.add(tensor)
     sums = {result: gradient}
-    with no_grad():
+    with changed(context, records_gradients=create_graph):
         for tensor in reversed(made):
-            total = sums.pop(tensor, None)
+            total = sums.get(tensor) if tensor in asked else sums.pop(tensor, None)
             for position, source in enumerate(tensor.grad_fn.inputs):
-                if total is not None and source in wanted:
+                if total is not None and source in wanted and tensor.grad_fn.tracked[position]:
                     sums[source] = _with_share(sums.get(source), tensor, total, position)
-    return sums
+    return {tensor: total for tensor, total in sums.items() if total is not None and tensor in asked}
 
 
-def history(result: AnyTensor) -> tuple[list[AnyTensor], set[AnyTensor]]:
-    """The computed tensors behind `result` in their order of creation, and the leaves."""
-    seen, pending = {result}, [result]
+def history(
+    result: AnyTensor, stops_at: Callable[[AnyTensor], bool] | None = None
+) -> tuple[list[AnyTensor], set[AnyTensor]]:
+    """The computed tensors behind `result` in their order of creation, and the leaves.
+
+    A tensor for which `stops_at` holds counts as a leaf.
+    """
+    seen, leaves, pending = {result}, set(), [result]
     while pending:
-        grad_fn = pending.pop().grad_fn
-        for source in grad_fn.inputs if grad_fn else ():
-            if source.requires_grad and source not in seen:
+        tensor = pending.pop()
+        if tensor.grad_fn is None or (stops_at and stops_at(tensor)):
+            leaves.add(tensor)
+            continue
+        for source in itertools.compress(tensor.grad_fn.inputs, tensor.grad_fn.tracked):
+            if source not in seen:
                 seen.add(source)
                 pending.append(source)
-    leaves = {each for each in seen if not each.grad_fn}
     return sorted(seen - leaves, key=lambda each: each.grad_fn.creation), leaves
 
 
 def _with_share(
     so_far: AnyGradient | None, tensor: AnyTensor, total: AnyGradient, position: int
-) -> AnyGradient:
+) -> AnyGradient | None:
     """The gradient so far of one of a tensor's inputs, plus its share of the tensor's `total` gradient."""
     op, source = tensor.grad_fn.op, tensor.grad_fn.inputs[position]
     with _where_made(tensor) as reached:
-        total, values = dense(total), map(tensor.wrap, tensor.grad_fn.values)
+        total, values = dense(total), operands_of(tensor)
         share = op(position, total) if callable(op) else _input_gradient(op, position, total, tensor, *values)
+        if share is None:
+            return so_far
+        if context.records_gradients:
+            # The next order needs an op inside this branch, even where the gradient only passes through.
+            share = total.apply(Reshape(total.shape)) if share is total else dense(share)
         if not isinstance(share, SparseGradient):
             share = _sum_broadcast_axes(share, source)
     with _where_made(source) as needed:
         if context.trace and reached is not None and reached is not needed and not isinstance(op, ops.Merge):
             share = merge_gradients(context.trace, [(reached, share)])
         return _add(so_far, share)
+
+
+def operands_of(tensor: AnyTensor) -> Iterator[AnyTensor]:
+    """The inputs of the op that made a tensor, with the numbers that they had then.
+
+    While gradients are recorded, they also have their history.
+    """
+    grad_fn = tensor.grad_fn
+    for source, value, is_tracked in zip(grad_fn.inputs, grad_fn.values, grad_fn.tracked, strict=False):
+        if not (is_tracked and context.records_gradients):
+            yield tensor.wrap(value)
+        elif source.grad_fn:
+            yield source
+        else:  # A leaf may have been assigned since.
+            earlier = tensor.wrap(value)
+            earlier.requires_grad = True
+            earlier.grad_fn = _grad_fn(Reshape(source.shape), (source,), [value], [True])
+            yield earlier
 
 
 @contextmanager

@@ -65,6 +65,11 @@ def no_grad() -> AbstractContextManager[None]:
     return changed(context, records_gradients=False)
 
 
+def enable_grad() -> AbstractContextManager[None]:
+    """Record gradients again inside `no_grad`, in a `with` block or as a decorator."""
+    return changed(context, records_gradients=True)
+
+
 def default_float(dtype: DTypeLike) -> AbstractContextManager[None]:
     """Give new parameters, and tensors made from Python floats, this type inside a `with` block."""
     return changed(context, default_float=supported(dtype))
@@ -116,6 +121,8 @@ class Trace:
         self.updates: dict[StateKey, Node] = {}
         self.temporaries: set[StateKey] = set()
         """Those of the states that the traced code made for itself, and so would make anew at each run."""
+        self.computed_outside: set[StateKey] = set()
+        """The inputs that stand for a tensor whose history lies outside the trace."""
         self.guard: Node | None = None
         self.implied: dict[Node | None, frozenset[Node | None]] = {None: frozenset([None])}
         """For each guard, those that hold whenever it does."""

@@ -71,7 +71,12 @@ def every_path(function: Callable[[], Result]) -> Result:
 
 def _renewed(leaf: Any) -> Any:
     """An identity op in place of a `Merge`, so that gradients are summed in the order that one gives."""
-    return leaf.apply(Reshape(leaf.shape)) if isinstance(leaf, Tensor) and leaf.requires_grad else leaf
+    if not isinstance(leaf, Tensor) or not leaf.requires_grad:
+        return leaf
+    renewed = leaf.apply(Reshape(leaf.shape))
+    if renewed.grad_fn:
+        renewed.grad_fn.ends_branch = True
+    return renewed
 
 
 def _trace_paths(trace: Trace, function: Callable[[], Result]) -> Result:

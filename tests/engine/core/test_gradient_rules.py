@@ -1,9 +1,9 @@
-"""Every op's gradient, against central differences, and in every mode."""
+"""Every op's gradient to the third order, against central differences, and in every mode."""
 
 import numpy as np
 import pytest
 
-from lockgrad import Tensor, concat, einsum, maximum, minimum, where
+from lockgrad import Tensor, concat, einsum, grad, maximum, minimum, where
 from lockgrad.core.autograd import RULES
 from lockgrad.core.functions import pad
 from lockgrad.core.tensor import take
@@ -38,6 +38,7 @@ CASES = {
         for name in ("exp", "sin", "cos", "tanh", "erf", "relu", "sigmoid")
     },
     **{name: (getattr(functional, name), (7,)) for name in ("elu", "gelu", "silu", "leaky_relu", "softplus")},
+    "gelu_slope": (lambda x: x.apply(elementwise.GELU_SLOPE), (7,)),
     "logistic_loss": (functional.binary_cross_entropy_with_logits, (6,), (6,)),
     "softmax": (lambda x: x.softmax(0) + x.log_softmax(), (3, 4)),
     "reshape": (lambda x: x.reshape(4, -1), (2, 6)),
@@ -90,6 +91,47 @@ def test_a_gradient_matches_central_differences(name):
 def test_the_modes_agree_on_an_op_and_its_gradient(name, dtype):
     function, *shapes = CASES[name]
     assert_modes_agree(with_gradients(function), *(array.astype(dtype) for array in inputs_of(shapes)))
+
+
+def differentiated(function, order):
+    """A number that holds the derivatives of this order, each taken along a random direction."""
+
+    def number(*tensors):
+        for tensor in tensors:
+            tensor.requires_grad = True
+        # The sine gives even a linear op a gradient that depends on its input.
+        parts = [function(*tensors).sin()]
+        for step in range(order + 1):
+            total = sum((part * normal(*part.shape, seed=9 + step, dtype=part.dtype)).sum() for part in parts)
+            parts = grad(total, tensors, create_graph=True)
+        return [total, *parts]
+
+    return number
+
+
+def assert_matches_differences(function, arrays, order):
+    """The gradient of the order below, along a random direction, against its central difference."""
+    number = differentiated(function, order - 1)
+    directions = [normal(*array.shape, seed=20 + at, dtype=np.float64) for at, array in enumerate(arrays)]
+    pairs = [*zip(arrays, directions, strict=True)]
+    ahead, behind = (number(*(Tensor(x + by * way) for x, way in pairs))[0].item() for by in (1e-6, -1e-6))
+    _, *gradients = number(*map(Tensor, arrays))
+    slope = sum((gradient.numpy() * way).sum() for gradient, way in zip(gradients, directions, strict=True))
+    assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-6, abs=1e-7)
+
+
+@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize("name", CASES)
+def test_a_higher_gradient_matches_central_differences(name, order):
+    function, *shapes = CASES[name]
+    assert_matches_differences(function, inputs_of(shapes), order)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_modes_agree_on_a_second_gradient(name):
+    function, *shapes = CASES[name]
+    assert_modes_agree(differentiated(function, 1), *inputs_of(shapes))
 
 
 def test_a_cast_passes_its_gradient_back_in_the_first_type():
