@@ -16,6 +16,8 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 class Dialect:
     """How a file is written. Each key is found out from the file, and is asked for if that is ambiguous."""
 
+    sheet: str | None = None
+    """The name of a workbook's sheet. Default: the only one with a table."""
     separator: str | None = None
     """What parts the cells, such as `;`, `tab` or `::`. A space stands for any run of spaces and tabs."""
     quotes: bool | None = None

@@ -33,6 +33,8 @@ class TableFitter:
 
     def __init__(self, source: TableKeys, options: LoadOptions, table: TableReader) -> None:
         self.source, self.options, self.table = source, options, table
+        if source.sheet is not None and table.dialect.sheet is None:
+            raise table.refusal("is no workbook, and so has no sheets; remove `data.sheet`")
         self.categorical = {table.place(name) for name in source.categorical}
         taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}
         self.features = source.features or []
@@ -306,7 +308,8 @@ class TableFitter:
         if (sentinel := _sentinel(values)) is not None:
             self._sentinels[name] = sentinel
         fitted = columns.statistics(values[rows])
-        return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=parser.symbol, **fitted)
+        symbol = None if self.table.hides_units and not parser.symbol else parser.symbol
+        return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=symbol, **fitted)
 
     def _note_sentinels(self, names: list[str]) -> None:
         if names:

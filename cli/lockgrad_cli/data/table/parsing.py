@@ -61,13 +61,21 @@ class ParserChooser:
         own = self.numbers(column.name, column.decimal if is_alike else None)
         # A currency only dresses a number that was bare in training, but a percent sign scales it.
         if column.symbol != "" or own.symbol == "%":
-            own = dataclasses.replace(own, symbol=column.symbol, origin=TRAINING_CELLS)
+            symbol = None if self._holds_fractions(column) else column.symbol
+            own = dataclasses.replace(own, symbol=symbol, origin=TRAINING_CELLS)
         return dataclasses.replace(
             own,
             unit=column.unit or own.unit,
             reads_truths=column.limits in ((0, 1), (1, 1), (0, 0)),
             problem="is not a number, as it was in the training data",
         )
+
+    def _holds_fractions(self, column: Number) -> bool:
+        """Whether a workbook's bare numbers are the training data's percentages, going by their size."""
+        plain = self.profiles[column.name].plain
+        if not (self.table.hides_units and column.symbol == "%" and plain and column.limits):
+            return False
+        return plain.largest <= 3 * max(map(abs, column.limits))
 
     def _decimal_mark(self, profile: ColumnProfile, trained: DecimalMark | None) -> DecimalMark | None:
         """The mark that the column proves, else the file's, else the training file's, else a refusal."""

@@ -15,9 +15,8 @@ from lockgrad_cli.errors import InputError
 
 __all__ = ["TableReader", "open_table"]
 
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 OTHER_FORMATS = {
-    b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"SQLite format 3": "an SQLite database",
     b"ARROW1": "an Arrow (Feather) file",
     b"BZh91AY": "a bzip2 archive",
@@ -38,6 +37,10 @@ def open_table(
     start = first_bytes(path, 16)
     if start.startswith(b"PAR1"):
         return Parquet(path)
+    if start.startswith(WORKBOOK_STARTS):
+        from lockgrad_cli.data.table.formats.workbook import Workbook
+
+        return Workbook(path, given, expected, trained)
     for magic, kind in OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{path}: is {kind}; save the table as CSV or Parquet, plain or gzipped")

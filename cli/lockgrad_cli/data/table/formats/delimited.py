@@ -9,6 +9,7 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ class Delimited(TableReader):
         super().__init__(path)
         self.encoding, self.totals = encoding, given.totals
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-        with opened_text(path, encoding) as file:
+        with self.open_text() as file:
             following = self.read_lines(file)
             lines = list(itertools.islice(following, FEWEST_LINES + min(given.header_row or 0, 10**6)))
             size = sum(map(len, lines[-FEWEST_LINES:]))
@@ -56,6 +57,9 @@ class Delimited(TableReader):
         self.splitter, self.header_advice = self.header.splitter, self.header.advice
         self.dialect = Dialect(separator=self.splitter.separator, header_row=None if self.header.line else 0)
         self.set_names(self.header.names)
+
+    def open_text(self) -> AbstractContextManager[io.TextIOBase]:
+        return opened_text(self.path, self.encoding)
 
     def read_blocks(self, spelt: bool) -> Iterator[RowBlock]:
         """Every record. The last filled row may be one of totals, so each block waits for a later one."""
@@ -72,7 +76,7 @@ class Delimited(TableReader):
             yield from held[1:]
 
     def _all_blocks(self) -> Iterator[RowBlock]:
-        with opened_text(self.path, self.encoding) as file:
+        with self.open_text() as file:
             for _ in itertools.islice(self.read_lines(file), self.header.lines_above_rows):
                 pass
             line = self.header.lines_above_rows + 1

@@ -63,6 +63,8 @@ class TableReader:
     """What was found out about how the file is written."""
     header_advice = ""
     """What to add to the refusal of an unknown column, where the header may have been misread."""
+    hides_units = False
+    """Whether a bare number may be shown as a percentage or with a currency, as in a workbook."""
     keep_empty = False
     """Whether a record whose cells are all empty is a row, as it must be to get a prediction."""
 

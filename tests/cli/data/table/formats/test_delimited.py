@@ -89,7 +89,7 @@ def test_what_is_skipped_is_noted(tmp_path, twin, note):
         (SALES.replace("1234.5,3,2024-01-15,10.5", "heavy,few,2024-01-15,low"), "`heavy` is not a number"),
         (HEADER, "has column names, but no rows"),
         ("\n\n", "is empty"),
-        (b"PK\x03\x04" + bytes(30), "is a workbook"),
+        (b"PK\x03\x04" + bytes(30), "is a damaged workbook"),
         (bytes(range(256)), "is not text in UTF-8"),
         (TWINS["gzipped"][:-10], "gzip file is damaged"),
     ],
