@@ -32,14 +32,14 @@ def round_number(value: float) -> str:
 def metric(name: str, value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return number(value)
-    if name.endswith("accuracy"):
+    if "accuracy" in name.split("_"):
         return f"{value:.2%}"
     return round_number(float(f"{value:.3g}")) if name == "lr" else number(value)
 
 
 def baseline_name(metric: str) -> str:
     """What the baseline of a metric always predicts."""
-    return "the commonest class" if metric.endswith("accuracy") else "the mean"
+    return "the mean" if re.match(r"(val_|train_)?(rmse|mae|r2)", metric) else "the commonest class"
 
 
 def duration(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass
 from typing import Annotated, Any, Literal
@@ -13,6 +14,19 @@ from lockgrad.component import Natural, NonNegative
 from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers.base import Clock, Floats, RunInfo, Scheduler, SchedulerState, given
 
+# A score of one of several targets ends with the target's name, which says nothing of its direction.
+_LOWER = re.compile(r"(loss|rmse|mae)(_.*)?")
+_HIGHER = re.compile(
+    r"((balanced_)?accuracy|auc|(average_)?precision|recall|f1|r2)(_.*)?"
+    r"|(.*_)?(score|accuracy|acc|auc|precision|recall|f1|r2|m?iou|dice|psnr|ssim|elbo|correlation)"
+)
+
+
+def higher_is_better(metric: str) -> bool:
+    """Whether a metric is a score, such as `val_auc` or `NAME_score`. Any other is to be lowered."""
+    name = metric.lower().removeprefix("val_").removeprefix("train_")
+    return bool(_HIGHER.fullmatch(name)) and not _LOWER.fullmatch(name)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReduceOnPlateau(Scheduler):
@@ -20,10 +34,10 @@ class ReduceOnPlateau(Scheduler):
 
     learning_rate: NonNegative | None = None
     """η₀. Default: the optimizer's rate."""
-    monitor: Literal["loss", "val_loss", "val_accuracy", "val_rmse"] = "loss"
-    """`loss` (a GAN's `g_loss`) as its mean since the last advance, or a metric at each validation."""
+    monitor: str = "loss"
+    """`loss` (a GAN's `g_loss`) as its mean since the last advance, or a `val_` metric at each validation."""
     mode: Literal["min", "max"] | None = None
-    """Whether lower or higher is better. Default: `min`, but `max` for `val_accuracy`."""
+    """Whether lower or higher is better. Default: `min`, but `max` for a score such as `val_auc`."""
     factor: Annotated[float, Gt(0), Lt(1)] = 0.1
     """What the rate is multiplied by."""
     patience: Natural = 10
@@ -39,12 +53,19 @@ class ReduceOnPlateau(Scheduler):
     epsilon: NonNegative = 1e-8
     """A drop that is no larger than this is not made."""
 
+    def check(self) -> None:
+        super().check()
+        if self.monitor != "loss" and not self.monitor.startswith("val_"):
+            raise ArgumentError(
+                "monitor", f"must be `loss` or a validation metric, as in `val_{self.monitor}`"
+            )
+
     @property
     def watches(self) -> str:
         return self.monitor
 
     def defaults(self, run: RunInfo) -> dict[str, Any]:
-        mode = "max" if self.monitor == "val_accuracy" else "min"
+        mode = "max" if higher_is_better(self.monitor) else "min"
         return {"learning_rate": run.learning_rate, "mode": mode}
 
     def begin(self, start: int, steps_per_epoch: int) -> SchedulerState:
@@ -53,7 +74,7 @@ class ReduceOnPlateau(Scheduler):
 
     def beats(self, reading: float, best: float) -> bool:
         margin = self.threshold * best if self.threshold_mode == "rel" else self.threshold
-        return reading > best + margin if self.mode == "max" else reading < best - margin
+        return reading > best + abs(margin) if self.mode == "max" else reading < best - margin
 
     def lowered(self, rate: float) -> float:
         lower = max(rate * self.factor, self.min_lr)

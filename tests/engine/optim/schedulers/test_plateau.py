@@ -6,6 +6,7 @@ import pytest
 
 from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers import ReduceOnPlateau
+from lockgrad.optim.schedulers.plateau import higher_is_better
 from tests.rates import follow, start
 
 
@@ -48,3 +49,20 @@ def test_a_validation_metric_is_read_at_validations_alone():
     assert rates == [1, 1, 1, 0.5, 0.5]
     with pytest.raises(ArgumentError, match="gives val_loss, but no `val_accuracy`"):
         schedule.validated({"val_loss": 1.0})
+
+
+def test_scores_are_raised_and_errors_lowered():
+    scores = (
+        "accuracy val_auc val_f1 val_r2 val_average_precision val_r2_loss val_top5_accuracy val_bleu_score"
+    )
+    errors = "loss val_g_loss val_rmse val_mae val_rmse_score val_dice_loss val_kl train_rmse"
+    assert list(filter(higher_is_better, f"{scores} {errors}".split())) == scores.split()
+
+
+def test_a_negative_score_that_stands_still_is_a_plateau():
+    schedule = start(ReduceOnPlateau(monitor="val_r2", patience=0, factor=0.5), 100)
+    first = schedule.rates(1)[0]
+    for _ in range(2):
+        schedule.advance([1.0])
+        schedule.validated({"val_r2": -0.5})
+    assert schedule.rates(1)[0] == first / 2
