@@ -8,7 +8,7 @@ import numpy as np
 
 from lockgrad.ir.dtypes import Array
 from lockgrad.messages import listed
-from lockgrad_cli.data import Encoding, Images, NewData, Rows, Table, TableEncoding
+from lockgrad_cli.data import Dataset, Encoding, Images, NewData, Rows, Table, TableEncoding
 from lockgrad_cli.data.table.keys import TableFile
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
@@ -76,18 +76,32 @@ def formula_notes(kept: Columns) -> list[str]:
     ]
 
 
-def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns]:
-    """The rows that a run validated on, and columns to identify them: a table's own, or an `index`."""
-    source, fields = run.config.data, run.predictor.fields
-    validation = getattr(source, "validation", None)
-    if validation is None and not run.config.draws_folds:
-        raise InputError(f"{run.folder.path} held no rows out: its config has no `data.validation`")
+def unchanged_data(run: TrainedModel, needed: str, other_way: str = "") -> Dataset:
+    """The dataset that a run trained on, read again for what is `needed`. Refused if it moved or changed."""
+    advice = "name it with `--set data.path=PATH`" + other_way
+    if missing := [path for path in run.data_paths if not path.exists()]:
+        problem = f"needs its data to find {needed}, and {missing[0]} is not there"
+        raise InputError(f"{run.folder.path} {problem}; if it has moved, {advice}")
     dataset = load_data(run.config, run.encoding)
     if dataset.fingerprint != run.folder.read_summary().data_fingerprint:
         raise InputError(
-            f"the data of {run.folder.path} has changed since it trained, so the rows that it held out "
-            "cannot be found; if you have a copy from then, name it with `--set data.path=PATH`"
+            f"the data of {run.folder.path} has changed since it trained, so {needed} "
+            f"cannot be found; if you have a copy from then, {advice}"
         )
+    return dataset
+
+
+def validated_data(run: TrainedModel) -> Dataset:
+    """The dataset of a run that validated, with the very rows that it held out."""
+    if getattr(run.config.data, "validation", None) is None and not run.config.draws_folds:
+        raise InputError(f"{run.folder.path} held no rows out: its config has no `data.validation`")
+    return unchanged_data(run, "the rows that it held out")
+
+
+def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns]:
+    """The rows that a run validated on, and columns to identify them: a table's own, or an `index`."""
+    source, fields, dataset = run.config.data, run.predictor.fields, validated_data(run)
+    validation = getattr(source, "validation", None)
     assert dataset.validation is not None
     records, path = dataset.held_out_records, getattr(validation, "path", None)
     chosen = slice(None) if records is None else records

@@ -125,9 +125,9 @@ class TableEncoding(Encoding, name="table"):
 
     def decode(self, rows: Array) -> Fields:
         rows = rows.astype(np.float64)
-        return {column.name: column.decode(rows[:, place]) for column, place in self._places()}
+        return {column.name: column.decode(rows[:, place]) for column, place in self.places()}
 
-    def _places(self) -> list[tuple[Feature, slice]]:
+    def places(self) -> list[tuple[Feature, slice]]:
         """Each feature, and its columns in the field `x`."""
         edges = itertools.pairwise(np.cumsum([0, *(column.width for column in self.features)]))
         return [(column, slice(*edge)) for column, edge in zip(self.features, edges, strict=True)]
@@ -146,9 +146,9 @@ class TableEncoding(Encoding, name="table"):
         size = parsed.count * width * np.dtype(self.dtype).itemsize
         require_memory(size, what, "use fewer rows, or list columns with many categories in `data.exclude`")
         features = np.zeros((parsed.count, width), self.dtype)
-        amounts = [(column, place) for column, place in self._places() if not isinstance(column, Category)]
+        amounts = [(column, place) for column, place in self.places() if not isinstance(column, Category)]
         blanks = _write_amounts(amounts, parsed, features)
-        for column, place in self._places():
+        for column, place in self.places():
             if isinstance(column, Category):
                 column.write(_numbered(column, parsed), features[:, place])
         _note_blanks(+blanks, parsed.table)
