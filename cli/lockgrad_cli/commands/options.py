@@ -7,7 +7,20 @@ import click
 PATH = click.Path(path_type=Path)
 
 job_argument = click.argument("job", type=PATH)
-run_argument = click.argument("run", type=PATH)
+
+
+def _one_run(context: click.Context, parameter: click.Parameter, path: Path) -> Path:
+    from lockgrad_cli.display.terminal import print_notes
+    from lockgrad_cli.runs.sweeps import winning_run
+
+    run, note = winning_run(path)
+    if note:
+        print_notes(note)
+    return run
+
+
+run_argument = click.argument("run", type=PATH, callback=_one_run)
+"""A run's folder, or a sweep's, which stands for its best run."""
 
 set_option = click.option(
     "--set",

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.failures import reported_failures
-from lockgrad_cli.commands.options import PATH, job_argument, run_argument, set_option
+from lockgrad_cli.commands.options import PATH, job_argument, set_option
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
 from lockgrad_cli.display.progress import print_profile, progress_observer
@@ -25,7 +25,7 @@ from lockgrad_cli.distributed.process_group import (
     init_process_group,
     launched_ranks,
 )
-from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.launcher.run import (
     RunOnRanks,
     RunOpener,
@@ -36,6 +36,7 @@ from lockgrad_cli.launcher.run import (
     try_device,
 )
 from lockgrad_cli.runs.folder import RunFolder, refuse_if_occupied
+from lockgrad_cli.runs.sweeps import is_sweep
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError, catching_interrupts
 from lockgrad_cli.train.observer import Observer
@@ -94,7 +95,7 @@ def run_command(job: Path, overrides: tuple[str, ...], out: Path | None, profile
 
 
 @click.command("resume", epilog=RESUME_EXAMPLES)
-@run_argument
+@click.argument("run", type=PATH)
 @set_option
 def resume_command(run: Path, overrides: tuple[str, ...]) -> None:
     """Go on with the run in the folder RUN from its last checkpoint, as if it had never stopped.
@@ -102,6 +103,8 @@ def resume_command(run: Path, overrides: tuple[str, ...]) -> None:
     The length, the rates, the mode and the devices may change. The data, the seed, the network, the loss
     and the optimizer's type may not.
     """
+    if is_sweep(run):
+        raise InputError(f"{run} is a sweep: its `trainer sweep` command goes on with it, or name one run")
     with _launched_group() as group, lock_on_leader(run, group) as folder:
         config = load_config(folder.config_path, overrides)
         if starts_own_ranks(config, group):

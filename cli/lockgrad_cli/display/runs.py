@@ -28,6 +28,7 @@ from lockgrad_cli.runs.summary import Summary
 _STATES = {
     "running": Styled("●", "cyan"),
     "done": Styled("✓", "green"),
+    "pruned": Styled("■", "dim"),
     "interrupted": Styled("■", "yellow"),
     "killed": Styled("■", "yellow"),
     "failed": Styled("✗", "red"),

@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from lockgrad.messages import counted, shortened
@@ -27,7 +28,9 @@ from lockgrad_cli.launcher.sweep import SweepObserver
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.history import Curve
 from lockgrad_cli.runs.metrics import is_training_loss
+from lockgrad_cli.sweep.ranges import Range
 from lockgrad_cli.sweep.results import Ranking, SeedGroup, SweepFolder, TrialResult
+from lockgrad_cli.sweep.search import Search
 from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
 
 _MOST_BARS = 8
@@ -44,8 +47,8 @@ def sweep_observer() -> SweepObserver:
 class _SweepProgress(SweepObserver):
     _ended = _total = 0
 
-    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
-        self._total, self._ended = len(sweep.trials), len(sweep.trials) - len(left)
+    def started(self, sweep: Sweep, total: int, left: int, jobs: int) -> None:
+        self._total, self._ended = total, total - left
         facts = [counted(self._total, "run")]
         facts += [f"{self._ended:,} done before"] if self._ended else []
         facts += [f"{jobs} at a time"] if left else []
@@ -60,7 +63,7 @@ class PlainSweep(_SweepProgress):
     def ended(self, result: TrialResult) -> None:
         self._ended += 1
         outcome = result.reason or ""
-        if result.state == "done" and result.score:
+        if result.state in ("done", "pruned") and result.score:
             outcome = f"{result.score.metric} {formatting.metric(result.score.metric, result.score.value)}"
         with contextlib.suppress(OSError):
             print_line(
@@ -73,11 +76,12 @@ class LiveSweep(_SweepProgress):
         self._area = LiveArea()
         self._shares: dict[str, tuple[str, float]] = {}
         """The label of each trial that is running, and the share of its steps that are done."""
-        self._failed = 0
+        self._states: Counter[str] = Counter()
 
-    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
-        super().started(sweep, left, jobs)
-        self._label_width = min(max(len(trial.label) for trial in sweep.trials), plot_width() // 2)
+    def started(self, sweep: Sweep, total: int, left: int, jobs: int) -> None:
+        super().started(sweep, total, left, jobs)
+        widest = plot_width() if sweep.space.trials else max(len(trial.label) for trial in sweep.trials)
+        self._label_width = min(widest, plot_width() // 2)
         self._began, self._ended_before = time.monotonic(), self._ended
         self._draw()
 
@@ -88,7 +92,7 @@ class LiveSweep(_SweepProgress):
     def ended(self, result: TrialResult) -> None:
         del self._shares[result.trial.name]
         self._ended += 1
-        self._failed += result.state == "failed"
+        self._states[result.state] += 1
         self._draw()
 
     def stopped(self) -> None:
@@ -96,7 +100,8 @@ class LiveSweep(_SweepProgress):
 
     def _draw(self) -> None:
         progress = self._ended + sum(share for _, share in self._shares.values())
-        facts = [f"{self._ended}/{self._total} runs", *([f"{self._failed} failed"] if self._failed else [])]
+        facts = [f"{self._ended}/{self._total} runs"]
+        facts += [f"{self._states[state]} {state}" for state in ("pruned", "failed") if self._states[state]]
         if made := progress - self._ended_before:
             left = (time.monotonic() - self._began) * (self._total - progress) / made
             facts.append(f"{formatting.clock(left)} left")
@@ -120,13 +125,14 @@ def print_sweep(ranking: Ranking, folder: SweepFolder) -> None:
     print_line()
     if leading:
         _print_curves(leading[:_PLOTTED_RUNS], sweep)
-    _print_ranking(groups, sweep)
+    if groups:
+        _print_ranking(groups, sweep)
     print_line()
     for result in results:
         if result.state == "failed":
             print_remark(Styled(f"✗ {result.trial.label}:", "bold red"), result.reason or "failed")
-    if left := sum(result.state not in ("done", "failed") for result in results):
-        unfinished = f"{left} of {counted(len(results), 'run')} left; the same command finishes the sweep"
+    if left := folder.run_count - ranking.ended:
+        unfinished = f"{left} of {counted(folder.run_count, 'run')} left; the same command finishes the sweep"
         print_line(Styled("■ interrupted", "bold yellow"), f": {unfinished}")
     if best and best.outcome:
         heading, label = "best so far: " if left else "best: ", Styled(best.trial.label, "bold")
@@ -138,7 +144,16 @@ def print_sweep(ranking: Ranking, folder: SweepFolder) -> None:
         print_line("  config   ", str(best.outcome.folder.config_path))
     print_line("  results  ", str(folder.results_path))
     if best:
+        print_line("  predict  ", f"trainer predict {shlex.quote(str(folder.path))} DATA")
         print_line("  report   ", f"trainer report {shlex.quote(str(folder.path))}")
+
+
+def print_ranges(search: Search) -> None:
+    """What a search draws from, as it has understood its options."""
+    print_line("Searching")
+    for key, axis in search.space.axes.items():
+        values = str(axis) if isinstance(axis, Range) else f"one of {', '.join(axis)}"
+        print_line("  ", Styled(key.removeprefix("--"), "bold"), f": {values}")
 
 
 def print_schedules(sweep: Sweep) -> None:

@@ -30,7 +30,8 @@ from lockgrad_cli.launcher.run import (
 from lockgrad_cli.memory import memory_limit
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import is_locked
-from lockgrad_cli.sweep.results import Ranking, TrialResult, result_of
+from lockgrad_cli.sweep.results import Ranking, SweepFolder, TrialResult, result_of
+from lockgrad_cli.sweep.search import MOST_JOBS, Pruner, Search
 from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
@@ -53,9 +54,15 @@ class TrialRunner(Observer):
     """Runs one trial in a forked process, which inherits the loaded data and the compiled step."""
 
     def __init__(
-        self, trial: Trial, path: Path, threads: int, interrupt: Interrupt, pipe: Connection
+        self,
+        trial: Trial,
+        path: Path,
+        threads: int,
+        pruner: Pruner | None,
+        interrupt: Interrupt,
+        pipe: Connection,
     ) -> None:
-        self._trial, self._path, self._threads = trial, path, threads
+        self._trial, self._path, self._threads, self._pruner = trial, path, threads, pruner
         self._interrupt, self._pipe = interrupt, pipe
         self._supervisor = os.getpid()
         self._reported = 0.0
@@ -87,7 +94,7 @@ class TrialRunner(Observer):
 
     def _train(self, dataset: Dataset) -> None:
         config = self._trial.config
-        opener = partial(_open_run, config, self._path, self._threads)
+        opener = partial(_open_run, config, self._path, self._threads, self._pruner)
         if starts_own_ranks(config, SINGLE_PROCESS):
             check_for_this_machine(config, dataset)
             RunOnRanks(config.parallel.devices, self, self._interrupt).train(opener)
@@ -108,6 +115,7 @@ def _open_run(
     config: JobConfig,
     path: Path,
     threads: int,
+    pruner: Pruner | None,
     observer: Observer,
     group: ProcessGroup,
     dataset: Dataset | None = None,
@@ -119,6 +127,7 @@ def _open_run(
     else:
         shared = dataclasses.replace(config, threads=threads)
         run = new_run(shared, dataset, path, observer, group, preflight_new_run)
+    run.trainer.pruner = pruner
     # The config that a user takes from the best run should not keep to that run's share of the cores.
     if group.is_leader:
         run.replace_config(dataclasses.replace(run.trainer.config, threads=config.threads))
@@ -128,8 +137,8 @@ def _open_run(
 class SweepObserver:
     """Follows a sweep. This one shows nothing."""
 
-    def started(self, sweep: Sweep, left: Sequence[Trial], jobs: int) -> None:
-        """The trials in `left` are about to run, `jobs` at a time. The others were done before."""
+    def started(self, sweep: Sweep, total: int, left: int, jobs: int) -> None:
+        """Of `total` runs, `left` are about to run, `jobs` at a time. The others were done before."""
 
     def stepped(self, trial: Trial, step: int) -> None:
         """A trial has reached `step`: 0 when it starts."""
@@ -145,40 +154,64 @@ class SweepObserver:
 
 
 def run_trials(
-    sweep: Sweep, folder: Path, jobs: int | None, observer: SweepObserver, interrupt: Interrupt
+    sweep: Sweep,
+    search: Search | None,
+    folder: SweepFolder,
+    jobs: int | None,
+    observer: SweepObserver,
+    interrupt: Interrupt,
 ) -> Ranking:
-    """Run every trial that is not done, `jobs` at a time, and rank them all."""
-    supervisor = _Supervisor(sweep, folder, observer, interrupt)
-    results = map(supervisor.result, sweep.trials)
-    left = [result.trial for result in results if result.state != "done" or result.score is None]
+    """Run every trial that is neither done nor pruned, `jobs` at a time, and rank them all."""
+    supervisor = _Supervisor(sweep, search, folder, observer, interrupt)
     try:
-        supervisor.run(left, jobs)
+        supervisor.run(jobs)
     finally:
         supervisor.kill_all()
         observer.stopped()
-    return Ranking(sweep, map(supervisor.result, sweep.trials))
+    return supervisor.save_ranking()
 
 
 class _Supervisor:
-    def __init__(self, sweep: Sweep, folder: Path, observer: SweepObserver, interrupt: Interrupt) -> None:
-        self._sweep, self._folder, self._observer, self._interrupt = sweep, folder, observer, interrupt
+    def __init__(
+        self,
+        sweep: Sweep,
+        search: Search | None,
+        folder: SweepFolder,
+        observer: SweepObserver,
+        interrupt: Interrupt,
+    ) -> None:
+        self._sweep, self._search, self._folder = sweep, search, folder
+        self._observer, self._interrupt = observer, interrupt
         self._children: dict[Connection, tuple[Trial, BaseProcess]] = {}
         self._failures: dict[str, str] = {}
+        self._results: dict[str, TrialResult] = {}
+        for trial in folder.trials:
+            self._read_result(trial)
 
-    def result(self, trial: Trial) -> TrialResult:
-        return result_of(trial, self._sweep.metric, self._folder, self._failures.get(trial.name))
+    def save_ranking(self) -> Ranking:
+        """Rank the runs as they stand, and write that down: a killed sweep still has its best run."""
+        ranking = Ranking(self._sweep, self._results.values())
+        self._folder.write_record(ranking)
+        self._folder.write_results(ranking.rows())
+        return ranking
 
-    def run(self, trials: Sequence[Trial], jobs: int | None) -> None:
-        jobs = min(jobs or self._room_for(trials), len(trials))
-        self._observer.started(self._sweep, trials, jobs)
-        if not trials:
+    def run(self, jobs: int | None) -> None:
+        self.save_ranking()
+        waiting = deque(
+            result.trial
+            for result in self._results.values()
+            if result.state not in ("done", "pruned") or result.score is None
+        )
+        left, examples = len(waiting) + self._undrawn, self._sweep.trials if self._search else list(waiting)
+        jobs = min(jobs or self._room_for(examples), left, MOST_JOBS if self._search else left)
+        self._observer.started(self._sweep, self._folder.run_count, left, jobs)
+        if not left:
             return
-        if trials[0].config.device == "cpu":  # A GPU that was opened before a fork is unusable after it.
-            self._compile_ahead(trials[0], jobs)
-        waiting = deque(trials)
-        while (waiting or self._children) and not self._interrupt.signal_number:
-            if waiting and len(self._children) < jobs:
-                self._start(waiting.popleft(), jobs)
+        if examples[0].config.device == "cpu":  # A GPU that was opened before a fork is unusable after it.
+            self._compile_ahead(examples[0], jobs)
+        while (waiting or self._undrawn or self._children) and not self._interrupt.signal_number:
+            if len(self._children) < jobs and (trial := self._next(waiting)):
+                self._start(trial, jobs)
             else:
                 self._listen()
         for _, process in self._children.values():
@@ -191,6 +224,31 @@ class _Supervisor:
             process.kill()
             process.join()
             pipe.close()
+
+    @property
+    def _undrawn(self) -> int:
+        return self._folder.run_count - len(self._folder.trials)
+
+    def _read_result(self, trial: Trial) -> TrialResult:
+        failure = self._failures.get(trial.name)
+        self._results[trial.name] = result_of(trial, self._sweep.metric, self._folder.path, failure)
+        return self._results[trial.name]
+
+    def _next(self, waiting: deque[Trial]) -> Trial | None:
+        """The trial to start now. In a search there is none until those that it learns from have ended."""
+        search = self._search
+        if search is None or not (waiting or self._undrawn):
+            return waiting.popleft() if waiting else None
+        earlier = search.to_learn(waiting[0] if waiting else None)
+        if any(trial in earlier for trial, _ in self._children.values()):
+            return None
+        for trial in earlier:
+            result = self._results[trial.name]
+            search.learn(None if result.state == "failed" else result.outcome)
+        if not waiting:
+            waiting.append(self._read_result(search.draw()).trial)
+            self.save_ranking()
+        return waiting.popleft()
 
     def _room_for(self, trials: Sequence[Trial]) -> int:
         """How many runs the cores and the memory hold, judged by the first and by the last."""
@@ -214,15 +272,19 @@ class _Supervisor:
             trainer.prepare()
 
     def _start(self, trial: Trial, jobs: int) -> None:
-        dataset = self._sweep.datasets.of(trial.config)
+        self._observer.stepped(trial, 0)
+        if trial.refusal:
+            self._observer.ended(self._results[trial.name])
+            return
+        dataset, path = self._sweep.datasets.of(trial.config), self._folder.path / trial.name
+        pruner = self._search.pruner() if self._search else None
         context = multiprocessing.get_context("fork")
         receiver, sender = context.Pipe(duplex=False)
-        runner = TrialRunner(trial, self._folder / trial.name, _threads(trial, jobs), self._interrupt, sender)
+        runner = TrialRunner(trial, path, _threads(trial, jobs), pruner, self._interrupt, sender)
         process = context.Process(target=runner.run, args=[dataset, self._sweep.metric])
         process.start()
         sender.close()
         self._children[receiver] = trial, process
-        self._observer.stepped(trial, 0)
 
     def _listen(self) -> None:
         for pipe in wait(list(self._children), timeout=REPORT_SECONDS):
@@ -248,9 +310,10 @@ class _Supervisor:
         if code := process.exitcode:
             how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
             self._failures[trial.name] = f"its process {how}"
-            RunFolder(self._folder / trial.name).mark_ended("failed", self._failures[trial.name])
+            RunFolder(self._folder.path / trial.name).mark_ended("failed", self._failures[trial.name])
         process.close()
-        self._observer.ended(self.result(trial))
+        self._observer.ended(self._read_result(trial))
+        self.save_ranking()
 
 
 def _threads(trial: Trial, jobs: int) -> int:

@@ -132,17 +132,18 @@ def ranking_metric(path: Path) -> str | None:
 
 def beats(metric: str, value: float, baseline: float) -> bool:
     """Whether an accuracy or an error is better than its baseline, by more than float32's rounding."""
-    return _badness(metric, value) < _badness(metric, baseline) and not math.isclose(
+    return badness(metric, value) < badness(metric, baseline) and not math.isclose(
         value, baseline, rel_tol=1e-6
     )
 
 
 def rank_key(state: str, result: Score | None) -> tuple[bool, bool, float]:
     """Sorts the finished runs, the best score first, then the unfinished ones, then the failed."""
-    return state == "failed", state != "done", _badness(result.metric, result.value) if result else math.inf
+    return state == "failed", state != "done", badness(result.metric, result.value) if result else math.inf
 
 
-def _badness(metric: str, value: float) -> float:
+def badness(metric: str, value: float) -> float:
+    """A metric's value with the sign that makes lower better."""
     return -value if metric.endswith("accuracy") else value
 
 

@@ -17,7 +17,7 @@ from lockgrad_cli.runs.files import json_text, read_json, write_text, writing
 FORMAT = 2
 """The version of the run folder and of its checkpoints."""
 
-Status = Literal["running", "done", "interrupted", "failed"]
+Status = Literal["running", "done", "pruned", "interrupted", "failed"]
 
 
 def _now() -> str:
@@ -34,7 +34,7 @@ class Summary:
     name: str
     status: Status = "running"
     reason: str | None = None
-    """Why the run failed, or why it was done before `total_steps`."""
+    """Why the run failed, or why it was done or pruned before `total_steps`."""
     steps: int = 0
     total_steps: int = 0
     final: dict[str, float | None] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from lockgrad_cli.runs.metrics import in_reading_order
 from lockgrad_cli.runs.outputs import OutputKind, check_output
 from lockgrad_cli.runs.ranking import SWEEP_RECORD, Outcome, Score, beats, rank_key
 from lockgrad_cli.runs.summary import FORMAT, check_format
+from lockgrad_cli.sweep.search import Search
 from lockgrad_cli.sweep.space import NO_SCHEDULER
 from lockgrad_cli.sweep.trials import Sweep, Trial
 
@@ -28,33 +29,60 @@ _RESULTS = OutputKind("a sweep's results", rb"rank,status,run,scheduler,optimize
 class SweepFolder:
     """The folder of a sweep, made or reopened. It is locked until `close`."""
 
-    def __init__(self, out: Path | None, sweep: Sweep, *, force: bool = False) -> None:
-        self.path = out or _default_path(sweep.trials)
+    def __init__(
+        self, out: Path | None, sweep: Sweep, search: Search | None = None, *, force: bool = False
+    ) -> None:
+        """A `search` is given the trials that the folder has drawn before."""
+        self._sweep, self._search = sweep, search
+        self.path = out or _default_path(sweep.trials, search)
         self.results_path = self.path / "results.csv"
         self._record_path = self.path / SWEEP_RECORD
-        digests = {trial.name: trial.digest for trial in sweep.trials}
-        self._refuse_another_sweep(digests)
-        for trial in sweep.trials:
+        record = self._read_record()
+        if search and record.get("runs"):
+            self._restore(search, record)
+        self._refuse_another_sweep(record.get("runs", {}))
+        for trial in self.trials:
             self._refuse_changed_run(trial)
         check_output(self._record_path, _RECORD, force=force)
         check_output(self.results_path, _RESULTS, force=force)
         with creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         self._lock = FolderLock(self.path)
-        write_text(self._record_path, json_text({"format": FORMAT, "runs": digests, "metric": sweep.metric}))
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        return self._search.trials if self._search else self._sweep.trials
+
+    @property
+    def run_count(self) -> int:
+        """How many runs the sweep has in the end."""
+        return self._search.count if self._search else len(self.trials)
+
+    def write_record(self, ranking: "Ranking") -> None:
+        """Write sweep.json: what the sweep needs to go on, and its best run so far."""
+        record = {
+            "format": FORMAT,
+            "runs": {trial.name: trial.digest for trial in self.trials},
+            "metric": self._sweep.metric,
+            "best": ranking.best and ranking.best.trial.name,
+            "unfinished": self.run_count - ranking.ended,
+        }
+        if self._search:
+            record |= {"search": self._search.digest, "drawn": [x.combination.settings for x in self.trials]}
+        write_text(self._record_path, json_text(record))
 
     def write_results(self, rows: Sequence[Mapping[str, object]]) -> None:
-        write_text(self.results_path, csv_text([rows[0].keys(), *(row.values() for row in rows)]))
+        if rows:
+            write_text(self.results_path, csv_text([rows[0].keys(), *(row.values() for row in rows)]))
 
     def close(self) -> None:
         self._lock.release()
 
-    def _refuse_another_sweep(self, digests: dict[str, str]) -> None:
-        """A sweep may grow by more values, but every run that it has begun must still be one of its own."""
+    def _read_record(self) -> dict[str, Any]:
         if not self._record_path.exists():
             if holds_anything(self.path):
                 raise InputError(f"{self.path} is not empty, and holds no sweep; choose another --out")
-            return
+            return {}
         record = read_json(self._record_path)
         if not isinstance(record, dict) or not isinstance(record.get("runs"), dict):
             raise InputError(f"{self._record_path} is not the record of a lockgrad sweep")
@@ -65,7 +93,21 @@ class SweepFolder:
                 f"{self.path} holds a sweep of format 1, which cannot be added to; `trainer resume` finishes "
                 "each of its runs, and `trainer report` ranks them. For a new sweep, choose another --out"
             )
-        for name, digest in record["runs"].items():
+        return record
+
+    def _restore(self, search: Search, record: Mapping[str, Any]) -> None:
+        if record.get("search") != search.digest:
+            cause = (
+                "has other ranges, or another config, model or data" if "search" in record else "is a grid"
+            )
+            raise InputError(f"{self.path} holds another sweep, which {cause}; choose another --out")
+        for settings in record["drawn"]:
+            search.add(settings)
+
+    def _refuse_another_sweep(self, recorded: Mapping[str, str]) -> None:
+        """A sweep may grow by more values, but every run that it has begun must still be one of its own."""
+        digests = {trial.name: trial.digest for trial in self.trials}
+        for name, digest in recorded.items():
             if digests.get(name) != digest and (self.path / name).exists():
                 cause = "has another config, model or data" if name in digests else "is not part of this one"
                 raise InputError(
@@ -86,10 +128,11 @@ class SweepFolder:
                 )
 
 
-def _default_path(trials: Sequence[Trial]) -> Path:
+def _default_path(trials: Sequence[Trial], search: Search | None) -> Path:
     """A folder named after the trials and not the time, so that the same command finds it again."""
     digest = hashlib.sha256(repr(sorted((trial.name, trial.digest) for trial in trials)).encode())
-    return DEFAULT_PARENT / f"{folder_name(trials[0].config.name)}-sweep-{digest.hexdigest()[:8]}"
+    ending = search.digest if search else digest.hexdigest()
+    return DEFAULT_PARENT / f"{folder_name(trials[0].config.name)}-sweep-{ending[:8]}"
 
 
 @dataclass(frozen=True)
@@ -132,6 +175,11 @@ class SeedGroup:
         return [result.outcome for result in self.results if result.state == "done" and result.outcome]
 
     @property
+    def scored(self) -> list[Outcome]:
+        """The runs whose figures are shown: those that are done, or the one that was pruned."""
+        return [each.outcome for each in self.results if each.state in ("done", "pruned") and each.outcome]
+
+    @property
     def beats_baseline(self) -> bool | None:
         """Whether the mean of the done runs is better than the mean of their baselines."""
         if (baseline := self.spread("baseline")) is None or (own := self.spread(baseline.metric)) is None:
@@ -139,8 +187,8 @@ class SeedGroup:
         return beats(own.metric, own.mean, baseline.mean)
 
     def spread(self, column: str) -> MeanAndDeviation | None:
-        """The mean and the standard deviation of a metric, or of `baseline`, over the done runs."""
-        figures = [figure for run in self.done if (figure := run.figure(column))]
+        """The mean and the standard deviation of a metric, or of `baseline`, over the scored runs."""
+        figures = [figure for run in self.scored if (figure := run.figure(column))]
         if not figures:
             return None
         values = [figure.value for figure in figures]
@@ -150,7 +198,7 @@ class SeedGroup:
 
 def result_of(trial: Trial, metric: str, parent: Path, failure: str | None = None) -> TrialResult:
     """A trial's result as its folder holds it. `failure` is its process's reason, if it has just failed."""
-    folder = RunFolder(parent / trial.name)
+    folder, failure = RunFolder(parent / trial.name), failure or trial.refusal
     if not folder.summary_path.exists():
         return TrialResult(trial, "failed" if failure else "pending", failure)
     try:
@@ -175,6 +223,11 @@ class Ranking:
         self.best = next((group.results[0] for group in self.groups if group.done), None)
         """The best run of the best combination, if any run is done."""
 
+    @property
+    def ended(self) -> int:
+        """How many runs have come to an end of their own."""
+        return sum(result.state in ("done", "pruned", "failed") for result in self.results)
+
     def rows(self) -> list[dict[str, Any]]:
         """The rows of results.csv, all with the same keys."""
         names = in_reading_order(
@@ -195,8 +248,9 @@ class Ranking:
             "rank": rank,
             "status": result.state,
             "run": result.trial.name if run else None,
-            "scheduler": config.scheduler.type_name if config.scheduler else NO_SCHEDULER,
-            "optimizer": config.optimizer.type_name,
+            "scheduler": combination.scheduler
+            or (config.scheduler.type_name if config.scheduler else NO_SCHEDULER),
+            "optimizer": combination.optimizer or config.optimizer.type_name,
             "seed": config.seed,
             **combination.grid,
             # `loss` is both a metric and a key that a grid may vary.

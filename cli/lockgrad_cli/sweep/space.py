@@ -3,14 +3,16 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 from lockgrad.messages import did_you_mean
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad_cli.config.hints import fold
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.sweep.ranges import Range
 
 MOST_RUNS = 1000
 NO_SCHEDULER = "none"
@@ -27,12 +29,26 @@ class Combination:
     scheduler: str | None
     optimizer: str | None
     grid: Mapping[str, str]
+    number: int | None = None
+    """In a search, the place of its trial, from 1."""
+
+    @classmethod
+    def of(cls, settings: Mapping[str, str], number: int | None = None) -> Self:
+        """The point with these values for the `axes` of a search space."""
+        grid = dict(settings)
+        return cls(grid.pop("--schedulers", None), grid.pop("--optimizers", None), grid, number)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        types = {"--schedulers": self.scheduler, "--optimizers": self.optimizer}
+        return {**{option: name for option, name in types.items() if name}, **self.grid}
 
     @property
     def label(self) -> str:
         """Such as `adam learning_rate=0.01`. Each key is cut to the shortest ending that tells it apart."""
         values = [f"{_ending(key, self.grid)}={value}" for key, value in self.grid.items()]
-        return " ".join(part for part in (self.scheduler, self.optimizer, *values) if part)
+        number = self.number and f"#{self.number}"
+        return " ".join(part for part in (number, self.scheduler, self.optimizer, *values) if part)
 
     @property
     def grid_overrides(self) -> list[str]:
@@ -46,28 +62,52 @@ class SearchSpace:
     grid: Mapping[str, Sequence[str]]
     """The values of each key, as they were typed."""
     seeds: int
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    trials: int | None = None
+    """How many points a search draws. Without it, the sweep runs every point."""
 
     @classmethod
     def parse(
-        cls, schedulers: str | None, optimizers: str | None, grid: Sequence[str], seeds: int = 1
+        cls,
+        schedulers: str | None,
+        optimizers: str | None,
+        grid: Sequence[str],
+        seeds: int = 1,
+        ranges: Sequence[str] = (),
+        trials: int | None = None,
     ) -> "SearchSpace":
         """The space that the options of these names ask for, as they were typed."""
+        if ranges and not trials:
+            raise InputError("--range needs --trials N, the number of runs to draw from it")
         scheduler_types = _types("--schedulers", schedulers, Scheduler.types, also=[NO_SCHEDULER])
-        return cls(scheduler_types, _types("--optimizers", optimizers, Optimizer.types), _grid(grid), seeds)
+        values = _values([*(("--grid", each) for each in grid), *(("--range", each) for each in ranges)])
+        return cls(
+            scheduler_types,
+            _types("--optimizers", optimizers, Optimizer.types),
+            {key: each for key, each in values.items() if not isinstance(each, Range)},
+            seeds,
+            {key: each for key, each in values.items() if isinstance(each, Range)},
+            trials,
+        )
+
+    @property
+    def axes(self) -> dict[str, Range | Sequence[str]]:
+        """All that varies but the seed, by its config key or its option."""
+        types = {"--schedulers": self.schedulers, "--optimizers": self.optimizers}
+        return {**{option: names for option, names in types.items() if names}, **self.ranges, **self.grid}
 
     @property
     def run_count(self) -> int:
-        varied = [self.schedulers, self.optimizers, *self.grid.values()]
-        return self.seeds * math.prod(len(values) or 1 for values in varied)
+        size = math.prod(axis.size if isinstance(axis, Range) else len(axis) for axis in self.axes.values())
+        return int(min(self.trials, size) if self.trials else self.seeds * size)
 
     def combinations(self) -> list[Combination]:
-        schedulers: Sequence[str | None] = self.schedulers or [None]
-        optimizers: Sequence[str | None] = self.optimizers or [None]
-        return [
-            Combination(scheduler, optimizer, dict(zip(self.grid, values, strict=True)))
-            for scheduler, optimizer in itertools.product(schedulers, optimizers)
-            for values in itertools.product(*self.grid.values())
-        ]
+        """Every point; or for a search, a few that between them have each choice and each end of a range."""
+        axes = [axis.ends if isinstance(axis, Range) else axis for axis in self.axes.values()]
+        points: Iterable[Sequence[str]] = itertools.product(*axes)
+        if self.trials:
+            points = ([axis[at % len(axis)] for axis in axes] for at in range(max(map(len, axes))))
+        return [Combination.of(dict(zip(self.axes, point, strict=True))) for point in points]
 
     def refuse_replaced(self, overrides: Sequence[str]) -> None:
         """Refuse a `--set` whose value every run would replace."""
@@ -75,8 +115,8 @@ class SearchSpace:
             key = override.partition("=")[0].strip()
             options = [option for option, keys in self._chosen_types().items() if key in keys]
             options += [
-                f"--grid {varied}"
-                for varied in self.grid
+                f"{self._option} {varied}"
+                for varied in self.axes
                 if f"{_canonical(key)}.".startswith(f"{_canonical(varied)}.")
                 or {key, varied} == {"train.steps", "train.epochs"}
             ]
@@ -84,6 +124,10 @@ class SearchSpace:
                 raise InputError(
                     f"--set {key} has no effect, since {options[0]} replaces it; give one of them"
                 )
+
+    @property
+    def _option(self) -> str:
+        return "--range" if self.trials else "--grid"
 
     def _chosen_types(self) -> dict[str, tuple[str, ...]]:
         """The config keys that `--schedulers` and `--optimizers` set, where they are given."""
@@ -97,8 +141,14 @@ class SearchSpace:
     def __post_init__(self) -> None:
         taken = self._chosen_types() | {"--seeds": ("seed",) if self.seeds > 1 else ()}
         for option, keys in taken.items():
-            for key in self.grid.keys() & keys:
-                raise InputError(f"--grid {key} and {option} vary the same thing; give one of them")
+            for key in self.axes.keys() & keys:
+                raise InputError(f"{self._option} {key} and {option} vary the same thing; give one of them")
+        if self.trials and not self.axes:
+            raise InputError("--trials needs something to search, such as `--range optimizer.lr=1e-4..1e-1`")
+        if self.trials and self.seeds > 1:
+            raise InputError(
+                "--seeds does not go with --trials; sweep the best run's config over seeds afterwards"
+            )
         if self.run_count > MOST_RUNS:
             raise InputError(f"this sweep has {self.run_count:,} runs; the limit is {MOST_RUNS:,}")
 
@@ -116,19 +166,21 @@ def _types(option: str, text: str | None, types: Collection[str], also: Sequence
     return list(dict.fromkeys(chosen))
 
 
-def _grid(options: Sequence[str]) -> dict[str, list[str]]:
-    grid: dict[str, list[str]] = {}
-    for option in options:
-        key, _, text = (part.strip() for part in option.partition("="))
-        values = _split_values(text)
-        if not key or not all(values):
-            raise InputError(
-                f"--grid {option}: write KEY=V1,V2, such as `optimizer.learning_rate=0.001,0.01`"
-            )
-        if any(_canonical(key) == _canonical(other) for other in grid):
-            raise InputError(f"--grid {key} is given twice; list all its values in one option")
-        grid[key] = list(dict.fromkeys(values))
-    return grid
+def _values(options: Sequence[tuple[str, str]]) -> dict[str, Range | list[str]]:
+    """The choices or the range of each key, from `--grid` and `--range` options with their texts."""
+    found: dict[str, Range | list[str]] = {}
+    for option, given in options:
+        key, _, text = (part.strip() for part in given.partition("="))
+        choices, numbers = _split_values(text), Range.parse(key, text) if option == "--range" else None
+        if option == "--range" and not (key and (numbers or (all(choices) and len(choices) > 1))):
+            examples = "`optimizer.lr=1e-4..1e-1`, or choices such as `data.batch_size=32,128`"
+            raise InputError(f"--range {given}: write KEY=LOW..HIGH, such as {examples}")
+        if not key or not all(choices):
+            raise InputError(f"--grid {given}: write KEY=V1,V2, such as `optimizer.learning_rate=0.001,0.01`")
+        if any(_canonical(key) == _canonical(other) for other in found):
+            raise InputError(f"{option} {key} is given twice; list all its values in one option")
+        found[key] = numbers or list(dict.fromkeys(choices))
+    return found
 
 
 def _canonical(key: str) -> str:

@@ -108,6 +108,20 @@ class Trial:
     steps_per_epoch: int
     digest: str
     """A hash of all that the run's result depends on."""
+    refusal: str | None = None
+    """Why the job cannot take the settings that a search drew. `config` is then that of other settings."""
+
+
+def make_trial(trainer: Trainer, combination: Combination, label: str, name: str) -> Trial:
+    return Trial(
+        combination=combination,
+        label=label,
+        name=name,
+        config=trainer.config,
+        total_steps=trainer.total_steps,
+        steps_per_epoch=trainer.steps_per_epoch,
+        digest=_digest(trainer),
+    )
 
 
 @dataclass(frozen=True)
@@ -130,7 +144,7 @@ def plan_sweep(job: Path, overrides: Sequence[str], space: SearchSpace) -> Sweep
     datasets, trials, units, names = DatasetCache(), [], [], set[str]()
     warnings: list[str] = []
     combinations = space.combinations()
-    configs = [load_config(job, _overrides(job, overrides, each), allow_idle=True) for each in combinations]
+    configs = [combination_config(job, overrides, each) for each in combinations]
     refuse_idle(
         configs, [*overrides, *(override for each in combinations for override in each.grid_overrides)]
     )
@@ -146,23 +160,17 @@ def plan_sweep(job: Path, overrides: Sequence[str], space: SearchSpace) -> Sweep
         units.append(MetricUnits.of(trainer))
         label = combination.label
         label = f"{label} seed={config.seed}".strip() if space.seeds > 1 else label or config.name
-        trials.append(
-            Trial(
-                combination=combination,
-                label=label,
-                name=_unused_name(label, names),
-                config=trainer.config,
-                total_steps=trainer.total_steps,
-                steps_per_epoch=trainer.steps_per_epoch,
-                digest=_digest(trainer),
-            )
-        )
+        trials.append(make_trial(trainer, combination, label, _unused_name(label, names)))
     notes = _check_some_trial_runs(trials, datasets)
     if space.optimizers:
         own = [each for each in overrides if not _is_for_swept_optimizer(each)]
         unswept = _overrides(job, own, dataclasses.replace(combinations[0], optimizer=None, grid={}))
         notes += _dropped_arguments(load_config(job, unswept, allow_idle=True).optimizer, overrides)
     return Sweep(space, trials, datasets, notes, list(dict.fromkeys(warnings)), _shared_metric(units))
+
+
+def combination_config(job: Path, overrides: Sequence[str], combination: Combination) -> JobConfig:
+    return load_config(job, _overrides(job, overrides, combination), allow_idle=True)
 
 
 def _overrides(job: Path, given: Sequence[str], combination: Combination) -> list[str]:

@@ -6,7 +6,7 @@ Every rank of a job runs it, and the ranks agree on whatever a clock or a signal
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -115,6 +115,8 @@ class Trainer:
                 self.objective, dataset.validation, settings, batch_size, config.seed, ("accuracy", "rmse")
             )
             self._check_watched_metrics()
+        self.pruner: Callable[[TrainState], str | None] | None = None
+        """A search's test after each validation, which gives the reason if the run is not worth finishing."""
         self.chunk_steps = 1
         """How many steps take about `CHUNK_SECONDS`, as far as `train` has found out."""
         self.last_saved = self._compile_seconds = 0.0
@@ -131,7 +133,7 @@ class Trainer:
         state.compile_seconds += self._compile_seconds
         observer.started(self.config.name, state.steps, self.total_steps)
 
-        while not self.finished:
+        while not self.finished and not (pruned := self._pruned()):
             if signal_number := next(filter(None, group.all_gather(interrupt.signal_number)), None):
                 writer.save_checkpoint()
                 raise InterruptedRunError(signal_number, state.steps)
@@ -161,7 +163,10 @@ class Trainer:
         reason = self.early_stop if state.steps < self.total_steps else None
         if self.validator and state.validated_step != state.steps:
             self._log_validation(writer, observer)
-        writer.summarize("done", reason)
+        if self.finished:
+            writer.summarize("done", reason)
+        else:
+            writer.summarize("pruned", pruned)
 
     def run_steps(self, count: int) -> Chunk:
         """Run the next `count` steps, which `state.steps` counts only once they are logged.
@@ -219,6 +224,11 @@ class Trainer:
         if rule is None or count < rule.patience:
             return None
         return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"
+
+    def _pruned(self) -> str | None:
+        return (
+            self.pruner(self.state) if self.pruner and self.state.validated_step == self.state.steps else None
+        )
 
     def example_inputs(self) -> list[dict[str, Spec]]:
         """The inputs of each shape of train step that the run takes, the one with more rows first."""

@@ -10,7 +10,7 @@ def test_a_terminal_gets_a_bar_for_each_run_under_way_and_one_for_all(screen, tm
     first, second = plan.trials
     output = screen(encoding="ascii", columns=31)
     observer = sweep_observer()
-    observer.started(plan, plan.trials, 2)
+    observer.started(plan, 2, 2, 2)
     observer.stepped(first, 0)
     observer.stepped(second, 10)
     observer.ended(TrialResult(first, "failed"))
