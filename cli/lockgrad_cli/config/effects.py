@@ -42,11 +42,16 @@ def idle_warnings(config: JobConfig) -> list[str]:
     return [f"{problem}." for problem in _idle_settings(config, set()).values() if problem.origin.line]
 
 
+def belongs_to_run(config: JobConfig) -> bool:
+    """Whether this is the config in a run's folder, which must always open."""
+    return RunFolder(config._document.origin.folder).summary_path.is_file()
+
+
 def _misleads(config: JobConfig, problem: Problem) -> bool:
     """Whether an idle key in the file is about the learning rate, and other keys in the file override it."""
     document = config._document
-    if RunFolder(document.origin.folder).summary_path.is_file():
-        return False  # A run's own config must always open.
+    if belongs_to_run(config):
+        return False
     if problem.key == "optimizer":
         displacing = document.find("network")
     elif problem.key == "optimizer.learning_rate" or problem.key.startswith("scheduler."):
@@ -85,7 +90,7 @@ def _has_default(config: JobConfig, key: str) -> bool:
 
 def _idle_keys(config: JobConfig) -> Idle:
     data: Any = config.data
-    if data.validation is None:
+    if data.validation is None and not config.draws_folds:
         yield "train.validate_every", "nothing is validated; add `data.validation`"
     if getattr(data, "prebatched", False):
         yield "data.batch_size", "the data is `prebatched`; remove one of the two keys"

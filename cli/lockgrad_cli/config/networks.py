@@ -117,3 +117,7 @@ class PythonNetwork(NetworkConfig, name="python"):
     """The file, and the class or function in it that gives the module, such as `model.py:Net`."""
     args: dict[str, Any] = field(default_factory=dict)
     """The factory's keyword arguments."""
+
+    @classmethod
+    def check_loss(cls, loss: Loss | None) -> Iterator[ArgumentError]:
+        return iter(())  # Only the module can tell whether it has a `loss` of its own.

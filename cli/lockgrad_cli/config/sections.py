@@ -16,7 +16,7 @@ from lockgrad.specs.network import KeyPath
 from lockgrad.step import CpuTarget
 from lockgrad_cli.config.document import ConfigError, Entry
 from lockgrad_cli.config.hints import Pattern
-from lockgrad_cli.config.networks import NetworkConfig
+from lockgrad_cli.config.networks import NetworkConfig, PythonNetwork
 from lockgrad_cli.data import Source
 
 DeviceName = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
@@ -134,7 +134,7 @@ class JobConfig:
     network: NetworkConfig
     """The model to train."""
     loss: Loss | None = None
-    """What training minimizes. Every network but a GAN needs one."""
+    """What training minimizes. A GAN takes none, nor does a Python model with its own `loss` method."""
     optimizer: Optimizer = field(default_factory=Adam)
     """How gradients move the weights."""
     scheduler: Scheduler | None = None
@@ -161,6 +161,11 @@ class JobConfig:
     def draws_folds(self) -> bool:
         """Whether the job validates out of fold: its network holds out folds, and it has no other way."""
         return bool(self.network.folds) and getattr(self.data, "validation", None) is None
+
+    @property
+    def has_own_loss(self) -> bool:
+        """Whether the loss is left to a method of the model."""
+        return self.loss is None and isinstance(self.network, PythonNetwork)
 
     def derives(self, key: str) -> bool:
         """Whether the value of a key such as `scheduler.T_max` follows from other settings."""

@@ -55,7 +55,12 @@ class ArraySource(Source, abstract=True):
         _check_lengths(arrays, origin)
         classes = None if self.target is None else self._classes(arrays[self.target], origin, options)
         reader = options.new_encoding(
-            ArraysEncoding, fields={}, prebatched=self.prebatched, target=self.target, classes=classes
+            ArraysEncoding,
+            fields={},
+            prebatched=self.prebatched,
+            target=self.target,
+            classes=classes,
+            keeps_whole_target=options.own_loss,
         )
         converted = reader.convert(arrays, origin, notes)
         if new := sorted(set(converted.new_classes)):
@@ -156,6 +161,9 @@ class Synthetic(ArraySource):
 class ArraysEncoding(Encoding, name="arrays"):
     """Checks new arrays against the training fields, and gives them the same dtypes."""
 
+    keeps_whole_target: bool = False
+    """Whether a target of whole numbers stays so, though it holds no classes."""
+
     def read(self, data: NewData) -> Rows:
         origin, found = str(data.path), read_arrays(data.path)
         arrays = {name: _require(found, name, origin) for name in data.fields}
@@ -214,7 +222,8 @@ class ArraysEncoding(Encoding, name="arrays"):
         return "int" in self.fields[name].dtype if self.fields else array.ndim == 1 + self.prebatched
 
     def _dtype_for(self, name: str, dtype: np.dtype[Any]) -> str:
-        if dtype.kind == "f" or (name == self.target and self.task is Task.VALUES):
+        is_measured = name == self.target and self.task is Task.VALUES and not self.keeps_whole_target
+        if dtype.kind == "f" or is_measured:
             return self.dtype
         return dtype.name if dtype.itemsize == 1 and dtype.kind != "i" and name != self.target else "int64"
 

@@ -97,6 +97,8 @@ class LoadOptions:
     """What the rest of the job asks of its data."""
 
     task: Task = Task.VALUES
+    own_loss: bool = False
+    """Whether the model's own code reads the target, and so may need its whole numbers to stay whole."""
     dtype: str = "float32"
     seed: int = 0
     encoding: Encoding | None = None

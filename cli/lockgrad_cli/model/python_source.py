@@ -45,20 +45,28 @@ def make_module(network: PythonNetwork) -> tuple[Module, tuple[Path, ...]]:
     return module, tuple(files)
 
 
-def fields_named(module: Module, available: Collection[str], target: str | None) -> tuple[str, ...]:
-    """The fields that `forward` has parameters for. `**fields` takes all the others except the target."""
+def loss_method(module: Module) -> Callable[..., object] | None:
+    """The module's own `loss`, if it has such a method."""
+    method = getattr(module, "loss", None)
+    return method if inspect.ismethod(method) else None
+
+
+def fields_named(
+    module: Module, available: Collection[str], target: str | None, method: str = "forward"
+) -> tuple[str, ...]:
+    """The fields that a method has parameters for. `**fields` takes all the others except the target."""
     owner = type(module).__name__
     if type(module).forward is Module.forward:
         raise ArgumentError("factory", f"`{owner}` has no `forward` method")
     names = []
-    for name, parameter in inspect.signature(module.forward).parameters.items():
+    for name, parameter in inspect.signature(getattr(module, method)).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             names += [field for field in available if field != target]
         elif name in available:
             names.append(name)
         elif parameter.default is parameter.empty:
             raise ArgumentError(
-                "factory", f"`{owner}.forward` asks for `{name}`, but the fields are {listed(available)}"
+                "factory", f"`{owner}.{method}` asks for `{name}`, but the fields are {listed(available)}"
             )
     return tuple(dict.fromkeys(names))
 

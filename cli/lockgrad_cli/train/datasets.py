@@ -24,8 +24,9 @@ from lockgrad_cli.data.encoding import SavedSplit
 from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.train.objectives.own_loss import task_of
 
-_BATCHING_KEYS = ("batch_size", "shuffle")
+_BATCHING_KEYS = ("batch_size", "shuffle", "augment", "buckets")
 _FLATTERS = "The earlier run trained on all these rows, so validation flatters the model."
 _MAY_FLATTER = "If the earlier run trained on some of these rows, validation flatters the model."
 
@@ -58,7 +59,7 @@ def data_key(config: JobConfig) -> str:
     """A key that two configs share if they load the same dataset."""
     source = {key: value for key, value in to_tree(config.data).items() if key not in _BATCHING_KEYS}
     network = config.network
-    asked = network.init_from, network.folds, _named_inputs(network)
+    asked = network.init_from, network.folds, _named_inputs(network), config.has_own_loss and network
     return repr((source, Task.of(config.loss), config.dtype, config.seed, asked))
 
 
@@ -118,13 +119,30 @@ def _initial_run(path: Path | None) -> RunFolder | None:
 
 
 def _load(config: JobConfig, encoding: Encoding | None, test_fold: HeldOutFold | None = None) -> Dataset:
+    if not config.has_own_loss:
+        return _load_for(Task.of(config.loss), config, encoding, test_fold)
+    # No loss key tells what the target is, so it is classes if both the data and the model allow that.
+    try:
+        dataset = _load_for(Task.CLASSES, config, encoding, test_fold)
+    except InputError:
+        return _load_for(Task.VALUES, config, encoding, test_fold)
+    if (task := task_of(config, dataset.encoding)) is Task.CLASSES:
+        return dataset
+    del dataset  # It may fill much of the memory.
+    return _load_for(task, config, encoding, test_fold)
+
+
+def _load_for(
+    task: Task, config: JobConfig, encoding: Encoding | None, test_fold: HeldOutFold | None
+) -> Dataset:
     data: Any = config.data
     seed, kept = config.seed, _kept_random_share(encoding) if _has_share(data) else None
     if kept:
         data, seed = dataclasses.replace(data, split="random", validation=kept.share), kept.seed
     with config.blame("data"):
         loading = LoadOptions(
-            task=Task.of(config.loss),
+            task=task,
+            own_loss=config.has_own_loss,
             dtype=config.dtype,
             seed=seed,
             encoding=encoding,

@@ -1,0 +1,142 @@
+"""Training on the `loss` method of a model that is written in Python."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Real
+from typing import TypeVar
+
+from lockgrad.core.context import Trace, default_float, enable_grad
+from lockgrad.core.random import keyed
+from lockgrad.core.tensor import Tensor, as_tensor, placeholder
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import listed
+from lockgrad.nn import Module
+from lockgrad.nn.losses import Loss
+from lockgrad.specs import Field
+from lockgrad_cli.config import JobConfig, NetworkConfig
+from lockgrad_cli.data import Encoding, Task
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.model.build import Model, batch_fields, build_model, in_section
+from lockgrad_cli.model.python_source import fields_named, loss_method, pointing_at
+from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
+from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
+from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, Objective, Optimizers, minimize
+
+Result = TypeVar("Result")
+
+_LOGGED_ANYWAY = ("step", "epoch", "lr", "grad_norm")
+
+
+class OwnLoss(Objective):
+    """The model's `loss` returns a scalar, or a dict of scalars with `loss`. Each is a mean over the rows."""
+
+    loss_name = "loss"
+    logits_from = None
+
+    def __init__(
+        self, network: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str
+    ) -> None:
+        self.model = self.predictor = build_model(network, encoding, fields, dtype)
+        self.networks = {"network": self.model}
+        if (method := loss_method(self.model.module)) is None:
+            choices = f"choose from {', '.join(sorted(Loss.types))}, or give the model a `loss` method"
+            raise ArgumentError("loss", f"is missing; {choices}")
+        self._method = _Method(method)
+        with in_section("network"):
+            self._read = fields_named(self.model.module, fields, None, "loss")
+        self.metric_names, self._encoding = list(_traced(self.model, self._results, fields)), encoding
+        if encoding.target in self._read and encoding.task is not Task.VALUES:
+            self.target = encoding.target
+            self.metric_names += [name for name in score_names(encoding) if name not in self.metric_names]
+
+    @property
+    def fields(self) -> set[str]:
+        return {*self.model.fields, *self._read}
+
+    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
+        metrics: Tensors = {}
+
+        def loss_of(batch: Batch) -> Tensor:
+            results = batch.run(self._results)
+            loss = results.pop("loss")
+            for name, value in results.items():
+                metrics[name] = metrics.get(name, 0) + value.detach() * batch.share
+            return loss
+
+        loss = minimize(loss_of, batches, optimizers["optimizer"], rate)
+        return metrics | {"loss": loss}
+
+    def eval_step(self, fields: Tensors) -> Tensors:
+        with enable_grad():  # The model may call `lockgrad.grad`, as a physics-informed loss does.
+            results = {name: value.detach() for name, value in self._results(fields).items()}
+        if self.target:
+            results |= {OUTPUT: self.predict_step(fields)["output"], TARGET: fields[self.target]}
+        return results
+
+    def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
+        return make_scorer(self._encoding, names, threshold) if self.target else None
+
+    def predict_step(self, fields: Tensors) -> Tensors:
+        with enable_grad():
+            return {"output": self.model(fields).detach()}
+
+    def _results(self, fields: Tensors) -> Tensors:
+        """What the method returns, checked, with `loss` first."""
+        with default_float(self.model.dtype), pointing_at(self.model.sources, "running `loss`"):
+            returned = self._method(**{name: fields[name] for name in self._read})
+        results = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
+        if "loss" not in results:
+            raise self._refusal(f"a dict with the entry `loss`, and this one has {listed(map(str, results))}")
+        if not isinstance(results["loss"], Tensor):
+            raise self._refusal(f"a Tensor or a dict of them, not {type(results['loss']).__name__}")
+        return {name: self._scalar(name, results[name]) for name in dict.fromkeys(["loss", *results])}
+
+    def _scalar(self, name: object, value: object) -> Tensor:
+        if not isinstance(name, str) or name in _LOGGED_ANYWAY or name.startswith(VALIDATION_PREFIX):
+            taken = f"{', '.join(_LOGGED_ANYWAY)} and {VALIDATION_PREFIX}*"
+            raise self._refusal(f"another name than {name!r}: names are text, and the log uses {taken}")
+        if not isinstance(value, Tensor | Real):
+            raise self._refusal(f"a Tensor as `{name}`, not {type(value).__name__}")
+        number = as_tensor(value if isinstance(value, Tensor) else float(value))
+        if number.size != 1:
+            raise self._refusal(f"one number as `{name}`, not shape {list(number.shape)}; take its `.mean()`")
+        return number.reshape(()).astype(self.model.dtype)
+
+    def _refusal(self, expected: str) -> InputError:
+        return InputError(f"{self.model.sources[0]}: `loss` must return {expected}")
+
+
+def task_of(config: JobConfig, encoding: Encoding) -> Task:
+    """What a model with its own loss predicts, given the encoding that takes the target for classes.
+
+    An output for each class is read as logits, and so is a single one for two classes that are not in
+    arrays: there 0 and 1 stay as they are in any case, and the output may as well be a distance.
+    """
+    if not encoding.target or not encoding.classes or "float" in encoding.fields[encoding.target].dtype:
+        return Task.VALUES
+    fields, count = batch_fields(encoding, config.data.batch_size), len(encoding.classes)
+    with default_float(config.dtype), config.blame():
+        model = build_model(config.network, encoding, fields, config.dtype)
+    row = _traced(model, model, fields).shape[1:]
+    if count > 1 and row[-1:] == (count,):
+        return Task.CLASSES
+    is_binary = count == 2 and math.prod(row) == 1
+    is_numbered = encoding.type_name == "arrays" and encoding.classes == ["0", "1"]
+    return Task.BINARY if is_binary and not is_numbered else Task.VALUES
+
+
+def _traced(model: Model, function: Callable[[Tensors], Result], fields: Mapping[str, Field]) -> Result:
+    """What a function gives for a batch outside training, with shapes but no values."""
+    model.module.eval()
+    with Trace() as trace, keyed(0, 0):
+        result = function({name: placeholder(trace, name, f.shape, f.dtype) for name, f in fields.items()})
+    model.module.train()
+    return result
+
+
+class _Method(Module):
+    """Calls a method as a module calls `forward`, which may branch on tensors but keep no Python state."""
+
+    def __init__(self, method: Callable[..., object]) -> None:
+        self.forward = method  # type: ignore[method-assign]
