@@ -8,7 +8,8 @@ from lockgrad.nn import Attention, Module, Parameter
 from lockgrad.optim.schedulers import CosineAnnealingDecay
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.specs import BuiltLayer, Layer
-from lockgrad.specs.blocks import Join, Switch
+from lockgrad.specs.attention import Attention as AttentionLayer
+from lockgrad.specs.blocks import Concat, Join, Reuse, Switch
 from lockgrad.specs.layers import Sigmoid, Softmax
 from lockgrad.specs.network import KeyPath
 from lockgrad_cli.config import idle_warnings, scheduled_rate
@@ -77,8 +78,9 @@ def _branches(built: BuiltLayer) -> Iterator[tuple[KeyPath, str]]:
 
 
 def _reads(layer: Layer) -> str:
-    other = f" with {layer.with_}" if isinstance(layer, Join) else ""
-    return (f" of {layer.input}" if layer.input else "") + other
+    other = f" with {layer.with_}" if isinstance(layer, Join | AttentionLayer) and layer.with_ else ""
+    again = f" {layer.layer}" if isinstance(layer, Reuse) else ""
+    return again + (f" of {layer.input}" if layer.input else "") + other
 
 
 def _modules(root: Module) -> Iterator[LayerSummary]:
@@ -105,6 +107,9 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
         yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
         yield from _peeking_attention(model)
+    for built in model.layers:
+        if isinstance(built.layer, Concat) and built.layer.axis is None and built.channels_first:
+            yield f"`{built.name}` joins side by side, as `axis: -1` does; to join channels, add `axis: 1`."
     if not model.trainable():
         yield "The network has no parameters, so training changes nothing."
     if not trainer.objective.noise and encoding.target in model.fields:

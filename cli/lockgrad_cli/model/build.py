@@ -93,9 +93,20 @@ def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, 
             model = Model(module.name_scopes(), read, dtype, sources=sources)
         else:
             assert isinstance(config, SequentialNetwork)
-            model = Model.of(Network(config.layers, fields, target_width=encoding.output_width), dtype)
+            width, channels = encoding.output_width, _target_channels(encoding, fields)
+            model = Model.of(
+                Network(config.layers, fields, target_width=width, target_channels=channels), dtype
+            )
         model.freeze(config.freeze)
     return model
+
+
+def _target_channels(encoding: Encoding, fields: Mapping[str, Field]) -> int | None:
+    """The channels that the target asks of a convolution: its classes, or its own, or 1 if it has none."""
+    if encoding.target is None or (encoding.classes and fields[encoding.target].dtype.kind != "f"):
+        return encoding.output_width
+    shape, inputs = fields[encoding.target].shape, (fields[name].shape for name in encoding.inputs)
+    return shape[1] if len(shape) >= max([3, *map(len, inputs)]) else 1
 
 
 def batch_fields(encoding: Encoding, rows: int) -> dict[str, Field]:

@@ -75,9 +75,9 @@ def layout_of(node: Node) -> StridedLayout:
             strides = tuple(strides[axis] for axis in order)
         case Slice(starts):
             offset += sum(start * stride for start, stride in zip(starts, strides, strict=True))
-        case Windows(_, (down, across)):
+        case Windows(_, (down, across), (tall, wide)):
             image, row, column, channel = strides
-            strides = (image, row * down, column * across, row, column, channel)
+            strides = (image, row * down, column * across, row * tall, column * wide, channel)
     strides = tuple(0 if size == 1 else stride for size, stride in zip(node.shape, strides, strict=True))
     return StridedLayout(source.base, node.shape, strides, offset)
 

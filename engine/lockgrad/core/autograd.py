@@ -112,8 +112,8 @@ RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     Broadcast: [_unchanged],
     Slice: [lambda op, g, y, x: g.apply(Pad(op.starts, x.shape))],
     Pad: [lambda op, g, y, x: g.apply(Slice(op.starts, x.shape))],
-    Windows: [lambda op, g, y, x: g.apply(Fold(op.stride, x.shape[1:3]))],
-    Fold: [lambda op, g, y, windows: g.apply(Windows(windows.shape[3:5], op.stride))],
+    Windows: [lambda op, g, y, x: g.apply(Fold(op.stride, x.shape[1:3], op.dilation))],
+    Fold: [lambda op, g, y, windows: g.apply(Windows(windows.shape[3:5], op.stride, op.dilation))],
     Sum: [lambda op, g, y, x: g.broadcast_to(x.shape)],
     Max: [_max],
     Einsum: [

@@ -7,20 +7,21 @@ channels back. What is not recognized is still exported, primitive by primitive.
 import math
 import string
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Number
 from lockgrad.export.writer import GraphWriter, OnnxMath, Value
-from lockgrad.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from lockgrad.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Array
+from lockgrad.ir.graph import ancestors
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import ADD, DIVIDE, Cast, Elementwise
+from lockgrad.ir.ops.elementwise import ADD, DIVIDE, WHERE, Cast, Elementwise
 from lockgrad.ir.ops.op import Arange, Constant
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum
 from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
-from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice, Transpose, Windows
+from lockgrad.ir.ops.views import Broadcast, Fold, Pad, Reshape, Slice, Transpose, Windows
 
 _SAME_OPERATOR = {
     "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "negate": "Neg", "absolute": "Abs",
@@ -36,6 +37,8 @@ _ON_FLOAT32 = {"relu": "Relu", "elu": "Elu", "erf": "Erf"}
 _COMPOSED = ("relu", "elu", "erf", "gelu", "silu", "logistic_loss", "floor_divide", "remainder")
 _CHANNELS_FIRST, _CHANNELS_LAST = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
 _CONVOLUTION, _KERNEL_ORDER = Einsum("nhwijc", "ijco", "nhwo"), Transpose((2, 3, 1, 0))
+_GROUPED, _GROUPED_ORDER = Einsum("nhwijgc", "ijgco", "nhwgo"), Transpose((3, 4, 0, 2, 1))
+_TRANSPOSED, _GROUPED_TRANSPOSED = Einsum("nhwo", "ijco", "nhwijc"), Einsum("nhwgo", "ijgco", "nhwijgc")
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class NodeWriter:
                 return self.slice(*inputs)
             case Windows():
                 return self.windows(*inputs)
+            case Fold():
+                return self.fold(*inputs)
             case Einsum():
                 return self.einsum(*inputs)
             case Take():
@@ -136,11 +141,23 @@ class NodeWriter:
 
     def windows(self, images: str) -> str:
         _, down, across, height, width, _ = self.node.shape
-        sides = zip((1, 3), (down, across), (height, width), self.op.stride, strict=True)
-        for axis, count, size, stride in sides:
-            places = np.arange(count)[:, np.newaxis] * stride + np.arange(size)
+        sides = zip((1, 3), (down, across), (height, width), self.op.stride, self.op.dilation, strict=True)
+        for axis, count, size, stride, dilation in sides:
+            places = _window_places(count, size, stride, dilation)
             images = self.writer.op("Gather", images, self.writer.constant(places), axis=axis)
         return self.writer.op("Transpose", images, perm=(0, 1, 3, 2, 4, 5))
+
+    def fold(self, windows: str) -> str:
+        """A product along each axis with the table that says which pixel each window's element lies on."""
+        _, down, across, height, width, _ = self.node.inputs[0].shape
+        formulas = ("nhwijc,hiy->nywjc", "nywjc,wjx->nyxc")
+        sides = zip((down, across), (height, width), self.op.stride, self.op.dilation, strict=True)
+        for formula, length, side in zip(formulas, self.op.picture, sides, strict=True):
+            table = _window_places(*side)[..., np.newaxis] == np.arange(length)
+            windows = self.writer.op(
+                "Einsum", windows, self.writer.constant(table, self.node.dtype), equation=formula
+            )
+        return windows
 
     def einsum(self, left: str, right: str) -> str:
         product = self.op
@@ -163,6 +180,11 @@ class NodeWriter:
         return emit("Gather", padded, emit("Where", inside, ids, count))
 
 
+def _window_places(count: int, size: int, stride: int, dilation: int) -> Array:
+    """Along one axis, the pixel of each [window, element]."""
+    return np.arange(count)[:, np.newaxis] * stride + np.arange(size) * dilation
+
+
 def _pad_widths(node: Any) -> tuple[int, ...]:
     """The zeros that a `Pad` node puts before each axis, and then those after each."""
     return (*node.op.starts, *(np.subtract(node.shape, node.op.starts) - node.inputs[0].shape).tolist())
@@ -181,26 +203,80 @@ def recognize(node: Node) -> Operator | None:
     """The operator that ends in `node`, if any. ONNX Runtime has them for float32 alone."""
     if node.op != _CHANNELS_FIRST or node.dtype != FLOAT32:
         return None
-    return _convolution(node.inputs[0]) or _pool(node.inputs[0])
+    result = node.inputs[0]
+    bias: tuple[Node, ...] = ()
+    if result.op == ADD and result.inputs[1].shape == result.inputs[0].shape[-1:]:
+        result, bias = result.inputs[0], result.inputs[1:]
+    if found := _convolution(result) or _transposed_convolution(result):
+        return replace(found, inputs=found.inputs + bias)
+    return _pool(node.inputs[0])
 
 
 def _convolution(node: Node) -> Operator | None:
-    bias: tuple[Node, ...] = ()
-    if node.op == ADD and node.inputs[1].shape == node.inputs[0].shape[-1:]:
-        node, bias = node.inputs[0], node.inputs[1:]
-    if node.op != _CONVOLUTION:
+    if (operands := _operands(node, _CONVOLUTION, _GROUPED)) is None:
         return None
-    windows, kernel = node.inputs
-    if not isinstance(windows.op, Windows) or kernel.op != _KERNEL_ORDER:
+    windows, weight, groups = operands
+    if not isinstance(windows.op, Windows):
         return None
-    images, pads = windows.inputs[0], (0, 0, 0, 0)
-    if isinstance(images.op, Pad):
-        _, top, left, _, _, bottom, right, _ = _pad_widths(images)
-        images, pads = images.inputs[0], (top, left, bottom, right)
+    images, pads = _unpadded(windows.inputs[0])
     if images.op != _CHANNELS_LAST:
         return None
     attributes = {"kernel_shape": windows.op.size, "strides": windows.op.stride, "pads": pads}
-    return Operator("Conv", (images.inputs[0], kernel.inputs[0], *bias), attributes)
+    attributes |= {"dilations": windows.op.dilation, "group": groups}
+    return Operator("Conv", (images.inputs[0], weight), attributes)
+
+
+def _transposed_convolution(node: Node) -> Operator | None:
+    cropped, (top, left, *added) = _unpadded(node)
+    folded = cropped
+    starts = np.zeros(4, INT64)
+    while isinstance(folded.op, Slice):
+        starts, folded = starts + folded.op.starts, folded.inputs[0]
+    fold = folded.op
+    if not isinstance(fold, Fold) or top or left or cropped.shape[::3] != folded.shape[::3]:
+        return None
+    operands = _operands(folded.inputs[0], _TRANSPOSED, _GROUPED_TRANSPOSED)
+    if operands is None or operands[0].op != _CHANNELS_LAST:
+        return None
+    images, weight, groups = operands
+    view = Windows(weight.shape[2:], fold.stride, fold.dilation)
+    is_exact = np.array_equal(fold.picture, np.subtract(images.shape[1:3], 1) * fold.stride + view.span)
+    cut = fold.picture - starts[1:3] - cropped.shape[1:3]
+    # ONNX Runtime adds no more than a stride, and only where nothing is cut off.
+    if not is_exact or any(
+        more and (less or more >= step) for more, less, step in zip(added, cut, fold.stride, strict=True)
+    ):
+        return None
+    attributes = {
+        "kernel_shape": view.size,
+        "strides": fold.stride,
+        "dilations": fold.dilation,
+        "group": groups,
+    }
+    attributes |= {"pads": [*starts[1:3].tolist(), *cut.tolist()], "output_padding": added}
+    return Operator("ConvTranspose", (images.inputs[0], weight), attributes)
+
+
+def _operands(node: Node, plain: Einsum, grouped: Einsum) -> tuple[Node, Node, int] | None:
+    """If `node` is one of these products with a convolution's weight: its data, weight and groups."""
+    if node.op == plain and node.inputs[1].op == _KERNEL_ORDER:
+        return node.inputs[0], node.inputs[1].inputs[0], 1
+    if not isinstance(node.op, Reshape) or node.inputs[0].op != grouped:
+        return None
+    data, kernel = node.inputs[0].inputs
+    if kernel.op != _GROUPED_ORDER or not all(
+        isinstance(each.op, Reshape) for each in (data, *kernel.inputs)
+    ):
+        return None
+    return data.inputs[0], kernel.inputs[0].inputs[0], kernel.shape[2]
+
+
+def _unpadded(images: Node) -> tuple[Node, tuple[int, ...]]:
+    """Pictures before their padding, and how much was added at the top, left, bottom and right."""
+    if isinstance(images.op, Pad) and images.shape[::3] == images.inputs[0].shape[::3]:
+        _, top, left, _, _, bottom, right, _ = _pad_widths(images)
+        return images.inputs[0], (top, left, bottom, right)
+    return images, (0, 0, 0, 0)
 
 
 def _pool(node: Node) -> Operator | None:
@@ -215,10 +291,26 @@ def _pool(node: Node) -> Operator | None:
     images, windows = found
     count, down, across, _, _, channels = windows.spec(images.spec).shape
     whole = node.shape == (count, down, across, channels) and divisor in (None, math.prod(windows.size))
-    if images.op != _CHANNELS_LAST or not whole:
+    attributes: dict[str, Any] = {"kernel_shape": windows.size, "strides": windows.stride}
+    if divisor is not None:
+        images, attributes["pads"] = _unpadded(images)
+        attributes["count_include_pad"] = 1
+    elif _is_padded_with_lowest(images):
+        images, attributes["pads"] = _unpadded(images.inputs[1])
+    if images.op != _CHANNELS_LAST or not whole or windows.dilation != (1, 1):
         return None
-    attributes = {"kernel_shape": windows.size, "strides": windows.stride}
     return Operator("MaxPool" if divisor is None else "AveragePool", images.inputs, attributes)
+
+
+def _is_padded_with_lowest(node: Node) -> bool:
+    """Whether `node` is what `pad` makes with the value -inf: it picks by a padded block of ones."""
+    if node.op != WHERE or node.inputs[2].op != Constant(-math.inf, node.dtype):
+        return False
+    inside, padded, _ = node.inputs
+    ops = [each.op for each in ancestors([inside], lambda each: each.inputs)]
+    if not isinstance(padded.op, Pad) or len(ops) != 4:
+        return False
+    return set(ops) == {Constant(1, UINT8), Broadcast(padded.inputs[0].shape), padded.op, Cast(BOOL)}
 
 
 def _pooled_windows(reduction: Any) -> tuple[Node, Windows] | None:

@@ -2,7 +2,7 @@
 
 from lockgrad.nn import functional, init
 from lockgrad.nn.attention import Attention, Positions
-from lockgrad.nn.conv import AvgPool2d, Conv2d, MaxPool2d
+from lockgrad.nn.conv import Conv1d, Conv2d, ConvTranspose2d
 from lockgrad.nn.layers import (
     ELU,
     GELU,
@@ -18,10 +18,12 @@ from lockgrad.nn.layers import (
     Tanh,
 )
 from lockgrad.nn.module import Buffer, Module, Parameter, Sequential
-from lockgrad.nn.norms import BatchNorm, LayerNorm
+from lockgrad.nn.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from lockgrad.nn.pooling import AvgPool2d, MaxPool2d, Pool, Upsample
 
 __all__ = [
-    "ELU", "GELU", "Attention", "AvgPool2d", "BatchNorm", "Buffer", "Conv2d", "Dropout", "Embedding",
-    "Flatten", "LayerNorm", "LeakyReLU", "Linear", "MaxPool2d", "Module", "Parameter", "Positions", "ReLU",
-    "Sequential", "SiLU", "Sigmoid", "Softmax", "Tanh", "functional", "init",
+    "ELU", "GELU", "Attention", "AvgPool2d", "BatchNorm", "Buffer", "Conv1d", "Conv2d", "ConvTranspose2d",
+    "Dropout", "Embedding", "Flatten", "GroupNorm", "LayerNorm", "LeakyReLU", "Linear", "MaxPool2d", "Module",
+    "Parameter", "Pool", "Positions", "RMSNorm", "ReLU", "Sequential", "SiLU", "Sigmoid", "Softmax", "Tanh",
+    "Upsample", "functional", "init",
 ]  # fmt: skip

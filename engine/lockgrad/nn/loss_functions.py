@@ -251,10 +251,11 @@ def _error(output: Tensor, target: Operand) -> Tensor:
 
 
 def _like(output: Tensor, target: Operand) -> Tensor | float:
-    """The target in the float output's type and shape: [N] meets [N, 1], but nothing broadcasts."""
+    """The target in the float output's type and shape. An axis of size 1 may differ; nothing broadcasts."""
     if isinstance(target, int | float):
         return float(target)
     target = as_tensor(target)
-    if output.shape not in (target.shape, (*target.shape, 1)) and target.shape != (*output.shape, 1):
+    fitting = (target.shape, (*target.shape, 1), (*target.shape[:1], 1, *target.shape[1:]))
+    if output.shape not in fitting and target.shape != (*output.shape, 1):
         raise ShapeError(f"the output is {list(output.shape)}, but the target is {list(target.shape)}")
     return target.reshape(output.shape).astype(output.dtype)

@@ -1,7 +1,9 @@
 """Normalization."""
 
-from lockgrad.core.tensor import Tensor
-from lockgrad.errors import ShapeError
+import numpy as np
+
+from lockgrad.core.tensor import Tensor, as_float, as_tensor
+from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn.init import filled
 from lockgrad.nn.module import Buffer, Module, Parameter
 
@@ -13,21 +15,14 @@ class _Norm(Module):
         self.weight, self.bias = Parameter(filled((width,), 1)), Parameter(filled((width,), 0))
         self.epsilon = epsilon
 
-    def _check_width(self, x: Tensor, axis: int) -> None:
-        if x.shape[axis:][:1] != self.weight.shape:
-            raise ShapeError(f"this norm needs size {len(self.weight)} on axis {axis}, not {list(x.shape)}")
-
-    def _scaled(self, centred: Tensor, variance: Tensor) -> Tensor:
-        return centred * (1 / (variance + self.epsilon).sqrt())
-
 
 class LayerNorm(_Norm):
     """Normalizes the last axis. Like `BatchNorm`, it uses the biased variance."""
 
     def forward(self, x: Tensor) -> Tensor:
-        self._check_width(x, -1)
+        _check_width(x, self.weight, -1)
         centred = x - x.mean(-1, keepdims=True)
-        return self._scaled(centred, (centred**2).mean(-1, keepdims=True)) * self.weight + self.bias
+        return _scaled(centred, (centred**2).mean(-1, keepdims=True), self.epsilon) * self.weight + self.bias
 
 
 class BatchNorm(_Norm):
@@ -41,14 +36,14 @@ class BatchNorm(_Norm):
         self.running_mean, self.running_var = Buffer(filled((width,), 0)), Buffer(filled((width,), 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        self._check_width(x, 1)
+        _check_width(x, self.weight, 1)
         per_channel = (1, len(self.weight), *(1,) * (x.ndim - 2))
         if self.training and not self.frozen:
             centred, variance = self._measure(x)
         else:
             centred = x - self.running_mean.reshape(per_channel)
             variance = self.running_var.reshape(per_channel)
-        scaled = self._scaled(centred, variance)
+        scaled = _scaled(centred, variance, self.epsilon)
         return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
 
     def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,3 +54,48 @@ class BatchNorm(_Norm):
         for running, measured in ((self.running_mean, mean), (self.running_var, variance)):
             running.assign(_KEPT_SHARE * running + (1 - _KEPT_SHARE) * measured.detach().flatten())
         return centred, variance
+
+
+class GroupNorm(_Norm):
+    """Normalizes each row's channels (axis 1) in `groups` groups, each over all its pixels."""
+
+    def __init__(self, groups: int, channels: int, epsilon: float = 1e-5) -> None:
+        if groups < 1 or channels % groups:
+            raise ArgumentError("groups", f"must divide the {channels} channels, and {groups} does not")
+        super().__init__(channels, epsilon)
+        self.groups = groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        _check_width(x, self.weight, 1)
+        per_channel = (1, len(self.weight), *(1,) * (x.ndim - 2))
+        centred = x - self._group_means(x)
+        scaled = _scaled(centred, self._group_means(centred**2), self.epsilon)
+        return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
+
+    def _group_means(self, x: Tensor) -> Tensor:
+        """Each channel's group's mean. The pixels are summed first, which suits channels that lie last."""
+        by_channel = x.mean(range(2, x.ndim), keepdims=True)
+        grouped = by_channel.reshape(len(x), self.groups, len(self.weight) // self.groups)
+        return grouped.mean(-1, keepdims=True).broadcast_to(grouped.shape).reshape(by_channel.shape)
+
+
+class RMSNorm(Module):
+    """Divides the last axis by its root mean square. `epsilon` defaults to the float type's precision."""
+
+    def __init__(self, width: int, epsilon: float | None = None) -> None:
+        self.weight, self.epsilon = Parameter(filled((width,), 1)), epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_float(as_tensor(x))
+        _check_width(x, self.weight, -1)
+        epsilon = float(np.finfo(x.dtype).eps) if self.epsilon is None else self.epsilon
+        return _scaled(x, (x**2).mean(-1, keepdims=True), epsilon) * self.weight
+
+
+def _check_width(x: Tensor, weight: Tensor, axis: int) -> None:
+    if x.shape[axis:][:1] != weight.shape:
+        raise ShapeError(f"this norm needs size {len(weight)} on axis {axis}, not {list(x.shape)}")
+
+
+def _scaled(centred: Tensor, variance: Tensor, epsilon: float) -> Tensor:
+    return centred * (1 / (variance + epsilon).sqrt())

@@ -1,12 +1,16 @@
-"""The layers of a config that work on sequences: positions and attention."""
+"""The layers of a config that work on sequences: positions, attention, and the pool over a whole sequence."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from lockgrad import nn
-from lockgrad.component import Count
+from lockgrad.component import Count, Fraction
+from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
+from lockgrad.ir.dtypes import BOOL, Shape
 from lockgrad.specs.layers import ModuleLayer, require_axes
-from lockgrad.specs.network import Site
+from lockgrad.specs.network import Forward, Layer, Site, Values, Wire, as_floats
 
 
 class Positions(ModuleLayer):
@@ -19,19 +23,88 @@ class Positions(ModuleLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attention(ModuleLayer):
-    """Multi-head self-attention, with the linear layers `qkv` [d, 3d] and `out` [d, d]."""
+class Attention(Layer):
+    """Multi-head attention, with the linear layers `qkv` [d, 3d] and `out` [d, d]. It never sees padding."""
 
     heads: Count = 1
     """The number of heads, which must divide the features."""
+    kv_heads: Count | None = None
+    """The heads of keys and values, each shared by a group of `heads`; `qkv` narrows. Default: `heads`."""
     causal: bool | None = None
     """Whether each place sees only itself and those before it. Default: true on `text` data, else false."""
+    mask: str | None = None
+    """A field or earlier layer of [rows, keys] or [rows, queries, keys] that is 0 where a key is hidden."""
+    dropout: Fraction = 0.0
+    """In training, the chance that an attention weight is zeroed."""
+    rotary: bool = False
+    """Whether to turn queries and keys by their positions, in place of a `positions` layer."""
+    with_: str | None = None
+    """The field or layer to take keys and values from. If its width differs, `q` and `kv` replace `qkv`."""
 
-    def build(self, site: Site) -> nn.Module:
+    def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, length, features]")
-        width = site.input.shape[-1]
+        rows, length, width = site.input.shape
         if width % self.heads:
             raise ArgumentError(
                 "heads", f"must divide the input's {width} features, and {self.heads} does not"
             )
-        return nn.Attention(width, self.heads, causal=bool(self.causal))
+        other = site.find(self.with_, "with") if self.with_ else None
+        source = other.tensor if other else site.input
+        if source.ndim != 3 or len(source) != rows:
+            problem = f"`{self.with_}` has shape {list(source.shape)}, not [{rows}, length, features]"
+            raise ArgumentError("with", problem)
+        _, keys, context_width = source.shape
+        seen = _mask(site, self.mask, other or site, (rows, keys), (rows, length, keys))
+        module = nn.Attention(
+            width,
+            self.heads,
+            bool(self.causal),
+            kv_heads=self.kv_heads,
+            dropout=self.dropout,
+            rotary=self.rotary,
+            context_width=context_width,
+        )
+        site.own(module)
+        site.built.channels_first = False
+        if self.mask and not other:
+            site.built.key_mask = site.find(self.mask).name
+        return lambda x, values: module(as_floats(x), other and as_floats(values[other.name]), seen(values))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Layer):
+    """One vector for each row: from a sequence's real tokens, or from the pixels of a picture."""
+
+    kind: Literal["mean", "max", "first", "last"] = "mean"
+    """How they are combined. A row with no real token gives zeros."""
+    mask: str | None = None
+    """A field or layer of [rows, length] that is 0 at places to skip. Default: an earlier attention's."""
+
+    def connect(self, site: Site) -> Forward:
+        if site.input.ndim != 4:
+            require_axes(site.input, "[rows, length, features]")
+        shape, pool = site.input.shape, nn.Pool(self.kind)
+        is_signal = len(shape) == 3 and site.built.channels_first
+        places = (shape[0], *shape[2:]) if is_signal or len(shape) == 4 else shape[:2]
+        inherited = site.block.visible.get(site.built.key_mask or "")
+        name = self.mask or (inherited.name if inherited and inherited.tensor.shape == places else None)
+        seen = _mask(site, name, site, places)
+        return lambda x, values: pool(x.transpose(1, 2) if is_signal else x, seen(values))
+
+
+def _mask(
+    site: Site, name: str | None, padded: Site | Wire, *shapes: Shape
+) -> Callable[[Values], Tensor | None]:
+    """A function for what a layer sees: the real tokens of `padded`, less those that `name` hides."""
+    if name is None:
+        return padded.mask
+    wire = site.find(name, "mask")
+    if wire.tensor.shape not in shapes:
+        wanted = " or ".join(str(list(shape)) for shape in shapes)
+        raise ArgumentError("mask", f"`{name}` has shape {list(wire.tensor.shape)}, not {wanted}")
+
+    def seen(values: Values) -> Tensor:
+        given, real = values[wire.name].astype(BOOL), padded.mask(values)
+        return given if real is None else given & (real.unsqueeze(1) if given.ndim == 3 else real)
+
+    return seen

@@ -6,11 +6,13 @@ from functools import partial
 from typing import ClassVar
 
 from lockgrad.component import Count
-from lockgrad.core.functions import concat
+from lockgrad.core.functions import concat, ones
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import switch
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.expression import Expression
+from lockgrad.ir.dtypes import BOOL
+from lockgrad.nn.conv import channels_first, channels_last
 from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, as_floats
 
 
@@ -34,12 +36,17 @@ class Join(Layer, abstract=True):
             raise ArgumentError(
                 "with",
                 f"`{self.with_}` has shape {list(other.shape)}, "
-                f"which `{self.type_name}` cannot combine with the input's {list(site.input.shape)}",
+                f"which `{self.type_name}` cannot combine with the input's {list(site.input.shape)}"
+                + self.advice(first.shape, second.shape),
             )
         return lambda x, values: self.join(widen_input(as_floats(x)), widen_other(as_floats(values[name])))
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
+
+    def advice(self, first: tuple[int, ...], second: tuple[int, ...]) -> str:
+        """The end of the message for shapes that do not fit."""
+        return ""
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         raise NotImplementedError
@@ -50,6 +57,13 @@ class Add(Join):
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         return first + second
+
+
+class Subtract(Join):
+    """The input minus the other tensor; axes of size 1 are repeated."""
+
+    def join(self, first: Tensor, second: Tensor) -> Tensor:
+        return first - second
 
 
 class Multiply(Join):
@@ -71,16 +85,35 @@ class Dot(Join):
         return (first * second).sum(-1)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Concat(Join):
-    """Puts the other tensor after the input, along the last axis."""
+    """Puts the other tensor after the input."""
 
     min_rank = 2
 
+    axis: int | None = None
+    """The axis to join along; 1 joins the channels of pictures. Default: the last."""
+
+    def connect(self, site: Site) -> Forward:
+        rank = max(site.input.ndim, self.min_rank)
+        if self.axis is not None and not 0 < abs(self.axis) < rank:
+            problem = f"must be an axis of {list(site.input.shape)} other than that of the rows"
+            raise ArgumentError("axis", f"{problem}, not {self.axis}")
+        return super().connect(site)
+
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-        return first[:-1] == second[:-1]
+        joined = (self.axis or -1) % len(first)
+        return all(a == b or axis == joined for axis, (a, b) in enumerate(zip(first, second, strict=True)))
+
+    def advice(self, first: tuple[int, ...], second: tuple[int, ...]) -> str:
+        differ_in_channels = len(first) > 2 and (first[0], *first[2:]) == (second[0], *second[2:])
+        return "; to join channels, add `axis: 1`" if differ_in_channels else ""
 
     def join(self, first: Tensor, second: Tensor) -> Tensor:
-        return concat([first, second], axis=-1)
+        if (self.axis, first.ndim) != (1, 4):
+            return concat([first, second], axis=self.axis or -1)
+        # Convolutions keep the channels last in memory, and this way they stay there.
+        return channels_first(concat([channels_last(first), channels_last(second)], axis=-1))
 
 
 def _widener(x: Tensor, other: Tensor, rank: int) -> Callable[[Tensor], Tensor]:
@@ -114,6 +147,64 @@ class Residual(Layer):
 
     def size(self) -> int:
         return 1 + _size(self.layers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sequential(Layer):
+    """`layers` in a row, under one name, such as a tower for `reuse` to apply again."""
+
+    layers: tuple[Layer, ...]
+    """The layers."""
+
+    def connect(self, site: Site) -> Forward:
+        return site.nest(self.layers, "layers")[0]
+
+    def size(self) -> int:
+        return 1 + _size(self.layers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reuse(Layer):
+    """Applies an earlier layer again, with the same weights, as in a siamese network."""
+
+    layer: str
+    """The earlier layer's name. It may hold layers, as `sequential` does."""
+
+    def connect(self, site: Site) -> Forward:
+        first, apply = site.reuse(self.layer, "layer")
+        x, earlier = site.input, first.input
+        if x.ndim != earlier.ndim or (x.dtype.kind == "f") != (earlier.dtype.kind == "f"):
+            raise ArgumentError(
+                "layer",
+                f"`{self.layer}` reads {earlier.dtype} {list(earlier.shape)}, not {x.dtype} {list(x.shape)}",
+            )
+        if None not in (site.vocab, first.vocab) and site.vocab != first.vocab:
+            counts = f"`{self.layer}` reads {first.vocab:,} ids, and this input has {site.vocab:,} others"
+            raise ArgumentError("layer", f"{counts}, so one table cannot serve both")
+        if site.padding and not first.padding:
+            raise ArgumentError(
+                "layer", f"`{self.layer}` reads rows with no padding, and this input has some"
+            )
+        within = (
+            each.layer for each in site.block.built if each.path[: len(first.built.path)] == first.built.path
+        )
+        if self.input and (
+            mask := next(filter(None, (getattr(each, "mask", None) for each in within)), None)
+        ):
+            raise ArgumentError(
+                "layer", f"`{self.layer}` would apply the mask `{mask}` to this other input too"
+            )
+        site.built.inherit(first.built)
+
+        def again(x: Tensor, values: Values) -> Tensor:
+            own = dict(values)  # Later layers still read the first outputs of the layers within.
+            if first.padding:
+                real = site.mask(values)
+                shape = (len(x), x.shape[first.padding.axis])
+                own[first.padding.key] = ones(shape, BOOL) if real is None else real
+            return apply(x, own)
+
+        return again
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,9 @@
 """The layers of a config that work on pictures and signals: convolutions, pools and upsampling."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
+
+from annotated_types import Ge, Le
 
 from lockgrad import nn
 from lockgrad.component import Count, Natural
@@ -13,29 +15,95 @@ from lockgrad.specs.layers import ModuleLayer, require_axes
 from lockgrad.specs.network import Site
 
 Size = Count | tuple[Count, Count]
+Margin = Natural | tuple[Natural, Natural]
+Scale = Annotated[float, Ge(1), Le(1024)]
+
+_PICTURES = "[rows, channels, height, width]"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv2d(ModuleLayer):
-    """A convolution, with `weight` [out, in, kernel height, kernel width] and `bias` [out]."""
+class Convolution(ModuleLayer, abstract=True):
+    out: Count | Literal["auto"]
+    """The number of output channels; `auto` gives the target's classes or channels."""
+    groups: Count = 1
+    """Cuts the channels into groups that do not mix. As many as the input has make it depthwise."""
+    bias: bool = True
+    """Whether to add a bias."""
+    init: Initializer | None = None
+    """The weight's first values. Default: uniform in ±1/√n, with n the size of `weight[0]`."""
 
-    out: Count
-    """The number of output channels."""
+    def channels(self, site: Site, layout: str) -> tuple[int, int]:
+        """The input's channels and the output's."""
+        require_axes(site.input, layout)
+        site.built.channels_first = True
+        out = site.block.target_channels if self.out == "auto" else self.out
+        if out is None:
+            raise ArgumentError("out", "`auto` takes its size from the target, and there is no `data.target`")
+        return site.input.shape[1], out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv1d(Convolution):
+    """A convolution of [rows, channels, length], with `weight` [out, in / groups, kernel] and `bias`."""
+
+    kernel: Count
+    """The window's size."""
+    stride: Count = 1
+    """How far the window moves."""
+    padding: Natural | Literal["same"] = 0
+    """The zeros added on each side; `same` keeps the length."""
+    dilation: Count = 1
+    """How far apart the window's elements lie."""
+
+    def build(self, site: Site) -> nn.Module:
+        inputs, out = self.channels(site, "[rows, channels, length]")
+        span, length = (self.kernel - 1) * self.dilation + 1, site.input.shape[2]
+        if self.padding != "same" and span > length + 2 * self.padding:
+            raise ArgumentError("kernel", f"a window of {span} does not fit in a length of {length}")
+        settings = self.kernel, self.stride, self.padding, self.dilation, self.groups, self.bias, self.init
+        return nn.Conv1d(inputs, out, *settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv2d(Convolution):
+    """A convolution, with `weight` [out, in / groups, kernel height, kernel width] and `bias` [out]."""
+
     kernel: Size
     """The window's size: one number, or height and width."""
     stride: Size = 1
     """How far the window moves."""
-    padding: Natural | tuple[Natural, Natural] = 0
-    """The zeros added on each side."""
-    bias: bool = True
-    """Whether to add a bias."""
-    init: Initializer | None = None
-    """The weight's first values. Default: uniform in ±1/√(in × kernel area)."""
+    padding: Margin | Literal["same"] = 0
+    """The zeros added on each side; `same` keeps the picture's size."""
+    dilation: Size = 1
+    """How far apart the window's elements lie."""
 
     def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel, self.padding)
-        channels = site.input.shape[1]
-        return nn.Conv2d(channels, self.out, self.kernel, self.stride, self.padding, self.bias, self.init)
+        inputs, out = self.channels(site, _PICTURES)
+        if self.padding != "same":
+            _check_window(site.input, self.kernel, self.padding, self.dilation)
+        settings = self.kernel, self.stride, self.padding, self.bias, self.init
+        return nn.Conv2d(inputs, out, *settings, dilation=self.dilation, groups=self.groups)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvTranspose2d(Convolution):
+    """A convolution that enlarges, with `weight` [in, out / groups, height, width] and `bias` [out]."""
+
+    kernel: Size
+    """The window's size: one number, or height and width."""
+    stride: Size = 1
+    """How far the window moves in the output. With `kernel: 4` and `padding: 1`, 2 doubles the size."""
+    padding: Margin = 0
+    """The pixels cut off each side of the output."""
+    output_padding: Margin = 0
+    """The pixels added below and to the right; fewer than the stride."""
+    dilation: Size = 1
+    """How far apart the window's elements lie."""
+
+    def build(self, site: Site) -> nn.Module:
+        inputs, out = self.channels(site, _PICTURES)
+        window = self.kernel, self.stride, self.padding, self.output_padding
+        return nn.ConvTranspose2d(inputs, out, *window, self.groups, self.bias, self.dilation, self.init)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,28 +114,47 @@ class Pool2d(ModuleLayer, abstract=True):
     """The window's size: one number, or height and width."""
     stride: Size | None = None
     """How far the window moves. Default: the kernel."""
+    padding: Margin = 0
+    """The pixels added on each side; at most half the kernel."""
 
     def build(self, site: Site) -> nn.Module:
-        _check_window(site.input, self.kernel)
-        return self.module(self.kernel, self.stride)
+        require_axes(site.input, _PICTURES)
+        _check_window(site.input, self.kernel, self.padding)
+        return self.module(self.kernel, self.stride, self.padding)
 
 
 class MaxPool2d(Pool2d):
-    """The largest value of each window. Sizes are rounded down."""
+    """The largest value of each window, which is never the padding. Sizes are rounded down."""
 
     module = nn.MaxPool2d
 
 
 class AvgPool2d(Pool2d):
-    """The mean of each window. Sizes are rounded down."""
+    """The mean of each window, in which the padding counts as zeros. Sizes are rounded down."""
 
     module = nn.AvgPool2d
 
 
-def _check_window(x: Tensor, kernel: Size, padding: Size = 0) -> None:
-    require_axes(x, "[rows, channels, height, width]")
+@dataclass(frozen=True, kw_only=True)
+class Upsample(ModuleLayer):
+    """Enlarges pictures. Sizes are rounded down."""
+
+    scale: Scale | tuple[Scale, Scale] = 2.0
+    """The factor: one number, or for the height and the width."""
+    mode: Literal["nearest", "bilinear"] = "nearest"
+    """Whether a new pixel copies the nearest old one or mixes the nearest four."""
+    align_corners: bool = False
+    """For `bilinear`: whether the centres of the corner pixels stay in place, and not their outer edges."""
+
+    def build(self, site: Site) -> nn.Module:
+        require_axes(site.input, _PICTURES)
+        return nn.Upsample(self.scale, self.mode, self.align_corners)
+
+
+def _check_window(x: Tensor, kernel: Size, padding: Margin, dilation: Size = 1) -> None:
     margins = pair("padding", padding, least=0)
     height, width = (size + 2 * margin for size, margin in zip(x.shape[2:], margins, strict=True))
-    tall, wide = pair("kernel", kernel)
+    steps = zip(pair("kernel", kernel), pair("dilation", dilation), strict=True)
+    tall, wide = ((size - 1) * step + 1 for size, step in steps)
     if tall > height or wide > width:
         raise ArgumentError("kernel", f"a {tall}×{wide} window does not fit in a picture of {height}×{width}")

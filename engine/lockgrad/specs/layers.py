@@ -76,6 +76,7 @@ class Linear(ModuleLayer):
         out = site.block.target_width if self.out == "auto" else self.out
         if out is None:
             raise ArgumentError("out", "`auto` takes its size from the target, and there is no `data.target`")
+        site.built.channels_first = False
         return nn.Linear(site.input.shape[-1], out, bias=self.bias, init=self.init)
 
 
@@ -120,6 +121,7 @@ class Embedding(Layer):
         module = nn.Embedding(self._rows(site.vocab), self.dim, sparse=self.sparse, init=self.init)
         module.weight.on_host = self.target == "cpu"
         site.own(module)
+        site.built.channels_first = False
         return lambda ids, values: module(ids)
 
     def _rows(self, counted: int | None) -> int:
@@ -181,6 +183,13 @@ class Sigmoid(Activation):
     """1/(1 + e⁻ˣ)."""
 
 
+class Abs(Activation):
+    """The absolute value."""
+
+    def connect(self, site: Site) -> Forward:
+        return lambda x, values: as_floats(x).abs()
+
+
 class Softmax(Activation):
     """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
 
@@ -225,4 +234,15 @@ class Reshape(Layer):
                 f"a row of shape {list(row)} holds {math.prod(row):,} values, "
                 f"which do not fill {list(self.shape)}; leave out the batch axis",
             )
+        site.built.channels_first = len(shape) == 3
         return lambda x, values: x.reshape((x.shape[0], *shape))
+
+
+class Transpose(Layer):
+    """Swaps the last two axes: [rows, length, features] becomes what `conv1d` reads, and back."""
+
+    def connect(self, site: Site) -> Forward:
+        require_axes(site.input, "[rows, ..., length, features]")
+        if site.input.ndim == 3:
+            site.built.channels_first = not site.built.channels_first
+        return lambda x, values: x.transpose(-2, -1)

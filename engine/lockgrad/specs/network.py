@@ -125,6 +125,16 @@ class BuiltLayer:
     shape: tuple[int, ...] = ()
     """The shape of its output for one batch; empty until the layer has run."""
     module: Module | None = None
+    channels_first: bool = False
+    """Whether its output has features on axis 1, as a convolution's has. It starts as its input's."""
+    key_mask: str | None = None
+    """The `mask` of the latest attention on the way here, which says what a `pool` must leave out."""
+
+    def inherit(self, source: "Wire | BuiltLayer") -> None:
+        self.channels_first, self.key_mask = source.channels_first, source.key_mask
+
+    def wire(self, name: str, tensor: Tensor, vocab: int | None, padding: "Padding | None") -> "Wire":
+        return Wire(name, tensor, vocab, False, padding, self.channels_first, self.key_mask)
 
 
 @dataclass(frozen=True)
@@ -145,6 +155,8 @@ class Wire:
     vocab: int | None = None
     is_field: bool = False
     padding: Padding | None = None
+    channels_first: bool = False
+    key_mask: str | None = None
 
     def mask(self, values: Values) -> Tensor | None:
         """[rows, length], true at its real tokens. None if it has no padding."""
@@ -160,9 +172,11 @@ class Block:
     """The fields and layers that its layers may read, by name."""
     names: LayerNames
     target_width: int | None
+    target_channels: int | None
     built: list[BuiltLayer] = dataclasses.field(default_factory=list)
     fields_read: list[str] = dataclasses.field(default_factory=list)
     masks: Values = dataclasses.field(default_factory=dict)
+    connected: dict[str, tuple["Site", Forward]] = dataclasses.field(default_factory=dict)
     depth: int = 0
     copy: str = ""
 
@@ -190,8 +204,11 @@ class Block:
     def _build_layer(self, layer: Layer, path: KeyPath, before: Wire) -> tuple[Forward, Wire]:
         source = before if layer.input is None else self.find(layer.input, (*path, "input"))
         built = BuiltLayer(self.names.give(layer, self.copy), layer, path, self.depth)
+        built.inherit(source)
         self.built.append(built)
-        apply = layer.connect(Site(self, built, source.tensor, source.vocab, source.padding))
+        site = Site(self, built, source.tensor, source.vocab, source.padding)
+        apply = layer.connect(site)
+        self.connected[built.name] = site, apply
 
         def step(x: Tensor, values: Values) -> Tensor:
             with scope(built.name):
@@ -205,7 +222,8 @@ class Block:
         built.shape = output.shape
         vocab = None if output.dtype.kind == "f" else source.vocab
         keeps_length = output.ndim >= source.tensor.ndim and output.shape[:2] == source.tensor.shape[:2]
-        result = Wire(built.name, output, vocab, padding=source.padding if keeps_length else None)
+        built.channels_first &= output.ndim > 2
+        result = built.wire(built.name, output, vocab, source.padding if keeps_length else None)
         self.visible[built.name] = self.visible[layer.name or built.name] = result
         return step, result
 
@@ -241,6 +259,13 @@ class Site:
         """The field or earlier layer called `name`. `key` is where the layer's config names it."""
         return self.block.find(name, (*self.built.path, *key))
 
+    def reuse(self, name: str, *key: str | int) -> tuple["Site", Forward]:
+        """The place and the forward function of the earlier layer called `name`."""
+        wire = self.find(name, *key)
+        if wire.is_field:
+            raise self.error(f"`{name}` is a field of the data, not a layer; name that in `input`", *key)
+        return self.block.connected[wire.name]
+
     def error(self, problem: str, *key: str | int) -> LayerError:
         """The error to raise for a key that lies deeper than the layer's own."""
         return LayerError((*self.built.path, *key), problem)
@@ -257,7 +282,7 @@ class Site:
 
         With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
         """
-        outer, source, steps = self.block, Wire("", self.input, self.vocab, padding=self.padding), []
+        outer, source, steps = self.block, self.built.wire("", self.input, self.vocab, self.padding), []
         below = dataclasses.replace(outer, path=(*self.built.path, *key), depth=outer.depth + 1)
         for suffix in [""] if times is None else [f"_{number}" for number in range(1, times + 1)]:
             inner = dataclasses.replace(below, visible=dict(outer.visible), copy=outer.copy + suffix)
@@ -265,6 +290,8 @@ class Site:
             steps.append(step)
             if not branch:
                 outer.visible.update(_numbered(inner.visible) if suffix else inner.visible)
+        if not branch:
+            self.built.inherit(source)
         return _chain(steps), source.tensor
 
 
@@ -285,8 +312,8 @@ def _chain(steps: Sequence[Forward]) -> Forward:
 class Network(Module):
     """The module that runs `layers` on these fields. Building it allocates nothing, or raises `LayerError`.
 
-    The first layer reads the field `start`, unless it has an `input`. `target_width` is what `out: auto`
-    stands for, and `path` begins the key path of every error.
+    The first layer reads the field `start`, unless it has an `input`. `out: auto` stands for
+    `target_width`, or in a convolution for `target_channels`. `path` begins the key path of every error.
     """
 
     def __init__(
@@ -296,6 +323,7 @@ class Network(Module):
         *,
         start: str = "x",
         target_width: int | None = None,
+        target_channels: int | None = None,
         names: LayerNames | None = None,
         path: KeyPath = ("layers",),
     ) -> None:
@@ -303,10 +331,13 @@ class Network(Module):
         with Trace() as trace, keyed(0, 0):
             batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
             sources = {
-                name: Wire(name, batch[name], field.vocab, True, _padding_of(name, field))
+                name: Wire(
+                    name, batch[name], field.vocab, True, _padding_of(name, field), len(field.shape) == 4
+                )
                 for name, field in fields.items()
             }
-            block = Block(path, sources, names or LayerNames(), target_width, masks=_masks(fields, batch))
+            names = names or LayerNames()
+            block = Block(path, sources, names, target_width, target_channels, masks=_masks(fields, batch))
             first = layers[0].input
             source = block.find(first or start, (*path, 0, "input") if first else (*path, 0))
             self._run, output = block.build(layers, source)
@@ -314,7 +345,7 @@ class Network(Module):
         self.layers = tuple(block.built)
         self._read = {name: fields[name] for name in block.fields_read}
         self.fields = tuple(dict.fromkeys([*self._read, *(f.mask for f in self._read.values() if f.mask)]))
-        self.output_shape = output.tensor.shape
+        self.output_shape, self.channels_first = output.tensor.shape, output.channels_first
 
     def forward(self, /, **fields: Tensor) -> Tensor:
         return self._run(fields[self._start], fields | _masks(self._read, fields))

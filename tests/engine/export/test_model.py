@@ -16,7 +16,7 @@ from lockgrad.specs import Layer
 from tests.engine.specs.building import linear, network, normal, run
 from tests.engine.specs.random_networks import ACTIVATIONS, random_networks
 
-JOINS = ["add", "multiply", "concat", "dot"]
+JOINS = ["add", "subtract", "multiply", "concat", "dot"]
 
 
 def conv(**keys):
@@ -47,6 +47,33 @@ NETWORKS = {
     "pools": [
         {"type": "max_pool2d", "input": "pictures", "kernel": (3, 2), "stride": (2, 1)},
         {"type": "avg_pool2d", "kernel": (3, 2)},
+    ],
+    "u-net": [
+        conv(input="pictures", name="skip", out=4, groups=2, dilation=2, padding="same"),
+        {"type": "group_norm", "groups": 2},
+        {"type": "max_pool2d", "kernel": 3, "stride": 2, "padding": 1},
+        conv(type="conv_transpose2d", stride=2, padding=1, output_padding=(0, 1)),
+        {"type": "concat", "with": "skip", "axis": 1},
+        {"type": "upsample", "mode": "bilinear"},
+        {"type": "avg_pool2d", "kernel": 2, "padding": 1},
+        conv(type="conv_transpose2d", out=7, groups=7, stride=2, output_padding=1),
+        "upsample",
+        "pool",
+    ],
+    "signals": [
+        {"type": "embedding", "input": "ids", "vocab": 7, "dim": 8},
+        {
+            "type": "sequential",
+            "name": "block",
+            "layers": [
+                "rms_norm",
+                {"type": "attention", "heads": 2, "kv_heads": 1, "rotary": True, "mask": "ids"},
+            ],
+        },
+        {"type": "reuse", "layer": "block"},
+        "transpose",
+        conv(type="conv1d", padding=1),
+        {"type": "pool", "kind": "last"},
     ],
     "transformer": [
         {"type": "embedding", "input": "ids", "vocab": 7, "dim": 6, "sparse": True},
@@ -131,6 +158,12 @@ def test_every_layer_type_is_covered():
 def test_convolutions_and_pools_are_single_operators(name, operators):
     kinds = [node.op_type for node in export(trained(name), make_batch(2)).graph.node]
     assert [kind for kind in kinds if kind in ("Conv", "MaxPool", "AveragePool", "Transpose")] == operators
+
+
+def test_grouped_and_transposed_convolutions_and_padded_pools_are_single_operators():
+    kinds = [node.op_type for node in export(trained("u-net"), make_batch(2)).graph.node]
+    found = [kind for kind in kinds if kind.startswith(("Conv", "Einsum")) or kind.endswith("Pool")]
+    assert found == ["Conv", "MaxPool", "ConvTranspose", "AveragePool", "ConvTranspose"]
 
 
 def test_a_branchs_work_lies_inside_its_if():

@@ -144,6 +144,7 @@ def _networks(
         {name: field for name, field in fields.items() if name != "x"} | {noise.field: start},
         start=noise.field,
         target_width=math.prod(row),
+        target_channels=row[0] if row else None,
         names=names,
         path=("generator", "layers"),
     )
@@ -151,4 +152,5 @@ def _networks(
         problem = f"these make samples of shape {list(generator.output_shape[1:])}, not the real {list(row)}"
         raise ArgumentError("generator.layers", problem)
     path = ("discriminator", "layers")
-    return generator, Network(config.discriminator.layers, fields, target_width=1, names=names, path=path)
+    layers = config.discriminator.layers
+    return generator, Network(layers, fields, target_width=1, target_channels=1, names=names, path=path)

@@ -94,17 +94,26 @@ class Windows(View):
 
     size: tuple[int, int]
     stride: tuple[int, int]
+    dilation: tuple[int, int] = (1, 1)
+    """How far apart a window's elements lie."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The height and width of the area that one window covers."""
+        height, width = ((size - 1) * step + 1 for size, step in zip(self.size, self.dilation, strict=True))
+        return height, width
 
     def spec(self, x: Spec) -> Spec:
         count, *picture, channels = x.shape
-        if any(window > side for window, side in zip(self.size, picture, strict=True)):
-            raise ShapeError(f"a window of {list(self.size)} does not fit in a picture of {picture}")
-        places = ((picture[axis] - self.size[axis]) // self.stride[axis] + 1 for axis in (0, 1))
+        if any(window > side for window, side in zip(self.span, picture, strict=True)):
+            raise ShapeError(f"a window of {list(self.span)} does not fit in a picture of {picture}")
+        places = ((picture[axis] - self.span[axis]) // self.stride[axis] + 1 for axis in (0, 1))
         return Spec((count, *places, *self.size, channels), x.dtype)
 
     def compute(self, x: Array) -> Array:
-        every = np.lib.stride_tricks.sliding_window_view(x, self.size, axis=(1, 2))
-        return every[:, :: self.stride[0], :: self.stride[1]].transpose(0, 1, 2, 4, 5, 3)
+        every = np.lib.stride_tricks.sliding_window_view(x, self.span, axis=(1, 2))
+        down, across, tall, wide = (slice(None, None, step) for step in (*self.stride, *self.dilation))
+        return every[:, down, across, :, tall, wide].transpose(0, 1, 2, 4, 5, 3)
 
 
 class Fold(Op):
@@ -112,6 +121,7 @@ class Fold(Op):
 
     stride: tuple[int, int]
     picture: tuple[int, int]
+    dilation: tuple[int, int] = (1, 1)
 
     def spec(self, windows: Spec) -> Spec:
         return Spec((windows.shape[0], *self.picture, windows.shape[-1]), windows.dtype)
@@ -120,6 +130,7 @@ class Fold(Op):
         count, rows, columns, height, width, channels = windows.shape
         pictures = np.zeros((count, *self.picture, channels), windows.dtype)
         for down, across in np.ndindex(height, width):
-            covered = pictures[:, down :: self.stride[0], across :: self.stride[1]][:, :rows, :columns]
+            top, left = down * self.dilation[0], across * self.dilation[1]
+            covered = pictures[:, top :: self.stride[0], left :: self.stride[1]][:, :rows, :columns]
             covered += windows[:, :, :, down, across]
         return pictures

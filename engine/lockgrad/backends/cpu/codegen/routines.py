@@ -96,16 +96,21 @@ def _first_places(
 def _fold(function: KernelFunction, fold: Fold, shape: Shape, windows: Pointer, images: Pointer) -> None:
     _, rows, columns, height, width, channels = shape
     line = fold.picture[1] * channels
-    area, run = fold.picture[0] * line, width * channels
+    tall, wide = fold.dilation
+    runs = 1 if wide == 1 else width  # A line of a window is one run in the picture, unless it has gaps.
+    area, run = fold.picture[0] * line, width // runs * channels
     for image in function.loop(function.first_row, function.end_row):
         _clear(function, images + image * area, area)
         # With a window's lines innermost, neighbouring turns write different lines and need not wait.
         for point in function.nest({0: (0, rows), 1: (0, columns), 2: (0, height)}, range(3), {}):
             row, column, down = point.values()
-            source = (((image * rows + row) * columns + column) * height + down) * run
-            target = image * area + (row * fold.stride[0] + down) * line
+            source = (((image * rows + row) * columns + column) * height + down) * (runs * run)
+            target = image * area + (row * fold.stride[0] + down * tall) * line
             target += column * fold.stride[1] * channels
-            _add_into(function, images + target, windows + source, run)
+            for across in function.loop(0, runs) if runs > 1 else [0]:
+                _add_into(
+                    function, images + target + across * wide * channels, windows + source + across * run, run
+                )
 
 
 def _foreign_calls(function: KernelFunction, table_address: Pointer, *buffers: Pointer) -> None:

@@ -96,13 +96,17 @@ def _fold(code: Code, fold: Fold, windows: Spec, images: Spec) -> int:
     code.define(element=f"(index)blockIdx.x * {THREADS} + thread")
     with code.block(f"if (element < {images.size})"):
         code.unravel("element", dict(zip(("picture", "y", "x", "channel"), images.shape, strict=True)))
-        down, across = fold.stride
+        (down, across), (tall, wide) = fold.stride, fold.dilation
+        # With no dilation, just every `stride`-th element of a window can meet this pixel.
+        first_down, step_down = (f"y % {down}", down) if tall == 1 else (0, 1)
+        first_across, step_across = (f"x % {across}", across) if wide == 1 else (0, 1)
         code.write(f"""
 {TYPES[images.dtype]} total = 0;
-for (index down = y % {down}; down < {height} && down <= y; down += {down})
-    for (index across = x % {across}; across < {width} && across <= x; across += {across}) {{
-        const index row = (y - down) / {down}, column = (x - across) / {across};
-        if (row < {rows} && column < {columns}) {{
+for (index down = {first_down}; down < {height} && down * {tall} <= y; down += {step_down})
+    for (index across = {first_across}; across < {width} && across * {wide} <= x; across += {step_across}) {{
+        const index top = y - down * {tall}, left = x - across * {wide};
+        const index row = top / {down}, column = left / {across};
+        if (top % {down} == 0 && left % {across} == 0 && row < {rows} && column < {columns}) {{
             const index window = (picture * {rows} + row) * {columns} + column;
             total += a0[((window * {height} + down) * {width} + across) * {channels} + channel];
         }}
