@@ -31,6 +31,7 @@ Examples:
   trainer init gan --out gan/config.yaml
   trainer init --data sales.csv --target price
   trainer init --data sales.csv --target stars --set loss=mse --set data.date_order=dmy
+  trainer init --data sales.xlsx --target price --target sold --set data.weight=units
   trainer init --data photos/
 """,
 )
@@ -41,7 +42,13 @@ Examples:
     metavar="PATH",
     help="Write a config for this table, text, .npz file, or folder of pictures or arrays.",
 )
-@click.option("--target", metavar="COLUMN", help="The column or array to predict; for IDX, the labels' file.")
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    metavar="COLUMN",
+    help="The column or array to predict; for IDX, the labels' file. Repeat it for several columns.",
+)
 @set_option
 @click.option(
     "--out",
@@ -50,14 +57,18 @@ Examples:
     help="Where to write the config. Default: config.yaml.",
 )
 def init_command(
-    example: str | None, data: Path | None, target: str | None, overrides: tuple[str, ...], out: Path | None
+    example: str | None,
+    data: Path | None,
+    targets: tuple[str, ...],
+    overrides: tuple[str, ...],
+    out: Path | None,
 ) -> None:
     """Write a commented config that runs as it is: an example, or one that suits your own data.
 
     Nothing is overwritten. With --data, --set takes `loss` and the `data.` keys.
     """
     if data is None:
-        if target is not None or overrides:
+        if targets or overrides:
             raise click.UsageError("--target and --set go with --data")
         source = examples.find_example(example or examples.DEFAULT_EXAMPLE)
         config = _destination(out, source.suffix)
@@ -66,23 +77,24 @@ def init_command(
         raise click.UsageError("give either an EXAMPLE or --data, not both")
     else:
         config = _destination(out, ".yaml")
-        files = {config: _suggested(data, target, overrides, config)}
+        files = {config: _suggested(data, targets, overrides, config)}
     for path in examples.write_new_files(config, files):
         print_line(f"Wrote {path}")
     print_line(f"Next: trainer run {shlex.quote(str(config))}")
 
 
-def _suggested(data: Path, target: str | None, overrides: tuple[str, ...], config: Path) -> bytes:
+def _suggested(data: Path, targets: tuple[str, ...], overrides: tuple[str, ...], config: Path) -> bytes:
     from lockgrad_cli.init.recipe import render
     from lockgrad_cli.init.suggest import suggest
 
     examples.require_new(config)
-    recipe = suggest(data, target, overrides)
+    recipe = suggest(data, targets[0] if len(targets) == 1 else list(targets) or None, overrides)
     print_notes(*recipe.dataset.notes)
     print_line(recipe.title)
-    for summary in recipe.dataset.encoding.describe():
-        if summary.role == "target":
-            print_line(f"Target: {summary.detail}. Loss: {recipe.loss_name}.")
+    described = [each for each in recipe.dataset.encoding.describe() if each.role == "target"]
+    for summary in described:
+        which, loss = (f" `{summary.name}`", "") if described[1:] else ("", f" Loss: {recipe.loss_name}.")
+        print_line(f"Target{which}: {summary.detail}.{loss}")
     if recipe.split_advice:
         print_line(
             f"Validation judges the model on {recipe.split_advice.subject}; "

@@ -5,17 +5,24 @@ from pathlib import Path
 import click
 
 from lockgrad_cli.commands.options import PATH, force_option, json_option, run_argument, set_option
-from lockgrad_cli.commands.results import deliver, last_option, out_option, threshold_option
+from lockgrad_cli.commands.results import deliver, deliver_file, last_option, out_option, threshold_option
 from lockgrad_cli.display.terminal import print_notes
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
 from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.inference.writing import check_csv_name, csv_pieces, json_pieces
+from lockgrad_cli.inference.writing import (
+    BINARY_FORMATS,
+    check_csv_name,
+    check_sheet_size,
+    csv_pieces,
+    json_pieces,
+    xlsx_pieces,
+)
 from lockgrad_cli.runs.outputs import check_output
 
 EXAMPLES = """\b
 Examples:
-  trainer predict runs/prices new.csv --keep id,town --out predictions.csv
+  trainer predict runs/prices new.xlsx --keep id,town --out predictions.xlsx
   trainer predict runs/prices --held-out
   trainer predict runs/churn customers.csv --threshold 0.2
   trainer predict runs/pets photos/
@@ -51,13 +58,16 @@ def predict_command(
     as_json: bool,
     overrides: tuple[str, ...],
 ) -> None:
-    """Write RUN's prediction for each row of DATA, as CSV.
+    """Write RUN's prediction for each row of DATA, as CSV, or to a .parquet or .xlsx file.
 
     DATA is of the type that the run trained on, and needs no target.
     """
     if held_out == (data is not None):
         raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
-    if not as_json:
+    write_binary = BINARY_FORMATS.get(out.suffix.lower()) if out else None
+    if write_binary and as_json:
+        raise click.UsageError("--json writes text; leave it out, or name a .json file")
+    if not as_json and not write_binary:
         check_csv_name(out, has_json=True)
     trained = TrainedModel.open(run, last=last, overrides=overrides).at_threshold(threshold)
     kind = predictions_file(trained.encoding, keep)
@@ -69,6 +79,11 @@ def predict_command(
         new = trained.new_data(data, trained.predictor.fields)
         kept = kept_columns(trained, new, keep)
         rows = trained.encoding.read(new)
-    print_notes(*rows.notes, *([] if as_json else formula_notes(kept)))
+    if write_binary is xlsx_pieces:
+        check_sheet_size(len(next(iter(rows.fields.values()))))
+    print_notes(*rows.notes, *([] if as_json or write_binary else formula_notes(kept)))
     columns = prediction_columns(trained, rows, kept)
-    deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, kind)
+    if out and write_binary:
+        deliver_file(write_binary(columns), out, kind)
+    else:
+        deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, kind)

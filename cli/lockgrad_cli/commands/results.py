@@ -29,13 +29,17 @@ out_option = click.option(
 )
 
 
+def deliver_file(pieces: Iterable[bytes], out: Path, kind: OutputKind) -> None:
+    write_output(out, kind, pieces)
+    if out.is_file():
+        print_line(f"Wrote {out}")
+
+
 def deliver(pieces: Iterable[str], out: Path | None, kind: OutputKind) -> None:
     """A file or a pipe gets the text as it is, in UTF-8. A terminal gets it with control codes escaped."""
     encoded = (piece.encode(errors="backslashreplace") for piece in pieces)
     if out is not None:
-        write_output(out, kind, encoded)
-        if out.is_file():
-            print_line(f"Wrote {out}")
+        deliver_file(encoded, out, kind)
     elif sys.stdout.isatty():
         piece = ""
         for piece in pieces:

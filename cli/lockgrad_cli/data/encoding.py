@@ -120,6 +120,18 @@ class SavedFolds:
     """A row's fold follows from its seeded hash. In base64, the hashes and folds for which it does not."""
 
 
+class Head(NamedTuple):
+    """One of several targets."""
+
+    name: str
+    encoding: "Encoding"
+    """The encoding as it would be with this target alone."""
+    outputs: slice
+    """Its part of the last axis of the network's output."""
+    column: int
+    """Its place on the last axis of the target's field."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Encoding(Component):
     """How a source turned its files into fields. It is saved with the run, and needs no training data."""
@@ -130,6 +142,8 @@ class Encoding(Component):
     prebatched: bool = False
     target: str | None = None
     """The field that the loss compares with."""
+    weight: str | None = None
+    """The field that tells how much each row counts. Its mean in the training rows is 1."""
     classes: list[str] | None = None
     """The classes as the data spells them, by class number; None unless the target holds classes."""
     positive: int = 1
@@ -154,13 +168,20 @@ class Encoding(Component):
     @property
     def inputs(self) -> list[str]:
         """The fields that a model may predict from."""
-        return [name for name in self.fields if name not in (self.target, self.fold_field)]
+        return [name for name in self.fields if name not in (self.target, self.weight, self.fold_field)]
+
+    @property
+    def heads(self) -> list[Head]:
+        """Each of several targets; none for a single one. Their field is [rows, targets], NaN for a blank."""
+        return []
 
     @property
     def output_width(self) -> int | None:
         """The size of the last axis that the target asks of the network, for `out: auto`."""
         if self.target is None:
             return None
+        if self.heads:
+            return self.heads[-1].outputs.stop
         if self.classes is not None:
             return 1 if self.task is Task.BINARY else len(self.classes)
         row_shape = self.fields[self.target].shape[self.prebatched :]
@@ -170,8 +191,18 @@ class Encoding(Component):
         """Rows like those of the field `x`, such as a GAN's samples, as named columns in the data's terms."""
         return {f"x_{place}": values for place, values in enumerate(rows.reshape(len(rows), -1).T, 1)}
 
+    @property
+    def output_scale(self) -> tuple[Floats, Floats]:
+        """The factor and the offset that put the outputs in their targets' own units. Logits keep theirs."""
+        if not self.heads:
+            return np.array(self.target_deviation), np.array(self.target_mean)
+        widths = [head.outputs.stop - head.outputs.start for head in self.heads]
+        factors, offsets = np.repeat([head.encoding.output_scale for head in self.heads], widths, axis=0).T
+        return factors, offsets
+
     def in_own_units(self, outputs: Array) -> Floats:
-        return outputs.astype(np.float64) * self.target_deviation + self.target_mean
+        factor, offset = self.output_scale
+        return outputs.astype(np.float64) * factor + offset
 
     def probabilities(self, logits: Array) -> Floats:
         """A probability for each of `classes`, along the last axis."""
@@ -184,6 +215,8 @@ class Encoding(Component):
 
     def target_meaning(self) -> tuple[object, ...]:
         """What the target's numbers stand for, which the numbers alone do not tell."""
+        if self.heads:
+            return tuple((head.name, *head.encoding.target_meaning()) for head in self.heads)
         return self.target, self.classes, f"{self.target_mean:.9g}", f"{self.target_deviation:.9g}"
 
     def describe(self) -> list[FieldSummary]:

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
+from lockgrad.messages import listed
 from lockgrad_cli.data import Encoding, NewData, Rows
 from lockgrad_cli.data.arrays import ArraysEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.evaluation import evaluate_rows
-from lockgrad_cli.inference.predictions import predict
+from lockgrad_cli.inference.predictions import Predictions, predict
 from lockgrad_cli.inference.trained import TrainedModel
 
 
@@ -41,23 +42,31 @@ class LoadedRun:
         """The classes as the data spells them, in the order of `probabilities`."""
         return self._trained.encoding.classes
 
+    def classes_of(self, target: str) -> list[str] | None:
+        """As `classes`, for one of several targets."""
+        return {head.name: head.encoding.classes for head in self._trained.encoding.heads}[target]
+
     def predict(self, data: Any, *, threshold: float | None = None) -> Array:
         """For each row, its class, or the number in the target's own units. Numbered classes are ints.
 
         With a `threshold`, a row is of the positive class of two if that has at least this probability.
+        Several targets give a column each: an array of objects, unless all are of one kind.
         """
         run = self._trained.at_threshold(threshold)
         parts = list(predict(run, self._read(data, run.predictor.fields)))
-        values, classes = np.concatenate([part.values for part in parts]), parts[0].classes
-        if classes is None:
-            return values
-        numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
-        spelled: Array = np.array(list(map(int, classes)) if numbered else classes)[values]
-        return spelled
+        columns = [_spelled([part.heads[name] for part in parts]) for name in parts[0].heads]
+        if len({column.dtype.kind for column in columns}) > 1:
+            columns = [column.astype(object) for column in columns]
+        return np.stack(columns, axis=1) if columns else _spelled(parts)
 
-    def probabilities(self, data: Any) -> Array:
-        """For each row, the probability of each class."""
+    def probabilities(self, data: Any, *, target: str | None = None) -> Array:
+        """For each row, the probability of each class. Of several targets, `target` names one."""
+        names = [head.name for head in self._trained.encoding.heads]
+        if target not in (names or [None]):
+            problem = f"give `target` as one of {listed(names)}" if names else "leave `target` out"
+            raise InputError(f"this model has {'several targets' if names else 'one target'}; {problem}")
         parts = predict(self._trained, self._read(data, self._trained.predictor.fields))
+        parts = parts if target is None else (part.heads[target] for part in parts)
         found = [part.probabilities for part in parts if part.probabilities is not None]
         if not found:
             raise InputError("this model predicts numbers, not classes, so it has no probabilities")
@@ -75,6 +84,15 @@ class LoadedRun:
         for note in rows.notes:
             warnings.warn(note, stacklevel=3)
         return rows
+
+
+def _spelled(parts: list[Predictions]) -> Array:
+    values, classes = np.concatenate([part.values for part in parts]), parts[0].classes
+    if classes is None:
+        return values
+    numbered = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
+    spelled: Array = np.array(list(map(int, classes)) if numbered else classes)[values]
+    return spelled
 
 
 def _encode(run: TrainedModel, data: Any, fields: Sequence[str]) -> Rows:

@@ -33,8 +33,9 @@ def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
 
     def forward(**inputs: Tensor) -> dict[str, Tensor]:
         output = run.apply({field: inputs[name] for field, name in names.items()})
-        if not noise and (encoding.target_mean, encoding.target_deviation) != (0, 1):
-            output = output * encoding.target_deviation + encoding.target_mean
+        factor, offset = (each.astype(encoding.dtype) for each in encoding.output_scale)
+        if not noise and ((factor != 1).any() or offset.any()):
+            output = output * factor + offset
         return {output_name: output}
 
     exported = to_onnx(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Predictions:
     probabilities: Array | None = None
     """The probability of each class, along the last axis. For several yes-or-no targets, of each yes."""
     classes: list[str] | None = None
+    heads: dict[str, "Predictions"] = field(default_factory=dict)
+    """The predictions of each of several targets, by its name. `values` then has a column for each."""
 
 
 def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
@@ -43,6 +45,11 @@ def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
 
 
 def _interpret(outputs: Array, encoding: Encoding, threshold: float | None) -> Predictions:
+    if encoding.heads:
+        heads = {
+            head.name: _interpret(outputs[:, head.outputs], head.encoding, None) for head in encoding.heads
+        }
+        return Predictions(np.stack([each.values for each in heads.values()], axis=1), heads=heads)
     if encoding.task is Task.VALUES:
         values = encoding.in_own_units(outputs)
         return Predictions(values[:, 0] if values.shape[1:] == (1,) else values)
@@ -99,6 +106,8 @@ def prediction_columns(run: TrainedModel, rows: Rows, kept: Columns) -> Iterator
 
 
 def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
+    if predictions.heads:
+        return _columns_of_heads(predictions, encoding)
     values, probabilities, classes = predictions.values, predictions.probabilities, predictions.classes
     spelled = values if classes is None else np.array(classes, object)[values]
     if isinstance(encoding, TextEncoding):
@@ -112,6 +121,16 @@ def _columns(predictions: Predictions, encoding: Encoding) -> Columns:
         chosen = np.take_along_axis(probabilities, values[..., None], axis=-1)[..., 0]
         return columns | numbered_columns("probability", chosen)
     return columns | {f"probability_{name}": probabilities[:, place] for place, name in enumerate(classes)}
+
+
+def _columns_of_heads(predictions: Predictions, encoding: Encoding) -> Columns:
+    """`prediction_TARGET` for each target, and then `probability_TARGET_CLASS` for each of their classes."""
+    columns: Columns = {}
+    for head in encoding.heads:
+        for name, cells in _columns(predictions.heads[head.name], head.encoding).items():
+            kind, mark, rest = name.partition("_")
+            columns[unused_name(f"{kind}_{head.name}{mark}{rest}", columns)] = cells
+    return dict(sorted(columns.items(), key=lambda column: not column[0].startswith("prediction")))
 
 
 def _in_precision(values: Array, encoding: Encoding) -> Array:

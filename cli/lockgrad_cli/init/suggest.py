@@ -28,7 +28,7 @@ SAMPLE_ROWS = 2000
 MOST_NUMBERED_CLASSES = 1000
 
 
-def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Recipe:
+def suggest(path: Path, target: str | list[str] | None, overrides: Sequence[str] = ()) -> Recipe:
     """A job for this data, which is loaded as the job will load it, so that any fault is refused now."""
     keys = [override.partition("=")[0].strip() for override in overrides]
     if others := [key for key in keys if key != "loss" and not key.startswith("data.")]:
@@ -37,7 +37,10 @@ def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Re
         )
     data_keys = {key.split(".")[1] for key in keys if key != "loss"}
     share = {"validation": 0.2} if "split" in data_keys else {}  # a split needs a share
-    stub = {"data": _data_keys(path, target) | share, "network": {"layers": ["relu"]}, "loss": "mse"}
+    data = _data_keys(path, target)
+    if isinstance(target, list) and data["type"] != "table":
+        raise InputError(f"{path}: only a table can have several targets; give --target once")
+    stub = {"data": data | share, "network": {"layers": ["relu"]}, "loss": "mse"}
     config = parse_config(stub, Path.cwd(), overrides)
     loss = config.loss if "loss" in keys else None
     choices = UserChoices(data_keys, loss.type_name, Task.of(loss)) if loss else UserChoices(data_keys)
@@ -55,7 +58,7 @@ def suggest(path: Path, target: str | None, overrides: Sequence[str] = ()) -> Re
     raise InputError(f"`{config.data.type_name}` data comes from no file; start from an example instead")
 
 
-def _data_keys(path: Path, target: str | None) -> dict[str, Any]:
+def _data_keys(path: Path, target: str | list[str] | None) -> dict[str, Any]:
     if path.is_dir() and not any(entry.suffix.lower() == ".npy" for entry in entries(path)):
         return {"type": "images", **_picture_folders(path)}
     start = b"" if path.is_dir() else first_bytes(path, 3)

@@ -13,6 +13,7 @@ from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.loading import row_keys
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import ColumnProfile
+from lockgrad_cli.data.table.targets import TargetFitter
 from lockgrad_cli.init import networks
 from lockgrad_cli.init.recipe import Commented, Recipe, SplitAdvice, UserChoices
 
@@ -29,7 +30,7 @@ FEWEST_TIMES = 5
 USER_NAME = re.compile(r"(?i)user|customer")
 DATA_COMMENTS = {
     "ids": "numbered for the embeddings below",
-    "categorical": "one-hot, though they hold numbers",
+    "categorical": "labels, though they hold numbers",
     "blanks": "these mean a missing value",
     "features": "the other columns are left out",
     "exclude": "left out of the features",
@@ -37,16 +38,8 @@ DATA_COMMENTS = {
 
 
 def for_table(source: Table, choices: UserChoices) -> Recipe:
-    table = open_table(source.path, source, source.named_columns)
-    if source.target is None:
-        raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
-    target = table.names[table.place(source.target)]
-    with parse(table, source, [name for name in table.names if len(table.matches(name)) == 1]) as parsed:
-        if source.blanks is None and (blanks := _missing_signs(parsed, source, target)):
-            source = dataclasses.replace(source, blanks=blanks)
-            parsed.set_blanks(blanks)
-        excluded = source.exclude
-        source, task, advice = _decide(source, parsed, target, choices)
+    excluded = source.exclude
+    source, task, advice, rows = decide(source, choices)
     dataset = source.load(LoadOptions(task=task))
     if ids := [name for name in source.exclude if name not in excluded]:
         dataset.notes.append(
@@ -58,57 +51,85 @@ def for_table(source: Table, choices: UserChoices) -> Recipe:
     layers = networks.inputs(vocabularies, ["x"] if encoding.features else [])
     x = dataset.training.fields.get("x")
     has_outliers = x is not None and max(x.max(), -x.min()) > OUTLIER_DEVIATIONS
-    layers += networks.dense(parsed.count, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
+    layers += networks.dense(rows, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
     return Recipe(
-        title=f"Predict {quoted(target)} from the other columns of {quoted(source.path.name)}.",
+        title=f"Predict {listed(source.targets)} from the other columns of {quoted(source.path.name)}.",
         source=source,
         dataset=dataset,
         layers=[*layers, networks.OUTPUT],
         loss=choices.loss,
         optimizer=networks.dense_optimizer(vocabularies),
         # Embeddings learn their rows by heart within a few epochs.
-        steps=1500 if vocabularies else 3000 if parsed.count < 5000 else 12_000,
-        most_epochs=20 if vocabularies else 300 if parsed.count < 100 else 100,
+        steps=1500 if vocabularies else 3000 if rows < 5000 else 12_000,
+        most_epochs=20 if vocabularies else 300 if rows < 100 else 100,
         data_comments=DATA_COMMENTS,
         split_advice=advice,
     )
 
 
-def _offered(parsed: ParsedTable, source: Table, target: str) -> list[str]:
+def decide(source: Table, choices: UserChoices) -> tuple[Table, Task, SplitAdvice | None, int]:
+    """The source with its roles and its split, the task, what to tell of the split, and the count of rows."""
+    table = open_table(source.path, source, source.named_columns)
+    if source.target is None:
+        raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
+    targets = [table.names[table.place(name)] for name in source.targets]
+    with parse(table, source, [name for name in table.names if len(table.matches(name)) == 1]) as parsed:
+        if source.blanks is None and (blanks := _missing_signs(parsed, source, targets)):
+            source = dataclasses.replace(source, blanks=blanks)
+            parsed.set_blanks(blanks)
+        return *_decide(source, parsed, targets, choices), parsed.count
+
+
+def _offered(parsed: ParsedTable, source: Table) -> list[str]:
     """The columns that the user's keys leave for the model to read."""
     table = parsed.table
     if source.features is not None:
-        return [
-            table.names[table.place(name)] for name in (*source.features, *source.ids, *(source.text or []))
-        ]
-    excluded = {table.names[table.place(name)] for name in source.exclude}
-    return [name for name in parsed.profiles if name != target and name not in excluded]
+        names = dict.fromkeys([*source.features, *source.ids, *(source.text or [])])
+        return [table.names[table.place(name)] for name in names]
+    taken = {table.names[table.place(name)] for name in (*source.exclude, *source.outcomes)}
+    return [name for name in parsed.profiles if name not in taken]
 
 
-def _missing_signs(parsed: ParsedTable, source: Table, target: str) -> list[str]:
-    names = [*_offered(parsed, source, target), target]
+def _missing_signs(parsed: ParsedTable, source: Table, targets: list[str]) -> list[str]:
+    names = [*_offered(parsed, source), *targets]
     return sorted({cell for name in names for cell in parsed.profiles[name].strays} & MISSING_SIGNS)
 
 
 def _decide(
-    source: Table, parsed: ParsedTable, target: str, choices: UserChoices
+    source: Table, parsed: ParsedTable, targets: list[str], choices: UserChoices
 ) -> tuple[Table, Task, SplitAdvice | None]:
-    """The source with its roles and its split, the task, and what to tell the user of the split."""
-    offered = _offered(parsed, source, target)
-    unnamed = unnamed_ids(parsed, [*offered, target], target)
+    """As `decide`. Of several targets, the first is the one that a leak through an id is looked for in."""
+    offered, target = _offered(parsed, source), targets[0]
+    unnamed = unnamed_ids(parsed, [*offered, *targets], target)
     if not choices.data_keys & {"features", "categorical", "ids"}:
         source = with_roles(source, parsed, offered, unnamed)
-    task = choices.task or (Task.CLASSES if target_holds_classes(parsed, target, unnamed) else Task.VALUES)
+    source, task = with_task(source, parsed, targets, unnamed, choices)
     profile = parsed.profiles[target]
     source = choices.sized(source, profile.filled, 256 if source.ids and profile.filled >= 20_000 else None)
     # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
     readable = [name for name in offered if name not in source.exclude and is_input(parsed.profiles[name])]
-    if not profile.filled or (task is Task.VALUES and (not profile.holds_numbers or profile.strays)):
+    own_task = TargetFitter(target, source, task, parsed, None).task
+    if not profile.filled or (own_task is Task.VALUES and (not profile.holds_numbers or profile.strays)):
         return source, task, None
-    keys = row_keys(parsed, readable, None)
-    leaks = LeakDetector(parsed, target, task, keys, readable, [*source.ids, *unnamed])
+    keys = row_keys(parsed, readable, [])
+    leaks = LeakDetector(parsed, target, own_task, keys, readable, [*source.ids, *unnamed], source.outcomes)
     source = with_ids_held_out(source, leaks, choices)
     return source, task, split_advice(source, leaks)
+
+
+def with_task(
+    source: Table, parsed: ParsedTable, targets: list[str], unnamed: list[str], choices: UserChoices
+) -> tuple[Table, Task]:
+    """The task, and the source with the targets in `categorical` that are numbered classes beside amounts."""
+    if choices.task:
+        return source, choices.task
+    classes = [name for name in targets if target_holds_classes(parsed, name, unnamed)]
+    if classes == targets:
+        return source, Task.CLASSES
+    pairs = zip(source.targets, targets, strict=True)
+    numbered = [given for given, name in pairs if name in classes and parsed.profiles[name].holds_numbers]
+    categorical = [*dict.fromkeys(source.categorical + numbered)]
+    return dataclasses.replace(source, categorical=categorical), Task.VALUES
 
 
 def unnamed_ids(parsed: ParsedTable, names: list[str], target: str) -> list[str]:

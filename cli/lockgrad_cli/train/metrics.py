@@ -6,14 +6,15 @@ a pixel. A metric that the cases leave undefined, such as the `auc` of a single 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
 from lockgrad_cli.data import Encoding, Task, TextEncoding
-from lockgrad_cli.data.encoding import NEW_CLASS
+from lockgrad_cli.data.encoding import NEW_CLASS, Head
 
 RANKING_METRICS = ("auc", "average_precision")
 """These hold and sort a probability for each case and class. The others need only running sums."""
@@ -37,6 +38,9 @@ def score(
 
 def score_names(encoding: Encoding) -> list[str]:
     """The metrics that this target has. The first, `accuracy` or `rmse`, is the one that people read."""
+    if heads := encoding.heads:
+        own = [(name, head.name) for head in heads for name in score_names(head.encoding)]
+        return [*dict.fromkeys(name for name, _ in own), *(f"{name}_{target}" for name, target in own)]
     if encoding.task is Task.VALUES:
         return ["rmse", "mae", "r2"]
     if isinstance(encoding, TextEncoding) or (encoding.task is Task.CLASSES and not encoding.classes):
@@ -54,6 +58,8 @@ def make_scorer(
 ) -> "Scorer":
     """A scorer with no cases yet, for those of `names` that the target has; by default for all."""
     wanted = [name for name in score_names(encoding) if names is None or name in names]
+    if encoding.heads:
+        return _HeadsScorer(encoding, wanted)
     if encoding.task is Task.VALUES:
         return _ValueScorer(encoding, wanted)
     return _ClassScorer(encoding, wanted, threshold)
@@ -61,6 +67,8 @@ def make_scorer(
 
 def positive_class(encoding: Encoding) -> int | None:
     """The number of the class that counts as a yes. None unless the target is one of two, or several such."""
+    if encoding.heads:
+        return None
     return encoding.positive if encoding.task is Task.BINARY or len(encoding.classes or ()) == 2 else None
 
 
@@ -227,6 +235,47 @@ class _ClassScorer(Scorer):
         rankings = (Ranking.of(*column, weights) for column in columns)
         auc, precision = np.array([(each.auc, each.average_precision) for each in rankings]).reshape(-1, 2).T
         return {"auc": _mean(auc[~np.isnan(auc)]), "average_precision": _mean(precision)}
+
+
+class _HeadsScorer(Scorer):
+    """Several targets, each on the rows that have it: `rmse_price` is one's own, and `rmse` their mean."""
+
+    def __init__(self, encoding: Encoding, names: list[str]) -> None:
+        super().__init__(encoding, names)
+        self._parts = []
+        for head in encoding.heads:
+            own = [name for name in score_names(head.encoding) if {name, f"{name}_{head.name}"} & {*names}]
+            self._parts.append((head, make_scorer(head.encoding, own)))
+        self._scored: set[str] = set()
+
+    def add(self, output: Array, target: Array, weights: Array | None = None) -> None:
+        output = output.reshape(-1, output.shape[-1])
+        for head, scorer, rows, truth, own_weights in self._filled(target, weights):
+            scorer.add(output[rows, head.outputs], truth, own_weights)
+
+    def add_constant(self, guess: Array, target: Array, weights: Array | None = None) -> None:
+        for head, scorer, _, truth, own_weights in self._filled(target, weights):
+            scorer.add_constant(guess[[head.column]], truth, own_weights)
+
+    def _filled(
+        self, target: Array, weights: Array | None
+    ) -> Iterator[tuple[Head, Scorer, Array, Array, Array]]:
+        """Each head that some of these rows have, its scorer, and those rows' mask, truth and weights."""
+        target = target.reshape(-1, len(self._parts))
+        weights = case_weights(weights, len(target))
+        for head, scorer in self._parts:
+            if (rows := ~np.isnan(target[:, head.column])).any():
+                self._scored.add(head.name)
+                yield head, scorer, rows, target[rows, head.column], weights[rows]
+
+    def result(self) -> dict[str, float]:
+        found, shared = {}, defaultdict(list)
+        for head, scorer in self._parts:
+            for name, value in (scorer.result() if head.name in self._scored else {}).items():
+                found[f"{name}_{head.name}"] = value
+                shared[name] += [value] * (not math.isnan(value))
+        found |= {name: _mean(np.array(values)) for name, values in shared.items()}
+        return {name: found.get(name, math.nan) for name in self.names}
 
 
 def class_scores(true: Array, predicted: Array, right: Array) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
 from lockgrad_cli.data import Encoding, Split, Task
+from lockgrad_cli.data.encoding import Head
 from lockgrad_cli.train.batches import DataLoader, Tensors
 from lockgrad_cli.train.metrics import case_weights, make_scorer, truths
 from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective
@@ -76,6 +77,10 @@ class Validator:
 
 def baseline_guess(encoding: Encoding, split: Split) -> list[float]:
     """For each column of the encoded target, its mean in these rows or the number of its commonest class."""
+    if encoding.heads:
+        return [
+            each for head in encoding.heads for each in baseline_guess(head.encoding, _having(head, split))
+        ]
     sums, total = np.zeros(encoding.output_width or 1), 0.0
     for target, row_weights in _target_blocks(encoding, split):
         truth = truths(encoding, target)
@@ -89,6 +94,13 @@ def baseline_guess(encoding: Encoding, split: Split) -> list[float]:
     if encoding.task is Task.CLASSES:
         return [int(sums.argmax())]
     return [int(mean > 0.5) if encoding.task is Task.BINARY else float(mean) for mean in sums / total]
+
+
+def _having(head: Head, split: Split) -> Split:
+    """The rows of a split that have one of several targets, with that target alone."""
+    assert head.encoding.target is not None
+    cells = split.fields[head.encoding.target][:, head.column]
+    return Split(split.fields | {head.encoding.target: cells}, split.rows[~np.isnan(cells[split.rows])])
 
 
 def baseline_metrics(
@@ -110,4 +122,5 @@ def _target_blocks(encoding: Encoding, split: Split) -> Iterator[tuple[Array, Ar
     target = split.fields[encoding.target]
     count = max(1, _BLOCK_VALUES // target[0].size)
     for start in range(0, len(split), count):
-        yield target[split.rows[start : start + count]], None
+        rows = split.rows[start : start + count]
+        yield target[rows], split.fields[encoding.weight][rows] if encoding.weight else None

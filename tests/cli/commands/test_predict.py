@@ -1,7 +1,10 @@
 import numpy as np
+import openpyxl
+import pyarrow.parquet
 import pytest
 from PIL import Image
 
+from lockgrad_cli.inference import writing
 from tests.jobs import MODES, linear, regression_rows, run, trainer, weights_of, write_gan, write_job
 from tests.trained_runs import (
     CLASSES,
@@ -94,8 +97,37 @@ def test_json_has_an_object_for_each_row_with_the_classes_as_they_are(kinds, tmp
 
 
 def test_csv_is_not_written_under_the_name_of_another_format(kinds, tmp_path):
-    data, out = write_table(tmp_path / "new.csv", NEW), tmp_path / "out.xlsx"
+    data, out = write_table(tmp_path / "new.csv", NEW), tmp_path / "out.xls"
     assert "such as out.csv" in trainer("predict", kinds, data, "--out", out, exit_code=2)
+    assert not out.exists()
+
+
+def test_parquet_and_xlsx_hold_what_the_csv_does_and_text_stays_text(kinds, tmp_path):
+    notes = ["=1+1", "#N/A", "a\x01b", "_x0041_", *["+plain"] * 33]
+    own = {"code": [f"{row:03}" for row in range(37)], "count": range(37), "=note": notes}
+    data, keep = write_table(tmp_path / "new.csv", NEW | own), ("--keep", "code,count,=note")
+    expected = printed_json("predict", kinds, data)
+    for name in ("out.parquet", "out.xlsx", "out.xlsx"):
+        trainer("predict", kinds, data, *keep, "--out", tmp_path / name)
+    table = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pydict()
+    assert (table["code"], table["=note"]) == (own["code"], notes)
+    cells = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.columns)
+    assert {cell.data_type for column in cells for cell in column} == {"s", "n"}
+    sheet = {column[0].value: [cell.value for cell in column[1:]] for column in cells}
+    assert (sheet["code"], sheet["count"]) == (own["code"], list(range(37)))
+    name = f"probability_{expected[0]['prediction']}"
+    for written in (table, sheet):
+        assert written["prediction"] == [row["prediction"] for row in expected]
+        np.testing.assert_allclose(written[name], numbers(expected, name).ravel(), rtol=1e-6)
+    trainer("predict", kinds, data, "--keep", "all", "--out", tmp_path / "all.xlsx")
+    again = printed_json("predict", kinds, tmp_path / "all.xlsx", *keep)
+    assert [row["=note"] for row in again] == notes
+
+
+def test_more_rows_than_a_sheet_holds_are_refused(kinds, tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "_SHEET_ROWS", 36)
+    data, out = write_table(tmp_path / "new.csv", NEW), tmp_path / "out.xlsx"
+    assert "holds 36 rows" in trainer("predict", kinds, data, "--out", out, exit_code=2)
     assert not out.exists()
 
 

@@ -293,5 +293,26 @@ class Text:
         return f"{len(self.terms):,} words and pairs of words, up to {self.length} in a row"
 
 
+@dataclass(frozen=True)
+class Target:
+    """A column to predict."""
+
+    column: Number | Category
+    classes: list[str] | None
+    """The classes as the data spells them; None for a number."""
+
+    @property
+    def encoding_keys(self) -> dict[str, Any]:
+        """The keys of an encoding that has this target alone."""
+        column = self.column
+        mean, deviation = (column.mean, column.deviation or 1.0) if isinstance(column, Number) else (0.0, 1.0)
+        return {
+            "target_column": column,
+            "classes": self.classes,
+            "target_mean": mean,
+            "target_deviation": deviation,
+        }
+
+
 Feature = Number | Date | Category
 Column = Feature | Id | Text

@@ -1,8 +1,9 @@
 """A table's encoding: its fitted columns, applied alike to training, validation and new rows."""
 
+import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,31 @@ import numpy as np
 
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import Dialect
-from lockgrad_cli.data.encoding import Array, Encoding, Fields, FieldSummary, Floats, Mask, NewData, Rows
-from lockgrad_cli.data.labels import UNKNOWN, canonical
-from lockgrad_cli.data.table.columns import FARTHEST, Category, Column, Date, Feature, Id, Number, Text
+from lockgrad_cli.data.encoding import (
+    Array,
+    Encoding,
+    FieldInfo,
+    Fields,
+    FieldSummary,
+    Floats,
+    Head,
+    Mask,
+    NewData,
+    Rows,
+    Task,
+)
+from lockgrad_cli.data.labels import UNKNOWN
+from lockgrad_cli.data.table.columns import (
+    FARTHEST,
+    Category,
+    Column,
+    Date,
+    Feature,
+    Id,
+    Number,
+    Target,
+    Text,
+)
 from lockgrad_cli.memory import require_memory
 
 if TYPE_CHECKING:
@@ -33,18 +56,46 @@ class TableEncoding(Encoding, name="table"):
     ids: list[Id]
     texts: list[Text] = field(default_factory=list)
     target_column: Number | Category | None
+    """The target, unless there are several."""
+    several_targets: list[Target] = field(default_factory=list)
+    weight_column: Number | None = None
     dialect: Dialect
     """How the training file was written, which settles what is ambiguous in a later one."""
     numbered_columns: int | None = None
     """How many columns the training file had, if it had no header."""
 
+    @property
+    def targets(self) -> list[Target]:
+        return [Target(self.target_column, self.classes)] if self.target_column else self.several_targets
+
+    @property
+    def heads(self) -> list[Head]:
+        heads: list[Head] = []
+        for place, target in enumerate(self.several_targets):
+            assert self.target is not None
+            is_number = target.classes is None
+            alone = dataclasses.replace(
+                self,
+                task=Task.CLASSES if self.task is Task.VALUES and not is_number else self.task,
+                fields=self.fields | {self.target: FieldInfo((), self.dtype if is_number else "int64")},
+                several_targets=[],
+                **target.encoding_keys,
+            )
+            first = heads[-1].outputs.stop if heads else 0
+            heads.append(
+                Head(target.column.name, alone, slice(first, first + (alone.output_width or 1)), place)
+            )
+        return heads
+
     def describe(self) -> list[FieldSummary]:
         rows = [FieldSummary(column.name, column.kind, column.describe()) for column in self.features]
         rows += [FieldSummary(column.name, "id", column.describe()) for column in self.ids]
         rows += [FieldSummary(column.name, "text", column.describe()) for column in self.texts]
+        if weight := self.weight_column:
+            rows.append(FieldSummary(weight.name, "weight", weight.describe()))
         if target := self.target_column:
             rows.append(self._describe_target(target.name, target.describe()))
-        return rows
+        return rows + [head.encoding.describe()[-1] for head in self.heads]
 
     def open(self, data: NewData) -> "TableReader":
         """Open new data's table. Unless the target is asked for, a record of empty cells is a row too."""
@@ -70,16 +121,23 @@ class TableEncoding(Encoding, name="table"):
     def read(self, data: NewData) -> Rows:
         from lockgrad_cli.data.table.parsing import parse
 
-        columns, table = self.columns(data.fields), self.open(data)
+        table, wanted = self.open(data), list(data.fields)
+        if self.weight_column and self.weight in wanted and not table.matches(self.weight_column.name):
+            table.note(
+                f"{table.path.name} has no {quoted(self.weight_column.name)}, so its rows count alike."
+            )
+            wanted.remove(self.weight)
+        columns, targets = self.columns(wanted), self.targets if self.target in wanted else []
         with parse(table, self._given(data), [column.name for column in columns]) as parsed:
             parsed.use({column.name: parsed.chooser.as_fitted(column, self.dialect) for column in columns})
-            records, new_classes = parsed.count, []
-            if self.target in data.fields and self.target_column:
-                skip_rows_without(self.target_column.name, parsed, self.classes)
-                if isinstance(self.target_column, Category):
-                    new_classes = self._new_classes(self.target_column, parsed)
-            _note_far_values([column for column in columns if isinstance(column, Number | Date)], parsed)
-            fields = self.encode(parsed, data.fields)
+            records = parsed.count
+            skip_rows_without({each.column.name: each.classes for each in targets}, parsed)
+            new_classes = [name for each in targets for name in self._new_classes(each, parsed)]
+            amounts = (column for column in columns if isinstance(column, Number | Date))
+            _note_far_values([column for column in amounts if column is not self.weight_column], parsed)
+            fields = self.encode(parsed, wanted)
+            if self.weight is not None and self.weight in data.fields:
+                fields.setdefault(self.weight, np.ones(parsed.count, self.dtype))
             return Rows(fields, table.notes, new_classes=new_classes, without_target=records - parsed.count)
 
     def read_validation(self, data: NewData) -> Rows:
@@ -91,13 +149,15 @@ class TableEncoding(Encoding, name="table"):
         notes = [note.replace(COUNT_AS_WRONG, "Such rows are skipped.") for note in rows.notes]
         return Rows({name: values[known] for name, values in rows.fields.items()}, notes)
 
-    def _new_classes(self, target: Category, parsed: "ParsedTable") -> list[str]:
+    def _new_classes(self, target: Target, parsed: "ParsedTable") -> list[str]:
         """The class of each row that has none of the training data's."""
-        labels, table = parsed.labels(target.name), parsed.table
-        new = target.numbered(labels) == UNKNOWN
-        problem = f"{quoted(target.name)} is no class of the training data: {listed(labels.spelled(new), 5)}"
+        if not isinstance(column := target.column, Category):
+            return []
+        labels, table = parsed.labels(column.name), parsed.table
+        new = (column.numbered(labels) == UNKNOWN) & ~parsed.is_blank(column.name, target.classes)
+        problem = f"{quoted(column.name)} is no class of the training data: {listed(labels.spelled(new), 5)}"
         if new.all():
-            raise table.refusal(f"in every row, {problem}; the classes are {listed(self.classes or [])}")
+            raise table.refusal(f"in every row, {problem}; the classes are {listed(target.classes or [])}")
         if new.any():
             table.note(f"In {_rows_of(table, new)}, {problem}. {COUNT_AS_WRONG}")
         return [labels.spellings[code].strip() for code in labels.codes[new].tolist()]
@@ -107,7 +167,8 @@ class TableEncoding(Encoding, name="table"):
         columns: list[Column] = [*self.features] if "x" in fields else []
         columns += [column for column in self.ids if column.name in fields]
         columns += [column for column in self.texts if column.name in fields]
-        return columns + ([self.target_column] if self.target_column and self.target in fields else [])
+        columns += [self.weight_column] if self.weight_column and self.weight in fields else []
+        return columns + [target.column for target in self.targets if self.target in fields]
 
     def encode(self, parsed: "ParsedTable", wanted: Collection[str]) -> Fields:
         from lockgrad_cli.data.table.words import encode_text
@@ -119,8 +180,11 @@ class TableEncoding(Encoding, name="table"):
                 numbers[numbers == UNKNOWN] = len(column.values)
                 fields[column.name] = numbers
         fields |= {text.name: encode_text(text, parsed) for text in self.texts if text.name in wanted}
-        if self.target is not None and self.target_column and self.target in wanted:
-            fields[self.target] = self._target(self.target_column, parsed)
+        if self.target is not None and self.target in wanted:
+            fields[self.target] = self._target_field(parsed)
+        if self.weight is not None and self.weight_column and self.weight in wanted:
+            weights = parsed.weights(self.weight_column.name) / self.weight_column.mean
+            fields[self.weight] = weights.astype(self.dtype)
         return fields
 
     def decode(self, rows: Array) -> Fields:
@@ -132,12 +196,21 @@ class TableEncoding(Encoding, name="table"):
         edges = itertools.pairwise(np.cumsum([0, *(column.width for column in self.features)]))
         return [(column, slice(*edge)) for column, edge in zip(self.features, edges, strict=True)]
 
-    def _target(self, column: Number | Category, parsed: "ParsedTable") -> Array:
-        if isinstance(column, Category):
+    def _target_field(self, parsed: "ParsedTable") -> Array:
+        if not self.several_targets:
+            return self._target(self.targets[0], parsed)
+        cells = np.empty((parsed.count, len(self.several_targets)), self.dtype)
+        for place, target in enumerate(self.several_targets):
+            blank = parsed.is_blank(target.column.name, target.classes)
+            cells[:, place] = np.where(blank, np.nan, self._target(target, parsed))
+        return cells
+
+    def _target(self, target: Target, parsed: "ParsedTable") -> Array:
+        if isinstance(column := target.column, Category):
             return column.numbered(parsed.labels(column.name)).astype(np.int64)
         values = parsed.numbers(column.name)
-        values -= self.target_mean
-        values /= self.target_deviation
+        values -= column.mean
+        values /= column.deviation or 1.0
         return values.clip(-FARTHEST, FARTHEST, out=values).astype(self.dtype)
 
     def _features(self, parsed: "ParsedTable") -> Array:
@@ -225,19 +298,20 @@ def _numbered(column: Category | Id, parsed: "ParsedTable") -> Array:
     return numbers
 
 
-def skip_rows_without(target: str, parsed: "ParsedTable", classes: list[str] | None) -> None:
-    """Leave out the rows whose target is blank. A word such as `NA` is blank unless it is a class."""
-    table = parsed.table
-    if classes is None:
-        blank = np.isnan(parsed.numbers(target))
-    else:
-        labels = parsed.labels(target)
-        blank = labels.blanks & (labels.numbered(list(map(canonical, classes))) == UNKNOWN)
-    if blank.all():
-        raise table.refusal(f"the target {quoted(target)} is blank in every row")
-    if blank.any():
-        table.note(f"Skipped {_rows_of(table, blank)} with no {quoted(target)}.")
-    parsed.keep(~blank)
+def skip_rows_without(targets: Mapping[str, list[str] | None], parsed: "ParsedTable") -> None:
+    """Leave out the rows in which every target is blank. `targets` has each one's classes, or None."""
+    table, blanks = parsed.table, {name: parsed.is_blank(name, classes) for name, classes in targets.items()}
+    if not blanks:
+        return
+    unused = np.logical_and.reduce([*blanks.values()])
+    if unused.all():
+        raise table.refusal(f"the target {quoted(next(iter(blanks)))} is blank in every row")
+    if unused.any():
+        table.note(f"Skipped {_rows_of(table, unused)} with no {' or '.join(map(quoted, targets))}.")
+    for name, blank in blanks.items():
+        if (partly := blank & ~unused).any():
+            table.note(f"Used {_rows_of(table, partly)} with no {quoted(name)} for the other targets alone.")
+    parsed.keep(~unused)
 
 
 def _rows_of(table: "TableReader", rows: Mask) -> str:

@@ -2,17 +2,18 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from lockgrad.messages import counted, listed, quoted
-from lockgrad_cli.data.encoding import FieldInfo, Floats, Integers, Task
-from lockgrad_cli.data.labels import BLANKS, UNKNOWN, canonical, check_class_count, look_alikes
+from lockgrad.messages import listed, quoted
+from lockgrad_cli.data.encoding import FieldInfo, Floats, Integers
+from lockgrad_cli.data.labels import BLANKS
 from lockgrad_cli.data.source import LoadOptions
 from lockgrad_cli.data.table import columns
-from lockgrad_cli.data.table.cells import MEND, PADDING, option
-from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number, Text
+from lockgrad_cli.data.table.cells import MEND, option
+from lockgrad_cli.data.table.columns import Category, Date, Feature, Id, Number, Target, Text
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.table.formats import TableReader
@@ -21,6 +22,7 @@ from lockgrad_cli.data.table.numbers import NumberParser
 from lockgrad_cli.data.table.parsing import ParsedTable, Parser
 from lockgrad_cli.data.table.profile import FEWEST_TO_JUDGE, ColumnProfile, counts_rows, is_run
 from lockgrad_cli.data.table.store import in_threads
+from lockgrad_cli.data.table.targets import TargetFitter
 from lockgrad_cli.data.table.words import fit_text
 
 FEWEST_TO_DOUBT = 50
@@ -36,18 +38,20 @@ class TableFitter:
         if source.sheet is not None and table.dialect.sheet is None:
             raise table.refusal("is no workbook, and so has no sheets; remove `data.sheet`")
         self.categorical = {table.place(name) for name in source.categorical}
-        taken = {table.place(name) for name in [*filter(None, [source.target]), *source.ids, *source.exclude]}
+        taken = {table.place(name) for name in [*source.outcomes, *source.ids, *source.exclude]}
         self.features = source.features or []
         if source.features is None:
             self.features = [name for place, name in enumerate(table.names) if place not in taken]
         elif twice := [name for name in self.features if table.place(name) in taken]:
             raise table.refusal(
-                f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is excluded"
+                f"{quoted(twice[0])} is in `data.features`, and is the target or an id too, or is left out"
             )
         self.ids, self.texts = list(source.ids), list(source.text or [])
         """The columns that are fields of their own. `choose_parsers` adds those that no key lists."""
         listed_texts = set(map(table.place, self.texts))
         self.features = [name for name in self.features if not listed_texts & {*table.matches(name)}]
+        self.targets: list[TargetFitter] = []
+        """Set by `choose_parsers`."""
         self._sentinels: dict[str, float] = {}
         earlier = options.earlier(TableEncoding)
         self.earlier = earlier and self._usable(earlier)
@@ -82,8 +86,11 @@ class TableFitter:
                 parsers[column.name] = parsed.chooser.as_fitted(column, self.earlier.dialect)
         else:
             parsers |= self._feature_parsers(parsed)
-        if self.source.target:
-            parsers[self.source.target] = self._target_parser(self.source.target, parsed)
+        source, task = self.source, self.options.task
+        self.targets = [TargetFitter(name, source, task, parsed, self.earlier) for name in source.targets]
+        parsers |= {each.name: each.parser() for each in self.targets}
+        if source.weight:
+            parsers[source.weight] = parsed.chooser.numbers(source.weight)
         parsed.use(parsers)
         parsed.texts = self.texts
         if not self.earlier and self.source.features is None:
@@ -147,29 +154,11 @@ class TableFitter:
         key = option("ids", [*self.source.ids, profile.name])
         return f"have `trainer init` write a config that embeds it, with {key}"
 
-    def _target_parser(self, name: str, parsed: ParsedTable) -> Parser | None:
-        if self.options.task is not Task.VALUES:
-            return None
-        if self.earlier and isinstance(column := self._earlier_target, Number):
-            return parsed.chooser.as_fitted(column, self.earlier.dialect)
-        parser = parsed.chooser.numbers(name)
-        if parsed.profiles[name].holds_numbers:
-            return parser
-        advice = "For classes, use `loss: cross_entropy`"
-        if parsed.profiles[name].holds_dates:
-            advice = "To predict a date, make the target a number of days"
-        return dataclasses.replace(parser, problem="is not a number, as this loss needs", advice=advice)
-
-    @property
-    def _earlier_target(self) -> Number | Category | None:
-        column = self.earlier.target_column if self.earlier else None
-        return column if column and column.name == self.source.target else None
-
     def _leave_out_identifiers(self, parsed: ParsedTable) -> None:
         used = [parsed.profiles[name] for name in self.features if name in parsed.parsers]
         has_others = sum(not profile.has_row_id_name for profile in used) > 1
         is_alone = len(self.features) == 1 and not self.ids + self.texts
-        target = columns.as_numbers(parsed.values(self.source.target)) if self.source.target else None
+        target = columns.as_numbers(parsed.values(self.targets[0].name)) if self.targets else None
         for profile in used:
             name = profile.name
             if not isinstance(parsed.parsers[name], NumberParser) or not profile.holds_whole_numbers:
@@ -194,36 +183,7 @@ class TableFitter:
                 advice = "if it only counts the rows, list it in `data.exclude`"
                 self.table.note(f"Took {quoted(name)} as a quantity; {advice}.")
 
-    def classes(self, parsed: ParsedTable) -> list[str] | None:
-        """The target's classes, from all the rows, so that they do not depend on which are held out."""
-        if self.source.target is None or self.options.task is Task.VALUES:
-            return None
-        labels = parsed.labels(self.source.target)
-        names = list(filter(None, labels.distinct()))
-        earlier = self.earlier.target_column if self.earlier else None
-        if self.earlier and isinstance(earlier, Category):
-            has_class = labels.numbered(names) != UNKNOWN
-            if (earlier.numbered(labels)[has_class] != UNKNOWN).all():
-                return self.earlier.classes
-        first_spellings = dict(zip(labels.names[::-1], labels.spellings[::-1], strict=True))
-        classes = [first_spellings[name].strip(PADDING) for name in names]
-        target = f"the target {quoted(self.source.target)}"
-        if len(classes) == 1:
-            raise self.table.refusal(f"{target} is always {quoted(classes[0])}, so there is nothing to learn")
-        if len(classes) > max(100, parsed.count / 2):
-            found = f"{len(classes):,} different values in {counted(parsed.count, 'row')}"
-            is_number = parsed.profiles[self.source.target].holds_numbers
-            advice = "to predict a number, use `loss: mse`" if is_number else "a class needs several rows"
-            raise self.table.refusal(f"{target} has {found}; {advice}")
-        if doubtful := [name for name in classes if name.lower() in BLANKS]:
-            key = self._blanks_option(f"{name} in {self.source.target}" for name in doubtful)
-            self.table.note(f"Took {listed(doubtful)} as a class; if it means a missing value, add {key}.")
-        self._note_look_alikes(self.source.target, classes)
-        if classes:
-            check_class_count(classes, self.options.task, f"{self.table.path}: {target}")
-        return classes
-
-    def fit(self, parsed: ParsedTable, rows: Integers, classes: list[str] | None) -> TableEncoding:
+    def fit(self, parsed: ParsedTable, rows: Integers) -> TableEncoding:
         """The encoding that the training `rows` give."""
         if self.earlier:
             features, ids, texts = self.earlier.features, self.earlier.ids, self.earlier.texts
@@ -232,29 +192,47 @@ class TableFitter:
             features = [*in_threads(lambda name: self._feature(name, parsed, rows), used, parsed.count)]
             for feature in features:
                 if isinstance(feature, Category):
-                    self._note_look_alikes(feature.name, feature.values)
+                    parsed.note_look_alikes(feature.name, feature.values)
             ids = [self._id(name, parsed, rows) for name in self.ids]
             texts = [*self._texts(parsed, rows)]
         fields = self._input_fields(features, ids, texts)
-        target, column = None, self._target(parsed, rows, classes)
-        if column is not None:
-            # A target that is called `x` gives way to the features.
-            target = next(name for name in (column.name, "y", "target", "target_") if name not in fields)
-            fields[target] = FieldInfo((), self.options.dtype if classes is None else "int64")
+        targets = [each.fit(rows) for each in self.targets]
+        for each in targets:
+            if each.classes is None and not self.earlier:
+                self._find_sentinel(each.column.name, parsed)
+        target_keys = self._target_keys(targets, fields)
+        weight = self._weight(parsed, rows)
+        weight_field = weight and _add_field(fields, weight.name, FieldInfo((), self.options.dtype))
         self._note_sentinels([name for name in parsed.parsers if name in self._sentinels][:5])
         return self.options.new_encoding(
             TableEncoding,
             fields=fields,
-            target=target,
-            classes=classes,
-            target_mean=column.mean if isinstance(column, Number) else 0.0,
-            target_deviation=(column.deviation or 1.0) if isinstance(column, Number) else 1.0,
+            **target_keys,
+            weight=weight_field,
+            weight_column=weight,
             features=features,
             ids=ids,
             texts=texts,
-            target_column=column,
             dialect=self.table.dialect.over(self.source),
             numbered_columns=len(self.table.names) if self.table.dialect.header_row == 0 else None,
+        )
+
+    def _target_keys(self, targets: list[Target], fields: dict[str, FieldInfo]) -> dict[str, Any]:
+        """The encoding's keys for the targets, whose field is added to `fields`."""
+        if len(targets) == 1:
+            kind = FieldInfo((), self.options.dtype if targets[0].classes is None else "int64")
+            return {"target": _add_field(fields, targets[0].column.name, kind), **targets[0].encoding_keys}
+        name = _add_field(fields, "y", FieldInfo((len(targets),), self.options.dtype)) if targets else None
+        return {"target": name, "target_column": None, "several_targets": targets}
+
+    def _weight(self, parsed: ParsedTable, rows: Integers) -> Number | None:
+        if self.source.weight is None:
+            return None
+        earlier = self.earlier.weight_column if self.earlier else None
+        return (
+            earlier
+            if earlier and earlier.name == self.source.weight
+            else parsed.fit_number(self.source.weight, rows)
         )
 
     def _id(self, name: str, parsed: ParsedTable, rows: Integers) -> Id:
@@ -291,7 +269,8 @@ class TableFitter:
     def _feature(self, name: str, parsed: ParsedTable, rows: Integers) -> Feature:
         parser = parsed.parsers[name]
         if isinstance(parser, NumberParser):
-            return self._number(name, parsed, rows, parser)
+            self._find_sentinel(name, parsed)
+            return parsed.fit_number(name, rows)
         if isinstance(parser, DateParser):
             return Date.fit(name, parsed.numbers(name)[rows], parser.order, parser.offsets)
         values = parsed.labels(name).distinct(rows)
@@ -303,43 +282,26 @@ class TableFitter:
             )
         return Category(name=name, values=values, matches_loosely=True)
 
-    def _number(self, name: str, parsed: ParsedTable, rows: Integers, parser: NumberParser) -> Number:
-        values = parsed.numbers(name)
-        if (sentinel := _sentinel(values)) is not None:
+    def _find_sentinel(self, name: str, parsed: ParsedTable) -> None:
+        if (sentinel := _sentinel(parsed.numbers(name))) is not None:
             self._sentinels[name] = sentinel
-        fitted = columns.statistics(values[rows])
-        symbol = None if self.table.hides_units and not parser.symbol else parser.symbol
-        return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=symbol, **fitted)
 
     def _note_sentinels(self, names: list[str]) -> None:
         if names:
             where = ", ".join(f"{self._sentinels[name]:.15g} in {quoted(name)}" for name in names)
-            key = self._blanks_option(f"{self._sentinels[name]:.15g} in {name}" for name in names)
+            entries = (f"{self._sentinels[name]:.15g} in {name}" for name in names)
+            key = option("blanks", [*(self.source.blanks or []), *entries])
             self.table.note(
                 f"One number keeps coming, and is far from the rest or the only negative one: {where}. "
                 f"If it stands for a missing value, add {key}."
             )
 
-    def _blanks_option(self, entries: Iterable[str]) -> str:
-        return option("blanks", [*(self.source.blanks or []), *entries])
 
-    def _note_look_alikes(self, name: str, labels: list[str]) -> None:
-        if alike := look_alikes(labels):
-            self.table.note(
-                f"Kept {listed(alike)} apart in {quoted(name)}; if they mean the same, spell them alike."
-            )
-
-    def _target(
-        self, parsed: ParsedTable, rows: Integers, classes: list[str] | None
-    ) -> Number | Category | None:
-        name = self.source.target
-        if name is None:
-            return None
-        if isinstance(parser := parsed.parsers[name], NumberParser):
-            return self._earlier_target or self._number(name, parsed, rows, parser)
-        if self.earlier and self.earlier.target_column and classes == self.earlier.classes:
-            return dataclasses.replace(self.earlier.target_column, name=name)
-        return Category(name=name, values=list(map(canonical, classes or [])), matches_loosely=True)
+def _add_field(fields: dict[str, FieldInfo], name: str, info: FieldInfo) -> str:
+    """Add a field that is no input, and return its name. A column called `x` gives way to the features."""
+    name = next(each for each in (name, "y", "target", "target_", f"{name}_") if each not in fields)
+    fields[name] = info
+    return name
 
 
 def _fits_one_hot(profile: ColumnProfile) -> bool:

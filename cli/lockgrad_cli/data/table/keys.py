@@ -41,9 +41,12 @@ class TableKeys(Dialect, Source, abstract=True):
     """Which file to read, the roles of its columns, and how to validate."""
 
     path: Path
-    """A CSV, TSV, Parquet or JSON Lines file, plain or gzipped."""
-    target: str | None = None
-    """The column to predict: classes under the two cross entropies, and otherwise a number."""
+    """A CSV, TSV, Parquet or JSON Lines file, plain or gzipped, or a workbook."""
+    target: str | list[str] | None = None
+    """The column to predict, or several: classes under the two cross entropies, and otherwise numbers.
+    Beside numbers, a target of words or one in `categorical` holds classes."""
+    weight: str | None = None
+    """A column that tells how much each row counts, in training and in every score. It is no feature."""
     features: list[str] | None = None
     """The columns that the model reads. Default: all but the target and row identifiers."""
     exclude: list[str] = field(default_factory=list)
@@ -61,37 +64,54 @@ class TableKeys(Dialect, Source, abstract=True):
     """How a validation share is drawn: `stratified`, the default; `{group: COLUMN}`, in whole groups;
     `{time: COLUMN}`, the latest rows; or `random`, by the rows' positions."""
 
+    def __post_init__(self) -> None:
+        if isinstance(self.target, list) and len(self.target) == 1:
+            object.__setattr__(self, "target", self.target[0])
+        super().__post_init__()
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else self.target or []
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The columns that only the loss and the scores read: the targets and the weight."""
+        return [*self.targets, *filter(None, [self.weight])]
+
     @property
     def named_columns(self) -> list[str]:
-        single = filter(None, [self.target, self.split.name if isinstance(self.split, SplitColumn) else None])
+        split = [self.split.name] if isinstance(self.split, SplitColumn) else []
         lists = [self.features, self.exclude, self.categorical, self.ids, self.text]
-        return [*single, *(name for names in lists for name in names or [])]
+        return [*self.outcomes, *split, *(name for names in lists for name in names or [])]
 
     def check(self) -> None:
         super().check()
-        if self.target == "":
-            raise ArgumentError("target", "is empty; a column without a name is `unnamed_1`, by its place")
+        for key, names in {"target": self.targets, "weight": [self.weight]}.items():
+            if "" in names or getattr(self, key) == []:
+                raise ArgumentError(key, "is empty; a column without a name is `unnamed_1`, by its place")
         self._check_roles()
 
     def _check_roles(self) -> None:
         roles = {"features": self.features or [], "categorical": self.categorical, "ids": self.ids}
-        roles["text"] = self.text or []
+        roles |= {"text": self.text or [], "target": self.targets, "weight": [*filter(None, [self.weight])]}
         for key, names in roles.items():
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ArgumentError(key, f"lists {quoted(twice[0])} twice")
         for key in ("features", "ids", "text"):
-            if self.target in roles[key]:
-                raise ArgumentError(key, f"lists the target {quoted(self.target)}, which would give it away")
-        for key, names in (roles | {"target": [self.target or ""]}).items():
+            if both := [name for name in self.targets if name in roles[key]]:
+                raise ArgumentError(key, f"lists the target {quoted(both[0])}, which would give it away")
+        for key, names in roles.items():
             if both := [name for name in names if name in self.exclude]:
                 raise ArgumentError("exclude", f"lists {quoted(both[0])}, which `{key}` names too")
         self._check_encodings(roles)
 
     def _check_encodings(self, roles: dict[str, list[str]]) -> None:
         """Refuse a column that is to be encoded in two ways, or that is categorical and not used."""
+        if others := [key for key, names in roles.items() if key != "weight" and self.weight in names]:
+            raise ArgumentError("weight", f"names {quoted(self.weight)}, which `{others[0]}` names too")
         for key, other in itertools.combinations(("categorical", "ids", "text"), 2):
             if both := [name for name in roles[key] if name in roles[other]]:
                 raise ArgumentError(key, f"lists {quoted(both[0])}, which is in `{other}` too")
         for name in self.categorical:
-            if self.features is not None and name not in (*self.features, self.target):
+            if self.features is not None and name not in (*self.features, *self.targets):
                 raise ArgumentError("categorical", f"lists {quoted(name)}, which is not in `features`")

@@ -43,13 +43,24 @@ class LeakDetector:
     """Tests a table's columns against its target, on a sample that does not depend on the rows' order.
 
     `keys` is equal for the copies of a row. `inputs` names the model's columns, and `ids` those with ids.
+    `outcomes` names the other targets and the weight, which are never taken for ids.
     """
 
     def __init__(
-        self, parsed: ParsedTable, target: str, task: Task, keys: Hashes, inputs: list[str], ids: list[str]
+        self,
+        parsed: ParsedTable,
+        target: str,
+        task: Task,
+        keys: Hashes,
+        inputs: list[str],
+        ids: list[str],
+        outcomes: list[str],
     ) -> None:
         self.parsed, self.target, self.inputs, self.ids = parsed, target, inputs, ids
-        self.others = [profile for name, profile in parsed.profiles.items() if name != target]
+        apart = {parsed.table.place(name) for name in (target, *outcomes)}
+        self.others = [
+            each for name, each in parsed.profiles.items() if parsed.table.place(name) not in apart
+        ]
         self.kind = "numbers" if task is Task.VALUES else "classes"
         values = as_numbers(parsed.values(target) if task is Task.VALUES else parsed.labels(target))
         drawn = scrambled(keys) <= np.uint64(min(2**64 * SAMPLE_ROWS // len(keys), 2**64 - 1))

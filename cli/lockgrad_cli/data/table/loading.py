@@ -22,28 +22,29 @@ from lockgrad_cli.data.table.leaks import LeakDetector
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import has_id_name
 from lockgrad_cli.data.table.store import in_threads
+from lockgrad_cli.data.table.targets import TargetFitter
 from lockgrad_cli.data.table.words import hash_words
+
+MOST_TARGETS_CHECKED = 10
 
 
 def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
     fitter = TableFitter(source, options, table)
-    used = [*fitter.ids, *fitter.texts, *fitter.features, *filter(None, [source.target])]
+    used = [*fitter.ids, *fitter.texts, *fitter.features, *source.outcomes]
     with parse(table, source, used + _columns_for_split(source, options, table)) as parsed:
         fitter.choose_parsers(parsed)
-        classes = fitter.classes(parsed)
-        if source.target is not None:
-            skip_rows_without(source.target, parsed, classes)
-        inputs = [name for name in parsed.parsers if name != source.target]
-        keys = groups = row_keys(parsed, inputs, source.target)
+        _skip_unusable_rows(source, fitter, parsed)
+        inputs = [name for name in parsed.parsers if name not in source.outcomes]
+        keys = groups = row_keys(parsed, inputs, source.targets)
         if isinstance(source.split, SplitColumn) and source.split.group:
             groups = _group_keys(parsed, source.split.group, keys)
-        basis = _split_basis(source, options, parsed, groups)
+        basis = _split_basis(source, options, parsed, groups, fitter.targets)
         assignment = assign_rows(basis, source.validation, options, table.notes)
-        encoding = fitter.fit(parsed, np.flatnonzero(assignment.learned_from), classes)
-        if source.target is not None:
-            leaks = LeakDetector(parsed, source.target, options.task, keys, inputs, source.ids)
+        encoding = fitter.fit(parsed, np.flatnonzero(assignment.learned_from))
+        for target in fitter.targets[:MOST_TARGETS_CHECKED]:
+            leaks = LeakDetector(parsed, target.name, target.task, keys, inputs, source.ids, source.outcomes)
             _note_leaks(source, leaks, groups, assignment.held_out)
         del keys, groups, basis  # before the encoded rows take their room
         fields = encoding.encode(parsed, encoding.fields)
@@ -55,11 +56,31 @@ def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     return assignment.applied_to(whole)
 
 
+def _skip_unusable_rows(source: TableKeys, fitter: TableFitter, parsed: ParsedTable) -> None:
+    """Leave out the rows of weight 0, find the targets' classes, and leave out the rows without a target."""
+    table = parsed.table
+    if len({table.place(name) for name in source.outcomes}) < len(source.outcomes):
+        raise table.refusal(
+            f"`data.target` and `data.weight` name one column twice: {listed(source.outcomes)}"
+        )
+    if source.weight and (unweighted := parsed.numbers(source.weight) == 0).any() and not unweighted.all():
+        rows = counted(int(unweighted.sum()), "row")
+        table.note(f"Skipped {rows} of {table.path.name} whose {quoted(source.weight)} is 0.")
+        parsed.keep(~unweighted)
+    for target in fitter.targets:
+        target.find_classes()
+    skip_rows_without({each.name: each.classes for each in fitter.targets}, parsed)
+    if source.weight:
+        parsed.weights(source.weight)
+
+
 def _columns_for_split(source: TableKeys, options: LoadOptions, table: TableReader) -> list[str]:
     """The column that the split goes by, or else those that it perhaps should: they may be no features."""
     if isinstance(source.split, SplitColumn):
-        if source.target and table.place(source.split.name) == table.place(source.target):
-            raise table.refusal(f"`data.split` names the target {quoted(source.target)}; name another column")
+        if table.place(source.split.name) in map(table.place, source.targets):
+            raise table.refusal(
+                f"`data.split` names the target {quoted(source.split.name)}; name another column"
+            )
         return [source.split.name]
     if source.split or not holds_rows_out(source.validation, options):
         return []
@@ -69,7 +90,7 @@ def _columns_for_split(source: TableKeys, options: LoadOptions, table: TableRead
 
 
 def _note_leaks(source: TableKeys, leaks: LeakDetector, groups: Hashes, held_out: Mask) -> None:
-    parsed, target = leaks.parsed, quoted(source.target)
+    parsed, target = leaks.parsed, quoted(leaks.target)
     ids = leaks.leaking_ids() if source.split is None and held_out.any() else []
     if ids and _is_on_both_sides(parsed, ids[0], held_out):
         parsed.table.note(
@@ -99,7 +120,7 @@ def _is_on_both_sides(parsed: ParsedTable, name: str, held_out: Mask) -> bool:
     return bool(np.isin(codes[held_out], codes[~held_out]).mean() > 0.1)
 
 
-def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -> Hashes:
+def row_keys(parsed: ParsedTable, inputs: Collection[str], targets: Collection[str]) -> Hashes:
     """A key for each row, which its copies share: the rows that are alike in all the input columns.
 
     Free text is often what differs between copies, so it parts only rows that are too many to be copies.
@@ -113,7 +134,7 @@ def row_keys(parsed: ParsedTable, inputs: Collection[str], target: str | None) -
         keys += np.sum(texts, axis=0) * (sizes[groups] > min(MOST_COPIES, parsed.count / 4))
     columns = itertools.chain(texts, (_hash_column(parsed, name) for name in inputs))
     if splitting.repeat_by_nature(keys, columns):
-        return splitting.unique_keys(keys if target is None else keys + _hash_column(parsed, target))
+        return splitting.unique_keys(sum((_hash_column(parsed, name) for name in targets), keys))
     return keys
 
 
@@ -128,17 +149,19 @@ def _hash_labels(labels: Labels, salt: int) -> Hashes:
     return scrambled(np.fromiter(map(hash_text, known), np.uint64), salt)[places][labels.codes]
 
 
-def _split_basis(source: TableKeys, options: LoadOptions, parsed: ParsedTable, keys: Hashes) -> SplitBasis:
+def _split_basis(
+    source: TableKeys, options: LoadOptions, parsed: ParsedTable, keys: Hashes, targets: list[TargetFitter]
+) -> SplitBasis:
     """What the split goes by. Unless it is by time or random, the rows of one key stay together."""
     split, target = source.split, None
     if split == "random" or not holds_rows_out(source.validation, options):
         return SplitBasis(parsed.count)
     if isinstance(split, SplitColumn) and split.time:
         return SplitBasis(parsed.count, times=_times(parsed, split.time))
-    if source.target is not None and options.task is Task.VALUES:
-        return SplitBasis(parsed.count, keys=keys, target=parsed.numbers(source.target))
-    if source.target is not None:
-        target = np.nan_to_num(as_numbers(parsed.labels(source.target)) + 1).astype(np.int64)
+    if classes := [each.name for each in targets if each.task is not Task.VALUES]:
+        target = np.nan_to_num(as_numbers(parsed.labels(classes[0])) + 1).astype(np.int64)
+    elif targets:
+        return SplitBasis(parsed.count, keys=keys, target=parsed.numbers(targets[0].name))
     return SplitBasis(parsed.count, keys=keys, target=target)
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark, Dialect
 from lockgrad_cli.data.encoding import Floats, Integers, Mask
-from lockgrad_cli.data.labels import canonical
+from lockgrad_cli.data.labels import UNKNOWN, canonical, look_alikes
 from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option, trimmed
-from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Column, Date, Labels, Number
+from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Column, Date, Labels, Number, statistics
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import TableReader
 from lockgrad_cli.data.table.numbers import NumberParser
@@ -226,7 +226,7 @@ class ParsedTable:
     def keep(self, rows: Mask) -> None:
         """From now on, leave the other rows out of every column."""
         if not rows.all():
-            self._kept, self.count = np.flatnonzero(rows), int(rows.sum())
+            self._kept, self.count = self.records[rows], int(rows.sum())
 
     @property
     def records(self) -> Integers:
@@ -271,6 +271,39 @@ class ParsedTable:
             yield trimmed(cells, profile.blanks).fill_null("").take(records[low:high] - first)
             first += len(cells)
 
+    def is_blank(self, name: str, classes: list[str] | None) -> Mask:
+        """Which rows lack a target, of numbers or of `classes`. A word such as `NA` may be one of those."""
+        if classes is None:
+            return np.isnan(self.numbers(name))
+        labels = self.labels(name)
+        blank: Mask = labels.blanks & (labels.numbered(list(map(canonical, classes))) == UNKNOWN)
+        return blank
+
+    def fit_number(self, name: str, rows: Integers) -> Number:
+        """A column of numbers, as it is written, and with the statistics of these rows."""
+        parser = self.parsers[name]
+        assert isinstance(parser, NumberParser)
+        symbol = None if self.table.hides_units and not parser.symbol else parser.symbol
+        fitted = statistics(self.numbers(name)[rows])
+        return Number(name=name, decimal=parser.mark, unit=parser.unit, symbol=symbol, **fitted)
+
+    def weights(self, name: str) -> Floats:
+        """A column of row weights. A blank or a negative one is refused, and so are only zeros."""
+        weights = self.numbers(name)
+        if (wrong := ~(weights >= 0)).any():
+            others = f", like {counted(int(wrong.sum()) - 1, 'other cell')}" if wrong.sum() > 1 else ""
+            problem = f"is no weight{others}: each row needs a number, with 0 for one that does not count"
+            raise self._refusal(name, int(self.records[wrong.argmax()]), problem)
+        if not weights.any():
+            raise self.table.refusal(f"the weight {quoted(name)} is 0 in every row")
+        return weights
+
+    def note_look_alikes(self, name: str, labels: list[str]) -> None:
+        if alike := look_alikes(labels):
+            self.table.note(
+                f"Kept {listed(alike)} apart in {quoted(name)}; if they mean the same, spell them alike."
+            )
+
     def _parse(self, parsers: Mapping[str, Parser | None]) -> None:
         found = {name: self._parse_column(name, parser) for name, parser in parsers.items() if parser}
         if strays := {name: each for name, each in found.items() if each}:
@@ -310,7 +343,8 @@ class ParsedTable:
     def _refusal(self, name: str, row: int, problem: str) -> InputError:
         line = f" (line {self._cell(self._lines, row)})" if self._lines else ""
         where = f"{self.table.path}, row {row + 1}{line}, column {quoted(name)}"
-        return InputError(f"{where}: {quoted(self._cell(self._cells[name], row))} {problem}")
+        cell = self._cell(self._cells[name], row)
+        return InputError(f"{where}: {'a blank' if str(cell) in ('', 'None') else quoted(cell)} {problem}")
 
     def _cell(self, pieces: list[StoredArray], row: int) -> object:
         for piece in pieces:

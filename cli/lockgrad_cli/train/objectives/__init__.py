@@ -20,6 +20,8 @@ def build_objective(config: JobConfig, encoding: Encoding) -> Objective:
     seed(config.seed)
     with default_float(config.dtype), config.blame():
         if isinstance(config.network, GanNetwork):
+            if encoding.weight:
+                raise ArgumentError("data.weight", "a GAN's rows count alike; remove this key")
             return Gan(config.network, fields, config.dtype)
         if config.loss is None:
             return OwnLoss(config.network, encoding, fields, config.dtype)

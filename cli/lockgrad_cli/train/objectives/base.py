@@ -50,6 +50,8 @@ class Objective(ABC):
     """The results of `finish_metrics`, and then those of the `scorer`."""
     target: str | None = None
     """The field that the loss compares the output with."""
+    weight: str | None = None
+    """The field that tells how much each row counts in the loss and the scores."""
     noise: Noise | None = None
     """Set if the predictor makes samples from noise, and so predicts nothing about a row."""
     repeats: Mapping[str, int] = {}
@@ -58,7 +60,7 @@ class Objective(ABC):
     @property
     def fields(self) -> set[str]:
         """The fields of the data that training and evaluation read."""
-        return {*self.model.fields, self.target} if self.target else set(self.model.fields)
+        return {*self.model.fields, *filter(None, [self.target, self.weight])}
 
     def configure_optimizers(self, default: Optimizer) -> Optimizers:
         """The optimizers for `train_step`, by their prefixes in a checkpoint. `default` is the job's."""

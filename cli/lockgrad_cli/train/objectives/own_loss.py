@@ -21,7 +21,7 @@ from lockgrad_cli.model.python_source import fields_named, loss_method, pointing
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.train.batches import Batch, Tensors
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
-from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, Objective, Optimizers, minimize
+from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
 
 Result = TypeVar("Result")
 
@@ -37,7 +37,8 @@ class OwnLoss(Objective):
     def __init__(
         self, network: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str
     ) -> None:
-        self.model = self.predictor = build_model(network, encoding, fields, dtype)
+        readable = {name: field for name, field in fields.items() if name != encoding.weight}
+        self.model = self.predictor = build_model(network, encoding, readable, dtype)
         self.networks = {"network": self.model}
         if (method := loss_method(self.model.module)) is None:
             choices = f"choose from {', '.join(sorted(Loss.types))}, or give the model a `loss` method"
@@ -45,6 +46,10 @@ class OwnLoss(Objective):
         self._method = _Method(method)
         with in_section("network"):
             self._read = fields_named(self.model.module, fields, None, "loss")
+        self.weight = encoding.weight
+        if self.weight and self.weight not in self._read:
+            problem = f"the model's `loss` method must take the field `{self.weight}`, and apply it"
+            raise ArgumentError("data.weight", problem)
         self.metric_names, self._encoding = list(_traced(self.model, self._results, fields)), encoding
         if encoding.target in self._read and encoding.task is not Task.VALUES:
             self.target = encoding.target
@@ -72,6 +77,7 @@ class OwnLoss(Objective):
             results = {name: value.detach() for name, value in self._results(fields).items()}
         if self.target:
             results |= {OUTPUT: self.predict_step(fields)["output"], TARGET: fields[self.target]}
+            results |= {WEIGHTS: fields[self.weight]} if self.weight else {}
         return results
 
     def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:

@@ -17,7 +17,8 @@ from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.model.build import build_model, in_section
 from lockgrad_cli.train.batches import Batch, Tensors
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
-from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, Objective, Optimizers, minimize
+from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
+from lockgrad_cli.train.objectives.heads import loss_of_heads
 
 
 class Supervised(Objective):
@@ -29,8 +30,9 @@ class Supervised(Objective):
     def __init__(
         self, network: NetworkConfig, loss: Loss, encoding: Encoding, fields: Mapping[str, Field], dtype: str
     ) -> None:
-        self._loss, self._encoding = loss, encoding
-        self.model = self.predictor = build_model(network, encoding, fields, dtype)
+        self._loss, self._encoding, self.weight = loss, encoding, encoding.weight
+        readable = {name: field for name, field in fields.items() if name != encoding.weight}
+        self.model = self.predictor = build_model(network, encoding, readable, dtype)
         self.networks = {"network": self.model}
         self.logits_from = None if encoding.task is Task.VALUES else self.model
         self.metric_names = ["loss"]
@@ -56,6 +58,8 @@ class Supervised(Objective):
         if target is None:
             return self._mean_loss(output, fields)
         scored = {OUTPUT: output, TARGET: fields[target]}
+        if self.weight is not None and self.weight in fields:
+            scored[WEIGHTS] = fields[self.weight]
         if self._has_unseen_classes:
             output = output.where(fields[target].reshape(*output.shape[:-1], -1) >= 0, 0)
             fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
@@ -66,7 +70,7 @@ class Supervised(Objective):
 
     def for_split(self, split: Split) -> Self:
         objective = copy.copy(self)
-        if self.target and self._encoding.task is not Task.VALUES:
+        if self.target and self._encoding.task is not Task.VALUES and not self._encoding.heads:
             # The encoding gives a negative number to a class that training lacks.
             objective._has_unseen_classes = split.fields[self.target].min() < 0
         return objective
@@ -77,8 +81,13 @@ class Supervised(Objective):
         return means
 
     def _loss_of(self, output: Tensor, fields: Tensors) -> WeightedSum:
+        """The loss of a batch's output, in which each row counts by its weight if `fields` has those."""
+        target = fields[self.target] if self.target else None
+        weights = fields.get(self.weight) if self.weight else None
         with scope("loss"):
-            return self._loss.terms(output, fields[self.target] if self.target else None).sum()
+            if target is not None and (heads := self._encoding.heads):
+                return loss_of_heads(self._loss, heads, output, target, weights)
+            return self._loss.terms(output, target, weights).sum()
 
     def _mean_loss(self, output: Tensor, fields: Tensors) -> Tensors:
         """A batch's `loss` for `eval_step`. `finish_metrics` divides a weighted one by `loss_weight`."""
@@ -100,7 +109,7 @@ class Supervised(Objective):
             if self.target is None:
                 return
             try:
-                self._loss(output, batch[self.target])
+                self._loss_of(output, batch)
                 _check_classes(output, self._encoding)
             except ShapeError as error:
                 if not self.model.layers:
