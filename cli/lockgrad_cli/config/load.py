@@ -1,6 +1,7 @@
 """From a file and its `--set` options to a checked `JobConfig`."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from lockgrad_cli.config.document import MAX_BYTES, ConfigError, Entry, Origin, 
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.effects import refuse_idle
 from lockgrad_cli.config.hints import type_named
+from lockgrad_cli.config.merging import merged
 from lockgrad_cli.config.migration import format_1_folder, migrated
 from lockgrad_cli.config.overrides import apply_override
 from lockgrad_cli.config.sections import JobConfig, conflicts
@@ -21,23 +23,19 @@ from lockgrad_cli.config.validate import INVALID, ConfigChecker
 from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.data.decoding import detect_encoding
 
+MAX_BASES = 20
+
 _QUOTED_OR_SPACES = r""""(?:\\.|[^"\\\n])*+"?|'[^'\n]*+'?|(?P<spaces>[ \u00a0\u202f\u3000]+)"""
 
 
 def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool = False) -> JobConfig:
-    """Read a YAML or TOML file, and apply each `KEY=VALUE` in `overrides`.
+    """Read a YAML or TOML file and those that it extends, and apply each `KEY=VALUE` in `overrides`.
 
     Raises `ConfigError` with every problem found, which includes a setting without effect unless
     `allow_idle`. The files that the config names need not exist. A format 1 run's config is migrated.
     """
-    text, origin = read_text(path), Origin(str(path), path.absolute().parent, line=1)
     problems: list[Problem] = []
-    if path.suffix.lower() == ".toml":
-        from lockgrad_cli.config.toml_reader import read_toml
-
-        root = read_toml(text, origin)
-    else:
-        root = read_yaml(text, origin, problems)
+    root = _with_bases(_read_file(path, read_text(path), problems), path.parent, [path], problems)
 
     def load(changes: Sequence[str]) -> JobConfig:
         return _check(root, path.stem, changes, list(problems))
@@ -51,7 +49,48 @@ def load_config(path: Path, overrides: Sequence[str] = (), *, allow_idle: bool =
 
 def parse_config(tree: Mapping[str, Any], folder: Path, overrides: Iterable[str] = ()) -> JobConfig:
     """As `load_config`, for plain dicts and lists whose relative paths start at `folder`."""
-    return _check(Entry.of(dict(tree), Origin(folder=folder)), JobConfig.name, overrides, [])
+    problems: list[Problem] = []
+    root = _with_bases(Entry.of(dict(tree), Origin(folder=folder)), folder, [], problems)
+    return _check(root, JobConfig.name, overrides, problems)
+
+
+def _read_file(path: Path, text: str, problems: list[Problem]) -> Entry:
+    origin = Origin(str(path), path.absolute().parent, line=1)
+    if path.suffix.lower() == ".toml":
+        from lockgrad_cli.config.toml_reader import read_toml
+
+        return read_toml(text, origin)
+    return read_yaml(text, origin, problems)
+
+
+def _with_bases(root: Entry, folder: Path, chain: list[Path], problems: list[Problem]) -> Entry:
+    """The config laid over the file that it `extends`, if any. `chain` holds the files that led here."""
+    table = dict(root.children())
+    if (link := table.pop("extends", None)) is None:
+        return root
+    own = Entry(table, root.origin)
+    if link.value is None:
+        return own
+
+    def refusal(text: str) -> ConfigError:
+        return ConfigError([link.problem(("extends",), text)])
+
+    if not isinstance(link.value, str) or not link.value.strip() or "\0" in link.value:
+        raise refusal("must be the path of one config file")
+    path = folder / os.path.expanduser(link.value)  # noqa: PTH111 (pathlib's raises on `~$notes.yaml`)
+    try:
+        text = read_text(path)
+    except ConfigError as error:
+        raise refusal(str(error)) from None
+    if any(path.samefile(earlier) for earlier in chain):
+        raise refusal(f"the files extend each other in a cycle: {' → '.join(map(str, [*chain, path]))}")
+    if len(chain) > MAX_BASES:
+        raise refusal(f"a config may extend a chain of at most {MAX_BASES} files")
+    base = _with_bases(_read_file(path, text, problems), path.parent, [*chain, path], problems)
+    if not isinstance(base.value, dict):
+        raise refusal(f"{path} is not a table of keys")
+    check_limits(own)  # Merging spells out its aliases.
+    return merged(base, own)
 
 
 def _check(root: Entry, name: str, overrides: Iterable[str], problems: list[Problem]) -> JobConfig:
@@ -106,8 +145,9 @@ def _with_proposal(root: Entry, name: str, problems: list[Problem]) -> JobConfig
     return dataclasses.replace(config, _derived=config._derived | {f"scheduler.{key}" for key in proposed})
 
 
-def _reading_order(problem: Problem) -> tuple[bool, int]:
-    return problem.origin.line is None, problem.origin.line or 0
+def _reading_order(problem: Problem) -> tuple[bool, str, int]:
+    origin = problem.origin
+    return origin.line is None, origin.name if origin.line else "", origin.line or 0
 
 
 def read_text(path: Path) -> str:

@@ -11,7 +11,7 @@ from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.config.yaml_reader import read_yaml
 
 _Keys = tuple[str, ...]
-_EXCLUDES = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
+EXCLUDES = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
 _USERS_OWN_KEYS = {("network", "args"), ("data", "fields")}
 
 
@@ -26,6 +26,8 @@ def apply_override(root: Entry, override: str, problems: list[Problem]) -> Entry
     path = tuple(key.strip().split("."))
     if not equals or not all(path):
         raise origin.refusal("write KEY=VALUE, such as `optimizer.learning_rate=3e-4`")
+    if path[0] == "extends":
+        raise origin.refusal("`extends` can be written only in a config file")
     origin.check_size(depth=len(path))
     return _replace(_with_default_type(root, path[0], origin), (), path, read_yaml(text, origin, problems))
 
@@ -56,8 +58,8 @@ def _replace_entry(table: dict[str, Entry], above: _Keys, below: _Keys, value: E
     key, path = below[0], (*above, below[0])
     if SYNONYMS.get(key) in table and above[:2] not in _USERS_OWN_KEYS:
         table[key] = table.pop(SYNONYMS[key])
-    if path in _EXCLUDES and value.value is not None:
-        table.pop(_EXCLUDES[path], None)
+    if path in EXCLUDES and value.value is not None:
+        table.pop(EXCLUDES[path], None)
     table[key] = _replace(table.get(key, Entry(None)), path, below[1:], value)
     if above in _USERS_OWN_KEYS and table[key].value is None:
         del table[key]

@@ -35,6 +35,8 @@ def json_schema() -> Schema:
     definitions = _Definitions()
     job = definitions.table(JobConfig)
     del job["properties"]["name"]["default"]  # It is the file's name.
+    meaning = "A config that this one starts from; it may hold the required keys."  # Loading removes the key.
+    job["properties"] = {"extends": _WRITTEN_AS_TEXT[Path] | {"description": meaning}} | job["properties"]
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "lockgrad config"}
     return dialect | job | {"$defs": definitions.named}
 
