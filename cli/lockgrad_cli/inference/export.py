@@ -18,10 +18,17 @@ if TYPE_CHECKING:
 ONNX_FILE = OutputKind("an ONNX file that lockgrad exported", rb"\x08.\x12\x08lockgrad")
 
 
-def export_onnx(run: TrainedModel) -> "onnx.ModelProto":
-    """A model from the encoded fields to the logits, the target in its own units, or generated samples."""
+def export_onnx(run: TrainedModel, *, columns: bool = False) -> "onnx.ModelProto":
+    """A model from the encoded fields to the logits, the target in its own units, or generated samples.
+
+    With `columns`, it starts from a table's raw columns.
+    """
     if importlib.util.find_spec("onnx") is None:
         raise InputError("exporting needs the onnx package: pip install 'lockgrad[onnx]'")
+    if columns:
+        from lockgrad_cli.inference.onnx_table import export_table
+
+        return export_table(run)
     from lockgrad.export import Port, to_onnx
 
     encoding, model, noise = run.encoding, run.objective.predictor, run.objective.noise

@@ -1,6 +1,7 @@
 """Models for other runtimes. Importing this package needs the `onnx` extra."""
 
 from lockgrad.export.any_batch import ExportError, Port
-from lockgrad.export.model import to_onnx
+from lockgrad.export.model import BATCH, to_onnx
+from lockgrad.export.writer import GraphWriter
 
-__all__ = ["ExportError", "Port", "to_onnx"]
+__all__ = ["BATCH", "ExportError", "GraphWriter", "Port", "to_onnx"]

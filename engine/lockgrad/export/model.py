@@ -25,11 +25,15 @@ Written = ChainMap[Node, str]
 
 
 def to_onnx(
-    function: StepFunction, inputs: Mapping[str, Port], weights: Mapping[str, Tensor] | None = None
+    function: StepFunction,
+    inputs: Mapping[str, Port],
+    weights: Mapping[str, Tensor] | None = None,
+    reserved: Iterable[str] = (),
 ) -> onnx.ModelProto:
     """What `function(**inputs) -> {name: Tensor}` computes, for any batch size.
 
     The tensors that it closes over are stored with their present values, under their names in `weights`.
+    No value gets a name in `reserved`, which those of a larger graph around this one have.
     """
     batch = AnyBatch(function, inputs)
     graph = batch.graph
@@ -39,7 +43,7 @@ def to_onnx(
     if (size := sum(tensor.spec.nbytes for tensor in graph.states)) > MAX_WEIGHT_BYTES:
         raise ExportError(f"the weights take {size / 1e9:.1f} GB, and one ONNX file holds at most 2 GB")
     axes = [(name, port.shape.index(None)) for name, port in inputs.items() if None in port.shape]
-    writer = GraphWriter([*inputs, *graph.outputs], axes[0] if axes else None)
+    writer = GraphWriter([*inputs, *graph.outputs, *reserved], axes[0] if axes else None)
     names = {tensor: name for name, tensor in (weights or {}).items()}
     written: Written = ChainMap({node: name for name, node in graph.inputs.items()})
     for tensor, node in graph.states.items():
