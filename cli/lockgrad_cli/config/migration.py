@@ -41,6 +41,8 @@ def migrated(
     saved = load([])
     unset = [f"{key}=null" for key in _derived_keys(saved, folder)]
     kept = ["train.even_batches=false"] if saved.train.even_batches is None else []
+    if saved.train.metrics is None:
+        kept.append("train.metrics=[]")  # Its log goes on with the metrics that it began with.
     if isinstance(saved.data, Table) and saved.data.totals is None:
         kept.append("data.totals=true")  # Format 1 told a row of totals by its label alone.
     if isinstance(saved.data, Text):

@@ -18,6 +18,7 @@ from lockgrad_cli.config.document import ConfigError, Entry
 from lockgrad_cli.config.hints import Pattern
 from lockgrad_cli.config.networks import NetworkConfig, PythonNetwork
 from lockgrad_cli.data import Source
+from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 
 DeviceName = Annotated[str, Pattern("^(cpu|auto|cuda(:[0-9]{1,4})?)$", "`cpu`, `cuda`, `cuda:N` or `auto`")]
 
@@ -27,7 +28,7 @@ class EarlyStopping:
     """Ends the run once validation stops improving."""
 
     patience: Count = 3
-    """The run is done at this many validations in a row with no better `val_loss`."""
+    """The run is done at this many validations in a row with no better `train.monitor`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +47,35 @@ class Train:
     """The steps between validations. Default: after each epoch. The last step is always validated."""
     early_stopping: EarlyStopping | None = None
     """Ends the run once validation stops improving. Needs `data.validation`."""
+    monitor: str | None = None
+    """The metric that picks the best weights, stops early and ranks a sweep. Default: `val_loss`."""
+    metrics: list[str] | None = None
+    """More metrics for each validation to log, such as `val_f1`. Default: `val_auc`, for two classes."""
+
+    @property
+    def best_by(self) -> str:
+        return self.monitor or "val_loss"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "monitor", None if self.monitor is None else _validated(self.monitor))
+        object.__setattr__(self, "metrics", self.metrics and [*map(_validated, self.metrics)])
         if self.epochs is not None and self.steps is not None:
             raise ArgumentError("steps", "give either `epochs` or `steps`, not both")
         if self.epochs is None and self.steps is None:
             object.__setattr__(self, "epochs", 1)
+
+
+def _validated(metric: str) -> str:
+    """A validation metric's name in the log. A config may spell it as `eval` does, without the prefix."""
+    return VALIDATION_PREFIX + metric.removeprefix(VALIDATION_PREFIX)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Log:
+    """Where the metrics go besides metrics.jsonl."""
+
+    tensorboard: bool = False
+    """Whether the run folder gets an event file for TensorBoard. Needs the extra `tensorboard`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +171,8 @@ class JobConfig:
     """How long to train, and how often to validate."""
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     """When to save what `trainer resume` needs."""
+    log: Log = field(default_factory=Log)
+    """Where the metrics go besides metrics.jsonl."""
 
     _document: Entry = field(default=Entry({}), compare=False, repr=False)
     _derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
@@ -192,8 +218,9 @@ def conflicts(sections: Mapping[str, Any], network_type: Any) -> Iterator[Argume
     draws_folds = "network" in sections and sections["network"].folds
     if "data" in sections and sections["data"].validation is None and not draws_folds:
         advice = "needs validation data; add `data.validation`, such as `validation: 0.1`"
-        if "train" in sections and sections["train"].early_stopping is not None:
-            yield ArgumentError("train.early_stopping", advice)
+        for key in ("early_stopping", "monitor", "metrics"):
+            if "train" in sections and getattr(sections["train"], key):
+                yield ArgumentError(f"train.{key}", advice)
         watched = sections["scheduler"].watches if sections.get("scheduler") else None
         if watched not in (None, "loss"):
             yield ArgumentError("scheduler.monitor", f"`{watched}` {advice}")

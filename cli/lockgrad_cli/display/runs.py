@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from lockgrad.messages import counted
+from lockgrad.optim.schedulers.plateau import higher_is_better
 from lockgrad_cli.display.plots import PLOT_HEIGHT, PlotSeries, draw_plot, plot_width, sparkline
 from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
@@ -115,7 +116,10 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
     summary, path = run.summary, str(run.folder.path)
     facts: dict[str, list[Part]] = {}
     if run.best_step:
-        facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}", "dim")]
+        rule = ""
+        if summary.monitor:
+            rule = f", the {'highest' if higher_is_better(summary.monitor) else 'lowest'} {summary.monitor}"
+        facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}{rule}", "dim")]
     if (baseline := run.baseline) and run.beats_baseline is not None:
         how = f"  by always predicting {formatting.baseline_name(baseline.metric)}"
         facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
@@ -161,7 +165,7 @@ def _times(summary: Summary) -> list[Part]:
 
 def comparable_columns(runs: Sequence[Outcome], score: str | None) -> list[str]:
     """The metrics for a table of runs. `score` is what their sweep is ranked by, if they are of one."""
-    # A sweep is ranked by something else than a loss only if its losses cannot be compared.
+    # In a sweep that is ranked by something else than a loss, the losses may have different units.
     hidden = {"lr"} if score is None or score.endswith("loss") else {"lr", "loss", "val_loss"}
     return [name for name in table_columns(runs, score) if name not in hidden]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from lockgrad.optim.schedulers.plateau import higher_is_better
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.files import read_json
@@ -54,8 +55,9 @@ class Outcome:
 
     @property
     def best(self) -> Metrics:
-        """The validation metrics at `best_step`."""
-        return {name: value for name, value in self.summary.best.items() if name != "step"}
+        """The validation metrics at `best_step`, the monitored one first."""
+        names = sorted(self.summary.best, key=lambda name: name != self.summary.monitor)
+        return {name: self.summary.best[name] for name in names if name != "step"}
 
     @property
     def metrics(self) -> Metrics:
@@ -64,7 +66,7 @@ class Outcome:
 
     @property
     def baseline(self) -> Score | None:
-        """The accuracy or the error of a model that ignores its inputs. A format 1 run has none."""
+        """The score of a model that ignores its inputs. A format 1 run has none."""
         found = (Score(value, name) for name, value in self.summary.baseline.items() if value is not None)
         return next(found, None)
 
@@ -76,10 +78,10 @@ class Outcome:
         return beats(own.metric, own.value, baseline.value)
 
     def score(self, metric: str | None = None) -> Score | None:
-        """The value of `metric`. By default that of `val_loss`, or else of the last training loss logged."""
+        """The value of `metric`. By default that of `train.monitor`, `val_loss` or the last training loss."""
         metrics = self.metrics
         losses = list(filter(is_training_loss, self.summary.final)) or ["loss"]
-        metric = metric or ("val_loss" if "val_loss" in metrics else losses[-1])
+        metric = metric or self.summary.monitor or ("val_loss" if "val_loss" in metrics else losses[-1])
         value = metrics.get(metric)
         return None if value is None else Score(value, metric)
 
@@ -115,13 +117,21 @@ def read_outcomes(paths: Iterable[Path], warn: Callable[[str], None]) -> Iterato
 
 
 def table_columns(runs: Sequence[Outcome], score: str | None = None) -> list[str]:
-    """The runs' metrics, `score` and validation first, with `baseline` after those that have one."""
+    """The runs' metrics, the judging ones and validation first, with `baseline` after those that have one."""
     names = in_reading_order(name for run in runs for name in run.metrics)
-    names.sort(key=lambda name: (name != score, not name.startswith(VALIDATION_PREFIX)))
+    monitored = {run.summary.monitor for run in runs}
+    names.sort(
+        key=lambda name: (name != score, name not in monitored, not name.startswith(VALIDATION_PREFIX))
+    )
     compared = {run.baseline.metric for run in runs if run.baseline}
     if places := [place for place, name in enumerate(names) if name in compared]:
         names.insert(places[-1] + 1, "baseline")
     return names
+
+
+def shared_metric(runs: Sequence[Outcome]) -> str | None:
+    """What ranks runs that are of no sweep: each one's own score, or `val_loss` if their monitors differ."""
+    return "val_loss" if len({run.summary.monitor for run in runs}) > 1 else None
 
 
 def ranking_metric(path: Path) -> str | None:
@@ -131,7 +141,7 @@ def ranking_metric(path: Path) -> str | None:
 
 
 def beats(metric: str, value: float, baseline: float) -> bool:
-    """Whether an accuracy or an error is better than its baseline, by more than float32's rounding."""
+    """Whether a score is better than its baseline, by more than float32's rounding."""
     return badness(metric, value) < badness(metric, baseline) and not math.isclose(
         value, baseline, rel_tol=1e-6
     )
@@ -144,7 +154,7 @@ def rank_key(state: str, result: Score | None) -> tuple[bool, bool, float]:
 
 def badness(metric: str, value: float) -> float:
     """A metric's value with the sign that makes lower better."""
-    return -value if metric.endswith("accuracy") else value
+    return -value if higher_is_better(metric) else value
 
 
 def _mean_losses(folder: RunFolder, summary: Summary) -> Metrics:

@@ -41,8 +41,10 @@ class Summary:
     """The last value of each metric; None where it was not finite."""
     best: dict[str, float | None] = field(default_factory=dict)
     """The `step` and the metrics of the validation at which best.safetensors was saved."""
+    monitor: str | None = None
+    """The config's `train.monitor`: the metric by which that validation is the best, if not `val_loss`."""
     baseline: dict[str, float | None] = field(default_factory=dict)
-    """The `val_accuracy` or the `val_rmse` of always predicting `baseline_guess`."""
+    """What always predicting `baseline_guess` scores: in `monitor`, or else `val_accuracy` or `val_rmse`."""
     baseline_guess: list[float] | None = None
     """For each column of the encoded target, the commonest class of the training rows, or their mean."""
     train_seconds: float = 0.0
@@ -103,7 +105,7 @@ def _is_sound(summary: Summary) -> bool:
         return False
     return (
         summary.status in get_args(Status)
-        and all(isinstance(text, str) for text in (summary.name, summary.reason or ""))
+        and all(isinstance(text, str) for text in (summary.name, summary.reason or "", summary.monitor or ""))
         and all(isinstance(count, int) for count in (summary.steps, summary.total_steps))
         and all(isinstance(time, int | float) for time in (summary.train_seconds, summary.compile_seconds))
         and are_metrics(summary.final)

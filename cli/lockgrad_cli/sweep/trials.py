@@ -44,6 +44,7 @@ class MetricUnits:
     """The loss function, the scale of its target, and the rows that it sums."""
     measure: str | None
     """`accuracy` or `rmse`, which depend on none of these."""
+    monitor: str | None
     target: object
     seed: int
 
@@ -61,6 +62,7 @@ class MetricUnits:
                 sums_batches and trainer.loader.sampler.width,
             ),
             measure=next((name for name in names if not name.endswith("loss")), None),
+            monitor=config.train.monitor,
             target=getattr(config.data, "target", None) if "rmse" in names or "accuracy" in names else None,
             seed=config.seed,
         )
@@ -71,6 +73,8 @@ def _shared_metric(runs: Sequence[MetricUnits]) -> str:
     first, advice = runs[0], "sweep each of them on its own, with --set"
     if any(run.target != first.target for run in runs):
         raise InputError(f"the runs predict different targets, so no metric ranks them; {advice}")
+    if first.monitor not in (None, "val_loss") and all(run.monitor == first.monitor for run in runs):
+        return str(first.monitor)
     # A seed picks the training rows, and with them the target's scale, for every setting alike.
     scales = {run.seed: run.loss_scale for run in runs}
     if all(run.loss_name == first.loss_name and run.loss_scale == scales[run.seed] for run in runs):

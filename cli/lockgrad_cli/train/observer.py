@@ -60,7 +60,7 @@ class Observer:
         """More steps have run."""
 
     def validated(self, step: int, metrics: Mapping[str, float]) -> None:
-        """The model was validated after `step`: `val_loss`, and perhaps `val_accuracy` or `val_rmse`."""
+        """The model was validated after `step`: `val_loss`, and perhaps scores such as `val_accuracy`."""
 
     def stopped(self) -> None:
         """Training has ended, for whatever reason. It is called after every `compiling`."""

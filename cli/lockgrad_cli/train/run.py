@@ -38,9 +38,7 @@ class Run:
     def __init__(self, trainer: Trainer, folder: RunFolder) -> None:
         self.trainer, self.folder = trainer, folder
         summary = trainer.group.run_on_leader(self._read_summary)
-        self.writer = RunWriter(
-            folder, summary, trainer.state, trainer.sharded, trainer.config.checkpoint.keep
-        )
+        self.writer = RunWriter(folder, summary, trainer.state, trainer.sharded, trainer.config)
 
     def train(self, observer: Observer, interrupt: Interrupt) -> None:
         """Train to the end, or raise a `TrainerError`. Either way the summary says how it ended."""
@@ -93,12 +91,14 @@ class Run:
         self.folder.write_summary(self.writer.summary)
 
     def _read_summary(self) -> Summary:
-        """The folder's summary, with the baseline if the job has a target."""
-        summary, data = self.folder.read_summary(), self.trainer.dataset
-        if self.trainer.objective.target is None:
+        """The folder's summary with the monitored metric, and the baseline if the job has a target."""
+        data, monitor = self.trainer.dataset, self.trainer.config.train.monitor
+        summary = dataclasses.replace(self.folder.read_summary(), monitor=monitor)
+        if (scorer := self.trainer.objective.scorer()) is None:
             return summary
         guess = baseline_guess(data.encoding, data.training)
-        metrics = baseline_metrics(data.encoding, guess, data.validation) if data.validation else {}
+        judged = next((name for name in scorer.names if f"val_{name}" == monitor), scorer.names[0])
+        metrics = baseline_metrics(data.encoding, guess, data.validation, [judged]) if data.validation else {}
         baseline = {f"val_{name}": value for name, value in metrics.items()}
         return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 

@@ -4,6 +4,7 @@ Every rank of a job runs it, and the ranks agree on whatever a clock or a signal
 """
 
 import dataclasses
+import importlib.util
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from lockgrad.core.context import default_float
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
+from lockgrad.messages import counted
 from lockgrad.optim.schedulers import RateSchedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
@@ -28,6 +30,7 @@ from lockgrad_cli.model import weights
 from lockgrad_cli.model.build import layer_key
 from lockgrad_cli.train.batches import DataLoader, StepInputs, wants_even_batches
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.train.monitoring import validated_scores
 from lockgrad_cli.train.objectives import build_objective
 from lockgrad_cli.train.observer import Chunk, Observer
 from lockgrad_cli.train.validation import Validator
@@ -111,10 +114,11 @@ class Trainer:
         self.validate_every = config.train.validate_every or self.steps_per_epoch
         if dataset.validation is not None:
             batch_size = None if prebatched else config.data.validation_batch_size
+            with config.blame():
+                scores = validated_scores(config, self.objective, dataset)
             self.validator = Validator(
-                self.objective, dataset.validation, settings, batch_size, config.seed, ("accuracy", "rmse")
+                self.objective, dataset.validation, settings, batch_size, config.seed, scores
             )
-            self._check_watched_metrics()
         self.pruner: Callable[[TrainState], str | None] | None = None
         """A search's test after each validation, which gives the reason if the run is not worth finishing."""
         self.chunk_steps = 1
@@ -204,8 +208,11 @@ class Trainer:
         return chunk
 
     def validate(self) -> dict[str, float]:
+        """The validation metrics, without a score that the rows leave undefined, as one class does `auc`."""
         assert self.validator is not None
-        return {f"val_{name}": value for name, value in self.group.broadcast(self.validator.run()).items()}
+        metrics, scorer = self.group.broadcast(self.validator.run()), self.objective.scorer()
+        undefined = [name for name in scorer.names if math.isnan(metrics.get(name, 0))] if scorer else []
+        return {f"val_{name}": value for name, value in metrics.items() if name not in undefined}
 
     def _log_validation(self, writer: RunWriter, observer: Observer) -> dict[str, float]:
         metrics = self.validate()
@@ -223,7 +230,7 @@ class Trainer:
         rule, count = self.config.train.early_stopping, self.state.validations_since_best
         if rule is None or count < rule.patience:
             return None
-        return f"stopped early: no better val_loss in {count} validation{'s' * (count > 1)}"
+        return f"stopped early: no better {self.config.train.best_by} in {counted(count, 'validation')}"
 
     def _pruned(self) -> str | None:
         return (
@@ -249,6 +256,10 @@ class Trainer:
 
     def check(self) -> None:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
+        if self.config.log.tensorboard and not importlib.util.find_spec("tensorboardX"):
+            raise self.config.error(
+                "log.tensorboard", "needs the tensorboardX package: pip install 'lockgrad[tensorboard]'"
+            )
         ranks = self.config.parallel.devices if self._one_host else self.group.local_size
         advice = "make the network or `data.batch_size` smaller"
         if self.partition:
@@ -313,17 +324,6 @@ class Trainer:
             raise self.config.error(keys.get(error.layer or "", "parallel"), str(error)) from None
         if self.group.communicator is not None:
             partition.join(self.group.communicator)
-
-    def _check_watched_metrics(self) -> None:
-        config, given = self.config, [f"val_{name}" for name in self.objective.metric_names[:2]]
-        watched = {
-            "train.early_stopping": config.train.early_stopping and "val_loss",
-            "scheduler.monitor": config.scheduler and config.scheduler.watches,
-        }
-        for key, name in watched.items():
-            if name not in (None, "loss", *given):
-                problem = f"watches `{name}`, and this job's validation gives {' and '.join(given)}"
-                raise config.error(key, problem)
 
 
 def _check_passes(factors: Mapping[str, int]) -> None:

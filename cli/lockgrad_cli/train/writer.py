@@ -7,21 +7,27 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.nn import Module
 from lockgrad.optim import Optimizer
 from lockgrad.optim.schedulers import RateSchedule, Scheduler
+from lockgrad_cli.config import JobConfig
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.runs.checkpoints import Checkpoint, RowSource, stored_tensors, write_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import MetricsWriter
+from lockgrad_cli.runs.ranking import badness
 from lockgrad_cli.runs.summary import Status, Summary
 from lockgrad_cli.train.observer import Chunk
+
+if TYPE_CHECKING:
+    from lockgrad_cli.runs.events import EventWriter
 
 _MODEL, _BEST = "model/", "best/"
 
@@ -53,7 +59,7 @@ class TrainState:
     final: dict[str, float] = field(default_factory=dict)
     """The latest value of each metric."""
     best: dict[str, float] = field(default_factory=dict)
-    """The step and the metrics of the lowest `val_loss`."""
+    """The step and the metrics of the best validation, by `train.monitor`."""
     validated_step: int = 0
     validations_since_best: int = 0
     train_seconds: float = 0.0
@@ -95,14 +101,15 @@ class RunWriter:
     """
 
     _log: MetricsWriter | None = None
+    _events: "EventWriter | None" = None
     _resumed: Checkpoint | None = None
     _saved_step: int | None = None
 
     def __init__(
-        self, folder: RunFolder, summary: Summary, state: TrainState, sharded: ShardedState, keep: int
+        self, folder: RunFolder, summary: Summary, state: TrainState, sharded: ShardedState, config: JobConfig
     ) -> None:
-        """`summary` is the folder's, and `keep` is how many checkpoints to keep."""
-        self.folder, self.summary, self._state, self._keep = folder, summary, state, keep
+        """`summary` is the folder's."""
+        self.folder, self.summary, self._state, self._config = folder, summary, state, config
         self._sharded, self._is_leader = sharded, sharded.group.is_leader
         # A buffer that is infinite from the start, such as an attention mask, is no sign of divergence.
         self._never_finite = {_MODEL + name for name in sharded.not_finite(state.module.named_buffers())}
@@ -123,7 +130,19 @@ class RunWriter:
         with self.folder.metrics_writer(state.steps, state.validated_step == state.steps) as self._log:
             _copy_weights(stored, _MODEL, self.folder.model_path)
             _copy_weights(stored, _MODEL if self._is_best_now else _BEST, self.folder.best_path)
-            yield
+            with self._opened_events() as self._events:
+                yield
+
+    def _opened_events(self) -> "contextlib.AbstractContextManager[EventWriter | None]":
+        if not self._config.log.tensorboard:
+            return contextlib.nullcontext()
+        from lockgrad_cli.runs.events import EventWriter
+
+        return contextlib.closing(EventWriter(self.folder.metrics_path))
+
+    def _write(self, columns: Mapping[str, ArrayLike]) -> None:
+        for log in filter(None, (self._log, self._events)):
+            log.write(columns)
 
     def log_steps(self, chunk: Chunk) -> None:
         """Log and count the steps up to a loss that is not finite, which raises `DivergedError`."""
@@ -131,23 +150,24 @@ class RunWriter:
         count = len(chunk) if finite.all() else int(finite.argmin())
         if count:
             columns = {name: values[:count] for name, values in chunk.columns().items()}
-            if self._log:
-                self._log.write(columns)
+            self._write(columns)
             self._state.steps += count
             self._state.final |= {name: columns[name][-1].item() for name in (*chunk.losses, "lr")}
         if count < len(chunk):
             _require_finite({name: each[count] for name, each in chunk.losses.items()}, chunk.steps[count])
 
     def log_validation(self, metrics: Mapping[str, float]) -> None:
-        """Log the metrics, and save the weights if their `val_loss` is the best so far."""
+        """Log the metrics, and save the weights if their monitored one is the best so far."""
         state = self._state
         _require_finite(metrics, state.steps)
-        if self._log:
-            self._log.write({"step": state.steps, **metrics})
+        self._write({"step": state.steps, **metrics})
         state.final |= metrics
         state.validated_step = state.steps
         state.validations_since_best += 1
-        if metrics.get("val_loss", math.inf) < state.best.get("val_loss", math.inf):
+        name = self._config.train.best_by
+        if name in metrics and (
+            not state.best or badness(name, metrics[name]) < badness(name, state.best[name])
+        ):
             save = partial(write_tensors, self.folder.best_path)
             self._sharded.gather_to_leader(state.module.named_tensors(), save)
             state.best, state.validations_since_best = {"step": state.steps, **metrics}, 0
@@ -172,7 +192,7 @@ class RunWriter:
         if state.best and not self._is_best_now and folder.best_path.exists():
             best = {_BEST + name: each for name, each in stored_tensors(folder.best_path).items()}
             tensors = {**tensors, **best}
-        folder.checkpoints.save(state.steps, tensors, state.metadata(), keep=self._keep)
+        folder.checkpoints.save(state.steps, tensors, state.metadata(), keep=self._config.checkpoint.keep)
         if self._sharded.partition:  # Reading the file back spares the ranks a second gathering.
             tensors = stored_tensors(folder.checkpoints.files()[state.steps])
         _copy_weights(tensors, _MODEL, folder.model_path)
