@@ -16,9 +16,12 @@ class GradClip(Component):
         raise NotImplementedError
 
 
+def joint_norm(gradients: list[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, ((gradient**2).sum() for gradient in gradients)).sqrt()
+
+
 def _within_norm(gradients: list[Tensor], limit: float) -> list[Tensor]:
-    norm = functools.reduce(operator.add, ((gradient**2).sum() for gradient in gradients)).sqrt()
-    factor = limit / norm.clamp(min=limit)
+    factor = limit / joint_norm(gradients).clamp(min=limit)
     return [gradient * factor for gradient in gradients]
 
 

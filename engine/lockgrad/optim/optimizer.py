@@ -18,7 +18,7 @@ from lockgrad.ir.dtypes import FLOAT64, INT64, Shape, Spec
 from lockgrad.messages import choices, listed
 from lockgrad.nn.module import Module, check_shapes
 from lockgrad.nn.patterns import path_names, pick
-from lockgrad.optim.clipping import GradClip
+from lockgrad.optim.clipping import GradClip, joint_norm
 from lockgrad.optim.groups import GroupValues, ParameterGroup, as_group, listed_values, values_by_pattern
 
 Parameters = Module | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -226,6 +226,11 @@ class Optimizer(Component):
         for parameter in self._parameters.values():
             parameter.grad = None
 
+    def gradient_norm(self) -> Tensor:
+        """The joint norm of the trained parameters' present gradients, which no clipping changes."""
+        with no_grad(), changed(context, scope="optimizer", role="optimizer"):
+            return joint_norm(list(map(_elements, self._gradients().values())) or [zeros(())])
+
     def step(self, rate: Tensor | float | None = None) -> None:
         """Update what is not frozen, at `rate` if it is given. A missing gradient counts as zero."""
         with no_grad(), changed(context, scope="optimizer", role="optimizer"):
@@ -272,17 +277,18 @@ class Optimizer(Component):
         parameter = self._parameters[name]
         return self.target == "cpu" and (parameter.on_host or getattr(parameter, "sparse", False))
 
-    def _clipped_gradients(self) -> dict[str, Gradient]:
-        found = {
+    def _gradients(self) -> dict[str, Gradient]:
+        return {
             name: gradient.coalesced() if isinstance(gradient, SparseGradient) else gradient
             for name, parameter in self.trained.items()
             if (gradient := parameter.grad) is not None
         }
+
+    def _clipped_gradients(self) -> dict[str, Gradient]:
+        found = self._gradients()
         if self.grad_clip is None:
             return found
-        clipped = self.grad_clip(
-            [each.rows if isinstance(each, SparseGradient) else each for each in found.values()]
-        )
+        clipped = self.grad_clip(list(map(_elements, found.values())))
         return {
             name: dataclasses.replace(gradient, rows=new) if isinstance(gradient, SparseGradient) else new
             for (name, gradient), new in zip(found.items(), clipped, strict=True)
@@ -323,6 +329,10 @@ class Decaying(Optimizer, abstract=True):
     @property
     def decay(self) -> float:
         return self.weight_decay
+
+
+def _elements(gradient: Gradient) -> Tensor:
+    return gradient.rows if isinstance(gradient, SparseGradient) else gradient
 
 
 def _by_name(parameters: Parameters, rate: float) -> tuple[dict[str, Tensor], dict[str, GroupValues]]:

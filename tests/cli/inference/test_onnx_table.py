@@ -26,9 +26,10 @@ NEW = {
     "size": [2.25, np.nan, -999, 1e30, 0],
     "x": [1, np.nan, -4],
     "ticked": [1, 0, np.nan],
-    "prediction": ["Red", "RED  ", "red.", "  dark   blue ", "dark", "dark blue sky", "", " ", "NA", "N/A", "nan",
-                   "Cafe\u0301", "CAFÉ", "u.s", "green", "?"],
-    "zip": ["02139", "2139", "2139.0", "0010001", "10001.00", "7,0", "2,5", "2.50", "-1.0", "8", "", "1e3", "9" * 30],
+    "prediction": ["Red", "RED  ", "red.", "  dark   blue ", "dark", "dark blue sky", "", " ", "NA",
+                   "N/A", "nan", "Cafe\u0301", "CAFÉ", "u.s", "green", "?"],
+    "zip": ["02139", "2139", "2139.0", "0010001", "10001.00", "7,0", "2,5", "2.50", "-1.0", "8", "",
+            "1e3", "9" * 30],
     "member": ["Yes", "TRUE", "1", "1.0", "f", "0", "maybe", ""],
     "user": ["ann", "Ann", "ANN", "42", "00042", "17.0", " bob", "once", "nobody", "", "None"],
 }  # fmt: skip
