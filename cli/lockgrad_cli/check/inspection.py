@@ -114,11 +114,19 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
         yield "The network has no parameters, so training changes nothing."
     if not trainer.objective.noise and encoding.target in model.fields:
         yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
-    for name in getattr(config.data, "ids", ()):
-        if name not in model.fields:
-            layer = f"add `{{type: embedding, input: {name}, dim: 16}}`"
-            advice = f"{layer if model.layers else 'name it in `forward`'}, or take it out of `data.ids`"
-            yield f"The network does not read the id column `{name}`, and learns nothing from it; {advice}."
+    yield from _unread_columns(config.data, model)
+
+
+def _unread_columns(source: object, model: Model) -> Iterator[str]:
+    for key, role, then in (("ids", "id", ""), ("text", "text", " and `pool`")):
+        for name in getattr(source, key, None) or ():
+            if name not in model.fields:
+                layer = f"add `{{type: embedding, input: {name}, dim: 16}}`{then}"
+                advice = (
+                    f"{layer if model.layers else 'name it in `forward`'}, or take it out of `data.{key}`"
+                )
+                problem = f"The network does not read the {role} column `{name}`, and learns nothing from it"
+                yield f"{problem}; {advice}."
 
 
 def _rising_cosine(trainer: Trainer) -> Iterator[str]:

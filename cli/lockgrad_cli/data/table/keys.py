@@ -86,8 +86,11 @@ class TableKeys(Dialect, Source, abstract=True):
 
     def check(self) -> None:
         super().check()
-        for key, names in {"target": self.targets, "weight": [self.weight]}.items():
-            if "" in names or getattr(self, key) == []:
+        for key, is_empty in {
+            "target": self.target == [] or "" in self.targets,
+            "weight": self.weight == "",
+        }.items():
+            if is_empty:
                 raise ArgumentError(key, "is empty; a column without a name is `unnamed_1`, by its place")
         self._check_roles()
 

@@ -57,7 +57,7 @@ class LeakDetector:
         outcomes: list[str],
     ) -> None:
         self.parsed, self.target, self.inputs, self.ids = parsed, target, inputs, ids
-        apart = {parsed.table.place(name) for name in (target, *outcomes)}
+        apart = {parsed.table.place(name) for name in (target, *outcomes, *parsed.texts)}
         self.others = [
             each for name, each in parsed.profiles.items() if parsed.table.place(name) not in apart
         ]

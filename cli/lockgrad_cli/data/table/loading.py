@@ -9,7 +9,7 @@ import numpy as np
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data import splitting
 from lockgrad_cli.data.assignment import SplitBasis, assign_rows, holds_rows_out
-from lockgrad_cli.data.encoding import Floats, Mask, NewData, Task
+from lockgrad_cli.data.encoding import Floats, Integers, Mask, NewData, Task
 from lockgrad_cli.data.hashing import Hashes, hash_numbers, hash_text, scrambled
 from lockgrad_cli.data.source import Dataset, LoadOptions
 from lockgrad_cli.data.table.columns import Labels, as_numbers
@@ -26,6 +26,8 @@ from lockgrad_cli.data.table.targets import TargetFitter
 from lockgrad_cli.data.table.words import hash_words
 
 MOST_TARGETS_CHECKED = 10
+# A text of this many words does not come twice by chance.
+WORDS_OF_A_COPY = 8
 
 
 def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
@@ -124,18 +126,28 @@ def row_keys(parsed: ParsedTable, inputs: Collection[str], targets: Collection[s
     """A key for each row, which its copies share: the rows that are alike in all the input columns.
 
     Free text is often what differs between copies, so it parts only rows that are too many to be copies.
+    A few rows that have the same long text are copies, whatever else they hold.
     """
     keys = np.zeros(parsed.count, np.uint64)
     for hashes in in_threads(lambda name: _hash_column(parsed, name), inputs, parsed.count):
         keys += hashes
-    texts = [scrambled(hash_words(name, parsed), hash_text(loose(name))) for name in parsed.texts]
+    texts = [hash_words(name, parsed) for name in parsed.texts]
     if texts:
-        _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        keys += np.sum(texts, axis=0) * (sizes[groups] > min(MOST_COPIES, parsed.count / 4))
-    columns = itertools.chain(texts, (_hash_column(parsed, name) for name in inputs))
+        hashes, lengths = (np.sum(each, axis=0) for each in zip(*texts, strict=True))
+        most = min(MOST_COPIES, parsed.count / 4)
+        keys += hashes * (_group_sizes(keys) > most)
+        sharing = _group_sizes(hashes)
+        keys = np.where((lengths >= WORDS_OF_A_COPY) & (sharing > 1) & (sharing <= most), hashes, keys)
+    columns = itertools.chain((each for each, _ in texts), (_hash_column(parsed, name) for name in inputs))
     if splitting.repeat_by_nature(keys, columns):
         return splitting.unique_keys(sum((_hash_column(parsed, name) for name in targets), keys))
     return keys
+
+
+def _group_sizes(keys: Hashes) -> Integers:
+    """For each row, how many rows have its key."""
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return sizes[groups]
 
 
 def _hash_column(parsed: ParsedTable, name: str) -> Hashes:

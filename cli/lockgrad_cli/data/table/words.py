@@ -10,6 +10,7 @@ from lockgrad_cli.data.encoding import Array, Integers
 from lockgrad_cli.data.hashing import Hashes, hash_text, scrambled
 from lockgrad_cli.data.table.cells import UNSPACED, matching
 from lockgrad_cli.data.table.columns import Text
+from lockgrad_cli.data.table.formats.reader import loose
 from lockgrad_cli.data.table.parsing import ParsedTable
 
 MOST_TERMS = 32_767
@@ -76,9 +77,9 @@ def encode_text(column: Text, parsed: ParsedTable) -> Array:
     return bags
 
 
-def hash_words(name: str, parsed: ParsedTable) -> Hashes:
-    """A hash of each row's words, which case, punctuation and spacing do not change."""
-    hashes = []
+def hash_words(name: str, parsed: ParsedTable) -> tuple[Hashes, Integers]:
+    """A hash of each row's words, which case, punctuation and spacing do not change, and their count."""
+    hashes, counts = [], []
     for text in _pieces(parsed.text(name)):
         words, rows = split_words(text)
         coded = words.dictionary_encode()
@@ -86,7 +87,8 @@ def hash_words(name: str, parsed: ParsedTable) -> Hashes:
         slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
         hashes.append(np.zeros(len(text), np.uint64))
         np.add.at(hashes[-1], rows, scrambled(own + slots.astype(np.uint64)))
-    return np.concatenate(hashes)
+        counts.append(np.bincount(rows, minlength=len(text)))
+    return scrambled(np.concatenate(hashes), hash_text(loose(name))), np.concatenate(counts)
 
 
 def _sample(name: str, parsed: ParsedTable, rows: Integers) -> pa.Array:

@@ -106,6 +106,13 @@ def test_copies_of_a_text_stay_on_one_side(tmp_path, other):
     assert len(validation) == 40 and not training & validation
 
 
+def test_rows_that_repeat_a_long_text_stay_on_one_side_whatever_else_they_hold(tmp_path):
+    columns = reviews(400)
+    columns["review"] = [f"{text} {text}" for text in columns["review"][:200]] * 2
+    training, validation = sides(load(table(tmp_path, **columns), validation=0.2), columns["review"])
+    assert len(validation) == 40 and not training & validation
+
+
 def test_a_listed_text_without_shared_words_is_refused(tmp_path):
     with pytest.raises(InputError, match="no two training rows share a word"):
         load(table(tmp_path, note=["one", "two"], y=["a", "b"]), text=["note"])
