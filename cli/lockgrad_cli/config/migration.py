@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lockgrad.errors import ArgumentError
+from lockgrad.nn.losses import CrossEntropy
 from lockgrad.nn.patterns import matching, path_names
 from lockgrad.optim.schedulers.base import RunInfo, Scheduler
 from lockgrad_cli.config.derived import scheduled_rate
@@ -45,6 +46,8 @@ def migrated(
         kept.append("train.metrics=[]")  # Its log goes on with the metrics that it began with.
     if isinstance(saved.data, Table) and saved.data.totals is None:
         kept.append("data.totals=true")  # Format 1 told a row of totals by its label alone.
+    if isinstance(saved.loss, CrossEntropy) and saved.loss.axis is None:
+        kept.append("loss.axis=-1")  # Also where the shapes allow a class per pixel.
     if isinstance(saved.data, Text):
         kept.append("data.drop_unknown=true")
     with contextlib.suppress(InputError):  # A damaged encoding is for its own reader to report.

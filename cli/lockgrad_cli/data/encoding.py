@@ -148,6 +148,12 @@ class Encoding(Component):
     """The classes as the data spells them, by class number; None unless the target holds classes."""
     positive: int = 1
     """If there are two classes, the number of the one that counts as a yes."""
+    ignore_index: int = -100
+    """The value of a target of class numbers that counts for nothing."""
+    ignores_labels: bool = False
+    """Whether training may meet that value. If not, its loss need not look for it."""
+    balanced_weights: list[float] | None = None
+    """What `balanced` stands for in the loss, as counted in the training rows."""
     target_mean: float = 0.0
     target_deviation: float = 1.0
     """A target in its own units is `target_mean + target_deviation * field`."""

@@ -163,7 +163,8 @@ def _confusion(run: TrainedModel, rows: Rows) -> Confusion:
     parts = [(part.classes or [], part.values.reshape(-1)) for part in predict(run, rows)]
     predicted = np.concatenate([values for _, values in parts])
     true = _true_classes(rows.fields[run.encoding.target], run.encoding.task, len(predicted))
-    known = parts[0][0]
+    counted, known = true != run.encoding.ignore_index, parts[0][0]
+    true, predicted = true[counted], predicted[counted]
     new = in_sorted_order(set(rows.new_classes) - set(known))
     classes = [*known, *new]
     places = {name: place for place, name in enumerate(classes)}

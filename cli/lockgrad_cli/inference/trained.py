@@ -24,6 +24,7 @@ from lockgrad_cli.model.weights import load_weights
 from lockgrad_cli.runs.checkpoints import read_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.batches import DataLoader
+from lockgrad_cli.train.class_labels import with_ignore_index
 from lockgrad_cli.train.datasets import saved_encoding
 from lockgrad_cli.train.metrics import positive_class
 from lockgrad_cli.train.objectives import build_objective
@@ -61,6 +62,8 @@ class TrainedModel:
         _refuse_training_keys(config, keys)
         with config.blame("data"):
             encoding = config.data.with_positive(encoding)
+        with config.blame("loss"):
+            encoding = with_ignore_index(encoding, config.loss)
         objective = build_objective(config, encoding)
         load_weights(objective.model, read_tensors(weights_path), weights_path)
         objective.model.module.eval()
@@ -132,7 +135,7 @@ class TrainedModel:
         loader = DataLoader(Split.whole(rows.fields), fields, dtype=self.config.dtype, batch_size=batch_size)
 
         def forward(**inputs: Tensor) -> dict[str, Tensor]:
-            return {"output": self.apply(loader.batches(inputs)[0].fields)}
+            return {"output": self.objective.classes_last(self.apply(loader.batches(inputs)[0].fields))}
 
         step = Step(forward, self.settings)
         output = step.trace(**loader.example_inputs()[0]).outputs["output"]

@@ -24,6 +24,7 @@ from lockgrad_cli.data.encoding import SavedSplit
 from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder
+from lockgrad_cli.train.class_labels import is_balanced, with_label_counts
 from lockgrad_cli.train.objectives.own_loss import task_of
 
 _BATCHING_KEYS = ("batch_size", "shuffle", "augment", "buckets")
@@ -60,7 +61,8 @@ def data_key(config: JobConfig) -> str:
     source = {key: value for key, value in to_tree(config.data).items() if key not in _BATCHING_KEYS}
     network = config.network
     asked = network.init_from, network.folds, _named_inputs(network), config.has_own_loss and network
-    return repr((source, Task.of(config.loss), config.dtype, config.seed, asked))
+    labels = Task.of(config.loss), getattr(config.loss, "ignore_index", None), is_balanced(config.loss)
+    return repr((source, labels, config.dtype, config.seed, asked))
 
 
 def _named_inputs(network: NetworkConfig) -> list[str] | None:
@@ -151,6 +153,9 @@ def _load_for(
             inputs=_named_inputs(config.network),
         )
         dataset: Dataset = data.load(loading)
+    with config.blame("loss"):
+        dataset = with_label_counts(dataset, config.loss)
+    with config.blame("data"):
         dataset = dataclasses.replace(dataset, encoding=data.with_positive(dataset.encoding))
     if kept:
         return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, drawn=kept))

@@ -203,7 +203,7 @@ class _ClassScorer(Scorer):
     def _count(
         self, predicted: Array, probabilities: Array | None, truth: Array, weights: Array | None
     ) -> None:
-        weights = case_weights(weights, len(truth))
+        weights = case_weights(weights, len(truth)) * (truth[:, 0] != self.encoding.ignore_index)
         each = np.broadcast_to(weights[:, None], truth.shape)
         first_places = np.arange(self._columns) * (self._size + 1)
         counted = ((truth, each), (predicted, each), (truth, each * (predicted == truth)))

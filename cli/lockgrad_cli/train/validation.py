@@ -86,7 +86,7 @@ def baseline_guess(encoding: Encoding, split: Split) -> list[float]:
         truth = truths(encoding, target)
         weights = case_weights(row_weights, len(truth))
         if encoding.task is Task.CLASSES:
-            known = truth[:, 0] >= 0
+            known = (truth[:, 0] >= 0) & (truth[:, 0] != encoding.ignore_index)
             sums = sums + np.bincount(truth[known, 0], weights[known], len(sums))
         else:
             sums = sums + (truth * weights[:, None]).sum(axis=0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lockgrad.compiler.depthwise import rewrite_depthwise
 from lockgrad.compiler.ops import squeezed
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.node import Node
@@ -129,4 +130,5 @@ _RULES = (
     _delay_broadcasts,
     _delay_transposes,
     _skip_merged_rows,
+    rewrite_depthwise,
 )

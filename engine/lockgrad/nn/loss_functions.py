@@ -102,10 +102,10 @@ def huber_loss(
 def binary_cross_entropy_with_logits(
     logits: Tensor,
     target: Operand,
-    weight: Operand | None = None,
+    weight: ClassWeights | float | None = None,
     *,
     reduction: Reduction = "mean",
-    pos_weight: Operand | None = None,
+    pos_weight: ClassWeights | float | None = None,
 ) -> Tensor:
     """The target holds probabilities, or is one number for all.
 
@@ -140,12 +140,11 @@ def cross_entropy(
     return terms.reduce(reduction)
 
 
-def class_axis(logits: Shape, target: Shape) -> int:
-    """Where logits of this shape have their classes, if the caller does not say: 1 or -1."""
+def class_axis(logits: Shape, target: Shape, channels_first: bool = False) -> Literal[1, -1]:
+    """Where logits have their classes. If the target fits axis 1 and the last, `channels_first` decides."""
     fits_last = target in (logits, logits[:-1], (*logits[:-1], 1))
-    return (
-        1 if not fits_last and target in ((*logits[:1], *logits[2:]), (*logits[:1], 1, *logits[2:])) else -1
-    )
+    fits_first = target in ((*logits[:1], *logits[2:]), (*logits[:1], 1, *logits[2:]))
+    return 1 if len(logits) > 2 and fits_first and (channels_first or not fits_last) else -1
 
 
 def classes_last(logits: Tensor, target: Tensor, axis: int | None) -> tuple[Tensor, Tensor]:
@@ -237,10 +236,14 @@ def _class_weights(weight: ClassWeights, logits: Tensor) -> Tensor:
     return weights
 
 
-def _spread_over(logits: Tensor, weight: Operand) -> Tensor:
+def _spread_over(logits: Tensor, weight: ClassWeights | float) -> Tensor:
     """A weight for each element. It may broadcast to the logits, but not widen them."""
     given = weight if isinstance(weight, Tensor) else Tensor(weight, logits.dtype)
-    return given.astype(logits.dtype).broadcast_to(logits.shape)
+    if given.ndim > logits.ndim or any(
+        a not in (1, b) for a, b in zip(given.shape[::-1], logits.shape[::-1], strict=False)
+    ):
+        raise ShapeError(f"weights of {list(given.shape)} do not fit an output of {list(logits.shape)}")
+    return given.astype(logits.dtype)
 
 
 def _error(output: Tensor, target: Operand) -> Tensor:

@@ -1,7 +1,7 @@
 """The losses that a config can name."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from annotated_types import Ge, Le
 
@@ -10,6 +10,8 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.nn import loss_functions
 from lockgrad.nn.loss_functions import Terms
+
+Given = TypeVar("Given")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +81,13 @@ class BinaryCrossEntropy(_TargetLoss):
 
     takes_classes = True
 
-    pos_weight: Positive | None = None
-    """How many times as much a yes counts as a no."""
+    pos_weight: Positive | tuple[Positive, ...] | Literal["balanced"] | None = None
+    """The weight of a target of 1 (the later class), or one for each output. `balanced` evens the totals."""
 
     def compute(self, output: Tensor, target: Tensor) -> Terms:
         loss = loss_functions.binary_cross_entropy_with_logits
-        return Terms(loss(output, target, reduction="none", pos_weight=self.pos_weight))
+        weight = _numbers("pos_weight", self.pos_weight)
+        return Terms(loss(output, target, reduction="none", pos_weight=weight))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,15 +96,28 @@ class CrossEntropy(_TargetLoss):
 
     takes_classes = True
 
-    weight: tuple[NonNegative, ...] | None = None
-    """How much each class counts, in the sorted order of the classes."""
+    weight: tuple[NonNegative, ...] | Literal["balanced"] | None = None
+    """How much each class counts, in their sorted order. `balanced` gives all the same total in training."""
     label_smoothing: Annotated[float, Ge(0), Le(1)] = 0.0
     """The share of each label that is spread evenly over all classes."""
+    ignore_index: int | None = None
+    """A label that counts for nothing, in the loss and in the metrics. Default: -100."""
+    axis: Literal[1, -1] | None = None
+    """The output's axis of classes. Default: 1 for a class per pixel, else the last."""
+
+    def check(self) -> None:
+        if isinstance(self.weight, tuple) and not any(self.weight):
+            raise ArgumentError("weight", "needs a weight above 0 for at least one class")
 
     def compute(self, output: Tensor, target: Tensor) -> Terms:
-        return loss_functions.cross_entropy_terms(
-            output, target, self.weight, None, self.label_smoothing, None
-        )
+        settings = _numbers("weight", self.weight), self.ignore_index, self.label_smoothing, self.axis
+        return loss_functions.cross_entropy_terms(output, target, *settings)
+
+
+def _numbers(key: str, weight: Given | Literal["balanced"]) -> Given:
+    if isinstance(weight, str):
+        raise ArgumentError(key, "is `balanced`, which needs a job's data to count; give the numbers")
+    return weight
 
 
 class Mean(Loss):

@@ -234,7 +234,7 @@ class Reshape(Layer):
                 f"a row of shape {list(row)} holds {math.prod(row):,} values, "
                 f"which do not fill {list(self.shape)}; leave out the batch axis",
             )
-        site.built.channels_first = len(shape) == 3
+        site.built.channels_first = False
         return lambda x, values: x.reshape((x.shape[0], *shape))
 
 

@@ -82,6 +82,10 @@ class Objective(ABC):
         """The `output` for one batch."""
         return {"output": self.predictor(fields)}
 
+    def classes_last(self, output: Tensor) -> Tensor:
+        """The `output` as scores and predictions read it: with any classes along the last axis."""
+        return output
+
     def for_split(self, split: Split) -> Self:
         """The objective that evaluates these rows, for an `eval_step` that depends on what they hold."""
         return self

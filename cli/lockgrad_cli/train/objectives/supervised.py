@@ -1,21 +1,23 @@
 """Supervised training: one network, and a loss on its output and the data's target."""
 
 import copy
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from typing import Literal, Self
 
 from lockgrad.core.context import Trace, scope
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, BoundsError, ShapeError
 from lockgrad.messages import listed
-from lockgrad.nn.loss_functions import WeightedSum
-from lockgrad.nn.losses import Loss
-from lockgrad.specs import Field, LayerError
+from lockgrad.nn.loss_functions import WeightedSum, class_axis
+from lockgrad.nn.losses import CrossEntropy, Loss
+from lockgrad.specs import Field, Network
 from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.data import Encoding, Split, Task
-from lockgrad_cli.model.build import build_model, in_section
+from lockgrad_cli.model.build import build_model, in_section, layer_key
 from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.class_labels import holds_ignored, loss_for
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
 from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
 from lockgrad_cli.train.objectives.heads import loss_of_heads
@@ -26,6 +28,7 @@ class Supervised(Objective):
 
     loss_name = "loss"
     _has_unseen_classes = False
+    _class_axis = -1
 
     def __init__(
         self, network: NetworkConfig, loss: Loss, encoding: Encoding, fields: Mapping[str, Field], dtype: str
@@ -42,8 +45,7 @@ class Supervised(Objective):
                 raise ArgumentError("data.target", problem)
             self.target = encoding.target
             self.metric_names += score_names(encoding)
-        with in_section("network"):
-            self._check_output(fields)
+        self._fit_loss(fields)
 
     def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
         def loss_of(batch: Batch) -> WeightedSum:
@@ -57,13 +59,20 @@ class Supervised(Objective):
         output, target = self.predict_step(fields)["output"], self.target
         if target is None:
             return self._mean_loss(output, fields)
-        scored = {OUTPUT: output, TARGET: fields[target]}
+        scored = {OUTPUT: self.classes_last(output), TARGET: fields[target]}
         if self.weight is not None and self.weight in fields:
             scored[WEIGHTS] = fields[self.weight]
         if self._has_unseen_classes:
-            output = output.where(fields[target].reshape(*output.shape[:-1], -1) >= 0, 0)
-            fields = fields | {target: fields[target].where(fields[target] >= 0, 0)}
+            labels = fields[target]
+            seen = (labels >= 0) | (labels == self._encoding.ignore_index)
+            by_case = (
+                (len(output), 1, *output.shape[2:]) if self._class_axis == 1 else (*output.shape[:-1], -1)
+            )
+            output, fields = output.where(seen.reshape(by_case), 0), fields | {target: labels.where(seen, 0)}
         return self._mean_loss(output, fields) | scored
+
+    def classes_last(self, output: Tensor) -> Tensor:
+        return output.permute(0, *range(2, output.ndim), 1) if self._class_axis == 1 else output
 
     def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
         return make_scorer(self._encoding, names, threshold) if self.target else None
@@ -73,6 +82,8 @@ class Supervised(Objective):
         if self.target and self._encoding.task is not Task.VALUES and not self._encoding.heads:
             # The encoding gives a negative number to a class that training lacks.
             objective._has_unseen_classes = split.fields[self.target].min() < 0
+            if isinstance(self._loss, CrossEntropy) and holds_ignored(self._encoding, split):
+                objective._loss = dataclasses.replace(self._loss, ignore_index=self._encoding.ignore_index)
         return objective
 
     def finish_metrics(self, means: dict[str, float]) -> dict[str, float]:
@@ -101,23 +112,49 @@ class Supervised(Objective):
             return {"loss": summed.total / rows, "loss_weight": summed.weight / rows}
         return {"loss": summed.mean()}
 
-    def _check_output(self, fields: Mapping[str, Field]) -> None:
-        """Trace one batch through the model and the loss, and refuse an output that misfits the target."""
+    def _fit_loss(self, fields: Mapping[str, Field]) -> None:
+        """Trace one batch, settle what the loss leaves open, and refuse an output that misfits the target."""
         with Trace() as trace, keyed(0, 0):
             batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
-            output = self.model(batch)
+            with in_section("network"):
+                output = self.model(batch)
             if self.target is None:
                 return
+            if isinstance(self._loss, CrossEntropy) and not self._encoding.heads:
+                self._class_axis = axis = self._find_class_axis(self._loss, output, batch)
+                self._loss = dataclasses.replace(self._loss, axis=axis)
+            outputs = output.shape[self._class_axis] if output.shape else 1
+            self._loss = loss_for(self._loss, self._encoding, outputs)
             try:
-                self._loss_of(output, batch)
-                _check_classes(output, self._encoding)
+                with in_section("loss"):
+                    self._loss_of(output, batch)
+                _check_classes(self.classes_last(output), self._encoding)
             except ShapeError as error:
                 if not self.model.layers:
-                    raise ArgumentError("factory", str(error)) from None
+                    raise ArgumentError("network.factory", str(error)) from None
                 last = [built for built in self.model.layers if built.depth == 0][-1]
-                width = self._encoding.output_width
-                advice = f"a last `linear` with `out: auto` gives the {width} that the target needs"
-                raise LayerError(last.path, f"{error}; {advice}") from None
+                advice = f"a last `linear` with `out: auto` gives the {self._encoding.output_width} that"
+                if last.channels_first and batch[self.target].ndim > 2:
+                    advice = "a last convolution with `out: auto` gives the channels that"
+                raise ArgumentError(layer_key(last.path), f"{error}; {advice} the target needs") from None
+
+    def _find_class_axis(self, loss: CrossEntropy, output: Tensor, batch: Tensors) -> Literal[1, -1]:
+        """A convolution has its classes on axis 1, and so has a Python model that maps pixels to pixels."""
+        target, module = batch[self.target or ""], self.model.module
+        if isinstance(module, Network):
+            channels_first = module.channels_first
+        else:
+            sizes = [batch[name].shape[2:] for name in self.model.fields]
+            channels_first = output.ndim == 4 and output.shape[2:] in sizes
+        is_first = channels_first if loss.axis is None else loss.axis == 1
+        if is_first and output.ndim > 2 and target.shape == output.shape:
+            problem = f"is {list(target.shape)}, and a class per pixel needs class numbers, not probabilities"
+            raise ArgumentError(
+                "data.target", f"{problem}; for classes on the last axis, set `loss.axis: -1`"
+            )
+        if output.ndim <= 2:
+            return -1
+        return loss.axis or class_axis(output.shape, target.shape, channels_first)
 
 
 def _check_classes(logits: Tensor, encoding: Encoding) -> None:
