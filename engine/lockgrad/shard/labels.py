@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
@@ -96,6 +97,8 @@ def _terms(op: Op, shapes: tuple[Shape, ...]) -> Sequence[Sequence[Label | None]
             return [(0, *row), (0,), (ROWS, *row)]
         case Scatter():
             return [(ROWS, *row), whole_ids := (None,) * len(shapes[1]), (*whole_ids, *row), (ROWS, *row)]
+        case LineOp():
+            return [(0, None)] * 2
         case View() | Pad() | Fold():
             return _rearranged(op, first, result)
     return [(None,) * len(shape) for shape in shapes]
