@@ -103,7 +103,8 @@ def test_a_class_per_pixel_is_learned_scored_and_predicted(tmp_path, side):
     assert column(folder, "val_accuracy")[-1] > 0.9
     np.savez(tmp_path / "new.npz", **(rows := {"x": -x, "y": x.argmin(1)}))
     found = json.loads(trainer("eval", folder, tmp_path / "new.npz", "--json"))
-    predicted = json.loads(trainer("predict", folder, tmp_path / "new.npz", "--json"))
+    trainer("predict", folder, tmp_path / "new.npz", "--json", "--out", tmp_path / "new.json")
+    predicted = json.loads((tmp_path / "new.json").read_text())
     classes = [[int(row[f"prediction_{place + 1}"]) for place in range(side**2)] for row in predicted]
     assert found["accuracy"] == pytest.approx(np.mean(np.reshape(classes, (-1, side, side)) == rows["y"]))
     assert found["accuracy"] > 0.9
