@@ -1,0 +1,1 @@
+"""`Classifier` and `Regressor`: the commands `init`, `run` and `predict`, as scikit-learn estimators."""
