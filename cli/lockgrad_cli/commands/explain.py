@@ -77,7 +77,7 @@ def _rows_of(trained: TrainedModel, data: Path | None) -> Split:
         split = validated_data(trained).validation
         assert split is not None
         return split
-    rows = trained.read(data, [name for name in trained.encoding.fields if name in trained.objective.fields])
+    rows = trained.read(data, trained.scored_fields)
     print_notes(*rows.notes)
     if trained.trained_on(data):
         print_notes(

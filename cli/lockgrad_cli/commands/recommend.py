@@ -15,7 +15,7 @@ from lockgrad_cli.runs.outputs import OutputKind, check_output
 
 EXAMPLES = """\b
 Examples:
-  trainer recommend runs/ratings --for user=42
+  trainer recommend runs/ratings --for user=42 --keep title
   trainer recommend runs/ratings --for movie=1193 --top 100 --out audience.csv
   trainer recommend runs/orders --for customer=C17 --of product --data orders-today.csv
 """
@@ -41,6 +41,12 @@ RECOMMENDATIONS = OutputKind("a list of recommendations")
 @click.option(
     "--data", type=PATH, metavar="FILE", help="The table of past pairs. Default: the one that RUN trained on."
 )
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="A,B",
+    help="Copy these columns, such as a title, from each item's last row.",
+)
 @out_option
 @force_option
 @last_option
@@ -52,6 +58,7 @@ def recommend_command(
     top: int,
     ranked: str | None,
     data: Path | None,
+    keep: tuple[str, ...],
     out: Path | None,
     force: bool,
     last: bool,
@@ -66,6 +73,6 @@ def recommend_command(
         check_csv_name(out, has_json=True)
     trained = TrainedModel.open(run, last=last, overrides=overrides)
     check_output(out, RECOMMENDATIONS, force=force, inputs=[data, *trained.data_paths])
-    result = recommend(trained, column, value, top, ranked=ranked, data=data)
+    result = recommend(trained, column, value, top, ranked=ranked, data=data, keep=keep)
     print_notes(*result.notes, *([] if as_json else formula_notes(result.columns)))
     deliver((json_pieces if as_json else csv_pieces)([result.columns]), out, RECOMMENDATIONS)

@@ -57,13 +57,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_run")
 
-    def _fit(self, X: Any, y: Array, name: object, sample_weight: Any, settings: dict[str, Any]) -> None:
-        """Train on a checked target, whose `name` is its column's."""
+    def _fit(self, X: Any, y: Array, names: list[Any], sample_weight: Any, settings: dict[str, Any]) -> None:
+        """Train on a checked target, which has a column for each of `names`."""
         vars(self).pop("_run", None)  # A fit that fails must not leave the last one's model.
         columns = self._columns(X, y, reset=True)
         check_consistent_length(X, y)
         categorical = [key for key, cells in columns.items() if _holds_few_categories(cells)]
-        target = _add_column(columns, name if isinstance(name, str) and name.strip() else "y", y)
+        targets = [
+            _add_column(columns, name if isinstance(name, str) and name.strip() else "y", cells)
+            for name, cells in zip(names, y.reshape(len(y), -1).T, strict=True)
+        ]
+        target = targets if len(targets) > 1 else targets[0]
         if sample_weight is not None:
             settings["data.weight"] = _add_column(columns, "sample_weight", _weights(sample_weight, len(y)))
         self._run = run = train_on(columns, target, settings, categorical, holds_classes=is_classifier(self))
@@ -147,23 +151,31 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`, each of which has its class in `y`."""
-        labels = _target(y, dtype=None)
+        labels = column_or_1d(_target(y, dtype=None), warn=True)
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has one class, {quoted(self.classes_[0])}, so there is nothing to learn")
+        counted = labels if sample_weight is None else labels[_weights(sample_weight, len(labels)) > 0]
+        if len(np.unique(counted)) < 2:
+            raise ValueError(
+                f"y has one class to train on, {quoted(counted[0])}, so there is nothing to learn"
+            )
         settings, classes = self._settings(), self.classes_.tolist()
         if "data.positive" in settings:
             if settings["data.positive"] not in classes:
                 raise ValueError(f"`data.positive` is {quoted(settings['data.positive'])}, which y never is")
             settings["data.positive"] = str(classes.index(settings["data.positive"]))
         # The table holds the classes' places, since it would read `NA` as a blank and `1.0` as `1`.
-        self._fit(X, codes, getattr(y, "name", None), sample_weight, settings)
+        self._fit(X, codes, [getattr(y, "name", None)], sample_weight, settings)
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """For each row, the probability of each of `classes_`."""
-        return np.concatenate([np.asarray(part.probabilities) for part in self._predict(X)])
+        parts = self._predict(X)
+        found = np.concatenate([np.asarray(part.probabilities) for part in parts])
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        # The model lacks a class whose rows all have the weight 0.
+        probabilities[:, list(map(int, parts[0].classes or []))] = found
+        return probabilities
 
     def predict(self, X: Any) -> Array:
         """For each row, the likeliest class."""
@@ -180,9 +192,18 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     _loss = "mse"
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows of `X`, each of which has its number in `y`."""
-        self._fit(X, _target(y, np.float64), getattr(y, "name", None), sample_weight, self._settings())
+        """Train on the rows of `X`, each of which has its number in `y`, or one in each column of `y`."""
+        values = _target(y, np.float64)
+        names = [getattr(y, "name", None)]
+        if values.ndim > 1:
+            names = list(getattr(y, "columns", [f"y{place}" for place in range(values.shape[1])]))
+        self._fit(X, values, names, sample_weight, self._settings())
         return self
 
     def predict(self, X: Any) -> Array:
@@ -193,7 +214,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 def _target(y: Any, dtype: type | None) -> Array:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    target: Array = column_or_1d(check_array(y, dtype=dtype, ensure_2d=False, input_name="y"), warn=True)
+    target: Array = check_array(y, dtype=dtype, ensure_2d=False, input_name="y")
     return target
 
 
@@ -201,6 +222,8 @@ def _weights(sample_weight: Any, count: int) -> Array:
     weights: Array = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
     if weights.shape != (count,):
         raise ValueError(f"sample_weight has the shape {weights.shape}, and y has {count:,} rows")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must hold no negative number, and not be zero in every row")
     return weights
 
 

@@ -18,7 +18,7 @@ from lockgrad_cli.config import JobConfig, load_config
 from lockgrad_cli.data import Table, Task
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.inference.api import _encode as encode_in_memory
+from lockgrad_cli.inference.api import encode_in_memory
 from lockgrad_cli.inference.frames import arrow_table
 from lockgrad_cli.inference.predictions import Predictions, predict
 from lockgrad_cli.inference.trained import TrainedModel
@@ -63,7 +63,7 @@ class StoredRun:
 
 def train_on(
     columns: Mapping[str, Any],
-    target: str,
+    target: str | list[str],
     settings: Mapping[str, Any],
     categorical: Collection[str],
     *,

@@ -80,7 +80,7 @@ class LoadedRun:
     def _read(self, data: Any, fields: Sequence[str]) -> Rows:
         run = self._trained
         is_path = isinstance(data, str | os.PathLike)
-        rows = run.read(Path(data), fields) if is_path else _encode(run, data, fields)
+        rows = run.read(Path(data), fields) if is_path else encode_in_memory(run, data, fields)
         for note in rows.notes:
             warnings.warn(note, stacklevel=3)
         return rows
@@ -95,7 +95,7 @@ def _spelled(parts: list[Predictions]) -> Array:
     return spelled
 
 
-def _encode(run: TrainedModel, data: Any, fields: Sequence[str]) -> Rows:
+def encode_in_memory(run: TrainedModel, data: Any, fields: Sequence[str]) -> Rows:
     """Encode data in memory by way of a file, so that it is checked and encoded exactly as files are."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")

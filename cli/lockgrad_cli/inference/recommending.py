@@ -3,6 +3,7 @@
 The run's table says which items there are, which of them the user has had, and the other columns' values.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from lockgrad_cli.data.table.formats.reader import loose
 from lockgrad_cli.data.table.parsing import parse
 from lockgrad_cli.data.table.profile import has_id_name
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.inference.inputs import unchanged_data, unused_name
+from lockgrad_cli.inference.inputs import kept_columns, unchanged_data, unused_name
 from lockgrad_cli.inference.predictions import predict
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns
@@ -56,14 +57,17 @@ def recommend(
     *,
     ranked: str | None = None,
     data: Path | None = None,
+    keep: Sequence[str] = (),
 ) -> Recommendations:
     """The `top` values of the column `ranked` that the table does not pair with `value` of `column`.
 
     An empty `value` stands for someone new. The table is `data`, or else the one that the run trained on.
+    `keep` names columns to copy from each item's last row.
     """
     user, item = _id_columns(run, column, ranked)
     worth, notes = _class_worths(run)
-    history = _read_history(run, user, item, data)
+    table = _table_of_pairs(run, data)
+    history = _read_history(run, table, user, item)
     own_rows = _rows_of(history.users, value, user)
     known = [*filter(None, history.items.distinct())]
     items = history.items.numbered(known).astype(np.int64)
@@ -83,8 +87,11 @@ def recommend(
     if len(best) < top:
         notes.append(f"Only {len(best):,} of the {len(known):,} values of {quoted(item)} are left to rank.")
     names = [history.items.spellings[code].strip() for code in history.items.codes[item_rows[best]].tolist()]
+    columns = {item: np.array(names, object)}
+    columns |= {name: cells[item_rows[best]] for name, cells in kept_columns(run, table, keep).items()}
     ranking = {"prediction": scores[best].astype(run.encoding.dtype)}
-    return Recommendations({unused_name(item, ranking): np.array(names, object)} | ranking, notes)
+    renamed = {unused_name(name, ranking): cells for name, cells in columns.items()}
+    return Recommendations(renamed | ranking, notes)
 
 
 def _id_columns(run: TrainedModel, given: str, ranked: str | None) -> tuple[str, str]:
@@ -138,15 +145,18 @@ def _class_worths(run: TrainedModel) -> tuple[Array | None, list[str]]:
     )
 
 
-def _read_history(run: TrainedModel, user: str, item: str, path: Path | None) -> _History:
-    encoding, source = run.encoding, run.config.data
-    assert isinstance(encoding, TableEncoding)
+def _table_of_pairs(run: TrainedModel, path: Path | None) -> NewData:
+    if path is not None:
+        return run.new_data(path, run.predictor.fields)
+    source = run.config.data
     assert isinstance(source, Table)
-    if path is None:
-        unchanged_data(run, "the pairs that it saw", "; or take the pairs from any table, with `--data FILE`")
-        data = NewData(path=source.path, fields=run.predictor.fields, dialect=source)
-    else:
-        data = run.new_data(path, run.predictor.fields)
+    unchanged_data(run, "the pairs that it saw", "; or take the pairs from any table, with `--data FILE`")
+    return NewData(path=source.path, fields=run.predictor.fields, dialect=source)
+
+
+def _read_history(run: TrainedModel, data: NewData, user: str, item: str) -> _History:
+    encoding = run.encoding
+    assert isinstance(encoding, TableEncoding)
     fields, table = encoding.read(data).fields, encoding.open(data)
     targets = [each.name for each in filter(None, [encoding.target_column]) if table.matches(each.name)]
     with parse(table, encoding.dialect, [user, item, *targets]) as parsed:

@@ -64,7 +64,8 @@ def test_the_unseen_items_come_in_the_order_of_their_predictions(folder, tmp_pat
     text, notes = printed("recommend", folder, "--for", "user=u3", "--top", 99)
     assert text.startswith("item,prediction\n")
     assert [row["item"] for row in records(text)] == [row["item"] for row in expected]
-    found = printed_json("recommend", folder, "--for", "user=u3", "--top", 2)
+    found = printed_json("recommend", folder, "--for", "user=u3", "--top", 2, "--keep", "price")
+    assert [int(row["price"]) for row in found] == [int(row["item"]) * 7 % 12 for row in expected[:2]]
     assert [row["prediction"] for row in found] == pytest.approx(
         [float(row["prediction"]) for row in expected[:2]]
     )

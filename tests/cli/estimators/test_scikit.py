@@ -59,6 +59,19 @@ def test_a_frame_of_any_types_is_fitted_in_silence_and_pickles_with_no_file_left
     assert (capfd.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
 
 
+def test_weights_decide_between_rows_that_disagree_and_may_leave_a_class_out():
+    x, y = np.random.default_rng(0).normal(size=(90, 1)), np.array([*"abc"] * 30)
+    model = Classifier(learning_rate=0.02, settings=QUICK).fit(x, y, sample_weight=[0, 1, 9] * 30)
+    assert model.predict_proba(x).mean(axis=0) == pytest.approx([0, 0.1, 0.9], abs=0.08)
+
+
+def test_several_targets_are_numbers_even_if_they_have_few_values():
+    x, _, price = shop()
+    y = pd.DataFrame({"price": price, "red": (x["colour"] == "red") * 10})
+    predicted = Regressor(learning_rate=0.02, settings=QUICK).fit(x, y).predict(x)
+    assert (np.abs(predicted - y).mean() < 0.3 * y.std()).all()
+
+
 def test_a_search_over_a_pipeline_finds_the_rate_that_learns():
     x = np.random.default_rng(0).normal(size=(60, 2))
     pipeline = make_pipeline(StandardScaler(), Regressor(settings=QUICK | {"train.steps": 20}))
@@ -98,12 +111,15 @@ def test_compiled_fits_run_in_worker_processes():
 
 # In float32, a row's last bits depend on the size of its batch, which the checks on subsets would see.
 CHECKED = {"mode": "eager", "dtype": "float64", "train.steps": 12}
-EXCEPTIONS = {}
+EXCEPTIONS = {
+    "check_sample_weight_equivalence_on_dense_data": "copies of rows change the batches and the held-out rows"
+}
 
 
 @pytest.mark.slow
 @parametrize_with_checks(
-    [Classifier(settings=CHECKED), Regressor(settings=CHECKED)], expected_failed_checks=lambda _: EXCEPTIONS
+    [kind(learning_rate=0.02, settings=CHECKED) for kind in (Classifier, Regressor)],
+    expected_failed_checks=lambda _: EXCEPTIONS,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
