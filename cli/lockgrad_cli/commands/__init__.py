@@ -29,7 +29,7 @@ COMMANDS = {
     "export": "Write a run's model as ONNX.",
     "runs": "List the runs in a folder.",
     "show": "Plot a run in the terminal.",
-    "report": "Write an HTML page about some runs.",
+    "report": "Write an HTML page on a model, or on several runs.",
     "schema": "Print the JSON Schema of a config.",
 }
 _SHARED_MODULES = {"resume": "run", "show": "runs"}

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
-from lockgrad_cli.data import Rows, Split, Table, Task
+from lockgrad_cli.data import Rows, Split, Table
 from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.hashing import hash_rows
 from lockgrad_cli.data.labels import in_sorted_order
@@ -18,7 +19,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.predictions import predict
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.train.datasets import load_data
-from lockgrad_cli.train.metrics import class_scores, positive_class
+from lockgrad_cli.train.metrics import class_scores, positive_class, truths
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
 # A larger training table is not read again just to compare rows.
@@ -38,6 +39,17 @@ class Confusion:
     """The data's classes that training lacked, which the model never predicts."""
     counts: Counter[tuple[int, int]]
     """How often each true class was taken for each class, by their places in `classes`."""
+
+    @classmethod
+    def of(cls, known: list[str], true: Array, predicted: Array, new_classes: Sequence[str]) -> Self:
+        """Count class numbers. `new_classes` has the name of each `NEW_CLASS` among the true ones."""
+        new = in_sorted_order(set(new_classes) - set(known))
+        classes, true = [*known, *new], true.copy()
+        places = {name: place for place, name in enumerate(classes)}
+        true[true == NEW_CLASS] = [places[name] for name in new_classes]
+        pairs, counts = np.unique(true * len(classes) + predicted, return_counts=True)
+        found = zip((divmod(pair, len(classes)) for pair in pairs.tolist()), counts.tolist(), strict=True)
+        return cls(classes, new, Counter(dict(found)))
 
     def matrix(self) -> list[list[int]]:
         """A row for each true class, and a column for each predicted one."""
@@ -107,8 +119,11 @@ class Evaluation:
 
 
 def evaluate(run: TrainedModel, path: Path, labels: Path | None = None) -> Evaluation:
-    """Score the model on a file, with a note if it trained on those rows."""
-    rows = run.read(path, run.scored_fields, labels)
+    return evaluate_file(run, path, run.read(path, run.scored_fields, labels))
+
+
+def evaluate_file(run: TrainedModel, path: Path, rows: Rows) -> Evaluation:
+    """Score the model on the rows that were read from a file, with a note if it trained on them."""
     result, split, notes = evaluate_rows(run, rows), Split.whole(rows.fields), []
     caveat = "so these scores are likely to be better than on new data."
     if run.trained_on(path):
@@ -162,22 +177,6 @@ def _confusion(run: TrainedModel, rows: Rows) -> Confusion:
     assert run.encoding.target is not None
     parts = [(part.classes or [], part.values.reshape(-1)) for part in predict(run, rows)]
     predicted = np.concatenate([values for _, values in parts])
-    true = _true_classes(rows.fields[run.encoding.target], run.encoding.task, len(predicted))
-    counted, known = true != run.encoding.ignore_index, parts[0][0]
-    true, predicted = true[counted], predicted[counted]
-    new = in_sorted_order(set(rows.new_classes) - set(known))
-    classes = [*known, *new]
-    places = {name: place for place, name in enumerate(classes)}
-    true[true == NEW_CLASS] = [places[name] for name in rows.new_classes]
-    pairs, counts = np.unique(true * len(classes) + predicted, return_counts=True)
-    found = {
-        divmod(pair, len(classes)): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)
-    }
-    return Confusion(classes, new, Counter(found))
-
-
-def _true_classes(target: Array, task: Task, count: int) -> Array:
-    if task is Task.BINARY:
-        return np.where(target == NEW_CLASS, NEW_CLASS, target > 0.5).reshape(-1)
-    holds_weights = target.size > count
-    return np.array(target.argmax(axis=-1) if holds_weights else target, np.int64).reshape(-1)
+    true = truths(run.encoding, rows.fields[run.encoding.target]).reshape(-1)
+    counted = true != run.encoding.ignore_index
+    return Confusion.of(parts[0][0], true[counted], predicted[counted], rows.new_classes)

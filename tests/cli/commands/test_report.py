@@ -1,5 +1,3 @@
-from html.parser import HTMLParser
-
 import pytest
 from click.testing import CliRunner
 
@@ -7,20 +5,7 @@ from lockgrad_cli.commands import main
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.summary import Summary
 from tests.cli.runs.samples import sample_run
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.attributes, self.texts = [], [], []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes += attributes
-
-    def handle_data(self, data):
-        self.texts.append(data)
+from tests.pages import Page
 
 
 def report(out, *runs):

@@ -68,6 +68,7 @@ def test_it_stops_early_and_resumes_by_the_monitored_metric(tmp_path):
     assert_same_run(whole, parted)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_ranked_by_it(tmp_path):
     arguments = "--grid", "optimizer.learning_rate=0.001,0.1,3", "--jobs=1", *sets("train.monitor=auc")
     trainer("sweep", noisy_job(tmp_path), *arguments, "--out", tmp_path / "sweep")

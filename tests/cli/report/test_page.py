@@ -1,4 +1,4 @@
-from lockgrad_cli.runs.report import differences
+from lockgrad_cli.report.page import differences
 
 
 def test_differences_are_the_dotted_keys_on_which_some_config_disagrees():
