@@ -21,6 +21,7 @@ _FREE_KEYS = re.compile(
     r"""network\.(?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
     | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
         path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
+        | in_memory
     )""",
     re.VERBOSE,
 )

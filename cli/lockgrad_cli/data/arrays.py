@@ -18,10 +18,11 @@ from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import choices, listed, quoted
 from lockgrad_cli.data.assignment import split_dataset
+from lockgrad_cli.data.augment import PictureSource
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, Mask, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
-from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, SplitFraction, SplitName
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
@@ -36,7 +37,7 @@ READ_ERRORS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArraySource(Source, abstract=True):
+class ArraySource(PictureSource, abstract=True):
     """A source whose fields are arrays as they stand."""
 
     target: str | None = None

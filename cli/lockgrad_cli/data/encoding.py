@@ -54,6 +54,8 @@ class FieldInfo:
     """The rows that an embedding of this field needs, where the source knows."""
     padding: int | None = None
     """For a row of several ids, the id that stands for none."""
+    mask: str | None = None
+    """For rows of different lengths, the field that is true at their tokens. `shape` fits the longest."""
 
 
 def fields_of(arrays: Fields) -> dict[str, FieldInfo]:
@@ -170,6 +172,11 @@ class Encoding(Component):
     def read_validation(self, data: NewData) -> Rows:
         """Read the file that `data.validation` names."""
         return self.read(data)
+
+    @property
+    def masks(self) -> dict[str, str]:
+        """The mask of each field whose rows have different lengths."""
+        return {name: info.mask for name, info in self.fields.items() if info.mask}
 
     @property
     def inputs(self) -> list[str]:

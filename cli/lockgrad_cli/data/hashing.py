@@ -1,11 +1,13 @@
 """Hashes of rows, which follow from their values alone: not from their order, their file or the machine."""
 
 import hashlib
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad_cli.data.encoding import Array, Fields, Floats
+from lockgrad_cli.data.pictures import Pictures
 
 Hashes = NDArray[np.uint64]
 
@@ -51,11 +53,14 @@ def hash_rows(fields: Fields, count: int) -> Hashes:
     """A hash of each of the `count` rows of some arrays of finite numbers."""
     hashes = np.zeros(count, np.uint64)
     for name, array in fields.items():
-        rows, salt = array.reshape(count, -1), hash_text(name)
-        factors = scrambled(np.arange(rows.shape[1]), salt) | np.uint64(1)
-        step = max(PIECE_VALUES // rows.shape[1], 1)
+        if isinstance(array, Pictures) and array.hashes is not None:
+            hashes += array.hashes
+            continue
+        width, salt = math.prod(array.shape[1:]), hash_text(name)
+        factors = scrambled(np.arange(width), salt) | np.uint64(1)
+        step = max(PIECE_VALUES // width, 1)
         for start in range(0, count, step):
-            piece = rows[start : start + step]
+            piece = array[start : start + step].reshape(-1, width)
             if piece.dtype.kind == "f":
                 with np.errstate(over="ignore"):
                     piece = (piece.astype(np.float32) + np.float32(0)).view(np.uint32)

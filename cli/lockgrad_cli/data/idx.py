@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from lockgrad_cli.data.assignment import split_dataset
+from lockgrad_cli.data.augment import PictureSource
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import opened, read_at_most
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
-from lockgrad_cli.data.source import Dataset, LoadOptions, OtherData, Source, SplitFraction, SplitName
+from lockgrad_cli.data.pictures import WHITE, Pictures
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherData, SplitFraction, SplitName
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
 
@@ -32,7 +34,7 @@ class IdxFiles(OtherData):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Idx(Source):
+class Idx(PictureSource):
     """IDX files, plain or gzipped: `x` is [N, 1, H, W] in 0..1, and the target `y` holds the labels."""
 
     images: Path
@@ -100,8 +102,10 @@ def _read_pictures(path: Path, dtype: str) -> Array:
         pixels = pixels[:, np.newaxis]
     elif pixels.shape[3] <= 4 < pixels.shape[1]:  # channels come last
         pixels = pixels.transpose(0, 3, 1, 2)
-    brightest = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
-    if pixels.dtype != np.uint8 and not 0 <= pixels.min() <= pixels.max() <= brightest:
+    if pixels.dtype == np.uint8:
+        return Pictures(np.ascontiguousarray(pixels), np.dtype(dtype)).as_field()
+    brightest = 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else WHITE
+    if not 0 <= pixels.min() <= pixels.max() <= brightest:
         raise InputError(f"{path}: its pixels run from {pixels.min()} to {pixels.max()}, not within 0 to 255")
     scaled: Array = np.divide(pixels, brightest, dtype=dtype, order="C")
     return scaled
@@ -119,7 +123,7 @@ def read_idx(path: Path) -> Array:
         promised = math.prod(shape) * dtype.itemsize
         if promised == 0:
             raise InputError(f"{path}: is empty: its header gives the shape {list(shape)}")
-        require_memory(4 * math.prod(shape), f"{path}: the shape in its header, {list(shape)},")
+        require_memory(2 * promised, f"{path}: the shape in its header, {list(shape)},")
         content = read_at_most(file, promised + 1)
     if len(content) != promised:
         problem = f"is cut short at {len(content):,} bytes" if len(content) < promised else "is too long"

@@ -8,13 +8,16 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lockgrad_cli.data.encoding import Array
+from lockgrad_cli.data.hashing import hash_rows
+from lockgrad_cli.data.pictures import Pictures, blocks_of
 from lockgrad_cli.errors import InputError
 
 Result = TypeVar("Result")
@@ -25,6 +28,8 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000
 DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "F")
 GREY_MODES = ("1", "L", "LA", *DEEP_MODES)
 USUAL_WHITES = (1.0, 255.0, 65535.0)
+
+_FILES_AT_ONCE = 1024  # A pool keeps a future for each file that it is given.
 
 
 class ImageInfo(NamedTuple):
@@ -39,7 +44,7 @@ class ImageInfo(NamedTuple):
 
 
 def image_infos(paths: Sequence[Path], largest_side: int) -> list[ImageInfo]:
-    """The facts of the pictures that can be read; `decode_into` names the others."""
+    """The facts of the pictures that can be read; `PictureFiles.read` names the others."""
 
     def info(picture: Image.Image) -> ImageInfo:
         if max(picture.size) <= largest_side:
@@ -78,15 +83,63 @@ def fit_grey_range(infos: Sequence[ImageInfo], *, beside_8_bits: bool = False) -
     return black, highest if highest > black else black + 1
 
 
-def decode_into(pixels: Array, paths: Sequence[Path], grey_range: Range | None) -> list[Path]:
-    """Fill [pictures, channels, height, width] with values in 0..1. Raises if any picture is broken.
+@dataclass(frozen=True, eq=False)
+class PictureFiles:
+    """Files as the `Levels` of pictures. Indexing it by rows decodes their files."""
 
-    Each picture is turned upright, scaled to cover that size, and cropped to it. Returns the deep ones that
-    `grey_range` does not cover. Without a range that is all of them, and each is scaled by its type and peak.
-    """
-    _, channels, height, width = pixels.shape
+    paths: Array
+    row_shape: tuple[int, ...]
+    grey_range: Range | None
 
-    def decode(picture: Image.Image) -> tuple[Array, bool]:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.paths), *self.row_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32 if self.grey_range else np.uint8)
+
+    def __getitem__(self, rows: Any) -> Array:
+        paths = np.asarray(self.paths[rows], object)
+        levels, _, broken = self._decode(paths.ravel().tolist())
+        _refuse_broken(broken)
+        return levels.reshape(*paths.shape, *self.row_shape)
+
+    def take(self, rows: Array, axis: int) -> "PictureFiles":
+        return replace(self, paths=self.paths.take(rows, axis))
+
+    def read(self, dtype: str, *, hold: bool) -> tuple[Pictures, list[Path]]:
+        """Decode and hash every file, and keep the pixels if `hold`. Raises if any picture is broken.
+
+        Also returns the deep pictures that `grey_range` does not cover. Without a range that is all of them.
+        """
+        held = np.empty(self.shape, self.dtype) if hold else None
+        hashes, outside, broken = np.empty(len(self.paths), np.uint64), [], []
+        for block in blocks_of(self.shape):
+            levels, uncovered, unread = self._decode(self.paths[block].tolist())
+            hashes[block] = hash_rows({"x": Pictures(levels, np.dtype(dtype))[:]}, len(levels))
+            outside += uncovered
+            broken += unread
+            if held is not None:
+                held[block] = levels
+        _refuse_broken(broken)
+        return Pictures(self if held is None else held, np.dtype(dtype), hashes), outside
+
+    def _decode(self, paths: Sequence[Path]) -> tuple[Array, list[Path], list[str]]:
+        """The pictures' levels, those that `grey_range` does not cover, and the faults of broken ones."""
+        levels, outside, broken = np.zeros((len(paths), *self.row_shape), self.dtype), [], []
+        for row, result in enumerate(_read_each(paths, self._fitted)):
+            if isinstance(result, str):
+                broken.append(f"{paths[row]}: {result}")
+                continue
+            levels[row], uncovered = result
+            if uncovered:
+                outside.append(paths[row])
+        return levels, outside, broken
+
+    def _fitted(self, picture: Image.Image) -> tuple[Array, bool]:
+        """A picture upright, scaled to cover `row_shape` and cropped to it, and whether it is uncovered."""
+        (channels, height, width), grey_range = self.row_shape, self.grey_range
         # A JPEG decodes much faster at a fraction of its size; twice what is needed loses nothing visible.
         picture.draft(None, (2 * max(height, width),) * 2)
         picture = ImageOps.exif_transpose(picture)
@@ -98,21 +151,13 @@ def decode_into(pixels: Array, paths: Sequence[Path], grey_range: Range | None) 
         fitted = np.asarray(ImageOps.fit(picture, (width, height), Image.Resampling.BICUBIC))
         return fitted.clip(0, 255).reshape(height, width, -1).transpose(2, 0, 1), uncovered
 
-    broken, outside = [], []
-    for row, result in enumerate(_read_each(paths, decode)):
-        if isinstance(result, str):
-            broken.append(f"{paths[row]}: {result}")
-            continue
-        pixels[row], uncovered = result
-        if uncovered:
-            outside.append(paths[row])
+
+def _refuse_broken(broken: Sequence[str]) -> None:
     if len(broken) == 1:
         raise InputError(f"{broken[0]}; mend it or remove it")
     if broken:
         heading = f"{len(broken):,} pictures cannot be read; mend or remove them:"
         raise InputError("\n  ".join([heading, *broken]))
-    pixels /= 255
-    return outside
 
 
 def _read_each(paths: Sequence[Path], read: Callable[[Image.Image], Result]) -> Iterator[Result | str]:
@@ -131,7 +176,8 @@ def _read_each(paths: Sequence[Path], read: Callable[[Image.Image], Result]) -> 
 
     # Pillow decodes without the interpreter's lock, and warns of flaws that it can read past.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield from pool.map(attempt, paths)
+        for start in range(0, len(paths), _FILES_AT_ONCE):
+            yield from pool.map(attempt, paths[start : start + _FILES_AT_ONCE])
 
 
 def _has_colour(picture: Image.Image) -> bool:

@@ -14,22 +14,26 @@ from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.assignment import split_dataset
+from lockgrad_cli.data.augment import PictureSource
 from lockgrad_cli.data.encoding import Array, Encoding, FieldInfo, NewData, Rows, Task
 from lockgrad_cli.data.files import entries
 from lockgrad_cli.data.labels import check_class_count, in_sorted_order, numbered_as_trained
-from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
+from lockgrad_cli.data.pictures import Pictures, blocks_of
+from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, SplitFraction, SplitName
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.memory import require_memory
+from lockgrad_cli.memory import memory_limit, require_memory
 
 SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".pnm", ".tga", ".ico"),
 }
 DEFAULT_SIZE = 64
+# Of memory. The rest is for the validation pictures, the step, and other ranks.
+HELD_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Images(Source):
+class Images(PictureSource):
     """Pictures: `x` is [N, channels, height, width] in 0..1, and the target `y` holds their classes."""
 
     path: Path
@@ -39,6 +43,9 @@ class Images(Source):
     of at most 64 a side, else 64."""
     channels: Literal[1, 3] | None = None
     """1 for grey, 3 for colour. Default: 1 if every picture is grey."""
+    in_memory: bool | None = None
+    """Whether the pictures in `path` are decoded once and held, or anew beside each step, which gives the
+    same numbers. Default: held if they take at most a quarter of the memory."""
     validation: SplitFraction | OtherPath | None = None
     """A share of the pictures, or `{path: ...}`."""
     split: SplitName | None = None
@@ -55,7 +62,7 @@ class Images(Source):
         if labelled:
             paths = _in_class_folders(paths, self.path, notes)
         encoding = self._fit(paths, labelled, options)
-        fields = encoding.encode(paths, self.path, labelled, notes).fields
+        fields = encoding.encode(paths, self.path, labelled, notes, self.in_memory).fields
         return split_dataset(Dataset.whole(fields, encoding, notes), self.validation, self.split, options)
 
     def _fit(self, paths: list[Path], labelled: bool, options: LoadOptions) -> "ImagesEncoding":
@@ -104,34 +111,46 @@ class ImagesEncoding(Encoding, name="images"):
         names = [path.relative_to(folder).as_posix() for path in paths]
         return dataclasses.replace(self.encode(paths, folder, labelled, notes), names=names)
 
-    def encode(self, paths: list[Path], folder: Path, labelled: bool, notes: list[str]) -> Rows:
+    def encode(
+        self, paths: list[Path], folder: Path, labelled: bool, notes: list[str], hold: bool | None = None
+    ) -> Rows:
         if not labelled:
-            return Rows({"x": self._pixels(paths, folder, notes)}, notes)
+            return Rows({"x": self._pictures(paths, folder, notes, hold)}, notes)
         labels = [_class_of(path, folder) for path in paths]
         numbers, new = numbered_as_trained(labels, self.classes or [], folder, notes)
-        return Rows({"x": self._pixels(paths, folder, notes), "y": numbers}, notes, new_classes=new)
+        return Rows({"x": self._pictures(paths, folder, notes, hold), "y": numbers}, notes, new_classes=new)
 
-    def _pixels(self, paths: list[Path], folder: Path, notes: list[str]) -> Array:
-        from lockgrad_cli.data.image_files import decode_into, fit_grey_range, image_infos
+    def _pictures(self, paths: list[Path], folder: Path, notes: list[str], hold: bool | None) -> Array:
+        from lockgrad_cli.data.image_files import PictureFiles, fit_grey_range, image_infos
 
         shape = self.fields["x"].shape
-        size = len(paths) * math.prod(shape) * np.dtype(self.dtype).itemsize
-        what = f"{folder}: holding {counted(len(paths), 'picture')} of {list(shape)}"
-        require_memory(size, what, "lower `data.size`")
-        pixels = np.empty((len(paths), *shape), self.dtype)
-        outside = decode_into(pixels, paths, self.grey_range)
+
+        def read(grey_range: tuple[float, float] | None) -> tuple[Pictures, list[Path]]:
+            files = PictureFiles(np.array(paths, object), shape, grey_range)
+            size = math.prod(files.shape) * files.dtype.itemsize
+            holds = size <= HELD_SHARE * memory_limit().each if hold is None else hold
+            what = f"{folder}: holding {counted(len(paths), 'picture')} of {list(shape)}"
+            if holds:
+                require_memory(size, what, "lower `data.size`, or set `data.in_memory: false`")
+            # Hashing a block of them takes 20 bytes for each value.
+            block = 20 * math.prod(shape) * len(paths[next(blocks_of(files.shape))])
+            require_memory(block, f"{folder}: reading pictures of {list(shape)}", "lower `data.size`")
+            return files.read(self.dtype, hold=holds)
+
+        pictures, outside = read(self.grey_range)
         if outside and self.grey_range:
             black, white = self.grey_range
-            pictures, span = counted(len(outside), "picture"), f"{black:g} to {white:g}"
-            notes.append(f"Clipped {pictures} to training's range of {span}: {_names(outside, folder)}.")
+            clipped, span = counted(len(outside), "picture"), f"{black:g} to {white:g}"
+            notes.append(f"Clipped {clipped} to training's range of {span}: {_names(outside, folder)}.")
         elif outside and self.shares_range:  # Training had only 8-bit pictures.
             grey_range = fit_grey_range(image_infos(outside, 0), beside_8_bits=True)
             assert grey_range is not None
-            decode_into(pixels, paths, grey_range)
+            pictures, _ = read(grey_range)
             scale = f"{grey_range[0]:g} as black and {grey_range[1]:g} as white"
             deep = f"{counted(len(outside), 'picture')} of more than 8 bits"
             notes.append(f"Took {scale} in {deep}; training had none.")
-        return pixels
+        # A run of format 1 knows its data by a digest of the pixels, and not of their hashes.
+        return (pictures if self.shares_range else dataclasses.replace(pictures, hashes=None)).as_field()
 
 
 def find_pictures(folder: Path, notes: list[str]) -> list[Path]:

@@ -16,6 +16,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Task
 from lockgrad_cli.data.labels import UNKNOWN, canonical, loose_numbering, loose_spelling
+from lockgrad_cli.data.pictures import Pictures
 
 SplitFraction = Annotated[float, Gt(0), Lt(1)]
 SplitName = Literal["random", "stratified"]
@@ -31,6 +32,7 @@ class Split:
 
     Fields are C-contiguous. Floats have the job's dtype and whole numbers are int64, but uint8 and bool
     inputs stay as they are, and so does a memory-mapped array of any dtype that the engine takes.
+    The pictures of `idx` and `images` are `Pictures`, which give floats when they are indexed by rows.
     """
 
     fields: Fields
@@ -80,7 +82,8 @@ class Dataset:
         digest = hashlib.sha256(repr(self.encoding.target_meaning()).encode())
         for name, array in [*arrays.values(), *(("rows", split.rows) for split in splits)]:
             digest.update(repr((name, array.dtype.name, array.shape)).encode())
-            digest.update(array.data)
+            for part in array.identity() if isinstance(array, Pictures) else [array]:
+                digest.update(part.data)
         return digest.hexdigest()[:32]
 
 

@@ -15,6 +15,7 @@ from lockgrad.core.random import permutation
 from lockgrad.messages import counted
 from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask, NewData, SavedSplit
 from lockgrad_cli.data.hashing import Hashes, hash_rows, rounded, scrambled
+from lockgrad_cli.data.pictures import Pictures
 from lockgrad_cli.data.source import Dataset, LoadOptions, Split
 from lockgrad_cli.errors import InputError
 
@@ -50,7 +51,9 @@ def hash_inputs(whole: Dataset) -> tuple[Hashes, bool]:
     """A hash of each row's inputs, and whether they `repeat_by_nature`."""
     inputs = {name: array for name, array in whole.training.fields.items() if name != whole.encoding.target}
     keys = hash_rows(inputs, len(whole.training))
-    columns = (column for array in inputs.values() for column in array.reshape(len(array), -1).T)
+    if any(isinstance(array, Pictures) and array.hashes is not None for array in inputs.values()):
+        return keys, repeat_by_nature(keys, None)  # Their files may not fit in memory.
+    columns = (column for array in inputs.values() for column in np.asarray(array).reshape(len(array), -1).T)
     return keys, repeat_by_nature(keys, columns)
 
 
@@ -89,10 +92,11 @@ def quantiles(target: Array, share: float) -> Integers:
     return strata.astype(np.int64)
 
 
-def repeat_by_nature(inputs: Hashes, columns: Iterable[Array]) -> bool:
+def repeat_by_nature(inputs: Hashes, columns: Iterable[Array] | None) -> bool:
     """Whether rows repeat because few are possible, so that new rows will be repeats too.
 
     `inputs` holds each row's hash. `columns` holds their values, and is read only if many rows repeat.
+    Without it, countless rows are taken to be possible.
     """
     limit = len(inputs) / NATURAL_REPEATS
     if _count_distinct(inputs[: int(1.1 * limit) + 2]) > max(limit, 1):  # which settles most tables
@@ -100,7 +104,7 @@ def repeat_by_nature(inputs: Hashes, columns: Iterable[Array]) -> bool:
     distinct = _count_distinct(inputs)
     if distinct == 1 or distinct <= min(FEW_DISTINCT_ROWS, limit):
         return True
-    if distinct > limit:
+    if distinct > limit or columns is None:
         return False
     examples = np.unique(inputs, return_index=True)[1]
     possible = 1

@@ -1,19 +1,23 @@
 """Batches: `BatchSampler` says which rows each step sees, and `DataLoader` gets them into the step."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
-from lockgrad.core.random import RandomStream, drawing_from, permutations
+from lockgrad.core.random import RandomStream, drawing_from, permutation, permutations
 from lockgrad.core.tensor import Tensor, take
 from lockgrad.errors import ArgumentError
-from lockgrad.ir.dtypes import INT64, Array, Spec
+from lockgrad.ir.dtypes import BOOL, INT64, Array, Spec
 from lockgrad.nn import BatchNorm, Module
 from lockgrad.step import Indexed
 from lockgrad_cli.data import Split
-from lockgrad_cli.model.build import Model, in_precision
+from lockgrad_cli.data.augment import Augmentation, augment, check_augmentations
+from lockgrad_cli.data.pictures import WHITE, Levels, Pictures
+from lockgrad_cli.model.build import Model, in_precision, in_section
+from lockgrad_cli.train.buckets import MOST_BUCKETS, padded_lengths
 
 Tensors = dict[str, Tensor]
 StepInputs = dict[str, Array | Indexed]
@@ -21,6 +25,8 @@ StepInputs = dict[str, Array | Indexed]
 
 # Small data has an epoch every few steps, so the row numbers of several epochs are made at once.
 _ROWS_LAID_OUT = 1 << 16
+_STEPS_COMPARED = 64  # A run of steps of one length is seldom longer.
+_STEPS_AHEAD = 3  # whose pictures are decoded while a step runs
 
 
 def part_sizes(total: int, width: int, even: bool) -> Array:
@@ -39,9 +45,23 @@ def part_sizes(total: int, width: int, even: bool) -> Array:
 
 
 class BatchSampler:
-    """The row numbers of each step, about `width` of them. With a seed, each epoch has its own shuffle."""
+    """The row numbers of each step, about `width` of them. With a seed, each epoch has its own shuffle.
 
-    def __init__(self, rows: Array, width: int, seed: int | None, even: bool = False) -> None:
+    `padded_lengths` has, by row number, the length of each sequence's bucket. A shuffle then puts rows of one
+    bucket into one step, and shuffles the steps.
+    """
+
+    most_steps = 2**62
+    """The most that `following` gives at once."""
+
+    def __init__(
+        self,
+        rows: Array,
+        width: int,
+        seed: int | None,
+        even: bool = False,
+        padded_lengths: Array | None = None,
+    ) -> None:
         widths = part_sizes(len(rows), width, even)
         self.steps_per_epoch = len(widths)
         self.width, self.last_width = int(widths[0]), int(widths[-1])
@@ -49,11 +69,59 @@ class BatchSampler:
         """How many of an epoch's first steps have `width` rows. The others have `last_width`."""
         self._rows = rows
         self._seed = seed
-        self._first_epoch = 0
+        self._padded_lengths = padded_lengths
+        self._first_epoch = self._given = 0
         self._epochs = np.empty((0, len(rows)), INT64)
 
     def following(self, done: int, limit: int) -> Array:
-        """The row numbers of the steps after `done`, as [steps, width]: up to `limit` steps of one width."""
+        """The row numbers of the steps after `done`, as [steps, width]: up to `limit` steps of one shape."""
+        rows = self._of_one_width(done, min(limit, self.most_steps))
+        if self._padded_lengths is not None:
+            lengths = self._step_lengths(rows[:_STEPS_COMPARED])
+            rows = rows[: np.append(lengths != lengths[0], True).argmax()]
+        self._given = done + len(rows)
+        return rows
+
+    def upcoming(self, count: int) -> list[Array]:
+        """The row numbers of each of the `count` steps after those that `following` last gave."""
+        return [self._of_one_width(self._given + ahead, 1)[0] for ahead in range(count)]
+
+    def length_of(self, rows: Array) -> int:
+        """The length that the sequences are padded to in steps that `following` gave."""
+        return int(self._step_lengths(rows[:1])[0])
+
+    def shapes(self) -> list[tuple[int, int | None]]:
+        """Each width that a step may have, with its sequences' length if it has any. The largest is first."""
+        widths = dict.fromkeys((self.width, self.last_width))
+        if self._padded_lengths is None:
+            return [(width, None) for width in widths]
+        if self._seed is None:
+            steps = self._by_width(self._rows)
+            found = {(rows.shape[1], int(length)) for rows in steps for length in self._step_lengths(rows)}
+        else:
+            buckets = np.unique(self._padded_lengths[self._rows]).tolist()
+            found = {
+                (w, length) for w in widths for length in (buckets[-1:] if self._is_lone(w) else buckets)
+            }
+        return [*sorted(found, reverse=True)]
+
+    def _is_lone(self, width: int) -> bool:
+        """Whether just one step of an epoch has this width. That is not worth a shape for each bucket."""
+        return (self.wide_steps if width == self.width else self.steps_per_epoch - self.wide_steps) == 1
+
+    def _step_lengths(self, rows: Array) -> Array:
+        assert self._padded_lengths is not None
+        if self._seed is not None and self._is_lone(rows.shape[1]):
+            return np.full(len(rows), self._padded_lengths[self._rows].max())
+        lengths: Array = self._padded_lengths[rows].max(axis=1)
+        return lengths
+
+    def _by_width(self, epoch: Array) -> list[Array]:
+        """An epoch's row numbers as [steps, width], for each width. They are views."""
+        wide, narrow = np.split(epoch, [self.wide_steps * self.width])
+        return [wide.reshape(-1, self.width), *([narrow.reshape(-1, self.last_width)] if len(narrow) else [])]
+
+    def _of_one_width(self, done: int, limit: int) -> Array:
         epoch, position = divmod(done, self.steps_per_epoch)
         epochs = self._from_epoch(epoch)
         if self.last_width == self.width:
@@ -72,14 +140,21 @@ class BatchSampler:
 
     def _from_epoch(self, epoch: int) -> Array:
         if not 0 <= epoch - self._first_epoch < len(self._epochs):
-            count = max(1, _ROWS_LAID_OUT // len(self._rows))
+            count = max(1, _ROWS_LAID_OUT // len(self._rows)) if self._padded_lengths is None else 1
             self._first_epoch, self._epochs = epoch, self._lay_out(np.arange(epoch, epoch + count))
         return self._epochs[epoch - self._first_epoch :]
 
     def _lay_out(self, epochs: Array) -> Array:
         if self._seed is None:
             return np.tile(self._rows, (len(epochs), 1))
-        return self._rows[permutations(len(self._rows), self._seed, epochs)]
+        shuffled: Array = self._rows[permutations(len(self._rows), self._seed, epochs)]
+        if self._padded_lengths is not None:
+            for epoch, rows in zip(epochs.tolist(), shuffled, strict=True):
+                for steps in self._by_width(rows):
+                    by_bucket = steps.ravel()[np.argsort(self._padded_lengths[steps.ravel()], kind="stable")]
+                    order = permutation(len(steps), self._seed + 1, epoch)  # apart from that of the rows
+                    steps[:] = by_bucket.reshape(steps.shape)[order]
+        return shuffled
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +175,10 @@ class Batch:
 class DataLoader:
     """Turns row numbers into a step's inputs, and within the step turns those inputs into batches.
 
-    The step holds the named fields whole and gathers its own rows, so its one input is `rows`. Prebatched
-    data has no `batch_size`: there a row is a whole batch, which is an input that is read where it lies.
+    The step holds the named fields whole and gathers its own rows, so its input is `rows`. Pictures that
+    stay in their files are an input too. `masks` names the mask of each field of sequences, which are cut to
+    the size of the input `places`. Prebatched data has no `batch_size`: there a row is a whole batch, which
+    is an input that is read where it lies.
     """
 
     def __init__(
@@ -114,59 +191,119 @@ class DataLoader:
         accumulate: int = 1,
         seed: int | None = None,
         even: bool = False,
+        augmentations: Sequence[Augmentation] = (),
+        masks: Mapping[str, str] = {},
+        buckets: int | None = None,
     ) -> None:
-        self.sampler = BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even)
         self.batch_size, self._even, self._dtype = batch_size, even, dtype
+        masks = {name: mask for name, mask in masks.items() if name in names}
+        self._sequences = {*masks, *masks.values()}
+        read = {*names, *self._sequences}
         # A model that reads no field is still stepped once for each batch.
-        self._arrays = {name: array for name, array in split.fields.items() if name in names} or split.fields
-        if batch_size:
-            self._whole = {name: Tensor(each, name=name, copy=False) for name, each in self._arrays.items()}
+        self._arrays = {name: array for name, array in split.fields.items() if name in read} or split.fields
+        lengths = padded_lengths(
+            [split.fields[mask] for mask in masks.values()], split.rows, buckets or MOST_BUCKETS
+        )
+        self.sampler = BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even, lengths)
+        self._augmentations = augmentations
+        if augmentations:
+            axes = 1 if batch_size else 2
+            with in_section("data"):
+                check_augmentations(augmentations, {n: a.shape[axes:] for n, a in self._arrays.items()})
+        self._whole: Tensors = {}
+        self._decoders: dict[str, _Decoder] = {}
+        for name, array in self._arrays.items() if batch_size else ():
+            stored = array.levels if isinstance(array, Pictures) else array
+            if isinstance(stored, np.ndarray):
+                self._whole[name] = Tensor(stored, name=name, copy=False)
+            else:
+                self._decoders[name], self.sampler.most_steps = _Decoder(stored), 1
 
     def inputs(self, rows: Array) -> StepInputs:
-        """The inputs of the steps that have these row numbers, given as [steps, width]."""
-        if self.batch_size:
-            return {"rows": rows}
-        keys = self._prebatched_keys(rows.shape[1])
-        return {key: Indexed(array, rows[:, part], lasting=True) for key, array, part in keys}
+        """The inputs of the steps that have these row numbers, as the sampler has just given them."""
+        if not self.batch_size:
+            keys = self._prebatched_keys(rows.shape[1])
+            return {key: Indexed(array, rows[:, part], lasting=True) for key, array, part in keys}
+        inputs: StepInputs = {"rows": rows}
+        if self._sequences:
+            inputs["places"] = np.zeros((len(rows), 1, self.sampler.length_of(rows)), BOOL)
+        for name, decoder in self._decoders.items():
+            inputs[name] = decoder.levels_of(rows[0], self.sampler.upcoming(_STEPS_AHEAD))[np.newaxis]
+        return inputs
 
     def example_inputs(self) -> list[dict[str, Spec]]:
-        """The inputs of each shape of step in an epoch, the one with more rows first."""
-        widths = dict.fromkeys((self.sampler.width, self.sampler.last_width))
-        if self.batch_size:
-            return [{"rows": Spec((width,), INT64)} for width in widths]
-        return [
-            {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._prebatched_keys(width)}
-            for width in widths
-        ]
+        """The inputs of each shape of step in an epoch, the largest first."""
+        return [self._example(width, length) for width, length in self.sampler.shapes()]
+
+    def _example(self, width: int, length: int | None) -> dict[str, Spec]:
+        if not self.batch_size:
+            return {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._prebatched_keys(width)}
+        example = {"rows": Spec((width,), INT64)} | ({"places": Spec((1, length), BOOL)} if length else {})
+        files = {name: decoder.files for name, decoder in self._decoders.items()}
+        return example | {name: Spec((width, *each.shape[1:]), each.dtype) for name, each in files.items()}
 
     def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> list[Batch]:
         """One step's batches, whose random numbers follow from `seed` and `step`."""
         batches, start = [], 0
         if self.batch_size:
-            rows = inputs["rows"]
-            for size in part_sizes(len(rows), self.batch_size, self._even).tolist():
-                part = rows[start : start + size]
-                fields = {name: self._field(name, take(whole, part)) for name, whole in self._whole.items()}
-                batches.append(Batch(fields, size / len(rows), RandomStream(seed, step, first_row=start)))
+            width = len(inputs["rows"])
+            length = inputs["places"].shape[1] if self._sequences else None
+            for size in part_sizes(width, self.batch_size, self._even).tolist():
+                part = {name: inputs[name][start : start + size] for name in ("rows", *self._decoders)}
+                random = RandomStream(seed, step, first_row=start)
+                batches.append(self._batch(self._gathered(part, length), size / width, random))
                 start += size
             return batches
         count = len(inputs) // len(self._arrays)
         # The fields need not share a first axis. The longest keeps the batches' random numbers apart.
         size = max(array.shape[1] if array.ndim > 1 else 1 for array in self._arrays.values())
         for index in range(count):
-            fields = {name: self._field(name, inputs[f"{name}[{index}]"]) for name in self._arrays}
-            batches.append(Batch(fields, 1 / count, RandomStream(seed, step, first_row=index * size)))
+            stored = {name: inputs[f"{name}[{index}]"] for name in self._arrays}
+            batches.append(self._batch(stored, 1 / count, RandomStream(seed, step, first_row=index * size)))
         return batches
 
-    def _field(self, name: str, values: Tensor) -> Tensor:
-        field = in_precision(values, self._dtype)
-        field.name = name
-        return field
+    def _gathered(self, part: Tensors, length: int | None) -> Tensors:
+        """The fields as they are stored, from one batch's part of the step's inputs."""
+        stored = {name: take(whole, part["rows"]) for name, whole in self._whole.items()}
+        cut = {name: stored[name][:, :length] for name in stored if name in self._sequences}
+        return stored | cut | {name: part[name] for name in self._decoders}
+
+    def _batch(self, stored: Tensors, share: float, random: RandomStream) -> Batch:
+        fields = {
+            name: values.astype(self._dtype) / WHITE
+            if isinstance(self._arrays[name], Pictures)
+            else in_precision(values, self._dtype)
+            for name, values in stored.items()
+        }
+        if self._augmentations:
+            with drawing_from(random):
+                fields = augment(self._augmentations, fields)
+        for name, field in fields.items():
+            field.name = name
+        return Batch(fields, share, random)
 
     def _prebatched_keys(self, width: int) -> list[tuple[str, Array, int]]:
         """For each input of a step of so many batches: its name, its field's array and its batch."""
         arrays = self._arrays.items()
         return [(f"{name}[{part}]", array, part) for part in range(width) for name, array in arrays]
+
+
+class _Decoder:
+    """Decodes the pictures of the next few steps on other threads, while the present step runs."""
+
+    def __init__(self, files: Levels) -> None:
+        self.files = files
+        self._pool = ThreadPoolExecutor(1)  # It takes the steps in turn, and each has a thread to a core.
+        self._started: dict[bytes, Future[Array]] = {}
+
+    def levels_of(self, rows: Array, upcoming: Sequence[Array]) -> Array:
+        """The pictures of one step. Those of the `upcoming` steps are begun, and any others are dropped."""
+        wanted = {each.tobytes(): each for each in (rows, *upcoming)}
+        self._started = {
+            key: self._started.get(key) or self._pool.submit(self.files.__getitem__, each)
+            for key, each in wanted.items()
+        }
+        return self._started[rows.tobytes()].result()
 
 
 def wants_even_batches(model: Model, given: bool | None, batch_size: int | None) -> bool:

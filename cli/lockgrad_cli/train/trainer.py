@@ -83,6 +83,9 @@ class Trainer:
                 accumulate=config.train.accumulate,
                 seed=config.seed if config.data.shuffle else None,
                 even=wants_even_batches(self.model, config.train.even_batches, batch_size),
+                augmentations=getattr(config.data, "augment", ()),
+                masks=dataset.encoding.masks,
+                buckets=getattr(config.data, "buckets", None),
             )
             self.steps_per_epoch = self.loader.sampler.steps_per_epoch
             self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
@@ -238,10 +241,12 @@ class Trainer:
         )
 
     def example_inputs(self) -> list[dict[str, Spec]]:
-        """The inputs of each shape of train step that the run takes, the one with more rows first."""
+        """The inputs of each shape of train step that the run may take, the largest first."""
         counters = {"step": Spec((), INT64), "rate": Spec((), FLOAT64)}
         examples = [counters | each for each in self.loader.example_inputs()]
-        return examples if self.total_steps > self.loader.sampler.wide_steps else examples[:1]
+        sampler = self.loader.sampler
+        wide = sum(width == sampler.width for width, _ in sampler.shapes())
+        return examples if self.total_steps > sampler.wide_steps else examples[:wide]
 
     def shapes(self) -> list[tuple[Step, dict[str, Spec]]]:
         """The train step and the validation step, with example inputs for each of their shapes."""

@@ -78,7 +78,7 @@ def test_damaged_files_load_or_are_refused(tmp_path_factory, images, labels):
             assert str(folder) in str(error)
         else:
             assert len(fields["x"]) == len(fields["y"])
-            assert 0 <= fields["x"].min() <= fields["x"].max() <= 1
+            assert 0 <= fields["x"][:].min() <= fields["x"][:].max() <= 1
 
 
 def test_a_label_that_training_lacks_is_a_new_class(tmp_path):

@@ -17,7 +17,7 @@ def pets(tmp_path):
 
 
 def colours(fields):
-    return (fields["x"].mean(axis=(2, 3)) * 255).round()
+    return (fields["x"][:].mean(axis=(2, 3)) * 255).round()
 
 
 def test_mixed_sizes_formats_and_modes_become_one_array(tmp_path):
