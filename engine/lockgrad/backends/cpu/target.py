@@ -10,6 +10,7 @@ from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.errors import DeviceError
 from lockgrad.ir.dtypes import DType
+from lockgrad.ir.ops.lines import ArgSort, CumSum
 from lockgrad.ir.ops.rows import FirstOccurrence
 
 _X86_BASE = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2"
@@ -19,6 +20,7 @@ _AVX512 = f"{_AVX2},+avx512f,+avx512bw,+avx512dq,+avx512vl"
 _LANES = 16
 _CALL = 20  # cycles
 _LOOKUP = 20  # instructions that a row from a large table is worth
+_ROUTINE_CYCLES: dict[type, float] = {FirstOccurrence: 10, CumSum: 4, ArgSort: 50}  # an element, in no vector
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,7 @@ def element_cost(loop: Loop) -> int:
 
 def cycles(kernel: Kernel) -> float:
     if not isinstance(kernel, Loop):
-        elements = kernel.arguments[0].size
-        return _CALL + (10 * elements if isinstance(kernel.op, FirstOccurrence) else 4 * elements / _LANES)
+        return _CALL + kernel.arguments[0].size * _ROUTINE_CYCLES.get(type(kernel.op), 4 / _LANES)
     if not kernel.product:
         return _CALL + _vectors(kernel.shape) * (element_cost(kernel) + 1) / 2
     results = _vectors(tuple(kernel.shape[axis] for axis in kernel.kept))

@@ -5,10 +5,12 @@ import math
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.codegen.builder import Integer, Variable
 from lockgrad.backends.cpu.codegen.function import KernelFunction, address_in, lanes_for
+from lockgrad.backends.cpu.codegen.lines import emit_lines
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.compiler.kernel import Routine
 from lockgrad.ir.dtypes import BOOL, INT32, INT64, Shape
 from lockgrad.ir.ops.foreign import CALL_WORDS, ForeignCalls
+from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
 from lockgrad.ir.ops.views import Fold
 
@@ -27,6 +29,8 @@ def emit_routine(function: KernelFunction, routine: Routine) -> None:
             _first_places(function, first.size, last.size, *pointers)
         case Fold() as fold:
             _fold(function, fold, first.shape, *pointers)
+        case LineOp() as op:
+            emit_lines(function, op, first.shape[1], *pointers)
         case ForeignCalls():
             _foreign_calls(function, *pointers)
 

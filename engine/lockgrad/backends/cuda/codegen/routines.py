@@ -3,9 +3,11 @@
 import math
 
 from lockgrad.backends.cuda.codegen.builder import THREADS, TYPES, Code
+from lockgrad.backends.cuda.codegen.lines import emit_lines
 from lockgrad.compiler.kernel import Routine
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.dtypes import Spec
+from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
 from lockgrad.ir.ops.views import Fold
 
@@ -26,6 +28,8 @@ def emit_routine(code: Code, routine: Routine) -> int:
             return _first_places(code, first.size, last.size)
         case Fold() as fold:
             return _fold(code, fold, first, last)
+        case LineOp() as op:
+            return emit_lines(code, op, first)
     raise AssertionError(f"there is no CUDA kernel for {routine.op}")
 
 
