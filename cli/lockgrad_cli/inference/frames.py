@@ -23,8 +23,9 @@ def arrow_table(data: Any) -> pa.Table:
         columns = _columns_of_records([data.to_dict()])
     elif hasattr(data, "columns") or hasattr(data, "__arrow_c_stream__"):
         with contextlib.suppress(*_CONVERSION_ERRORS):
-            return pa.table(data)
-        columns = {name: data[name] for name in data.columns}  # Some column mixes numbers and text.
+            if not any(map(_is_pandas_own, (table := pa.table(data)).schema.types)):
+                return table
+        columns = {name: data[name] for name in data.columns}  # Some column has to become text.
     elif _is_sequence(data):
         columns = _columns_of_records(list(data))
     else:
@@ -74,12 +75,18 @@ def _array(cells: Any) -> pa.Array:
         return cells
     if getattr(cells, "dtype", object) != np.dtype(object):
         with contextlib.suppress(*_CONVERSION_ERRORS):
-            return pa.array(cells)
+            if not _is_pandas_own((array := pa.array(cells)).type):
+                return array
     values = [_plain(value) for value in cells]
     try:
         return pa.array(values)
     except _CONVERSION_ERRORS:
         return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def _is_pandas_own(kind: pa.DataType) -> bool:
+    """Whether a type is one of pandas' additions to Arrow: periods, and the intervals of `pandas.cut`."""
+    return getattr(getattr(kind, "value_type", kind), "extension_name", "").startswith("pandas.")
 
 
 def _plain(value: Any) -> Any:

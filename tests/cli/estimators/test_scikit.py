@@ -46,6 +46,7 @@ def test_a_frame_of_any_types_is_fitted_in_silence_and_pickles_with_no_file_left
         y=pd.Categorical(np.arange(80) % 4),
         day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(80) * 7 % 31, "D"),
         stock=pd.array([None, 1, 5, 2, 7] * 16, "Int64"),
+        band=pd.cut(np.arange(80) % 9, 3),
     )
     labels = kind.replace({"-1": "NA", "=1+1": "1.0", "plain, with a comma": "1"}).to_numpy()
     model = Classifier(settings=QUICK).fit(x, labels)
@@ -54,7 +55,7 @@ def test_a_frame_of_any_types_is_fitted_in_silence_and_pickles_with_no_file_left
     assert restored.score(x.assign(colour="green"), labels) > 0.8
     assert model.classes_.tolist() == ["1", "1.0", "NA"]
     kinds = {column.name: column.role for column in model._run.model.encoding.describe()}
-    assert [kinds[name] for name in x] == ["number", "category", "category", "date", "number"]
+    assert [kinds[name] for name in x] == ["number", "category", "category", "date", "number", "category"]
     assert any("alone gives" in note for note in model.notes_)
     assert (capfd.readouterr(), list(tmp_path.iterdir())) == (("", ""), [])
 
