@@ -39,8 +39,8 @@ class SplitBasis:
     """What to stratify by: class numbers, or floats."""
 
     def taken(self, rows: Mask) -> "SplitBasis":
-        arrays = (self.times, self.keys, self.target)
-        return SplitBasis(int(rows.sum()), *(None if each is None else each[rows] for each in arrays))
+        arrays = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return SplitBasis(int(rows.sum()), **arrays)
 
     def strata(self, share: float) -> Integers:
         """Each row's class, or its target's quantile, for holding out this share."""

@@ -24,9 +24,8 @@ def input_columns(encoding: Encoding) -> list[InputColumn]:
     """The inputs of a table, or of arrays, where each column of a matrix of floats is one. Else none."""
     if isinstance(encoding, TableEncoding):
         features = [InputColumn(column.name, "x", place) for column, place in encoding.places()]
-        return features + [
-            InputColumn(column.name, column.name) for column in (*encoding.ids, *encoding.texts)
-        ]
+        names = [column.name for column in encoding.ids] + [column.name for column in encoding.texts]
+        return features + [InputColumn(name, name) for name in names]
     if not isinstance(encoding, ArraysEncoding) or encoding.prebatched:
         return []
     columns = []

@@ -59,7 +59,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, X: Any, y: Array, names: list[Any], sample_weight: Any, settings: dict[str, Any]) -> None:
         """Train on a checked target, which has a column for each of `names`."""
-        vars(self).pop("_run", None)  # A fit that fails must not leave the last one's model.
+        self.__dict__.pop("_run", None)  # A fit that fails must not leave the last one's model.
         columns = self._columns(X, y, reset=True)
         check_consistent_length(X, y)
         categorical = [key for key, cells in columns.items() if _holds_few_categories(cells)]

@@ -20,7 +20,7 @@ from lockgrad_cli.config import (
 )
 from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
-from lockgrad_cli.data.encoding import SavedSplit
+from lockgrad_cli.data.encoding import Integers, SavedSplit
 from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder
@@ -235,15 +235,18 @@ def _fine_tuning_folds(
     before = _same_data(config, folder, earlier, encoding)
     if before is None or encoding.fold_field is None:
         dataset.notes.append(_FLATTERS if before and before.held_out_records is None else _MAY_FLATTER)
-    elif not np.array_equal(
-        *(each.training.fields[each.encoding.fold_field or ""] for each in (dataset, before))
-    ):
+    elif not np.array_equal(_folds_of(dataset), _folds_of(before)):
         raise config.error(
             "data.split",
             f"would have members hold out rows that they trained on in {folder.path}; validate on another "
             f"file, or keep that run's count of folds and `data.split: {json.dumps(to_tree(old_split))}`",
         )
     return dataset
+
+
+def _folds_of(dataset: Dataset) -> Integers:
+    assert dataset.encoding.fold_field is not None
+    return dataset.training.fields[dataset.encoding.fold_field]
 
 
 def _same_data(
