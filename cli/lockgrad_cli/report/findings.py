@@ -90,7 +90,7 @@ class Findings:
 def examine(run: Outcome, request: Request) -> Findings:
     """Score the run's model on the requested data, or on the rows that it held out."""
     found = Findings(run, request)
-    with _unless_missing(found, "the charts of the model's predictions"):
+    with _unless_missing(found, "the charts of the predictions and of the columns that matter"):
         found.encoding = saved_encoding(run.folder)
         found.targets = _stored_targets(run, found.encoding)
         model = TrainedModel.open(run.folder.path, overrides=request.overrides).at_threshold(

@@ -180,12 +180,12 @@ def provenance(found: Findings) -> list[str]:
     if isinstance(found.encoding, TextEncoding):
         rows = rows.replace("row", "passage")
     if found.request.data:
-        lines = [f"Measured on the {rows} of {found.request.data.name}.", *found.notes]
+        lines = [f"Measured on the {rows} of {found.request.data.name}."]
     else:
         how = "held out from training"
         if found.encoding and found.encoding.folds > 1:
             how = "of the training data, each predicted by a part of the model that did not train on it"
-        caveat = "They also served to choose when training should end, so new data may score a little lower."
+        caveat = "They also served to pick the best point in training, so new data may score a little lower."
         lines = [f"Measured on {rows} {how}.", caveat]
     if found.encoding and found.encoding.weight:
         lines.append("Each row counts by its weight, except in the numbers of rows.")
@@ -193,4 +193,4 @@ def provenance(found: Findings) -> list[str]:
         lines.append("With so few rows, every figure is rough.")
     if found.request.threshold is not None:
         lines.append(f"The cut-off is a probability of {found.request.threshold:g}.")
-    return lines
+    return lines + found.notes

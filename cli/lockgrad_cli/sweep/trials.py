@@ -23,6 +23,7 @@ from lockgrad_cli.runs.history import Curve
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.sweep.space import NO_SCHEDULER, OPTIMIZER_PLACES, Combination, SearchSpace
 from lockgrad_cli.train.datasets import DatasetCache, data_key
+from lockgrad_cli.train.metrics import score_names
 from lockgrad_cli.train.trainer import Trainer
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
@@ -93,7 +94,9 @@ def measure_on_training_rows(path: Path, dataset: Dataset) -> None:
         run, summary = TrainedModel.open(path), folder.read_summary()
         encoding, rows = dataset.encoding, dataset.training
         metrics = run.evaluate(rows, encoding.prebatched)
-        ((name, baseline),) = baseline_metrics(encoding, baseline_guess(encoding, rows), rows).items()
+        ((name, baseline),) = baseline_metrics(
+            encoding, baseline_guess(encoding, rows), rows, score_names(encoding)[:1]
+        ).items()
         final = summary.final | {TRAINING_PREFIX + name: metrics[name]}
         baselines = summary.baseline | {TRAINING_PREFIX + name: baseline}
         folder.write_summary(dataclasses.replace(summary, final=final, baseline=baselines))

@@ -1,17 +1,17 @@
 """Which metrics a run's validation gives, and whether those that its config watches are among them."""
 
 import math
+import re
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import did_you_mean, listed, quoted
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
-from lockgrad_cli.train.metrics import positive_class
 from lockgrad_cli.train.objectives.base import Objective
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
 
-_NEED_TWO_CLASSES = ("auc", "average_precision", "precision", "recall", "f1")
+_OF_A_CLASS = re.compile("^(average_precision|precision|recall|f1)")
 
 
 def validated_scores(config: JobConfig, objective: Objective, dataset: Dataset) -> list[str]:
@@ -30,10 +30,10 @@ def validated_scores(config: JobConfig, objective: Objective, dataset: Dataset) 
             advice = did_you_mean(name, given)
             problem = f"watches {quoted(name)}, and this job's validation gives {listed(given, 20)}"
             raise ArgumentError(key, f"{problem}; {advice}" if advice else problem)
-        if key in watched and scorer:
+        if key in watched and scorer and name.removeprefix(VALIDATION_PREFIX) in scorer.names:
             _require_defined(key, name.removeprefix(VALIDATION_PREFIX), dataset)
     usual = ["accuracy", "rmse"]
-    if train.metrics is None and positive_class(dataset.encoding) is not None:
+    if train.metrics is None and len(dataset.encoding.classes or ()) == 2:
         usual.append("auc")  # Accuracy alone makes a good model of a rare class look useless.
     return [*usual, *(name.removeprefix(VALIDATION_PREFIX) for name in named.values())]
 
@@ -41,10 +41,8 @@ def validated_scores(config: JobConfig, objective: Objective, dataset: Dataset) 
 def _require_defined(key: str, name: str, dataset: Dataset) -> None:
     """Refuse to watch a metric that the validation rows leave the same for every model."""
     assert dataset.validation is not None
-    needs_two = name in _NEED_TWO_CLASSES
-    if needs_two or name == "r2":
-        guess = baseline_guess(dataset.encoding, dataset.validation)
-        scores = baseline_metrics(dataset.encoding, guess, dataset.validation, ["auc" if needs_two else name])
-        if any(map(math.isnan, scores.values())):
-            cause = "are all of one class" if needs_two else "are too few"
-            raise ArgumentError(key, f"watches `val_{name}`, and the validation rows {cause}; hold out more")
+    # With one class alone, precision and its kin are numbers, but only `auc` tells that they mean nothing.
+    names, guess = [name, _OF_A_CLASS.sub("auc", name)], baseline_guess(dataset.encoding, dataset.training)
+    if any(map(math.isnan, baseline_metrics(dataset.encoding, guess, dataset.validation, names).values())):
+        problem = f"watches `val_{name}`, and the validation rows are too few or all of one class"
+        raise ArgumentError(key, f"{problem}; hold out more")

@@ -14,7 +14,7 @@ from tests.jobs import (
     write_gan,
     write_job,
 )
-from tests.trained_runs import printed_json, records
+from tests.trained_runs import printed_json, records, write_shop_job
 
 EVERY_STEP = {"steps": 12, "validate_every": 1}
 
@@ -98,3 +98,11 @@ def test_a_metric_that_the_job_lacks_or_its_rows_leave_undefined_is_refused(tmp_
     assert "validation gives `val_loss`" in refusal(job, "train.monitor=mae")
     assert "train.metrics" in refusal(job, "train.metrics=[auc, f2]")
     assert "needs validation data" in refusal(job, "train.monitor=auc", "data.validation=null")
+
+
+def test_one_of_several_targets_may_be_monitored(tmp_path):
+    keys = "data.target=[price, kind]", "data.validation=0.3", "train.monitor=r2_price", "train.steps=8"
+    folder = run(write_shop_job(tmp_path, "price"), *keys)
+    summary = summary_of(folder)
+    assert summary["best"]["val_r2_price"] == max(column(folder, "val_r2_price"))
+    assert list(summary["baseline"]) == ["val_r2_price"]
