@@ -194,7 +194,7 @@ class Encoding(Component):
         if self.target is None:
             return None
         if self.heads:
-            return self.heads[-1].outputs.stop
+            return int(self.heads[-1].outputs.stop)
         if self.classes is not None:
             return 1 if self.task is Task.BINARY else len(self.classes)
         row_shape = self.fields[self.target].shape[self.prebatched :]

@@ -16,7 +16,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
 from lockgrad_cli.config import JobConfig, Parallel, load_config
-from lockgrad_cli.data import Dialect, Encoding, NewData, Rows, Split
+from lockgrad_cli.data import Dialect, Encoding, NewData, Rows, Split, TableEncoding
 from lockgrad_cli.distributed.devices import step_settings
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
@@ -90,7 +90,10 @@ class TrainedModel:
         return [*_paths_in(self.config.data), *_paths_in(getattr(self.config.data, "validation", None))]
 
     def trained_on(self, path: Path) -> bool:
-        """Whether this is the training data, or a copy of a file of it."""
+        """Whether this is the training data, or a copy of a file of it. Another sheet of it is not."""
+        sheet = self.encoding.dialect.sheet if isinstance(self.encoding, TableEncoding) else None
+        if sheet and (self.dialect.sheet or sheet).casefold() != sheet.casefold():
+            return False
         return any(
             known.exists() and (known.samefile(path) or filecmp.cmp(known, path, shallow=False))
             for known in _paths_in(self.config.data)

@@ -269,7 +269,7 @@ class _HeadsScorer(Scorer):
                 yield head, scorer, rows, target[rows, head.column], weights[rows]
 
     def result(self) -> dict[str, float]:
-        found, shared = {}, defaultdict(list)
+        found, shared = {}, defaultdict[str, list[float]](list)
         for head, scorer in self._parts:
             for name, value in (scorer.result() if head.name in self._scored else {}).items():
                 found[f"{name}_{head.name}"] = value
