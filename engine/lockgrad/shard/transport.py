@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 
-from lockgrad.ir.dtypes import Array, DType
+from lockgrad.ir.dtypes import BOOL, Array, DType
 from lockgrad.ir.ops.foreign import BufferOffset, ForeignCall, call_table
 from lockgrad.shard.collectives import Message, Segment, Side
 from lockgrad.shard.layout import Mesh, MeshAxes
@@ -54,7 +54,9 @@ class Transport:
         copy = _call("memcpy", target, source, count * message.dtype.itemsize)
         if message.kind == "check":
             return [copy]
-        group, total = self._group(message.axes).handle, MPI.SUM.handle
+        # The terms of a lookup in a table of booleans are booleans, which MPI does not add.
+        total = (MPI.LOR if message.dtype == BOOL else MPI.SUM).handle
+        group = self._group(message.axes).handle
         if message.kind == "broadcast":
             return [copy, _call("MPI_Bcast", target, count, element, 0, group)]
         if message.kind == "all_reduce":
