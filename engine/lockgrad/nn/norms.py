@@ -26,7 +26,10 @@ class LayerNorm(_Norm):
 
 
 class BatchNorm(_Norm):
-    """Normalizes each channel, on axis 1: by the batch in training, and by running statistics outside it."""
+    """Normalizes each channel, on axis 1: by the batch in training, and by running statistics outside it.
+
+    For [batch, channels, length], the statistics count only the places where `mask` [batch, length] is true.
+    """
 
     frozen = False
     """Whether training, too, uses the running statistics and leaves them as they are."""
@@ -35,29 +38,32 @@ class BatchNorm(_Norm):
         super().__init__(width, epsilon)
         self.running_mean, self.running_var = Buffer(filled((width,), 0)), Buffer(filled((width,), 1))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         _check_width(x, self.weight, 1)
         per_channel = (1, len(self.weight), *(1,) * (x.ndim - 2))
         if self.training and not self.frozen:
-            centred, variance = self._measure(x)
+            centred, variance = self._measure(x, mask)
         else:
             centred = x - self.running_mean.reshape(per_channel)
             variance = self.running_var.reshape(per_channel)
         scaled = _scaled(centred, variance, self.epsilon)
         return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
 
-    def _measure(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def _measure(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         axes = (0, *range(2, x.ndim))
-        mean = x.mean(axes, keepdims=True)
+        mean = _mean(x, axes, mask)
         centred = x - mean
-        variance = (centred**2).mean(axes, keepdims=True)
+        variance = _mean(centred**2, axes, mask)
         for running, measured in ((self.running_mean, mean), (self.running_var, variance)):
             running.assign(_KEPT_SHARE * running + (1 - _KEPT_SHARE) * measured.detach().flatten())
         return centred, variance
 
 
 class GroupNorm(_Norm):
-    """Normalizes each row's channels (axis 1) in `groups` groups, each over all its pixels."""
+    """Normalizes each row's channels (axis 1) in `groups` groups, each over all its pixels.
+
+    It takes a `mask` as `BatchNorm` does.
+    """
 
     def __init__(self, groups: int, channels: int, epsilon: float = 1e-5) -> None:
         if groups < 1 or channels % groups:
@@ -65,16 +71,16 @@ class GroupNorm(_Norm):
         super().__init__(channels, epsilon)
         self.groups = groups
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         _check_width(x, self.weight, 1)
         per_channel = (1, len(self.weight), *(1,) * (x.ndim - 2))
-        centred = x - self._group_means(x)
-        scaled = _scaled(centred, self._group_means(centred**2), self.epsilon)
+        centred = x - self._group_means(x, mask)
+        scaled = _scaled(centred, self._group_means(centred**2, mask), self.epsilon)
         return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
 
-    def _group_means(self, x: Tensor) -> Tensor:
+    def _group_means(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """Each channel's group's mean. The pixels are summed first, which suits channels that lie last."""
-        by_channel = x.mean(range(2, x.ndim), keepdims=True)
+        by_channel = _mean(x, tuple(range(2, x.ndim)), mask)
         grouped = by_channel.reshape(len(x), self.groups, len(self.weight) // self.groups)
         return grouped.mean(-1, keepdims=True).broadcast_to(grouped.shape).reshape(by_channel.shape)
 
@@ -95,6 +101,16 @@ class RMSNorm(Module):
 def _check_width(x: Tensor, weight: Tensor, axis: int) -> None:
     if x.shape[axis:][:1] != weight.shape:
         raise ShapeError(f"this norm needs size {len(weight)} on axis {axis}, not {list(x.shape)}")
+
+
+def _mean(x: Tensor, axes: tuple[int, ...], mask: Tensor | None) -> Tensor:
+    """The mean over the places where `mask`, which has no axis of channels, is true. Of none it is 0."""
+    if mask is None:
+        return x.mean(axes, keepdims=True)
+    if mask.shape != (wanted := (len(x), *x.shape[2:])):
+        raise ShapeError(f"the mask for {list(x.shape)} must be {list(wanted)}, not {list(mask.shape)}")
+    real = mask.unsqueeze(1) != 0
+    return x.where(real, 0).sum(axes, keepdims=True) / real.astype(x.dtype).sum(axes, keepdims=True).clamp(1)
 
 
 def _scaled(centred: Tensor, variance: Tensor, epsilon: float) -> Tensor:

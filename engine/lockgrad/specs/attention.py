@@ -16,6 +16,8 @@ from lockgrad.specs.network import Forward, Layer, Site, Values, Wire, as_floats
 class Positions(ModuleLayer):
     """Adds a learned row of `weight` [length, features] to each place in the sequence."""
 
+    reads_last_axis = True
+
     def build(self, site: Site) -> nn.Module:
         require_axes(site.input, "[rows, length, features]")
         _, length, width = site.input.shape
@@ -25,6 +27,8 @@ class Positions(ModuleLayer):
 @dataclass(frozen=True, kw_only=True)
 class Attention(Layer):
     """Multi-head attention, with the linear layers `qkv` [d, 3d] and `out` [d, d]. It never sees padding."""
+
+    reads_last_axis = True
 
     heads: Count = 1
     """The number of heads, which must divide the features."""
@@ -80,11 +84,15 @@ class Pool(Layer):
     mask: str | None = None
     """A field or layer of [rows, length] that is 0 at places to skip. Default: an earlier attention's."""
 
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        return x.ndim == 4
+
     def connect(self, site: Site) -> Forward:
+        site.built.padding = None
         if site.input.ndim != 4:
             require_axes(site.input, "[rows, length, features]")
         shape, pool = site.input.shape, nn.Pool(self.kind)
-        is_signal = len(shape) == 3 and site.built.channels_first
+        is_signal = site.padding.axis == 2 if site.padding else len(shape) == 3 and site.built.channels_first
         places = (shape[0], *shape[2:]) if is_signal or len(shape) == 4 else shape[:2]
         inherited = site.block.visible.get(site.built.key_mask or "")
         name = self.mask or (inherited.name if inherited and inherited.tensor.shape == places else None)
@@ -105,6 +113,9 @@ def _mask(
 
     def seen(values: Values) -> Tensor:
         given, real = values[wire.name].astype(BOOL), padded.mask(values)
-        return given if real is None else given & (real.unsqueeze(1) if given.ndim == 3 else real)
+        if real is None:
+            return given
+        length = real.shape[1]  # The batch may be shorter than a mask that is no sequence itself.
+        return given[:, :length] & real if given.ndim == 2 else given[:, :length, :length] & real.unsqueeze(1)
 
     return seen

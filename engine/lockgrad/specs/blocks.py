@@ -13,7 +13,8 @@ from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.expression import Expression
 from lockgrad.ir.dtypes import BOOL
 from lockgrad.nn.conv import channels_first, channels_last
-from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, as_floats
+from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, Wire, as_floats
+from lockgrad.specs.padding import Padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,25 @@ class Join(Layer, abstract=True):
                 f"which `{self.type_name}` cannot combine with the input's {list(site.input.shape)}"
                 + self.advice(first.shape, second.shape),
             )
-        return lambda x, values: self.join(widen_input(as_floats(x)), widen_other(as_floats(values[name])))
+        own = site.built.wire("", site.input, None)
+        padding = own.padding or wire.padding
+        site.built.padding = None if padding and self.combines(padding.axis, rank) else padding
+
+        def fitted(side: Wire, x: Tensor, values: Values) -> Tensor:
+            """A side cut to the length of the sequences; or if places are combined, filled to their most."""
+            if kept := site.built.padding:
+                is_along = x.ndim == rank and x.shape[kept.axis] > 1
+                return x[(*[slice(None)] * kept.axis, slice(values[kept.key].shape[1]))] if is_along else x
+            return side.padding.filled(x, values, side.tensor.shape[side.padding.axis]) if side.padding else x
+
+        return lambda x, values: self.join(
+            widen_input(as_floats(fitted(own, x, values))),
+            widen_other(as_floats(fitted(wire, values[name], values))),
+        )
+
+    def combines(self, axis: int, rank: int) -> bool:
+        """Whether places along this axis of the two sides do not stay apart."""
+        return False
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return all(a == b or 1 in (a, b) for a, b in zip(first, second, strict=True))
@@ -81,6 +100,9 @@ class Dot(Join):
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         return first[-1] == second[-1] and super().fits(first, second)
 
+    def combines(self, axis: int, rank: int) -> bool:
+        return axis == rank - 1
+
     def join(self, first: Tensor, second: Tensor) -> Tensor:
         return (first * second).sum(-1)
 
@@ -104,6 +126,9 @@ class Concat(Join):
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         joined = (self.axis or -1) % len(first)
         return all(a == b or axis == joined for axis, (a, b) in enumerate(zip(first, second, strict=True)))
+
+    def combines(self, axis: int, rank: int) -> bool:
+        return axis == (self.axis or -1) % rank
 
     def advice(self, first: tuple[int, ...], second: tuple[int, ...]) -> str:
         differ_in_channels = len(first) > 2 and (first[0], *first[2:]) == (second[0], *second[2:])
@@ -195,6 +220,8 @@ class Reuse(Layer):
                 "layer", f"`{self.layer}` would apply the mask `{mask}` to this other input too"
             )
         site.built.inherit(first.built)
+        if made := first.built.padding:
+            site.built.padding = Padding.of(site.built.name, made.axis)
 
         def again(x: Tensor, values: Values) -> Tensor:
             own = dict(values)  # Later layers still read the first outputs of the layers within.
@@ -202,7 +229,10 @@ class Reuse(Layer):
                 real = site.mask(values)
                 shape = (len(x), x.shape[first.padding.axis])
                 own[first.padding.key] = ones(shape, BOOL) if real is None else real
-            return apply(x, own)
+            output = apply(x, own)
+            if made and site.built.padding:
+                values[site.built.padding.key] = own[made.key]
+            return output
 
         return again
 

@@ -7,12 +7,13 @@ from annotated_types import Ge, Le
 
 from lockgrad import nn
 from lockgrad.component import Count, Natural
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, arange
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.conv import pair
 from lockgrad.nn.init import Initializer
 from lockgrad.specs.layers import ModuleLayer, require_axes
-from lockgrad.specs.network import Site
+from lockgrad.specs.network import Forward, Site, Values
+from lockgrad.specs.padding import Padding
 
 Size = Count | tuple[Count, Count]
 Margin = Natural | tuple[Natural, Natural]
@@ -21,8 +22,13 @@ Scale = Annotated[float, Ge(1), Le(1024)]
 _PICTURES = "[rows, channels, height, width]"
 
 
+class WindowLayer(ModuleLayer, abstract=True):
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        return (x.ndim, axis) != (3, 2)
+
+
 @dataclass(frozen=True, kw_only=True)
-class Convolution(ModuleLayer, abstract=True):
+class Convolution(WindowLayer, abstract=True):
     out: Count | Literal["auto"]
     """The number of output channels; `auto` gives the target's classes or channels."""
     groups: Count = 1
@@ -57,11 +63,36 @@ class Conv1d(Convolution):
 
     def build(self, site: Site) -> nn.Module:
         inputs, out = self.channels(site, "[rows, channels, length]")
-        span, length = (self.kernel - 1) * self.dilation + 1, site.input.shape[2]
-        if self.padding != "same" and span > length + 2 * self.padding:
-            raise ArgumentError("kernel", f"a window of {span} does not fit in a length of {length}")
+        if self._shortest > (length := site.input.shape[2]):
+            raise ArgumentError("kernel", f"a window of {self._span} does not fit in a length of {length}")
         settings = self.kernel, self.stride, self.padding, self.dilation, self.groups, self.bias, self.init
         return nn.Conv1d(inputs, out, *settings)
+
+    def connect(self, site: Site) -> Forward:
+        """A row of a padded batch gets the real outputs that it would get alone."""
+        convolve, before = super().connect(site), site.padding
+        if before is None:
+            return convolve
+        keeps_lengths = (self._shortest, self.stride) == (1, 1)
+        after = site.built.padding = before if keeps_lengths else Padding.of(site.built.name, 2)
+
+        def apply(x: Tensor, values: Values) -> Tensor:
+            output = convolve(before.filled(x, values, max(x.shape[2], self._shortest)), values)
+            if not keeps_lengths:
+                lengths = values[before.key].sum(1, keepdims=True)
+                values[after.key] = arange(output.shape[2]) * self.stride + self._shortest <= lengths
+            return output
+
+        return apply
+
+    @property
+    def _span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def _shortest(self) -> int:
+        """The least length that gives an output."""
+        return 1 if self.padding == "same" else self._span - 2 * self.padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +138,7 @@ class ConvTranspose2d(Convolution):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool2d(ModuleLayer, abstract=True):
+class Pool2d(WindowLayer, abstract=True):
     module: ClassVar[type[nn.MaxPool2d | nn.AvgPool2d]]
 
     kernel: Size
@@ -136,7 +167,7 @@ class AvgPool2d(Pool2d):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Upsample(ModuleLayer):
+class Upsample(WindowLayer):
     """Enlarges pictures. Sizes are rounded down."""
 
     scale: Scale | tuple[Scale, Scale] = 2.0

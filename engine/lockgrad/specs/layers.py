@@ -5,7 +5,7 @@ It needs `@dataclass` if it adds a field.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lockgrad import nn
@@ -57,6 +57,8 @@ def check_shard(shard: Shard | None, **ranks: int | None) -> None:
 @dataclass(frozen=True, kw_only=True)
 class Linear(ModuleLayer):
     """A dense layer on the last axis, with `weight` [in, out] and `bias` [out]."""
+
+    reads_last_axis = True
 
     out: Count | Literal["auto"]
     """The number of outputs; `auto` gives as many as the target needs, such as its class count."""
@@ -193,6 +195,8 @@ class Abs(Activation):
 class Softmax(Activation):
     """Turns the last axis into probabilities. The cross entropies take logits, and need none."""
 
+    reads_last_axis = True
+
     def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ..., classes]")
         return super().connect(site)
@@ -200,6 +204,9 @@ class Softmax(Activation):
 
 class Flatten(Layer):
     """Joins all axes but the first into one; pictures keep their C, H, W order."""
+
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        return True
 
     def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ...]")
@@ -223,6 +230,14 @@ class Reshape(Layer):
                 "shape", f"takes sizes of at least 1 and at most one -1, not {list(self.shape)}"
             )
 
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        """The length of sequences lives on only as the -1, with as many values before and after it."""
+        if -1 not in self.shape:
+            return True
+        free = self.shape.index(-1)
+        around = self.shape[:free], self.shape[free + 1 :]
+        return list(map(math.prod, around)) != [math.prod(x.shape[1:axis]), math.prod(x.shape[axis + 1 :])]
+
     def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, ...]")
         row = site.input.shape[1:]
@@ -235,6 +250,8 @@ class Reshape(Layer):
                 f"which do not fill {list(self.shape)}; leave out the batch axis",
             )
         site.built.channels_first = False
+        if site.padding:
+            site.built.padding, shape = replace(site.padding, axis=1 + self.shape.index(-1)), self.shape
         return lambda x, values: x.reshape((x.shape[0], *shape))
 
 
@@ -245,4 +262,6 @@ class Transpose(Layer):
         require_axes(site.input, "[rows, ..., length, features]")
         if site.input.ndim == 3:
             site.built.channels_first = not site.built.channels_first
+        if site.padding and site.padding.axis >= (last := site.input.ndim - 1) - 1:
+            site.built.padding = replace(site.padding, axis=2 * last - 1 - site.padding.axis)
         return lambda x, values: x.transpose(-2, -1)

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, LockgradError, ShapeError
 from lockgrad.messages import did_you_mean, listed
 from lockgrad.nn import Module
+from lockgrad.specs.padding import Padding
 
 MAX_LAYERS = 2000
 
@@ -51,6 +53,16 @@ class Layer(Component):
     """Names its parameters and lets later layers read its output. Default: its type and number."""
     input: str | None = None
     """The field or earlier layer that it reads. Default: the layer before it, or else the field `x`."""
+
+    reads_last_axis: ClassVar[bool] = False
+    """Whether it combines the values along the last axis, as a dense layer does."""
+
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        """Whether it combines the places along this axis of its input, and heeds no mask for them.
+
+        Sequences along that axis then reach it filled with zeros to their greatest length.
+        """
+        return self.reads_last_axis and axis == x.ndim - 1
 
     def check(self) -> None:
         if self.name is not None and not re.fullmatch(r"[\w.-]+", self.name):
@@ -129,21 +141,18 @@ class BuiltLayer:
     """Whether its output has features on axis 1, as a convolution's has. It starts as its input's."""
     key_mask: str | None = None
     """The `mask` of the latest attention on the way here, which says what a `pool` must leave out."""
+    padding: Padding | None = None
+    """That of its output. It starts as its input's."""
 
     def inherit(self, source: "Wire | BuiltLayer") -> None:
-        self.channels_first, self.key_mask = source.channels_first, source.key_mask
+        self.channels_first, self.key_mask, self.padding = (
+            source.channels_first,
+            source.key_mask,
+            source.padding,
+        )
 
-    def wire(self, name: str, tensor: Tensor, vocab: int | None, padding: "Padding | None") -> "Wire":
-        return Wire(name, tensor, vocab, False, padding, self.channels_first, self.key_mask)
-
-
-@dataclass(frozen=True)
-class Padding:
-    """Says that one axis of a tensor runs along sequences in which some places hold no token."""
-
-    key: str
-    """Where `Values` has the mask: [rows, length], true at the real tokens."""
-    axis: int = 1
+    def wire(self, name: str, tensor: Tensor, vocab: int | None) -> "Wire":
+        return Wire(name, tensor, vocab, False, self.padding, self.channels_first, self.key_mask)
 
 
 @dataclass(frozen=True)
@@ -207,7 +216,7 @@ class Block:
         built.inherit(source)
         self.built.append(built)
         site = Site(self, built, source.tensor, source.vocab, source.padding)
-        apply = layer.connect(site)
+        apply = _connect(layer, site)
         self.connected[built.name] = site, apply
 
         def step(x: Tensor, values: Values) -> Tensor:
@@ -221,9 +230,10 @@ class Block:
             raise ShapeError(f"gives an empty output of shape {list(output.shape)}")
         built.shape = output.shape
         vocab = None if output.dtype.kind == "f" else source.vocab
-        keeps_length = output.ndim >= source.tensor.ndim and output.shape[:2] == source.tensor.shape[:2]
+        if built.padding:
+            self.masks[built.padding.key] = known[built.padding.key]
         built.channels_first &= output.ndim > 2
-        result = built.wire(built.name, output, vocab, source.padding if keeps_length else None)
+        result = built.wire(built.name, output, vocab)
         self.visible[built.name] = self.visible[layer.name or built.name] = result
         return step, result
 
@@ -282,7 +292,8 @@ class Site:
 
         With `times`, that many numbered copies follow each other. Names made in a `branch` stay in it.
         """
-        outer, source, steps = self.block, self.built.wire("", self.input, self.vocab, self.padding), []
+        outer, source, steps = self.block, self.built.wire("", self.input, self.vocab), []
+        source = dataclasses.replace(source, padding=self.padding)
         below = dataclasses.replace(outer, path=(*self.built.path, *key), depth=outer.depth + 1)
         for suffix in [""] if times is None else [f"_{number}" for number in range(1, times + 1)]:
             inner = dataclasses.replace(below, visible=dict(outer.visible), copy=outer.copy + suffix)
@@ -292,7 +303,20 @@ class Site:
                 outer.visible.update(_numbered(inner.visible) if suffix else inner.visible)
         if not branch:
             self.built.inherit(source)
+        elif source.padding and self.padding and source.padding.key != self.padding.key:
+            raise self.error("these change the lengths of the rows, which a branch may not do", *key)
+        else:
+            self.built.padding = source.padding
         return _chain(steps), source.tensor
+
+
+def _connect(layer: Layer, site: Site) -> Forward:
+    padding = site.padding
+    if padding is None or not layer.mixes(site.input, padding.axis):
+        return layer.connect(site)
+    site.built.padding, length = None, site.input.shape[padding.axis]
+    apply = layer.connect(dataclasses.replace(site, padding=None))
+    return lambda x, values: apply(padding.filled(x, values, length), values)
 
 
 def _numbered(visible: Mapping[str, Wire]) -> dict[str, Wire]:
@@ -345,6 +369,7 @@ class Network(Module):
         self.layers = tuple(block.built)
         self._read = {name: fields[name] for name in block.fields_read}
         self.fields = tuple(dict.fromkeys([*self._read, *(f.mask for f in self._read.values() if f.mask)]))
+        self.output_padding = output.padding
         self.output_shape, self.channels_first = output.tensor.shape, output.channels_first
 
     def forward(self, /, **fields: Tensor) -> Tensor:
@@ -355,8 +380,7 @@ class Network(Module):
 
 
 def _padding_of(name: str, field: Field) -> Padding | None:
-    # The key has spaces, which the name of a layer cannot have.
-    return Padding(f"mask of {field.mask or name}") if field.mask or field.padding is not None else None
+    return Padding.of(f"field {field.mask or name}") if field.mask or field.padding is not None else None
 
 
 def _masks(fields: Mapping[str, Field], batch: Values) -> Values:

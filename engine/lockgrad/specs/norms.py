@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 from lockgrad import nn
 from lockgrad.component import Count, Positive
+from lockgrad.core.tensor import Tensor
 from lockgrad.specs.layers import ModuleLayer, require_axes
-from lockgrad.specs.network import Site
+from lockgrad.specs.network import Forward, Site, as_floats
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerNorm(ModuleLayer):
     """Standardizes the last axis of each row, then applies `weight` and `bias`."""
+
+    reads_last_axis = True
 
     epsilon: Positive = 1e-5
     """Added to the variance."""
@@ -20,8 +23,19 @@ class LayerNorm(ModuleLayer):
         return nn.LayerNorm(site.input.shape[-1], epsilon=self.epsilon)
 
 
+class ChannelNorm(ModuleLayer, abstract=True):
+    """A norm whose statistics leave out the padding of sequences [rows, channels, length]."""
+
+    def mixes(self, x: Tensor, axis: int) -> bool:
+        return (x.ndim, axis) != (3, 2)
+
+    def connect(self, site: Site) -> Forward:
+        site.own(module := self.build(site))
+        return lambda x, values: module(as_floats(x), site.mask(values))
+
+
 @dataclass(frozen=True, kw_only=True)
-class BatchNorm(ModuleLayer):
+class BatchNorm(ChannelNorm):
     """Standardizes each channel (axis 1) over the batch; outside training, by running statistics."""
 
     epsilon: Positive = 1e-5
@@ -33,7 +47,7 @@ class BatchNorm(ModuleLayer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupNorm(ModuleLayer):
+class GroupNorm(ChannelNorm):
     """Standardizes each row's channels (axis 1) in groups, then applies `weight` and `bias` per channel."""
 
     groups: Count
@@ -49,6 +63,8 @@ class GroupNorm(ModuleLayer):
 @dataclass(frozen=True, kw_only=True)
 class RmsNorm(ModuleLayer):
     """Divides the last axis by its root mean square, then multiplies by `weight`."""
+
+    reads_last_axis = True
 
     epsilon: Positive | None = None
     """Added to the mean square. Default: the float type's precision, 1.2e-7 for float32."""
