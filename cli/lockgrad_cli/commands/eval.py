@@ -67,7 +67,10 @@ def _print_facts(result: Evaluation, trained: TrainedModel) -> None:
         rule = "" if trained.threshold is None else f"  from a probability of {trained.threshold:g}"
         facts["positive"] = [_visible(result.positive), Styled(rule, "dim")]
     headline = next(iter(result.baseline), None)
+    targets = [head.name for head in trained.encoding.heads]
     for name, value in result.metrics.items():
+        if name != headline and sum(f"{name}_{target}" in result.metrics for target in targets) == 1:
+            continue  # a mean over one target, whose own line follows
         facts[name] = [
             "undefined on these rows"
             if name in result.baseline and math.isnan(value)

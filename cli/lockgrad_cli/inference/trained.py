@@ -76,6 +76,7 @@ class TrainedModel:
         if threshold is not None and positive_class(self.encoding) is None:
             classes = self.encoding.classes
             found = f"has {len(classes):,}" if classes else "predicts no classes"
+            found = "has several targets" if self.encoding.heads else found
             raise InputError(f"a threshold parts two classes, and this model {found}")
         return dataclasses.replace(self, threshold=threshold)
 
