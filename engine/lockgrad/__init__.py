@@ -11,6 +11,7 @@ from lockgrad.core.functions import concat, full, maximum, minimum, ones, pad, s
 from lockgrad.core.grad import grad
 from lockgrad.core.indexing import gather, scatter_add, split
 from lockgrad.core.random import rand, randint, randn, seed
+from lockgrad.core.scan import scan
 from lockgrad.core.statistics import logsumexp
 from lockgrad.core.tensor import Tensor, arange, einsum
 from lockgrad.errors import LockgradError
@@ -19,6 +20,6 @@ from lockgrad.version import __version__
 __all__ = [
     "LockgradError", "Tensor", "__version__", "arange", "compile", "concat", "default_float", "einsum",
     "enable_grad", "full", "gather", "grad", "logsumexp", "maximum", "minimum", "nn", "no_grad", "ones",
-    "optim", "pad", "rand", "randint", "randn", "scatter_add", "seed", "split", "stack", "tril", "triu",
-    "where", "zeros",
+    "optim", "pad", "rand", "randint", "randn", "scan", "scatter_add", "seed", "split", "stack", "tril",
+    "triu", "where", "zeros",
 ]  # fmt: skip

@@ -15,12 +15,13 @@ import numpy as np
 
 from lockgrad.ir.dtypes import FLOAT64, Array, Spec
 from lockgrad.ir.graph import Graph, ancestors
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops import elementwise, numpy_math
 from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Cast, Merge, Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Sum
 from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Fold, View
+from lockgrad.ir.scan import Scan
 from lockgrad.step import Indexed
 from lockgrad_cli.compare.findings import Difference, Kind, shown_name
 from lockgrad_cli.compare.sides import GRADIENT, InstrumentedStep, Snapshot, Tensors, in_layer
@@ -74,10 +75,6 @@ class RoundingSimulator:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._unrounded = _last_additions(graph)
-        results = set(graph.results)
-        self._last_users = {
-            node: users[-1] for node, users in graph.users().items() if users and node not in results
-        }
 
     def in_float64(self, given: NodeValues) -> NodeValues:
         return self._run(given, _in_float64)
@@ -92,15 +89,13 @@ class RoundingSimulator:
         return self._run(given, compute)
 
     def _run(self, given: NodeValues, compute: Callable[[Node, Operands], Array]) -> NodeValues:
-        values = dict(given)
+        def compute_within_loops(node: Node, operands: Operands) -> Any:
+            if isinstance(node.op, Scan):
+                return node.op.run(operands, compute_within_loops)
+            return (_compute if isinstance(node.op, TupleItem) else compute)(node, operands)
+
         with np.errstate(all="ignore"):
-            for node in self.graph.nodes:
-                if node not in given and (node.guard is None or values[node.guard]):
-                    values[node] = compute(node, [values.get(each) for each in node.inputs])
-                for source in node.needs:
-                    if self._last_users.get(source) is node:
-                        values.pop(source, None)
-        return values
+            return self.graph.evaluate(given, compute_within_loops)
 
 
 def _last_additions(graph: Graph) -> set[Node]:

@@ -67,14 +67,26 @@ def _print_collectives(plan: ShardingPlan) -> None:
         return
     numbers = (Column(heading, numeric=True) for heading in ("devices", "tensors", "bytes"))
     rows = [
-        [each.kind, f"{each.devices:,}", f"{each.tensors:,}", f"{each.bytes:,}", _carried(each)]
+        [
+            each.kind + f" × {each.repeats:,}" * (each.repeats > 1),
+            f"{each.devices:,}",
+            f"{each.tensors:,}",
+            f"{each.bytes * each.repeats:,}",
+            _carried(each),
+        ]
         for each in plan.collectives
     ]
     print_table(
         [Column("collective"), *numbers, Column("for")],
         rows,
         title="What the busiest device sends in a step",
-        footer=[f"{len(rows):,} in all", "", "", f"{plan.bytes_per_step:,}", ""],
+        footer=[
+            f"{sum(each.repeats for each in plan.collectives):,} in all",
+            "",
+            "",
+            f"{plan.bytes_per_step:,}",
+            "",
+        ],
     )
 
 

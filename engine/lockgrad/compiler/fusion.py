@@ -21,6 +21,7 @@ from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, Take
 from lockgrad.ir.ops.views import Pad, Reshape, View
+from lockgrad.ir.scan import Scan
 
 # Each element of these is computed on its own, so they fit into any loop of their shape.
 PER_ELEMENT = (Pointwise, Take, Pad)
@@ -189,7 +190,7 @@ class _Fuser:
         for source, _ in loads:
             group.loads.add(source)
             self.readers[source].add(group)
-        if isinstance(root.op, CheckBounds):
+        if _checks_ids(root):
             self.checks.add(group)
         self.group_of[root] = self.latest = group
 
@@ -217,6 +218,12 @@ class _Fuser:
         if isinstance(root.op, Scatter) and not _only_takes_same_rows(group, root):
             return False
         return not group.is_awaited or all(other.position <= group.position for other in needed)
+
+
+def _checks_ids(node: Node) -> bool:
+    if isinstance(node.op, Scan):
+        return any(map(_checks_ids, node.op.body.nodes))
+    return isinstance(node.op, CheckBounds)
 
 
 def _is_in_registers(node: Node) -> bool:

@@ -5,7 +5,7 @@ A kernel is a plain value that names no buffer, so equal kernels, as in repeated
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from lockgrad.compiler.ops import Copy, lowest
@@ -30,6 +30,8 @@ class Address:
     row_stride: int = 0
     mask: int | None = None
     """A boolean term. Where it is false, a load gives zero and a store does nothing."""
+    last_unmasked: int | None = field(default=None, repr=False, compare=False)
+    """The last element that is read at index 0 of the loop's first axis, for padding along the other axes."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +215,8 @@ def stays_in_row(loop: Loop, address: Address, size: int) -> bool:
     share = address.strides[loop.split]
     if share * loop.shape[loop.split] != size:
         return False
+    if address.last_unmasked is not None and loop.split == 0:
+        return address.last_unmasked < share
     others = (axis for axis in range(len(loop.shape)) if axis != loop.split)
     reach = address.offset + sum((loop.shape[axis] - 1) * address.strides[axis] for axis in others)
     return address.offset >= 0 and reach < share

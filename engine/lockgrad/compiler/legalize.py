@@ -10,14 +10,15 @@ from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, ceil_div, squeezed
 from lockgrad.ir.dtypes import FLOAT64, Shape
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import MULTIPLY, Cast
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum, is_long
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Fold, Pad, Reshape, Transpose, View
-from lockgrad.ir.rewrite import Rewriter
+from lockgrad.ir.rewrite import Rewriter, ScanResults
+from lockgrad.ir.scan import OpenScan
 
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
 ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, ForeignCalls)
@@ -82,19 +83,14 @@ class Legalize(Rewriter):
         return self._whole(node)
 
     def finish(self, graph: Graph) -> Graph:
-        """Make each result a computed node of its own, so that it can be computed where it belongs."""
-        outputs = {name: self.add(Copy(name), node) for name, node in graph.outputs.items()}
-        updates, used = {}, set()
-        for tensor, node in graph.updates.items():
-            state = graph.states[tensor]
-            if node is state or not node.spec.size:
-                continue
-            in_place = written_table(node) is state
-            if not in_place and (node in used or not node.inputs or isinstance(node.op, View | Scatter)):
-                node = self.add(Copy(state), node)
-            updates[tensor] = node
-            used.add(node)
-        return replace(graph, outputs=outputs, updates=updates)
+        return with_own_results(graph)
+
+    def stays_in_loop(self, node: Node) -> bool:
+        is_written_to = isinstance(node.op, Copy) and node.op.owner is not None
+        return is_written_to or super().stays_in_loop(node)
+
+    def emit_scan(self, loop: OpenScan, outer: dict[Node, Node], finals: list[Node]) -> ScanResults:
+        return super().emit_scan(loop, outer | {row: self._whole(outer[row]) for row in loop.rows}, finals)
 
     def _stored(self, node: Node) -> Node:
         return node if layout_of(node).stored else self.add(Copy(), node)
@@ -161,6 +157,28 @@ class Legalize(Rewriter):
         order = tuple(labels.index(label) for label in wanted if label in labels)
         ordered = node if order == tuple(sorted(order)) else self.add(Transpose(order), node)
         return self.reshape(ordered, tuple(node.shape[labels.index(x)] if x in labels else 1 for x in wanted))
+
+
+def with_own_results(graph: Graph) -> Graph:
+    """Make each result a computed node of its own, so that it can be computed where it belongs."""
+    nodes = list(graph.nodes)
+
+    def copy(node: Node, owner: object) -> Node:
+        nodes.append(Node(Copy(owner), (node,), node.spec))
+        return nodes[-1]
+
+    outputs = {name: copy(node, name) for name, node in graph.outputs.items()}
+    updates, used = {}, set()
+    for tensor, node in graph.updates.items():
+        state = graph.states[tensor]
+        if node is state or not node.spec.size:
+            continue
+        lies_elsewhere = not node.inputs or isinstance(node.op, View | Scatter | TupleItem)
+        if written_table(node) is not state and (node in used or lies_elsewhere):
+            node = copy(node, state)
+        updates[tensor] = node
+        used.add(node)
+    return replace(graph, nodes=nodes, outputs=outputs, updates=updates)
 
 
 def written_table(node: Node) -> Node:

@@ -17,19 +17,21 @@ from lockgrad.ir.ops.rows import Scatter, Take
 from lockgrad.ir.ops.views import Pad
 
 _LARGE_WEIGHT = 1 << 16  # elements
+# In a loop, a thread that keeps its rows needs no barrier, which pays while the weights fit in its cache.
+_LARGE_WEIGHT_IN_LOOP = 1 << 19
 
 
-def lower(group: Group, stored: Container[Node]) -> tuple[Loop, list[Node]]:
+def lower(group: Group, stored: Container[Node], in_loop: bool = False) -> tuple[Loop, list[Node]]:
     """The group's loop, with its axes not yet merged, and the node behind each of its arguments."""
     lowering = _Lowering(group)
     for member in group.members:
         lowering.compute(member)
         if member in stored:
             lowering.store(member)
-    return lowering.loop(), list(lowering.arguments)
+    return lowering.loop(_LARGE_WEIGHT_IN_LOOP if in_loop else _LARGE_WEIGHT), list(lowering.arguments)
 
 
-def _shares_columns(shape: Shape, product: Product) -> bool:
+def _shares_columns(shape: Shape, product: Product, large_weight: int) -> bool:
     """Whether threads should take a matmul's columns and not its rows.
 
     A layer that is wider than its batch then has each thread read and update its own slice of the
@@ -43,7 +45,7 @@ def _shares_columns(shape: Shape, product: Product) -> bool:
     if is_weight_gradient and columns * product.left.dtype.itemsize % CACHE_LINE:
         return False
     batch, inputs = (depth, rows) if is_weight_gradient else (rows, depth)
-    return columns >= batch and columns * inputs >= _LARGE_WEIGHT
+    return columns >= batch and columns * inputs >= large_weight
 
 
 class _Lowering:
@@ -57,11 +59,15 @@ class _Lowering:
         if isinstance(op := unblocked(group.first.op), Einsum):
             self._start_product(op, group.first)
 
-    def loop(self) -> Loop:
+    def loop(self, large_weight: int) -> Loop:
         kept = [axis for axis in range(len(self.shape)) if axis not in self.reduced]
         split = self.reduced[0] if self.block else kept[0] if kept else None
         product = next(iter(self.terms))
-        if isinstance(product, Product) and not self.block and _shares_columns(self.shape, product):
+        if (
+            isinstance(product, Product)
+            and not self.block
+            and _shares_columns(self.shape, product, large_weight)
+        ):
             split = 1
         rows = 1 if split is None else self.shape[split]
         return Loop(self.shape, self.reduced, tuple(self.terms), tuple(self.stores), split, rows, self.block)
@@ -144,7 +150,11 @@ class _Lowering:
                 mask = inside if mask is None else self._term(Apply(AND, (mask, inside)))
         shift = sum(start * stride for start, stride in zip(starts, source.strides, strict=True))
         shifted = replace(source, shape=node.shape, offset=source.offset - shift)
-        return replace(self._address(shifted), mask=mask)
+        first = next((axis for axis, size in enumerate(node.shape) if size != 1), 0)
+        sides = zip(source.shape[first + 1 :], source.strides[first + 1 :], strict=True)
+        last = source.offset + sum((size - 1) * stride for size, stride in sides)
+        keeps_rows = source.shape[first] == node.shape[first]
+        return replace(self._address(shifted), mask=mask, last_unmasked=last if keeps_rows else None)
 
     def _in_range(self, term: int, limit: int, dtype: DType) -> int:
         not_negative = self._term(Apply(LESS_EQUAL, (self._term(Number(0, dtype)), term)))

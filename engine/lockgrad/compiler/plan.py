@@ -1,21 +1,25 @@
 """The compiler's result: the kernels to launch, in order, and the buffers that they work on."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from lockgrad.compiler.fusion import Group, fuse, reads
+from lockgrad.compiler.hoisting import Hoist
 from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in_row, title
 from lockgrad.compiler.layout import base_of
-from lockgrad.compiler.legalize import ROUTINES, Legalize, written_table
+from lockgrad.compiler.legalize import ROUTINES, Legalize, with_own_results, written_table
 from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Copy
 from lockgrad.compiler.simplify import Simplify
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node, Placement
+from lockgrad.ir.node import Node, Placement, TupleItem
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
 from lockgrad.ir.ops.views import Fold
+from lockgrad.ir.rewrite import items_of
+from lockgrad.ir.scan import Iterations, Scan
 
 Buffer = Node
 """A buffer is known by the node that owns it: a state, an input, an output or a stored value."""
@@ -52,6 +56,36 @@ class Launch:
         return listing(title(self.kernel), self.scope, "in a branch" * bool(self.guard), note)
 
 
+@dataclass(frozen=True, eq=False)
+class ScanLaunch:
+    """Launches that are repeated for each row. Its carries are buffers that they update in place."""
+
+    iterations: Iterations
+    launches: list["Launch | ScanLaunch"]
+    rows: dict[Buffer, Buffer]
+    """The buffers that are the present row of another, each with that other."""
+    guard: Buffer | None
+    scope: str
+    buffers: list[Buffer]
+    """The buffers from outside that it uses, which must last from its first iteration to its last."""
+
+    def listing(self) -> str:
+        """Its line in a printed schedule."""
+        return listing(f"scan of {self.iterations.length}", self.scope, "in a branch" * bool(self.guard))
+
+
+def kernel_launches(launches: Iterable[Launch | ScanLaunch]) -> Iterator[Launch]:
+    """Each launch of a kernel once, those within scans included."""
+    for launch in launches:
+        yield from kernel_launches(launch.launches) if isinstance(launch, ScanLaunch) else [launch]
+
+
+def scan_launches(launches: Iterable[Launch | ScanLaunch]) -> Iterator[ScanLaunch]:
+    for launch in launches:
+        if isinstance(launch, ScanLaunch):
+            yield from (launch, *scan_launches(launch.launches))
+
+
 def listing(what: str, *notes: str) -> str:
     return f"  {what:<64} {', '.join(filter(None, notes))}".rstrip()
 
@@ -60,7 +94,7 @@ def listing(what: str, *notes: str) -> str:
 class LaunchPlan:
     graph: Graph
     """The rewritten graph. Its states, inputs and outputs own buffers; all others are scratch memory."""
-    launches: list[Launch]
+    launches: list[Launch | ScanLaunch]
 
     @property
     def external(self) -> set[Buffer]:
@@ -69,32 +103,91 @@ class LaunchPlan:
 
 
 def make_plan(traced: Graph) -> LaunchPlan:
-    traced.refuse_tuples("the compiler")
-    graph = Legalize().run(Simplify().run(traced))
-    groups = [group for group in fuse(graph) if group.first.spec.size]
-    stored = set(graph.results)
-    for group in groups:
-        stored |= {source for member in group.members for source, _ in reads(member)} - group.members.keys()
-    lowered = [_lower(group, stored) for group in groups]
-    homes, late = _updates_in_place(graph, lowered)
-    for state, node in late.items():
-        copy = node.derive(Copy(state), (node,), node.spec, None)
-        homes[copy] = state
-        lowered.append(_lower(Group({copy: None}, copy), {copy}))
-    return LaunchPlan(graph, [_launch(each, homes) for each in lowered])
+    traced.refuse_tuples("the compiler", but=Scan)
+    graph = Simplify().run(traced)
+    if any(isinstance(node.op, Scan) for node in graph.nodes):
+        graph = Simplify().run(Hoist().run(graph))
+    graph = Legalize().run(graph)
+    return LaunchPlan(graph, _launches(graph, {}, in_loop=False))
 
 
 @dataclass(frozen=True)
 class _Lowered:
     group: Group
-    kernel: Kernel
+    kernel: Kernel | None
+    """None for a scan, and for the nodes that stand for its results."""
     arguments: list[Node]
 
 
-def _lower(group: Group, stored: set[Node]) -> _Lowered:
+def _launches(graph: Graph, outer: Mapping[Node, Buffer], *, in_loop: bool) -> list[Launch | ScanLaunch]:
+    """A graph's launches. `outer` has the buffers from outside that a scan's body knows by other nodes."""
+    groups = [group for group in fuse(graph) if group.first.spec.size or isinstance(group.first.op, Scan)]
+    stored = set(graph.results)
+    for group in groups:
+        stored |= {source for member in group.members for source, _ in reads(member)} - group.members.keys()
+    lowered = [_lower(group, stored, in_loop) for group in groups]
+    homes, late = _updates_in_place(graph, lowered)
+    for state, node in late.items():
+        lowered.append(_copy(node))
+        homes[lowered[-1].group.first] = state
+    homes = {node: outer.get(home, home) for node, home in homes.items()} | dict(outer)
+    launches: list[Launch | ScanLaunch] = []
+    for each in lowered:
+        if each.kernel:
+            launches.append(_launch(each, homes))
+        elif isinstance((node := each.group.first).op, Scan):
+            launches += _scan_launches(node, items_of(node, graph), homes)
+    return launches
+
+
+def _scan_launches(
+    node: Node, items: dict[Node, int], homes: Mapping[Node, Buffer]
+) -> list[Launch | ScanLaunch]:
+    """The launches that give a scan's carries their first values, and then the scan's own."""
+    op = node.op
+    assert isinstance(op, Scan)
+    ports, outputs = [*op.body.inputs.values()], [*op.body.outputs.values()]
+    results = [Node(Op(), (), spec) for spec in op.specs()]
+    for item, index in items.items():
+        results[index] = item
+    carries, stacks = results[: op.carried], results[op.carried :]
+    firsts = [
+        (_copy(first, node.guard), carry)
+        for first, carry in zip(node.inputs, carries, strict=False)
+        if carry.spec.size
+    ]
+    launches: list[Launch | ScanLaunch] = [
+        _launch(copy, {**homes, copy.group.first: to}) for copy, to in firsts
+    ]
+
+    # To the body, its carries are states, and the rows that it stacks are outputs.
+    states = dict(enumerate(ports[: op.carried]))
+    stacked = {str(position): output for position, output in enumerate(outputs[op.carried :])}
+    body = with_own_results(
+        Graph(op.body.nodes, {}, states, dict(zip(states, outputs, strict=False)), stacked)
+    )
+    given = [*carries, *(_home(base_of(each), homes) for each in node.inputs[op.carried :])]
+    outer = dict(zip(ports, given, strict=True))
+    rows = {port: outer.pop(port) for port in ports[op.carried : op.first_shared]}
+    rows |= zip(body.outputs.values(), stacks, strict=True)
+    guard = node.guard and _home(base_of(node.guard), homes)
+    buffers = [*given, *stacks, *([guard] if guard else [])]
+    inner = _launches(body, outer, in_loop=not op.iterations.saves_memory)
+    rows = {row: whole for row, whole in rows.items() if row.spec.size}
+    return [*launches, ScanLaunch(op.iterations, inner, rows, guard, node.scope, buffers)]
+
+
+def _copy(node: Node, guard: Node | None = None) -> _Lowered:
+    copy = node.derive(Copy(object()), (node,), node.spec, guard)
+    return _lower(Group({copy: None}, copy), {copy}, in_loop=False)
+
+
+def _lower(group: Group, stored: set[Node], in_loop: bool) -> _Lowered:
     node = group.first
+    if isinstance(node.op, Scan | TupleItem):
+        return _Lowered(group, None, [])
     if not isinstance(node.op, ROUTINES):
-        return _Lowered(group, *lower(group, stored))
+        return _Lowered(group, *lower(group, stored, in_loop))
     arguments = [*map(base_of, node.inputs), node]
     specs = [*(each.spec for each in node.inputs), node.spec]
     if isinstance(node.op, FirstOccurrence):  # A hash table that is at most a quarter full.
@@ -136,12 +229,14 @@ def _reads_where_it_writes(lowered: _Lowered, state: Node, node: Node) -> bool:
     return same_place and written.reduction is None and (guard is None or base_of(guard) is not state)
 
 
-def _launch(lowered: _Lowered, homes: dict[Node, Buffer]) -> Launch:
-    def home(node: Node) -> Buffer:
-        return homes.get(node) or written_table(node)
+def _home(node: Node, homes: Mapping[Node, Buffer]) -> Buffer:
+    return homes.get(node) or homes.get(table := written_table(node), table)
 
+
+def _launch(lowered: _Lowered, homes: Mapping[Node, Buffer]) -> Launch:
     kernel, first = lowered.kernel, lowered.group.first
-    arguments = tuple(map(home, lowered.arguments))
+    assert kernel is not None
+    arguments = tuple(_home(node, homes) for node in lowered.arguments)
     if isinstance(kernel, Loop):
         writes = {arguments[store.address.argument] for store in kernel.stores}
         used = ((arguments[address.argument], address) for address in kernel.addresses())
@@ -151,5 +246,5 @@ def _launch(lowered: _Lowered, homes: dict[Node, Buffer]) -> Launch:
     else:
         writes = set(arguments[len(first.inputs) :])
         row_wise = set(arguments) if isinstance(first.op, Fold) else writes if kernel.rows > 1 else set()
-    guard = home(base_of(first.guard)) if first.guard else None
+    guard = _home(base_of(first.guard), homes) if first.guard else None
     return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement)

@@ -198,7 +198,7 @@ def backward(loss: AnyTensor, parameters: Iterable[AnyTensor] | None = None) -> 
     def accumulate() -> None:
         for leaf, total in vjp(loss, _full_like(loss, 1), parameters).items():
             if leaf.requires_grad and leaf.grad_fn is None:
-                leaf.grad = as_grad(_add(leaf.grad, total))
+                leaf.grad = as_grad(add_gradients(leaf.grad, total))
 
     if loss.requires_grad:
         with no_grad():
@@ -283,7 +283,7 @@ def _with_share(
     with _where_made(source) as needed:
         if context.trace and reached is not None and reached is not needed and not isinstance(op, ops.Merge):
             share = merge_gradients(context.trace, [(reached, share)])
-        return _add(so_far, share)
+        return add_gradients(so_far, share)
 
 
 def operands_of(tensor: AnyTensor) -> Iterator[AnyTensor]:
@@ -371,7 +371,7 @@ def dense(gradient: AnyGradient) -> AnyTensor:
     return gradient.coalesced().spread() if isinstance(gradient, SparseGradient) else gradient
 
 
-def _add(first: AnyGradient | None, second: AnyGradient) -> AnyGradient:
+def add_gradients(first: AnyGradient | None, second: AnyGradient) -> AnyGradient:
     """The sum of two gradients of one tensor. It is sparse if both are."""
     if first is None:
         return second

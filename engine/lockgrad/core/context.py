@@ -113,6 +113,9 @@ class _Decision:
 class Trace:
     """While it is entered, tensor ops are recorded here as nodes. Nothing is computed or allocated."""
 
+    unrolls = False
+    """Whether `accumulate` records each of its passes, where it would record a loop."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.inputs: dict[str, Node] = {}
@@ -153,6 +156,10 @@ class Trace:
             self._known[key] = node
             self.nodes.append(node)
         return self._known[key]
+
+    def holds(self, node: Node) -> bool:
+        """Whether a traced tensor's node may be read as it is. In a loop's body, one from outside may not."""
+        return True
 
     def read(self, tensor: StateKey) -> Node:
         """The present value of a tensor from outside the trace."""

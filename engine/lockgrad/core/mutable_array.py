@@ -63,6 +63,11 @@ class MutableArray:
         return isinstance(self.value, Node)
 
     @property
+    def is_local(self) -> bool:
+        """Whether the active trace made it. Any other tensor is one of that trace's states."""
+        return isinstance(self.value, Node) and context.trace is not None and context.trace.holds(self.value)
+
+    @property
     def array(self) -> Array:
         """The numbers in host memory, moved off any GPU. It is no copy: a later step may change it."""
         if context.trace is not None:
@@ -114,7 +119,7 @@ class MutableArray:
     def node(self) -> Node:
         """The tensor's present value in the active trace."""
         assert context.trace is not None
-        return self.value if isinstance(self.value, Node) else context.trace.read(self)
+        return cast(Node, self.value) if self.is_local else context.trace.read(self)
 
     def numpy(self) -> Array:
         """A copy of the numbers."""
@@ -143,7 +148,7 @@ class MutableArray:
         assert trace is not None
 
         def store(node: Node) -> tuple["MutableArray", Node]:
-            if self.traced:
+            if self.is_local:
                 self.value = node
             else:
                 trace.read(self)

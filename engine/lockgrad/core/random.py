@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import changed, context, untraceable
+from lockgrad.core.loop import BodyTrace
 from lockgrad.core.tensor import Tensor, arange, as_tensor, constant
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import INT64, UINT32, Array, fits, supported
@@ -30,6 +31,20 @@ _WEIGHTS, _SHUFFLES = -1, -2  # "steps" that no training step has
 Key = tuple[Tensor, Tensor]
 
 
+def _draw_counts() -> dict[int, Tensor]:
+    home = context.trace
+
+    def zero() -> Tensor:
+        """A count that lies outside the loops that the stream does, so that they carry it."""
+        trace = context.trace
+        while trace is not home and isinstance(trace, BodyTrace):
+            trace = trace.outer
+        with changed(context, trace=trace, python_state=None):
+            return constant(0, INT64)
+
+    return defaultdict(zero)
+
+
 @dataclass
 class RandomStream:
     """The state from which one step draws its random numbers."""
@@ -38,7 +53,7 @@ class RandomStream:
     step: Tensor | int
     first_row: int = 0
     """Where the rows at hand start in the step's whole batch, if they are only a part of it."""
-    draws: dict[int, Tensor] = field(default_factory=lambda: defaultdict(lambda: constant(0, INT64)))
+    draws: dict[int, Tensor] = field(default_factory=_draw_counts)
     """How often each site has drawn. Tensors, since a branch may decide that while the step runs."""
 
     def next_key(self, site: int) -> Key:

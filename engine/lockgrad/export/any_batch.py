@@ -19,6 +19,7 @@ from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import Elementwise
+from lockgrad.ir.scan import Scan
 
 # Primes that are no likely size of a layer: a trace makes one node of two equal constants.
 BATCH_SIZES = (1009, 1013, 1021)
@@ -63,18 +64,25 @@ class AnyBatch:
                 "the model takes other steps for another batch size, so no one graph serves every size; "
                 "use tensor ops for loops over the rows, and `zeros` for arrays as long as the batch"
             )
-        self._twins = {twins[0]: twins for twins in zip(*(graph.nodes for graph in graphs), strict=True)}
+        self._twins = {twins[0]: twins for twins in zip(*map(all_nodes, graphs), strict=True)}
 
     def numbers(self, node: Node, read: Callable[[Any], tuple[float, ...]]) -> list[Number]:
         """What `read` finds in a node, for any batch size."""
         return [_fit(node, *values) for values in zip(*map(read, self._twins[node]), strict=True)]
 
 
+def all_nodes(graph: Graph) -> list[Node]:
+    """A graph's nodes, and those of its scans' bodies."""
+    bodies = (all_nodes(node.op.body) for node in graph.nodes if isinstance(node.op, Scan))
+    return [*graph.nodes, *(node for body in bodies for node in body)]
+
+
 def _outline(graph: Graph) -> list[object]:
     """All of a graph that must not depend on the batch size."""
-    places = {node: place for place, node in enumerate(graph.nodes)}
-    ops = [node.op if isinstance(node.op, Elementwise) else type(node.op) for node in graph.nodes]
-    edges = [[places[each] for each in node.needs] for node in graph.nodes]
+    nodes = all_nodes(graph)
+    places = {node: place for place, node in enumerate(nodes)}
+    ops = [node.op if isinstance(node.op, Elementwise) else type(node.op) for node in nodes]
+    edges = [[places[each] for each in node.needs] for node in nodes]
     return [*ops, *edges, *(tensor.spec for tensor in graph.states)]
 
 

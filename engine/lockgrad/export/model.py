@@ -8,12 +8,14 @@ from onnx import helper
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import StepFunction
-from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Port
+from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Port, all_nodes
 from lockgrad.export.operators import NodeWriter, recognize
 from lockgrad.export.writer import GraphWriter, element_type
+from lockgrad.ir.dtypes import INT64
 from lockgrad.ir.graph import ancestors
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import Merge
+from lockgrad.ir.scan import Scan
 from lockgrad.version import __version__
 
 OPSET = 18
@@ -76,8 +78,8 @@ class _Translator:
 
     def __init__(self, writer: GraphWriter, batch: AnyBatch) -> None:
         self._writer, self._batch = writer, batch
-        self._places = {node: place for place, node in enumerate(batch.graph.nodes)}
-        self._operators = {node: found for node in batch.graph.nodes if (found := recognize(node))}
+        self._places = {node: place for place, node in enumerate(all_nodes(batch.graph))}
+        self._operators = {node: found for node in self._places if (found := recognize(node))}
 
     def write(self, result: Node, written: Written) -> str:
         needed = ancestors([result], lambda node: () if node in written else self._sources(node))
@@ -107,9 +109,42 @@ class _Translator:
         if isinstance(node.op, Merge):
             return self._write_choice(node.inputs, written)
         inputs = [written[each] for each in self._inputs(node)]
+        if isinstance(node.op, Scan):
+            return self._write_scan(node, node.op, inputs, written)
+        if isinstance(node.op, TupleItem):
+            return f"{inputs[0]}:{node.op.index}"
         if operator := self._operators.get(node):
             return self._writer.op(operator.kind, *inputs, **operator.attributes)
         return NodeWriter(self._writer, self._batch, node).write(*inputs)
+
+    def _write_scan(self, node: Node, op: Scan, inputs: list[str], written: Written) -> str:
+        """Returns the name that the results have, before a colon and their number."""
+        writer, ports = self._writer, [*op.body.inputs.values()]
+        name = writer.fresh_name("scan")
+        # ONNX takes the length from the rows, and a scan may have none: so it also gets their numbers.
+        (length,) = self._batch.numbers(node, lambda twin: (twin.op.iterations.length,))
+        numbers = writer.op("Range", writer.constant(0), writer.scalar(length), writer.constant(1))
+        given = {port: writer.fresh_name("given") for port in ports[: op.first_shared]}
+        inner = written.new_child(dict(zip(ports, inputs, strict=True)) | given)
+        with writer.inner_graph() as nodes:
+            results = [(writer.op("Identity", self.write(x, inner)), x) for x in op.body.outputs.values()]
+        number = helper.make_tensor_value_info(writer.fresh_name("row"), element_type(INT64), [])
+        described = [*(self.describe(each, port) for port, each in given.items()), number]
+        backward = int(op.iterations.reverse)
+        scan = helper.make_node(
+            "Scan",
+            [*inputs[: op.first_shared], numbers],
+            [f"{name}:{index}" for index in range(len(results))],
+            name=name,
+            body=helper.make_graph(
+                nodes, f"{name}_body", described, [self.describe(*each) for each in results]
+            ),
+            num_scan_inputs=op.sliced + 1,
+            scan_input_directions=[backward] * (op.sliced + 1),
+            scan_output_directions=[backward] * (len(results) - op.carried) or None,
+        )
+        writer.nodes.append(scan)
+        return name
 
     def _write_choice(self, operands: Sequence[Node], written: Written) -> str:
         """Write a merge's `(guard, value, guard, value, ..., otherwise)` as nested `If`s."""

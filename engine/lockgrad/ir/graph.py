@@ -1,17 +1,27 @@
 """The graph of one step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from textwrap import indent
 from typing import Any, TypeAlias
 
 from lockgrad.errors import LockgradError
+from lockgrad.ir.dtypes import Array
 from lockgrad.ir.node import Node, TupleOp
 
 StateKey: TypeAlias = Any
 """What holds a value from step to step. It is a `Tensor`, but a graph uses it only as a key."""
 
+Compute = Callable[[Node, list[Any]], Any]
+"""Gives a node's value from those of its inputs. An input from a branch that was skipped is `None`."""
 
-@dataclass(frozen=True)
+
+def compute_node(node: Node, operands: list[Any]) -> Any:
+    return node.op.compute(*operands)
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     nodes: list[Node]
     """Each after all that it needs, in the order in which the step's code made them."""
@@ -45,10 +55,37 @@ class Graph:
                 users[source].append(node)
         return users
 
-    def refuse_tuples(self, consumer: str) -> None:
-        """Raise if an op has several results, for a consumer that has no rule for any such op."""
+    @cached_property
+    def last_needed(self) -> dict[Node, list[Node]]:
+        """For each node, the values that can be dropped once it is computed."""
+        kept = set(self.results)
+        finished: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node, users in self.users().items():
+            if users and node not in kept:
+                finished[users[-1]].append(node)
+        return finished
+
+    def evaluate(
+        self,
+        given: Mapping[Node, Array],
+        compute: Compute = compute_node,
+        watch: Callable[[Node, Mapping[Node, Array]], None] | None = None,
+    ) -> dict[Node, Array]:
+        """The results' values, from those of the inputs and states. `watch` sees each node once computed."""
+        values = dict(given)
+        for node, finished in self.last_needed.items():
+            if node not in values and (node.guard is None or values[node.guard]):
+                values[node] = compute(node, [*map(values.get, node.inputs)])
+                if watch:
+                    watch(node, values)
+            for each in finished:
+                values.pop(each, None)
+        return values
+
+    def refuse_tuples(self, consumer: str, but: type[TupleOp]) -> None:
+        """Raise if an op has several results, but for the one kind for which the consumer has a rule."""
         for node in self.nodes:
-            if isinstance(node.op, TupleOp):
+            if isinstance(node.op, TupleOp) and not isinstance(node.op, but):
                 raise LockgradError(
                     f"{node.scope or 'the step'} uses the op `{node.op}`, which has several results; "
                     f"{consumer} has no rule for it, so use graph mode on one CPU"
@@ -62,6 +99,8 @@ class Graph:
             line = f"{names[node]}: {kind} = {node.op}({', '.join(names[each] for each in node.inputs)})"
             line += f" if {names[node.guard]}" if node.guard else ""
             lines.append(line + (f"  # {node.scope}" if node.scope else ""))
+            if isinstance(body := getattr(node.op, "body", None), Graph):
+                lines.append(indent(str(body), "    ").rstrip())
         lines += [
             f"update {names[self.states[tensor]]} = {names[new]}" for tensor, new in self.updates.items()
         ]

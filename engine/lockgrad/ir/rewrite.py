@@ -2,17 +2,24 @@
 
 from lockgrad.ir.dtypes import BOOL, Shape, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem, add_tuple
+from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.views import Reshape
+from lockgrad.ir.scan import OpenScan, Scan
 
 _UNLABELLED = Node(Op(), (), Spec((), BOOL))
+
+ScanResults = dict[tuple[bool, Node], Node]
+"""The node for each of a scan's results, by its entry in `ClosedScan.results`."""
 
 
 class Rewriter:
     """A pass overrides `emit`, which gets each op with its inputs already rewritten.
 
     New nodes take the branch, scope, role and placement of `current`, the node that they replace.
+    A scan's body is rewritten among the nodes around it. What is then the same in every iteration stays
+    outside the loop, and results that nothing reads are dropped.
     """
 
     def __init__(self) -> None:
@@ -43,12 +50,18 @@ class Rewriter:
         """A last chance to add nodes, and to change the results."""
         return graph
 
+    def stays_in_loop(self, node: Node) -> bool:
+        """Whether each iteration must compute a node anew, even from the same inputs."""
+        return isinstance(node.op, ForeignCalls)
+
+    def emit_scan(self, loop: OpenScan, outer: dict[Node, Node], finals: list[Node]) -> ScanResults:
+        """Add a scan. `outer` has each carry's first value, and the input that each row is taken from."""
+        op, sources, results, _ = loop.close(finals)
+        items = add_tuple(self.add, op, *(outer.get(node, node) for node in sources))
+        return dict(zip(results, items, strict=True))
+
     def run(self, graph: Graph) -> Graph:
-        new: dict[Node, Node] = {}
-        for node in graph.nodes:
-            self.guard, self.current = None, node
-            self.guard = self.as_guard(new[node.guard]) if node.guard else None
-            new[node] = self.emit(node.op, *(new[each] for each in node.inputs))
+        new = self._rewrite(graph, {}, None)
         self.guard, self.current = None, _UNLABELLED
         rewritten = Graph(
             self.nodes,
@@ -58,3 +71,52 @@ class Rewriter:
             {name: new[node] for name, node in graph.outputs.items()},
         )
         return self.finish(rewritten).pruned()
+
+    def _rewrite(self, graph: Graph, new: dict[Node, Node], guard: Node | None) -> dict[Node, Node]:
+        """Rewrite the nodes that `new` lacks, within the branch `guard`."""
+        for node in graph.nodes:
+            if node in new:
+                continue
+            self.guard, self.current = guard, node
+            self.guard = self.as_guard(new[node.guard]) if node.guard else guard
+            inputs = [new[each] for each in node.inputs]
+            if isinstance(node.op, Scan):
+                new |= self._rewrite_scan(node.op, inputs, items_of(node, graph))
+            else:
+                new[node] = self.emit(node.op, *inputs)
+        return new
+
+    def _rewrite_scan(self, op: Scan, inputs: list[Node], items: dict[Node, int]) -> dict[Node, Node]:
+        """What each of the `items` that read a scan becomes."""
+        ports, guard, current = [*op.body.inputs.values()], self.guard, self.current
+        stand_ins = [Node(port.op, (), port.spec) for port in ports[: op.first_shared]]
+        start = len(self.nodes)
+        new = self._rewrite(
+            op.body, dict(zip(ports, stand_ins + inputs[op.first_shared :], strict=True)), guard
+        )
+        self.guard, self.current = guard, current
+        varying = set(stand_ins)
+        for node in self.nodes[start:]:
+            is_in_branch = node.guard not in (None, guard)
+            if is_in_branch or not varying.isdisjoint(node.inputs) or self.stays_in_loop(node):
+                varying.add(node)
+        inside = [node for node in self.nodes[start:] if node in varying]
+        self.nodes[start:] = [node for node in self.nodes[start:] if node not in varying]
+        self._known = {key: node for key, node in self._known.items() if node not in varying}
+
+        outputs = [new[node] for node in op.body.outputs.values()]
+        wanted = {
+            item: (False, stand_ins[index]) if index < op.carried else (True, outputs[index])
+            for item, index in items.items()
+        }
+        carries = dict(zip(stand_ins[: op.carried], outputs, strict=False))
+        stacked = [node for is_stack, node in wanted.values() if is_stack]
+        loop = OpenScan(op.iterations, inside, carries, stand_ins[op.carried :], stacked, guard)
+        finals = [node for is_stack, node in wanted.values() if not is_stack]
+        results = self.emit_scan(loop, dict(zip(stand_ins, inputs, strict=False)), finals)
+        return {item: results[result] for item, result in wanted.items()}
+
+
+def items_of(results: Node, graph: Graph) -> dict[Node, int]:
+    """The nodes that read an op with several results, and which result each is."""
+    return {x: x.op.index for x in graph.nodes if isinstance(x.op, TupleItem) and x.inputs[0] is results}

@@ -75,22 +75,11 @@ class EagerProgram(StepwiseProgram):
         return {name: as_tensor(result).array for name, result in results.items()}
 
 
-def last_needed(graph: Graph) -> dict[Node, list[Node]]:
-    """For each node, the values that can be dropped once it is computed."""
-    kept = set(graph.results)
-    finished: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-    for node, users in graph.users().items():
-        if users and node not in kept:
-            finished[users[-1]].append(node)
-    return finished
-
-
 class Interpreter(StepwiseProgram):
     """Graph mode: the traced step on eager mode's kernels, and so equal to it bit for bit."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._last_needed = last_needed(graph)
 
     def run_one(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         values = self.evaluate(inputs)
@@ -106,11 +95,4 @@ class Interpreter(StepwiseProgram):
         for tensor, node in graph.states.items():
             values[node] = tensor.writable_array() if tensor in graph.updates else tensor.array
         with np.errstate(all="ignore"):
-            for node in graph.nodes:
-                if node not in values and (node.guard is None or values[node.guard]):
-                    values[node] = node.op.compute(*map(values.get, node.inputs))
-                    if watch:
-                        watch(node, values)
-                for finished in self._last_needed[node]:
-                    values.pop(finished, None)
-        return values
+            return graph.evaluate(values, watch=watch)

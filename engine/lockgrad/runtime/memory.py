@@ -9,6 +9,7 @@ from lockgrad.ir.ops.op import Input, State
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import Scatter
 from lockgrad.ir.ops.views import View
+from lockgrad.ir.scan import Scan
 
 Ends = dict[Node, int]
 """For each node, the position in the graph after which its value is dropped."""
@@ -19,10 +20,15 @@ _LONG_EXPRESSION_COST = 20
 
 def peak_bytes(graph: Graph, *, eager: bool) -> int:
     """The most memory that the step's intermediate arrays take at once, in graph mode or in eager mode."""
+    parameters = {node for tensor, node in graph.states.items() if tensor.requires_grad}
+    return _peak_bytes(graph, parameters, eager)
+
+
+def _peak_bytes(graph: Graph, parameters: set[Node], eager: bool) -> int:
     positions = {node: position for position, node in enumerate(graph.nodes)}
     ends = {node: positions[(users or [node])[-1]] for node, users in graph.users().items()}
     if eager:
-        _keep_for_autograd(graph, ends)
+        _keep_for_autograd(graph, parameters, ends)
     else:  # The interpreter assigns the new state only once it has computed all of it.
         ends |= dict.fromkeys(graph.results, len(graph.nodes))
     for node in reversed(graph.nodes):
@@ -32,15 +38,21 @@ def peak_bytes(graph: Graph, *, eager: bool) -> int:
     changes = [0] * (len(graph.nodes) + 2)
     for node, position in positions.items():
         size, scratch = _own_bytes(node), _scratch_bytes(node)
+        if isinstance(op := node.op, Scan):
+            ports = {
+                port for port, x in zip(op.body.inputs.values(), node.inputs, strict=True) if x in parameters
+            }
+            scratch = _peak_bytes(op.body, ports, eager and op.iterations.saves_memory)
+            scratch += sum(spec.nbytes for spec in op.specs()[op.carried :])
         changes[position] += size + scratch
         changes[position + 1] -= scratch
         changes[ends[node] + 1] -= size
     return max(itertools.accumulate(changes))
 
 
-def _keep_for_autograd(graph: Graph, ends: Ends) -> None:
+def _keep_for_autograd(graph: Graph, parameters: set[Node], ends: Ends) -> None:
     """Eager mode keeps all of a forward pass until its backward pass is over, and then the gradients."""
-    forward = _forward_nodes(graph)
+    forward = _forward_nodes(graph, parameters)
     for node in forward:
         ends[node] = max(ends[each] for each in (node, *node.inputs) if each in forward)
     for node in reversed(forward):
@@ -52,17 +64,21 @@ def _keep_for_autograd(graph: Graph, ends: Ends) -> None:
             ends[node] = len(graph.nodes)
 
 
-def _forward_nodes(graph: Graph) -> dict[Node, None]:
+def _forward_nodes(graph: Graph, parameters: set[Node]) -> dict[Node, None]:
     """In order, the arrays that a loss is made of and that depend on both a parameter and the batch."""
-    of_parameter = {node for tensor, node in graph.states.items() if tensor.requires_grad}
+    of_parameter = set(parameters)
     of_batch: set[Node] = set()
     for node in graph.nodes:
-        if node.dtype.kind == "f" and not of_parameter.isdisjoint(node.inputs):
+        if (node.dtype.kind == "f" or isinstance(node.op, Scan)) and not of_parameter.isdisjoint(node.inputs):
             of_parameter.add(node)
         if isinstance(node.op, Input) or not of_batch.isdisjoint(node.inputs):
             of_batch.add(node)
     # A GAN's second loss reads updated weights, and the gradients behind those are no part of it.
-    of_loss, updated = set(graph.outputs.values()), set(graph.updates.values())
+    # Of a scan's body, which has no states, the other outputs are sums of gradients.
+    of_loss, updated = (
+        {x for x in graph.outputs.values() if not x.shape or graph.states},
+        set(graph.updates.values()),
+    )
     for node in reversed(graph.nodes):
         if node in of_loss:
             of_loss.update(source for source in node.inputs if source not in updated)

@@ -94,6 +94,8 @@ def _fault_of(
 class _LocatingTrace(Trace):
     """A trace that notes the place of each node."""
 
+    unrolls = True
+
     def __init__(self) -> None:
         super().__init__()
         self.places: dict[Node, OpLocation] = {}

@@ -4,16 +4,18 @@ from collections.abc import Container, Mapping
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Input, State
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import CheckBounds, Take
 from lockgrad.ir.ops.views import Pad, Slice, View
 from lockgrad.shard.labels import RESULT, Label, labels_of
+from lockgrad.shard.loops import Carry, End, Row
 
 _LONGEST_DERIVATION = 48  # ops; making a node on demand recurses through them
 _SMALL_REDUCTION = 4096  # elements; every device does that many sooner than it could share them
+_OF_LOOPS = (Carry, End, TupleItem)  # A loop's results are made when it ends, never on demand.
 
 
 class GraphAnalysis:
@@ -40,7 +42,7 @@ class GraphAnalysis:
                 self.weights[node] = self.tensors[node]
             elif isinstance(node.op, View) and node.inputs[0] in self.weights and node not in self.guards:
                 self.weights[node] = self.weights[node.inputs[0]]
-            elif node not in fixed and node not in self.guards:
+            elif node not in fixed and node not in self.guards and not isinstance(node.op, _OF_LOOPS):
                 self._derive(node)
 
     def batch_label(self, node: Node) -> Label | None:
@@ -75,7 +77,7 @@ class GraphAnalysis:
         elif node.spec.size <= 1 and all(each in self.derivable for each in node.inputs):
             if all(each.spec.size <= _SMALL_REDUCTION for each in node.inputs):
                 self.derivable[node] = 0
-        elif isinstance(op, Pointwise | View | Take | Pad):
+        elif isinstance(op, Pointwise | View | Take | Pad | Row):
             depth = max(self.derivable.get(x, _LONGEST_DERIVATION * (x.spec.size > 1)) for x in node.inputs)
             if depth < _LONGEST_DERIVATION and node.spec.size > 1:
                 self.derivable[node] = depth + 1
@@ -87,5 +89,7 @@ class GraphAnalysis:
             return 0 if node.shape else None
         if isinstance(node.op, Slice):
             return self.batch_axes.get(node.inputs[0])
+        if isinstance(node.op, Row) and self.batch_axes.get(node.inputs[0]) == 0:
+            return 0 if node.shape else None  # The loop goes through the parts of a batch.
         label, result = self.batch_label(node), labels_of(node).terms[RESULT]
         return result.index(label) if label is not None and label in result else None

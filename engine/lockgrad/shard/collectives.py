@@ -18,6 +18,7 @@ from lockgrad.ir.node import Node
 from lockgrad.ir.ops.foreign import BufferOffset
 from lockgrad.ir.ops.reductions import Einsum
 from lockgrad.ir.ops.rows import Scatter
+from lockgrad.ir.scan import Scan
 from lockgrad.shard.layout import Box, Mesh, MeshAxes
 from lockgrad.shard.propagation import Placed
 from lockgrad.shard.requests import ShardError
@@ -97,7 +98,7 @@ class _Packer:
 
 
 def _holds_up(node: Node) -> bool:
-    return communicates(node) or isinstance(node.op, Einsum)
+    return communicates(node) or isinstance(node.op, Einsum | Scan)
 
 
 def _kind(node: Node) -> object:

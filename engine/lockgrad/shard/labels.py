@@ -18,6 +18,7 @@ from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Fold, Pad, Reshape, Slice, Transpose, View, Windows
 from lockgrad.shard.layout import PARTIAL, WHOLE, Layout, Mesh
+from lockgrad.shard.loops import Row
 
 Label = str | int
 Term = tuple[Label | None, ...]
@@ -99,6 +100,8 @@ def _terms(op: Op, shapes: tuple[Shape, ...]) -> Sequence[Sequence[Label | None]
             return [(ROWS, *row), whole_ids := (None,) * len(shapes[1]), (*whole_ids, *row), (ROWS, *row)]
         case LineOp():
             return [(0, None)] * 2
+        case Row():
+            return [(None, *row), row]
         case View() | Pad() | Fold():
             return _rearranged(op, first, result)
     return [(None,) * len(shape) for shape in shapes]

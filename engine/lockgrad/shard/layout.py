@@ -41,6 +41,12 @@ class Layout(NamedTuple):
         return Layout(places, tuple(pair for pair in self.grains if pair[0] in places))
 
     @property
+    def stacked(self) -> "Layout":
+        """The layout of a stack of tensors that have this one."""
+        places = tuple(place + (place >= 0) for place in self.places)
+        return Layout(places, tuple((axis + 1, grain) for axis, grain in self.grains))
+
+    @property
     def summed(self) -> "Layout":
         return self.changed(dict.fromkeys(self.along(PARTIAL), WHOLE))
 

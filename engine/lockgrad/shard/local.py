@@ -16,8 +16,9 @@ from lockgrad.ir.ops.op import Constant, Op, State
 from lockgrad.ir.ops.reductions import Max
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Pad, Reshape, Slice
-from lockgrad.ir.rewrite import Rewriter
-from lockgrad.shard.collectives import Message, Pack, message_for
+from lockgrad.ir.rewrite import Rewriter, items_of
+from lockgrad.ir.scan import OpenScan, Scan
+from lockgrad.shard.collectives import Message, Pack, message_for, packed
 from lockgrad.shard.propagation import Placed
 from lockgrad.shard.transfers import Transfer, communicates
 
@@ -45,9 +46,11 @@ def localize(
 
 
 class _Localizer(Rewriter):
-    def __init__(self, placed: Placed, rank: int) -> None:
+    def __init__(self, placed: Placed, rank: int, root: "_Localizer | None" = None) -> None:
+        """`root` is the step's own, if this one is for the body of a scan."""
         super().__init__()
         self.placed, self.rank = placed, rank
+        self._root: _Localizer = root or self
         self.new: dict[Node, Node] = {}
         self.tables: dict[Tensor, Node] = {}
         self.messages: dict[Tensor, Message] = {}
@@ -61,6 +64,8 @@ class _Localizer(Rewriter):
         self.guard, self.current = node.guard and self.new[node.guard], node
         if communicates(node):
             self._collective(pack)
+        elif isinstance(node.op, Scan):
+            self._scan(node, node.op)
         elif node not in self.new:
             self.new[node] = self._local(node, [self.new[source] for source in node.inputs])
 
@@ -73,6 +78,33 @@ class _Localizer(Rewriter):
         flag = self.add(Cast(BOOL), self.reshape(self.add(Slice((0,), (1,)), flat), ()))
         self.guard = None
         return {LAST_TURN: self.add(Merge(), last.guard, flag, last.guard) if last.guard else flag}
+
+    def _scan(self, node: Node, op: Scan) -> None:
+        body, ports = _Localizer(self.placed.within(op), self.rank, self._root), [*op.body.inputs.values()]
+        inputs = [self.new[source] for source in node.inputs]
+        pieces = (
+            Spec(self.placed.box(port, self.rank).shape, port.dtype) for port in ports[: op.first_shared]
+        )
+        stand_ins = [Node(Op(), (), piece) for piece in pieces]
+        body.new, body._turns = (
+            dict(zip(ports, stand_ins + inputs[op.first_shared :], strict=True)),
+            self._turns,
+        )
+        for pack in packed(body.placed):
+            body.visit(pack)
+        outputs = [body.new[each] for each in op.body.outputs.values()]
+        # The loop's collectives take one turn among the step's.
+        turns = [*body.last_turn().values()] if body._turns is not self._turns else []
+        carries = dict(zip(stand_ins[: op.carried], outputs, strict=False))
+        loop = OpenScan(
+            op.iterations, body.nodes, carries, stand_ins[op.carried :], outputs[op.carried :] + turns
+        )
+        results = self.emit_scan(loop, dict(zip(stand_ins, inputs, strict=False)), [*carries])
+        for item, index in items_of(node, self.placed.graph).items():
+            self.new[item] = results[
+                (False, stand_ins[index]) if index < op.carried else (True, outputs[index])
+            ]
+        self._turns = [results[True, turn] for turn in turns] or self._turns
 
     def _local(self, node: Node, inputs: list[Node]) -> Node:
         op, box = node.op, self.placed.box(node, self.rank)
@@ -95,9 +127,10 @@ class _Localizer(Rewriter):
         given = [piece for node in pack if (piece := self.new[node.inputs[0]]).spec.size]
         message = message_for(pack, self.placed.mesh, self.rank, len(given) + len(self._turns))
         table = Tensor(Deferred.filled(Spec((), INT64), 0))
-        self.tables[table], self.messages[table] = self.add(State(next(self._numbers), table.spec)), message
+        root = self._root
+        root.tables[table], root.messages[table] = root.add(State(next(root._numbers), table.spec)), message
         calls = ForeignCalls(Spec((max(message.starts[-1], 1),), message.dtype), message.scratch_bytes)
-        flat = self.add(calls, self.tables[table], *given, *self._turns)
+        flat = self.add(calls, root.tables[table], *given, *self._turns)
         self._turns = [flat]
         for node, start in zip(pack, message.starts, strict=False):
             box = self.placed.box(node, self.rank)

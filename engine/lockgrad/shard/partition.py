@@ -13,13 +13,16 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir.dtypes import Array, DType, Shape, Spec
 from lockgrad.ir.graph import Graph
+from lockgrad.ir.scan import Scan
 from lockgrad.optim import Optimizer
+from lockgrad.optim.averaging import WeightAverage
 from lockgrad.runtime import Indexed, Program
 from lockgrad.shard.analysis import GraphAnalysis
 from lockgrad.shard.auto import Scheme, SchemeSearch
 from lockgrad.shard.collectives import Message, Pack, packed
 from lockgrad.shard.layout import Box, Layout, Mesh
 from lockgrad.shard.local import LAST_TURN, localize
+from lockgrad.shard.loops import with_flat_loops
 from lockgrad.shard.plan import ShardingPlan, plan_sharding
 from lockgrad.shard.propagation import Placed, StateLayouts, propagate
 from lockgrad.shard.requests import Shard, ShardError, check_sizes, requested
@@ -131,7 +134,7 @@ class Partition:
         devices: int,
         *,
         tensors: Mapping[str, Tensor],
-        optimizers: Iterable[Optimizer] = (),
+        optimizers: Iterable[Optimizer | WeightAverage] = (),
         shards: Mapping[str, Shard] | None = None,
         batch_size: int | None = None,
         split_optimizer: bool = False,
@@ -150,8 +153,7 @@ class Partition:
         splittable = set() if strategy == "data" else set(tensors.values())
         self._storage = StateLayouts(self.mesh, splittable, slots, split_optimizer)
         self._scheme = Scheme(len(self.mesh.sizes), {})
-        self._splits: dict[int, _SplitStep] = {}
-        """Each traced graph's split, by the graph's `id`. The split keeps its graph alive."""
+        self._splits: dict[Graph, _SplitStep] = {}
         self._messages: dict[Tensor, Message] = {}
         self._pieces: dict[Tensor, Piece] = {}
         self._transport: Transport | None = None
@@ -230,24 +232,24 @@ class Partition:
         return self._pieces.get(tensor)
 
     def _split(self, graph: Graph) -> _SplitStep:
-        if id(graph) in self._splits:
-            return self._splits[id(graph)]
-        graph.refuse_tuples("sharding")
+        if graph in self._splits:
+            return self._splits[graph]
+        graph.refuse_tuples("sharding", but=Scan)
+        flat = with_flat_loops(graph)
         if not self._splits:
-            check_sizes(graph, self._shards, self.mesh, self._batch_size)
-        fixed = requested(graph, self._shards, self.mesh)
-        analysis = GraphAnalysis(graph, self._owned, fixed)
+            check_sizes(flat, self._shards, self.mesh, self._batch_size)
+        fixed = requested(flat, self._shards, self.mesh)
+        analysis = GraphAnalysis(flat, self._owned, fixed)
 
         def split_by(scheme: Scheme) -> _SplitStep:
-            storage = replace(self._storage, layouts=dict(self._storage.layouts))
-            placed = propagate(analysis, storage, scheme.choices(analysis, self.mesh) | fixed)
+            placed = propagate(analysis, self._storage, scheme.choices(analysis, self.mesh) | fixed)
             packs = packed(placed)
             return _SplitStep(placed, packs, plan_sharding(placed, packs, self._tensors, self.machine))
 
         if self.strategy == "auto" and not self._splits:
             search = SchemeSearch(analysis, fixed, self.mesh, self.machine)
             self._scheme = search.best(lambda scheme: split_by(scheme).plan)
-        self._splits[id(graph)] = split = split_by(self._scheme)
+        self._splits[graph] = split = split_by(self._scheme)
         # What the first step does not read stays whole: it may be in use before a later one is traced.
         self._storage = replace(split.placed.storage, splittable=set(), split_optimizer=False)
         return split

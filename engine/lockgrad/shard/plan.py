@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from lockgrad.core.storage import is_mapped
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Shape
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import Scatter, Take
 from lockgrad.ir.ops.views import Pad
-from lockgrad.shard.collectives import Pack
+from lockgrad.ir.scan import Scan
+from lockgrad.shard.collectives import Pack, packed
 from lockgrad.shard.layout import PARTIAL
 from lockgrad.shard.propagation import Placed
 from lockgrad.shard.requests import layers_of, main_op, operands
@@ -36,6 +37,8 @@ class Collective:
     layers: tuple[str, ...]
     """The layers whose values it carries."""
     in_branch: bool
+    repeats: int = 1
+    """How often a step makes it, in the iterations of a loop."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +83,15 @@ def plan_sharding(
         return mesh.box(tensor.shape, stored[tensor]).size * tensor.dtype.itemsize
 
     collectives, total_sent = [], np.zeros(mesh.devices)
-    for pack in packs:
+    for pack, repeats in _with_repeats(placed, packs):
         if isinstance(op := pack[0].op, Transfer) and op.axes:
             sent = np.sum([bytes_sent(node.op, node.spec, mesh) for node in pack], axis=0)
-            total_sent += sent
+            total_sent += sent * repeats
             layers = tuple(dict.fromkeys(node.scope for node in pack if node.scope))
             devices, in_branch = mesh.count(op.axes), pack[0].guard is not None
-            collectives.append(Collective(op.kind, devices, round(sent.max()), len(pack), layers, in_branch))
+            collectives.append(
+                Collective(op.kind, devices, round(sent.max()), len(pack), layers, in_branch, repeats)
+            )
     kept = {*tensors.values(), *storage.slots, *placed.graph.states}
     return ShardingPlan(
         layers=_layers(placed),
@@ -98,9 +103,18 @@ def plan_sharding(
         memory=sum(held(each) for each in kept if not is_mapped(each.value)) + _peak_bytes(placed, packs),
         compute_seconds=sum(_operations(node, placed) for node in placed.graph.nodes) / machine.flops,
         communication_seconds=sum(
-            machine.collective_seconds(each.kind, each.devices, each.bytes) for each in collectives
+            each.repeats * machine.collective_seconds(each.kind, each.devices, each.bytes)
+            for each in collectives
         ),
     )
+
+
+def _with_repeats(placed: Placed, packs: list[Pack], repeats: int = 1) -> Iterator[tuple[Pack, int]]:
+    for pack in packs:
+        yield pack, repeats
+        if isinstance(op := pack[0].op, Scan):
+            body = placed.within(op)
+            yield from _with_repeats(body, packed(body), repeats * op.iterations.length)
 
 
 def _layers(placed: Placed) -> dict[str, LayerLayout]:
@@ -120,8 +134,10 @@ def _layers(placed: Placed) -> dict[str, LayerLayout]:
 
 
 def _operations(node: Node, placed: Placed) -> int:
-    if not node.inputs or is_view(node):
+    if not node.inputs or is_view(node) or isinstance(node.op, TupleItem):
         return 0
+    if isinstance(node.op, Scan):
+        return node.op.iterations.length * sum(_operations(each, placed) for each in node.op.body.nodes)
     if isinstance(node.op, Einsum):
         return 2 * math.prod(node.op.sizes(*(placed.box(each).shape for each in node.inputs)).values())
     looped = node.inputs[-1] if isinstance(node.op, Reduction | Scatter) else node
@@ -144,6 +160,8 @@ def _peak_bytes(placed: Placed, packs: list[Pack]) -> int:
         in_place = node.op == Scatter(in_place=True) or (node in updates and not communicates(node))
         if node.inputs and not passes_on and not in_place:
             size = placed.box(node).size * node.dtype.itemsize
+            if isinstance(node.op, Scan):
+                size = _peak_bytes(body := placed.within(node.op), packed(body))
             changes[position] += size
             changes[end + 1] -= size
     return max(itertools.accumulate(changes))

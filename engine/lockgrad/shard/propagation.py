@@ -1,24 +1,29 @@
 """Choosing how each op is split, and building the graph with a transfer wherever two layouts meet."""
 
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Merge, Pointwise
+from lockgrad.ir.node import Node, TupleItem
+from lockgrad.ir.ops.elementwise import ADD, SUBTRACT, Cast, Merge, Pointwise
 from lockgrad.ir.ops.op import Constant, Op
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
+from lockgrad.ir.rewrite import items_of
+from lockgrad.ir.scan import OpenScan, Scan
 from lockgrad.shard.analysis import GraphAnalysis
 from lockgrad.shard.labels import RESULT, TERMS, Choice, Label, labels_of
 from lockgrad.shard.layout import PARTIAL, WHOLE, Box, Layout, Mesh
+from lockgrad.shard.loops import Carry, End, Iteration, Row, lies_in
 from lockgrad.shard.transfers import Machine, Transfer, moving_seconds, route
 
 # Choices are compared by their bytes alone: small collectives get packed, so their latency is shared.
 _BYTES = Machine(bandwidth=1, latency=0)
+_MOST_TRIALS = 3  # Whatever layouts the carries have by then are right; others might send less.
 
 
 @dataclass
@@ -65,6 +70,10 @@ class Placed:
     def box(self, node: Node, rank: int = 0) -> Box:
         return self.mesh.box(node.shape, self.layouts[node], rank)
 
+    def within(self, scan: Scan) -> "Placed":
+        """One iteration of a scan, as a step of its own."""
+        return replace(self, graph=scan.body)
+
 
 class _Placer:
     """Builds the placed graph. A node that was never placed is made on demand, in the layout asked for.
@@ -91,8 +100,62 @@ class _Placer:
         made = self._make(node, choice)
         if node in self.analysis.guards:
             made = self._broadcast(made)
+        self._note(node, made)
+
+    def start_loop(self, node: Node) -> None:
+        self._note(
+            node,
+            self._add(node.derive(node.op, (), node.spec, self._guard(node)), node.op, (), self.mesh.whole),
+        )
+
+    def carry(self, node: Node, layout: Layout) -> None:
+        first = (self.get(node.inputs[0], layout),)
+        self._note(
+            node, self._add(node.derive(node.op, first, node.spec, self._guard(node)), node.op, first, layout)
+        )
+
+    def end_loop(self, node: Node, given: list[Layout], items: Mapping[Node, int]) -> None:
+        """Make a scan of a loop's placed nodes. An iteration gives its results in the `given` layouts."""
+        end = node.op
+        assert isinstance(end, End)
+        iteration, guard = self.placed[node.inputs[-1]], self._guard(node)
+        loop, keys = OpenScan(end.iterations, [], guard=iteration), []
+        for source, layout, carry in itertools.zip_longest(node.inputs[: end.results], given, end.carries):
+            if carry is None:
+                loop.stacked.append(value := self.get(source, layout))
+            elif isinstance(carry, Node):
+                loop.carries[value := self.placed[carry]] = self.get(source, self.layouts[self.placed[carry]])
+            else:
+                value, loop.carries[value] = self._running_sum(self.get(source, layout), carry, iteration)
+            keys.append((carry is None, value))
+        loop.inside = [each for each in self.layouts if lies_in(each, iteration)]
+        loop.rows = [each for each in loop.inside if isinstance(each.op, Row) and each.guard is iteration]
+        op, sources, results, copies = loop.close(loop.carries)
+        self.layouts |= {copy: self.layouts[original] for original, copy in copies.items()}
+        inputs = (*(each.inputs[0] for each in sources[: op.first_shared]), *sources[op.first_shared :])
+        scan = self._add(Node(op, inputs, node.spec, guard, end.scope), op, inputs, self.mesh.whole)
+        for item, index in items.items():
+            (is_stack, value), read = keys[index], TupleItem(results.index(keys[index]), item.spec)
+            layout = self.layouts[value].stacked if is_stack else self.layouts[value]
+            self._note(item, self._add(Node(read, (), item.spec, guard), read, (scan,), layout))
+
+    def _running_sum(self, term: Node, total: Spec, iteration: Node) -> tuple[Node, Node]:
+        """A carry that starts at zero, and its next value. Both have the term's layout, even if partial."""
+        layout, zero = self.layouts[term], Constant(0, total.dtype)
+        like = Node(Carry(), (), total, iteration, term.scope, term.role)
+        scalar = self._add(Node(zero, (), zero.spec()), zero, (), self.mesh.whole)
+        zeros = self._add(replace(like, guard=None), Broadcast(total.shape), (scalar,), layout)
+        carry = self._add(like, Carry(), (zeros,), layout)
+        return carry, self._add(
+            like, ADD, (carry, self._add(like, Cast(total.dtype), (term,), layout)), layout
+        )
+
+    def _note(self, node: Node, made: Node) -> None:
         self.placed[node] = made
         self._versions[node] = {self.layouts[made]: made}
+
+    def _guard(self, node: Node) -> Node | None:
+        return node.guard and self.placed[node.guard]
 
     def settle(self, node: Node, layout: Layout) -> None:
         """Let a node's later readers start from this layout."""
@@ -151,8 +214,7 @@ class _Placer:
             for position, source in enumerate(node.inputs)
         )
         layout = labels.layout(RESULT, choice, self.mesh)
-        guard = node.guard and self.placed[node.guard]
-        like = node.derive(node.op, inputs, node.spec, guard)
+        like = node.derive(node.op, inputs, node.spec, self._guard(node))
         if isinstance(node.op, Max) and PARTIAL in layout.places:
             return self._largest_of_all(like, node.op, layout)
         if isinstance(node.op, CheckBounds):
@@ -191,14 +253,29 @@ class _Placer:
 
 def propagate(analysis: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> Placed:
     """Ops without a `fixed` choice follow their inputs, and split the batch over the mesh axes left."""
-    propagation = _Propagation(analysis, storage, fixed)
-    for node in analysis.graph.nodes:
-        propagation.visit(node)
+    # A carry is best held as an iteration hands it on, which only a trial can tell.
+    carries: dict[Node, Layout] = {}
+    for _ in range(_MOST_TRIALS):
+        propagation = _Propagation(analysis, replace(storage, layouts=dict(storage.layouts)), fixed, carries)
+        for node in analysis.graph.nodes:
+            propagation.visit(node)
+        carries = propagation.handed_on
+        if all(propagation.placer.layout(carry) == layout for carry, layout in carries.items()):
+            break
     return propagation.placer.finish()
 
 
 class _Propagation:
-    def __init__(self, analysis: GraphAnalysis, storage: StateLayouts, fixed: Mapping[Node, Choice]) -> None:
+    def __init__(
+        self,
+        analysis: GraphAnalysis,
+        storage: StateLayouts,
+        fixed: Mapping[Node, Choice],
+        carries: Mapping[Node, Layout],
+    ) -> None:
+        self.carries = carries
+        self.handed_on: dict[Node, Layout] = {}
+        """For each carry, the layout in which its next value was made."""
         self.analysis, self.storage, self.mesh = analysis, storage, storage.mesh
         self.chosen = dict(fixed)
         self.placer = _Placer(analysis, storage)
@@ -213,10 +290,27 @@ class _Propagation:
         if node in analysis.tensors:
             if depth == 0:
                 self.placer.get(node, self.mesh.whole)
+        elif isinstance(node.op, Iteration | Carry | End | TupleItem):
+            self._visit_loop(node)
         elif depth == 0:
             self.placer.place(node, self.unsplit)
         elif not (depth or node in analysis.weights or is_free_broadcast):
             self.placer.place(node, self._choose(node))
+
+    def _visit_loop(self, node: Node) -> None:
+        def at_hand(source: Node) -> Layout:
+            return self._known(source) or self.mesh.whole
+
+        match node.op:
+            case Iteration():
+                self.placer.start_loop(node)
+            case Carry():
+                self.placer.carry(node, self.carries.get(node) or at_hand(node.inputs[0]).summed)
+            case End(_, results, carries):
+                given = [*map(at_hand, node.inputs[:results])]
+                pairs = zip(carries, given, strict=False)
+                self.handed_on |= {carry: layout.summed for carry, layout in pairs if isinstance(carry, Node)}
+                self.placer.end_loop(node, given, items_of(node, self.analysis.graph))
 
     def _choose(self, node: Node) -> Choice:
         leader = self.analysis.leaders.get(node, node)

@@ -1,7 +1,7 @@
 """Networks that a config describes as a list of layers, whose input sizes are inferred."""
 
 # Importing a layer's class makes its `type` known.
-from lockgrad.specs import attention, blocks, conv, layers, norms
+from lockgrad.specs import attention, blocks, conv, layers, norms, recurrent
 from lockgrad.specs.network import BuiltLayer, Field, Layer, LayerError, LayerNames, Network
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "conv",
     "layers",
     "norms",
+    "recurrent",
 ]

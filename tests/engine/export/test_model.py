@@ -75,6 +75,11 @@ NETWORKS = {
         conv(type="conv1d", padding=1),
         {"type": "pool", "kind": "last"},
     ],
+    "recurrent": [
+        {"type": "embedding", "input": "ids", "vocab": 7, "dim": 3},
+        {"type": "lstm", "hidden": 2, "bidirectional": True},
+        {"type": "gru", "hidden": 3, "depth": 2},
+    ],
     "transformer": [
         {"type": "embedding", "input": "ids", "vocab": 7, "dim": 6, "sparse": True},
         "positions",
@@ -145,6 +150,18 @@ def trained(name, dtype="float32"):
 def test_layers_give_the_same_in_onnx_runtime_at_any_batch_size(name, dtype):
     module = trained(name, dtype)
     assert_same(module, module.fields, dtype, seeds=12 if name == "branches" else 1)
+
+
+def test_a_scan_may_go_through_the_batch_have_no_rows_branch_and_nest():
+    def function(x):
+        def body(total, row):
+            power, _ = lockgrad.scan(lambda power, _: (power * row, None), row, length=2)
+            return (total + power, total) if row.sum() > 0 else (total, row)
+
+        total, rows = lockgrad.scan(body, x.sum(0), x, reverse=True)
+        return rows + total
+
+    assert_same(function, ["x"])
 
 
 def test_every_layer_type_is_covered():

@@ -127,7 +127,8 @@ def check_outcomes(job, outcomes):
             np.testing.assert_array_equal(values, outcomes[0][0][name], err_msg=f"{name} in {job}")
     plan = Trainee(job, len(outcomes)).plan()
     calls, sent = np.max([traffic for _, traffic in outcomes], axis=0)
+    planned = sum(each.repeats for each in plan.collectives)
     if any(each.in_branch for each in plan.collectives):
-        assert calls <= len(plan.collectives) and sent <= plan.bytes_per_step + 0.5, job
+        assert calls <= planned and sent <= plan.bytes_per_step + 0.5, job
     else:
-        assert calls == len(plan.collectives) and abs(sent - plan.bytes_per_step) <= 0.5, job
+        assert calls == planned and abs(sent - plan.bytes_per_step) <= 0.5, job

@@ -125,7 +125,15 @@ def sequence_layers(draw, sizes):
         "dim": width,
         "sparse": draw(st.booleans()),
     }
-    trees = [embedding, "positions", attention, *draw(same_shape(width, depth=1, extra=[attention]))]
+    both_ways = width % 2 == 0 and draw(st.booleans())
+    recurrent = {
+        "type": draw(st.sampled_from(["lstm", "gru"])),
+        "hidden": width // 2 if both_ways else width,
+        "depth": draw(st.integers(1, 2)),
+        "bidirectional": both_ways,
+    }
+    mixing = draw(st.permutations([attention, recurrent]))
+    trees = [embedding, "positions", mixing[0], *draw(same_shape(width, depth=1, extra=mixing))]
     if draw(st.booleans()):
         keys = {"kernel": draw(st.integers(1, 3)), "groups": draw(divisors(width)), "padding": "same"}
         trees += ["transpose", {"type": "conv1d", "out": width, **keys}]

@@ -27,7 +27,7 @@ class CpuBackend:
 
     def sources(self) -> dict[str, str]:
         chosen, functions = self.schedule.target, []
-        for kernel in dict.fromkeys(launch.kernel for launch in self.schedule.plan.launches):
+        for kernel in dict.fromkeys(launch.kernel for launch in self.schedule.launches):
             functions.append(emit_kernel(kernel, kernel_name(kernel, chosen), chosen))
             functions[-1].comment = title(kernel)
         code = f'target triple = "{chosen.triple}"\n\n{module_text(functions)}'

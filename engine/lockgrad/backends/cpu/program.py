@@ -9,10 +9,10 @@ import numpy as np
 
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.native import kernel_addresses, runtime_function
-from lockgrad.backends.cpu.schedule import Call, CpuSchedule
+from lockgrad.backends.cpu.schedule import Call, CpuSchedule, Repeat, Stage
 from lockgrad.backends.cpu.threads import ThreadTuner, pool
 from lockgrad.compiler.kernel import bytes_moved, matmul_operations, title
-from lockgrad.compiler.plan import Buffer, Launch
+from lockgrad.compiler.plan import Buffer, Launch, ScanLaunch, scan_launches
 from lockgrad.core.storage import Arena, allocate
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import INT64, UINT8, Array, Spec
@@ -40,7 +40,7 @@ class CpuProgram(Program):
     def __init__(self, schedule: CpuSchedule, arena: Arena, may_use_fewer_threads: bool) -> None:
         self.schedule = schedule
         self.graph = graph = schedule.plan.graph
-        moving = [*graph.inputs.values(), *graph.outputs.values()]
+        moving = [*graph.inputs.values(), *graph.outputs.values(), *schedule.rows]
         self._columns = {buffer: column for column, buffer in enumerate(moving, table.FIRST_MOVING)}
         arena.reserve(schedule.arena_size)
         self._arena = arena
@@ -56,8 +56,8 @@ class CpuProgram(Program):
         """The launch of each call, by the index of its record in the table."""
         self._state_words: dict[Buffer, list[int]] = defaultdict(list)
         self._bound: dict[Tensor, Array] = {}
-        self._words, self._phases = self._write_tables()
-        self._phases_address: int = self._phases.ctypes.data
+        self._phase_lists: list[Array] = []
+        self._words, self._phases_address = self._write_tables()
         self._threads = schedule.workers
         is_short = schedule.cycles < _SHORT_STEP and self._threads > 1
         self._tuner = ThreadTuner(schedule.cycles / 1e9) if is_short and may_use_fewer_threads else None
@@ -86,6 +86,7 @@ class CpuProgram(Program):
         arrays = [np.ascontiguousarray(inputs[name]) for name in self.graph.inputs]
         outputs = {name: np.empty(node.shape, node.dtype) for name, node in self.graph.outputs.items()}
         addresses = [0] * table.FIRST_MOVING + [each.ctypes.data for each in (*arrays, *outputs.values())]
+        addresses += [0] * len(self.schedule.rows)
         addresses[table.CONTROL] = self._control_address
         self._execute(np.array([addresses], INT64))
         return outputs
@@ -124,9 +125,10 @@ class CpuProgram(Program):
             times.append(KernelTime(title(kernel), launch.scope, elapsed / 1e9, *work))
         return times
 
-    def _write_tables(self) -> tuple[Array, Array]:
+    def _write_tables(self) -> tuple[Array, int]:
+        """The records of the calls and the scans, and the address of the step's list of phases."""
         schedule = self.schedule
-        launches = schedule.plan.launches
+        launches = schedule.launches
         addresses = kernel_addresses((each.kernel for each in launches), schedule.target, schedule.threads)
         code = {launch: addresses[launch.kernel] for launch in launches}  # A kernel is slow to hash.
         words: list[int] = []
@@ -138,30 +140,61 @@ class CpuProgram(Program):
                 for call in task.calls:
                     self._write_call(words, call, code[call.launch])
                 words += [0] * 8  # the end, and a cache line between the threads' records
+        scans = {scan: self._write_scan(words, scan) for scan in scan_launches(schedule.plan.launches)}
         records = np.array(words, INT64)
-        phases: list[int] = []
-        for tasks, each in zip(schedule.phases, starts, strict=True):
-            phases += [schedule.threads_for(tasks), len(tasks)]
-            phases += [records.ctypes.data + _WORD * start for start in each]
-        return records, np.array([*phases, 0, 0], INT64)
+
+        def address(word: int) -> int:
+            return int(records.ctypes.data + _WORD * word)
+
+        def phase(stage: Stage, scan: int = 0) -> list[int]:
+            if not isinstance(stage, Repeat):
+                tasks = schedule.phases[stage]
+                return [schedule.threads_for(tasks), len(tasks), scan, 0, *map(address, starts[stage])]
+            scan = address(scans[stage.scan])
+            return (
+                [1, 0, scan, listed(stage.stages)] if stage.needs_barriers else phase(stage.stages[0], scan)
+            )
+
+        def listed(stages: list[Stage]) -> int:
+            phases = np.array([*(word for stage in stages for word in phase(stage)), 0, 0], INT64)
+            self._phase_lists.append(phases)
+            return int(phases.ctypes.data)
+
+        return records, listed(schedule.stages)
 
     def _write_call(self, words: list[int], call: Call, kernel: int) -> None:
         launch = call.launch
         self._records[len(words)] = launch
         words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0, 0]
         for buffer in (launch.guard, *launch.arguments):
-            if buffer is None:
-                words += [table.ABSOLUTE, _ALWAYS.ctypes.data]
-            elif buffer in self._columns:
-                words += [self._columns[buffer], 0]
-            elif buffer in call.private:
+            if buffer in call.private:
                 words += [table.SCRATCH, call.scratch_offset(buffer)]
-            elif (offset := self.schedule.shared.offsets.get(buffer)) is not None:
-                words += [table.ABSOLUTE, offset]
-                self._arena_words.append(len(words) - 1)
             else:
-                words += [table.ABSOLUTE, 0]
-                self._state_words[buffer].append(len(words) - 1)
+                self._write_address(words, buffer)
+
+    def _write_scan(self, words: list[int], scan: ScanLaunch) -> int:
+        """Returns the index of the record."""
+        start, order = len(words), scan.iterations.order
+        words.append(len(order))
+        self._write_address(words, scan.guard)
+        words.append(len(scan.rows))
+        for row, whole in scan.rows.items():
+            words.append(self._columns[row])
+            self._write_address(words, whole)
+            words += [order.start * row.spec.nbytes, order.step * row.spec.nbytes]
+        return start
+
+    def _write_address(self, words: list[int], buffer: Buffer | None) -> None:
+        if buffer is None:
+            words += [table.ABSOLUTE, _ALWAYS.ctypes.data]
+        elif buffer in self._columns:
+            words += [self._columns[buffer], 0]
+        elif (offset := self.schedule.shared.offsets.get(buffer)) is not None:
+            words += [table.ABSOLUTE, offset]
+            self._arena_words.append(len(words) - 1)
+        else:
+            words += [table.ABSOLUTE, 0]
+            self._state_words[buffer].append(len(words) - 1)
 
     def _bind_arena(self) -> None:
         """Point the calls at the arena, which moves when another program needs a larger one."""

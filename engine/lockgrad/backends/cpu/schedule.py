@@ -3,20 +3,23 @@
 Kernels that hand each other data row by row form a chain, which a thread runs from end to end on its own
 rows, with no barrier. Kernels too small to share form chains that one thread runs whole. Any other
 dependence puts a kernel into a later phase, behind a barrier.
+
+A scan has phases of its own. If it has just one, each thread takes its rows through all of the iterations.
 """
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from textwrap import indent
 
 from lockgrad.backends.cpu.codegen import grain
 from lockgrad.backends.cpu.target import Target, cycles
 from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.ops import ceil_div
-from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan
+from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan, ScanLaunch, kernel_launches, scan_launches
 
 _WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
 _PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
@@ -47,19 +50,20 @@ _Needs = dict[Launch, dict[Launch, bool]]
 """For each launch, those that must come before it, and whether row r needs only their row r."""
 
 
-def _phases(plan: LaunchPlan) -> list[Phase]:
-    needs = _dependences(plan.launches)
+def _phases(plan: LaunchPlan, run: list[Launch]) -> list[Phase]:
+    """The phases of a run of launches with no scan among them."""
+    needs = _dependences(run)
     row_wise = ((launch, earlier) for launch in needs for earlier, by_row in needs[launch].items() if by_row)
     shared = {
         launch
-        for launches in _connected(plan.launches, row_wise)
+        for launches in _connected(run, row_wise)
         if launches[0].kernel.rows > 1 and Chain(launches, True).cycles >= _WORTH_SHARING
         for launch in launches
     }
     level = _levels(plan, needs, shared)
     together = ((launch, each) for launch in needs for each in needs[launch] if level[launch] == level[each])
     phases: dict[int, Phase] = defaultdict(list)
-    for launches in _connected(plan.launches, together):
+    for launches in _connected(run, together):
         phases[level[launches[0]]].append(Chain(launches, launches[0] in shared))
     return [phases[number] for number in sorted(phases)]
 
@@ -102,7 +106,7 @@ def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch
         level[launch] = earliest(launch)
     floor = highest = max(level.values(), default=-1) + 1
     external, taken_on = plan.external, 0
-    for launch in plan.launches:
+    for launch in needs:
         if launch not in level:
             level[launch] = max(earliest(launch), floor)
             highest = max(highest, level[launch])
@@ -116,7 +120,7 @@ def _preparations(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> list[
     """Small kernels that wait for no large one, and copies of the weights in another order."""
     found: dict[Launch, None] = {}
     states = set(plan.graph.states.values())
-    for launch in plan.launches:
+    for launch in needs:
         if launch in shared:
             if not needs[launch] and states >= set(launch.buffers) - launch.writes and launch.kernel.copied:
                 found[launch] = None
@@ -161,19 +165,42 @@ class Task:
     cycles: float = 0
 
 
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """A scan, and the stages that each of its iterations goes through."""
+
+    scan: ScanLaunch
+    stages: list["Stage"]
+
+    @property
+    def needs_barriers(self) -> bool:
+        """Whether threads meet in each iteration. A lone phase's chains share nothing that they write."""
+        return len(self.stages) != 1 or isinstance(self.stages[0], Repeat)
+
+
+Stage = int | Repeat
+"""The number of a phase, or a scan."""
+
+
 class CpuSchedule:
     """Each phase's tasks, and an arena of the buffers that cross a barrier and each thread's scratch."""
 
     def __init__(self, plan: LaunchPlan, target: Target, threads: int) -> None:
         self.plan, self.target, self.threads = plan, target, threads
-        phases = _phases(plan)
-        self._private = _private_buffers(plan, phases)
+        self.launches = list(kernel_launches(plan.launches))
+        self._chains: list[Phase] = []
+        self._moments: list[list[Buffer]] = []
+        self.stages = self._stages(plan.launches)
+        scans = list(scan_launches(plan.launches))
+        self.rows = [row for scan in scans for row in scan.rows]
+        """The buffers that are a scan's present row of another, and so have no memory of their own."""
+        in_scans = {buffer for scan in scans for buffer in scan.buffers}
+        self._private = _private_buffers(plan.external | in_scans | set(self.rows), self._chains)
         self.scratch_size = 0
-        self.phases = [self._tasks(phase) for phase in phases]
-        buffers = {each for launch in plan.launches for each in launch.writes} - plan.external - self._private
-        launches = ([launch for chain in phase for launch in chain.launches] for phase in phases)
-        moments = ([buffer for launch in phase for buffer in launch.buffers] for phase in launches)
-        self.shared = pack(moments, {buffer: buffer.spec.nbytes for buffer in buffers})
+        self.phases = [self._tasks(phase) for phase in self._chains]
+        written = {each for launch in self.launches for each in launch.writes} | in_scans
+        buffers = written - plan.external - self._private - set(self.rows)
+        self.shared = pack(self._moments, {buffer: buffer.spec.nbytes for buffer in buffers})
 
     @property
     def workers(self) -> int:
@@ -185,15 +212,44 @@ class CpuSchedule:
 
     @property
     def cycles(self) -> float:
-        return sum(task.cycles for tasks in self.phases for task in tasks)
+        return self._sum(self.stages, lambda tasks: sum(task.cycles for task in tasks), per_iteration=True)
 
     @property
     def barriers(self) -> int:
-        return sum(len(tasks) > 1 for tasks in self.phases)
+        return int(self._sum(self.stages, lambda tasks: len(tasks) > 1, per_iteration=False))
 
     def threads_for(self, tasks: list[Task]) -> int:
         """How many threads work on a phase with these tasks."""
         return min(len(tasks), self.threads)
+
+    def _stages(self, launches: list[Launch | ScanLaunch]) -> list[Stage]:
+        """Sort launches into phases, and note which buffers are in use at each moment."""
+        stages: list[Stage] = []
+        for _, run in itertools.groupby(launches, type):
+            kernels = []
+            for launch in run:
+                if isinstance(launch, Launch):
+                    kernels.append(launch)
+                    continue
+                self._moments.append(launch.buffers)
+                stages.append(Repeat(launch, self._stages(launch.launches)))
+                self._moments.append(launch.buffers)
+            for phase in _phases(self.plan, kernels):
+                stages.append(len(self._chains))
+                self._chains.append(phase)
+                self._moments.append([x for chain in phase for each in chain.launches for x in each.buffers])
+        return stages
+
+    def _sum(self, stages: list[Stage], measure: Callable[[list[Task]], float], per_iteration: bool) -> float:
+        """A measure of phases, summed. A scan without barriers counts once, unless `per_iteration`."""
+        total = 0.0
+        for stage in stages:
+            if isinstance(stage, Repeat):
+                times = stage.scan.iterations.length if per_iteration or stage.needs_barriers else 1
+                total += times * self._sum(stage.stages, measure, per_iteration)
+            else:
+                total += measure(self.phases[stage])
+        return total
 
     def _tasks(self, phase: Phase) -> list[Task]:
         total = sum(chain.cycles for chain in phase)
@@ -241,13 +297,18 @@ class CpuSchedule:
         return [Call(launch, block, scratch.offsets) for block in blocks for launch in chain.launches]
 
     def __str__(self) -> str:
-        kernels = len(self.plan.launches)
-        lines = [f"{kernels} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"]
-        for number, tasks in enumerate(self.phases, 1):
-            lines.append(f"\nphase {number}, on {self.threads_for(tasks)} of {self.threads} threads")
-            calls = Counter(call.launch for task in tasks for call in task.calls)
-            lines += [launch.listing(f"{count} parts" * (count > 1)) for launch, count in calls.items()]
-        return "\n".join(lines) + "\n"
+        summary = f"{len(self.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
+        return "\n".join([summary, *map(self._listing, self.stages)]) + "\n"
+
+    def _listing(self, stage: Stage) -> str:
+        if isinstance(stage, Repeat):
+            body = "\n".join(map(self._listing, stage.stages))
+            return f"\n{stage.scan.listing().strip()}\n{indent(body, '    ')}"
+        tasks = self.phases[stage]
+        lines = [f"\nphase {stage + 1}, on {self.threads_for(tasks)} of {self.threads} threads"]
+        calls = Counter(call.launch for task in tasks for call in task.calls)
+        lines += [launch.listing(f"{count} parts" * (count > 1)) for launch, count in calls.items()]
+        return "\n".join(lines)
 
 
 def _cut(rows: range, count: int, step: int) -> list[range]:
@@ -270,9 +331,12 @@ def _block_rows(chain: Chain) -> int:
     return max(_BLOCK_BYTES * rows // widest, fewest)
 
 
-def _private_buffers(plan: LaunchPlan, phases: list[Phase]) -> set[Buffer]:
-    """The buffers that one shared chain alone uses, row by row, and that so need no whole array."""
-    owner: dict[Buffer, Chain | None] = dict.fromkeys(plan.external)
+def _private_buffers(whole: set[Buffer], phases: list[Phase]) -> set[Buffer]:
+    """The buffers that one shared chain alone uses, row by row, and that so need no whole array.
+
+    Those in `whole` are known outside the phases.
+    """
+    owner: dict[Buffer, Chain | None] = dict.fromkeys(whole)
     for chain in itertools.chain.from_iterable(phases):
         for launch in chain.launches:
             for buffer in launch.buffers:

@@ -3,10 +3,13 @@
 A step is a list of phases, and a phase a list of tasks that may run at once:
 
     step:  phase, phase, ..., 0
-    phase: thread count, task count, task, task, ...
+    phase: thread count, task count, scan, body, task, task, ...
     task:  call, call, ..., 0
 
 Each thread starts with the task of its own number. Any further ones go to whichever thread is free first.
+
+A phase may belong to a scan. Each task is then run for all of the iterations, with no barrier between them.
+If the iterations need barriers, the phase has no tasks but a body: a list of phases, like a step.
 
 The code does not depend on the number of threads. Only these tables do.
 """
@@ -14,7 +17,22 @@ The code does not depend on the number of threads. Only these tables do.
 # A phase.
 THREAD_COUNT = 0
 TASK_COUNT = 1
-TASKS = 2
+SCAN = 2  # the address of a scan's record, or zero
+BODY = 3  # the address of a list of phases, or zero
+TASKS = 4
+
+# A scan.
+SCAN_LENGTH = 0
+SCAN_GUARD = 1  # as a call's
+CURSOR_COUNT = 3
+CURSORS = 4
+
+# A cursor, which points a column of the bases at the present row of a buffer.
+CURSOR_COLUMN = 0
+CURSOR_BUFFER = 1  # an address
+CURSOR_START = 3  # in bytes, of the first iteration's row
+CURSOR_STEP = 4
+CURSOR_LENGTH = 5
 
 # A call.
 KERNEL = 0
@@ -30,7 +48,7 @@ ARGUMENTS = 8  # an address each
 ABSOLUTE = 0  # the column that holds zero
 CONTROL = 1  # the column that holds the address of the control block
 SCRATCH = 2  # the column that each thread, in its copy of the row, points at its own scratch memory
-FIRST_MOVING = 3  # then comes a column for each input and each output
+FIRST_MOVING = 3  # then comes a column for each input, each output and each cursor
 
 # The control block.
 FAULT_CALL = 0  # the address of the call that found a bad id, or zero

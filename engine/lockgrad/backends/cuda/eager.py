@@ -3,23 +3,26 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, cast
 
 from lockgrad.backends.cuda.gpu import Gpu, GpuArray, open_gpu
 from lockgrad.backends.cuda.program import Dispatcher
 from lockgrad.backends.cuda.schedule import CudaSchedule
 from lockgrad.compiler.plan import make_plan
 from lockgrad.core.context import changed, context, no_grad
+from lockgrad.core.functions import zeros
 from lockgrad.core.storage import DeviceValue, EagerDevice
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, take
 from lockgrad.core.tracing import StepFunction
 from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node
+from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import Merge
 from lockgrad.ir.ops.op import Constant, Op, State
 from lockgrad.ir.ops.rows import Scatter
 from lockgrad.ir.ops.views import Reshape
-from lockgrad.runtime import EagerProgram, Indexed, last_needed
+from lockgrad.ir.scan import Scan
+from lockgrad.runtime import EagerProgram, Indexed
 
 _IN_PLACE = Scatter(in_place=True)
 _SKIPPED = Tensor(0)
@@ -42,6 +45,9 @@ class GpuOps(EagerDevice):
         specs = tuple(each.spec for each in inputs)
         if isinstance(op, Constant):
             return self.place(op.compute())
+        if isinstance(op, Scan):
+            results = _scan(op, [*map(Tensor.wrap, inputs)])
+            return cast(DeviceValue, tuple(each.value for each in results))
         if isinstance(op, Reshape):
             return GpuArray(self.gpu, op.spec(*specs), inputs[0].memory)
         schedule, dispatcher = _compiled(self, op, specs)
@@ -81,17 +87,10 @@ class GpuEagerProgram(EagerProgram):
 
 def _as_function(graph: Graph) -> StepFunction:
     """The traced step as eager ops again, so that graph mode has eager mode's kernels and its bits."""
-    finished = last_needed(graph)
 
     def step(**inputs: Tensor) -> dict[str, Tensor]:
-        values = {node: inputs[name] for name, node in graph.inputs.items()}
-        values |= {node: tensor for tensor, node in graph.states.items()}
-        for node in graph.nodes:
-            if node not in values and (node.guard is None or values[node.guard]):
-                with no_grad(), changed(context, scope=node.scope, placement=node.placement):
-                    values[node] = _apply(node, values)
-            for each in finished[node]:
-                values.pop(each, None)
+        given = {node: inputs[name] for name, node in graph.inputs.items()}
+        values = _evaluate(graph, given | {node: tensor for tensor, node in graph.states.items()})
         # A result may be the old value of a state that is assigned first.
         results = {node: Tensor(values[node].value) for node in graph.results}
         for tensor, node in graph.updates.items():
@@ -102,15 +101,40 @@ def _as_function(graph: Graph) -> StepFunction:
     return step
 
 
-def _apply(node: Node, values: Mapping[Node, Tensor]) -> Tensor:
-    if isinstance(node.op, Merge):
-        pairs = zip(node.inputs[:-1:2], node.inputs[1::2], strict=True)
-        return values[next((value for guard, value in pairs if values[guard]), node.inputs[-1])]
-    if not node.inputs:
-        return Tensor.generate(node.op)
+def _evaluate(graph: Graph, given: Mapping[Node, Any]) -> Mapping[Node, Any]:
+    def apply(node: Node, operands: list[Any]) -> Any:
+        with changed(context, scope=node.scope, placement=node.placement):
+            return _apply(node.op, operands)
+
+    with no_grad():
+        return graph.evaluate(given, apply)
+
+
+def _apply(op: Op, operands: list[Any]) -> Any:
+    if isinstance(op, Merge | TupleItem):  # These only pick one of their operands.
+        return op.compute(*operands)
+    if not operands:
+        return Tensor.generate(op)
     # A collective waits for the one before it, which may lie in a branch that did not run.
-    first, *others = (values.get(each, _SKIPPED) for each in node.inputs)
-    if node.op == _IN_PLACE:
+    first, *others = (_SKIPPED if each is None else each for each in operands)
+    if isinstance(op, Scan):
+        return _scan(op, [first, *others])
+    if op == _IN_PLACE:
         first.assign_rows(*others)
         return first
-    return first.apply(node.op, *others)
+    return first.apply(op, *others)
+
+
+def _scan(op: Scan, inputs: list[Tensor]) -> list[Tensor]:
+    carries, stacks = (
+        [x.detach() for x in inputs[: op.carried]],
+        [zeros(*x) for x in op.specs()[op.carried :]],
+    )
+    for row in map(Tensor, op.iterations.order):
+        rows = [take(each, row) for each in inputs[op.carried : op.first_shared]]
+        given = zip(op.body.inputs.values(), (*carries, *rows, *inputs[op.first_shared :]), strict=True)
+        results = [*map(_evaluate(op.body, dict(given)).__getitem__, op.body.outputs.values())]
+        carries = results[: op.carried]
+        for stack, value in zip(stacks, results[op.carried :], strict=True):
+            stack.assign_rows(row[None], value[None])
+    return [*carries, *stacks]

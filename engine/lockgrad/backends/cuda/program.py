@@ -153,7 +153,7 @@ class HostProgram:
         self._written = {buffer for launch in stage.launches for buffer in launch.writes}
         states = {(self._copies | tables)[buffer]: buffer for buffer in stage.shared}
         updates = {tensor: buffer for tensor, buffer in states.items() if buffer in self._written}
-        plan = LaunchPlan(Graph([], {}, states, updates, {}), stage.launches)
+        plan = LaunchPlan(Graph([], {}, states, updates, {}), [*stage.launches])
         self._program = CpuBackend(plan, "native", threads).build()
         self._program.claim_memory()
 
@@ -176,6 +176,7 @@ class CudaProgram(Program):
         self._homes = {tensor: _home(gpu, tensor) for tensor in self._graph.states}
         self._addresses = {buffer: self._arena.address + at for buffer, at in schedule.arena.offsets.items()}
         self._addresses |= {self._graph.states[x]: home.memory.address for x, home in self._homes.items()}
+        self._addresses = schedule.with_rows(self._addresses)
         self._feeder = StepFeeder(gpu, self._graph, self._addresses)
         self._bring_states()
         self._host_programs = [HostProgram(stage, self._graph, threads) for stage in schedule.host_stages]

@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from lockgrad.backends.cuda.codegen import KernelSource, source_of
 from lockgrad.backends.cuda.codegen.matmul import product_axes
 from lockgrad.backends.cuda.driver import Matrices, Multiplication
+from lockgrad.backends.cuda.unrolling import place_of, unrolled
 from lockgrad.compiler.kernel import (
     Address,
     Load,
@@ -129,15 +131,17 @@ class CudaSchedule:
 
     def __init__(self, plan: LaunchPlan) -> None:
         self.plan = plan
+        self.launches = unrolled(plan.launches)
+        self._users = Counter(buffer for launch in self.launches for buffer in _memory_of(launch))
         self.stages: list[list[Call]] = [[]]
         self.host_stages: list[HostStage] = []
-        for on_host, launches in itertools.groupby(plan.launches, _runs_on_host):
+        for on_host, launches in itertools.groupby(self.launches, _runs_on_host):
             if on_host:
-                self.host_stages.append(_host_stage(plan, list(launches)))
+                self.host_stages.append(self._host_stage(list(launches)))
                 self.stages.append([])
             else:
                 self.stages[-1] += [call for launch in launches for call in through_blas(launch)]
-        moments = list(self._moments())
+        moments = [[place_of(buffer)[0] for buffer in moment] for moment in self._moments()]
         buffers = set(itertools.chain.from_iterable(moments)) - set(plan.graph.states.values())
         sizes = {each: max(ceil_div(each.spec.nbytes, ALIGNMENT), 1) * ALIGNMENT for each in buffers}
         self.arena = pack(moments, sizes)
@@ -150,6 +154,19 @@ class CudaSchedule:
     def sources(self) -> list[KernelSource]:
         sources = (source_of(call.kernel) for call in self.calls if isinstance(call, Launch))
         return list({source.name: source for source in sources}.values())
+
+    def with_rows(self, addresses: Mapping[Buffer, int]) -> dict[Buffer, int]:
+        """From the addresses of the buffers that own memory, also those of a scan's rows."""
+        places = {buffer: place_of(buffer) for launch in self.launches for buffer in launch.buffers}
+        rows = {row: addresses[owner] + offset for row, (owner, offset) in places.items() if owner is not row}
+        return {**addresses, **rows}
+
+    def _host_stage(self, launches: list[Launch]) -> HostStage:
+        here, external = Counter(x for launch in launches for x in _memory_of(launch)), self.plan.external
+        used = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
+        return HostStage(
+            launches, [x for x in used if x in external or x not in here or self._users[x] > here[x]]
+        )
 
     def _moments(self) -> Iterator[list[Buffer]]:
         yield list(self.plan.graph.inputs.values())
@@ -173,11 +190,8 @@ def _runs_on_host(launch: Launch) -> bool:
     return calls_mpi or launch.placement == "host"
 
 
-def _host_stage(plan: LaunchPlan, launches: list[Launch]) -> HostStage:
-    others = (launch for launch in plan.launches if launch not in launches)
-    known = plan.external.union(*(launch.buffers for launch in others))
-    used = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-    return HostStage(launches, [buffer for buffer in used if buffer in known])
+def _memory_of(launch: Launch) -> list[Buffer]:
+    return [place_of(buffer)[0] for buffer in launch.buffers]
 
 
 def _line(call: Call) -> str:

@@ -3,6 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import nn
+from lockgrad.compiler.plan import scan_launches
 from lockgrad.nn import functional
 from tests.modes import as_step, assert_same_bits, named, normal, schedule_of
 from tests.training_steps import cnn, gpt, mlp, training_step
@@ -39,6 +40,37 @@ def test_repeated_blocks_share_their_kernels():
         return len({launch.kernel for launch in schedule.plan.launches})
 
     assert distinct(6) == distinct(2)
+
+
+class Words(nn.Module):
+    def __init__(self, cell):
+        self.table, self.cell, self.head = nn.Embedding(10, 64), cell, nn.Linear(128, 10)
+
+    def forward(self, ids):
+        return self.head(self.cell(self.table(ids))[0])
+
+
+class PlainCell(nn.Module):
+    """A recurrence as a user writes it, with all its products inside the loop."""
+
+    def __init__(self):
+        self.read, self.keep = nn.Linear(64, 128), nn.Linear(128, 128)
+
+    def forward(self, x):
+        first = lockgrad.zeros((len(x), 128))
+        last, ys = lockgrad.scan(
+            lambda h, x: ((self.read(x) + self.keep(h)).tanh(),) * 2, first, x.transpose(0, 1)
+        )
+        return ys.transpose(0, 1), last
+
+
+@pytest.mark.parametrize("make_cell", [lambda: nn.LSTM(64, 128), lambda: nn.GRU(64, 128), PlainCell])
+def test_a_longer_recurrence_has_no_more_kernels_or_barriers_and_one_product_in_each_loop(make_cell):
+    short, long = (schedule_of(training_step(Words(make_cell())), *[labels(32, n)] * 2) for n in (512, 4096))
+    assert len(long.launches) <= len(short.launches) + 2  # A longer sum may be cut into blocks.
+    assert long.barriers <= short.barriers + 2 < 20
+    scans = list(scan_launches(long.plan.launches))
+    assert [sum(bool(each.kernel.product) for each in scan.launches) for scan in scans] == [1, 1]
 
 
 def test_a_small_step_is_not_shared_out():

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from lockgrad import Tensor, einsum, nn, optim
+from lockgrad import Tensor, einsum, nn, optim, scan
 from lockgrad.backends.cuda import open_gpu, schedule
 from lockgrad.core.random import seed
 from lockgrad.errors import DeviceError, LockgradError
+from tests.engine.core import test_scan as scans
 from tests.engine.core.arithmetic import ALL_PAIRS, assert_like_numpy
 from tests.engine.ir.ops.test_reductions import assert_accurate
 from tests.engine.specs.random_networks import random_networks
@@ -42,6 +43,12 @@ def test_random_expressions_and_their_gradients(number):
     assert_as_on_cpu(
         with_gradients(expression), normal(*expression.shape, seed=number, dtype=expression.dtype)
     )
+
+
+@every_mode
+@pytest.mark.parametrize("case", [scans.trees_in_reverse, scans.nested, scans.branches, scans.in_a_branch])
+def test_scans(case, mode):
+    assert_as_on_cpu(with_gradients(lambda *given: case(scan, *given)), *scans.ARRAYS, mode=mode)
 
 
 @pytest.mark.parametrize(("first", "second"), ALL_PAIRS)

@@ -24,7 +24,7 @@ _NAP_MICROSECONDS = 50
 
 
 def runtime_functions(target: Target) -> list[Function]:
-    return [_run_task(), _run_turn(), _run_steps(target), _serve(target)]
+    return [_run_task(), _run_turn(), _run_phases(target), _run_steps(target), _serve(target)]
 
 
 def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
@@ -63,7 +63,11 @@ def _run_turn() -> Function:
     bases[table.SCRATCH] = control[table.FIRST_SCRATCH] + thread * control[table.SCRATCH_SIZE]
     task = Variable(thread)
     with function.forever() as done:
-        function.emit(f"call void @run_task({phase[task.get() + table.TASKS]}, {bases.address})")
+        calls, scan = phase[task.get() + table.TASKS], phase[table.SCAN]
+        with function.when(scan == 0):
+            function.emit(f"call void @run_task({calls}, {bases.address})")
+        with function.when(scan != 0), _each_iteration(Pointer.at(scan), bases):
+            function.emit(f"call void @run_task({calls}, {bases.address})")
         function.go_on_if(phase[table.TASK_COUNT] > phase[table.THREAD_COUNT], done)
         task.set((control + table.NEXT_TASK).take_number())
         function.go_on_if(task.get() < phase[table.TASK_COUNT], done)
@@ -74,26 +78,49 @@ def _call_turn(phase: Value, thread: Integer, bases: Value) -> None:
     phase.function.emit(f"call void @run_turn({phase}, {phase.function.number(thread)}, {bases})")
 
 
+@contextmanager
+def _each_iteration(scan: Pointer, bases: Pointer) -> Iterator[None]:
+    """Repeat a block for each row of a scan that is not in a skipped branch, with its cursors at that row."""
+    function = scan.function
+    with function.when(Pointer.at(address_in(scan + table.SCAN_GUARD, bases), BOOL).load()):
+        for iteration in function.loop(0, scan[table.SCAN_LENGTH]):
+            for number in function.loop(0, scan[table.CURSOR_COUNT]):
+                cursor = scan + (number * table.CURSOR_LENGTH + table.CURSORS)
+                row = cursor[table.CURSOR_START] + iteration * cursor[table.CURSOR_STEP]
+                bases[cursor[table.CURSOR_COLUMN]] = address_in(cursor + table.CURSOR_BUFFER, bases) + row
+            yield
+
+
 def _run_steps(target: Target) -> Function:
-    """The leader's loop over steps and phases. Without mailboxes, it runs every task itself."""
+    """The leader's loop over steps."""
     function, words = _with_words("run_steps", "phases", "rows", "width", "count", "mailboxes")
     phases, rows, width, count, mailboxes = words
     with _flushing_denormals(function, target):
         for step in function.loop(0, count):
-            bases, cursor = rows + width * step * 8, Variable(phases)
+            bases = rows + width * step * 8
             (Pointer.at(bases) + width).prefetch()
-            with function.forever() as done:
-                phase = Pointer.at(cursor.get())
-                threads, tasks = phase[table.THREAD_COUNT], phase[table.TASK_COUNT]
-                function.go_on_if(threads != 0, done)
-                with function.when(tasks > threads):
-                    Pointer.at(Pointer.at(bases)[table.CONTROL])[table.NEXT_TASK] = threads
-                with function.when(mailboxes != 0):
-                    _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
-                with function.when(mailboxes == 0):
-                    for thread in function.loop(0, threads):
-                        _call_turn(phase.address, thread, bases)
-                cursor.set((phase + (tasks + table.TASKS)).address)
+            function.emit(f"call void @run_phases({phases}, {bases}, {mailboxes})")
+    return function
+
+
+def _run_phases(target: Target) -> Function:
+    """The leader's loop over a list of phases. Without mailboxes, it runs every task itself."""
+    function, (phases, bases, mailboxes) = _with_words("run_phases", "phases", "bases", "mailboxes")
+    cursor = Variable(phases)
+    with function.forever() as done:
+        phase = Pointer.at(cursor.get())
+        threads, tasks = phase[table.THREAD_COUNT], phase[table.TASK_COUNT]
+        function.go_on_if(threads != 0, done)
+        cursor.set((phase + (tasks + table.TASKS)).address)
+        with function.when(tasks == 0), _each_iteration(Pointer.at(phase[table.SCAN]), Pointer.at(bases)):
+            function.emit(f"call void @run_phases({phase[table.BODY]}, {bases}, {mailboxes})")
+        with function.when(tasks > threads):
+            Pointer.at(Pointer.at(bases)[table.CONTROL])[table.NEXT_TASK] = threads
+        with function.when((tasks != 0) & (mailboxes != 0)):
+            _run_phase(function, target, phase, bases, Pointer.at(mailboxes))
+        with function.when((tasks != 0) & (mailboxes == 0)):
+            for thread in function.loop(0, threads):
+                _call_turn(phase.address, thread, bases)
     return function
 
 
