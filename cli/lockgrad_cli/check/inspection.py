@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockgrad.messages import listed
 from lockgrad.nn import Attention, Module, Parameter
 from lockgrad.optim.schedulers import CosineAnnealingDecay
 from lockgrad.optim.schedulers.base import RunInfo
@@ -102,6 +103,12 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
     config, model, encoding = trainer.config, trainer.model, trainer.dataset.encoding
     yield from idle_warnings(config)
     yield from _rising_cosine(trainer)
+    yield from _idle_groups(trainer)
+    if (decay := config.train.ema) and (span := round(1 / (1 - decay))) > trainer.total_steps / 2:
+        yield (
+            f"`train.ema` averages over about {span:,} steps, and the run has {trainer.total_steps:,}, "
+            "so early weights count almost as much as late ones. Lower it."
+        )
     network = trainer.objective.logits_from
     if network and network.layers and isinstance((last := network.layers[-1]).layer, Softmax | Sigmoid):
         yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
@@ -127,6 +134,14 @@ def _unread_columns(source: object, model: Model) -> Iterator[str]:
                 )
                 problem = f"The network does not read the {role} column `{name}`, and learns nothing from it"
                 yield f"{problem}; {advice}."
+
+
+def _idle_groups(trainer: Trainer) -> Iterator[str]:
+    optimizers = trainer.state.optimizers.values()
+    for group in dict.fromkeys(group for each in optimizers for group in each.groups):
+        trained = {name for each in optimizers if group in each.groups for name in each.trained}
+        if trained.isdisjoint(trainer.model.select(group.parameters, "parameters")):
+            yield f"The group of {listed(group.parameters)} has no effect: its optimizer trains none of them."
 
 
 def _rising_cosine(trainer: Trainer) -> Iterator[str]:

@@ -60,6 +60,7 @@ def fixed_values(config: JobConfig) -> dict[str, Any]:
     return values | {
         "optimizer.type": config.optimizer.type_name,
         "train.accumulate": config.train.accumulate,
+        "train.ema": config.train.ema or None,
         "train.even_batches": config.train.even_batches,
         "train.monitor": config.train.monitor,
     }

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import MinLen
 
-from lockgrad.component import Count, Natural, Positive
+from lockgrad.component import Count, Fraction, Natural, Positive
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Adam, Optimizer
@@ -43,6 +43,8 @@ class Train:
     """How many batches each update is averaged over."""
     even_batches: bool | None = None
     """Whether an epoch's rows are shared evenly among its batches. Default: if batch norm trains."""
+    ema: Fraction | None = None
+    """The decay, such as 0.99, of an average of the weights, which is validated and saved in their place."""
     validate_every: Count | None = None
     """The steps between validations. Default: after each epoch. The last step is always validated."""
     early_stopping: EarlyStopping | None = None
@@ -72,8 +74,10 @@ def _validated(metric: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Log:
-    """Where the metrics go besides metrics.jsonl."""
+    """What a run logs besides its losses, and where."""
 
+    grad_norm: bool = False
+    """Whether each step logs the joint norm of its gradients, before any clipping."""
     tensorboard: bool = False
     """Whether the run folder gets an event file for TensorBoard. Needs the extra `tensorboard`."""
 
@@ -172,7 +176,7 @@ class JobConfig:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     """When to save what `trainer resume` needs."""
     log: Log = field(default_factory=Log)
-    """Where the metrics go besides metrics.jsonl."""
+    """What a run logs besides its losses, and where."""
 
     _document: Entry = field(default=Entry({}), compare=False, repr=False)
     _derived: frozenset[str] = field(default=frozenset(), compare=False, repr=False)

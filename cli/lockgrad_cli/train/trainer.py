@@ -17,6 +17,7 @@ from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import FLOAT64, INT64, Array, Spec
 from lockgrad.messages import counted
+from lockgrad.optim.averaging import WeightAverage
 from lockgrad.optim.schedulers import RateSchedule
 from lockgrad.step import Step
 from lockgrad_cli.config import JobConfig, scheduled_rate, with_filled_scheduler
@@ -101,6 +102,7 @@ class Trainer:
             schedule,
             self.total_steps,
             recorded_values(config),
+            WeightAverage(self.model.module, config.train.ema) if config.train.ema else None,
         )
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
         self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
@@ -120,7 +122,13 @@ class Trainer:
             with config.blame():
                 scores = validated_scores(config, self.objective, dataset)
             self.validator = Validator(
-                self.objective, dataset.validation, settings, batch_size, config.seed, scores
+                self.objective,
+                dataset.validation,
+                settings,
+                batch_size,
+                config.seed,
+                scores,
+                average=self.state.average,
             )
         self.pruner: Callable[[TrainState], str | None] | None = None
         """A search's test after each validation, which gives the reason if the run is not worth finishing."""
@@ -202,7 +210,15 @@ class Trainer:
         self.model.module.train()
         with default_float(self.config.dtype):
             batches = self.loader.batches(inputs, self._seed, step)
-            return self.objective.train_step(batches, self.state.optimizers, rate)
+            results = self.objective.train_step(batches, self.state.optimizers, rate)
+            if self.state.average:
+                self.state.average.update(step)
+            return results | self._gradient_norms() if self.config.log.grad_norm else results
+
+    def _gradient_norms(self) -> dict[str, Tensor]:
+        """`grad_norm`, or one such as `generator_grad_norm` for each optimizer, as of its last update."""
+        optimizers = self.state.optimizers.items()
+        return {f"{key.removesuffix('optimizer')}grad_norm": each.gradient_norm() for key, each in optimizers}
 
     def advance(self, count: int) -> Chunk:
         """Run and count the next steps, with no log, validation or checkpoint."""
@@ -306,7 +322,7 @@ class Trainer:
             "data" if parallel.strategy == "none" or parallel.devices == 1 else parallel.strategy,
             parallel.devices,
             tensors=self.model.module.named_tensors(),
-            optimizers=self.state.optimizers.values(),
+            optimizers=[*filter(None, [self.state.average]), *self.state.optimizers.values()],
             shards={name: shard for name, shard in shards.items() if shard},
             batch_size=self.loader.batch_size,
             split_optimizer=parallel.split_optimizer,

@@ -3,6 +3,7 @@
 The baseline ignores its inputs: it always predicts the training rows' commonest class, or their mean.
 """
 
+import contextlib
 import functools
 import math
 from collections import defaultdict
@@ -14,6 +15,7 @@ from lockgrad.core.context import default_float, no_grad
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
+from lockgrad.optim.averaging import WeightAverage
 from lockgrad.step import Settings, Step
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.data.encoding import Head
@@ -29,6 +31,7 @@ class Validator:
 
     No metric depends on the size of the batches. Prebatched data has no size. `scores` picks among the
     metrics of the objective's scorer, and `threshold` is the probability from which a row is a yes.
+    With an `average`, its weights stand in for the model's.
     """
 
     def __init__(
@@ -40,7 +43,9 @@ class Validator:
         seed: int,
         scores: Collection[str] | None = None,
         threshold: float | None = None,
+        average: WeightAverage | None = None,
     ) -> None:
+        self._weights = average.applied if average else contextlib.nullcontext
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
         self._new_scorer = functools.partial(objective.scorer, scores, threshold)
         self.loader = DataLoader(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
@@ -67,7 +72,7 @@ class Validator:
     def _eval_step(self, /, **inputs: Tensor) -> Tensors:
         self._objective.model.module.eval()
         # Training counts its steps from 1, so the random numbers of step 0 are none of its own.
-        with default_float(self._dtype), no_grad(), keyed(self._seed, 0):
+        with default_float(self._dtype), no_grad(), keyed(self._seed, 0), self._weights():
             (batch,) = self.loader.batches(inputs)
             results = self._objective.eval_step(batch.fields)
             if (scorer := self._new_scorer()) and not scorer.reads_logits:

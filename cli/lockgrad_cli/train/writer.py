@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from lockgrad.core.tensor import Tensor
 from lockgrad.nn import Module
 from lockgrad.optim import Optimizer
+from lockgrad.optim.averaging import WeightAverage
 from lockgrad.optim.schedulers import RateSchedule, Scheduler
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.distributed.sharding import ShardedState
@@ -29,7 +30,7 @@ from lockgrad_cli.train.observer import Chunk
 if TYPE_CHECKING:
     from lockgrad_cli.runs.events import EventWriter
 
-_MODEL, _BEST = "model/", "best/"
+_MODEL, _AVERAGE, _BEST = "model/", "ema/", "best/"
 
 
 class DivergedError(TrainerError):
@@ -53,6 +54,7 @@ class TrainState:
     total_steps: int
     fixed: dict[str, Any]
     """The settings that a resumed run must not change."""
+    average: WeightAverage | None = None
     _: KW_ONLY
     steps: int = 0
     """How many steps are done."""
@@ -66,13 +68,18 @@ class TrainState:
     compile_seconds: float = 0.0
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every tensor that a step changes, as `model/NAME` and `optimizer/NAME`. They are not copies."""
-        owners: dict[str, Optimizer | Module] = {**self.optimizers, "model": self.module}
+        """Every tensor that a step changes, as `model/NAME`, `optimizer/NAME` and `ema/NAME`; no copies."""
+        owners: dict[str, Optimizer | Module | WeightAverage] = {**self.optimizers, "model": self.module}
+        owners |= {"ema": self.average} if self.average else {}
         return {
             f"{prefix}/{name}": tensor
             for prefix, owner in owners.items()
             for name, tensor in owner.named_tensors().items()
         }
+
+    def weights(self) -> dict[str, Tensor]:
+        """The model's tensors as they are validated and used: their averages, where they have one."""
+        return self.module.named_tensors() | (self.average.named_tensors() if self.average else {})
 
     def metadata(self) -> dict[str, Any]:
         """All but the tensors, as JSON data. The keys are part of the checkpoint format."""
@@ -128,8 +135,9 @@ class RunWriter:
         state, stored = self._state, self._resumed.tensors if self._resumed else {}
         self.summarize("running")
         with self.folder.metrics_writer(state.steps, state.validated_step == state.steps) as self._log:
-            _copy_weights(stored, _MODEL, self.folder.model_path)
-            _copy_weights(stored, _MODEL if self._is_best_now else _BEST, self.folder.best_path)
+            last = self._last_weights(stored)
+            _write_weights(last, self.folder.model_path)
+            _write_weights(last if self._is_best_now else _within(_BEST, stored), self.folder.best_path)
             with self._opened_events() as self._events:
                 yield
 
@@ -169,7 +177,7 @@ class RunWriter:
             not state.best or badness(name, metrics[name]) < badness(name, state.best[name])
         ):
             save = partial(write_tensors, self.folder.best_path)
-            self._sharded.gather_to_leader(state.module.named_tensors(), save)
+            self._sharded.gather_to_leader(state.weights(), save)
             state.best, state.validations_since_best = {"step": state.steps, **metrics}, 0
             self.summarize("running")  # If the run is killed, its summary still describes these weights.
 
@@ -195,7 +203,11 @@ class RunWriter:
         folder.checkpoints.save(state.steps, tensors, state.metadata(), keep=self._config.checkpoint.keep)
         if self._sharded.partition:  # Reading the file back spares the ranks a second gathering.
             tensors = stored_tensors(folder.checkpoints.files()[state.steps])
-        _copy_weights(tensors, _MODEL, folder.model_path)
+        _write_weights(self._last_weights(tensors), folder.model_path)
+
+    def _last_weights(self, stored: Mapping[str, RowSource]) -> dict[str, RowSource]:
+        """The `TrainState.weights` in a checkpoint of the present step. No average precedes the first."""
+        return _within(_MODEL, stored) | (_within(_AVERAGE, stored) if self._state.steps else {})
 
     def summarize(self, status: Status, reason: str | None = None) -> None:
         if not self._is_leader:
@@ -219,9 +231,13 @@ class RunWriter:
         return self._state.best.get("step") == self._state.steps
 
 
-def _copy_weights(stored: Mapping[str, RowSource], prefix: str, path: Path) -> None:
-    """Write a checkpoint's tensors that have the prefix to `path`, or delete that file if it has none."""
-    if weights := {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}:
+def _within(prefix: str, stored: Mapping[str, RowSource]) -> dict[str, RowSource]:
+    return {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}
+
+
+def _write_weights(weights: Mapping[str, RowSource], path: Path) -> None:
+    """Write the tensors to `path`, or delete that file if there are none."""
+    if weights:
         write_tensors(path, weights)
     else:
         path.unlink(missing_ok=True)
