@@ -19,11 +19,16 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.evaluation import evaluate_rows
 from lockgrad_cli.inference.predictions import Predictions, predict
 from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.runs.sweeps import winning_run
 
 
 def load_run(path: str | os.PathLike[str], *, last: bool = False) -> "LoadedRun":
-    """The model of a run folder: the best one if the run validated, or with `last` the last."""
-    return LoadedRun(TrainedModel.open(Path(path), last=last))
+    """The model of a run folder: the best one if the run validated, or with `last` the last.
+
+    A sweep's folder stands for its best run.
+    """
+    run, _ = winning_run(Path(path))
+    return LoadedRun(TrainedModel.open(run, last=last))
 
 
 class LoadedRun:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from lockgrad_cli import load_run
 from lockgrad_cli.config import load_config
 from lockgrad_cli.launcher.sweep import TrialRunner
 from tests.cli.sweep.jobs import small_job
@@ -51,6 +52,7 @@ def test_a_search_homes_in_prunes_laggards_and_its_folder_stands_for_the_winner(
     assert f"uses its best run: {winner}" in trainer("predict", "out", "data.npz", "--out", "sweep.csv")
     trainer("predict", winner, "data.npz", "--out", "run.csv")
     assert Path("sweep.csv").read_text() == Path("run.csv").read_text()
+    assert load_run("out").predict("data.npz").tolist() == load_run(winner).predict("data.npz").tolist()
     assert "is a sweep" in trainer("resume", "out", exit_code=2)
 
     laggard = Path("out", pruned[0]["run"])
