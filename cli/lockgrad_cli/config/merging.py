@@ -16,6 +16,7 @@ def merged(base: Entry, own: Entry, hint: Any = JobConfig, path: tuple[str, ...]
     forms = forms_of(hint)
     family = next((form.kind for form in forms if form.is_family), None)
     table = _table(base, family)
+    section: Any
     if family is None:
         section = next((form.kind for form in forms if dataclasses.is_dataclass(form.kind)), None)
     else:

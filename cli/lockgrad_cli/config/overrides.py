@@ -11,7 +11,8 @@ from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.config.yaml_reader import read_yaml
 
 _Keys = tuple[str, ...]
-EXCLUDES = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
+EXCLUDES: dict[_Keys, str] = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
+"""Keys that displace another of their section."""
 _USERS_OWN_KEYS = {("network", "args"), ("data", "fields")}
 
 

@@ -3,6 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 import onnx
@@ -104,11 +105,11 @@ class ColumnEncoder:
         # No table could list every count of leading zeros, so digits are also looked up by their value.
         digits = (each for each in table if each.isascii() and each.isdigit() and len(each) <= _MOST_DIGITS)
         padded = self._numbered(column, dict.fromkeys(each.zfill(2 * _MOST_DIGITS) for each in digits))
-        if padded := {int(each): place for each, place in padded.items() if each}:
+        if wholes := {int(each): place for each, place in padded.items() if each}:
             is_whole = op("RegexFullMatch", joined, pattern=rf"0*[0-9]{{1,{_MOST_DIGITS}}}(\.00?)? +")
             text = op("Where", is_whole, op("Gather", words, writer.constant(0), axis=1), self._text("-1"))
             value = writer.cast(writer.cast(text, np.float64), np.int64)
-            by_value = self._lookup(value, list(padded.values()), keys_int64s=list(padded))
+            by_value = self._lookup(value, list(wholes.values()), keys_int64s=list(wholes))
             places = op("Where", op("Equal", places, writer.constant(UNKNOWN)), by_value, places)
         return op("Where", op("Equal", places, writer.constant(UNKNOWN)), writer.constant(unknown), places)
 
@@ -130,7 +131,7 @@ class ColumnEncoder:
         writer.nodes[-1].output.append(writer.fresh_name("word_counts"))
         return writer.op("Slice", words, writer.constant([1]), writer.constant([np.iinfo(np.int64).max]))
 
-    def _lookup(self, cells: str, places: list[int], **keys: list[str] | list[int]) -> str:
+    def _lookup(self, cells: str, places: list[int], **keys: Any) -> str:
         return self._writer.op(
             "LabelEncoder", cells, domain="ai.onnx.ml", values_int64s=places, default_int64=UNKNOWN, **keys
         )

@@ -210,7 +210,8 @@ def _progress(run: Outcome, metric: str) -> dict[int, float]:
     """At each of the pruning percents that a run reached or stopped early before: its best score so far."""
     curves: Mapping[str, Any] = run.folder.history().curves
     steps, values = curves[metric].points() if metric in curves else ([], [])
-    found, best = {}, math.inf
+    found: dict[int, float] = {}
+    best = math.inf
     for step, value in zip(steps, values, strict=True):
         best = min(best, badness(metric, float(value)))
         passed = [each for each in _PRUNING_PERCENTS if 100 * step >= each * run.summary.total_steps]
