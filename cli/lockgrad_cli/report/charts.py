@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from lockgrad.ir.dtypes import Array
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.history import Floats
 
@@ -34,8 +35,8 @@ def training_curves(lines: Mapping[int, Line], framed: Floats, scale: str, ident
     # The first runs are the best of a sweep, so they are drawn last, on top.
     for index, (steps, values) in reversed(list(lines.items())):
         marker = "o" if len(steps) <= _FEW_POINTS else ""
-        style = {"linewidth": 1.4, "marker": marker, "markersize": 3, "gid": f"{identifier}-run-{index}"}
-        axes.plot(steps, values, color=colour(index), **style)
+        gid = f"{identifier}-run-{index}"
+        axes.plot(steps, values, color=colour(index), linewidth=1.4, marker=marker, markersize=3, gid=gid)
     # The local means of a constant differ by rounding, which is not to fill the chart.
     axes.dataLim.intervaly = float(f"{framed.min():.9g}"), float(f"{framed.max():.9g}")
     axes.autoscale_view()
@@ -61,9 +62,8 @@ def shares(
     if guide:
         axes.plot([0, 1], guide, color=_GREY, linewidth=1, linestyle=(0, (4, 3)))
     for index, (x, y) in enumerate(lines):
-        kept = _evenly_along(x, y)
-        style = {"linewidth": 2 if len(lines) == 1 else 1.3, "marker": "o" * dotted, "markersize": 4.5}
-        axes.plot(x[kept], y[kept], color=colour(index), **style)
+        kept, width = _evenly_along(x, y), 2 if len(lines) == 1 else 1.3
+        axes.plot(x[kept], y[kept], color=colour(index), linewidth=width, marker="o" * dotted, markersize=4.5)
     limits = -0.02 * top, 1.02 * top
     axes.set(xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
@@ -71,11 +71,11 @@ def shares(
     return _svg(axes, identifier)
 
 
-def _evenly_along(x: Floats, y: Floats) -> Floats:
+def _evenly_along(x: Floats, y: Floats) -> Array:
     """The places of a bounded number of a curve's points, which are about equally far apart on it."""
-    travelled = np.cumsum(abs(np.diff(x, prepend=x[0])) + abs(np.diff(y, prepend=y[0])))
     if len(x) <= _MOST_POINTS:
         return np.arange(len(x))
+    travelled = np.cumsum(abs(np.diff(x, prepend=x[0])) + abs(np.diff(y, prepend=y[0])))
     return np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], _MOST_POINTS)))
 
 

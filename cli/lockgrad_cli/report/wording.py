@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from lockgrad.messages import shortened
 from lockgrad_cli.data import TextEncoding
 from lockgrad_cli.report.findings import Findings, Target
@@ -46,8 +48,9 @@ class Verdict:
     """What the page leads with."""
 
     headline: str
-    is_better: bool | None = None
-    """Whether the model beats its baseline, if it has one."""
+    badge: str | None = None
+    """How the model stands to its baseline, if it has one."""
+    is_good: bool = False
     bars: tuple[tuple[str, str, float], ...] = ()
     """The model and the baseline: each one's label, its figure, and its bar's share of the width."""
     remark: str | None = None
@@ -124,7 +127,27 @@ def verdict(target: Target, monitor: str | None) -> Verdict:
         )
     )
     headline = f"{_claim(target, name, figure)}, against {figure.baseline} for always {guess}."
-    return Verdict(headline, is_better, bars, _remark(target, name, is_better))
+    if not is_better:
+        return Verdict(headline, "No better than a simple guess", False, bars, _consolation(target))
+    if _may_be_chance(target, name):
+        remark = f"On this many rows, so small a lead could be chance. {_consolation(target) or ''}"
+        return Verdict(headline, "Too close to call", False, bars, remark.strip())
+    return Verdict(headline, "Better than a simple guess", True, bars, _gain(name, value, baseline))
+
+
+def _may_be_chance(target: Target, name: str) -> bool:
+    """Whether the lead in accuracy or error is within two standard errors, going by each row's own lead."""
+    cases, guess, encoding = target.cases, target.guess, target.encoding
+    if name == "accuracy" and target.confusion and guess and len(guess) == 1 and not encoding.weight:
+        leads = {pair: (pair[0] == pair[1]) - (pair[0] == guess[0]) for pair in target.confusion.counts}
+        counts = np.array(list(target.confusion.counts.values()))
+        return bool(counts @ list(leads.values()) < 2 * math.sqrt(counts @ np.abs(list(leads.values()))))
+    if name in ("rmse", "mae") and cases and guess:
+        power = 2 if name == "rmse" else 1
+        gains = (abs(cases.truth - guess) ** power - abs(cases.truth - cases.output) ** power).sum(axis=1)
+        spread = cases.weights * (gains - np.average(gains, weights=cases.weights))
+        return bool(cases.weights @ gains < 2 * math.sqrt(spread @ spread))
+    return False
 
 
 def _claim(target: Target, name: str, figure: Figure) -> str:
@@ -149,13 +172,17 @@ def _guess(target: Target, metric: str) -> str:
     return "giving the commonest answer"
 
 
-def _remark(target: Target, name: str, is_better: bool) -> str | None:
-    value, baseline = target.metrics[name], target.baseline[name]
-    if is_better and name == "accuracy":
+def _gain(name: str, value: float, baseline: float) -> str | None:
+    if name == "accuracy":
         return f"It makes {share(1 - (1 - value) / (1 - baseline))} fewer mistakes than that guess."
-    if is_better and name in ("rmse", "mae"):
+    if name in ("rmse", "mae"):
         return f"Its error is {share(1 - value / baseline)} smaller than that guess's."
-    if not is_better and (yes := positive_name(target)) and target.metrics.get("auc", 0) >= _USEFUL_AUC:
+    return None
+
+
+def _consolation(target: Target) -> str | None:
+    """A model of a rare class can rank the rows well and still seldom name that class."""
+    if (yes := positive_name(target)) and target.metrics.get("auc", 0) >= _USEFUL_AUC:
         return (
             f"It does rate the rows of {yes} above the others (AUC {target.metrics['auc']:.3f}, where chance "
             "is 0.5), so at another cut-off it may still serve to pick out the likeliest."

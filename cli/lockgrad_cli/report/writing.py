@@ -29,7 +29,7 @@ def write_report(
     names = dict.fromkeys(run.summary.name for run in found.values())
     if (leader := _leader(paths, found)) is None and request:
         raise InputError("these runs have no best one, whose model the options would apply to; name one run")
-    findings = leader and examine(leader, request)
+    findings = examine(leader, request) if leader else None
     for what, why in findings.missing if findings else ():
         warn(f"The report lacks {what}: {why}")
     title = paths[0].resolve().name if len(paths) == 1 else ", ".join(names)

@@ -2,13 +2,17 @@
 
 import re
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 from sklearn.calibration import calibration_curve
 
+from lockgrad_cli.data import Encoding, Task
+from lockgrad_cli.inference.evaluation import Confusion
+from lockgrad_cli.report.findings import Cases, Target
 from lockgrad_cli.report.panels import calibration_points
-from lockgrad_cli.report.wording import share
+from lockgrad_cli.report.wording import share, verdict
 from tests.jobs import linear, run, sets, summary_of, trainer, write_gan
 from tests.pages import Page
 from tests.trained_runs import printed_json, shop_columns, write_config, write_shop_job, write_table
@@ -52,7 +56,7 @@ def test_it_leads_with_evals_score_against_the_baseline(churn, options):
     flagged = share((hit + false_alarms) / 120)
     assert f"(in use) {flagged} {share(result['precision'])} {share(result['recall'])}" in text
     order = [
-        "Better than a simple guess",
+        "for always answering",
         "(ROC)",
         "Precision against recall",
         "Calibration",
@@ -109,6 +113,21 @@ def test_a_gan_and_a_model_of_text_show_what_they_make(tmp_path):
     network = {"layers": [{"type": "embedding", "dim": 4}, linear("auto")]}
     text = reported(run(write_config(tmp_path, data, network)))[1]
     assert "guesses the next character right 100% of the time" in text and "abcabcabc" in text
+
+
+@pytest.mark.parametrize(("copies", "badge"), [(1, "Too close to call"), (30, "Better than a simple guess")])
+def test_a_lead_that_could_be_chance_is_not_called_better(copies, badge):
+    keys = {"dtype": "float32", "fields": {}, "target": "y"}
+    counts = Counter({(0, 0): 8 * copies, (0, 1): 2 * copies, (1, 1): 3 * copies, (1, 0): 2 * copies})
+    encoding, confusion = (
+        Encoding(task=Task.CLASSES, classes=["a", "b"], **keys),
+        Confusion(["a", "b"], [], counts),
+    )
+    classes = Target("y", encoding, {"accuracy": 11 / 15}, {"accuracy": 10 / 15}, [0], confusion)
+    truth, output = np.tile([[1.0, -1, 1], [0.8, -0.8, -0.3]], copies)[..., None]
+    cases = Cases(output, truth, np.ones(len(truth)))
+    numbers = Target("y", Encoding(task=Task.VALUES, **keys), {"rmse": 0.768}, {"rmse": 1}, [0], cases=cases)
+    assert verdict(classes, None).badge == verdict(numbers, None).badge == badge
 
 
 def test_calibration_is_scikit_learns_by_quantiles():

@@ -15,7 +15,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.optim.schedulers.base import Clock, Floats, RunInfo, Scheduler, SchedulerState, given
 
 # A score of one of several targets ends with the target's name, which says nothing of its direction.
-_LOWER = re.compile(r"(loss|rmse|mae)(_.*)?")
+_LOWER = re.compile(r"(loss|rmse|mae)(_.*)?|(auc|f1|precision|recall)_loss")
 _HIGHER = re.compile(
     r"((balanced_)?accuracy|auc|(average_)?precision|recall|f1|r2)(_.*)?"
     r"|(.*_)?(score|accuracy|acc|auc|precision|recall|f1|r2|m?iou|dice|psnr|ssim|elbo|correlation)"

@@ -55,7 +55,7 @@ def test_scores_are_raised_and_errors_lowered():
     scores = (
         "accuracy val_auc val_f1 val_r2 val_average_precision val_r2_loss val_top5_accuracy val_bleu_score"
     )
-    errors = "loss val_g_loss val_rmse val_mae val_rmse_score val_dice_loss val_kl train_rmse"
+    errors = "loss val_g_loss val_rmse val_mae val_rmse_score val_dice_loss val_f1_loss val_kl train_rmse"
     assert list(filter(higher_is_better, f"{scores} {errors}".split())) == scores.split()
 
 
