@@ -67,7 +67,7 @@ class LoadedRun:
     def probabilities(self, data: Any, *, target: str | None = None) -> Array:
         """For each row, the probability of each class. Of several targets, `target` names one."""
         names = [head.name for head in self._trained.encoding.heads]
-        if target not in (names or [None]):
+        if target not in names and (names or target is not None):
             problem = f"give `target` as one of {listed(names)}" if names else "leave `target` out"
             raise InputError(f"this model has {'several targets' if names else 'one target'}; {problem}")
         parts = predict(self._trained, self._read(data, self._trained.predictor.fields))
