@@ -6,10 +6,10 @@ import tokenize
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -22,9 +22,12 @@ from lockgrad_cli.data.augment import PictureSource
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, Mask, NewData, Rows, Task, fields_of
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
+from lockgrad_cli.data.sequences import LIST_SUFFIXES, Masks, TokenRule, mask_names, read_lists, with_padding
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, SplitFraction, SplitName
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
+
+Value = TypeVar("Value")
 
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
 MOST_AXES = 16
@@ -47,13 +50,27 @@ class ArraySource(PictureSource, abstract=True):
     split: SplitName | None = None
     """How a validation share is drawn: `stratified`, the default, or `random`, by the rows' positions."""
 
-    def _dataset(self, arrays: Fields, origin: str, validation: object, options: LoadOptions) -> Dataset:
+    @property
+    def token_rule(self) -> TokenRule:
+        return TokenRule()
+
+    def _dataset(
+        self, arrays: Fields, of_lists: Masks, origin: str, validation: object, options: LoadOptions
+    ) -> Dataset:
         if self.target is not None:
             _require(arrays, self.target, origin)
         words = [name for name, array in arrays.items() if array.dtype.kind in "US" and name != self.target]
         notes = [f"Left out {quoted(name)}: it holds text." for name in words]
         arrays = {name: array for name, array in arrays.items() if name not in words}
         _check_lengths(arrays, origin)
+        rule = self.token_rule
+        masks = rule.shortened(self._masks(arrays, of_lists, origin), origin, notes)
+        names = mask_names(masks, self.target)
+        if self.target and names.get(self.target) == f"{self.target}_mask" and not options.own_loss:
+            raise InputError(
+                f"{origin}: the rows of the target {quoted(self.target)} are not as long as any input's"
+            )
+        arrays = _tokens({name: arrays[name] for name in arrays if name not in rule.lengths.values()}, masks)
         classes = None if self.target is None else self._classes(arrays[self.target], origin, options)
         reader = options.new_encoding(
             ArraysEncoding,
@@ -62,15 +79,39 @@ class ArraySource(PictureSource, abstract=True):
             target=self.target,
             classes=classes,
             keeps_whole_target=options.own_loss,
+            token_rule=rule,
         )
         converted = reader.convert(arrays, origin, notes)
         if new := sorted(set(converted.new_classes)):
             problem = f"holds {listed(new)}, and the earlier run has no such class"
             raise InputError(f"{origin}: {quoted(self.target)} {problem}")
-        encoding = dataclasses.replace(reader, fields=fields_of(converted.fields))
-        return split_dataset(
-            Dataset.whole(converted.fields, encoding, notes), validation, self.split, options
-        )
+        fields = with_padding(converted.fields, masks, names, origin)
+        infos = fields_of(fields)
+        infos |= {name: dataclasses.replace(infos[name], mask=mask) for name, mask in names.items()}
+        whole = Dataset.whole(fields, dataclasses.replace(reader, fields=infos), notes)
+        return _fitting_longest_rows(split_dataset(whole, validation, self.split, options), rule.most)
+
+    def _masks(self, arrays: Fields, of_lists: Masks, origin: str) -> Masks:
+        """The real tokens of each field of sequences. Lists of one length are an ordinary field."""
+        rule = self.token_rule
+        for name in rule.padding | rule.lengths:
+            _require(arrays, name, origin)
+        uneven = {name: mask for name, mask in of_lists.items() if not mask.all()}
+        masks = rule.masks(arrays, uneven, self.target, origin)
+        masks = {name: mask for name, mask in masks.items() if name not in rule.lengths.values()}
+        if taken := [name for name in masks if f"{name}_mask" in arrays.keys() - rule.lengths.values()]:
+            problem = f"`{taken[0]}_mask` has the name of the mask of {quoted(taken[0])}"
+            raise InputError(f"{origin}: {problem}; name it in `data.lengths`, or rename it")
+        if masks and self.prebatched:
+            raise ArgumentError("prebatched", "does not go with rows of different lengths")
+        for key in ("max_tokens", "buckets"):
+            if getattr(self, key, None) and not masks:
+                advice = "say how they are padded, with `data.padding` or `data.lengths`"
+                raise ArgumentError(key, f"is for rows of different lengths; {advice}")
+        for name, mask in masks.items():
+            if not mask.any():
+                raise InputError(f"{origin}: {quoted(name)} holds nothing but padding")
+        return masks
 
     def _classes(self, target: Array, origin: str, options: LoadOptions) -> list[str] | None:
         holder = f"{origin}: the target {quoted(self.target)}"
@@ -96,12 +137,25 @@ class Arrays(ArraySource):
     """NumPy arrays, a field for each."""
 
     path: Path
-    """An .npz file, or a folder of .npy files, which is read by memory map and may be larger than memory."""
+    """An .npz file, or a folder of .npy files, which is read by memory map and may be larger than memory.
+    Or a .jsonl or .parquet file of numbers and lists, which may differ in length."""
     validation: SplitFraction | OtherPath | None = None
     """A share of the rows, or `{path: ...}`."""
+    padding: int | dict[str, int] | None = None
+    """The value that stands for no token in `x`, or in each named field."""
+    lengths: str | dict[str, str] | None = None
+    """The field that says how long the rows of `x` are, or of each named field: by a number, or by a mask."""
+    max_tokens: Count | None = None
+    """The tokens that are kept of a row, and that the network is built for. Default: the longest row's."""
+    buckets: Count | None = None
+    """The most lengths that training batches are padded to, each of which is compiled. Default: 4."""
+
+    @property
+    def token_rule(self) -> TokenRule:
+        return TokenRule(_by_field(self.padding), _by_field(self.lengths), self.max_tokens)
 
     def load(self, options: LoadOptions) -> Dataset:
-        return self._dataset(read_arrays(self.path), str(self.path), self.validation, options)
+        return self._dataset(*_read(self.path, self.target), str(self.path), self.validation, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +209,7 @@ class Synthetic(ArraySource):
     def load(self, options: LoadOptions) -> Dataset:
         require_memory(8 * sum(math.prod(field.shape) for field in self.fields.values()), "`data.fields`")
         arrays = {name: field.make(name, options.seed) for name, field in self.fields.items()}
-        return self._dataset(arrays, "`data.fields`", self.validation, options)
+        return self._dataset(arrays, {}, "`data.fields`", self.validation, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,23 +218,41 @@ class ArraysEncoding(Encoding, name="arrays"):
 
     keeps_whole_target: bool = False
     """Whether a target of whole numbers stays so, though it holds no classes."""
+    token_rule: TokenRule = dataclasses.field(default_factory=TokenRule)
 
     def read(self, data: NewData) -> Rows:
-        origin, found = str(data.path), read_arrays(data.path)
-        arrays = {name: _require(found, name, origin) for name in data.fields}
+        origin, (found, of_lists), notes = str(data.path), _read(data.path, self.target), list[str]()
+        owners = {mask: name for name, mask in self.masks.items() if mask == f"{name}_mask"}
+        arrays = {name: _require(found, name, origin) for name in (owners.get(n, n) for n in data.fields)}
         _check_lengths(arrays, origin)
+        masks = self._masks_in(found, of_lists, arrays, origin)
+        masks = self.token_rule.shortened(masks, origin, notes)
         prebatched = self.prebatched and all(
             array.ndim == 1 + len(self.fields[name].shape) for name, array in arrays.items()
         )
-        rows = self.convert(arrays, origin, [])
+        rows = self.convert(_tokens(arrays, masks), origin, notes)
         for name, array in rows.fields.items():
-            row_shape, trained = array.shape[1 + prebatched :], self.fields[name].shape[self.prebatched :]
+            row_shape, trained = array.shape[1 + prebatched :], self.case_shape(name)
             if row_shape != trained:
                 raise InputError(
                     f"{origin}: the rows of {quoted(name)} have the shape {list(row_shape)}, "
                     f"and in the training data {list(trained)}"
                 )
-        return dataclasses.replace(rows, prebatched=prebatched)
+        fields = with_padding(rows.fields, masks, self.masks, origin)
+        return dataclasses.replace(rows, fields=fields, prebatched=prebatched)
+
+    def _masks_in(self, found: Fields, of_lists: Masks, wanted: Collection[str], origin: str) -> Masks:
+        """The real tokens of those wanted fields of new data that held sequences in training."""
+        masks = self.token_rule.masks(found, of_lists, self.target, origin)
+        for name in wanted:
+            if name in self.masks and name not in masks:
+                problem = "was lists in training, and nothing tells its padding here; give .jsonl or .parquet"
+                raise InputError(f"{origin}: {quoted(name)} {problem}")
+            if name not in self.masks and not np.all(of_lists.get(name, True)):
+                raise InputError(
+                    f"{origin}: the lists of {quoted(name)} differ in length, and in training did not"
+                )
+        return {name: masks[name] for name in wanted if name in self.masks}
 
     def read_validation(self, data: NewData) -> Rows:
         rows = self.read(data)
@@ -227,6 +299,29 @@ class ArraysEncoding(Encoding, name="arrays"):
         if dtype.kind == "f" or is_measured:
             return self.dtype
         return dtype.name if dtype.itemsize == 1 and dtype.kind != "i" and name != self.target else "int64"
+
+
+def _by_field(value: Value | dict[str, Value] | None) -> dict[str, Value]:
+    return value if isinstance(value, dict) else {} if value is None else {"x": value}
+
+
+def _read(path: Path, target: str | None) -> tuple[Fields, Masks]:
+    """A file's or a folder's fields, with the masks of those that came as lists."""
+    return read_lists(path, target) if path.suffix.lower() in LIST_SUFFIXES else (read_arrays(path), {})
+
+
+def _tokens(arrays: Fields, masks: Masks) -> Fields:
+    """The arrays, with the tokens of those that hold sequences laid end to end, as if each were a row."""
+    return arrays | {name: np.asarray(arrays[name][mask]) for name, mask in masks.items()}
+
+
+def _fitting_longest_rows(dataset: Dataset, most: int | None) -> Dataset:
+    """The dataset, with an encoding that has room for `most` tokens, or else for its longest row."""
+    infos = dict(dataset.encoding.fields)
+    for name in {*dataset.encoding.masks, *dataset.encoding.masks.values()}:
+        longest = max(each.fields[name].shape[1] for each in (dataset.training, dataset.validation) if each)
+        infos[name] = dataclasses.replace(infos[name], shape=(most or longest, *infos[name].shape[1:]))
+    return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, fields=infos))
 
 
 def _require(arrays: Fields, name: str, origin: str) -> Array:

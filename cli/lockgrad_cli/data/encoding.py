@@ -178,6 +178,16 @@ class Encoding(Component):
         """The mask of each field whose rows have different lengths."""
         return {name: info.mask for name, info in self.fields.items() if info.mask}
 
+    def case_shape(self, name: str) -> tuple[int, ...]:
+        """The shape of a field's row; or of its token, if its rows have different lengths."""
+        return self.fields[name].shape[self.prebatched or name in self.masks :]
+
+    def target_cases(self, fields: Fields, rows: Integers | slice) -> Array:
+        """The target of these rows; or of their real tokens, end to end, if it has a value for each."""
+        assert self.target is not None
+        target: Array = fields[self.target][rows]
+        return target[fields[mask][rows]] if (mask := self.masks.get(self.target)) else target
+
     @property
     def inputs(self) -> list[str]:
         """The fields that a model may predict from."""
@@ -197,7 +207,7 @@ class Encoding(Component):
             return int(self.heads[-1].outputs.stop)
         if self.classes is not None:
             return 1 if self.task is Task.BINARY else len(self.classes)
-        row_shape = self.fields[self.target].shape[self.prebatched :]
+        row_shape = self.case_shape(self.target)
         return row_shape[-1] if row_shape else 1
 
     def decode(self, rows: Array) -> Fields:

@@ -177,6 +177,6 @@ def _confusion(run: TrainedModel, rows: Rows) -> Confusion:
     assert run.encoding.target is not None
     parts = [(part.classes or [], part.values.reshape(-1)) for part in predict(run, rows)]
     predicted = np.concatenate([values for _, values in parts])
-    true = truths(run.encoding, rows.fields[run.encoding.target]).reshape(-1)
+    true = truths(run.encoding, run.encoding.target_cases(rows.fields, slice(None))).reshape(-1)
     counted = true != run.encoding.ignore_index
     return Confusion.of(parts[0][0], true[counted], predicted[counted], rows.new_classes)

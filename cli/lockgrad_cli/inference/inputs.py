@@ -106,7 +106,10 @@ def held_out_rows(run: TrainedModel, keep: Sequence[str]) -> tuple[Rows, Columns
     records, path = dataset.held_out_records, getattr(validation, "path", None)
     chosen = slice(None) if records is None else records
     split, names = dataset.validation, [*fields, *filter(None, [run.encoding.fold_field])]
-    rows = Rows({name: split.fields[name][split.rows] for name in names}, prebatched=run.encoding.prebatched)
+    rows = Rows(
+        {name: split.fields[name].take(split.rows, axis=0) for name in names},
+        prebatched=run.encoding.prebatched,
+    )
     if isinstance(source, Table):
         dialect = validation.over(source) if isinstance(validation, TableFile) else source
         data = NewData(path=path or source.path, fields=fields, dialect=dialect)

@@ -32,16 +32,24 @@ class Predictions:
 
 
 def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
-    """The predictions for all the rows, in order, some at a time."""
-    done = 0
+    """The predictions for all the rows, in order, some at a time; or those for all their tokens."""
+    done, mask = 0, _predicted_tokens(run, rows)
     for outputs in run.outputs(rows):
         finite = np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
         if not finite.all():
             raise TrainerError(
                 f"the model's output for row {done + finite.argmin() + 1:,} is not a finite number"
             )
-        yield _interpret(outputs, run.encoding, run.threshold)
+        cases = outputs if mask is None else outputs[mask[done : done + len(outputs)]]
+        if len(cases):
+            yield _interpret(cases, run.encoding, run.threshold)
         done += len(outputs)
+
+
+def _predicted_tokens(run: TrainedModel, rows: Rows) -> Array | None:
+    """The mask of the real tokens, if the rows have different lengths and each token has a target."""
+    mask = run.encoding.masks.get(run.encoding.target or "")
+    return rows.fields[mask] if mask and mask in run.predictor.fields else None
 
 
 def _interpret(outputs: Array, encoding: Encoding, threshold: float | None) -> Predictions:
@@ -81,7 +89,7 @@ def predictions_file(encoding: Encoding, keep: Sequence[str]) -> OutputKind:
         return OutputKind(name)  # The header could be the training data's, wherever that has been moved.
     kept = re.escape(",".join(keep))
     starts = (
-        rf"((file|index|{kept}),)?prediction(_\d+)?(,prediction_\d+)*\r?\n",
+        rf"((file|index(,token)?|{kept}),)?prediction(_\d+)?(,prediction_\d+)*\r?\n",
         r'([^\n]*,)?prediction(_\d+)?,(probability|"?probability_[^\n]*,"?probability_[^\n]*)\r?\n',
         r'\[\n\{([^\n]*, )?"prediction(_1)?": ',
     )
@@ -94,6 +102,9 @@ def prediction_columns(run: TrainedModel, rows: Rows, kept: Columns) -> Iterator
         raise TrainerError("the data changed while it was being read")
     if rows.names is not None:
         kept = {"file": np.array(rows.names, object)}
+    if (mask := _predicted_tokens(run, rows)) is not None:
+        numbers, places = np.nonzero(mask)
+        kept = {"index": kept["index"][numbers] if "index" in kept else numbers, "token": places}
     done = 0
     for predictions in predict(run, rows):
         count, own = len(predictions.values), _columns(predictions, run.encoding)

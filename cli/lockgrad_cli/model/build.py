@@ -113,7 +113,9 @@ def batch_fields(encoding: Encoding, rows: int) -> dict[str, Field]:
     """The fields of a batch of so many rows. Prebatched data has its own number of rows."""
     batch = () if encoding.prebatched else (rows,)
     return {
-        name: Field((*batch, *field.shape), np.dtype(field.dtype), field.vocabulary, field.padding)
+        name: Field(
+            (*batch, *field.shape), np.dtype(field.dtype), field.vocabulary, field.padding, field.mask
+        )
         for name, field in encoding.fields.items()
     }
 

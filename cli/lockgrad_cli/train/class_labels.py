@@ -96,9 +96,9 @@ def _balanced_weights(encoding: Encoding, split: Split) -> list[float]:
     assert encoding.target is not None
     spec = encoding.fields[encoding.target]
     if encoding.task is Task.BINARY:
-        columns = spec.shape[-1] if len(spec.shape) == 1 + encoding.prebatched else 1
+        columns = shape[0] if len(shape := encoding.case_shape(encoding.target)) == 1 else 1
         yes = sum(block.reshape(-1, columns).sum(0, np.float64) for block in _blocks(encoding, split))
-        no = len(split) * np.prod(spec.shape) / columns - yes
+        no = sum(block.size for block in _blocks(encoding, split)) / columns - yes
         ratios: list[float] = np.divide(no, yes, out=np.ones(columns), where=yes * no > 0).tolist()
         return ratios
     size = len(encoding.classes or ())
@@ -120,4 +120,5 @@ def _blocks(encoding: Encoding, split: Split) -> Iterator[Array]:
     """The split's target, some rows at a time: it may be larger than memory."""
     target = split.fields[encoding.target or ""]
     count = max(1, _BLOCK_VALUES // target[0].size)
-    return (target[split.rows[start : start + count]] for start in range(0, len(split), count))
+    for start in range(0, len(split), count):
+        yield encoding.target_cases(split.fields, split.rows[start : start + count])

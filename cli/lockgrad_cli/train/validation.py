@@ -48,7 +48,9 @@ class Validator:
         self._weights = average.applied if average else contextlib.nullcontext
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
         self._new_scorer = functools.partial(objective.scorer, scores, threshold)
-        self.loader = DataLoader(split, objective.fields, dtype=self._dtype, batch_size=batch_size)
+        self.loader = DataLoader(
+            split, objective.fields, dtype=self._dtype, batch_size=batch_size, masks=objective.masks
+        )
         self.step = Step(self._eval_step, settings)
 
     def run(self) -> dict[str, float]:
@@ -128,4 +130,5 @@ def _target_blocks(encoding: Encoding, split: Split) -> Iterator[tuple[Array, Ar
     count = max(1, _BLOCK_VALUES // target[0].size)
     for start in range(0, len(split), count):
         rows = split.rows[start : start + count]
-        yield target[rows], split.fields[encoding.weight][rows] if encoding.weight else None
+        weights = split.fields[encoding.weight][rows] if encoding.weight else None
+        yield encoding.target_cases(split.fields, rows), weights

@@ -16,12 +16,24 @@ from lockgrad_cli.train.objectives.supervised import Supervised
 
 def build_objective(config: JobConfig, encoding: Encoding) -> Objective:
     """The job's objective with its seeded model. Nothing is allocated, and no data or weights are read."""
+    objective = _objective_of(config, encoding)
+    objective.masks = masks = encoding.masks
+    for name in objective.model.fields:
+        if name in masks and masks[name] not in objective.model.fields:
+            problem = f"`forward` reads `{name}`, whose rows are padded, so it must take `{masks[name]}` too"
+            raise config.error("network.factory", f"{problem}: that is true at the real tokens")
+    return objective
+
+
+def _objective_of(config: JobConfig, encoding: Encoding) -> Objective:
     fields = batch_fields(encoding, config.data.batch_size)
     seed(config.seed)
     with default_float(config.dtype), config.blame():
         if isinstance(config.network, GanNetwork):
             if encoding.weight:
                 raise ArgumentError("data.weight", "a GAN's rows count alike; remove this key")
+            if encoding.masks:
+                raise ArgumentError("network.type", "a GAN needs rows of one length")
             return Gan(config.network, fields, config.dtype)
         if config.loss is None:
             return OwnLoss(config.network, encoding, fields, config.dtype)

@@ -54,6 +54,8 @@ class Objective(ABC):
     """The field that tells how much each row counts in the loss and the scores."""
     noise: Noise | None = None
     """Set if the predictor makes samples from noise, and so predicts nothing about a row."""
+    masks: Mapping[str, str] = {}
+    """The mask of each field whose rows have different lengths. A batch brings it along with that field."""
     repeats: Mapping[str, int] = {}
     """The config keys that multiply a train step's passes through the model, with their values."""
 

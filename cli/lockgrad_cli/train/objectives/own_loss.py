@@ -77,7 +77,8 @@ class OwnLoss(Objective):
             results = {name: value.detach() for name, value in self._results(fields).items()}
         if self.target:
             results |= {OUTPUT: self.predict_step(fields)["output"], TARGET: fields[self.target]}
-            results |= {WEIGHTS: fields[self.weight]} if self.weight else {}
+            if weights := self.masks.get(self.target) or self.weight:
+                results[WEIGHTS] = fields[weights]
         return results
 
     def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:

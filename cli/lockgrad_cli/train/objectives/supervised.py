@@ -60,8 +60,8 @@ class Supervised(Objective):
         if target is None:
             return self._mean_loss(output, fields)
         scored = {OUTPUT: self.classes_last(output), TARGET: fields[target]}
-        if self.weight is not None and self.weight in fields:
-            scored[WEIGHTS] = fields[self.weight]
+        if (weights := self._weights(fields)) is not None:
+            scored[WEIGHTS] = weights
         if self._has_unseen_classes:
             labels = fields[target]
             seen = (labels >= 0) | (labels == self._encoding.ignore_index)
@@ -94,11 +94,24 @@ class Supervised(Objective):
     def _loss_of(self, output: Tensor, fields: Tensors) -> WeightedSum:
         """The loss of a batch's output, in which each row counts by its weight if `fields` has those."""
         target = fields[self.target] if self.target else None
-        weights = fields.get(self.weight) if self.weight else None
+        weights = self._weights(fields)
         with scope("loss"):
             if target is not None and (heads := self._encoding.heads):
                 return loss_of_heads(self._loss, heads, output, target, weights)
             return self._loss.terms(output, target, weights).sum()
+
+    def _weights(self, fields: Tensors) -> Tensor | None:
+        """How much each row counts; or for a target with a value for each token, which tokens do."""
+        return fields.get(self._encoding.masks.get(self.target or "") or self.weight or "")
+
+    def _check_padding(self, network: Network) -> None:
+        """Refuse an output for each token unless the target, too, has a value for each, and the reverse."""
+        if network.output_padding and self.target not in self._encoding.masks:
+            problem = "give an output for each token, and the loss needs one for each row; add a `pool`"
+            raise ArgumentError("network.layers", problem)
+        if self.target in self._encoding.masks and not network.output_padding:
+            problem = f"give no output for each token, and the target `{self.target}` has a value for each"
+            raise ArgumentError("network.layers", f"{problem}, being as long as the padded input")
 
     def _mean_loss(self, output: Tensor, fields: Tensors) -> Tensors:
         """A batch's `loss` for `eval_step`. `finish_metrics` divides a weighted one by `loss_weight`."""
@@ -118,6 +131,8 @@ class Supervised(Objective):
             batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
             with in_section("network"):
                 output = self.model(batch)
+            if isinstance(self.model.module, Network):
+                self._check_padding(self.model.module)
             if self.target is None:
                 return
             if isinstance(self._loss, CrossEntropy) and not self._encoding.heads:
