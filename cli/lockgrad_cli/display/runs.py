@@ -117,13 +117,15 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
     facts: dict[str, list[Part]] = {}
     if run.best_step:
         rule = ""
-        if summary.monitor:
+        if summary.monitor and summary.monitor not in summary.baseline:  # Its direction may not be obvious.
             rule = f", the {'highest' if higher_is_better(summary.monitor) else 'lowest'} {summary.monitor}"
         facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}{rule}", "dim")]
     if (baseline := run.baseline) and run.beats_baseline is not None:
         how = f"  by always predicting {formatting.baseline_name(baseline.metric)}"
         facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
-    shown = run.best if run.best_step == summary.steps else {}
+    # Of the last weights' validation, the loss and the judging metric tell how far they are from the best.
+    telling = ("val_loss", summary.monitor) if summary.monitor else ("val_loss", "val_accuracy", "val_rmse")
+    shown = [name for name in run.best if run.best_step == summary.steps or name not in telling]
     if final := {name: value for name, value in run.final.items() if name not in shown}:
         facts["final" if run.state == "done" else "last"] = labelled(final)
     if with_reason and summary.reason:

@@ -149,8 +149,10 @@ class RunWriter:
         return contextlib.closing(EventWriter(self.folder.metrics_path))
 
     def _write(self, columns: Mapping[str, ArrayLike]) -> None:
-        for log in filter(None, (self._log, self._events)):
-            log.write(columns)
+        if self._log:
+            self._log.write(columns)
+        if self._events:
+            self._events.write(columns)
 
     def log_steps(self, chunk: Chunk) -> None:
         """Log and count the steps up to a loss that is not finite, which raises `DivergedError`."""
