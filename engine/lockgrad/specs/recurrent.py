@@ -12,6 +12,7 @@ from lockgrad.specs.network import Forward, Layer, Site
 @dataclass(frozen=True, kw_only=True)
 class Recurrent(Layer, abstract=True):
     module: ClassVar[type[recurrent.Recurrent]]
+    reads_last_axis = True
 
     hidden: Count
     """The width of the state, and of the output in each direction."""

@@ -26,6 +26,7 @@ NETWORKS = {
     "attention": ["positions", {"type": "residual", "layers": ["layer_norm", "attention"]}, pool("last")],
     "convolutions": ["transpose", conv(padding=1), "relu", conv(stride=2, padding=2, dilation=2), pool()],
     "shrinking": ["transpose", conv(), conv(kernel=2, padding="same"), "transpose", "attention", pool("max")],
+    "recurrent": [{"type": "lstm", "hidden": 3, "bidirectional": True}, {"type": "gru", "hidden": 2}, pool()],
     "group_norm": ["transpose", {"type": "group_norm", "groups": 2}, "tanh", pool()],
     "reshape": [linear(1), {"type": "reshape", "shape": (1, -1)}, conv(), pool("last")],
     "joins": [pool(name="mean"), {"type": "reshape", "shape": (1, WIDTH)},
