@@ -117,7 +117,7 @@ class PictureFiles:
         hashes, outside, broken = np.empty(len(self.paths), np.uint64), [], []
         for block in blocks_of(self.shape):
             levels, uncovered, unread = self._decode(self.paths[block].tolist())
-            hashes[block] = hash_rows({"x": Pictures(levels, np.dtype(dtype))[:]}, len(levels))
+            hashes[block] = hash_rows({"x": Pictures(levels, np.dtype(dtype)).as_field()}, len(levels))
             outside += uncovered
             broken += unread
             if held is not None:

@@ -132,9 +132,11 @@ class ImagesEncoding(Encoding, name="images"):
             what = f"{folder}: holding {counted(len(paths), 'picture')} of {list(shape)}"
             if holds:
                 require_memory(size, what, "lower `data.size`, or set `data.in_memory: false`")
-            # Hashing a block of them takes 20 bytes for each value.
-            block = 20 * math.prod(shape) * len(paths[next(blocks_of(files.shape))])
-            require_memory(block, f"{folder}: reading pictures of {list(shape)}", "lower `data.size`")
+            # Hashing a picture takes about 32 bytes for each of its values.
+            working = math.prod(shape) * (
+                len(paths[next(blocks_of(files.shape))]) * files.dtype.itemsize + 32
+            )
+            require_memory(working, f"{folder}: reading pictures of {list(shape)}", "lower `data.size`")
             return files.read(self.dtype, hold=holds)
 
         pictures, outside = read(self.grey_range)
