@@ -15,6 +15,7 @@ from tests.jobs import (
     weights_of,
     write_job,
 )
+from tests.ranks import assert_close_runs, on
 
 WEIGHTS = [0.2, 1.0, 5.0]
 
@@ -120,3 +121,9 @@ def test_a_class_per_pixel_is_learned_scored_and_predicted(tmp_path, side):
 )
 def test_weights_that_do_not_fit_are_refused(tmp_path, setting, words):
     assert words in refusal(weighted_job(tmp_path), setting)
+
+
+@pytest.mark.slow
+def test_a_weighted_mean_is_exact_on_several_ranks(tmp_path):
+    job = weighted_job(tmp_path, ignore_index=1)
+    assert_close_runs(run(job, on(3), "train.accumulate=2"), run(job, "data.batch_size=16", out="one"))

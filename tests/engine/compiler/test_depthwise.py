@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lockgrad.nn import functional
+from tests.modes import as_step, assert_close, named, normal, run, with_gradients
+
+sides = st.tuples(st.integers(1, 4), st.integers(1, 4))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_gradients_of_a_depthwise_convolution_store_no_windows(stride):
+    x, weight = normal(4, 16, 24, 24), normal(16, 1, 3, 3)
+    function = with_gradients(lambda x, weight: functional.conv2d(x, weight, None, stride, 1, groups=16))
+    sources = as_step(function, threads=1).sources(**named([x, weight]))
+    assert "fold" not in sources["schedule.txt"]
+    arena = int(sources["schedule.txt"].split(" bytes of arena")[0].split()[-1])
+    assert arena < 5 * x.nbytes
+
+
+@pytest.mark.slow
+@settings(max_examples=20)
+@given(sides, sides, sides, st.integers(1, 2))
+def test_the_rewritten_gradient_is_the_folded_one(kernel, stride, dilation, outputs):
+    function = with_gradients(lambda x, weight: functional.conv2d(x, weight, None, stride, 1, dilation, 3))
+    arrays = normal(2, 3, 13, 12, dtype=np.float64), normal(3 * outputs, 1, *kernel, dtype=np.float64)
+    assert_close(run(function, *arrays, threads=1), run(function, *arrays, mode="eager"))
