@@ -53,6 +53,10 @@ def test_steps(stand_in, which):
     assert_pass(stand_in, STEPS, "-k", which)
 
 
+def test_everyday_ops(stand_in):
+    assert_pass(stand_in, "tests/engine/backends/cuda/test_everyday.py")
+
+
 def test_jobs(stand_in):
     assert_pass(stand_in, JOBS, "-k", "not on_the_examples")
 

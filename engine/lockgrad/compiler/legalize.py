@@ -13,6 +13,7 @@ from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import MULTIPLY, Cast
 from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum, is_long
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, Scatter, ScatterAdd, Take
@@ -21,7 +22,7 @@ from lockgrad.ir.rewrite import Rewriter, ScanResults
 from lockgrad.ir.scan import OpenScan
 
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
-ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, ForeignCalls)
+ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls)
 
 _MOST_BLOCKS = 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them

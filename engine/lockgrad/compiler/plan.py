@@ -15,6 +15,7 @@ from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node, Placement, TupleItem
 from lockgrad.ir.ops.foreign import ForeignCalls
+from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.op import Op, State
 from lockgrad.ir.ops.rows import CheckBounds, FirstOccurrence, ScatterAdd
 from lockgrad.ir.ops.views import Fold
@@ -195,7 +196,7 @@ def _lower(group: Group, stored: set[Node], in_loop: bool) -> _Lowered:
     elif isinstance(node.op, ForeignCalls):
         specs.append(Spec((node.op.scratch_bytes,), UINT8))
     arguments += [Node(Op(), (), scratch) for scratch in specs[len(arguments) :]]
-    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold) else 1
+    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold | LineOp) else 1
     return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments)
 
 
@@ -245,6 +246,7 @@ def _launch(lowered: _Lowered, homes: Mapping[Node, Buffer]) -> Launch:
         kernel = merge_axes(kernel)
     else:
         writes = set(arguments[len(first.inputs) :])
-        row_wise = set(arguments) if isinstance(first.op, Fold) else writes if kernel.rows > 1 else set()
+        reads_by_row = isinstance(first.op, Fold | LineOp)
+        row_wise = set(arguments) if reads_by_row else writes if kernel.rows > 1 else set()
     guard = _home(base_of(first.guard), homes) if first.guard else None
     return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement)

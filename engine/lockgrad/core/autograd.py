@@ -18,6 +18,7 @@ from lockgrad.errors import GradientError, ShapeError, user_line
 from lockgrad.ir.dtypes import INT32, Shape
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops import elementwise as ops
+from lockgrad.ir.ops.lines import CumSum
 from lockgrad.ir.ops.op import Arange, Constant, Op
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum
 from lockgrad.ir.ops.rows import FirstOccurrence, Scatter, ScatterAdd, Take
@@ -90,6 +91,8 @@ RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     ops.SQRT: [lambda op, g, y, x: g * 0.5 / y],
     ops.EXP: [lambda op, g, y, x: g * y],
     ops.LOG: [lambda op, g, y, x: g / x],
+    ops.LOG1P: [lambda op, g, y, x: g / (1 + x)],
+    ops.EXPM1: [lambda op, g, y, x: g * x.exp()],
     ops.SIN: [lambda op, g, y, x: g * x.cos()],
     ops.COS: [lambda op, g, y, x: -g * x.sin()],
     ops.TANH: [lambda op, g, y, x: g * (1 - y * y)],
@@ -116,6 +119,7 @@ RULES: dict[ops.Elementwise | type[Op], list[Any]] = {
     Fold: [lambda op, g, y, windows: g.apply(Windows(windows.shape[3:5], op.stride, op.dilation))],
     Sum: [lambda op, g, y, x: g.broadcast_to(x.shape)],
     Max: [_max],
+    CumSum: [lambda op, g, y, x: g.apply(CumSum(not op.reverse))],
     Einsum: [
         lambda op, g, y, left, right: g.apply(Einsum(op.result, op.right, op.left), right),
         lambda op, g, y, left, right: left.apply(Einsum(op.left, op.result, op.right), g),

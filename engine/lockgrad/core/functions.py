@@ -1,4 +1,4 @@
-"""Functions that make, pad or join tensors."""
+"""Functions that make, pad or join tensors, and those that work element by element."""
 
 import functools
 import itertools
@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lockgrad.core.context import context
-from lockgrad.core.tensor import Operand, Tensor, arange, constant, elementwise, promote, take
+from lockgrad.core.tensor import Operand, Tensor, arange, as_tensor, constant, elementwise, promote, take
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.ir import dtypes
-from lockgrad.ir.dtypes import BOOL, UINT8
-from lockgrad.ir.ops.elementwise import MAXIMUM, MINIMUM, OR
-from lockgrad.ir.ops.views import Pad
+from lockgrad.ir.dtypes import BOOL, INT64, UINT8
+from lockgrad.ir.ops.elementwise import EXPM1, LOG1P, MAXIMUM, MINIMUM, OR
+from lockgrad.ir.ops.views import Pad, Reshape
 from lockgrad.messages import listed
 
 # For each mode of `pad`: from places that may lie outside an axis, and its last one, the places to read.
@@ -51,6 +51,31 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 def minimum(a: Operand, b: Operand) -> Tensor:
     return elementwise(MINIMUM, a, b)
+
+
+def log1p(x: Operand) -> Tensor:
+    """`log(1 + x)`, accurate near zero."""
+    return elementwise(LOG1P, x)
+
+
+def expm1(x: Operand) -> Tensor:
+    """`exp(x) - 1`, accurate near zero."""
+    return elementwise(EXPM1, x)
+
+
+def sign(x: Tensor) -> Tensor:
+    """1 above zero, -1 below it, and else 0, in `x`'s type."""
+    signs = (x > 0).astype(INT64) - (x < 0).astype(INT64)
+    return signs.astype(x.dtype).where(True, x)  # So it has a gradient, which is zero.
+
+
+def isnan(x: Tensor) -> Tensor:
+    return as_tensor(x != x)
+
+
+def clone(x: Tensor) -> Tensor:
+    """A new tensor with the present numbers. Unlike `detach`, it passes its gradient on."""
+    return x.apply(Reshape(x.shape))
 
 
 def tril(x: Tensor, diagonal: int = 0) -> Tensor:

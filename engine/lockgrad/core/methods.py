@@ -1,11 +1,12 @@
 """Gives `Tensor` the methods that it only declares: functions of the modules that import it."""
 
-from lockgrad.core import functions, indexing, statistics
+from lockgrad.core import functions, indexing, ordering, statistics
 from lockgrad.core.tensor import Tensor
 
 _METHODS = (
-    indexing.gather, indexing.scatter_add, indexing.split, functions.tril, functions.triu,
-    statistics.logsumexp,
+    functions.tril, functions.triu, functions.log1p, functions.expm1, functions.sign, functions.isnan,
+    functions.clone, indexing.gather, indexing.scatter_add, indexing.split, ordering.cumsum, ordering.sort,
+    ordering.topk, statistics.logsumexp, statistics.var, statistics.std, statistics.norm,
 )  # fmt: skip
 
 Tensor.__getitem__ = indexing.index

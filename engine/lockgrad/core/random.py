@@ -142,8 +142,8 @@ def randint(
     """Uniform integers from `low` up to `high`, which is left out. `randint(high, shape)` starts at 0."""
     if shape is None and isinstance(high, Sequence):
         high, shape = None, high
-    if shape is None or isinstance(high, Sequence):
-        raise ArgumentError("shape", "is missing, as in `randint(0, 10, (3,))` or `randint(10, (3,))`")
+    if not isinstance(shape, Sequence) or isinstance(high, Sequence):
+        raise ArgumentError("shape", "must be a tuple, as in `randint(0, 10, (3,))` or `randint(10, (3,))`")
     low, high = map(operator.index, (0, low) if high is None else (low, high))
     if low >= high or not (fits(low, supported(dtype)) and fits(high - 1, supported(dtype))):
         raise ArgumentError("high", f"{low} up to {high} is no range of {supported(dtype)}")

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lockgrad.core.autograd import GradFn, SparseGradient, as_grad, backward, first_marked, record_op
 from lockgrad.core.context import Trace, context, no_grad, once
+from lockgrad.core.einsum import contract
 from lockgrad.core.mutable_array import ArrayValue, MutableArray, as_array, evaluate
 from lockgrad.core.storage import Deferred, aligned_copy
 from lockgrad.errors import GradientError, RangeError, ShapeError, user_line
@@ -18,7 +19,7 @@ from lockgrad.ir import dtypes
 from lockgrad.ir.dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape, Spec
 from lockgrad.ir.ops import elementwise as ops
 from lockgrad.ir.ops.op import Arange, Constant, Input, Op
-from lockgrad.ir.ops.reductions import Einsum, Max, Reduction, Sum
+from lockgrad.ir.ops.reductions import Max, Reduction, Sum
 from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
 from lockgrad.ir.ops.views import Broadcast, Reshape, Transpose
 
@@ -49,7 +50,18 @@ class Tensor(MutableArray):
     split: ClassVar[Callable[..., tuple["Tensor", ...]]]
     tril: ClassVar[Method]
     triu: ClassVar[Method]
+    sort: ClassVar[Callable[..., tuple["Tensor", "Tensor"]]]
+    topk: ClassVar[Callable[..., tuple["Tensor", "Tensor"]]]
+    cumsum: ClassVar[Method]
     logsumexp: ClassVar[Method]
+    var: ClassVar[Method]
+    std: ClassVar[Method]
+    norm: ClassVar[Method]
+    log1p: ClassVar[Method]
+    expm1: ClassVar[Method]
+    sign: ClassVar[Method]
+    isnan: ClassVar[Method]
+    clone: ClassVar[Method]
 
     def __init__(
         self,
@@ -107,6 +119,8 @@ class Tensor(MutableArray):
 
     def backward(self, parameters: Iterable["Tensor"] | None = None) -> None:
         """Add this scalar's gradient to the `grad` of every leaf behind it, or of `parameters` alone."""
+        if isinstance(parameters, Tensor):  # PyTorch's first argument, whose rows are no leaves
+            raise GradientError("`backward` takes no gradient; write `(y * gradient).sum().backward()`")
         backward(self, parameters)
 
     @property
@@ -228,7 +242,9 @@ class Tensor(MutableArray):
         return self.reshape([size for at, size in enumerate(self.shape) if at != axis or size != 1])
 
     def unsqueeze(self, axis: int) -> "Tensor":
-        axis = axis + self.ndim + 1 if axis < 0 else axis
+        if not -self.ndim - 1 <= axis <= self.ndim:
+            raise ShapeError(f"a tensor of {list(self.shape)} cannot get a new axis {axis}")
+        axis %= self.ndim + 1
         return self.reshape(*self.shape[:axis], 1, *self.shape[axis:])
 
     def permute(self, *order: int | Sequence[int]) -> "Tensor":
@@ -266,12 +282,6 @@ class Tensor(MutableArray):
         if self.dtype == INT64:  # Their sum could wrap around.
             return self.astype(FLOAT64).mean(axis, keepdims).astype(context.default_float)
         return self.sum(axis, keepdims) / math.prod(self.shape[each] for each in self._axes(axis))
-
-    def var(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
-        """The variance, with no correction for the sample's size."""
-        if self.dtype.kind != "f":  # Float32 would round large integers before they are subtracted.
-            return self.astype(FLOAT64).var(axis, keepdims).astype(context.default_float)
-        return ((self - self.mean(axis, keepdims=True)) ** 2).mean(axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> "Tensor":
         """The largest elements. Of several equal ones, the first gets the gradient."""
@@ -540,19 +550,16 @@ def _spread(arguments: Sequence[int | Sequence[int]]) -> Shape:
 # Products
 
 
-def einsum(formula: str, left: Tensor, right: Tensor) -> Tensor:
-    """A sum of products of two tensors, such as `einsum("bik,bkj->bij", a, b)`."""
-    terms = formula.replace(" ", "").replace("->", ",").split(",")
-    labels = "".join(terms)
-    distinct = all(len(set(term)) == len(term) for term in terms)
-    if "->" not in formula or len(terms) != 3 or not distinct or any(labels.count(x) < 2 for x in labels):
-        raise ShapeError(
-            f"einsum takes a formula like `ik,kj->ij`, with each letter once in two or three terms: {formula}"
-        )
-    left, right = promote(left, right)
+def einsum(formula: str, *operands: Operand) -> Tensor:
+    """A sum of products in NumPy's notation, such as `einsum("bik,bkj->bij", a, b)`."""
+    if not operands or any(isinstance(each, list | tuple) for each in operands):
+        raise ShapeError('einsum takes its tensors one by one, as in `einsum("ik,kj->ij", a, b)`')
+    tensors = promote(*operands)
+    dtype = tensors[0].dtype
     # Narrower integers wrap around to the same values at the end, so kernels need only one integer type.
-    wide = left.dtype if left.dtype.kind == "f" else INT64
-    return left.astype(wide).apply(Einsum(*terms), right.astype(wide)).astype(left.dtype)
+    wide = tensors if dtype.kind == "f" else [each.astype(INT64) for each in tensors]
+    result: Tensor = contract(formula, wide)
+    return result.astype(dtype)
 
 
 def _matmul(left: Tensor, right: Tensor) -> Tensor:

@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from lockgrad.export.any_batch import AnyBatch, BatchLinear, ExportError, Number
+from lockgrad.export.lines import running_sums, sorted_places
 from lockgrad.export.writer import GraphWriter, OnnxMath, Value
 from lockgrad.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Array
 from lockgrad.ir.graph import ancestors
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.elementwise import ADD, DIVIDE, WHERE, Cast, Elementwise
+from lockgrad.ir.ops.lines import ArgSort, CumSum
 from lockgrad.ir.ops.op import Arange, Constant
 from lockgrad.ir.ops.reductions import Einsum, Max, Sum
-from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, Take
+from lockgrad.ir.ops.rows import CheckBounds, CheckExponents, ScatterAdd, Take
 from lockgrad.ir.ops.views import Broadcast, Fold, Pad, Reshape, Slice, Transpose, Windows
 
 _SAME_OPERATOR = {
@@ -34,7 +36,10 @@ _PAST_ANY_END = 2**52  # exact in a float64, in which sizes that grow with the b
 _ON_BOOLEANS = {"and": "And", "multiply": "And", "or": "Or", "not": "Not"}
 # ONNX Runtime lacks these for some other types.
 _ON_FLOAT32 = {"relu": "Relu", "elu": "Elu", "erf": "Erf"}
-_COMPOSED = ("relu", "elu", "erf", "gelu", "silu", "logistic_loss", "floor_divide", "remainder")
+_COMPOSED = (
+    "relu", "elu", "erf", "gelu", "silu", "logistic_loss", "floor_divide", "remainder",
+    "gelu_slope", "log1p", "expm1",
+)  # fmt: skip
 _CHANNELS_FIRST, _CHANNELS_LAST = Transpose((0, 3, 1, 2)), Transpose((0, 2, 3, 1))
 _CONVOLUTION, _KERNEL_ORDER = Einsum("nhwijc", "ijco", "nhwo"), Transpose((2, 3, 1, 0))
 _GROUPED, _GROUPED_ORDER = Einsum("nhwijgc", "ijgco", "nhwgo"), Transpose((3, 4, 0, 2, 1))
@@ -69,9 +74,7 @@ class NodeWriter:
                 kind = "ReduceSum" if isinstance(self.op, Sum) else "ReduceMax"
                 return emit(kind, *inputs, writer.constant(axes), keepdims=1)
             case CheckBounds() if not isinstance(self.op, CheckExponents):
-                # Gather refuses an id past the end, but counts a negative one from there: move those past it.
-                limit = writer.scalar(self.numbers(lambda node: (node.op.limit,))[0])
-                return emit("Where", emit("Less", *inputs, writer.constant(0, dtype)), limit, *inputs)
+                return self.checked(*inputs)
             case Elementwise():
                 return self.elementwise(*inputs)
             case Reshape():
@@ -86,6 +89,13 @@ class NodeWriter:
                 return self.einsum(*inputs)
             case Take():
                 return self.take(*inputs)
+            case ScatterAdd():
+                return self.scatter_add(*inputs)
+            case CumSum() as running:
+                return running_sums(writer, running, inputs[0], dtype)
+            case ArgSort() as order:
+                count = writer.vector(self.numbers(lambda node: (node.op.count,)))
+                return sorted_places(writer, order, inputs[0], self.node.inputs[0].dtype, count)
         raise self.unsupported()
 
     def unsupported(self) -> ExportError:
@@ -168,6 +178,14 @@ class NodeWriter:
         formula = product.formula.translate(str.maketrans(labels, string.ascii_lowercase[: len(labels)]))
         return self.writer.op("Einsum", left, right, equation=formula)
 
+    def checked(self, ids: str) -> str:
+        """ONNX has no assertion. So each id gathers from a table of one zero, where a bad one fails."""
+        emit, zero = self.writer.op, self.writer.constant(0)
+        limit = self.writer.scalar(self.numbers(lambda node: (node.op.limit,))[0])
+        places = emit("Where", emit("Less", ids, limit), zero, ids)
+        places = emit("Where", emit("Less", ids, zero), limit, places)  # Gather would count it from the end.
+        return emit("Add", ids, emit("Gather", self.writer.constant([0]), places))
+
     def take(self, table: str, ids: str) -> str:
         emit, constant = self.writer.op, self.writer.constant
         if isinstance(self.node.inputs[1].op, CheckBounds):
@@ -175,9 +193,23 @@ class NodeWriter:
         # An id outside the table reads zeros, here from a row added at the end.
         rank = len(self.node.inputs[0].shape)
         count = self.writer.scalar(self.numbers(lambda node: node.inputs[0].shape)[0])
-        inside = emit("And", emit("GreaterOrEqual", ids, constant(0)), emit("Less", ids, count))
         padded = emit("Pad", table, constant([int(place == rank) for place in range(2 * rank)]))
-        return emit("Gather", padded, emit("Where", inside, ids, count))
+        return emit("Gather", padded, self.within(ids, count))
+
+    def scatter_add(self, rows: str, ids: str) -> str:
+        """An id outside the table writes to a row that is added at the end, and then cut off."""
+        emit, constant, vector = self.writer.op, self.writer.constant, self.writer.vector
+        count = vector(self.numbers(lambda node: node.shape[:1]))
+        shape = vector(self.numbers(lambda node: (node.shape[0] + 1, *node.shape[1:])))
+        places = emit("Unsqueeze", self.within(ids, count), constant([1]))
+        zeros = emit("Expand", constant(0, self.node.dtype), shape)
+        return emit("Slice", emit("ScatterND", zeros, places, rows, reduction="add"), constant([0]), count)
+
+    def within(self, ids: str, count: str) -> str:
+        """The ids, with `count` in place of each that lies outside a table of so many rows."""
+        emit = self.writer.op
+        inside = emit("And", emit("GreaterOrEqual", ids, self.writer.constant(0)), emit("Less", ids, count))
+        return emit("Where", inside, ids, count)
 
 
 def _window_places(count: int, size: int, stride: int, dilation: int) -> Array:

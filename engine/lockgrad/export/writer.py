@@ -46,6 +46,12 @@ class GraphWriter:
         self.nodes.append(helper.make_node(kind, inputs, [output], name=output, **attributes))
         return output
 
+    def last_result(self, kind: str, count: int, *inputs: str, **attributes: Any) -> str:
+        """An operator with `count` results, of which only the last is used."""
+        outputs = [self.fresh_name(kind.lower()) for _ in range(count)]
+        self.nodes.append(helper.make_node(kind, inputs, outputs, name=outputs[0], **attributes))
+        return outputs[-1]
+
     def cast(self, value: str, dtype: DTypeLike) -> str:
         return self.op("Cast", value, to=element_type(dtype))
 
@@ -135,6 +141,7 @@ class OnnxMath:
     def absolute(self, x: Value) -> Value: return x.op("Abs", x)
     def exp(self, x: Value) -> Value: return x.op("Exp", x)
     def log(self, x: Value) -> Value: return x.op("Log", x)
+    def tanh(self, x: Value) -> Value: return x.op("Tanh", x)
     def floor(self, x: Value) -> Value: return x.op("Floor", x)
     def fmod(self, a: Value, b: Value) -> Value: return a.op("Mod", a, b, fmod=1)
     def quotient(self, a: Value, b: Value) -> Value: return a / b

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from lockgrad import Tensor, compile, enable_grad, grad, nn, no_grad, seed
+from lockgrad import Tensor, compile, default_float, enable_grad, grad, nn, no_grad, seed
 from lockgrad.core.tensor import take
 from lockgrad.errors import GradientError, ShapeError
+from tests.engine.core.test_gradient_rules import assert_matches_differences
 from tests.modes import assert_close, assert_modes_agree, every_mode, normal
 
 
@@ -79,6 +80,31 @@ def test_only_the_branch_that_ran_counts_at_each_order(mode):
     compiled = compile(curvatures, mode=mode)
     found = [[each.item() for each in compiled(np.array(x, np.float32))] for x in (1, -1, -9)]
     assert found == [[2, 2, 0], [108, 0, -24], [2, 0, 0]]
+
+
+PICTURES, SEQUENCES = (2, 4, 5, 5), (2, 3, 4)
+LAYERS = {
+    "conv": (lambda: nn.Conv2d(4, 2, 3, stride=2, padding=1), PICTURES),
+    "depthwise conv": (lambda: nn.Conv2d(4, 4, 2, groups=4, dilation=2), PICTURES),
+    "transposed conv": (lambda: nn.ConvTranspose2d(4, 2, 3, stride=2), PICTURES),
+    "max pool": (lambda: nn.MaxPool2d(3, 2, padding=1), PICTURES),
+    "average pool": (lambda: nn.AvgPool2d(2), PICTURES),
+    "upsample": (lambda: nn.Upsample(2, "bilinear"), PICTURES),
+    "batch norm": (lambda: nn.BatchNorm(4), PICTURES),
+    "group norm": (lambda: nn.GroupNorm(2, 4), PICTURES),
+    "layer norm": (lambda: nn.LayerNorm(4), SEQUENCES),
+    "rms norm": (lambda: nn.RMSNorm(4), SEQUENCES),
+    "attention": (lambda: nn.Attention(4, 2, causal=True, kv_heads=1, rotary=True), SEQUENCES),
+}
+
+
+@pytest.mark.parametrize("order", [2, 3])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layers_higher_gradient_matches_central_differences(name, order):
+    seed(0)
+    build, shape = LAYERS[name]
+    with default_float("float64"):
+        assert_matches_differences(build(), [normal(*shape, dtype=np.float64)], order)
 
 
 def penalty_gradients(model, run):

@@ -38,6 +38,11 @@ CASES = {
         for name in ("exp", "sin", "cos", "tanh", "erf", "relu", "sigmoid")
     },
     **{name: (getattr(functional, name), (7,)) for name in ("elu", "gelu", "silu", "leaky_relu", "softplus")},
+    "log1p": (lambda x: (x * x).log1p() + x.expm1(), (5,)),
+    "cumsum": (lambda x: x.cumsum(0), (3, 4)),
+    "sort": (lambda x: x.sort()[0], (3, 4)),
+    "gather": (lambda a, b: a.scatter_add(0, IDS, b).gather(0, IDS), (5,), (5,)),
+    "norm": (lambda x: x.norm(3, 0) + x.std(0) + x.logsumexp(0), (3, 4)),
     "gelu_slope": (lambda x: x.apply(elementwise.GELU_SLOPE), (7,)),
     "logistic_loss": (functional.binary_cross_entropy_with_logits, (6,), (6,)),
     "softmax": (lambda x: x.softmax(0) + x.log_softmax(), (3, 4)),

@@ -3,7 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import Tensor
-from lockgrad.errors import BoundsError, ShapeError
+from lockgrad.errors import BoundsError, GradientError, ShapeError
 from tests.modes import assert_modes_agree, normal
 
 LIKE_NUMPY = {
@@ -60,11 +60,12 @@ def test_the_default_float_type_holds_inside_its_block():
         (lambda x: x @ x, ShapeError, r"cannot multiply \[2, 3\] by \[2, 3\]"),
         (lambda x: x.reshape(4, -1), ShapeError, "cannot reshape"),
         (lambda x: x.sum(2), ShapeError, "has no axis 2"),
+        (lambda x: x.unsqueeze(3), ShapeError, "cannot get a new axis 3"),
+        (lambda x: x.sum().backward(x[0, :1]), GradientError, "takes no gradient"),
         (lambda x: x[x > 0], ShapeError, "use `where`"),
         (lambda x: x[2], IndexError, "has no index 2"),
         (lambda x: x[[0, 2]], BoundsError, "holds the value 2"),
         (lambda x: lockgrad.concat([x, x.T]), ShapeError, "cannot join"),
-        (lambda x: lockgrad.einsum("ii,ij->j", x, x), ShapeError, "each letter once"),
         (lambda x: x.assign([1.0]), ShapeError, "cannot assign"),
         (lambda x: bool(x), ShapeError, "must be a single number"),
         (lambda x: Tensor(["a"]), ShapeError, "numbers or booleans"),

@@ -6,7 +6,7 @@ An expression is `lambda math, *operands`. It uses Python's operators and the ba
 
 from collections.abc import Callable
 from dataclasses import field
-from math import pi, sqrt
+from math import inf, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -156,6 +156,17 @@ def _gelu_slope(math: Any, x: Any) -> Any:
     return _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi)
 
 
+def _log1p(math: Any, x: Any) -> Any:
+    """The log of 1 + x, corrected for what the rounding of that sum lost."""
+    rounded = 1 + x
+    return math.log(rounded) - math.where((rounded > 0) & (rounded < inf), (rounded - 1 - x) / rounded, 0.0)
+
+
+def _expm1(math: Any, x: Any) -> Any:
+    """An identity in which nothing cancels."""
+    return math.tanh(0.5 * x) * (math.exp(x) + 1)
+
+
 def _logistic_loss(math: Any, logit: Any, target: Any) -> Any:
     small = math.exp(-math.absolute(logit))
     rounded = 1 + small
@@ -199,6 +210,8 @@ REMAINDER = Elementwise("remainder", _remainder, cost=400)
 SQRT = Elementwise("sqrt", lambda math, x: math.sqrt(x), cost=9, needs_float=True)
 EXP = Elementwise("exp", lambda math, x: math.exp(x), cost=15, needs_float=True)
 LOG = Elementwise("log", lambda math, x: math.log(x), cost=25, needs_float=True)
+LOG1P = Elementwise("log1p", _log1p, cost=36, needs_float=True)
+EXPM1 = Elementwise("expm1", _expm1, cost=48, needs_float=True)
 SIN = Elementwise("sin", lambda math, x: math.sin(x), cost=30, needs_float=True)
 COS = Elementwise("cos", lambda math, x: math.cos(x), cost=30, needs_float=True)
 TANH = Elementwise("tanh", lambda math, x: math.tanh(x), cost=30, needs_float=True)
