@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import MinLen
 
-from lockgrad.component import Component, Count
+from lockgrad.component import Component, Count, NonNegative
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer
@@ -74,10 +74,20 @@ class GanNetwork(NetworkConfig, name="gan"):
     """Whether each loss moves its `own` network through its own optimizer, or `all` weights through one."""
     discriminator_steps: Count = 1
     """How many times a step updates the discriminator before it updates the generator."""
+    loss: Literal["cross_entropy", "wasserstein"] = "cross_entropy"
+    """Whether the discriminator gives logits for being real, or is a Wasserstein critic that gives scores."""
+    gradient_penalty: NonNegative | None = None
+    """The weight of (|gradient| - 1)², the discriminator's slope between real and generated samples, in its
+    loss. By default 10 under `wasserstein`, and else 0."""
     generator: GanPart
     """The network that turns noise into samples."""
     discriminator: GanPart
-    """The network that gives each sample a logit for being real."""
+    """The network that rates how real each sample is."""
+
+    @property
+    def penalty_weight(self) -> float:
+        default = 10 if self.loss == "wasserstein" else 0
+        return default if self.gradient_penalty is None else self.gradient_penalty
 
     @property
     def own_optimizers(self) -> dict[str, Optimizer | None]:
@@ -89,7 +99,7 @@ class GanNetwork(NetworkConfig, name="gan"):
     @classmethod
     def check_loss(cls, loss: Loss | None) -> Iterator[ArgumentError]:
         if loss is not None:
-            yield ArgumentError("loss", "a GAN has its own two losses; remove this key")
+            yield ArgumentError("loss", "a GAN has its own two losses (`network.loss`); remove this key")
 
     def check(self) -> None:
         for key, optimizer in self.own_optimizers.items():

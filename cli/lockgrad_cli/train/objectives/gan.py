@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lockgrad.core.context import scope
-from lockgrad.core.random import new_site, randn
+from lockgrad import grad
+from lockgrad.core.context import enable_grad, scope
+from lockgrad.core.random import new_site, rand, randn
 from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed
@@ -36,6 +37,7 @@ class Gan(Objective):
         with in_section("network"):
             generator, discriminator = _networks(config, self.noise, fields, dtype)
             self._noise_site = new_site()
+            self._mixing_site = new_site() if config.penalty_weight else 0
             drawn = {self.noise.field} if self.noise.width else set()
             read = {"x", config.noise, *discriminator.fields, *(set(generator.fields) - drawn)}
             self.model = Model(
@@ -108,13 +110,28 @@ class Gan(Objective):
         return self._generator(fields | {self.noise.field: noise})
 
     def _discriminator_loss(self, samples: Tensor, fields: Tensors) -> Tensor:
-        return self._loss(fields["x"], fields, real=True) + self._loss(samples, fields, real=False)
+        loss = self._loss(fields["x"], fields, real=True) + self._loss(samples, fields, real=False)
+        weight = self._config.penalty_weight
+        return loss + weight * self._gradient_penalty(samples, fields) if weight else loss
+
+    def _gradient_penalty(self, samples: Tensor, fields: Tensors) -> Tensor:
+        """How far the discriminator's slope is from 1, at a random point between each real and made row."""
+        rows = len(samples)
+        share = rand((rows, *[1] * (samples.ndim - 1)), samples.dtype, site=self._mixing_site)
+        mixed = Tensor(share * fields["x"] + (1 - share) * samples.detach(), requires_grad=True)
+        with enable_grad():  # in validation too
+            scores = self._discriminator(fields | {"x": mixed})
+            (slopes,) = grad(scores.mean() * rows, [mixed], create_graph=True)
+        with scope("loss"):
+            return ((slopes.reshape(rows, -1).norm(axis=1) - 1) ** 2).mean()
 
     def _loss(self, samples: Tensor, fields: Tensors, *, real: bool) -> Tensor:
-        """The cross entropy between the discriminator's logits for the samples and the label `real`."""
-        logits = self._discriminator(fields | {"x": samples})
+        """A loss that falls as the discriminator rates the samples more as `real` says."""
+        scores = self._discriminator(fields | {"x": samples})
         with scope("loss"):
-            return binary_cross_entropy_with_logits(logits, float(real))
+            if self._config.loss == "wasserstein":
+                return -scores.mean() if real else scores.mean()
+            return binary_cross_entropy_with_logits(scores, float(real))
 
 
 class _Adversaries(Module):
