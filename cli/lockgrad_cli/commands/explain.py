@@ -57,6 +57,7 @@ def explain_command(
     trained = TrainedModel.open(run, last=last, overrides=overrides)
     if not columns_read(trained):
         kind = "prebatched" if trained.encoding.prebatched else f"`{trained.config.data.type_name}`"
+        kind = "sequences of different lengths" if trained.encoding.masks else kind
         raise InputError(
             f"explain shuffles the columns of a table or of arrays, and this run's data is {kind}"
         )

@@ -26,7 +26,7 @@ def input_columns(encoding: Encoding) -> list[InputColumn]:
         features = [InputColumn(column.name, "x", place) for column, place in encoding.places()]
         names = [column.name for column in encoding.ids] + [column.name for column in encoding.texts]
         return features + [InputColumn(name, name) for name in names]
-    if not isinstance(encoding, ArraysEncoding) or encoding.prebatched:
+    if not isinstance(encoding, ArraysEncoding) or encoding.prebatched or encoding.masks:
         return []
     columns = []
     for name in encoding.inputs:

@@ -114,6 +114,12 @@ def test_a_row_changes_alike_in_every_mode_and_on_any_ranks(tmp_path):
     assert_close_runs(run(job, on(2), "mode=static", out="ranks"), run(job))
 
 
+@pytest.mark.gpu
+def test_a_row_changes_alike_on_a_gpu(tmp_path):
+    job = picture_job(tmp_path)
+    assert_close_runs(run(job, "device=cuda", "mode=static", out="gpu"), run(job))
+
+
 @pytest.mark.parametrize(
     ("arrays", "override", "said"),
     [

@@ -7,6 +7,7 @@ from PIL import Image
 
 from lockgrad_cli.data import Images, LoadOptions, Task
 from lockgrad_cli.data.image_files import PictureFiles
+from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import Limit
 from tests.jobs import assert_same_run, linear, run, sets, trainer, training_of, write_job
 from tests.ranks import assert_close_runs, on
@@ -59,6 +60,14 @@ def test_pictures_left_in_their_files_train_compiled_on_two_ranks(tmp_path):
     assert_close_runs(ranks, run(job, "dtype=float64"))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("in_memory", ["true", "false"])
+def test_pictures_reach_a_gpu_as_bytes(tmp_path, in_memory):
+    write_pictures(tmp_path)
+    job, keys = folder_job(tmp_path), ("dtype=float64", f"data.in_memory={in_memory}")
+    assert_close_runs(run(job, *keys, "device=cuda", "mode=static", out="gpu"), run(job, *keys))
+
+
 def test_a_folder_too_large_to_hold_is_decoded_beside_the_step_in_bounded_memory(tmp_path, monkeypatch):
     pixels = write_pictures(tmp_path, count=300, side=64)
     monkeypatch.setattr("lockgrad_cli.data.images.memory_limit", lambda: Limit(pixels.nbytes, ""))
@@ -84,5 +93,5 @@ def test_a_file_that_goes_missing_in_a_run_is_named(tmp_path):
     write_pictures(tmp_path)
     training = training_of(folder_job(tmp_path), "data.in_memory=false", "data.validation=null")
     (tmp_path / "pictures/a/003.png").unlink()
-    with pytest.raises(Exception, match=r"003\.png: the picture is broken"):
+    with pytest.raises(InputError, match=r"003\.png: the picture is broken"):
         training.advance(training.steps_per_epoch)

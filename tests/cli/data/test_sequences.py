@@ -82,6 +82,9 @@ def test_a_loss_for_each_token_and_its_scores_count_the_real_tokens_alone(tmp_pa
     assert scores["accuracy"] == pytest.approx(np.mean([int(line["prediction"]) for line in lines] == tags))
     assert scores["baseline"] == pytest.approx(np.bincount(tags).max() / len(tags))
     assert np.sum(scores["confusion"]) == len(tags)
+    assert "different lengths" in " ".join(
+        trainer("explain", folder, tmp_path / "rows.jsonl", exit_code=2).split()
+    )
 
 
 def test_sequences_of_numbers_have_their_error_over_the_real_tokens(tmp_path):
@@ -120,6 +123,19 @@ def test_buckets_agree_in_every_mode_and_on_any_ranks(tmp_path):
     job = job_of(tmp_path, TAGS, validation=None, batch_size=6)
     trainer("compare", "mode=eager", "mode=static", job)
     assert_close_runs(run(job, on(2), out="ranks"), run(job))
+
+
+def test_all_the_buckets_take_turns_in_one_arena(tmp_path):
+    training = training_of(job_of(tmp_path), "mode=static")
+    backends = [training.step.backend(**example) for example in training.example_inputs()]
+    assert len({backend.scratch_bytes for backend in backends}) > 2
+    assert len({id(backend.arena) for backend in backends}) == 1
+
+
+@pytest.mark.gpu
+def test_buckets_train_on_a_gpu_as_on_the_cpu(tmp_path):
+    job = job_of(tmp_path, TAGS, validation=None, batch_size=6)
+    assert_close_runs(run(job, "device=cuda", "mode=static", out="gpu"), run(job))
 
 
 @pytest.mark.parametrize("seed", [None, 3])
