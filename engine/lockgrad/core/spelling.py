@@ -154,7 +154,7 @@ def explain_mistakes(*namespaces: ModuleType) -> None:
         if cls.__name__ in ("Tensor", "Module", "Optimizer"):
             cls.__getattr__ = _missing_from_object  # type: ignore[attr-defined]
     Tensor.size = property(lambda self: _Size(self.spec.size))  # type: ignore[assignment, method-assign]
-    Tensor.__setitem__ = _refuse_item_assignment  # type: ignore[attr-defined]
+    Tensor.__setitem__ = _refuse_item_assignment  # type: ignore[index]
 
 
 @functools.cache

@@ -54,6 +54,6 @@ def _root(x: Tensor, degree: float) -> Tensor:
 def _largest(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     """A maximum whose gradient is shared evenly among equal elements."""
     largest = x.detach().max(axis, keepdims=True)
-    ties = (x == largest) & (largest.abs() < math.inf)
+    ties: Tensor = (x == largest) & (largest.abs() < math.inf)
     zero = (x - largest).where(ties, 0).sum(axis, keepdims) / ties.sum(axis, keepdims).clamp(min=1)
     return largest.reshape(zero.shape) + zero

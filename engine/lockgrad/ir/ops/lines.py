@@ -41,4 +41,4 @@ class ArgSort(LineOp):
             order = x.shape[1] - 1 - np.argsort(x[:, ::-1], kind="stable")[:, ::-1]
         else:
             order = np.argsort(x, kind="stable")
-        return order[:, : self.count].astype(INT64)
+        return np.array(order[:, : self.count], INT64)
