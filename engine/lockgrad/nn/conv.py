@@ -17,7 +17,7 @@ from lockgrad.nn.init import Fan, Initializer, Uniform, resolve
 from lockgrad.nn.module import Module, Parameter
 
 Sides = int | Sequence[int]
-Padding = Sides | Literal["same", "valid"]
+Padding = Sides | Literal["same", "causal", "valid"]
 
 
 def conv2d(
@@ -198,12 +198,17 @@ def pair(key: str, sides: Sides, least: int = 1) -> tuple[int, int]:
 
 
 def margins(padding: Padding, view: Windows) -> list[tuple[int, int]]:
-    """The zeros above and below a picture, and to its left and right. `same` keeps the picture's size."""
-    if padding != "same":
+    """The zeros above and below a picture, and to its left and right.
+
+    `same` keeps the picture's size. So does `causal`, with all zeros in front: no place reads a later one.
+    """
+    if padding not in ("same", "causal"):
         return [(side, side) for side in pair("padding", 0 if padding == "valid" else padding, least=0)]
     if view.stride != (1, 1):
-        raise ArgumentError("padding", "`same` needs a stride of 1; give the number of zeros on each side")
-    return [((span - 1) // 2, span // 2) for span in view.span]
+        raise ArgumentError(
+            "padding", f"`{padding}` needs a stride of 1; give the number of zeros on each side"
+        )
+    return [(span - 1, 0) if padding == "causal" else ((span - 1) // 2, span // 2) for span in view.span]
 
 
 def channels_last(x: Tensor) -> Tensor:

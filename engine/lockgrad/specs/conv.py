@@ -56,8 +56,8 @@ class Conv1d(Convolution):
     """The window's size."""
     stride: Count = 1
     """How far the window moves."""
-    padding: Natural | Literal["same"] = 0
-    """The zeros added on each side; `same` keeps the length."""
+    padding: Natural | Literal["same", "causal"] = 0
+    """The zeros added on each side. `same` keeps the length; so does `causal`, which reads no later place."""
     dilation: Count = 1
     """How far apart the window's elements lie."""
 
@@ -92,7 +92,7 @@ class Conv1d(Convolution):
     @property
     def _shortest(self) -> int:
         """The least length that gives an output."""
-        return 1 if self.padding == "same" else self._span - 2 * self.padding
+        return 1 if isinstance(self.padding, str) else self._span - 2 * self.padding
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.jobs import (
     assert_close_weights,
+    assert_same_run,
     column,
     each_mode,
     linear,
@@ -67,6 +68,13 @@ def test_balanced_weights_come_from_the_training_rows_and_stay_with_the_run(tmp_
     (tmp_path / "data.npz").unlink()
     found = json.loads(trainer("eval", folder, tmp_path / "held.npz", "--last", "--json"))
     assert found["loss"] == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_run_with_balanced_weights_and_an_ignored_class_resumes(tmp_path):
+    job = weighted_job(tmp_path, weight="balanced", ignore_index=0)
+    folder = run(job, "train.steps=3")
+    trainer("resume", folder, "--set", "train.steps=6")
+    assert_same_run(folder, run(job, out="unbroken"))
 
 
 def test_a_balanced_yes_counts_as_much_as_the_noes_to_it(tmp_path):

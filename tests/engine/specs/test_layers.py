@@ -38,6 +38,12 @@ def test_a_pool_follows_the_layout_of_pictures_and_signals():
         np.testing.assert_allclose(run(network(signal + ending, BATCH), BATCH), expected, rtol=1e-6)
 
 
+def test_a_causal_convolution_is_a_padded_one_without_its_last_places():
+    keys = {"type": "conv1d", "out": 2, "kernel": 3, "dilation": 2}
+    causal, padded = (run(network([keys | {"padding": each}], BATCH), BATCH) for each in ("causal", 4))
+    np.testing.assert_allclose(causal, padded[..., :6], atol=1e-6)
+
+
 def test_tokens_that_attention_masks_change_nothing_up_to_the_pool():
     module = network(
         [{"type": "attention", "heads": 3, "mask": "real", "rotary": True}, "tanh", "pool"], BATCH
