@@ -253,9 +253,9 @@ def _convolution(node: Node) -> Operator | None:
     images, pads = _unpadded(windows.inputs[0])
     if images.op != _CHANNELS_LAST:
         return None
-    attributes = {"kernel_shape": windows.op.size, "strides": windows.op.stride, "pads": pads}
-    attributes |= {"dilations": windows.op.dilation, "group": groups}
-    return Operator("Conv", (images.inputs[0], weight), attributes)
+    view = windows.op
+    sides = {"kernel_shape": view.size, "strides": view.stride, "dilations": view.dilation, "pads": pads}
+    return Operator("Conv", (images.inputs[0], weight), {**sides, "group": groups})
 
 
 def _transposed_convolution(node: Node) -> Operator | None:
@@ -271,7 +271,7 @@ def _transposed_convolution(node: Node) -> Operator | None:
     if operands is None or operands[0].op != _CHANNELS_LAST:
         return None
     images, weight, groups = operands
-    view = Windows(weight.shape[2:], fold.stride, fold.dilation)
+    view = Windows((weight.shape[2], weight.shape[3]), fold.stride, fold.dilation)
     is_exact = np.array_equal(fold.picture, np.subtract(images.shape[1:3], 1) * fold.stride + view.span)
     cut = fold.picture - starts[1:3] - cropped.shape[1:3]
     # ONNX Runtime adds no more than a stride, and only where nothing is cut off.

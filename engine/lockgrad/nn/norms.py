@@ -109,7 +109,7 @@ def _mean(x: Tensor, axes: tuple[int, ...], mask: Tensor | None) -> Tensor:
         return x.mean(axes, keepdims=True)
     if mask.shape != (wanted := (len(x), *x.shape[2:])):
         raise ShapeError(f"the mask for {list(x.shape)} must be {list(wanted)}, not {list(mask.shape)}")
-    real = mask.unsqueeze(1) != 0
+    real: Tensor = mask.unsqueeze(1) != 0
     return x.where(real, 0).sum(axes, keepdims=True) / real.astype(x.dtype).sum(axes, keepdims=True).clamp(1)
 
 
