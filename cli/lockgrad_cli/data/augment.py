@@ -101,7 +101,7 @@ class BoxAugmentation(Augmentation, abstract=True):
     def box(self, shape: Shape, draws: Sequence[Tensor]) -> dict[int, tuple[Tensor, Tensor]]:
         """The start and the size of a random box, in pixels, along the axes of height and of width."""
         area = _between(*self.scale, draws[0])
-        ratio = _between(*map(math.log, self.ratio), draws[1]).exp()
+        ratio = _between(math.log(self.ratio[0]), math.log(self.ratio[1]), draws[1]).exp()
         shares = {2: (area / ratio).sqrt().clamp(0, 1), 3: (area * ratio).sqrt().clamp(0, 1)}
         return {a: ((1 - share) * draws[a] * shape[a], share * shape[a]) for a, share in shares.items()}
 
