@@ -175,7 +175,9 @@ def _read_each(paths: Sequence[Path], read: Callable[[Image.Image], Result]) -> 
             return f"the picture is broken ({cause})"
 
     # Pillow decodes without the interpreter's lock, and warns of flaws that it can read past.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(os.cpu_count()) as pool:
+    # The filter stays, since `catch_warnings` is not safe while steps run on another thread.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(paths), _FILES_AT_ONCE):
             yield from pool.map(attempt, paths[start : start + _FILES_AT_ONCE])
 
