@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lockgrad.messages import listed
 from lockgrad.nn import Attention, Module, Parameter
+from lockgrad.nn.recurrent import Recurrent
 from lockgrad.optim.schedulers import CosineAnnealingDecay
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.specs import BuiltLayer, Layer
@@ -113,7 +114,7 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
     if network and network.layers and isinstance((last := network.layers[-1]).layer, Softmax | Sigmoid):
         yield f"The loss takes logits and does what `{last.name}` does itself; remove that layer."
     if isinstance(encoding, TextEncoding):
-        yield from _peeking_attention(model)
+        yield from _peeking_layers(model)
     for built in model.layers:
         if isinstance(built.layer, Concat) and built.layer.axis is None and built.channels_first:
             yield f"`{built.name}` joins side by side, as `axis: -1` does; to join channels, add `axis: 1`."
@@ -156,11 +157,14 @@ def _rising_cosine(trainer: Trainer) -> Iterator[str]:
             )
 
 
-def _peeking_attention(model: Model) -> Iterator[str]:
+def _peeking_layers(model: Model) -> Iterator[str]:
     key = "causal: true" if model.layers else "causal=True"
     for name, module in model.module.named_modules().items():
         if isinstance(module, Attention) and not module.causal:
             yield f"Without `{key}`, `{name}` sees the characters that it is to predict."
+            return
+        if isinstance(module, Recurrent) and module.bidirectional:
+            yield f"`{name}` is bidirectional, so it sees the characters that it is to predict."
             return
 
 

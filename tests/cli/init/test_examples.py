@@ -46,7 +46,7 @@ def test_examples_may_share_their_data():
 
 
 def test_an_unknown_name_lists_the_examples():
-    assert "characters, cnn, digits" in trainer("init", "dijits", exit_code=2)
+    assert "characters, cnn, dcgan, digits" in trainer("init", "dijits", exit_code=2)
 
 
 @pytest.mark.slow
@@ -62,6 +62,21 @@ def test_the_loss_falls(name, share, tmp_path):
     trainer("run", find_example(name), "--out", "run")
     losses = column(tmp_path / "run", "loss")
     assert np.mean(losses[-16:]) < share * losses[0]
+
+
+@pytest.mark.slow
+def test_the_lstm_learns_more_than_pairs_of_characters_tell_and_writes_words(tmp_path):
+    trainer("run", find_example("lstm"), "--out", "run", "--set", "train.epochs=3")
+    # The best model that sees one character has 2.2 here.
+    assert summary_of(tmp_path / "run")["final"]["val_loss"] < 1.9
+    written = printed("sample", "run", "--prompt", "A wise man", "--temperature", 0.5)[0]
+    assert written.startswith("A wise man") and " the " in written
+
+
+def test_a_bidirectional_language_model_is_warned_of():
+    assert "`lstm_1` is bidirectional" in trainer(
+        "check", find_example("lstm"), "--set", "network.layers.1.bidirectional=true"
+    )
 
 
 @pytest.mark.slow
