@@ -12,7 +12,7 @@ from lockgrad_cli.data import Split
 from lockgrad_cli.data.input_columns import InputColumn, input_columns
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.train.batches import Batch, DataLoader, StepInputs, Tensors
+from lockgrad_cli.train.batches import Batches, DataLoader, StepInputs, Tensors
 from lockgrad_cli.train.validation import Validator
 
 MOST_ROWS, FEWEST_ROWS = 10_000, 100
@@ -96,9 +96,9 @@ class _ShufflingLoader(DataLoader):
             each | {"donors": each["rows"], "column": Spec((), INT64)} for each in super().example_inputs()
         ]
 
-    def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> list[Batch]:
-        (own,) = super().batches(inputs, seed, step)
+    def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> Batches:
+        (own,) = batches = super().batches(inputs, seed, step)
         (donors,) = super().batches({"rows": inputs["donors"]}, seed, step)
         for name, owners in self._owners.items():
             own.fields[name] = donors.fields[name].where(owners == inputs["column"], own.fields[name])
-        return [own]
+        return batches

@@ -1,9 +1,8 @@
 """Batches: `BatchSampler` says which rows each step sees, and `DataLoader` gets them into the step."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,9 +16,11 @@ from lockgrad_cli.data import Split
 from lockgrad_cli.data.augment import Augmentation, augment, check_augmentations
 from lockgrad_cli.data.pictures import WHITE, Levels, Pictures
 from lockgrad_cli.model.build import Model, in_precision, in_section
+from lockgrad_cli.train.accumulation import Batch, Batches, Tensors
 from lockgrad_cli.train.buckets import MOST_BUCKETS, padded_lengths
 
-Tensors = dict[str, Tensor]
+__all__ = ["Batch", "BatchSampler", "Batches", "DataLoader", "StepInputs", "Tensors", "wants_even_batches"]
+
 StepInputs = dict[str, Array | Indexed]
 """The inputs of several steps in a row, as `Step.many` takes them."""
 
@@ -157,28 +158,13 @@ class BatchSampler:
         return shuffled
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """The rows that go through the network at once. A step has several if it accumulates gradients."""
-
-    fields: Tensors
-    share: float
-    """The fraction of the step's rows that it holds."""
-    random: RandomStream
-    """Gives each row the random numbers that it would get if the step were one batch."""
-
-    def run(self, function: Callable[[Tensors], Tensor]) -> Tensor:
-        with drawing_from(self.random):
-            return function(self.fields)
-
-
 class DataLoader:
     """Turns row numbers into a step's inputs, and within the step turns those inputs into batches.
 
     The step holds the named fields whole and gathers its own rows, so its input is `rows`. Pictures that
     stay in their files are an input too. `masks` names the mask of each field of sequences, which are cut to
     the size of the input `places`. Prebatched data has no `batch_size`: there a row is a whole batch, which
-    is an input that is read where it lies.
+    is an input that is read where it lies, unless a step accumulates several.
     """
 
     def __init__(
@@ -210,9 +196,10 @@ class DataLoader:
             axes = 1 if batch_size else 2
             with in_section("data"):
                 check_augmentations(augmentations, {n: a.shape[axes:] for n, a in self._arrays.items()})
+        self._gathers = bool(batch_size) or accumulate > 1
         self._whole: Tensors = {}
         self._decoders: dict[str, _Decoder] = {}
-        for name, array in self._arrays.items() if batch_size else ():
+        for name, array in self._arrays.items() if self._gathers else ():
             stored = array.levels if isinstance(array, Pictures) else array
             if isinstance(stored, np.ndarray):
                 self._whole[name] = Tensor(stored, name=name, copy=False)
@@ -221,9 +208,8 @@ class DataLoader:
 
     def inputs(self, rows: Array) -> StepInputs:
         """The inputs of the steps that have these row numbers, as the sampler has just given them."""
-        if not self.batch_size:
-            keys = self._prebatched_keys(rows.shape[1])
-            return {key: Indexed(array, rows[:, part], lasting=True) for key, array, part in keys}
+        if not self._gathers:
+            return {f"{name}[0]": Indexed(x, rows[:, 0], lasting=True) for name, x in self._arrays.items()}
         inputs: StepInputs = {"rows": rows}
         if self._sequences:
             inputs["places"] = np.zeros((len(rows), 1, self.sampler.length_of(rows)), BOOL)
@@ -236,31 +222,29 @@ class DataLoader:
         return [self._example(width, length) for width, length in self.sampler.shapes()]
 
     def _example(self, width: int, length: int | None) -> dict[str, Spec]:
-        if not self.batch_size:
-            return {key: Spec(array.shape[1:], array.dtype) for key, array, _ in self._prebatched_keys(width)}
+        if not self._gathers:
+            return {f"{name}[0]": Spec(array.shape[1:], array.dtype) for name, array in self._arrays.items()}
         example = {"rows": Spec((width,), INT64)} | ({"places": Spec((1, length), BOOL)} if length else {})
         files = {name: decoder.files for name, decoder in self._decoders.items()}
         return example | {name: Spec((width, *each.shape[1:]), each.dtype) for name, each in files.items()}
 
-    def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> list[Batch]:
+    def batches(self, inputs: Tensors, seed: Tensor | int = 0, step: Tensor | int = 0) -> Batches:
         """One step's batches, whose random numbers follow from `seed` and `step`."""
-        batches, start = [], 0
-        if self.batch_size:
-            width = len(inputs["rows"])
-            length = inputs["places"].shape[1] if self._sequences else None
-            for size in part_sizes(width, self.batch_size, self._even).tolist():
-                part = {name: inputs[name][start : start + size] for name in ("rows", *self._decoders)}
-                random = RandomStream(seed, step, first_row=start)
-                batches.append(self._batch(self._gathered(part, length), size / width, random))
-                start += size
-            return batches
-        count = len(inputs) // len(self._arrays)
-        # The fields need not share a first axis. The longest keeps the batches' random numbers apart.
-        size = max(array.shape[1] if array.ndim > 1 else 1 for array in self._arrays.values())
-        for index in range(count):
-            stored = {name: inputs[f"{name}[{index}]"] for name in self._arrays}
-            batches.append(self._batch(stored, 1 / count, RandomStream(seed, step, first_row=index * size)))
-        return batches
+        length = inputs["places"].shape[1] if "places" in inputs else None
+        # Prebatched fields need not share a first axis. The longest keeps the batches' random numbers apart.
+        longest = max(array.shape[1] if len(array.shape) > 1 else 1 for array in self._arrays.values())
+
+        def make(part: Tensors, start: Tensor | int, share: float) -> Batch:
+            if self.batch_size:
+                return self._batch(self._gathered(part, length), share, RandomStream(seed, step, start))
+            stored = {name: take(whole, part["rows"][0]) for name, whole in self._whole.items()}
+            stored = stored or {name: inputs[f"{name}[0]"] for name in self._arrays}
+            return self._batch(stored, share, RandomStream(seed, step, start * longest))
+
+        if not self._gathers:
+            return Batches({}, [1], make)
+        sizes = part_sizes(len(inputs["rows"]), self.batch_size or 1, self._even).tolist()
+        return Batches({name: inputs[name] for name in ("rows", *self._decoders)}, sizes, make)
 
     def _gathered(self, part: Tensors, length: int | None) -> Tensors:
         """The fields as they are stored, from one batch's part of the step's inputs."""
@@ -276,16 +260,12 @@ class DataLoader:
             for name, values in stored.items()
         }
         if self._augmentations:
-            with drawing_from(random):
+            # A stream of its own, so that each pass over the step's batches sees the same pictures.
+            with drawing_from(RandomStream(random.seed, random.step, random.first_row)):
                 fields = augment(self._augmentations, fields)
         for name, field in fields.items():
             field.name = name
         return Batch(fields, share, random)
-
-    def _prebatched_keys(self, width: int) -> list[tuple[str, Array, int]]:
-        """For each input of a step of so many batches: its name, its field's array and its batch."""
-        arrays = self._arrays.items()
-        return [(f"{name}[{part}]", array, part) for part in range(width) for name, array in arrays]
 
 
 class _Decoder:

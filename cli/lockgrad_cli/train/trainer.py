@@ -47,7 +47,7 @@ MOST_STEPS = 2**53
 """A step's number must survive a reader of JSON that has only floats."""
 
 MOST_PASSES = 256
-"""A step is traced with each of its passes through the network written out."""
+"""A step is traced with each of its objective's `repeats` written out."""
 
 _FASTEST_CHUNK_GROWTH = 16
 
@@ -92,7 +92,7 @@ class Trainer:
             self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch
             if self.total_steps > MOST_STEPS:
                 raise ArgumentError(self.length_key, f"a run may have at most {MOST_STEPS:,} steps")
-            _check_passes({**self.objective.repeats, "train.accumulate": config.train.accumulate})
+            _check_passes(self.objective.repeats)
         self.config = config = with_filled_scheduler(config, self.total_steps, self.steps_per_epoch)
         schedule = RateSchedule(config.scheduler or scheduled_rate(config), self.steps_per_epoch)
         self.state = TrainState(

@@ -51,7 +51,7 @@ class RandomStream:
 
     seed: Tensor | int
     step: Tensor | int
-    first_row: int = 0
+    first_row: Tensor | int = 0
     """Where the rows at hand start in the step's whole batch, if they are only a part of it."""
     draws: dict[int, Tensor] = field(default_factory=_draw_counts)
     """How often each site has drawn. Tensors, since a branch may decide that while the step runs."""
@@ -117,7 +117,7 @@ def random_bits(shape: Sequence[int], site: int = 0) -> Tensor:
     """Uniform 32-bit words."""
     stream = _this_thread.stream or _seeding.unkeyed
     indices = arange(math.prod(shape)).reshape(shape)
-    if stream.first_row:
+    if isinstance(stream.first_row, Tensor) or stream.first_row:
         indices = indices + stream.first_row * math.prod(shape[1:])
     return _hash(indices, stream.next_key(site))
 

@@ -3,15 +3,15 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from lockgrad.core.autograd import add_gradients, as_grad
 from lockgrad.core.context import changed, context, no_grad, once
-from lockgrad.core.functions import zeros
-from lockgrad.core.loop import BodyTrace, Loop, Port, Result
+from lockgrad.core.functions import concat, zeros
+from lockgrad.core.loop import BodyTrace, Loop, Port
 from lockgrad.core.tensor import Gradient, Tensor, as_tensor, constant
 from lockgrad.core.tracing import every_path
 from lockgrad.core.trees import map_leaves, tensors_in
@@ -22,7 +22,7 @@ from lockgrad.ir.scan import Iterations
 
 Tree = Any
 """Tensors, arrays, numbers or None, nested in tuples, lists and dicts."""
-Sums = TypeVar("Sums")
+Part = TypeVar("Part")
 
 Body = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
@@ -40,24 +40,30 @@ def scan(
     xs = _tensors(xs)
     iterations = Iterations(_length(xs, length), reverse)
     with changed(context, python_state=context.python_state or _NewTensors()):
-        return once(lambda: _traced(body, carry, xs, iterations, Loop.stack))
+        return once(lambda: _traced(body, carry, xs, iterations, lambda loop, y: _each(loop.stack, y)))
 
 
-def accumulate(body: Callable[[Tree], Sums], xs: Tree) -> Sums:
-    """The sum of `body(x)` over the rows of `xs`, with one row's values in memory at a time.
+def accumulate(body: Callable[[Tree], tuple[Tree, Tree]], xs: Tree) -> tuple[Tree, Tree]:
+    """Run `terms, y = body(x)` for each row of `xs`. Returns the sums of the terms, and the stacked `y`.
 
-    It is for a body that calls `backward`. Eager mode runs it as Python for each row, to the same bits.
+    It is for a body that calls `backward`, and holds one row's values at a time. Eager mode runs the body's
+    Python for each row, and gets the same bits.
     """
     iterations = Iterations(_length(xs, None), saves_memory=True)
     if context.trace is None or context.trace.unrolls:
-        return cast(Sums, _unrolled(body, xs, iterations.length))
-    return cast(Sums, once(lambda: _traced(lambda _, x: (None, body(x)), None, xs, iterations, Loop.sum))[1])
+        return _unrolled(body, xs, iterations.length)
+
+    def collect(loop: Loop, results: tuple[Tree, Tree]) -> Tree:
+        return _each(loop.sum, results[0]), _each(loop.stack, results[1])
+
+    sums, stacks = once(lambda: _traced(lambda _, x: (None, body(x)), None, xs, iterations, collect))[1]
+    return sums, stacks
 
 
 def _traced(
-    body: Body, first: Tree, xs: Tree, iterations: Iterations, collect: Callable[[Loop, Tensor], Result]
+    body: Body, first: Tree, xs: Tree, iterations: Iterations, collect: Callable[[Loop, Tree], Tree]
 ) -> tuple[Tree, Tree]:
-    """Trace the body, and run it as a loop. `collect` gathers one of its outputs over the iterations."""
+    """Trace the body, and run it as a loop. `collect` gathers its outputs over the iterations."""
     loop, start, made_before = Loop(BodyTrace(), iterations), _tensors(first), _new_tensors()
     ports: dict[Tensor, Port] = {}
 
@@ -80,7 +86,7 @@ def _traced(
     with trace:
         map_leaves(_check_carry, given[0], following)
         lasts = _each(lambda old, new: loop.carry(ports[old], new), given[0], following)
-        collected = _each(lambda value: collect(loop, value), y)
+        collected = collect(loop, y)
         totals = {x: loop.sum_gradient(g) for x, g in gradients.items() if g is not None and not x.is_local}
         # A tensor from outside that the body assigns is carried too.
         temporaries = trace.temporaries | (_new_tensors() - made_before)
@@ -98,7 +104,7 @@ def _traced(
     return cast(tuple[Tree, Tree], _each(lambda result: result(), (lasts, collected)))
 
 
-def _unrolled(body: Callable[[Tree], Tree], xs: Tree, length: int) -> Tree:
+def _unrolled(body: Callable[[Tree], tuple[Tree, Tree]], xs: Tree, length: int) -> tuple[Tree, Tree]:
     """`accumulate` as a Python loop, with its sums in the same order and types."""
 
     def add(total: Tensor | None, term: Tensor) -> Tensor:
@@ -106,13 +112,15 @@ def _unrolled(body: Callable[[Tree], Tree], xs: Tree, length: int) -> Tree:
         return wide if total is None else total + wide
 
     sums, dense, sparse = None, dict[Tensor, Tensor](), defaultdict[Tensor, list[Gradient]](list)
+    ys = []
     for row in range(length):
         with changed(context, gradients={}):
-            terms = every_path(functools.partial(body, _each(operator.itemgetter(row), xs)))
+            terms, y = every_path(functools.partial(body, _each(operator.itemgetter(row), xs)))
             gradients = context.gradients or {}
         sums = _each(
             lambda term, total: add(total, term), terms, sums if row else _each(lambda _: None, terms)
         )
+        ys.append(y)
         while gradients:
             tensor, gradient = gradients.popitem()
             if isinstance(gradient, Tensor):
@@ -122,14 +130,26 @@ def _unrolled(body: Callable[[Tree], Tree], xs: Tree, length: int) -> Tree:
     for tensor, total in dense.items():
         _add_to_grad(tensor, total.astype(tensor.dtype))
     for tensor, parts in sparse.items():
-        _add_to_grad(tensor, _joined(parts))
-    return _each(lambda total, term: total.astype(term.dtype), sums, terms)
+        _add_to_grad(tensor, _joined(parts, add_gradients))
+    return _each(lambda total, term: total.astype(term.dtype), sums, terms), _stacked(ys)
 
 
-def _joined(parts: list[Gradient]) -> Gradient:
-    """The sum of sparse gradients. Joining them by halves copies each row few times."""
+def _stacked(rows: Sequence[Tree]) -> Tree:
+    """The trees' tensors, stacked. Where a branch made no entry in a dict, its row holds zeros."""
+    like = next((row for row in rows if row is not None), None)
+    if isinstance(like, dict):
+        keys = dict.fromkeys(key for row in rows for key in row)
+        return {key: _stacked([row.get(key) for row in rows]) for key in keys}
+    if isinstance(like, tuple | list):
+        return type(like)(map(_stacked, zip(*rows, strict=True)))
+    parts = [(zeros(*like.spec) if row is None else row)[None] for row in rows] if like is not None else None
+    return parts and _joined(parts, lambda first, second: concat([first, second]))
+
+
+def _joined(parts: Sequence[Part], join: Callable[[Part, Part], Part]) -> Part:
+    """Join many parts by halves, which copies each only a few times."""
     half = len(parts) // 2
-    return cast(Gradient, add_gradients(_joined(parts[:half]), _joined(parts[half:]))) if half else parts[0]
+    return join(_joined(parts[:half], join), _joined(parts[half:], join)) if half else parts[0]
 
 
 def _add_to_grad(tensor: Tensor, gradient: Gradient) -> None:

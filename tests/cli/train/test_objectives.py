@@ -3,6 +3,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from lockgrad_cli.model.build import build_model
+from lockgrad_cli.train.batches import Batches
 from lockgrad_cli.train.objectives.base import Objective, minimize
 from tests.jobs import (
     MODES,
@@ -46,6 +47,61 @@ def test_a_gan_accumulates_to_the_large_batch_with_its_noise(tmp_path, updates):
     job = write_gan(tmp_path, generator=layers, discriminator=layers, keys=keys, dtype="float64")
     large = run(job, "data.batch_size=15", out="large")
     assert_close_weights(run(job, "data.batch_size=5", "train.accumulate=3"), large)
+
+
+def as_python_loop(monkeypatch):
+    """Make each of a step's batches go through the network by itself, written out in the trace."""
+
+    def written_out(batches, function):
+        results = [function(batch) for batch in batches]
+        return {name: sum(each[name] for each in results) for name in results[0]}
+
+    monkeypatch.setattr(Batches, "sum", written_out)
+
+
+BRANCHING = {"type": "switch", "cases": [{"when": "sum(x) > 0", "layers": [linear(4), DROPOUT]}]}
+STATEFUL = [linear(4), "batch_norm", BRANCHING, linear("auto")]
+
+
+@pytest.mark.parametrize("kind", ["supervised", "own", "all"])
+def test_the_loop_over_batches_keeps_batch_norm_branches_and_batches_of_two_sizes(
+    tmp_path, monkeypatch, kind
+):
+    if kind == "supervised":
+        job = write_job(tmp_path, layers=STATEFUL, optimizer="sgd")
+    else:
+        keys = {"updates": kind, "discriminator_steps": 2, "noise": 3}
+        branching = [linear(4), "batch_norm", DROPOUT, linear("auto")]
+        job = write_gan(tmp_path, generator=branching, discriminator=STATEFUL, keys=keys, optimizer="sgd")
+    settings = ("data.batch_size=5", "train={steps: 2, accumulate: 5}", "dtype=float64")
+    eager, graph = (run(job, *settings, f"mode={mode}", out=mode) for mode in ("eager", "graph"))
+    assert_same_run(eager, graph)
+    as_python_loop(monkeypatch)
+    assert_close_weights(graph, run(job, *settings, "mode=graph", out="written out"))
+
+
+def test_a_repeated_run_of_the_generator_counts_once_in_its_batch_norm(tmp_path):
+    job = write_gan(tmp_path, generator=["batch_norm", linear("auto")], keys={"noise": "x"})
+    rows = np.load(tmp_path / "data.npz")["x"][:8].reshape(2, 4, -1)
+    settings = (
+        "data.batch_size=4",
+        "data.shuffle=false",
+        "train={steps: 1, accumulate: 2, even_batches: false}",
+    )
+    found = weights_of(run(job, *settings))["batch_norm_1.running_mean"]
+    np.testing.assert_allclose(found, 0.09 * rows[0].mean(0) + 0.1 * rows[1].mean(0), atol=1e-6)
+
+
+def test_a_step_of_a_thousand_batches_has_the_kernels_of_one_of_three_hundred(tmp_path):
+    job = write_job(tmp_path, regression_rows(2000), data={"batch_size": 2}, dtype="float64")
+
+    def kernels(count):
+        training = training_of(job, "mode=static", f"train.accumulate={count}")
+        return len(training.step.backend(**training.example_inputs()[0]).schedule.launches)
+
+    assert kernels(1000) == kernels(300)
+    large = run(job, "data.batch_size=2000", out="large")
+    assert_close_weights(run(job, "train.accumulate=1000", "mode=static"), large)
 
 
 def embedding_job(folder, ids, optimizer, steps=3):

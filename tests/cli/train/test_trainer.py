@@ -119,7 +119,6 @@ def test_float64_is_kept_throughout(tmp_path):
 @pytest.mark.parametrize(
     ("override", "words"),
     [
-        ("train.accumulate=100000", "train.accumulate: makes 100,000 passes"),
         (f"train.epochs={2**53}", "train.epochs: a run may have at most"),
         ("scheduler={type: reduce_on_plateau, monitor: val_accuracy}", "gives `val_loss`, `val_rmse`"),
     ],

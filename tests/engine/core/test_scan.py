@@ -187,13 +187,16 @@ def test_accumulating_adds_up_outputs_and_gradients_and_loses_nothing_in_a_long_
     def function(xs, w):
         def body(x):
             (loss := (x * w).sum()).backward()
-            return {"loss": loss.detach()}
+            return {"loss": loss.detach()}, x[0]
 
         w.requires_grad = True
-        return [accumulate(body, xs)["loss"], w.grad]
+        sums, firsts = accumulate(body, xs)
+        return [sums["loss"], w.grad, firsts]
 
-    loss, gradient = assert_modes_agree(function, np.full((300, 2), 0.1, np.float32), np.float32([1, 1]))
-    assert (loss, gradient.tolist()) == (60, [30, 30])
+    loss, gradient, firsts = assert_modes_agree(
+        function, np.full((300, 2), 0.1, np.float32), np.float32([1, 1])
+    )
+    assert (loss, gradient.tolist(), firsts.shape) == (60, [30, 30], (300,))
 
 
 @every_mode

@@ -1,24 +1,25 @@
 """The `Objective` protocol, and the gradient step that objectives share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from lockgrad.core.autograd import SparseGradient
 from lockgrad.core.context import scope
 from lockgrad.core.tensor import Tensor
 from lockgrad.nn.loss_functions import WeightedSum
 from lockgrad.optim import Optimizer
 from lockgrad_cli.data import Split
 from lockgrad_cli.model.build import Model
-from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.metrics import Scorer
 
 Optimizers = dict[str, Optimizer]
 
 OUTPUT, TARGET, WEIGHTS = "scored output", "scored target", "scored weights"
 """The results of `eval_step` that go to the objective's scorer. Without `WEIGHTS`, all rows weigh alike."""
+
+_LOSS_WEIGHT = "weight of the loss"
 
 
 class Noise(NamedTuple):
@@ -69,7 +70,7 @@ class Objective(ABC):
         return {"optimizer": self.model.optimizer(default, "optimizer")}
 
     @abstractmethod
-    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
+    def train_step(self, batches: Batches, optimizers: Optimizers, rate: Tensor) -> Tensors:
         """Update the weights once. Returns each loss as it was before its update, with `loss_name` last."""
 
     @abstractmethod
@@ -99,7 +100,7 @@ class Objective(ABC):
 
 def minimize(
     loss_of: Callable[[Batch], Tensor | WeightedSum],
-    batches: Sequence[Batch],
+    batches: Batches,
     optimizer: Optimizer,
     rate: Tensor,
     *,
@@ -109,37 +110,47 @@ def minimize(
 
     A batch counts by its share of the rows, or by its weight if the data decides that.
     """
-    weights: list[Tensor] = []
+    return minimize_with_metrics(lambda x: (loss_of(x), {}), batches, optimizer, rate, averaged=averaged)[0]
 
-    def backward(batch: Batch) -> Tensor:
-        """Only the detached loss outlives this call, so eager mode holds one forward pass at a time."""
-        loss, accumulates = loss_of(batch), averaged and len(batches) > 1
+
+def minimize_with_metrics(
+    results_of: Callable[[Batch], tuple[Tensor | WeightedSum, Tensors]],
+    batches: Batches,
+    optimizer: Optimizer,
+    rate: Tensor,
+    *,
+    averaged: bool = True,
+) -> tuple[Tensor, Tensors]:
+    """As `minimize`, where a batch also gives means over its rows. Returns those of all the rows too."""
+
+    def backward(batch: Batch) -> Tensors:
+        """Only detached scalars outlive this call, so a step holds one forward pass at a time."""
+        (loss, metrics), accumulates = results_of(batch), averaged and len(batches) > 1
+        terms = {name: value.detach() * batch.share for name, value in metrics.items()}
         if accumulates and isinstance(loss, WeightedSum) and isinstance(loss.weight, Tensor):
-            weights.append(loss.weight.detach())
-            part = loss.total
+            part, terms[_LOSS_WEIGHT] = loss.total, loss.weight.detach()
         else:
             if isinstance(loss, WeightedSum):
                 with scope("loss"):
                     loss = loss.mean() if averaged else loss.total
             part = loss * batch.share if accumulates else loss
         part.backward(optimizer.trained.values())
-        return part.detach()
+        return terms | {"loss": part.detach()}
 
     optimizer.zero_grad()
-    losses = [backward(batch) for batch in batches]
-    loss = sum(losses[1:], losses[0])
-    if weights:
-        weight = sum(weights[1:], weights[0])
+    totals = batches.sum(backward)
+    loss = totals.pop("loss")
+    if (weight := totals.pop(_LOSS_WEIGHT, None)) is not None:
         loss = WeightedSum(loss, weight).mean()
         _divide_gradients(optimizer, weight)
     optimizer.step(rate)
-    return loss
+    return loss, totals
 
 
 def _divide_gradients(optimizer: Optimizer, weight: Tensor) -> None:
     """Turn the gradients of a weighted sum into those of its mean."""
     for parameter in optimizer.trained.values():
-        if isinstance(gradient := parameter.grad, SparseGradient):
-            parameter.grad = replace(gradient, rows=WeightedSum(gradient.rows, weight).mean())
-        elif gradient is not None:
+        if isinstance(gradient := parameter.grad, Tensor):
             parameter.grad = WeightedSum(gradient, weight).mean()
+        elif gradient is not None:
+            parameter.grad = replace(gradient, rows=WeightedSum(gradient.rows, weight).mean())

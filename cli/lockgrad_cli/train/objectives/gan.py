@@ -1,7 +1,8 @@
 """A GAN: a generator and a discriminator, trained against each other on the real samples in field `x`."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from lockgrad.optim import Optimizer
 from lockgrad.specs import Field, LayerNames, Network
 from lockgrad_cli.config import GanNetwork
 from lockgrad_cli.model.build import Model, in_section
-from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.objectives.base import Noise, Objective, Optimizers, minimize
 
 
@@ -65,33 +66,39 @@ class Gan(Objective):
             raise ArgumentError("network.generator", problem)
         return optimizers
 
-    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
+    def train_step(self, batches: Batches, optimizers: Optimizers, rate: Tensor) -> Tensors:
         g_optimizer = optimizers.get("generator_optimizer") or optimizers["optimizer"]
         d_optimizer = optimizers.get("discriminator_optimizer") or optimizers["optimizer"]
         # The schedule gives the generator's rate, and the discriminator's keeps its ratio to that.
         own, scheduled = d_optimizer.learning_rate, g_optimizer.learning_rate
         d_rate = rate if own == scheduled else rate / scheduled * own
-        noise: dict[Batch, Tensor] = {}
         samples: dict[Batch, Tensor] = {}
+        buffers = self._generator.module.named_buffers().values()
 
-        def sample(batch: Batch) -> Tensor:
-            if batch not in samples:
-                samples[batch] = self._generate(noise[batch], batch.fields)
-            return samples[batch]
+        def generate(fields: Tensors) -> Tensor:
+            return self._generate(self._draw_noise(fields), fields)
 
         def d_loss(batch: Batch) -> Tensor:
-            return batch.run(lambda fields: self._discriminator_loss(sample(batch), fields))
+            batch.mark()
+            made = batch.run(generate)
+            if len(batches) == 1:
+                samples[batch] = made
+            return batch.run(lambda fields: self._discriminator_loss(made, fields))
 
         def g_loss(batch: Batch) -> Tensor:
-            return batch.run(lambda fields: self._loss(sample(batch), fields, real=True))
+            if self._config.updates == "all":  # The generator has moved too, so it runs on the noise anew.
+                made = batch.run(functools.partial(self._generate, batch.rerun(self._draw_noise)))
+            else:  # Its last run serves both losses. Of several batches, that is repeated and not kept.
+                made = samples[batch] if samples else batch.rerun(generate)
+            return batch.run(lambda fields: self._loss(made, fields, real=True))
 
         d_losses = []
         for _ in range(self._config.discriminator_steps):
-            samples.clear()
-            noise |= {batch: batch.run(self._draw_noise) for batch in batches}
+            before = [buffer.detach() for buffer in buffers]
             d_losses.append(minimize(d_loss, batches, d_optimizer, d_rate))
-        if self._config.updates == "all":
-            samples.clear()  # The generator has moved too. Otherwise its last run serves both losses.
+        if self._config.updates != "all" and not samples:  # A repeated run counts once in a batch norm.
+            for buffer, value in zip(buffers, before, strict=True):
+                buffer.assign(value)
         return {"d_loss": d_losses[0], "g_loss": minimize(g_loss, batches, g_optimizer, rate)}
 
     def eval_step(self, fields: Tensors) -> Tensors:

@@ -1,7 +1,7 @@
 """Training on the `loss` method of a model that is written in Python."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
 from typing import TypeVar
 
@@ -19,9 +19,16 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model, batch_fields, build_model, in_section
 from lockgrad_cli.model.python_source import fields_named, loss_method, pointing_at
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
-from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
-from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
+from lockgrad_cli.train.objectives.base import (
+    OUTPUT,
+    TARGET,
+    WEIGHTS,
+    Objective,
+    Optimizers,
+    minimize_with_metrics,
+)
 
 Result = TypeVar("Result")
 
@@ -59,17 +66,12 @@ class OwnLoss(Objective):
     def fields(self) -> set[str]:
         return {*self.model.fields, *self._read}
 
-    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
-        metrics: Tensors = {}
-
-        def loss_of(batch: Batch) -> Tensor:
+    def train_step(self, batches: Batches, optimizers: Optimizers, rate: Tensor) -> Tensors:
+        def results_of(batch: Batch) -> tuple[Tensor, Tensors]:
             results = batch.run(self._results)
-            loss = results.pop("loss")
-            for name, value in results.items():
-                metrics[name] = metrics.get(name, 0) + value.detach() * batch.share
-            return loss
+            return results.pop("loss"), results
 
-        loss = minimize(loss_of, batches, optimizers["optimizer"], rate)
+        loss, metrics = minimize_with_metrics(results_of, batches, optimizers["optimizer"], rate)
         return metrics | {"loss": loss}
 
     def eval_step(self, fields: Tensors) -> Tensors:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Literal, Self
 
 from lockgrad.core.context import Trace, scope
@@ -16,7 +16,7 @@ from lockgrad.specs import Field, Network
 from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.model.build import build_model, in_section, layer_key
-from lockgrad_cli.train.batches import Batch, Tensors
+from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.class_labels import holds_ignored, loss_for
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
 from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
@@ -47,7 +47,7 @@ class Supervised(Objective):
             self.metric_names += score_names(encoding)
         self._fit_loss(fields)
 
-    def train_step(self, batches: Sequence[Batch], optimizers: Optimizers, rate: Tensor) -> Tensors:
+    def train_step(self, batches: Batches, optimizers: Optimizers, rate: Tensor) -> Tensors:
         def loss_of(batch: Batch) -> WeightedSum:
             return self._loss_of(batch.run(self.model), batch.fields)
 
