@@ -197,28 +197,8 @@ class Reuse(Layer):
 
     def connect(self, site: Site) -> Forward:
         first, apply = site.reuse(self.layer, "layer")
-        x, earlier = site.input, first.input
-        if x.ndim != earlier.ndim or (x.dtype.kind == "f") != (earlier.dtype.kind == "f"):
-            raise ArgumentError(
-                "layer",
-                f"`{self.layer}` reads {earlier.dtype} {list(earlier.shape)}, not {x.dtype} {list(x.shape)}",
-            )
-        if None not in (site.vocab, first.vocab) and site.vocab != first.vocab:
-            counts = f"`{self.layer}` reads {first.vocab:,} ids, and this input has {site.vocab:,} others"
-            raise ArgumentError("layer", f"{counts}, so one table cannot serve both")
-        if site.padding and not first.padding:
-            raise ArgumentError(
-                "layer", f"`{self.layer}` reads rows with no padding, and this input has some"
-            )
-        within = (
-            each.layer for each in site.block.built if each.path[: len(first.built.path)] == first.built.path
-        )
-        if self.input and (
-            mask := next(filter(None, (getattr(each, "mask", None) for each in within)), None)
-        ):
-            raise ArgumentError(
-                "layer", f"`{self.layer}` would apply the mask `{mask}` to this other input too"
-            )
+        if problem := _misfit(first, site):
+            raise ArgumentError("layer", f"`{self.layer}` {problem}")
         site.built.inherit(first.built)
         if made := first.built.padding:
             site.built.padding = Padding.of(site.built.name, made.axis)
@@ -235,6 +215,30 @@ class Reuse(Layer):
             return output
 
         return again
+
+
+def _misfit(first: Site, site: Site) -> str | None:
+    """Why the layer that was built at `first` cannot serve at `site` too, if it cannot."""
+    x, earlier = site.input, first.input
+    if x.ndim != earlier.ndim or (x.dtype.kind == "f") != (earlier.dtype.kind == "f"):
+        return f"reads {earlier.dtype} {list(earlier.shape)}, not {x.dtype} {list(x.shape)}"
+    if site.vocab and first.vocab and x is not earlier:
+        return "reads ids that the data numbers apart from this input's, so one table cannot serve both"
+    if site.padding and not first.padding:
+        return "reads rows with no padding, and this input has some"
+    own, *inner = (
+        each for each in site.block.built if each.path[: len(first.built.path)] == first.built.path
+    )
+    if inner and inner[0].layer.input:
+        return f"would read `{inner[0].layer.input}` again; move that `input` from its first layer up to it"
+    if site.built.layer.input:
+        for layer in (each.layer for each in (own, *inner)):
+            if mask := getattr(layer, "mask", None):
+                return f"would apply the mask `{mask}` to this other input too"
+            reads = (getattr(layer, "with_", None), None if layer is own.layer else layer.input)
+            if own.layer.input and own.layer.input in reads:
+                return f"names its input `{own.layer.input}` within, and would mix it with this one"
+    return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,10 +80,10 @@ def test_a_reused_tower_takes_the_padding_of_its_new_input():
     tower = {
         "type": "sequential",
         "name": "tower",
-        "layers": [{"type": "embedding", "dim": 4}, "attention", "pool"],
+        "layers": [{"type": "embedding", "vocab": 4, "dim": 4}, "attention", "pool"],
     }
     batch = {"x": BATCH["ids"], "right": np.array([[1, 0, 0], [2, 3, 1], [0, 2, 0]])}
-    fields = {name: Field(ids.shape, ids.dtype, 4, padding=0) for name, ids in batch.items()}
+    fields = {name: Field(ids.shape, ids.dtype, padding=0) for name, ids in batch.items()}
 
     def built(*trees):
         lockgrad.seed(0)
@@ -91,6 +91,12 @@ def test_a_reused_tower_takes_the_padding_of_its_new_input():
 
     found = run(built(tower, {"type": "reuse", "layer": "tower", "input": "right"}), batch)
     np.testing.assert_array_equal(found, run(built(tower | {"input": "right"}), batch))
+
+
+def test_two_fields_that_number_their_own_ids_share_no_embedding():
+    trees = [{"type": "embedding", "name": "a", "dim": 2}, {"type": "reuse", "layer": "a", "input": "second"}]
+    with pytest.raises(LayerError, match="one table cannot serve both"):
+        network(trees, {"x": BATCH["ids"], "second": BATCH["ids"]}, {"x": 4, "second": 4})
 
 
 def test_pictures_are_joined_along_their_channels():
@@ -119,6 +125,25 @@ def test_pictures_are_joined_along_their_channels():
         ([{"type": "attention", "heads": 2, "rotary": True}], "0.rotary: needs heads of an even width"),
         ([{"type": "attention", "mask": "other"}], r"0.mask: `other` has shape \[3, 4, 6\], not \[3, 4\] or"),
         ([{"type": "attention", "with": "real"}], "0.with: `real` has shape"),
+        (
+            [
+                {"type": "sequential", "name": "a", "layers": [linear(2, input="x")]},
+                {"type": "reuse", "layer": "a", "input": "other"},
+            ],
+            "would read `x` again",
+        ),
+        (
+            [
+                {
+                    "type": "sequential",
+                    "name": "a",
+                    "input": "x",
+                    "layers": ["tanh", {"type": "add", "with": "x"}],
+                },
+                {"type": "reuse", "layer": "a", "input": "other"},
+            ],
+            "names its input `x` within",
+        ),
         ([{"type": "reuse", "layer": "other"}], "`other` is a field"),
         ([linear(2, name="a"), {"type": "reuse", "layer": "a"}], "cannot multiply"),
         (
