@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lockgrad.messages import listed
-from lockgrad.nn import Attention, Module, Parameter
+from lockgrad.nn import Attention, Conv1d, Module, Parameter
 from lockgrad.nn.recurrent import Recurrent
 from lockgrad.optim.schedulers import CosineAnnealingDecay
 from lockgrad.optim.schedulers.base import RunInfo
@@ -162,6 +162,9 @@ def _peeking_layers(model: Model) -> Iterator[str]:
     for name, module in model.module.named_modules().items():
         if isinstance(module, Attention) and not module.causal:
             yield f"Without `{key}`, `{name}` sees the characters that it is to predict."
+            return
+        if isinstance(module, Conv1d) and module.padding != "causal" and module.weight.shape[2] > 1:
+            yield f"Unless its padding is `causal`, `{name}` sees the characters that it is to predict."
             return
         if isinstance(module, Recurrent) and module.bidirectional:
             yield f"`{name}` is bidirectional, so it sees the characters that it is to predict."

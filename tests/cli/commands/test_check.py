@@ -79,6 +79,13 @@ def test_it_warns_of_what_is_seldom_meant(tmp_path):
     network = {"layers": [{"type": "embedding", "dim": 3}, {"type": "attention", "causal": False}]}
     job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
     assert "causal: true" in printed_json("check", job)["warnings"][0]
+    network["layers"][1:] = [
+        "transpose",
+        {"type": "conv1d", "out": 3, "kernel": 3, "padding": 1},
+        "transpose",
+    ]
+    job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
+    assert "`conv1d_1` sees the characters" in printed_json("check", job)["warnings"][0]
 
 
 def test_run_warns_of_all_that_check_does(tmp_path):
