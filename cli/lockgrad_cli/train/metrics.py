@@ -231,7 +231,7 @@ class _ClassScorer(Scorer):
             present = np.flatnonzero(self._counts[0, 0, : self._size])
             columns = [(probabilities[:, number], truth[:, 0] == number) for number in present]
         else:
-            columns = list(zip(probabilities.T, self._positive == truth.T, strict=True))
+            columns = [(probabilities[:, n], truth[:, n] == self._positive) for n in range(self._columns)]
         rankings = (Ranking.of(*column, weights) for column in columns)
         auc, precision = np.array([(each.auc, each.average_precision) for each in rankings]).reshape(-1, 2).T
         return {"auc": _mean(auc[~np.isnan(auc)]), "average_precision": _mean(precision)}
