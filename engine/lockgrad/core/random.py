@@ -149,7 +149,8 @@ def randint(
         raise ArgumentError("high", f"{low} up to {high} is no range of {supported(dtype)}")
     # 63 bits, since the remainder of one word would favour the low numbers of a wide range.
     first, second = (random_bits(shape, site).astype(INT64) for _ in range(2))
-    return (((first & 2**31 - 1) * 2**_WORD + second) % (high - low) + low).astype(dtype)
+    bits: Tensor = (first & 2**31 - 1) * (1 << _WORD) + second
+    return (bits % (high - low) + low).astype(dtype)
 
 
 @dataclass(frozen=True)
