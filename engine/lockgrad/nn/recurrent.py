@@ -114,13 +114,13 @@ class Recurrent(Module):
     ) -> tuple[State, Tensor]:
         """One layer in one direction: its last state and its outputs. `mask` is [length, batch, 1]."""
         # The tokens' share of the gates needs no state, so it is one large product.
-        from_inputs = einsum("nti,gi->tng", x, self._parameter("weight_ih", suffix))
+        from_inputs = einsum("nti,ig->tng", x, self._parameter("weight_ih", suffix).T)
         if self.bias:
             from_inputs = from_inputs + self._parameter("bias_ih", suffix)
 
         def step(state: State, token: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
             from_input, is_real = token
-            from_state = einsum("nh,gh->ng", state[0], self._parameter("weight_hh", suffix))
+            from_state = state[0] @ self._parameter("weight_hh", suffix).T
             if self.bias:
                 from_state = from_state + self._parameter("bias_hh", suffix)
             new = self.cell(from_input, from_state, state)

@@ -147,6 +147,17 @@ def test_each_rank_takes_a_gpu(tmp_path, mode):
 
 
 @needs_gpu
+@pytest.mark.parametrize(("mode", "devices"), [("eager", 1), ("graph", 2), ("static", 1), ("static", 2)])
+def test_a_recurrence_with_accumulated_batches_trains_as_on_the_cpu(tmp_path, mode, devices):
+    if driver.count_gpus() < devices:
+        pytest.skip("needs two GPUs")
+    layers = [{"type": "reshape", "shape": [3, 1]}, {"type": "gru", "hidden": 2}, "flatten", "batch_norm"]
+    keys = {"data": {"batch_size": 4}, "train": {"steps": 2, "accumulate": 2}, "optimizer": "sgd"}
+    job = write_job(tmp_path, regression_rows(16), layers=[*layers, linear(1)], dtype="float64", **keys)
+    assert_close_runs(run(job, "device=cuda", f"mode={mode}", on(devices, "data")), run(job, out="cpu"))
+
+
+@needs_gpu
 def test_compare_finds_the_gpu_at_one_with_the_cpu_on_a_job(tmp_path):
     assert "Agree" in trainer("compare", "device=cpu", "device=cuda", write_gan(tmp_path, mode="static"))
 
