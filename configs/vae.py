@@ -12,10 +12,15 @@ class Vae(nn.Module):
         self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(PIXELS, width), nn.ReLU())
         self.mean, self.log_variance = nn.Linear(width, latent), nn.Linear(width, latent)
         self.decoder = nn.Sequential(nn.Linear(latent, width), nn.ReLU(), nn.Linear(width, PIXELS))
+        self.noise = latent
 
     def forward(self, x: Tensor) -> Tensor:
         """What `trainer predict` gives: the picture, rebuilt from its code."""
-        return self.decoder(self.mean(self.encoder(x))).sigmoid().reshape(x.shape)
+        return self.sample(self.mean(self.encoder(x)))
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """What `trainer sample` gives, from standard normal noise that is `self.noise` wide."""
+        return self.decoder(noise).sigmoid().reshape(-1, 1, 8, 8)
 
     def loss(self, x: Tensor) -> dict[str, Tensor]:
         """Training minimizes `loss`. The other entries are logged, and validated as `val_NAME`."""

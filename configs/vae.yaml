@@ -1,5 +1,7 @@
 # A variational autoencoder: a model in Python with its own loss.
 #
+# Afterwards: trainer sample RUN --out digits.png
+#
 # The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak,
 # UCI Machine Learning Repository, CC BY 4.0, from scikit-learn's copy.
 name: vae

@@ -1,5 +1,6 @@
 """`trainer sample`."""
 
+import dataclasses
 import itertools
 import math
 from pathlib import Path
@@ -16,6 +17,7 @@ from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import check_csv_name, csv_pieces
 from lockgrad_cli.runs.outputs import check_output, write_output
 from lockgrad_cli.train.objectives.base import Noise
+from lockgrad_cli.train.objectives.own_loss import OwnLoss
 
 EXAMPLES = """\b
 Examples:
@@ -68,12 +70,16 @@ def sample_command(
     last: bool,
     overrides: tuple[str, ...],
 ) -> None:
-    """Make new data with RUN's model: a GAN's rows as CSV or its pictures as a PNG grid, or text."""
+    """Make new data with RUN's model: rows as CSV, pictures as a PNG grid, or text."""
     trained = TrainedModel.open(run, last=last, overrides=overrides)
     check_output(out, sampling.SAMPLE_FILE, force=force, inputs=[data, *trained.data_paths])
     seed = trained.config.seed if seed is None else seed
+    if isinstance(trained.objective, OwnLoss):
+        trained = dataclasses.replace(trained, objective=trained.objective.for_sampling())
     if noise := trained.objective.noise:
-        _refuse_options("a GAN", prompt=prompt, temperature=temperature)
+        _refuse_options(
+            "this model" if trained.config.has_own_loss else "a GAN", prompt=prompt, temperature=temperature
+        )
         _sample_from_noise(trained, noise, count, seed, data, out)
     elif isinstance(trained.encoding, TextEncoding):
         _refuse_options("text", data=data)
@@ -104,7 +110,9 @@ def _sample_from_noise(
         deliver(csv_pieces(map(run.encoding.decode, samples)), out, sampling.SAMPLE_FILE)
         return
     if not sampling.makes_pictures(run.encoding):
-        raise InputError("this GAN's samples are not pictures of 1 or 3 channels; write them to a .csv file")
+        raise InputError(
+            "this model's samples are not pictures of 1 or 3 channels; write them to a .csv file"
+        )
     if suffix != ".png" and out is not None:
         raise InputError(f"pictures are written to a .png or a .csv file, not to {out}")
     if count > MOST_PICTURES:

@@ -144,10 +144,14 @@ def test_it_may_take_gradients_in_validation_too(tmp_path):
 
 def test_the_vae_example_learns(tmp_path):
     trainer("init", "vae", "--out", tmp_path / "vae.yaml")
-    final = summary_of(run(tmp_path / "vae.yaml", "train.epochs=15", "mode=graph"))["final"]
+    final = summary_of(folder := run(tmp_path / "vae.yaml", "train.epochs=15", "mode=graph"))["final"]
     pictures = np.load(tmp_path / "data/digits.npz")["x"].reshape(-1, 64)
     mean = pictures.mean(0).clip(1e-6)
     without_a_code = -(mean * np.log(mean) + (1 - mean) * np.log(1 - mean)).sum()
     assert final["val_loss"] < without_a_code - 1
     assert final["val_reconstruction"] < without_a_code - 3
     assert final["val_loss"] == pytest.approx(final["val_reconstruction"] + final["val_kl"])
+    trainer("sample", folder, "--out", tmp_path / "samples.csv")
+    samples = np.loadtxt(tmp_path / "samples.csv", delimiter=",", skiprows=1)
+    assert np.abs(samples.mean(0) - mean).mean() < 0.04
+    assert samples.std(0).mean() > pictures.std(0).mean() / 2

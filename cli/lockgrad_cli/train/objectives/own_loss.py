@@ -1,9 +1,10 @@
 """Training on the `loss` method of a model that is written in Python."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from lockgrad.core.context import Trace, default_float, enable_grad
 from lockgrad.core.random import keyed
@@ -25,6 +26,7 @@ from lockgrad_cli.train.objectives.base import (
     OUTPUT,
     TARGET,
     WEIGHTS,
+    Noise,
     Objective,
     Optimizers,
     minimize_with_metrics,
@@ -88,7 +90,25 @@ class OwnLoss(Objective):
 
     def predict_step(self, fields: Tensors) -> Tensors:
         with enable_grad():
-            return {"output": self.model(fields).detach()}
+            return {"output": self.predictor(fields).detach()}
+
+    def for_sampling(self) -> Self:
+        """The objective whose predictor is the model's `sample`, if it has one: from noise to rows of `x`."""
+        module, model = self.model.module, self.model
+        if not callable(method := getattr(module, "sample", None)):
+            return self
+        width = getattr(module, "noise", None)
+        if not isinstance(width, int) or width < 1 or "x" not in self._encoding.fields:
+            needs = "the width of its noise in `self.noise`, and data with a field `x` to resemble"
+            raise InputError(f"{model.sources[0]}: `sample` needs {needs}")
+        objective = copy.copy(self)
+        objective.noise = Noise("noise", width)
+        try:
+            read = fields_named(module, [*self._encoding.fields, "noise"], None, "sample")
+        except ArgumentError as error:
+            raise InputError(f"{model.sources[0]}: {error.problem}") from None
+        objective.predictor = Model(_Method(method), read, model.dtype, sources=model.sources)
+        return objective
 
     def _results(self, fields: Tensors) -> Tensors:
         """What the method returns, checked, with `loss` first."""
