@@ -97,9 +97,8 @@ class Batches(Sequence[Batch]):
             name: x[start:stop].reshape(len(batches), size, *x.shape[1:]) for name, x in self._inputs.items()
         }
         xs = parts, arange(len(batches)) * size + start, self._counts.get(batches, ({}, {}))
-        sums: Tensors
         sums, self._counts[batches] = accumulate(body, xs)
-        return sums
+        return dict(sums)
 
     def _share(self, index: int) -> float:
         return self._sizes[index] / self._starts[-1]

@@ -63,11 +63,9 @@ class Hoist(Rewriter):
         op = product.op
         assert isinstance(op, Einsum)
         self.current, label = product, _unused_label(op)
-        terms = (
-            label * (x in varying) + term for x, term in zip(product.inputs, (op.left, op.right), strict=True)
-        )
+        left, right = (label * (each in varying) for each in product.inputs)
         operands = (stack(each) if each in varying else each for each in product.inputs)
-        return self.add(Einsum(*terms, label + op.result), *operands)
+        return self.add(Einsum(left + op.left, right + op.right, label + op.result), *operands)
 
     def _total(self, node: Node, stack: Stacks) -> Node:
         """The sum of a node over the iterations, from the stacks of its `_factors`."""

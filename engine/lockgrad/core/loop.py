@@ -5,13 +5,15 @@ same trace, and becomes the body of another `Loop`, which can be differentiated 
 stacks its carries and its costly values for that; the cheap ones are computed again.
 """
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
-from lockgrad.core.autograd import SparseGradient, dense, operands_of, record_op, vjp
+from lockgrad.core.autograd import SparseGradient, dense, history, operands_of, record_op, vjp
 from lockgrad.core.context import Trace, context, enable_grad
 from lockgrad.core.functions import ones, zeros
 from lockgrad.core.mutable_array import evaluate
@@ -235,50 +237,65 @@ class _Record:
         return gradients.by_input[position]
 
     def _backward(self, hub: Tensor, gradients: Mapping[object, Tensor]) -> list[Gradient | None]:
-        forward, ports = self.loop, self.loop.ports
+        """The gradient of each of the loop's inputs, from those of its results."""
         assert hub.grad_fn is not None
-        then = {port: replace(port, outer=x) for port, x in zip(ports, operands_of(hub), strict=True)}
-        tracked = [port for port, is_tracked in zip(ports, hub.grad_fn.tracked, strict=True) if is_tracked]
-        loop = Loop(forward.trace, replace(forward.iterations, reverse=not forward.iterations.reverse))
-        loop.shared += [then[port] for port in forward.shared]
-        loop.rows += [then[port] for port in forward.rows]
-        for node, leaf in self.residuals.items():
-            loop.rows.append(Port(node, leaf, self.outputs[True, node].tensor((True, node), hub)))
-        carried = [port for port in forward.carries if port.leaf is not None]
-        lasts = [gradients.get((False, port)) for port in carried]
-        lasts = [zeros(*port.node.spec) if x is None else x for port, x in zip(carried, lasts, strict=True)]
-
+        forward, loop = self.loop, self._reverse_loop(hub)
+        tracked = [*itertools.compress(forward.ports, hub.grad_fn.tracked)]
+        stacks = [(x.inner, gradients[key]) for key, x in self.outputs.items() if key[0] and key in gradients]
+        carried = self._carries_behind([inner for inner, _ in stacks], gradients)
+        lasts = {port: gradients.get((False, port), zeros(*port.node.spec)) for port in carried}
         results: dict[Port, Callable[[], Gradient]] = {}
         with forward.trace:
-            incoming = {port: loop.port(x.spec, x, True) for port, x in zip(carried, lasts, strict=True)}
-            seeds = [(forward.carries[port], given) for port, (_, given) in incoming.items()]
-            stacks = (
-                (self.outputs[key].inner, gradients[key])
-                for key in self.outputs
-                if key[0] and key in gradients
-            )
+            incoming = {port: loop.port(last.spec, last, requires_grad=True) for port, last in lasts.items()}
+            seeds: list[tuple[Any, Tensor]] = [
+                (forward.carries[x], given) for x, (_, given) in incoming.items()
+            ]
             seeds += [(inner, loop.row(stack)) for inner, stack in stacks]
-            found = _body_gradients(seeds, {*carried, *tracked}, forward.shared)
+            found = self._body_gradients(seeds, [*carried, *tracked])
             for port, (own, given) in incoming.items():
                 results[port] = loop.carry(own, dense(found.get(port.leaf, zeros(*given.spec))))
             for port in tracked:
-                if port not in forward.carries and (term := found.get(port.leaf)) is not None:
-                    results[port] = (
-                        loop.stack(dense(term)) if port in forward.rows else loop.sum_gradient(term)
-                    )
+                if port in forward.rows and port.leaf in found:
+                    results[port] = loop.stack(dense(found[port.leaf]))
+                elif port in forward.shared and port.leaf in found:
+                    results[port] = loop.sum_gradient(found[port.leaf])
         loop.run()
-        return [results[port]() if port in results and port in tracked else None for port in ports]
+        return [results[port]() if port in results and port in tracked else None for port in forward.ports]
 
+    def _reverse_loop(self, hub: Tensor) -> Loop:
+        """A loop in the other direction, in which the body's tensors have the values that they had."""
+        forward = self.loop
+        then = {port: replace(port, outer=x) for port, x in zip(forward.ports, operands_of(hub), strict=True)}
+        saved = [
+            Port(node, leaf, self.outputs[True, node].tensor((True, node), hub))
+            for node, leaf in self.residuals.items()
+        ]
+        iterations = replace(forward.iterations, reverse=not forward.iterations.reverse)
+        rows, shared = ([then[port] for port in ports] for ports in (forward.rows, forward.shared))
+        return Loop(forward.trace, iterations, rows=rows + saved, shared=shared)
 
-def _body_gradients(
-    seeds: list[tuple[Any, Tensor]], wanted: set[Port], shared: list[Port]
-) -> dict[Any, Gradient]:
-    """From the gradients of some of a body's tensors, those of the wanted ports' leaves."""
-    leaves, outside = {port.leaf for port in wanted} - {None}, {port.leaf for port in shared}
-    with enable_grad():  # The gradient of this sum starts each tensor off with its own.
-        first, *others = [_weighed(value, gradient) for value, gradient in seeds]
-        total = sum(others, first)
-    return vjp(total, ones(()), leaves, context.records_gradients, stops_at=outside.__contains__)
+    def _carries_behind(self, stacked: list[Any], gradients: Container[object]) -> list[Port]:
+        """The carries that a gradient reaches. Zeros for the others could meet an infinite slope."""
+        carries, reached = self.loop.carries, set[Tensor]()
+        found = {port for port in carries if (False, port) in gradients}
+        pending = [*stacked, *map(carries.__getitem__, found)]
+        while pending:
+            reached |= history(pending.pop(), self._outside.__contains__)[1]
+            fresh = {port for port in carries if port.leaf in reached} - found
+            found, pending = found | fresh, pending + [carries[port] for port in fresh]
+        return [port for port in carries if port in found and port.leaf is not None]
+
+    def _body_gradients(self, seeds: list[tuple[Any, Tensor]], wanted: list[Port]) -> dict[Any, Gradient]:
+        """From the gradients of some of the body's tensors, those of the wanted ports' leaves."""
+        with enable_grad():  # The gradient of this sum starts each tensor off with its own.
+            total = sum((_weighed(value, gradient) for value, gradient in seeds), zeros(()))
+        leaves = {port.leaf for port in wanted} - {None}
+        return vjp(total, ones(()), leaves, context.records_gradients, self._outside.__contains__)
+
+    @cached_property
+    def _outside(self) -> set[Tensor | None]:
+        """The tensors that the body closes over, where its history ends."""
+        return {port.leaf for port in self.loop.shared}
 
 
 def _weighed(value: Tensor, gradient: Tensor) -> Tensor:

@@ -183,7 +183,7 @@ def _tensors(tree: Tree) -> Tree:
         if not isinstance(leaf, Tensor | np.ndarray | np.generic | int | float):
             problem = "takes tensors, arrays and numbers in tuples, lists and dicts"
             raise ShapeError(f"{user_line()}: `scan` {problem}, not a {type(leaf).__name__}")
-        return as_tensor(leaf.item() if isinstance(leaf, np.generic) else leaf)
+        return as_tensor(np.asarray(leaf) if isinstance(leaf, np.generic) else leaf)
 
     return _each(tensor, tree)
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lockgrad.ir.dtypes import Array, Spec
 from lockgrad.ir.node import Node, TupleItem, TupleOp
 from lockgrad.ir.ops.elementwise import Elementwise
 from lockgrad.ir.ops.op import Op
+from lockgrad.ir.scan import Scan
 from lockgrad.runtime import Interpreter
 
 
@@ -86,9 +88,33 @@ def _fault_of(
         return inherited
     if not has_nan and (spoiled or not inputs):
         return None
+    if isinstance(node.op, Scan) and (
+        inner := _fault_in_body(node.op, place, [*map(values.get, node.inputs)])
+    ):
+        return inner
     # A sum of finite terms is NaN only if it overflowed both ways.
     value = float(result[where]) if operands or spoiled or not inputs else np.inf
     return NonFiniteOp(place=place, value=value, operands=operands)
+
+
+def _fault_in_body(scan: Scan, place: OpLocation, inputs: list[Any]) -> NonFiniteOp | None:
+    """The fault behind the first value that an iteration hands on. Its line is that of the whole scan."""
+    faults: dict[Node, NonFiniteOp] = {}
+    handed_on: list[NonFiniteOp] = []
+
+    def compute(node: Node, operands: list[Any]) -> Any:
+        values = {
+            source: each for source, each in zip(node.inputs, operands, strict=True) if each is not None
+        }
+        values[node] = node.op.compute(*operands)
+        faults.pop(node, None)
+        if fault := _fault_of(node, replace(place, op=str(node.op).partition("<")[0]), values, faults):
+            faults[node] = fault
+            handed_on.extend([fault] * (node in scan.body.results))
+        return values[node]
+
+    scan.run(inputs, compute)
+    return next(iter(handed_on), None)
 
 
 class _LocatingTrace(Trace):

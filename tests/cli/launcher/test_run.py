@@ -16,6 +16,7 @@ from tests.jobs import (
     checkpoints_of,
     linear,
     refusal,
+    regression_rows,
     run,
     sets,
     summary_of,
@@ -76,6 +77,32 @@ def test_clipping_and_lamb_count_each_element_of_split_and_whole_parameters_once
 def test_a_gan_with_accumulated_batches_trains_as_on_one_device(tmp_path):
     job = write_gan(tmp_path, data={"validation": 0.2}, train={"steps": 6, "accumulate": 2}, dtype="float64")
     assert_close_runs(run(job, "mode=static", on(2)), run(job, out="alone"))
+
+
+@slow
+def test_accumulated_batches_with_a_branch_a_norm_and_a_split_table_train_as_on_one_device(tmp_path):
+    rows = regression_rows(23) | {"ids": np.arange(23) % 6}
+    table = {
+        "type": "embedding",
+        "input": "ids",
+        "vocab": 6,
+        "dim": 3,
+        "sparse": True,
+        "shard": [[1], [3, 1]],
+    }
+    switch = {"type": "switch", "cases": [{"when": "sum(x) > 0", "layers": [linear(6), "dropout"]}]}
+    layers = [
+        table,
+        {"type": "add", "with": "x"},
+        linear(6, shard=[[1, 1], [1, 3]]),
+        "batch_norm",
+        switch,
+        linear(1),
+    ]
+    keys = {"data": {"batch_size": 2}, "train": {"steps": 4, "accumulate": 4}, "optimizer": "momentum"}
+    job = write_job(tmp_path, rows, layers=layers, dtype="float64", **keys)
+    split = run(job, "mode=static", on(3, "semi_auto"), "parallel.split_optimizer=true")
+    assert_close_runs(split, run(job, out="alone"))
 
 
 @slow

@@ -5,7 +5,7 @@ from lockgrad_cli.train import divergence
 from tests.jobs import checkpoints_of, column, regression_rows, run, sets, summary_of, trainer, write_job
 
 MODEL = """\
-from lockgrad import nn
+from lockgrad import nn, scan
 
 class Net(nn.Module):
     def __init__(self):
@@ -48,9 +48,18 @@ def test_the_gradient_of_a_root_of_zero_is_traced_to_its_line(tmp_path, mode, ev
     assert list(checkpoints_of(tmp_path / "run")) == ([3] if every_steps == 3 else [])
 
 
+def test_a_fault_in_one_of_a_steps_batches_is_traced_to_its_line(tmp_path):
+    reason = failure(job_with(tmp_path, NORM, zero_row=35), "train.accumulate=3")
+    assert "at step 2, the gradient of `sqrt` gave NaN" in reason and "model.py, line 10" in reason
+
+
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
+        (
+            "scan(lambda c, x: (c, x.abs().log()), None, h)[1]",
+            "at step 5, `log` of 0",
+        ),
         ("(h * 0 - 4).sqrt()", "at step 1, `sqrt` of -4 gave NaN"),
         ("h.abs().log()", "at step 5, `log` of 0 gave an infinity"),
         ("h / h.abs()", "of 0 and 0 gave NaN"),

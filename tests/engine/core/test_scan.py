@@ -219,6 +219,15 @@ def test_a_tensor_that_the_body_makes_is_new_in_each_iteration():
     assert scan(counting, None, np.float32([1, 2]))[1].tolist() == [1, 2]
 
 
+def test_a_carry_that_the_loss_does_not_use_cannot_spoil_its_gradient():
+    weight = nn.Parameter(2.0)
+    (total, _), _ = scan(
+        lambda c, x: ((c[0] + weight * x, c[1] + (weight * x).sqrt()), None), (0, 0), np.float32([0, 1])
+    )
+    total.backward()
+    assert weight.grad.item() == 1
+
+
 def test_the_gradient_uses_the_weights_of_the_forward_pass():
     with default_float("float64"):
         weight = nn.Parameter(2.0)

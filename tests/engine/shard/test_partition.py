@@ -42,7 +42,7 @@ def test_a_recurrence_over_a_split_batch_sends_nothing_inside_its_loop():
 
 @slow
 def test_recurrences_train_as_on_one_device_however_they_are_split():
-    by_gates = {"strategy": "semi_auto", "shards": {"gru_1": [[1, 1, 1], [2, 1]]}, "split_optimizer": True}
+    by_gates = {"strategy": "semi_auto", "shards": {"gru_1": [[1, 1, 1], [1, 2]]}, "split_optimizer": True}
     jobs = [recurrent_job(), recurrent_job(mode="static"), recurrent_job(**by_gates)]
     for job, *outcomes in zip(jobs, *on_ranks(2, train_each, jobs), strict=True):
         check_outcomes(job, outcomes)
