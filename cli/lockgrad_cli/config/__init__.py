@@ -5,11 +5,18 @@ from lockgrad_cli.config.document import ConfigError, Problem
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.effects import idle_warnings, refuse_idle
 from lockgrad_cli.config.load import load_config, parse_config
-from lockgrad_cli.config.networks import GanNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
+from lockgrad_cli.config.networks import (
+    EnsembleNetwork,
+    GanNetwork,
+    NetworkConfig,
+    PythonNetwork,
+    SequentialNetwork,
+)
 from lockgrad_cli.config.sections import JobConfig, Parallel
 
 __all__ = [
     "ConfigError",
+    "EnsembleNetwork",
     "GanNetwork",
     "JobConfig",
     "NetworkConfig",

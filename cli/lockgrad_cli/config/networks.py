@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from annotated_types import MinLen
+from annotated_types import Ge, Le, MinLen
 
-from lockgrad.component import Component, Count, NonNegative
+from lockgrad.component import Component, Count, Fraction, NonNegative
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer
@@ -52,6 +52,34 @@ class SequentialNetwork(NetworkConfig, name="sequential"):
 
     layers: Layers
     """The layers, in order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsembleNetwork(NetworkConfig, name="ensemble"):
+    """The model for tables: small networks that read all the columns, train together and are averaged."""
+
+    members: Annotated[int, Ge(2), Le(256)] = 8
+    """How many networks there are. Without `data.validation`, each holds out its own fold of the rows."""
+    hidden: Annotated[tuple[Count, ...], MinLen(1)] = (64, 64)
+    """The widths of a member's hidden layers."""
+    bins: Count = 24
+    """How many quantiles of a number its embedding can bend at."""
+    number_dim: Count = 4
+    """The width of a number's embedding."""
+    id_dim: Count = 8
+    """The width of an id's embedding."""
+    sparse: bool = False
+    """Whether a step moves only the embeddings of the ids in its batch."""
+    dropout: Fraction = 0.05
+    """The chance that a hidden value is zeroed in training."""
+    sparsity: NonNegative = 0.5
+    """The weight, in rows, of an L1 penalty on each column's learned scale. It turns useless columns off."""
+    ridge: NonNegative = 0.25
+    """The weight, in rows, of an L2 penalty on the weights of a text's words."""
+
+    @property
+    def folds(self) -> int:
+        return self.members
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,13 @@ OUTPUT = Commented({"type": "linear", "out": "auto"}, "as many outputs as the ta
 SPARSE_FROM = 2000
 
 
-def dense(rows: int, after_embeddings: bool, has_outliers: bool = False) -> list[Any]:
+def dense(rows: int, after_embeddings: bool) -> list[Any]:
     """Hidden layers, wider for more rows. Embeddings have many parameters already, and get just one."""
     first, second = (64, 32) if rows < 5000 else (128, 64) if rows < 200_000 else (256, 128)
     narrow = [{"type": "linear", "out": max(second, 64) if after_embeddings else second}, "relu"]
     if after_embeddings:
         return [{"type": "dropout", "p": 0.3}, *narrow]
-    taming = [Commented("layer_norm", "keeps the data's outliers from giving wild predictions")]
-    return [{"type": "linear", "out": first}, *(taming if has_outliers else []), "relu", *narrow]
+    return [{"type": "linear", "out": first}, "relu", *narrow]
 
 
 def dense_optimizer(vocabularies: Mapping[str, int]) -> dict[str, Any]:
@@ -25,18 +24,17 @@ def dense_optimizer(vocabularies: Mapping[str, int]) -> dict[str, Any]:
     return optimizer | ({"lazy_mode": True} if max(vocabularies.values(), default=0) >= SPARSE_FROM else {})
 
 
-def inputs(vocabularies: Mapping[str, int], others: Sequence[str], counted: bool = True) -> list[Any]:
+def inputs(vocabularies: Mapping[str, int], others: Sequence[str]) -> list[Any]:
     """Layers that set the fields side by side, with an embedding for each field of ids.
 
-    `counted` tells that the source knows the vocabularies. The others are [rows, features], and without
-    ids the last of them is what the first of these layers reads.
+    The others are [rows, features], and without ids the last of them is what the first of these layers reads.
     """
     width = 32 if max(vocabularies.values(), default=0) >= 500 else 16
     names = [f"embedding_{number}" for number in range(1, len(vocabularies) + 1)]
     layers: list[Any] = []
     for name, (field, size) in zip(names, vocabularies.items(), strict=True):
         layers.append({"type": "embedding", "name": name, "input": field, "dim": width})
-        layers[-1] |= ({} if counted else {"vocab": size}) | ({"sparse": True} if size >= SPARSE_FROM else {})
+        layers[-1] |= {"vocab": size} | ({"sparse": True} if size >= SPARSE_FROM else {})
     if len(names) == 2:
         layers.append(Commented({"type": "multiply", "with": names[0]}, "how well the two go together"))
         joined = [*names, *others]

@@ -30,6 +30,9 @@ class Commented(NamedTuple):
     comment: str
 
 
+COSINE = Commented("cosine_annealing_decay", "eases the rate down to zero over the run")
+
+
 class SplitAdvice(NamedTuple):
     """What validation judges the model on, and what it would under other values of `data.split`."""
 
@@ -55,7 +58,11 @@ class UserChoices:
             "batch_size": batch_size or (32 if rows < 5000 else 128 if rows < 200_000 else 512),
             "validation": share or 0.2 if "split" in self.data_keys else source.validation or share,
         }
-        return dataclasses.replace(source, **{key: chosen[key] for key in chosen.keys() - self.data_keys})
+        return self.filled(source, **chosen)
+
+    def filled(self, source: Any, **keys: Any) -> Any:
+        """The source with those of these keys that the user has not set."""
+        return dataclasses.replace(source, **{key: keys[key] for key in keys.keys() - self.data_keys})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,13 +72,16 @@ class Recipe:
     title: str
     source: Source
     dataset: Dataset
-    layers: list[Any]
+    network: dict[str, Any]
     loss: str | None
     """The loss that the user named, if any."""
     optimizer: dict[str, Any]
     steps: int
     """About how many updates the job should make."""
     most_epochs: int
+    scheduler: Commented = COSINE
+    train: dict[str, Commented] = field(default_factory=dict)
+    """The keys of `train` besides its length."""
     data_comments: dict[str, str] = field(default_factory=dict)
     split_advice: SplitAdvice | None = None
 
@@ -83,10 +93,11 @@ class Recipe:
 def render(recipe: Recipe, destination: Path) -> str:
     """The config's text. Data below its folder gets a relative path, so that the two can move together."""
     comments = {"validation": "held out of training, to judge the model by"} | recipe.data_comments
-    if recipe.split_advice:
-        key = "split" if getattr(recipe.source, "split", None) else "validation"
-        comments[key] = f"judges the model on {recipe.split_advice.subject}"
     data = _data_keys(recipe.source, destination.absolute().parent)
+    judged = f"judges the model on {recipe.split_advice.subject}" if recipe.split_advice else ""
+    key = next((key for key in ("split", "validation") if key in data), None)
+    if judged and key:
+        comments[key] = judged
     per_epoch = math.ceil(len(recipe.dataset.training) / recipe.source.batch_size)
     epochs = min(math.ceil(recipe.steps / per_epoch), recipe.most_epochs)
     lines = [
@@ -95,17 +106,20 @@ def render(recipe: Recipe, destination: Path) -> str:
         "",
         "data:",
         *(_line(f"  {key}: {_flow(value)}", comments.get(key, "")) for key, value in data.items()),
+        *([_line("", f"validation {judged}")] if judged and not key else []),
         *_other_splits(recipe, "split" in data),
         "",
         "network:",
-        _line("  layers:", "each reads the one before it; input sizes are inferred"),
-        *_layer_lines(recipe.layers, "    "),
+        *_key_lines(recipe.network),
         "",
         _line(f"loss: {recipe.loss_name}", _about_loss(recipe)),
         f"optimizer: {_flow(recipe.optimizer)}",
-        _line("scheduler: cosine_annealing_decay", "eases the rate down to zero over the run"),
-        f"train: {_flow({'epochs': epochs})}",
+        _line(f"scheduler: {_flow(recipe.scheduler.value)}", recipe.scheduler.comment),
     ]
+    if recipe.train:
+        lines += ["", "train:", *_key_lines({"epochs": epochs, **recipe.train})]
+    else:
+        lines.append(f"train: {_flow({'epochs': epochs})}")
     return "\n".join(lines) + "\n"
 
 
@@ -124,6 +138,10 @@ def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
 def _introduction(recipe: Recipe) -> Iterator[str]:
     dataset = recipe.dataset
     held_out = f", and {len(dataset.validation):,} to validate on" if dataset.validation else ""
+    if dataset.encoding.folds == 1 and dataset.validation:
+        held_out = f", but for the latest {len(dataset.validation):,}, which it validates on"
+    elif dataset.encoding.folds:
+        held_out = ", each validated by the member that does not train on it"
     yield from _comment(recipe.title)
     yield "#"
     yield f"# It has {counted(len(dataset.training), 'row')} to train on{held_out}:"
@@ -168,6 +186,16 @@ def _relative(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
         elif key in ("path", "images", "labels") and Path(value).is_relative_to(folder):
             keys[key] = Path(value).relative_to(folder).as_posix()
     return keys
+
+
+def _key_lines(section: dict[str, Any]) -> Iterator[str]:
+    for key, entry in section.items():
+        if key == "layers":
+            yield _line("  layers:", "each reads the one before it; input sizes are inferred")
+            yield from _layer_lines(entry, "    ")
+        else:
+            value, comment = entry if isinstance(entry, Commented) else (entry, "")
+            yield _line(f"  {key}: {_flow(value)}", comment)
 
 
 def _layer_lines(layers: list[Any], indent: str) -> Iterator[str]:

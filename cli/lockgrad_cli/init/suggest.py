@@ -36,8 +36,9 @@ def suggest(path: Path, target: str | list[str] | None, overrides: Sequence[str]
             f"--set here takes `loss` and the `data.` keys; edit the config to change `{others[0]}`"
         )
     data_keys = {key.split(".")[1] for key in keys if key != "loss"}
-    share = {"validation": 0.2} if "split" in data_keys else {}  # a split needs a share
     data = _data_keys(path, target)
+    # A split needs a share, or the folds of a table's ensemble.
+    share = {"validation": 0.2} if "split" in data_keys and data["type"] != "table" else {}
     if isinstance(target, list) and data["type"] != "table":
         raise InputError(f"{path}: only a table can have several targets; give --target once")
     stub = {"data": data | share, "network": {"layers": ["relu"]}, "loss": "mse"}
@@ -99,7 +100,7 @@ def for_pictures(source: Images | Idx, choices: UserChoices) -> Recipe:
         title=f"Sort the pictures of {quoted(path.name)} into their classes.",
         source=source,
         dataset=dataset,
-        layers=networks.convolutional(height, width),
+        network={"layers": networks.convolutional(height, width)},
         loss=choices.loss,
         optimizer={"type": "adamw", "learning_rate": 0.002},
         steps=3000,
@@ -118,7 +119,7 @@ def for_text(source: Text, choices: UserChoices) -> Recipe:
         title=f"Write text like that of {quoted(source.path.name)}, a character at a time.",
         source=source,
         dataset=choices.load(source),
-        layers=networks.transformer(128, 4) if is_long else networks.transformer(64, 2),
+        network={"layers": networks.transformer(128, 4) if is_long else networks.transformer(64, 2)},
         loss=choices.loss,
         optimizer={
             "type": "adamw",
@@ -160,7 +161,7 @@ def for_arrays(source: Arrays, choices: UserChoices) -> Recipe:
         title=f"Predict {quoted(target)} from the other arrays of {quoted(source.path.name)}.",
         source=source,
         dataset=dataset,
-        layers=layers,
+        network={"layers": layers},
         loss=choices.loss,
         optimizer=networks.dense_optimizer(vocabularies),
         steps=3000,
@@ -196,5 +197,5 @@ def _layers_for(fields: dict[str, Array], vocabularies: dict[str, int], rows: in
     else:
         flat = {f"flat_{number}": name for number, name in enumerate(others, 1)}
         layers = [{"type": "flatten", "name": name, "input": field} for name, field in flat.items()]
-        layers += networks.inputs(vocabularies, list(flat), counted=False)
+        layers += networks.inputs(vocabularies, list(flat))
     return [*layers, *scaling, *networks.dense(rows, after_embeddings=bool(vocabularies)), networks.OUTPUT]

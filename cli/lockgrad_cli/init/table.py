@@ -6,7 +6,9 @@ import re
 import numpy as np
 
 from lockgrad.messages import listed, quoted
-from lockgrad_cli.data import LoadOptions, Table, TableEncoding, Task
+from lockgrad_cli.config import EnsembleNetwork
+from lockgrad_cli.data import LoadOptions, Table, Task
+from lockgrad_cli.data.assignment import holds_rows_out
 from lockgrad_cli.data.table.formats import open_table
 from lockgrad_cli.data.table.keys import SplitColumn
 from lockgrad_cli.data.table.leaks import LeakDetector
@@ -14,11 +16,10 @@ from lockgrad_cli.data.table.loading import row_keys
 from lockgrad_cli.data.table.parsing import ParsedTable, parse
 from lockgrad_cli.data.table.profile import ColumnProfile
 from lockgrad_cli.data.table.targets import TargetFitter
-from lockgrad_cli.init import networks
+from lockgrad_cli.init import ensemble
 from lockgrad_cli.init.recipe import Commented, Recipe, SplitAdvice, UserChoices
 
 MISSING_SIGNS = {"?", "-", "--", ".", "..", "–", "—"}
-OUTLIER_DEVIATIONS = 8
 CLASS_NAME = re.compile(r"class|label|categor|type|kind|species|digit|group", re.IGNORECASE)
 AMOUNT_NAME = re.compile(r"rating|score|stars|price|amount|quantity|(\b|_)(count|age)(\b|_)", re.IGNORECASE)
 FEW_VALUES = 30
@@ -29,7 +30,7 @@ TIME_NAME = re.compile(r"(?i).*time.?stamp|unix.?time|year")
 FEWEST_TIMES = 5
 USER_NAME = re.compile(r"(?i)user|customer")
 DATA_COMMENTS = {
-    "ids": "numbered for the embeddings below",
+    "ids": "each value gets an embedding",
     "categorical": "labels, though they hold numbers",
     "blanks": "these mean a missing value",
     "features": "the other columns are left out",
@@ -39,36 +40,25 @@ DATA_COMMENTS = {
 
 def for_table(source: Table, choices: UserChoices) -> Recipe:
     excluded = source.exclude
-    source, task, advice, rows = decide(source, choices)
-    dataset = source.load(LoadOptions(task=task))
+    source, task, advice = decide(source, choices)
+    dataset = source.load(LoadOptions(task=task, inputs=None, folds=EnsembleNetwork.members))
     if ids := [name for name in source.exclude if name not in excluded]:
         dataset.notes.append(
             f"Left out {listed(ids)}, in `data.exclude`: an id says nothing about unseen ones."
         )
-    encoding = dataset.encoding
-    assert isinstance(encoding, TableEncoding)
-    vocabularies = {name: field.vocabulary for name, field in encoding.fields.items() if field.vocabulary}
-    layers = networks.inputs(vocabularies, ["x"] if encoding.features else [])
-    x = dataset.training.fields.get("x")
-    has_outliers = x is not None and max(x.max(), -x.min()) > OUTLIER_DEVIATIONS
-    layers += networks.dense(rows, after_embeddings=bool(vocabularies), has_outliers=has_outliers)
     return Recipe(
         title=f"Predict {listed(source.targets)} from the other columns of {quoted(source.path.name)}.",
         source=source,
         dataset=dataset,
-        layers=[*layers, networks.OUTPUT],
         loss=choices.loss,
-        optimizer=networks.dense_optimizer(vocabularies),
-        # Embeddings learn their rows by heart within a few epochs.
-        steps=1500 if vocabularies else 3000 if rows < 5000 else 12_000,
-        most_epochs=20 if vocabularies else 300 if rows < 100 else 100,
         data_comments=DATA_COMMENTS,
         split_advice=advice,
+        **ensemble.settings(dataset),
     )
 
 
-def decide(source: Table, choices: UserChoices) -> tuple[Table, Task, SplitAdvice | None, int]:
-    """The source with its roles and its split, the task, what to tell of the split, and the count of rows."""
+def decide(source: Table, choices: UserChoices) -> tuple[Table, Task, SplitAdvice | None]:
+    """The source with its roles and its split, the task, and what to tell of the split."""
     table = open_table(source.path, source, source.named_columns)
     if source.target is None:
         raise table.refusal(f"say which column to predict with --target; it has {listed(table.names, 30)}")
@@ -77,7 +67,7 @@ def decide(source: Table, choices: UserChoices) -> tuple[Table, Task, SplitAdvic
         if source.blanks is None and (blanks := _missing_signs(parsed, source, targets)):
             source = dataclasses.replace(source, blanks=blanks)
             parsed.set_blanks(blanks)
-        return *_decide(source, parsed, targets, choices), parsed.count
+        return _decide(source, parsed, targets, choices)
 
 
 def _offered(parsed: ParsedTable, source: Table) -> list[str]:
@@ -105,7 +95,7 @@ def _decide(
         source = with_roles(source, parsed, offered, unnamed)
     source, task = with_task(source, parsed, targets, unnamed, choices)
     profile = parsed.profiles[target]
-    source = choices.sized(source, profile.filled, 256 if source.ids and profile.filled >= 20_000 else None)
+    source = choices.filled(source, batch_size=ensemble.batch_size(profile.filled))
     # What cannot be read as the kind that it has is refused when the table is loaded, with the right advice.
     readable = [name for name in offered if name not in source.exclude and is_input(parsed.profiles[name])]
     own_task = TargetFitter(target, source, task, parsed, None).task
@@ -238,7 +228,7 @@ def with_ids_held_out(source: Table, leaks: LeakDetector, choices: UserChoices) 
     leaking = [] if source.split else [name for name in leaks.leaking_ids() if name not in asked_for]
     if set(leaks.inputs) <= set(leaking[:1]):
         return source  # nothing else is there to learn from
-    if leaking and isinstance(source.validation, float):
+    if leaking and _splits_own_rows(source):
         source = dataclasses.replace(source, split=SplitColumn(group=leaking[0]))
     group = source.split.group if isinstance(source.split, SplitColumn) else None
     table, profiles = leaks.parsed.table, leaks.parsed.profiles
@@ -258,8 +248,8 @@ def with_ids_held_out(source: Table, leaks: LeakDetector, choices: UserChoices) 
 
 
 def split_advice(source: Table, leaks: LeakDetector) -> SplitAdvice | None:
-    """What the split measures. None without a share, or with no date or id that it could go by instead."""
-    if not isinstance(source.validation, float):
+    """What the split measures. None with a validation file, or with no date or id to go by instead."""
+    if not _splits_own_rows(source):
         return None
     profiles = leaks.others
     times = [each.name for each in profiles if each.holds_dates and each.distinct > 1]
@@ -279,6 +269,10 @@ def split_advice(source: Table, leaks: LeakDetector) -> SplitAdvice | None:
         return SplitAdvice(new_rows, [Commented(each, _about(each)) for each in splits]) if splits else None
     others = [Commented(each, _about(each)) for each in splits if bool(each.time) != bool(chosen.time)]
     return SplitAdvice(_about(chosen), others or [Commented("stratified", new_rows)])
+
+
+def _splits_own_rows(source: Table) -> bool:
+    return holds_rows_out(source.validation, LoadOptions(folds=EnsembleNetwork.members))
 
 
 def _about(split: SplitColumn) -> str:

@@ -15,9 +15,10 @@ from lockgrad.nn import BatchNorm, Module, Parameter
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim import Optimizer
 from lockgrad.specs import BuiltLayer, Field, LayerError, Network
-from lockgrad_cli.config import NetworkConfig, PythonNetwork, SequentialNetwork
+from lockgrad_cli.config import EnsembleNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
 from lockgrad_cli.data import Encoding
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.model.ensemble import build_ensemble
 from lockgrad_cli.model.python_source import fields_named, make_module, pointing_at
 
 
@@ -85,12 +86,16 @@ class Model:
 
 
 def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str) -> Model:
-    """The model of a list of layers or of a Python file, for batches with these fields."""
+    """The model that a `network` section describes, for batches with these fields."""
     with in_section("network"):
         if isinstance(config, PythonNetwork):
             module, sources = make_module(config)
             read = fields_named(module, fields, encoding.target)
             model = Model(module.name_scopes(), read, dtype, sources=sources)
+        elif isinstance(config, EnsembleNetwork):
+            model = Model(
+                build_ensemble(config, encoding, fields).name_scopes(), tuple(encoding.inputs), dtype
+            )
         else:
             assert isinstance(config, SequentialNetwork)
             width, channels = encoding.output_width, _target_channels(encoding, fields)

@@ -71,6 +71,7 @@ class Trainer:
     ) -> None:
         self.group, self.dataset, self._one_host = group, dataset, one_host
         self.objective = build_objective(config, dataset.encoding)
+        self.objective.fit(dataset.training)
         self.model, prebatched = self.objective.model, dataset.encoding.prebatched
         batch_size = None if prebatched else config.data.batch_size
         self.length_key = "train.steps" if config.train.steps else "train.epochs"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lockgrad_cli.config import load_config
+from lockgrad_cli.init.suggest import suggest
 from tests.data_files import SALES, idx_bytes, save_picture, written
 from tests.jobs import run, summary_of, trainer
 from tests.tables import table
@@ -68,10 +69,12 @@ def test_signs_for_missing_values_and_open_ended_counts_get_their_keys(tmp_path)
     assert (source.blanks, source.categorical, source.validation) == (["?"], ["children"], None)
 
 
-@pytest.mark.parametrize(("last", "is_tamed"), [(100, False), (10_000, True)])
-def test_outliers_get_a_norm(tmp_path, last, is_tamed):
-    data = table(tmp_path, a=[*range(99), last], y=np.arange(100) / 2)
-    assert ("layer_norm" in init(data, "--target", "y").read_text()) == is_tamed
+def test_a_wide_table_gets_small_embeddings_and_two_valued_numbers_get_none(tmp_path):
+    generator = np.random.default_rng(0)
+    for values, width in ((9, 1), (2, 4)):
+        columns = {f"c{number}": generator.integers(values, size=30) * 1.5 for number in range(210)}
+        recipe = suggest(table(tmp_path, **columns, y=generator.random(30)), "y")
+        assert recipe.network.get("number_dim", 4) == width
 
 
 def test_awkward_names_stay_text(tmp_path):

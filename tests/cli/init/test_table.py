@@ -58,8 +58,9 @@ def test_amounts_with_no_header_are_no_ids(tmp_path):
     )
 
 
-def test_rows_with_no_target_do_not_count_towards_a_share(tmp_path):
-    assert suggest(table(tmp_path, a=np.arange(40) / 2, y=[""] * 39 + [1.5]), "y").source.validation is None
+def test_one_row_with_a_target_is_too_few(tmp_path):
+    with pytest.raises(InputError, match="one row or group to train on"):
+        suggest(table(tmp_path, a=np.arange(40) / 2, y=[""] * 39 + [1.5]), "y")
 
 
 def init(data, *options, target="y"):
@@ -220,7 +221,7 @@ def test_a_plain_table_raises_no_question(tmp_path):
 def test_the_users_own_keys_decide(tmp_path):
     data = table(tmp_path, **visits())
     source = load_config(init(data, "--set", "data.split=stratified")[0]).data
-    assert (source.split, source.ids, source.validation) == ("stratified", ["patient"], 0.2)
+    assert (source.split, source.ids, source.validation) == ("stratified", ["patient"], None)
     source = load_config(init(data, "--set", "data.split.group=patient")[0]).data
     assert (source.ids, source.exclude) == ([], ["patient"])
     job, printed = init(data, "--set", "data.ids=[patient]")

@@ -132,6 +132,12 @@ class Standardized:
         return (values < low - (high - low)) | (values > high + (high - low))
 
     @property
+    def has_two_values(self) -> bool:
+        """Whether all the training rows were at the limits. Only then is the variance the most it can be."""
+        low, high = self.limits or (-np.inf, np.inf)
+        return math.isclose(self.deviation**2, (self.mean - low) * (high - self.mean), rel_tol=1e-9)
+
+    @property
     def _flag(self) -> str:
         return ", and a flag for a blank" if self.flags_blanks else ""
 

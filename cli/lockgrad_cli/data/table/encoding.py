@@ -191,6 +191,15 @@ class TableEncoding(Encoding, name="table"):
         rows = rows.astype(np.float64)
         return {column.name: column.decode(rows[:, place]) for column, place in self.places()}
 
+    def amount_places(self) -> list[int]:
+        """The columns of the field `x` that hold amounts, and not one of two values."""
+        amounts = [(column, place) for column, place in self.places() if not isinstance(column, Category)]
+        return [
+            index
+            for column, place in amounts
+            for index in range(place.start + column.has_two_values, place.stop - column.flags_blanks)
+        ]
+
     def places(self) -> list[tuple[Feature, slice]]:
         """Each feature, and its columns in the field `x`."""
         edges = itertools.pairwise(np.cumsum([0, *(column.width for column in self.features)]))

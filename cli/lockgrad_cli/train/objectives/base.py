@@ -65,6 +65,9 @@ class Objective(ABC):
         """The fields of the data that training and evaluation read."""
         return {*self.model.fields, *filter(None, [self.target, self.weight])}
 
+    def fit(self, split: Split) -> None:  # noqa: B027 (most models measure nothing)
+        """Measure what the model needs to know of the training rows. Stored weights then replace that."""
+
     def configure_optimizers(self, default: Optimizer) -> Optimizers:
         """The optimizers for `train_step`, by their prefixes in a checkpoint. `default` is the job's."""
         return {"optimizer": self.model.optimizer(default, "optimizer")}

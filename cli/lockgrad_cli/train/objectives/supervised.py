@@ -95,6 +95,9 @@ class Supervised(Objective):
         """The loss of a batch's output, in which each row counts by its weight if `fields` has those."""
         target = fields[self.target] if self.target else None
         weights = self._weights(fields)
+        return self._weighted_loss(output, target, weights)
+
+    def _weighted_loss(self, output: Tensor, target: Tensor | None, weights: Tensor | None) -> WeightedSum:
         with scope("loss"):
             if target is not None and (heads := self._encoding.heads):
                 return loss_of_heads(self._loss, heads, output, target, weights)
@@ -130,7 +133,7 @@ class Supervised(Objective):
         with Trace() as trace, keyed(0, 0):
             batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
             with in_section("network"):
-                output = self.model(batch)
+                output = self.predict_step(batch)["output"]
             if isinstance(self.model.module, Network):
                 self._check_padding(self.model.module)
             if self.target is None:

@@ -200,8 +200,8 @@ class CosineAnnealingWarmRestarts(FromRate):
 class OneCycleLR(Formula):
     """One rise to a peak, then one fall to a very low rate, which holds past `total_steps`."""
 
-    max_learning_rate: NonNegative
-    """The rate at the peak."""
+    max_learning_rate: NonNegative | None = None
+    """The rate at the peak. Default: the optimizer's."""
     total_steps: Count | None = None
     """The advances in the cycle. Default: those that the run has left."""
     divide_factor: Positive = 25.0
@@ -220,7 +220,7 @@ class OneCycleLR(Formula):
             raise ArgumentError("phase_pct", f"must be below 0.5 with `three_phase`, not {self.phase_pct}")
 
     def defaults(self, run: RunInfo) -> dict[str, Any]:
-        return {"total_steps": self.advances_left(run)}
+        return {"max_learning_rate": run.learning_rate, "total_steps": self.advances_left(run)}
 
     def rates_at(self, n: Floats) -> Floats:
         shape = _cosine if self.anneal_strategy == "cos" else interpolate
@@ -233,11 +233,12 @@ class OneCycleLR(Formula):
 
     def _corners(self) -> list[tuple[float, float]]:
         total = given(self.total_steps, "total_steps")
-        low = self.max_learning_rate / self.divide_factor
+        high = given(self.max_learning_rate, "max_learning_rate")
+        low = high / self.divide_factor
         peak = self.phase_pct * total - 1
         rise = [(0.0, low)] if peak > 0 else []
         back = [(2 * peak, low)] if self.three_phase else []
-        return [*rise, (peak, self.max_learning_rate), *back, (total - 1.0, self.end_learning_rate)]
+        return [*rise, (peak, high), *back, (total - 1.0, self.end_learning_rate)]
 
 
 @dataclass(frozen=True, kw_only=True)

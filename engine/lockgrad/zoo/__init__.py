@@ -1,0 +1,1 @@
+"""Whole architectures, a file each."""
