@@ -214,7 +214,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 def _target(y: Any, dtype: type | None) -> Array:
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    target: Array = check_array(y, dtype=dtype, ensure_2d=False, input_name="y")
+    target: Array = check_array(y, dtype=dtype, ensure_2d=False, ensure_min_samples=2, input_name="y")
     return target
 
 
