@@ -4,7 +4,6 @@ That is done for a row times a shared matrix, such as an input's projection, and
 iterations, such as a weight's gradient. What is left in the loop often keeps the batch's rows apart.
 """
 
-import string
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -62,7 +61,7 @@ class Hoist(Rewriter):
         """A product of every iteration, stacked."""
         op = product.op
         assert isinstance(op, Einsum)
-        self.current, label = product, _unused_label(op)
+        self.current, label = product, op.unused_label
         left, right = (label * (each in varying) for each in product.inputs)
         operands = (stack(each) if each in varying else each for each in product.inputs)
         return self.add(Einsum(left + op.left, right + op.right, label + op.result), *operands)
@@ -71,7 +70,7 @@ class Hoist(Rewriter):
         """The sum of a node over the iterations, from the stacks of its `_factors`."""
         op = node.op
         if isinstance(op, Einsum):
-            label = _unused_label(op)
+            label = op.unused_label
             op, operands = Einsum(label + op.left, label + op.right, op.result), [*map(stack, node.inputs)]
         elif isinstance(op, Sum):
             self.current = node
@@ -94,7 +93,3 @@ def _factors(node: Node, varying: set[Node], guard: Node | None) -> list[Node] |
         return None
     found = [_factors(each, varying, guard) for each in node.inputs]
     return None if None in found else [factor for factors in found for factor in factors or ()]
-
-
-def _unused_label(op: Einsum) -> str:
-    return next(letter for letter in string.ascii_letters if letter not in op.formula)

@@ -7,8 +7,8 @@ import math
 from dataclasses import replace
 
 from lockgrad.compiler.layout import layout_of
-from lockgrad.compiler.ops import Copy, InBlocks, ceil_div, squeezed
-from lockgrad.ir.dtypes import FLOAT64, Shape
+from lockgrad.compiler.ops import Copy, InBlocks, WideScatterAdd, ceil_div, squeezed
+from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node, TupleItem
 from lockgrad.ir.ops.elementwise import MULTIPLY, Cast
@@ -111,7 +111,7 @@ class Legalize(Rewriter):
         """A scatter-add in float64. For a long table, an id's sum is made at its first index, then moved."""
         ids, length = self._whole(ids), ids.spec.size
         places = ids if count <= length else self.add(FirstOccurrence(), ids)
-        wide = self.add(ScatterAdd(min(count, length)), self.add(Cast(FLOAT64), rows), places)
+        wide = self.add(WideScatterAdd(min(count, length)), self._whole(rows), places)
         sums = self.add(Cast(rows.dtype), wide)
         return sums if count <= length else self.add(ScatterAdd(count), sums, ids)
 

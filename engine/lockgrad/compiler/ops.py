@@ -1,14 +1,15 @@
-"""The two ops that only the compiler makes, and small facts about shapes and types that its passes share."""
+"""The ops that only the compiler makes, and small facts about shapes and types that its passes share."""
 
 import functools
 import math
 from dataclasses import field
 from typing import Any
 
-from lockgrad.ir.dtypes import DType, Shape, Spec, bounds
+from lockgrad.ir.dtypes import FLOAT64, DType, Shape, Spec, bounds
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction
+from lockgrad.ir.ops.rows import ScatterAdd
 
 
 class Copy(Pointwise):
@@ -38,6 +39,13 @@ class InBlocks(Op):
         whole = self.op.spec(*inputs)
         rows = squeezed(inputs[0].shape)[0]
         return Spec((ceil_div(rows, self.block), *whole.shape), whole.dtype)
+
+
+class WideScatterAdd(ScatterAdd):
+    """A scatter-add whose sums are float64, whatever its rows are."""
+
+    def spec(self, rows: Spec, ids: Spec) -> Spec:
+        return super().spec(rows, ids)._replace(dtype=FLOAT64)
 
 
 @functools.lru_cache(maxsize=1024)

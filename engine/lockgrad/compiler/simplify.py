@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lockgrad.compiler.depthwise import rewrite_depthwise
+from lockgrad.compiler.lookups import rewrite_lookups
 from lockgrad.compiler.ops import squeezed
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.node import Node
@@ -131,4 +132,5 @@ _RULES = (
     _delay_transposes,
     _skip_merged_rows,
     rewrite_depthwise,
+    rewrite_lookups,
 )

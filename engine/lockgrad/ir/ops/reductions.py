@@ -6,6 +6,7 @@ order of the terms.
 """
 
 import math
+import string
 
 import numpy as np
 
@@ -73,6 +74,10 @@ class Einsum(Op):
     @property
     def summed(self) -> str:
         return "".join(label for label in self.left if label not in self.result)
+
+    @property
+    def unused_label(self) -> str:
+        return next(letter for letter in string.ascii_letters if letter not in self.formula)
 
     def own(self, term: str) -> str:
         """The labels that the result takes from this term alone."""

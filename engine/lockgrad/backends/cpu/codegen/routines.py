@@ -43,7 +43,7 @@ def _clear(function: KernelFunction, start: Pointer, count: Integer) -> None:
 def _add_into(function: KernelFunction, target: Pointer, source: Pointer, length: int) -> None:
     for index, lanes in function.vectors(0, length, lanes_for(length, function.target.lanes(target.dtype))):
         old, extra = ((each + index).load(lanes.count, lanes.mask) for each in (target, source))
-        (target + index).store(old + extra, lanes.mask)
+        (target + index).store(old + extra.astype(target.dtype), lanes.mask)
 
 
 def _add_rows(function: KernelFunction, shape: Shape, rows: Pointer, ids: Pointer, result: Pointer) -> None:
