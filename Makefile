@@ -5,7 +5,7 @@ GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: run test test-slow test-all lint docs lock bench gpu-check
+.PHONY: run test test-slow test-all lint docs lock bench bench-tables gpu-check
 
 run: .venv/.installed  ## Train the digits example
 	$(BIN)/trainer run configs/digits.yaml
@@ -34,6 +34,9 @@ lock: .venv/.installed-dev  ## Pin the dependencies anew
 
 bench: .venv/.installed $(PEERS)/.installed  ## Race PyTorch and JAX; needs an idle machine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/race.py $(ARGS)
+
+bench-tables: .venv/.installed $(PEERS)/.installed  ## Race CatBoost and LightGBM; needs an idle machine
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/tables.py $(ARGS)
 
 gpu-check: .venv/.installed-dev .venv/.installed-cuda $(GPU_PEERS)/.installed  ## Test and race on a GPU
 	$(BIN)/python -c 'from lockgrad.backends.cuda import require_gpu; require_gpu(0)'

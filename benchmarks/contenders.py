@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 PEERS = ["torch", "torch-compile", "jax", "jax-scan"]
@@ -19,22 +20,36 @@ def peer_command(job, name):
     return [sys.executable, Path(__file__).with_name("peer.py"), job, name]
 
 
+def measure(command, environment=None):
+    """A process's seconds and its peak megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+
+
 def our_summary(job, *settings, environment=None):
+    """The run's summary, and its process's `peak_mb`."""
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(our_command(job, folder, *settings), check=True, capture_output=True, env=environment)
-        return json.loads(Path(folder, "summary.json").read_text())
+        _, megabytes = measure(our_command(job, folder, *settings), environment)
+        return json.loads(Path(folder, "summary.json").read_text()) | {"peak_mb": megabytes}
+
+
+def our_step(job, *settings):
+    """A step's microseconds, with batching and the logging of every step, and the peak megabytes."""
+    summary = our_summary(job, *settings)
+    return summary["train_seconds"] / summary["steps"] * 1e6, summary["peak_mb"]
+
+
+def peer_step(job, name):
+    result = json.loads(subprocess.run(peer_command(job, name), check=True, capture_output=True).stdout)
+    return result["step_us"], result["peak_mb"]
 
 
 def our_step_time(job, *settings):
-    """In microseconds, with batching and the logging of every step."""
-    summary = our_summary(job, *settings)
-    return summary["train_seconds"] / summary["steps"] * 1e6
-
-
-def peer_step_time(job, name):
-    return json.loads(subprocess.run(peer_command(job, name), check=True, capture_output=True).stdout)[
-        "step_us"
-    ]
+    return our_step(job, *settings)[0]
 
 
 def cold_compile_seconds(job):

@@ -34,7 +34,7 @@ if __name__ == "__main__":
             {
                 "step_us": round(step * 1e6, 1),
                 "start_s": round(warm_up - steps * step, 2),
-                "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+                "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
                 "first_loss": first_loss,
                 "last_loss": last_loss,
             }

@@ -15,7 +15,22 @@ LOSSES = {
     "mse": lambda out, label: jnp.mean((out - label) ** 2),
     "cross_entropy": lambda out, label: optax.softmax_cross_entropy_with_integer_labels(out, label).mean(),
 }
+POOLS = {"max_pool2d": jnp.max, "avg_pool2d": jnp.mean}
+CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
 rng = np.random.default_rng(0)
+
+
+def lstm(projected, recurrent):
+    """The inputs of all time steps are projected at once, outside the loop."""
+
+    def cell(state, gates):
+        i, f, g, o = jnp.split(gates + state[0] @ recurrent, 4, axis=-1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        return (h, c), h
+
+    zeros = jnp.zeros((len(projected), len(recurrent)))
+    return lax.scan(cell, (zeros, zeros), projected.swapaxes(0, 1))[1].swapaxes(0, 1)
 
 
 def forward(layers, params, x, named, path=""):
@@ -39,13 +54,28 @@ def forward(layers, params, x, named, path=""):
         elif kind == "embedding":
             x = jnp.asarray(param("w", (layer["vocab"], layer["dim"]), 0.1))[x]
         elif kind == "conv2d":
-            x = x.transpose(0, 2, 3, 1) if i == 0 else x
-            w = param("w", (layer["kernel"], layer["kernel"], x.shape[-1], layer["out"]), 0.05)
-            x = lax.conv_general_dilated(x, w, (1, 1), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-            x = x + param("b", (layer["out"],))
-        elif kind == "max_pool2d":
+            x = x.transpose(0, 2, 3, 1) if key == "0." else x
+            groups, stride, padding = layer.get("groups", 1), layer.get("stride", 1), layer.get("padding", 0)
+            w = param("w", (layer["kernel"], layer["kernel"], x.shape[-1] // groups, layer["out"]), 0.05)
+            x = lax.conv_general_dilated(
+                x,
+                w,
+                (stride, stride),
+                [(padding, padding)] * 2,
+                dimension_numbers=CHANNELS_LAST,
+                feature_group_count=groups,
+            )
+            x = x + param("b", (layer["out"],)) if layer.get("bias", True) else x
+        elif kind in POOLS:
             k, (n, h, w, c) = layer["kernel"], x.shape
-            x = x[:, : h // k * k, : w // k * k].reshape(n, h // k, k, w // k, k, c).max((2, 4))
+            x = POOLS[kind](x[:, : h // k * k, : w // k * k].reshape(n, h // k, k, w // k, k, c), (2, 4))
+        elif kind == "batch_norm":
+            x = jax.nn.standardize(x, (0, 1, 2)) * param("w", x.shape[-1:], mean=1.0) + param(
+                "b", x.shape[-1:]
+            )
+        elif kind == "lstm":
+            hidden = layer["hidden"]
+            x = lstm(linear("in", x, 4 * hidden), param("w", (hidden, 4 * hidden), hidden**-0.5))
         elif kind == "flatten":
             x = x.reshape(len(x), -1)
         elif kind == "layer_norm":

@@ -43,10 +43,17 @@ class Net(nn.Module):
                 i, lambda: nn.Embedding(layer["vocab"], layer["dim"], sparse=layer.get("sparse", False))
             )(x)
         if kind == "conv2d":
-            conv = self.part(i, lambda: nn.Conv2d(x.shape[1], layer["out"], layer["kernel"]))
+            options = {key: layer[key] for key in ("stride", "padding", "groups", "bias") if key in layer}
+            conv = self.part(i, lambda: nn.Conv2d(x.shape[1], layer["out"], layer["kernel"], **options))
             return conv(x.contiguous(memory_format=torch.channels_last))
         if kind == "max_pool2d":
             return F.max_pool2d(x, layer["kernel"])
+        if kind == "avg_pool2d":
+            return F.avg_pool2d(x, layer["kernel"])
+        if kind == "batch_norm":
+            return self.part(i, lambda: nn.BatchNorm2d(x.shape[1]))(x)
+        if kind == "lstm":
+            return self.part(i, lambda: nn.LSTM(width, layer["hidden"], batch_first=True))(x)[0]
         if kind == "flatten":
             return x.flatten(1)
         if kind == "layer_norm":

@@ -1,6 +1,7 @@
 """Race the `trainer` on PATH against PyTorch and JAX. Run it on an idle machine.
 
 Each round runs every contender once, in turn. A ratio is the fastest peer's median step time over ours.
+Our peak memory is held against the leanest peer's.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import workloads
-from contenders import PEERS, our_step_time, peer_step_time, step_size
+from contenders import PEERS, our_step, peer_step, step_size
 from limit import operations_per_second
 
 # What holds each library to AVX2: PyTorch's own kernels, its oneDNN and MKL, and XLA.
@@ -23,22 +24,26 @@ AVX2_ONLY = {
     "TORCHINDUCTOR_CACHE_DIR": str(Path(tempfile.gettempdir(), "torchinductor-avx2")),
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
+# Convolutions are many times slower under `lax.scan`, and JAX's depthwise gradient takes seconds.
+HOPELESS = {"cnn": {"jax-scan"}, "resnet": {"jax-scan"}, "mobile": {"jax", "jax-scan"}}
 
 
 def race(job, peers, rounds, settings, limit):
-    """Print and return one job's ratio, its step times, and our share of the arithmetic limit."""
-    if job.stem == "cnn":  # Scan is ten times slower than the other peers there.
-        peers = [name for name in peers if name != "jax-scan"]
+    """Print and return one job's ratio, its step times and peak memory, and our share of the arithmetic limit."""
+    peers = [name for name in peers if name not in HOPELESS.get(job.stem, ())]
     results = [
-        {"ours": our_step_time(job, *settings), **{name: peer_step_time(job, name) for name in peers}}
+        {"ours": our_step(job, *settings), **{name: peer_step(job, name) for name in peers}}
         for _ in range(rounds)
     ]
-    times = {name: median(result[name] for result in results) for name in results[0]}
+    times = {name: median(each[name][0] for each in results) for name in results[0]}
+    memory = {name: median(each[name][1] for each in results) for name in results[0]}
+    memory_ratio = memory["ours"] / min(memory[name] for name in peers)
     ratio = min(times[name] for name in peers) / times["ours"]
     listed = ", ".join(f"{name} {microseconds:.0f} us" for name, microseconds in times.items())
     share = step_size(job)[1] / times["ours"] * 1e6 / limit
-    print(f"{job.stem}: {ratio:.2f}x ({listed}), {share:.0%} of the limit", flush=True)
-    return {"ratio": ratio, "microseconds": times, "share_of_limit": share}
+    shares = f"{share:.0%} of the limit, {memory_ratio:.2f} of the memory"
+    print(f"{job.stem}: {ratio:.2f}x ({listed}), {shares}", flush=True)
+    return {"ratio": ratio, "microseconds": times, "share_of_limit": share, "megabytes": memory}
 
 
 def main():
@@ -59,7 +64,9 @@ def main():
         for name in options.names:
             job = workloads.write(Path(folder), name, **(workloads.ODD_SIZES[name] if options.odd else {}))
             results[name] = race(job, options.peers, options.rounds, settings, limit)
-    print(f"geometric mean: {geometric_mean(each['ratio'] for each in results.values()):.2f}x")
+    for title, group in (("small", workloads.SMALL), ("mid-sized", workloads.MID_SIZED)):
+        if ratios := [results[each.__name__]["ratio"] for each in group if each.__name__ in results]:
+            print(f"geometric mean, {title}: {geometric_mean(ratios):.2f}x")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 

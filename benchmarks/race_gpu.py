@@ -7,7 +7,7 @@ from statistics import median
 
 import torch
 import workloads
-from contenders import our_step_time, peer_step_time
+from contenders import our_step_time, peer_step
 
 PEERS = ["torch_gpu", "torch_gpu-graphs"]
 
@@ -15,7 +15,7 @@ PEERS = ["torch_gpu", "torch_gpu-graphs"]
 def race(job, rounds):
     peers = PEERS[:1] if job.stem == "embedding" else PEERS  # SparseAdam cannot be captured.
     results = [
-        {"ours": our_step_time(job, "device=cuda"), **{name: peer_step_time(job, name) for name in peers}}
+        {"ours": our_step_time(job, "device=cuda"), **{name: peer_step(job, name)[0] for name in peers}}
         for _ in range(rounds)
     ]
     times = {name: median(result[name] for result in results) for name in results[0]}

@@ -1,26 +1,13 @@
 """Time whole processes that train `mlp` for one step, and a cold compile of `gpt`. Needs an idle machine."""
 
-import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import workloads
-from contenders import PEERS, cold_compile_seconds, our_command, peer_command
+from contenders import PEERS, cold_compile_seconds, measure, our_command, peer_command
 
 ROUNDS = 5
-
-
-def measure(command):
-    """A process's seconds and its peak megabytes."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
 def one_round(job):

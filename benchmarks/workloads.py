@@ -1,5 +1,6 @@
 """Write the benchmark jobs, each a config with its batches: workloads.py DIR"""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -100,7 +101,62 @@ def gpt(batch=12, context=64, width=128, heads=4, depth=4, vocab=65):
     return job, {"x": ids(vocab, batch, context), "label": ids(vocab, batch, context)}
 
 
-STEPS = {tiny: 5000, gan: 5000, branch: 5000, embedding: 2000, mlp: 1000, cnn: 200, gpt: 50}
+def wide(batch=256, inputs=1024, hidden=(2048, 2048)):
+    return mlp(batch, inputs, hidden)
+
+
+def long(batch=2, context=1024, width=256, heads=4, depth=3):
+    return gpt(batch, context, width, heads, depth)
+
+
+def words(batch=8, context=128, width=256, heads=4, depth=2, vocab=16000):
+    return gpt(batch, context, width, heads, depth, vocab)
+
+
+def normed_conv(out, kernel=3, **more):
+    return [
+        {"type": "conv2d", "out": out, "kernel": kernel, "padding": kernel // 2, "bias": False, **more},
+        "batch_norm",
+    ]
+
+
+def picture_classifier(layers, batch, side, last_side):
+    head = [{"type": "avg_pool2d", "kernel": last_side}, "flatten", {"type": "linear", "out": 10}]
+    job = {"network": {"layers": layers + head}, "loss": "cross_entropy"}
+    return job, {"x": normal(batch, 3, side, side), "label": ids(10, batch)}
+
+
+def resnet(batch=64, side=32, channels=(32, 64, 128)):
+    layers = []
+    for stage, out in enumerate(channels):
+        block = {"type": "residual", "layers": [*normed_conv(out), "relu", *normed_conv(out)]}
+        layers += [*normed_conv(out, stride=2 if stage else 1), "relu", block, "relu"]
+    return picture_classifier(layers, batch, side, side >> len(channels) - 1)
+
+
+def mobile(batch=32, side=64, channels=(32, 64, 128, 256)):
+    layers = [*normed_conv(channels[0], stride=2), "relu"]
+    for inputs, out in itertools.pairwise(channels):
+        for width, stride in ((inputs, 1), (out, 2)):
+            layers += [
+                *normed_conv(width, groups=width, stride=stride),
+                "relu",
+                *normed_conv(out, kernel=1),
+                "relu",
+            ]
+    return picture_classifier(layers, batch, side, side >> len(channels))
+
+
+def lstm(batch=32, context=128, width=64, hidden=128, vocab=65):
+    layers = [{"type": "embedding", "vocab": vocab, "dim": width}, {"type": "lstm", "hidden": hidden}]
+    job = {"network": {"layers": [*layers, {"type": "linear", "out": vocab}]}, "loss": "cross_entropy"}
+    return job, {"x": ids(vocab, batch, context), "label": ids(vocab, batch, context)}
+
+
+# Each workload's steps in a race.
+SMALL = {tiny: 5000, gan: 5000, branch: 5000, embedding: 2000, mlp: 1000, cnn: 200, gpt: 50}
+MID_SIZED = {wide: 30, long: 15, words: 15, resnet: 15, mobile: 30, lstm: 100}
+STEPS = SMALL | MID_SIZED
 WORKLOADS = {workload.__name__: workload for workload in STEPS}
 
 # Sizes that fill no vector and no tile evenly.
@@ -112,6 +168,12 @@ ODD_SIZES = {
     "mlp": {"batch": 100, "inputs": 700, "hidden": (300, 72)},
     "cnn": {"batch": 100, "channels": (12, 24), "kernel": 3},
     "gpt": {"batch": 10, "context": 50, "width": 72, "heads": 3},
+    "wide": {"batch": 250, "inputs": 1000, "hidden": (2100, 1900)},
+    "long": {"context": 900, "width": 300, "heads": 5},
+    "words": {"batch": 10, "context": 100, "width": 300, "heads": 5, "vocab": 15_001},
+    "resnet": {"batch": 50, "channels": (24, 56, 120)},
+    "mobile": {"batch": 30, "channels": (24, 56, 120, 232)},
+    "lstm": {"batch": 30, "context": 100, "width": 72, "hidden": 140},
 }
 
 
