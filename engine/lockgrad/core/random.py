@@ -155,27 +155,34 @@ def randint(
 
 @dataclass(frozen=True)
 class WeightDraws:
-    """The random numbers of one parameter, any range of which can be drawn alone."""
+    """The random numbers of one parameter, any range of which can be drawn alone.
+
+    They are made as `rand` and `randn` make theirs, but in NumPy's own arrays, which is over twice as fast.
+    """
 
     seed: int = field(default_factory=lambda: _seeding.seed)
     site: int = field(default_factory=new_site)
 
-    def uniform(self, start: int, stop: int) -> Array:
-        return self._uniform(start, stop, 0).array
+    def uniform(self, start: int, stop: int, draw: int = 0) -> Array:
+        pages = range(start >> _WORD, (stop - 1 >> _WORD) + 1)  # an index has only 32 bits
+        parts = [self._bits(page, start - (page << _WORD), stop - (page << _WORD), draw) for page in pages]
+        bits = np.concatenate(parts) if parts[1:] else parts[0]
+        bits >>= _WORD - _UNIFORM_BITS
+        values: Array = bits.view(np.int32).astype(np.float32)  # Signed words convert faster.
+        values *= 2.0**-_UNIFORM_BITS
+        return values
 
     def normal(self, start: int, stop: int) -> Array:
-        return _normal(self._uniform(start, stop, 0), self._uniform(start, stop, 1)).array
+        radius, angle = 1 - self.uniform(start, stop), math.tau * self.uniform(start, stop, 1)
+        np.sqrt(-2 * np.log(radius, out=radius), out=radius)
+        radius *= np.cos(angle, out=angle)
+        return radius
 
-    def _uniform(self, start: int, stop: int, draw: int) -> Tensor:
-        pages = range(start >> _WORD, (stop - 1 >> _WORD) + 1)  # an index has only 32 bits
-        bits = [
-            _hash(
-                Tensor(np.arange(max(start, page << _WORD), min(stop, page + 1 << _WORD)), copy=False),
-                _fixed_key(self.seed, _WEIGHTS, self.site, 2 * page + draw),
-            ).array
-            for page in pages
-        ]
-        return _uniform(Tensor(np.concatenate(bits), copy=False), np.float32)
+    def _bits(self, page: int, start: int, stop: int, draw: int) -> Array:
+        bits = np.arange(max(start, 0), min(stop, 1 << _WORD), dtype=UINT32)
+        for key in _fixed_key(self.seed, _WEIGHTS, self.site, 2 * page + draw):
+            bits = SCRAMBLE.evaluate(np, bits, key.array)
+        return bits
 
 
 def permutation(count: int, seed: int, epoch: int) -> Array:

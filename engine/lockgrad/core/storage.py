@@ -10,10 +10,13 @@ import numpy as np
 
 from lockgrad.ir.dtypes import UINT8, Array, Spec
 from lockgrad.ir.ops.op import Op
+from lockgrad.resources import available_threads
 
 CACHE_LINE = 64
 _PAGE = 4096
-_CHUNK = 1 << 15
+_CHUNK = 1 << 16
+_FEWEST_FOR_THREADS = 1 << 21
+_MOST_THREADS = 4  # More would wait for the interpreter's lock.
 
 
 def allocate(spec: Spec, alignment: int = CACHE_LINE) -> Array:
@@ -74,9 +77,19 @@ class Deferred:
     def materialize(self) -> Array:
         array = allocate(self.spec)
         flat = array.reshape(-1)
-        for start in range(0, flat.size, _CHUNK):
+
+        def fill(start: int) -> None:
             stop = min(start + _CHUNK, flat.size)
             flat[start:stop] = self.elements(start, stop)
+
+        starts = range(0, flat.size, _CHUNK)
+        if flat.size < _FEWEST_FOR_THREADS:
+            list(map(fill, starts))
+        else:
+            from concurrent.futures import ThreadPoolExecutor  # Small models do not wait for its import.
+
+            with ThreadPoolExecutor(min(available_threads(), _MOST_THREADS)) as pool:
+                list(pool.map(fill, starts))
         return array
 
 

@@ -210,12 +210,14 @@ class Words(Module):
         vectors, counts = self.lookup(ids)
         rarity = (1 + ((1 + self.rows) / (1 + counts)).log()).where(counts > 0, 0)
         shares = _WORD_GAIN * rarity / (rarity**2).sum(-1, keepdims=True).clamp(min=1).sqrt()
-        return (vectors * shares.unsqueeze(-1)).sum(1).reshape(-1, *self._shape)
+        summed: Tensor = (vectors * shares.unsqueeze(-1)).sum(1)
+        return summed.reshape(-1, *self._shape)
 
     def squared_norm(self, ids: Tensor) -> Tensor:
         """These rows' part of the weights' squared norm. The parts of all the training rows add up to it."""
         vectors, counts = self.lookup(ids)
-        return ((_WORD_GAIN * vectors) ** 2 * (1 / counts).where(counts > 0, 0).unsqueeze(-1)).sum()
+        parts: Tensor = (_WORD_GAIN * vectors) ** 2 * (1 / counts).where(counts > 0, 0).unsqueeze(-1)
+        return parts.sum()
 
 
 class BatchedLinear(Module):

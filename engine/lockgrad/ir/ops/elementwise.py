@@ -188,9 +188,11 @@ def _integer_power(math: Any, base: Any, exponent: Any) -> Any:
 def _scramble(math: Any, bits: Any, key: Any) -> Any:
     """A keyed permutation of 32-bit words, with the multipliers of MurmurHash3's finalizer."""
     bits = bits ^ key
-    bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
-    bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
-    return bits ^ (bits >> 16)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits ^= bits >> shift  # An array, which is new by now, is changed in place.
+        bits *= factor
+    bits ^= bits >> 16
+    return bits
 
 
 ADD = Elementwise("add", lambda math, a, b: a + b)
