@@ -12,7 +12,8 @@ from lockgrad_cli.commands.failures import reported_failures
 from lockgrad_cli.commands.options import PATH, job_argument, set_option
 from lockgrad_cli.commands.startup import INTERRUPTED
 from lockgrad_cli.config import JobConfig, load_config
-from lockgrad_cli.display.progress import print_profile, progress_observer
+from lockgrad_cli.display.profile import print_profile
+from lockgrad_cli.display.progress import progress_observer
 from lockgrad_cli.display.runs import print_ending
 from lockgrad_cli.display.terminal import render, write
 from lockgrad_cli.distributed.devices import require_runnable
@@ -69,7 +70,7 @@ Examples:
     help="The run folder, which must hold nothing. Default: a new one under runs/.",
 )
 @click.option(
-    "--profile", is_flag=True, help="Time each kernel of the compiled step, and list them at the end."
+    "--profile", is_flag=True, help="Time each kernel of the compiled step, and list them by layer."
 )
 def run_command(job: Path, overrides: tuple[str, ...], out: Path | None, profile: bool) -> None:
     """Train the job that JOB, a YAML or TOML file, describes.

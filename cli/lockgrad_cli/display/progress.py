@@ -1,19 +1,17 @@
-"""What a run draws as it trains: a live bar in a terminal or plain lines elsewhere, and its profile."""
+"""What a run draws as it trains: a live bar in a terminal or plain lines elsewhere."""
 
 import contextlib
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lockgrad.backends.cpu.program import KernelTime
 from lockgrad.ir.dtypes import Array
 from lockgrad.messages import counted, shortened
 from lockgrad_cli.display.plots import plot_width
 from lockgrad_cli.display.runs import labelled
-from lockgrad_cli.display.tables import Column, print_table
 from lockgrad_cli.display.terminal import (
     SEPARATOR,
     LiveArea,
@@ -34,14 +32,6 @@ _SPEED_WINDOW_SECONDS = 10
 _LEAST_TIMED_SECONDS = 0.1
 """No speed is shown before this time: the slow first step alone would inflate the time left."""
 _LONGEST_NAME = 24
-_MOST_KERNELS = 25  # In a terminal, more would scroll the slowest kernels out of sight.
-_PROFILE_COLUMNS = (
-    Column("share", numeric=True),
-    Column("µs a step", numeric=True, optional=True),
-    Column("speed", numeric=True),
-    Column("layer"),
-    Column("kernel"),
-)
 
 
 def progress_observer() -> Observer:
@@ -179,27 +169,3 @@ class LiveProgress(_Progress):
 
     def _pause(self) -> float:
         return 0.125
-
-
-def print_profile(kernels: Sequence[KernelTime], steps: int) -> None:
-    total = sum(each.seconds for each in kernels)
-    if not total or not steps:
-        return
-
-    def times(seconds: float) -> list[str]:
-        return [f"{seconds / total:.1%}", f"{seconds / steps * 1e6:,.1f}"]
-
-    rows = [[*times(each.seconds), _speed(each), each.layer, each.title] for each in kernels]
-    if is_terminal() and len(rows) > _MOST_KERNELS:
-        rest = kernels[_MOST_KERNELS - 1 :]
-        seconds = sum(each.seconds for each in rest)
-        rows[-len(rest) :] = [[*times(seconds), "", "", f"{len(rest)} more; a pipe gets them all"]]
-    print_line()
-    print_table(_PROFILE_COLUMNS, rows, title="Kernels, slowest first", footer=[*times(total), "", "", ""])
-    print_line("Times are summed over the threads, so a speed is that of one core.")
-
-
-def _speed(kernel: KernelTime) -> str:
-    if kernel.operations:
-        return f"{kernel.operations / kernel.seconds / 1e9:,.1f} GFLOP/s"
-    return f"{kernel.bytes / kernel.seconds / 1e9:,.1f} GB/s   "
