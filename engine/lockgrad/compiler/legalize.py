@@ -58,6 +58,18 @@ def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
     return block if blocks >= 8 and 4 * blocks * height * width <= summed * (height + width) else None
 
 
+def _order_of_larger(op: Einsum, sizes: dict[str, int]) -> str | None:
+    """An order for a small left operand that has a batch's axes the other way round than a large term has.
+
+    After a copy in that order, the axes merge into one, and the product is one of plain matrices.
+    """
+    tokens = op.left[:2]
+    larger = next((term for term in (op.result, op.right) if term[:2] == tokens[::-1]), "")
+    if op.shared or len(op.left) != 3 or len(larger) != 3 or sizes[larger[2]] < 2 * sizes[op.left[2]]:
+        return None
+    return larger[:2] + op.left[2]
+
+
 class Legalize(Rewriter):
     def emit(self, op: Op, *inputs: Node) -> Node:
         match op:
@@ -131,6 +143,8 @@ class Legalize(Rewriter):
             return self.reshape(self._einsum(Einsum(*terms), *operands), tuple(sizes[x] for x in op.result))
         if not (op.summed and op.own(op.left) and op.own(op.right)):
             return self._multiply_and_sum(op, left, right)
+        if order := _order_of_larger(op, sizes):
+            left, op = self.add(Copy(), self._arranged(left, op.left, order)), replace(op, left=order)
         last = op.result[-1]
         if last in op.shared:
             order = op.shared + op.own(op.left) + op.own(op.right)

@@ -37,7 +37,7 @@ def rewrite_lookups(rewriter: Rewriter, op: Op, inputs: tuple[Node, ...]) -> Nod
             continue
         (table, ids), row = rows.node.inputs, op.unused_label
         tokens, feature = _Term(ids, rows.labels[:-1]), rows.labels[-1]
-        if not _pays(*table.shape, ids):
+        if not _pays(table.shape[0], table.shape[1], ids):
             continue
         if op.summed == feature and set(op.result[: len(tokens.labels)]) == set(tokens.labels):
             order, columns = op.result[: len(tokens.labels)], op.result[len(tokens.labels) :]

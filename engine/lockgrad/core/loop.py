@@ -1,7 +1,7 @@
-"""`Loop`, which turns a traced body into a `Scan` op, and the gradient of that op: a loop in reverse.
+"""`TracedLoop`, which turns a traced body into a `Scan` op, and the gradient of that op: a loop in reverse.
 
 The body keeps its trace and its tensors' history. So its backward pass is recorded by the usual rules, in the
-same trace, and becomes the body of another `Loop`, which can be differentiated in turn. The forward loop
+same trace, and becomes the body of another loop, which can be differentiated in turn. The forward loop
 stacks its carries and its costly values for that; the cheap ones are computed again.
 """
 
@@ -51,7 +51,7 @@ class BodyTrace(Trace):
 
 
 @dataclass(frozen=True, eq=False)
-class Port:
+class LoopPort:
     """A way into a loop: a carry, a row of a stack, or a tensor that all iterations share."""
 
     node: Node
@@ -69,33 +69,33 @@ _Key = tuple[bool, Any]
 
 
 @dataclass
-class Loop:
+class TracedLoop:
     """A loop in the making. Declare its ports and results while `trace` is entered, then `run` it outside."""
 
     trace: BodyTrace
     iterations: Iterations
-    carries: dict[Port, Tensor] = field(default_factory=dict)
+    carries: dict[LoopPort, Tensor] = field(default_factory=dict)
     """Each carry, with its next value."""
-    rows: list[Port] = field(default_factory=list)
-    shared: list[Port] = field(default_factory=list)
+    rows: list[LoopPort] = field(default_factory=list)
+    shared: list[LoopPort] = field(default_factory=list)
     stacked: list[Tensor] = field(default_factory=list)
     _results: dict[_Key, Tensor] = field(default_factory=dict)
 
-    def port(self, spec: Spec, outer: Tensor | None, requires_grad: bool) -> tuple[Port, Tensor]:
+    def port(self, spec: Spec, outer: Tensor | None, requires_grad: bool) -> tuple[LoopPort, Tensor]:
         """A new port, and the tensor that the body gets for it."""
         leaf = placeholder(self.trace, f"port {len(self.trace.inputs)}", *spec)
         leaf.requires_grad = requires_grad and spec.dtype.kind == "f" and context.records_gradients
         given = leaf.apply(Reshape(leaf.shape))  # No leaf, so that `+=` gives it a new value.
         if outer is not None:
             given.name, given.no_gradient = outer.name, outer.no_gradient
-        return Port(leaf.node, leaf if leaf.requires_grad else None, outer), given
+        return LoopPort(leaf.node, leaf if leaf.requires_grad else None, outer), given
 
     def row(self, stack: Tensor) -> Tensor:
         port, given = self.port(Spec(stack.shape[1:], stack.dtype), stack, stack.requires_grad)
         self.rows.append(port)
         return given
 
-    def carry(self, port: Port, following: Tensor) -> Result:
+    def carry(self, port: LoopPort, following: Tensor) -> Result:
         """Carry a value to the next iteration. The result is the last."""
         self.carries[port] = following.apply(Reshape(following.shape))
         return lambda: self._results[False, port]
@@ -123,7 +123,7 @@ class Loop:
     def run(self, no_gradient: str | None = None) -> None:
         """Compute the loop, or record it in the trace around it. `no_gradient` is why none may pass it."""
         known = {port.node for port in self.ports}
-        self.shared += [Port(node, x, x) for x, node in self.trace.states.items() if node not in known]
+        self.shared += [LoopPort(node, x, x) for x, node in self.trace.states.items() if node not in known]
         outer = {
             port.node: zeros(*port.node.spec) if port.outer is None else port.outer for port in self.ports
         }
@@ -146,7 +146,7 @@ class Loop:
         self._results = {key: each.tensor(key, hub, reason) for key, each in made.items()}
 
     @property
-    def ports(self) -> list[Port]:
+    def ports(self) -> list[LoopPort]:
         return [*self.carries, *self.rows, *self.shared]
 
     def _apply(self, stacked: list[Node], outer: Mapping[Node, Tensor]) -> tuple[Tensor, dict[_Key, Any]]:
@@ -227,7 +227,7 @@ class _ResultGradients:
 class _Record:
     """A loop that has run, as its backward pass needs it."""
 
-    loop: Loop
+    loop: TracedLoop
     outputs: Mapping[_Key, _Output]
     residuals: Mapping[Node, Tensor | None]
 
@@ -244,7 +244,7 @@ class _Record:
         stacks = [(x.inner, gradients[key]) for key, x in self.outputs.items() if key[0] and key in gradients]
         carried = self._carries_behind([inner for inner, _ in stacks], gradients)
         lasts = {port: gradients.get((False, port), zeros(*port.node.spec)) for port in carried}
-        results: dict[Port, Callable[[], Gradient]] = {}
+        results: dict[LoopPort, Callable[[], Gradient]] = {}
         with forward.trace:
             incoming = {port: loop.port(last.spec, last, requires_grad=True) for port, last in lasts.items()}
             seeds: list[tuple[Any, Tensor]] = [
@@ -262,19 +262,19 @@ class _Record:
         loop.run()
         return [results[port]() if port in results and port in tracked else None for port in forward.ports]
 
-    def _reverse_loop(self, hub: Tensor) -> Loop:
+    def _reverse_loop(self, hub: Tensor) -> TracedLoop:
         """A loop in the other direction, in which the body's tensors have the values that they had."""
         forward = self.loop
         then = {port: replace(port, outer=x) for port, x in zip(forward.ports, operands_of(hub), strict=True)}
         saved = [
-            Port(node, leaf, self.outputs[True, node].tensor((True, node), hub))
+            LoopPort(node, leaf, self.outputs[True, node].tensor((True, node), hub))
             for node, leaf in self.residuals.items()
         ]
         iterations = replace(forward.iterations, reverse=not forward.iterations.reverse)
         rows, shared = ([then[port] for port in ports] for ports in (forward.rows, forward.shared))
-        return Loop(forward.trace, iterations, rows=rows + saved, shared=shared)
+        return TracedLoop(forward.trace, iterations, rows=rows + saved, shared=shared)
 
-    def _carries_behind(self, stacked: list[Any], gradients: Container[object]) -> list[Port]:
+    def _carries_behind(self, stacked: list[Any], gradients: Container[object]) -> list[LoopPort]:
         """The carries that a gradient reaches. Zeros for the others could meet an infinite slope."""
         carries, reached = self.loop.carries, set[Tensor]()
         found = {port for port in carries if (False, port) in gradients}
@@ -285,7 +285,7 @@ class _Record:
             found, pending = found | fresh, pending + [carries[port] for port in fresh]
         return [port for port in carries if port in found and port.leaf is not None]
 
-    def _body_gradients(self, seeds: list[tuple[Any, Tensor]], wanted: list[Port]) -> dict[Any, Gradient]:
+    def _body_gradients(self, seeds: list[tuple[Any, Tensor]], wanted: list[LoopPort]) -> dict[Any, Gradient]:
         """From the gradients of some of the body's tensors, those of the wanted ports' leaves."""
         with enable_grad():  # The gradient of this sum starts each tensor off with its own.
             total = sum((_weighed(value, gradient) for value, gradient in seeds), zeros(()))

@@ -11,7 +11,7 @@ import numpy as np
 from lockgrad.core.autograd import add_gradients, as_grad
 from lockgrad.core.context import changed, context, no_grad, once
 from lockgrad.core.functions import concat, zeros
-from lockgrad.core.loop import BodyTrace, Loop, Port
+from lockgrad.core.loop import BodyTrace, LoopPort, TracedLoop
 from lockgrad.core.tensor import Gradient, Tensor, as_tensor, constant
 from lockgrad.core.tracing import every_path
 from lockgrad.core.trees import map_leaves, tensors_in
@@ -53,7 +53,7 @@ def accumulate(body: Callable[[Tree], tuple[Tree, Tree]], xs: Tree) -> tuple[Tre
     if context.trace is None or context.trace.unrolls:
         return _unrolled(body, xs, iterations.length)
 
-    def collect(loop: Loop, results: tuple[Tree, Tree]) -> Tree:
+    def collect(loop: TracedLoop, results: tuple[Tree, Tree]) -> Tree:
         return _each(loop.sum, results[0]), _each(loop.stack, results[1])
 
     sums, stacks = once(lambda: _traced(lambda _, x: (None, body(x)), None, xs, iterations, collect))[1]
@@ -61,11 +61,11 @@ def accumulate(body: Callable[[Tree], tuple[Tree, Tree]], xs: Tree) -> tuple[Tre
 
 
 def _traced(
-    body: Body, first: Tree, xs: Tree, iterations: Iterations, collect: Callable[[Loop, Tree], Tree]
+    body: Body, first: Tree, xs: Tree, iterations: Iterations, collect: Callable[[TracedLoop, Tree], Tree]
 ) -> tuple[Tree, Tree]:
     """Trace the body, and run it as a loop. `collect` gathers its outputs over the iterations."""
-    loop, start, made_before = Loop(BodyTrace(), iterations), _tensors(first), _new_tensors()
-    ports: dict[Tensor, Port] = {}
+    loop, start, made_before = TracedLoop(BodyTrace(), iterations), _tensors(first), _new_tensors()
+    ports: dict[Tensor, LoopPort] = {}
 
     def enter(value: Tensor) -> Tensor:
         port, given = loop.port(value.spec, value, requires_grad=True)
@@ -91,7 +91,7 @@ def _traced(
         # A tensor from outside that the body assigns is carried too.
         temporaries = trace.temporaries | (_new_tensors() - made_before)
         assigned = {
-            tensor: loop.carry(Port(trace.states[tensor], None, tensor), Tensor.wrap(node))
+            tensor: loop.carry(LoopPort(trace.states[tensor], None, tensor), Tensor.wrap(node))
             for tensor, node in trace.updates.items()
             if tensor not in temporaries
         }

@@ -73,6 +73,12 @@ def test_a_longer_recurrence_has_no_more_kernels_or_barriers_and_one_product_in_
     assert [sum(bool(each.kernel.product) for each in scan.launches) for scan in scans] == [1, 1]
 
 
+def test_the_products_around_a_recurrence_are_of_plain_matrices():
+    layer = nn.LSTM(16, 32)
+    schedule = schedule_of(lambda x: lockgrad.grad(layer(x)[0].sum(), layer.parameters()), normal(8, 20, 16))
+    assert {len(each.kernel.shape) for each in schedule.launches if each.kernel.product} == {3}
+
+
 def test_a_small_step_is_not_shared_out():
     assert schedule_of(tiny(), normal(8, 10), normal(8, 10), threads=16).workers == 1
 
