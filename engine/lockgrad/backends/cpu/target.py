@@ -45,6 +45,11 @@ class Target:
     def registers(self) -> int:
         return 16 if self.is_x86 and "avx512f" not in self.enabled else 32
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """Without them, a masked store takes as long as a dozen plain ones."""
+        return "avx512f" in self.enabled
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 

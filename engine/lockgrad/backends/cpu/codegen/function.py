@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Function, Integer, Value
-from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.pointers import Pointer, PrefixMask
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Loop, Number, Term
 from lockgrad.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, Shape
@@ -42,8 +42,12 @@ class KernelFunction(Function):
     def first_lanes(self, count: int, live: Integer) -> Lanes:
         if not isinstance(live, int):
             return Lanes(count, self.numbers(range(count), INT32) < live.astype(INT32))
-        mask = None if live >= count else self.numbers((lane < live for lane in range(count)), BOOL)
-        return Lanes(count, mask)
+        if live >= count:
+            return Lanes(count)
+        mask = self.numbers((lane < live for lane in range(count)), BOOL)
+        if self.target.has_mask_registers:
+            return Lanes(count, mask)
+        return Lanes(count, PrefixMask(self, mask.text, BOOL, count, live))
 
     def vectors(
         self, start: Integer, stop: Integer, count: int, even: bool = False

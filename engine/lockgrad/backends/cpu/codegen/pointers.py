@@ -1,5 +1,6 @@
 """Typed pointers in LLVM IR, with their loads, stores, atomics and prefetches."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,18 @@ from lockgrad.ir.dtypes import BOOL, INT64, UINT8, DType
 
 _WIDEST_VECTOR = "[256 x i8]"
 _ZEROS = f"@zeros = internal constant {_WIDEST_VECTOR} zeroinitializer, align 64"
+
+
+@dataclass(frozen=True, eq=False)
+class PrefixMask(Value):
+    """A constant mask of a vector's first `live` lanes, which plain, shorter loads and stores can reach."""
+
+    live: int = 0
+
+    def pieces(self) -> list[range]:
+        """The live lanes, in runs whose lengths are powers of two."""
+        sizes = [1 << bit for bit in reversed(range(self.live.bit_length())) if self.live >> bit & 1]
+        return list(itertools.starmap(range, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +62,8 @@ class Pointer:
         if mask is None:
             kind = type_name(self._stored, lanes)
             loaded = self.function.value(f"load {kind}, ptr {self.text}, {self._align}", self._stored, lanes)
+        elif isinstance(mask, PrefixMask) and len(mask.pieces()) == 1:
+            return _padded(self.load(mask.live), mask.lanes)
         elif mask.lanes == 1:
             self.function.declarations.add(_ZEROS)
             return self._unless(mask, "@zeros").load(lanes)
@@ -60,6 +75,10 @@ class Pointer:
         stored = value.astype(self._stored)
         if mask is None:
             self.function.emit(f"store {stored}, ptr {self.text}, {self._align}")
+        elif isinstance(mask, PrefixMask):
+            for piece in mask.pieces():
+                part = value.shuffle(value, piece) if len(piece) > 1 else value.lane(piece.start)
+                (self + piece.start).store(part)
         elif mask.lanes == 1:
             self._unless(mask, self.function.stack_slot(_WIDEST_VECTOR)).store(value)
         else:
@@ -120,3 +139,10 @@ class Pointer:
         zeros = self.function.number(0, self._stored).spread(mask.lanes)
         name = f"llvm.masked.{kind}.{suffix(self._stored, mask.lanes)}.{pointer_suffix}"
         return self.function.call(name, [pointer, mask, zeros], self._stored, mask.lanes)
+
+
+def _padded(value: Value, lanes: int) -> Value:
+    """A vector of so many lanes, with zeros after the value's own."""
+    vector = value.spread(max(value.lanes, 2))
+    zeros = value.function.number(0, value.dtype).spread(vector.lanes)
+    return vector.shuffle(zeros, [lane if lane < value.lanes else vector.lanes for lane in range(lanes)])

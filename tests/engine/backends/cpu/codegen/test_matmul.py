@@ -76,3 +76,12 @@ def test_whole_steps_and_the_runtime_compile_for_aarch64():
     code = assembly([*functions, *runtime_functions(neon)], neon)
     assert len(re.findall(r"^_?kernel\d+:", code, re.MULTILINE)) == len(kernels)
     assert "FPCR" in code
+
+
+@pytest.mark.parametrize("width", [9, 10, 12, 15, 300])
+def test_a_ragged_end_takes_no_masked_store_under_avx2(width):
+    schedule = schedule_of(lambda a, b: (a @ b).softmax(), normal(40, 10), normal(10, width))
+    avx2 = target.named("avx2")
+    for kernel in (launch.kernel for launch in schedule.launches if width in launch.kernel.shape):
+        code = assembly([emit_kernel(kernel, "kernel", avx2)], avx2)
+        assert not re.search(r"vmaskmovps\s+%", code)
