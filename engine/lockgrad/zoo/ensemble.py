@@ -137,7 +137,7 @@ class Numbers(Module):
         self.ramps = Parameter(filled((count, bins, members, dim), 0))
         self.line = _uniform((count, members, dim), Fan(1, dim))
         self.scale = Parameter(filled((count, members, 1), 0))
-        self.weight = _uniform((members, count, dim, fan.outward), fan)
+        self.weight = _uniform((members, count * dim, fan.outward), fan)
 
     def fit(self, scaled: Tensor) -> None:
         amounts = self._amounts(scaled)
@@ -152,7 +152,8 @@ class Numbers(Module):
         amounts = self._amounts(scaled)
         bent = einsum("ncb,cbmd->ncmd", _RAMP_GAIN * (self._ramps(amounts) - self.mean), self.ramps)
         embedded = bent + amounts.reshape(*amounts.shape, 1, 1) * self.line
-        return einsum("ncmd,mcdh->nmh", embedded * _scale(self.scale), self.weight)
+        inputs = (embedded * _scale(self.scale)).permute(0, 2, 1, 3).flatten(2)
+        return einsum("nmi,mih->nmh", inputs, self.weight)
 
     def _amounts(self, scaled: Tensor) -> Tensor:
         return take(scaled.T, self.places).T
@@ -221,14 +222,17 @@ class Words(Module):
 
 
 class BatchedLinear(Module):
-    """A linear layer for each member, from [rows, members, inputs] to [rows, members, outputs]."""
+    """A linear layer for each member, from [rows, members, inputs] to [rows, members, outputs].
+
+    The weight has its inputs last, so that a layer of one output still fills whole vectors.
+    """
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
         fan = Fan(inputs, outputs)
-        self.weight, self.bias = _uniform((members, inputs, outputs), fan), _uniform((members, outputs), fan)
+        self.weight, self.bias = _uniform((members, outputs, inputs), fan), _uniform((members, outputs), fan)
 
     def forward(self, x: Tensor) -> Tensor:
-        return einsum("nmi,mio->nmo", x, self.weight) + self.bias
+        return einsum("nmi,moi->nmo", x, self.weight) + self.bias
 
 
 def _uniform(shape: Shape, fan: Fan) -> Parameter:

@@ -47,11 +47,11 @@ def test_a_member_is_a_network_on_scaled_columns_and_their_ramps():
             embedded = 2 * (ramps - ramps.mean(0)) @ weights["numbers.ramps"][number, :, member]
             embedded += z[:, place, None] * weights["numbers.line"][number, member]
             embedded *= 1 + 4 * weights["numbers.scale"][number, member]
-            hidden += embedded @ weights["numbers.weight"][member, number]
+            hidden += embedded @ weights["numbers.weight"][member, 2 * number : 2 * number + 2]
         hidden += weights["bias"][member]
         for layer in ("hidden.0", "output"):
             hidden = hidden / (1 + np.exp(-hidden))
-            hidden = hidden @ weights[f"{layer}.weight"][member] + weights[f"{layer}.bias"][member]
+            hidden = hidden @ weights[f"{layer}.weight"][member].T + weights[f"{layer}.bias"][member]
         np.testing.assert_allclose(outputs(model, x=x)[:, member], hidden, atol=1e-5)
 
 
