@@ -51,7 +51,7 @@ def export_table(run: TrainedModel) -> onnx.ModelProto:
         return {names[wish]: value for wish, value in results.items()}
 
     ports = {
-        name: Port((None, *encoding.fields[field].shape), encoding.dtype if field == "x" else np.int64)
+        name: Port((None, *encoding.fields[field].shape), encoding.fields[field].dtype)
         for field, name in fields.items()
     }
     taken = [name for node in (*encoding_nodes, *writer.nodes) for name in (*node.input, *node.output)]

@@ -99,8 +99,9 @@ def test_classes_come_out_by_name_with_their_probabilities(tmp_path, target, los
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
 
 
-def test_each_of_several_targets_has_its_own_outputs(tmp_path):
-    folder = run(table_job(tmp_path, ["kind", "price"], "mse"))
+def test_each_of_an_ensembles_several_targets_has_its_own_outputs(tmp_path):
+    ensemble = {"type": "ensemble", "members": 2, "hidden": [4]}
+    folder = run(table_job(tmp_path, ["kind", "price"], "mse", network=ensemble), "train.ema=0.5")
     found, new, _ = through_both(folder)
     rows = records(printed("predict", folder, new)[0])
     assert list(found) == ["output", "prediction_kind", "probabilities_kind", "prediction_price"]
@@ -114,12 +115,19 @@ def test_each_of_several_targets_has_its_own_outputs(tmp_path):
 
 def test_dates_and_free_text_are_refused_by_name_if_the_model_reads_them(tmp_path):
     columns = {"when": [f"2024-01-{day % 28 + 1:02}" for day in range(90)]}
-    folder, path = run(table_job(tmp_path, "price", "mse", columns=columns)), tmp_path / "model.onnx"
-    assert "the dates in `when`" in trainer("export", folder, "--onnx", path, "--columns", exit_code=2)
+    columns["remark"] = [f"came late on day {day % 7}" for day in range(90)]
+    keys = {"columns": columns, "text": ["remark"], "features": ["when", "zip"]}
+    folder, path = (
+        run(table_job(tmp_path, "price", "mse", network={"type": "ensemble"}, **keys)),
+        tmp_path / "model.onnx",
+    )
+    assert "the dates in `when` or the free text in `remark`" in trainer(
+        "export", folder, "--onnx", path, "--columns", exit_code=2
+    )
     assert not path.exists()
 
     network = {"layers": [{"type": "embedding", "dim": 1, "input": "user"}]}
-    folder = run(table_job(tmp_path, "price", "mse", columns=columns, network=network), out="ids")
+    folder = run(table_job(tmp_path, "price", "mse", network=network, **keys), out="ids")
     assert printed_json("export", folder, "--onnx", path, "--columns")["inputs"] == [
         {"name": "user", "type": "string", "shape": ["batch"]}
     ]
