@@ -46,6 +46,12 @@ class Range:
     def ends(self) -> list[str]:
         return [_spelt(self.low), _spelt(self.high)]
 
+    def at(self, share: float) -> float:
+        """The value that lies this share of the way along the range, on its scale."""
+        low, high = self.low, self.high + self.whole  # A whole number stands for all up to the next.
+        value = float(low * (high / low) ** share if self.log else low + (high - low) * share)
+        return math.floor(value) if self.whole else value
+
     def spell(self, value: float) -> str:
         """A drawn value as a config takes it, without the digits that would only clutter a label."""
         if not self.whole:

@@ -9,7 +9,7 @@ import hashlib
 import importlib.util
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,10 +33,10 @@ if TYPE_CHECKING:
 MOST_JOBS = 4
 """How many trials may run at a time. A trial knows the results of those that are at least so far back."""
 
-_RANDOM_TRIALS = 4  # results that the sampler waits for
+_SPREAD_TRIALS = 7  # the first ones, which cover the ranges evenly
 _FINISHED_BEFORE_PRUNING = 2
 _PRUNING_PERCENTS = (25, 50, 75)
-_MODELLED_DRAWS, _MOST_DRAWS = 5, 500  # to find settings that no trial has had
+_MODELLED_DRAWS, _RANDOM_DRAWS = 5, 500  # to find settings that no trial has had
 
 Settings = dict[str, str]
 """One trial's value for each of the search space's `axes`."""
@@ -144,16 +144,8 @@ class Search:
 
     def draw(self) -> Trial:
         """Add a trial with settings that none has had, if such can be found."""
-        from optuna.samplers import RandomSampler, TPESampler
-
         tried = [trial.combination.settings for trial in self.trials]
-        seeds = (
-            np.random.SeedSequence([self.sweep.trials[0].config.seed, len(tried)]).generate_state(2).tolist()
-        )
-        modelled = _study(self._known, sampler=TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seeds[0]))
-        random = _study([], sampler=RandomSampler(seeds[1]))
-        for attempt in range(_MOST_DRAWS):
-            drawn = (modelled if attempt < _MODELLED_DRAWS else random).ask(self._distributions()).params
+        for drawn in self._candidates():
             settings = {
                 key: axis.spell(drawn[key]) if isinstance(axis, Range) else drawn[key]
                 for key, axis in self.space.axes.items()
@@ -161,6 +153,27 @@ class Search:
             if settings not in tried:
                 break
         return self.add(settings)
+
+    def _candidates(self) -> Iterator[Mapping[str, Any]]:
+        """Values for the next trial: the sampler's, once it knows enough, and at last random ones."""
+        from optuna.samplers import RandomSampler, TPESampler
+
+        seed, place = self.sweep.trials[0].config.seed, len(self.trials)
+        own_seed = int(np.random.SeedSequence([seed, place]).generate_state(1)[0])
+        if place < _SPREAD_TRIALS:
+            # A Latin hypercube: a few independent draws often bunch, and leave most of a range unseen.
+            generator = np.random.default_rng(seed)
+            yield {
+                key: _at(
+                    axis, (generator.permutation(_SPREAD_TRIALS)[place] + generator.random()) / _SPREAD_TRIALS
+                )
+                for key, axis in self.space.axes.items()
+            }
+        else:
+            modelled = _study(self._known, sampler=TPESampler(n_startup_trials=0, seed=own_seed))
+            yield from (modelled.ask(self._distributions()).params for _ in range(_MODELLED_DRAWS))
+        random = _study([], sampler=RandomSampler(own_seed))
+        yield from (random.ask(self._distributions()).params for _ in range(_RANDOM_DRAWS))
 
     def pruner(self) -> Pruner | None:
         """The pruner for a trial that starts now."""
@@ -200,6 +213,10 @@ def _distribution(axis: Range | Sequence[str]) -> "optuna.distributions.BaseDist
     if axis.whole:
         return distributions.IntDistribution(int(axis.low), int(axis.high), axis.log)
     return distributions.FloatDistribution(axis.low, axis.high, axis.log)
+
+
+def _at(axis: Range | Sequence[str], share: float) -> str | float:
+    return axis.at(share) if isinstance(axis, Range) else axis[int(share * len(axis))]
 
 
 def _parsed(text: str, axis: Range | Sequence[str]) -> str | float:

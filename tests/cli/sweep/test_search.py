@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import os
 import signal
 import statistics
@@ -46,7 +47,9 @@ def test_a_search_homes_in_prunes_laggards_and_its_folder_stands_for_the_winner(
         assert config.data.batch_size == int(row["data.batch_size"])
         assert (summary["steps"] < summary["total_steps"]) == (summary["status"] == "pruned")
     rates = [float(row["optimizer.lr"]) for row in sorted(found, key=lambda row: row["run"])]
-    assert min(rates) < 1e-3 and statistics.median(rates[8:]) > statistics.median(rates[:7])
+    sevenths = [int(7 * math.log(rate / 1e-5) / math.log(0.3 / 1e-5)) for rate in rates[:7]]
+    assert sorted(sevenths) == list(range(7))
+    assert statistics.median(rates[8:]) > statistics.median(rates[:7])
 
     winner = Path("out", done[0]["run"])
     assert f"uses its best run: {winner}" in trainer("predict", "out", "data.npz", "--out", "sweep.csv")
