@@ -63,7 +63,9 @@ def run_fold(config: JobConfig, fold: HeldOutFold, observer: Observer, interrupt
         with interrupt.at_once():
             trained = TrainedModel.open(out)
             evaluation = evaluate_rows(trained, Rows(fields, prebatched=encoding.prebatched))
-    return FoldResult(len(dataset.training), trained.weights_path.name, evaluation)
+    # By time an ensemble has one fold, which all its members hold out.
+    unused = len(dataset.validation or ()) if encoding.folds == 1 else 0
+    return FoldResult(len(dataset.training) - unused, trained.weights_path.name, evaluation)
 
 
 def _new_run_on_rank(

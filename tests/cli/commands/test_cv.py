@@ -46,6 +46,15 @@ def test_a_fold_by_time_fits_its_encoding_on_the_past_alone(tmp_path):
     assert (dataset.encoding.features[0].limits, dataset.encoding.target_mean) == ((0, 9), 9.5)
 
 
+def test_an_ensemble_by_time_keeps_the_latest_of_the_past_to_validate_on(tmp_path):
+    write_table(tmp_path / "t.csv", {"year": np.arange(60) // 2, "y": np.arange(60.0)})
+    data = {"type": "table", "path": "t.csv", "target": "y", "split": {"time": "year"}}
+    job = write_config(tmp_path, data, {"type": "ensemble", "hidden": [4]}, loss="mse", train={"steps": 2})
+    folds = printed_json("cv", job, "--folds", 2)["folds"]
+    assert [(each["training_rows"], each["rows"]) for each in folds] == [(16, 20), (32, 20)]
+    assert all(np.isfinite(each["rmse"]) for each in folds)
+
+
 def test_more_folds_than_rows_are_refused(tmp_path):
     assert "too few different rows" in trainer(
         "cv", write_shop_job(tmp_path, "price"), "--folds", 61, exit_code=2

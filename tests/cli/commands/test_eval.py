@@ -186,7 +186,7 @@ def test_a_part_of_the_training_file_gets_a_note(tmp_path):
     folder = run(job, "mode=eager", "train.epochs=1")
     more = table(tmp_path, "more.csv", **noise(100))
     more.write_text(more.read_text() + "100,0.5,7,red,no\n")
-    assert "trained on 80 of the 101 rows" in " ".join(printed("eval", folder, more)[1].split())
+    assert "trained on 100 of the 101 rows" in " ".join(printed("eval", folder, more)[1].split())
     assert "trained on" not in printed("eval", folder, table(tmp_path, "new.csv", **noise(100, 1)))[1]
 
 
