@@ -1,8 +1,8 @@
 """The `trainer` command. The subcommand NAME is the function `NAME_command`, as a rule in NAME.py."""
 
-from lockgrad_cli.commands.startup import exiting_on_interrupt
+from lockgrad_cli.commands.startup import collector_paused, exiting_on_interrupt
 
-with exiting_on_interrupt():
+with exiting_on_interrupt(), collector_paused():
     import importlib
     from typing import Any
 
@@ -53,7 +53,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        with exiting_on_interrupt():
+        with exiting_on_interrupt(), collector_paused():
             module = importlib.import_module(f"{__name__}.{_SHARED_MODULES.get(cmd_name, cmd_name)}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command

@@ -1,8 +1,10 @@
-"""What the `trainer` command sets up before it imports any library: BLAS's threads, and Ctrl-C."""
+"""What the `trainer` command sets up before it imports any library: BLAS, Ctrl-C, the collector."""
 
 import contextlib
+import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -36,3 +38,21 @@ def exiting_on_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep the garbage collector from what is imported in this block, now and later.
+
+    Modules last as long as the process, and searching them for garbage takes a tenth of a short run.
+    """
+    was_enabled, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        # A process that runs many commands must not keep the garbage of each.
+        if len(sys.modules) > modules:
+            gc.freeze()
+        if was_enabled:
+            gc.enable()

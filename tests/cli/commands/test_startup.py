@@ -21,3 +21,8 @@ def test_the_command_limits_blas_before_numpy_loads_and_keeps_a_users_choice():
         [sys.executable, "-c", SCRIPT], env=environment | {"MKL_NUM_THREADS": "3"}
     )
     assert output.split() == [b"1", b"3"]
+
+
+def test_the_command_hides_its_imports_from_the_collector_and_leaves_that_running():
+    script = "import gc, lockgrad_cli.commands; print(gc.isenabled(), gc.get_freeze_count() > 0)"
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"True", b"True"]
