@@ -122,7 +122,10 @@ def attend(
     scale: float | None,
     site: int = 0,
 ) -> Tensor:
-    """`attention` on [N, T, heads, d], which is how projections lie in memory."""
+    """`attention` on [N, T, heads, d], which is how projections lie in memory.
+
+    `compiler/attention.py` recognizes these very ops and their gradients, and computes them in blocks.
+    """
     (batch, length, heads, width), (_, count, groups, _) = queries.shape, keys.shape
     if groups == heads:
         scores = einsum("bqhe,bkhe->bhqk", queries, keys)
@@ -154,6 +157,9 @@ def _masked_softmax(scores: Tensor, mask: Tensor, earlier: Tensor | None) -> Ten
         scores, seen = scores + bias, bias != -math.inf
     else:
         seen = mask.astype(BOOL)
-    seen = seen if earlier is None else seen & earlier
-    sees_any = seen.any(-1).unsqueeze(-1)
-    return scores.where(seen, -math.inf).where(sees_any, 0).softmax().where(sees_any, 0)
+    scores = scores.where(seen, -math.inf)
+    scores = scores if earlier is None else scores.where(earlier, -math.inf)
+    largest = scores.detach().max(-1, keepdims=True).clamp(min=float(np.finfo(scores.dtype).min))
+    powers = (scores - largest).exp()
+    # The largest score adds exactly 1 to the total, so the clamp acts only where no key is seen.
+    return powers * (1 / powers.sum(-1, keepdims=True).clamp(min=1))
