@@ -1,5 +1,6 @@
 """Fused elementwise loops and reductions, vectorized along the last axis, and copies that transpose."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 
@@ -7,9 +8,13 @@ from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
 from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, Ranges, lanes_for
 from lockgrad.backends.cpu.target import Target
-from lockgrad.compiler.kernel import Loop, Store
+from lockgrad.compiler.kernel import Apply, Loop, Store
+from lockgrad.ir.ops.elementwise import MULTIPLY
 
 _COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": vector_math.maximum}
+_WORTH_TILING = 1 << 17  # elements; a tile's code takes several times as long to compile
+_TILE_VECTORS = 4  # enough independent sums to hide an addition's latency, and whole cache lines
+_RUN, _SHORTEST_RUN = 64, 8  # terms that are added in float32 before they join a float64 total
 _SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
 
 
@@ -32,10 +37,18 @@ def emit_loop(function: KernelFunction, loop: Loop) -> None:
         body.store_elements({}, Lanes(), body.compute({}, Lanes()))
         return
     nest = _Nest(Body(function, loop, len(loop.shape) - 1))
-    emit = nest.reduce_along_vector if nest.last in loop.reduced else nest.keep_vector
     for ranges, shift in blocks(nest.body):
-        for point in function.nest(ranges, [axis for axis in loop.kept if axis != nest.last], {}):
-            emit(ranges, point, shift)
+        if nest.last in loop.reduced:
+            for point in function.nest(ranges, loop.kept, {}):
+                nest.reduce_along_vector(ranges, point, shift)
+        else:
+            for tile in nest.tiles(ranges):
+                nest.keep_vectors(ranges, tile, shift)
+
+
+_Tile = list[tuple[Point, Lanes]]
+"""Vectors of the result that are worked on side by side."""
+_Totals = dict[Store, Variable]
 
 
 class _Nest:
@@ -47,13 +60,55 @@ class _Nest:
         self.width = lanes_for(self.loop.shape[-1], body.most_lanes)
         self.reduced = [axis for axis in self.loop.reduced if axis != self.last]
 
-    def keep_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
-        for vector, lanes in self._vectors(ranges, outer):
-            totals = self._new_totals()
-            for point in self.function.nest(ranges, self.reduced, vector):
-                self._iterate(point, lanes, totals, mask=None)
-            for store, total in totals.items():
+    def tiles(self, ranges: Ranges) -> Iterator[_Tile]:
+        """Loop over the result. A large reduction takes several vectors at a time, and all else one."""
+        function, loop, outer = self.function, self.loop, self.loop.kept[:-1]
+        if not loop.reduced or self.last == loop.split or math.prod(loop.shape) < _WORTH_TILING:
+            for point in function.nest(ranges, outer, {}):
+                yield from ([vector] for vector in self._vectors(ranges, point))
+            return
+        height, length = self._tile_height(), loop.shape[-1]
+        for point in function.nest(ranges, outer, {}, (*(1,) * (len(outer) - 1), height)):
+            rows = [point, *({**point, outer[-1]: point[outer[-1]] + row} for row in range(1, height))]
+            for start, columns in function.tiles(0, length, _TILE_VECTORS * self.width, length):
+                yield [
+                    ({**row, self.last: start + column}, function.first_lanes(self.width, columns - column))
+                    for column in range(0, columns, self.width)
+                    for row in rows
+                ]
+
+    def _tile_height(self) -> int:
+        """Neighbouring results share the loads that do not vary among them, as in a depthwise convolution."""
+        loop = self.loop
+        if len(loop.kept) < 2 or len(loop.stores) > 1 or (axis := loop.kept[-2]) == loop.split:
+            return 1
+        shares = any(address.strides[-1] and not address.strides[axis] for address in loop.loaded())
+        return next(height for height in (3, 2, 1) if loop.shape[axis] % height == 0) if shares else 1
+
+    def keep_vectors(self, ranges: Ranges, tile: _Tile, shift: Integer) -> None:
+        totals = [self._new_totals() for _ in tile]
+        for term, partials in self._terms(ranges, totals):
+            for (vector, lanes), each in zip(tile, partials, strict=True):
+                self._iterate({**vector, **term}, lanes, each, mask=None)
+        for (vector, lanes), each in zip(tile, totals, strict=True):
+            for store, total in each.items():
                 (self.body.pointer(store.address, vector) + shift).store(total.get(), lanes.mask)
+
+    def _terms(self, ranges: Ranges, totals: list[_Totals]) -> Iterator[tuple[Point, list[_Totals]]]:
+        """Loop over the reduced axes, with the accumulators that are to take in each term."""
+        function, loop = self.function, self.loop
+        widens = any(store.total_type(loop.block_length) != store.address.dtype for store in totals[0])
+        if not widens or loop.shape[self.reduced[-1]] < _SHORTEST_RUN:
+            yield from ((term, totals) for term in function.nest(ranges, self.reduced, {}))
+            return
+        axis = self.reduced[-1]
+        for run in function.nest(ranges, self.reduced, {}, (*(1,) * (len(self.reduced) - 1), _RUN)):
+            partials = [self._new_totals(_RUN) for _ in totals]
+            for index in function.loop(run[axis], function.smaller(run[axis] + _RUN, ranges[axis][1])):
+                yield {**run, axis: index}, partials
+            for whole, partial in zip(totals, partials, strict=True):
+                for store, total in whole.items():
+                    _take_in(total, store, partial[store].get())
 
     def reduce_along_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         totals = self._new_totals()
@@ -69,22 +124,32 @@ class _Nest:
         for index, lanes in self.function.vectors(*ranges[self.last], self.width, even):
             yield {**outer, self.last: index}, lanes
 
-    def _new_totals(self) -> dict[Store, Variable]:
-        terms = self.loop.block_length // (self.width if self.last in self.loop.reduced else 1)
+    def _new_totals(self, terms: int | None = None) -> _Totals:
+        terms = terms or self.loop.block_length // (self.width if self.last in self.loop.reduced else 1)
         return {
             store: Variable(self.function.number(store.identity, store.total_type(terms)).spread(self.width))
             for store in self.loop.stores
             if store.reduction
         }
 
-    def _iterate(self, point: Point, lanes: Lanes, totals: dict[Store, Variable], mask: Value | None) -> None:
+    def _iterate(self, point: Point, lanes: Lanes, totals: _Totals, mask: Value | None) -> None:
         values = self.body.compute(point, lanes)
         self.body.store_elements(point, lanes, values)
         for store, total in totals.items():
-            value = values[store.term]
-            value = value if mask is None else vector_math.where(mask, value, store.identity)
-            so_far = total.get()
-            total.set(_COMBINE[store.reduction](so_far, value.astype(so_far.dtype)))
+            value, term, so_far = values[store.term], self.loop.terms[store.term], total.get()
+            factors = term.operands if isinstance(term, Apply) and term.op == MULTIPLY else None
+            if mask is not None:
+                _take_in(total, store, vector_math.where(mask, value, store.identity))
+            elif factors and store.reduction == "sum" and so_far.dtype == value.dtype:
+                left, right = (values[factor].spread(self.width) for factor in factors)
+                total.set(vector_math.multiply_add(left, right, so_far))
+            else:
+                _take_in(total, store, value)
+
+
+def _take_in(total: Variable, store: Store, value: Value) -> None:
+    so_far = total.get()
+    total.set(_COMBINE[store.reduction](so_far, value.astype(so_far.dtype)))
 
 
 def _across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
