@@ -41,22 +41,26 @@ class BatchNorm(_Norm):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         _check_width(x, self.weight, 1)
         per_channel = (1, len(self.weight), *(1,) * (x.ndim - 2))
+        weight, bias = self.weight.reshape(per_channel), self.bias.reshape(per_channel)
         if self.training and not self.frozen:
-            centred, variance = self._measure(x, mask)
-        else:
-            centred = x - self.running_mean.reshape(per_channel)
-            variance = self.running_var.reshape(per_channel)
-        scaled = _scaled(centred, variance, self.epsilon)
-        return scaled * self.weight.reshape(per_channel) + self.bias.reshape(per_channel)
+            return self._by_batch(x, mask, weight, bias)
+        centred = x - self.running_mean.reshape(per_channel)
+        return _scaled(centred, self.running_var.reshape(per_channel), self.epsilon) * weight + bias
 
-    def _measure(self, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _by_batch(self, x: Tensor, mask: Tensor | None, weight: Tensor, bias: Tensor) -> Tensor:
+        """`x - mean` is written as `centred - drift`, where `drift` is zero but carries the mean's gradient.
+
+        It then joins the terms of one number a channel, and the backward pass needs one round of sums over
+        the batch in place of two. Gradients of every order stay exact.
+        """
         axes = (0, *range(2, x.ndim))
         mean = _mean(x, axes, mask)
-        centred = x - mean
-        variance = _mean(centred**2, axes, mask)
+        centred, drift = x - mean.detach(), mean - mean.detach()
+        variance = _mean(centred**2, axes, mask) - drift**2
         for running, measured in ((self.running_mean, mean), (self.running_var, variance)):
             running.assign(_KEPT_SHARE * running + (1 - _KEPT_SHARE) * measured.detach().flatten())
-        return centred, variance
+        scale = _scaled(weight, variance, self.epsilon)
+        return centred * scale + (bias - drift * scale)
 
 
 class GroupNorm(_Norm):
