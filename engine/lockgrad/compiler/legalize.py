@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from lockgrad.compiler.layout import layout_of
 from lockgrad.compiler.ops import Copy, InBlocks, WideScatterAdd, ceil_div, squeezed
+from lockgrad.compiler.winograd import WinogradTransform
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node, TupleItem
@@ -22,7 +23,7 @@ from lockgrad.ir.rewrite import Rewriter, ScanResults
 from lockgrad.ir.scan import OpenScan
 
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
-ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls)
+ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls, WinogradTransform)
 
 _MOST_BLOCKS = 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them

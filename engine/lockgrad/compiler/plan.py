@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from lockgrad.compiler.convolutions import SimplifyConvolutions
 from lockgrad.compiler.fusion import Group, fuse, reads
 from lockgrad.compiler.hoisting import Hoist
 from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in_row, title
@@ -10,10 +11,12 @@ from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.legalize import ROUTINES, Legalize, with_own_results, written_table
 from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Copy
+from lockgrad.compiler.recompute import with_recomputation
 from lockgrad.compiler.simplify import Simplify
+from lockgrad.compiler.winograd import WinogradTransform
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node, Placement, TupleItem
+from lockgrad.ir.node import Node, Placement, Role, TupleItem
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.op import Op, State
@@ -37,6 +40,7 @@ class Launch:
     guard: Buffer | None
     scope: str
     placement: Placement
+    role: Role
 
     @property
     def writes_state(self) -> bool:
@@ -103,12 +107,13 @@ class LaunchPlan:
         return {*graph.states.values(), *graph.inputs.values(), *graph.outputs.values()}
 
 
-def make_plan(traced: Graph) -> LaunchPlan:
+def make_plan(traced: Graph, *, winograd: bool = False) -> LaunchPlan:
+    """`winograd` says whether the back end has kernels for Winograd's transforms."""
     traced.refuse_tuples("the compiler", but=Scan)
-    graph = Simplify().run(traced)
+    graph = SimplifyConvolutions(winograd).run(traced)
     if any(isinstance(node.op, Scan) for node in graph.nodes):
         graph = Simplify().run(Hoist().run(graph))
-    graph = Legalize().run(graph)
+    graph = with_recomputation(Legalize().run(graph))
     return LaunchPlan(graph, _launches(graph, {}, in_loop=False))
 
 
@@ -196,7 +201,7 @@ def _lower(group: Group, stored: set[Node], in_loop: bool) -> _Lowered:
     elif isinstance(node.op, ForeignCalls):
         specs.append(Spec((node.op.scratch_bytes,), UINT8))
     arguments += [Node(Op(), (), scratch) for scratch in specs[len(arguments) :]]
-    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold | LineOp) else 1
+    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold | LineOp | WinogradTransform) else 1
     return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments)
 
 
@@ -246,7 +251,7 @@ def _launch(lowered: _Lowered, homes: Mapping[Node, Buffer]) -> Launch:
         kernel = merge_axes(kernel)
     else:
         writes = set(arguments[len(first.inputs) :])
-        reads_by_row = isinstance(first.op, Fold | LineOp)
+        reads_by_row = isinstance(first.op, Fold | LineOp | WinogradTransform)
         row_wise = set(arguments) if reads_by_row else writes if kernel.rows > 1 else set()
     guard = _home(base_of(first.guard), homes) if first.guard else None
-    return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement)
+    return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement, first.role)

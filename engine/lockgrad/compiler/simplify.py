@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from lockgrad.compiler.depthwise import rewrite_depthwise
 from lockgrad.compiler.lookups import rewrite_lookups
 from lockgrad.compiler.ops import squeezed
 from lockgrad.ir.dtypes import Shape
@@ -131,6 +130,5 @@ _RULES = (
     _delay_broadcasts,
     _delay_transposes,
     _skip_merged_rows,
-    rewrite_depthwise,
     rewrite_lookups,
 )

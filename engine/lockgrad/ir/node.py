@@ -11,7 +11,7 @@ from typing import Literal
 from lockgrad.ir.dtypes import BOOL, Array, DType, Shape, Spec
 from lockgrad.ir.ops.op import Op
 
-Role = Literal["forward", "backward", "optimizer"]
+Role = Literal["forward", "backward", "optimizer", "recompute"]
 Placement = Literal["device", "host"]
 
 
@@ -27,7 +27,7 @@ class Node:
     scope: str = ""
     """The label that profiles and messages show for it, such as its layer's name."""
     role: Role = "forward"
-    """The pass of the training step that made it."""
+    """The pass of the training step that made it. The compiler may `recompute` forward values for later."""
     placement: Placement = "device"
     """Where it runs: on the step's device, or on the host's CPU even if that device is a GPU."""
 

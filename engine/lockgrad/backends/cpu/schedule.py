@@ -8,6 +8,7 @@ A scan has phases of its own. If it has just one, each thread takes its rows thr
 """
 
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -92,27 +93,38 @@ def _dependences(launches: list[Launch]) -> _Needs:
 
 
 def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch, int]:
-    """Each launch's earliest phase, but that preparations come before the batch's first chain."""
+    """Each launch's earliest phase, but that preparations come before the batch's first chain.
+
+    What is recomputed comes as late as it can, in the chain that reads it.
+    """
     level: dict[Launch, int] = {}
 
+    def barriers(launch: Launch, earlier: Launch) -> int:
+        return not needs[launch][earlier] and (launch in shared or earlier in shared)
+
     def earliest(launch: Launch) -> int:
-        levels = [0]
-        for earlier, by_row in needs[launch].items():
-            needs_barrier = not by_row and (launch in shared or earlier in shared)
-            levels.append(level[earlier] + needs_barrier)
-        return max(levels)
+        return max((level[earlier] + barriers(launch, earlier) for earlier in needs[launch]), default=0)
 
     for launch in _preparations(plan, needs, shared):
         level[launch] = earliest(launch)
     floor = highest = max(level.values(), default=-1) + 1
-    external, taken_on = plan.external, 0
+    # A buffer that is only used row by row never leaves its chain, or else outlives its phase in any case.
+    whole = {buffer for launch in needs for buffer in launch.buffers if buffer not in launch.row_wise}
+    counted, taken_on = whole - plan.external, 0
     for launch in needs:
         if launch not in level:
             level[launch] = max(earliest(launch), floor)
             highest = max(highest, level[launch])
-            taken_on += sum(buffer.spec.nbytes for buffer in launch.writes - external)
+            taken_on += sum(buffer.spec.nbytes for buffer in launch.writes & counted)
             if taken_on > _PHASE_BYTES:
                 floor, taken_on = highest + 1, 0
+    latest: dict[Launch, int] = {}
+    for launch in reversed(needs):
+        if launch.role == "recompute":
+            level[launch] = latest.get(launch, level[launch])
+        for earlier in needs[launch]:
+            last = level[launch] - barriers(launch, earlier)
+            latest[earlier] = min(latest.get(earlier, last), last)
     return level
 
 
@@ -326,8 +338,11 @@ def _block_rows(chain: Chain) -> int:
     fewest = 1
     for kernel in (launch.kernel for launch in chain.launches):
         if isinstance(kernel, Loop) and kernel.product and not kernel.block:
-            columns = kernel.shape[kernel.kept[-1]]
-            fewest = max(fewest, _FEWEST_MATMUL_ROWS * rows * columns // kernel.result_size)
+            right = kernel.product.right.strides
+            # Rows that meet other weights, as Winograd's components do, share no reading of them.
+            axes = kernel.kept[:-1] if kernel.split is None or right[kernel.split] else None
+            axes = axes or tuple(axis for axis in kernel.kept[:-1] if not right[axis])
+            fewest = max(fewest, _FEWEST_MATMUL_ROWS * rows // math.prod(kernel.shape[x] for x in axes))
     return max(_BLOCK_BYTES * rows // widest, fewest)
 
 

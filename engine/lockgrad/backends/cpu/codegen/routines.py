@@ -7,7 +7,9 @@ from lockgrad.backends.cpu.codegen.builder import Integer, Variable
 from lockgrad.backends.cpu.codegen.function import KernelFunction, address_in, lanes_for
 from lockgrad.backends.cpu.codegen.lines import emit_lines
 from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.winograd import emit_from_components, emit_to_components
 from lockgrad.compiler.kernel import Routine
+from lockgrad.compiler.winograd import FromComponents, ToComponents
 from lockgrad.ir.dtypes import BOOL, INT32, INT64, Shape
 from lockgrad.ir.ops.foreign import CALL_WORDS, ForeignCalls
 from lockgrad.ir.ops.lines import LineOp
@@ -31,6 +33,10 @@ def emit_routine(function: KernelFunction, routine: Routine) -> None:
             _fold(function, fold, first.shape, *pointers)
         case LineOp() as op:
             emit_lines(function, op, first.shape[1], *pointers)
+        case ToComponents() as transform:
+            emit_to_components(function, transform, first.shape, *pointers)
+        case FromComponents() as inverse:
+            emit_from_components(function, inverse, first.shape, *pointers)
         case ForeignCalls():
             _foreign_calls(function, *pointers)
 
