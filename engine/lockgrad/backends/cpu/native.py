@@ -14,7 +14,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,7 @@ def compile_modules(writers: Sequence[Callable[[], str]], target: Target, helper
     It also takes over from a helper that does not start, or dies. Whatever ends it early, such as Ctrl-C,
     ends the helpers too.
     """
-    machine, texts = astuple(target), []
+    machine, texts = target.machine, []
     with contextlib.ExitStack() as stack:
         helpers = [_start_helper(target, stack) for _ in range(helper_count)]
         for helper, write in zip(helpers, writers, strict=False):
@@ -65,7 +64,7 @@ def _start_helper(target: Target, stack: contextlib.ExitStack) -> subprocess.Pop
     if not sys.executable or getattr(sys, "frozen", False):  # That would start the user's program again.
         return None
     # Without the site's start-up files, nothing else can write to the helper's output.
-    arguments = ["-ISB", assembler.__file__, str(Path(llvmlite.__file__).parents[1]), *astuple(target)]
+    arguments = ["-ISB", assembler.__file__, str(Path(llvmlite.__file__).parents[1]), *target.machine]
     command, pipe = [sys.executable, *arguments], subprocess.PIPE
     try:
         helper = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
@@ -150,7 +149,7 @@ def _linker() -> Any:
     """LLVM's JITLink, which puts all of a module into one mapping. Code reaches its constants by 32-bit
     offsets, so a linker that maps each section alone fails where a large array lies between two of them.
     """
-    return assembler.llvm().create_lljit_compiler(assembler.machine_for(*astuple(host())), use_jit_link=True)
+    return assembler.llvm().create_lljit_compiler(assembler.machine_for(*host().machine), use_jit_link=True)
 
 
 @functools.cache

@@ -1,10 +1,12 @@
 """The CPU that code is generated for, and the rough costs by which work is shared among its threads."""
 
+import contextlib
 import functools
 import math
 import os
 import platform
 from dataclasses import dataclass
+from pathlib import Path
 
 from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop
 from lockgrad.compiler.ops import ceil_div
@@ -24,10 +26,24 @@ _ROUTINE_CYCLES: dict[type, float] = {FirstOccurrence: 10, CumSum: 4, ArgSort: 5
 
 
 @dataclass(frozen=True)
+class Caches:
+    """The bytes in a core's data caches. The defaults are for a system that does not tell."""
+
+    first: int = 32 << 10
+    second: int = 512 << 10
+
+
+@dataclass(frozen=True)
 class Target:
     triple: str
     cpu: str
     features: str
+    caches: Caches
+
+    @property
+    def machine(self) -> tuple[str, str, str]:
+        """What LLVM needs to know of it."""
+        return self.triple, self.cpu, self.features
 
     @property
     def is_x86(self) -> bool:
@@ -73,14 +89,25 @@ def host() -> Target:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some Arm systems; the CPU's name then implies them.
         features = ""
-    return Target(triple, binding.get_host_cpu_name(), features)
+    return Target(triple, binding.get_host_cpu_name(), features, read_caches())
+
+
+def read_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
+    """The sizes that Linux lists. They steer how a matmul is cut, and change no bit of its result."""
+    sizes = {}
+    for cache in folder.glob("index*"):
+        with contextlib.suppress(OSError, ValueError):  # Some virtual machines list a cache without a size.
+            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction":
+                sizes[level] = int(size.removesuffix("K")) << 10
+    return Caches(sizes.get("1") or Caches.first, sizes.get("2") or Caches.second)
 
 
 def named(name: str) -> Target:
     if name == "native":
         return host()
     architecture, cpu, features = NAMED_TARGETS[name]
-    return Target(f"{architecture}-{host().triple.partition('-')[2]}", cpu, features)
+    return Target(f"{architecture}-{host().triple.partition('-')[2]}", cpu, features, host().caches)
 
 
 def check_runnable(name: str) -> None:

@@ -3,7 +3,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ TEXTS = [f"define i64 @number{each}() {{\n ret i64 {each}\n}}" for each in range
 @pytest.fixture
 def compiled_here(monkeypatch):
     """Compiles the texts, checks their code, and gives those that no helper took."""
-    expected = [assembler.object_code(text, *astuple(target.host())) for text in TEXTS]
+    expected = [assembler.object_code(text, *target.host().machine) for text in TEXTS]
     texts, optimize = [], assembler.optimized
     monkeypatch.setattr(assembler, "optimized", lambda text, cpu: texts.append(text) or optimize(text, cpu))
 

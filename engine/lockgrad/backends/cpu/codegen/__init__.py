@@ -3,9 +3,9 @@
 from lockgrad.backends.cpu.codegen.builder import Function
 from lockgrad.backends.cpu.codegen.function import KernelFunction
 from lockgrad.backends.cpu.codegen.loops import emit_loop, emit_transpose, transpose_grain, transposed_axis
-from lockgrad.backends.cpu.codegen.matmul import Matmul, matmul_grain
+from lockgrad.backends.cpu.codegen.matmul import Matmul
 from lockgrad.backends.cpu.codegen.routines import emit_routine
-from lockgrad.backends.cpu.codegen.sections import SectionedMatmul, needs_sections
+from lockgrad.backends.cpu.codegen.tiling import matmul_grain
 from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Kernel, Routine
 
@@ -15,8 +15,7 @@ def emit_kernel(kernel: Kernel, name: str, target: Target) -> Function:
     if isinstance(kernel, Routine):
         emit_routine(function, kernel)
     elif kernel.product:
-        matmul = Matmul(function, kernel)
-        (SectionedMatmul(matmul) if needs_sections(kernel) else matmul).emit()
+        Matmul(function, kernel).emit()
     elif transposed_axis(kernel) is not None:
         emit_transpose(function, kernel)
     else:

@@ -1,14 +1,20 @@
 """Register-tiled matmuls, specialized to their shapes and strides.
 
-One generator serves dense layers, attention and convolution, in all their passes: the operands are
-strided views, and both the rows and the sum may span several axes. Each result is one chain of
-multiply-adds in the order of the summed axes, however it is tiled or shared among threads.
-A long sum is one chain for each run of its terms, and the runs are then added in order.
+One generator serves dense layers, batches and convolutions, in all their passes: the operands are
+strided views, and both the rows and the sum may span several axes. Its loops are, from the outside in:
+sections, panels of columns, tiles of rows, and terms.
+
+Until a result's last section, its sum waits on the stack. So each result is one chain of multiply-adds in
+the order of the summed axes, however it is cut or shared among threads. In a long sum, each section is a
+run: it starts at zero, and is then added to what waits.
 """
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
@@ -23,96 +29,36 @@ from lockgrad.backends.cpu.codegen.function import (
 )
 from lockgrad.backends.cpu.codegen.loops import blocks
 from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.sections import MOST_UNROLLED, choose_sections
+from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.backends.cpu.codegen.vector_math import multiply_add
-from lockgrad.backends.cpu.target import Target, element_cost
+from lockgrad.backends.cpu.target import element_cost
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.ir.ops.reductions import RUN, total_type
+from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.ops.reductions import total_type
 
-_WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
-_LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind
-_VERY_LONG_SUM, _TERMS_AHEAD = 256, 16
-_LINES_AHEAD_IN_A_SET = 4
-_UNROLLED_MULTIPLY_ADDS = 24
+_LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind, and to be worth unrolling
+_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET = 16, 4
+_SKEW = 4  # terms between two packed strips, so that they start in different sets
 _CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
-_CORE_CACHE = 1024 * 1024  # bytes
-_LARGEST_PACKED_PANEL = 512 * 1024  # bytes, on the stack
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """The shape of the tile of results that a matmul keeps in registers."""
-
-    lanes: int
-    vectors: int
-    """A panel of the right operand is this many vectors wide."""
-    row_axis: int
-    rows: int
-    whole_axes: tuple[int, ...]
-    """Further row axes, which are so short that one tile takes all of them."""
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
-
-
-def choose_tiling(loop: Loop, target: Target) -> Tiling:
-    assert loop.product
-    *outer, column_axis = loop.kept
-    lanes = lanes_for(loop.shape[column_axis], target.lanes(loop.product.right.dtype))
-    across = ceil_div(loop.shape[column_axis], lanes)
-    *others, row_axis = (axis for axis in outer if loop.product.right.strides[axis] == 0)
-    length, free = loop.shape[row_axis], target.registers - 1
-
-    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
-        """The time for one term of the whole product, with two loads and two multiply-adds a cycle."""
-        rows, vectors = shape
-        tiles = itertools.product(_pieces(length, rows), _pieces(across, vectors))
-        total = sum(m * n * (max(h * w, h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles)
-        return total, -rows
-
-    heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
-    widths: Sequence[int] = range(1, 7)
-    if loop.split == column_axis:
-        widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
-    shapes = itertools.product(heights, widths)
-    fitting = [(h, w) for h, w in shapes if (h + 1) * w <= free and w <= across and h < 2 * length]
-    rows, vectors = min(fitting, key=cycles)
-    whole: list[int] = []
-    for axis in reversed(others):
-        height = length * math.prod(loop.shape[each] for each in (*whole, axis))
-        if rows >= length and axis != loop.split and (height + 1) * vectors <= free:
-            whole.append(axis)
-    return Tiling(lanes, vectors, row_axis, rows, tuple(whole))
-
-
-def _pieces(length: int, size: int) -> list[tuple[int, int]]:
-    """The whole tiles of a length, and its remainder: how many of each there are, and how long they are."""
-    return [pair for pair in ((length // size, size), (1, length % size)) if all(pair)]
-
-
-def matmul_grain(loop: Loop, target: Target) -> int:
-    tiling = choose_tiling(loop, target)
-    sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.columns}
-    side = 1 if loop.split is None else sides.get(loop.split, 1)
-    return side // math.gcd(side, loop.row_size)
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
-    """A strip of the right operand's columns, a few vectors wide."""
+class Strip:
+    """The terms of a tile's rows or of a panel's columns: in the operand itself, or in a packed copy."""
 
-    column: Integer
-    lanes: list[Lanes]
     start: Pointer
-    strides: tuple[int, ...]
+    strides: Shape
+    lanes: Sequence[Lanes] = ()
+    """The vectors that make up one term, if it lies in one piece."""
 
     @property
     def width(self) -> int:
-        """The number of columns, with any lanes that are masked off."""
+        """The number of elements in a term, with any lanes that are masked off."""
         return sum(each.count for each in self.lanes)
 
     def at(self, term: Point) -> Pointer:
@@ -122,8 +68,22 @@ class Panel:
         start = self.at(term)
         return [(start + n * each.count).load(each.count, each.mask) for n, each in enumerate(self.lanes)]
 
-    def store(self, term: Point, vectors: list[Value]) -> None:
-        self.at(term).store_all(vectors)
+    def fetch_after(self, term: Point) -> None:
+        """Prefetch a later term; only a little later if terms crowd a few sets and would evict each other."""
+        stride, size = self.strides[-1], self.start.dtype.itemsize
+        sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * size)
+        later = self.at(term) + min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
+        for offset in range(0, max(self.width, 1), CACHE_LINE // size):
+            (later + offset).prefetch()
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    corner: Point
+    ranges: Ranges
+    begins_sum: Value | None
+    ends_sum: Value | None
+    """Both are `None` where each section has whole sums."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +93,7 @@ class Tile:
     corner: Point
     sides: dict[int, int]
     """Its length along each row axis."""
-    panel: Panel
+    panel: Strip
     sums: list[list[Variable]]
     """The accumulators: for each row, one for each of the panel's vectors."""
 
@@ -149,151 +109,223 @@ class Matmul:
         assert loop.product
         self.function, self.loop, self.column_axis = function, loop, loop.kept[-1]
         self.body = Body(function, loop, self.column_axis)
-        self.left, self.right = loop.product.left, loop.product.right
-        self.tiling = choose_tiling(loop, function.target)
-        self.depth = loop.depth
-        self.line = CACHE_LINE // self.left.dtype.itemsize
+        self.left, self.right, self.dtype = loop.product.left, loop.product.right, loop.product.left.dtype
+        self.tiling = tiling = choose_tiling(loop, function.target)
+        self.sections = choose_sections(loop, tiling, function.target.caches)
+        self.sides = self.sections.sides
+        self.terms = math.prod(self.sides[axis] for axis in loop.reduced)
+        """The number of terms in a section."""
+        self.untiled = [x for x in loop.kept[:-1] if x not in (tiling.row_axis, *tiling.whole_axes)]
+        lengths = (loop.shape[-1], self.sides[loop.reduced[-1]], loop.block_length)
+        self.unrolled = math.gcd(MOST_UNROLLED, *lengths) if self.terms >= _LONG_SUM else 1
+        """So many terms make a turn of the inner loop, so that counting takes few of the CPU's slots."""
 
     def emit(self) -> None:
-        tiling, loop = self.tiling, self.loop
-        untiled = [axis for axis in loop.kept[:-1] if axis not in (tiling.row_axis, *tiling.whole_axes)]
-        panel_axes = [axis for axis in untiled if self.right.strides[axis]]
-        row_axes = [axis for axis in untiled if axis not in panel_axes]
+        function, tiling = self.function, self.tiling
+        waiting = self._room_to_wait()
+        packed_panel = Pointer.on_stack(function, self.terms * tiling.columns, self.dtype)
         for ranges, shift in blocks(self.body):
-            for outer in self.function.nest(ranges, panel_axes, {}):
-                for panel in self.panels(ranges, outer):
-                    source = self._packed(panel, ranges) if self._is_worth_packing(panel) else panel
-                    for point in self.function.nest(ranges, row_axes, outer):
-                        for tile in self.tiles(ranges, point, panel):
-                            self._multiply(tile, source, ranges)
-                            self.finish(tile, shift)
+            for section in self._sections(ranges):
+                packed_rows = self._pack_left(section) if self.sections.packs_left else None
+                used = Variable(function.number(0))
+                for column, panel in self._panels(section):
+                    whole = [Lanes(tiling.lanes)] * len(panel.lanes)
+                    packed = self._packed(packed_panel, section, panel.width, whole)
+                    for corner, height in self._row_tiles(section):
+                        tile = self._new_tile({**corner, self.column_axis: column}, height, panel)
+                        rows = self._rows(section, corner, packed_rows)
+                        for _ in self._continued(tile, section, waiting + used.get(), shift):
+                            self._multiply(tile, rows, packed, section)
+                        used.set(used.get() + len(tile.sums) * panel.width)
 
-    def panels(self, ranges: Ranges, outer: Point) -> Iterator[Panel]:
-        lanes, axis = self.tiling.lanes, self.column_axis
-        for column, width in self.function.tiles(*ranges[axis], self.tiling.columns, self.loop.shape[axis]):
-            vectors = [self.function.first_lanes(lanes, left) for left in range(width, 0, -lanes)]
-            start = self.body.pointer(self.right, {**outer, axis: column})
-            yield Panel(column, vectors, start, self.right.strides)
+    def _room_to_wait(self) -> Pointer:
+        """Memory for a section's unfinished sums."""
+        *rows, columns = (self.sides[axis] for axis in self.loop.kept)
+        count = math.prod(rows) * ceil_div(columns, self.tiling.lanes) * self.tiling.lanes
+        runs = ceil_div(self.loop.block_length, self.terms) if self.loop.adds_in_runs else 1
+        is_needed = not self.sections.cut.isdisjoint(self.loop.reduced)
+        return Pointer.on_stack(self.function, count * is_needed, total_type(runs, self.dtype))
 
-    def room_for(self, panel: Panel, first_term: Point, terms: int) -> Panel:
-        """Memory on the stack for so many of the panel's terms, one after another."""
-        loop, width = self.loop, panel.width
-        strides = row_major((*(1,) * len(loop.kept), *(loop.shape[axis] for axis in loop.reduced), width))
-        start = Pointer.on_stack(self.function, terms * width, self.right.dtype)
-        whole = [Lanes(self.tiling.lanes)] * len(panel.lanes)
-        return Panel(panel.column, whole, start + -weighted_sum(strides, first_term), strides)
+    def _sections(self, whole: Ranges) -> Iterator[Section]:
+        function, sides = self.function, self.sides
+        cut = [axis for axis in self.sections.order if axis in self.sections.cut]
+        for starts in function.nest(whole, cut, {}, tuple(sides[axis] for axis in cut)):
+            ranges = {
+                **whole,
+                **{x: (starts[x], function.smaller(starts[x] + sides[x], whole[x][1])) for x in cut},
+            }
+            summed = [axis for axis in cut if axis in self.loop.reduced]
+            begins, ends = (
+                self._all_equal([(ranges[x][end], whole[x][end]) for x in summed]) for end in (0, 1)
+            )
+            yield Section({axis: start for axis, (start, _) in ranges.items()}, ranges, begins, ends)
 
-    def tiles(self, ranges: Ranges, outer: Point, panel: Panel) -> Iterator[Tile]:
-        """Loop over the tiles of a panel. Their sums start at zero."""
-        axis, whole = self.tiling.row_axis, self.tiling.whole_axes
-        zero = self.function.number(0, self.left.dtype).spread(self.tiling.lanes)
-        for row, height in self.function.tiles(*ranges[axis], self.tiling.rows, self.loop.shape[axis]):
-            sides = {**{each: self.loop.shape[each] for each in whole}, axis: height}
-            corner = {**outer, **dict.fromkeys(whole, 0), axis: row, self.column_axis: panel.column}
-            sums = [[Variable(zero) for _ in panel.lanes] for _ in range(math.prod(sides.values()))]
-            yield Tile(corner, sides, panel, sums)
+    def _all_equal(self, pairs: Sequence[tuple[Integer, Integer]]) -> Value | None:
+        equal = [self.function.number(first) == second for first, second in pairs]
+        return functools.reduce(operator.and_, equal) if equal else None
 
-    def add_term(self, tile: Tile, term: Point, columns: list[Value]) -> None:
-        left = self.body.pointer(self.left, tile.corner) + weighted_sum(self.left.strides, term)
+    def _points(self, section: Section, axes: Sequence[int]) -> Iterator[Point]:
+        """Loop over these axes of a section."""
+        fixed = {axis: section.corner[axis] for axis in axes if self.sides[axis] == 1}
+        return self.function.nest(section.ranges, [axis for axis in axes if axis not in fixed], fixed)
+
+    def _panels(self, section: Section) -> Iterator[tuple[Integer, Strip]]:
+        """Loop over the panels, which are a few vectors wide. Each comes with its first column."""
+        function, lanes, axis = self.function, self.tiling.lanes, self.column_axis
+        batch = {each: section.corner[each] for each in self.untiled}
+        for column, width in function.tiles(
+            *section.ranges[axis], self.tiling.columns, self.loop.shape[axis]
+        ):
+            vectors = [function.first_lanes(lanes, left) for left in range(width, 0, -lanes)]
+            yield column, self._strip(self.right, {**batch, axis: column}, vectors)
+
+    def _row_tiles(self, section: Section) -> Iterator[tuple[Point, int]]:
+        """Loop over the first row and the height of each tile."""
+        axis, rows = self.tiling.row_axis, self.tiling.rows
+        for point in self._points(section, self.untiled):
+            for row, height in self.function.tiles(*section.ranges[axis], rows, self.loop.shape[axis]):
+                yield {**point, **dict.fromkeys(self.tiling.whole_axes, 0), axis: row}, height
+
+    def _new_tile(self, corner: Point, height: int, panel: Strip) -> Tile:
+        sides = {
+            **{axis: self.loop.shape[axis] for axis in self.tiling.whole_axes},
+            self.tiling.row_axis: height,
+        }
+        zero = self.function.number(0, self.dtype).spread(self.tiling.lanes)
+        sums = [[Variable(zero) for _ in panel.lanes] for _ in range(math.prod(sides.values()))]
+        return Tile(corner, sides, panel, sums)
+
+    def _strip(self, operand: Address, corner: Point, lanes: Sequence[Lanes] = ()) -> Strip:
+        return Strip(self.body.pointer(operand, corner), operand.strides, lanes)
+
+    def _packed(self, room: Pointer, section: Section, width: int, lanes: Sequence[Lanes] = ()) -> Strip:
+        """A strip whose terms in this section lie one after another, each of `width` elements."""
+        kept, reduced = self.loop.kept, self.loop.reduced
+        strides = (*(1,) * len(kept), *row_major((*(self.sides[axis] for axis in reduced), width))[:-1])
+        return Strip(room + -weighted_sum(strides, {x: section.corner[x] for x in reduced}), strides, lanes)
+
+    def _rows(self, section: Section, corner: Point, packed_rows: Pointer | None) -> Strip:
+        """The strip of the tile at this corner."""
+        if packed_rows is None:
+            return self._strip(self.left, corner)
+        row: Integer = 0
+        for axis in (*self.untiled, self.tiling.row_axis):
+            row = row * self._packed_side(axis) + corner[axis] - section.corner[axis]
+        return self._packed(packed_rows + row * (self.terms + _SKEW), section, self.tiling.rows)
+
+    def _packed_side(self, axis: int) -> int:
+        unit = self.tiling.rows if axis == self.tiling.row_axis else 1
+        return ceil_div(self.sides[axis], unit) * unit
+
+    def _pack_left(self, section: Section) -> Pointer:
+        """Copy a transposed left operand into a strip for each tile, reading it in memory order."""
+        function, count = self.function, lanes_for(self.tiling.rows, self.tiling.rows * 2)
+        rows = math.prod(map(self._packed_side, self.loop.kept[:-1]))
+        room = Pointer.on_stack(function, rows * (self.terms + _SKEW), self.dtype)
+        for term in self._points(section, self.loop.reduced):
+            for corner, height in self._row_tiles(section):
+                source = self._strip(self.left, corner, [function.first_lanes(count, height)])
+                source.fetch_after(term)
+                # Spare lanes fall on the next term, which is written later.
+                self._rows(section, corner, room).at(term).store_all(source.load(term))
+        return room
+
+    def _continued(self, tile: Tile, section: Section, waiting: Pointer, shift: Integer) -> Iterator[None]:
+        """Around the adding of a section's terms: take up the waiting sums, then leave or finish them."""
+        function, lanes = self.function, self.tiling.lanes
+        if section.begins_sum is None or section.ends_sum is None:
+            yield
+            self._finish(tile, shift)
+            return
+        sums = list(itertools.chain.from_iterable(tile.sums))
+        if self.loop.adds_in_runs:
+            yield
+            totals = [Variable(partial.get().astype(waiting.dtype)) for partial in sums]
+            with function.when(~section.begins_sum):
+                for position, total in enumerate(totals):
+                    total.set(total.get() + (waiting + position * lanes).load(lanes))
+        else:
+            totals = sums
+            with function.when(~section.begins_sum):
+                for position, total in enumerate(totals):
+                    total.set((waiting + position * lanes).load(lanes))
+            yield
+        for ends in function.branches(section.ends_sum):
+            if ends:
+                for partial, total in zip(sums, totals, strict=True):
+                    partial.set(total.get().astype(self.dtype))
+                self._finish(tile, shift)
+            else:
+                waiting.store_all(total.get() for total in totals)
+
+    def _multiply(self, tile: Tile, rows: Strip, packed: Strip, section: Section) -> None:
+        """The first tile packs the panel as it goes, so that the copying hides behind its arithmetic."""
+        function, sections, tiling = self.function, self.sections, self.tiling
+        *outer, last = self.loop.reduced
+        is_whole = (tile.sides[tiling.row_axis], len(packed.lanes)) == (tiling.rows, tiling.vectors)
+        is_first = self._all_equal([(tile.corner[x], section.corner[x]) for x in self.loop.kept[:-1]])
+        assert is_first is not None
+        for stretch in self._stretches(tile, section):
+            for packs in function.branches(is_first) if sections.packs_right else [False]:
+                panel = packed if sections.packs_right and not packs else tile.panel
+                times = 1 if packs else self.unrolled if is_whole else min(self.unrolled, 2)
+                for point in self._points(stretch, outer):
+                    for index in function.unrolled(*stretch.ranges[last], times):
+                        term = {**point, last: index}
+                        if sections.fetches_left and not sections.packs_left:
+                            rows.fetch_after(term)
+                        if sections.fetches_right and panel is tile.panel:
+                            panel.fetch_after(term)
+                        columns = panel.load(term)
+                        if packs:
+                            packed.at(term).store_all(columns)
+                        self._add_term(tile, rows.at(term), rows.strides, columns)
+
+    def _stretches(self, tile: Tile, section: Section) -> Iterator[Section]:
+        """A stretch of the terms for each of the tile's rows, before which that row's epilogue is prefetched.
+
+        Asking for all rows at once would fill the CPU's queue of cache misses, and stall the arithmetic.
+        """
+        function, reduced = self.function, self.loop.reduced
+        if self.terms < _LONG_SUM or self.loop.block is not None:
+            yield section
+            return
+        axis = next(each for each in reduced if self.sides[each] > 1)
+        unit = self.unrolled if axis == reduced[-1] else 1
+        length = ceil_div(self.sides[axis], len(tile.sums) * unit) * unit
+        first, end = section.ranges[axis]
+        for offset in self._each_row(tile):
+            row = {**tile.corner, **{each: tile.corner[each] + offset[each] for each in tile.sides}}
+            with nullcontext() if section.ends_sum is None else function.when(section.ends_sum):
+                for column in range(0, tile.panel.width, CACHE_LINE // self.dtype.itemsize):
+                    self.body.fetch({**row, self.column_axis: row[self.column_axis] + column})
+            start = first + self._row_number(tile, offset) * length
+            ranges = {**section.ranges, axis: (start, function.smaller(start + length, end))}
+            yield Section(section.corner, ranges, None, None)
+
+    def _each_row(self, tile: Tile) -> Iterator[Point]:
+        """Loop over the offsets of a tile's rows."""
+        return self.function.nest({x: (0, side) for x, side in tile.sides.items()}, [*tile.sides], {})
+
+    def _row_number(self, tile: Tile, offset: Point) -> Integer:
+        return weighted_sum(row_major(tuple(tile.sides.values())), dict(enumerate(offset.values())))
+
+    def _add_term(self, tile: Tile, left: Pointer, strides: Shape, columns: list[Value]) -> None:
         for offset, row in zip(tile.offsets, tile.sums, strict=True):
-            factor = left[weighted_sum(self.left.strides, offset)].spread(self.tiling.lanes)
+            factor = left[weighted_sum(strides, offset)].spread(self.tiling.lanes)
             for total, column in zip(row, columns, strict=True):
                 total.set(multiply_add(factor, column, total.get()))
 
-    def unroll_factor(self, multiply_adds: int) -> int:
-        """How far to unroll the sum, so that counting takes few of the CPU's slots from the arithmetic."""
-        tiling, shape = self.tiling, self.loop.shape
-        each = tiling.rows * tiling.vectors * math.prod(shape[axis] for axis in tiling.whole_axes)
-        return next((n for n in (4, 2) if round(multiply_adds / each) >= n and shape[-1] % n == 0), 1)
-
-    def fetch_left(self, tile: Tile, term: Point) -> None:
-        """Prefetch a later term. Terms on different cache lines outrun the CPU's own prefetcher."""
-        if self.left.strides[-1] >= self.line:
-            (self.body.pointer(self.left, {**tile.corner, **term}) + self._ahead(self.left)).prefetch()
-
-    def fetch_right(self, panel: Panel, term: Point) -> None:
-        for column in range(0, panel.width, self.line):
-            (panel.at(term) + (self._ahead(self.right) + column)).prefetch()
-
-    def fetch_row(self, tile: Tile, row: Point) -> None:
-        """Prefetch what the epilogue reads and writes in a row, while the tile is multiplied."""
-        for column in range(0, tile.panel.width, self.line):
-            self.body.fetch({**row, self.column_axis: tile.panel.column + column})
-
-    def finish(self, tile: Tile, shift: Integer = 0) -> None:
+    def _finish(self, tile: Tile, shift: Integer) -> None:
         """Run the epilogue on the finished sums."""
         for offset, products in self._rows_of(tile):
             first = {**tile.corner, **{axis: tile.corner[axis] + offset[axis] for axis in tile.sides}}
             for vector, (lanes, product) in enumerate(zip(tile.panel.lanes, products, strict=True)):
-                point = {**first, self.column_axis: tile.panel.column + vector * lanes.count}
+                point = {**first, self.column_axis: first[self.column_axis] + vector * lanes.count}
                 if self.loop.block is None:
                     self.body.store_elements(point, lanes, self.body.compute(point, lanes, product))
                 else:
                     (self.body.pointer(self.loop.stores[0].address, point) + shift).store(product, lanes.mask)
-
-    def _is_worth_packing(self, panel: Panel) -> bool:
-        """Whether to copy a panel: rows that lie far apart crowd a few cache sets, and defeat prefetching."""
-        width, stride, size = panel.width, self.right.strides[-1], self.right.dtype.itemsize
-        is_scattered = stride > width and self.depth * stride * size > _CORE_CACHE
-        is_reused = self.loop.shape[self.tiling.row_axis] >= 4 * self.tiling.rows and self.loop.block is None
-        return is_scattered and is_reused and self.depth * width * size <= _LARGEST_PACKED_PANEL
-
-    def _packed(self, panel: Panel, ranges: Ranges) -> Panel:
-        packed = self.room_for(panel, {}, self.depth)
-        for term in self.function.nest(ranges, self.loop.reduced, {}):
-            packed.store(term, panel.load(term))
-        return packed
-
-    def _multiply(self, tile: Tile, source: Panel, ranges: Ranges) -> None:
-        if self.depth >= _LONG_SUM and self.loop.block is None:
-            rows = {axis: (tile.corner[axis], tile.corner[axis] + side) for axis, side in tile.sides.items()}
-            for row in self.function.nest(rows, list(rows), tile.corner):
-                self.fetch_row(tile, row)
-        if not self.loop.adds_in_runs:
-            self._add_terms(tile, source, ranges, {})
-            return
-        axis, length, terms = self._run_shape()
-        wide = total_type(self.loop.block_length // terms, self.left.dtype)
-        sums = list(itertools.chain.from_iterable(tile.sums))
-        totals = [Variable(self.function.number(0, wide).spread(self.tiling.lanes)) for _ in sums]
-        for outer in self.function.nest(ranges, [each for each in self.loop.reduced if each < axis], {}):
-            for start in self.function.loop(*ranges[axis], length):
-                run = (start, self.function.smaller(start + length, ranges[axis][1]))
-                self._add_terms(tile, source, {**ranges, axis: run}, outer)
-                for total, partial in zip(totals, sums, strict=True):
-                    total.set(total.get() + partial.get().astype(wide))
-                    partial.set(0)
-        for total, partial in zip(totals, sums, strict=True):
-            partial.set(total.get().astype(self.left.dtype))
-
-    def _run_shape(self) -> tuple[int, int, int]:
-        """The summed axis that is cut into runs, a run's length along it, and the terms in a run."""
-        inner = 1
-        for axis in reversed(self.loop.reduced):
-            if inner * self.loop.shape[axis] > RUN:
-                break
-            inner *= self.loop.shape[axis]
-        return axis, RUN // inner, RUN // inner * inner
-
-    def _add_terms(self, tile: Tile, source: Panel, ranges: Ranges, fixed: Point) -> None:
-        """Add the terms in these ranges to the tile's sums. `fixed` has the index of some outer axes."""
-        *outer, last = (axis for axis in self.loop.reduced if axis not in fixed)
-        is_whole = last != self.loop.split
-        times = self.unroll_factor(_UNROLLED_MULTIPLY_ADDS) if is_whole and self.depth >= _LONG_SUM else 1
-        for point in self.function.nest(ranges, outer, fixed):
-            for index in self.function.unrolled(*ranges[last], times):
-                term = {**point, last: index}
-                if self.depth >= _VERY_LONG_SUM:
-                    self.fetch_left(tile, term)
-                    if source.strides[last] > 4 * self.line:
-                        self.fetch_right(source, term)
-                self.add_term(tile, term, source.load(term))
-
-    def _ahead(self, operand: Address) -> int:
-        """How many elements ahead to prefetch. Terms that crowd a few cache sets would evict each other."""
-        stride = operand.strides[-1]
-        sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * operand.dtype.itemsize)
-        return min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
 
     def _rows_of(self, tile: Tile) -> Iterator[tuple[Point, list[Value]]]:
         """Each row of sums: straight from the registers, or for a long epilogue in a loop over a copy."""
@@ -302,9 +334,8 @@ class Matmul:
             yield from zip(tile.offsets, sums, strict=True)
             return
         count, vectors = self.tiling.lanes, len(sums[0])
-        copy = Pointer.on_stack(self.function, len(sums) * tile.panel.width, self.left.dtype)
+        copy = Pointer.on_stack(self.function, len(sums) * tile.panel.width, self.dtype)
         copy.store_all(itertools.chain.from_iterable(sums))
-        strides = row_major((*tile.sides.values(), tile.panel.width))
-        for offset in self.function.nest({x: (0, side) for x, side in tile.sides.items()}, [*tile.sides], {}):
-            row = copy + weighted_sum(strides, dict(enumerate(offset.values())))
+        for offset in self._each_row(tile):
+            row = copy + self._row_number(tile, offset) * tile.panel.width
             yield offset, [(row + each * count).load(count) for each in range(vectors)]

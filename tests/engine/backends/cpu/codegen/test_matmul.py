@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,9 +8,19 @@ from lockgrad import einsum
 from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
+from lockgrad.backends.cpu.codegen.sections import choose_sections
+from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.nn import functional
 from tests.engine.backends.cpu.assembly import assembly
-from tests.modes import assert_modes_agree, assert_same_bits, every_cpu, normal, run, schedule_of
+from tests.modes import (
+    assert_modes_agree,
+    assert_same_bits,
+    every_cpu,
+    normal,
+    run,
+    schedule_of,
+    with_gradients,
+)
 from tests.training_steps import cnn, gpt, training_step
 
 SHAPES = {
@@ -43,6 +54,52 @@ def test_sections_change_no_bit():
     left, right = normal(70, 300), normal(300, 210, seed=1)
     (whole,), (few_rows,) = (run(lambda a, b: a @ b, rows, right, mode="static") for rows in (left, left[:9]))
     assert_same_bits([whole[:9]], [few_rows])
+
+
+PRODUCTS = {
+    "matrices": (lambda a, b: a @ b, (77, 150), (150, 91)),
+    "batches": (lambda a, b: einsum("nmi,mio->nmo", a, b), (45, 3, 50), (3, 50, 70)),
+    "a convolution": (functional.conv2d, (3, 26, 9, 8), (50, 26, 3, 3)),
+    "a convolution in blocks": (functional.conv2d, (9, 3, 23, 21), (50, 3, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_the_sizes_of_the_caches_change_no_bit(name, dtype, monkeypatch):
+    product, *shapes = PRODUCTS[name]
+    arrays = [normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes)]
+    expected = run(with_gradients(product), *arrays, mode="static")
+    small = replace(target.host(), caches=target.Caches(4096, 32768))
+    monkeypatch.setattr(target, "named", lambda name: small)
+    assert_modes_agree(with_gradients(product), *arrays)
+    assert_same_bits(run(with_gradients(product), *arrays, mode="static"), expected)
+
+
+def sections_of(formula, left, right, caches):
+    schedule = schedule_of(lambda a, b: einsum(formula, a, b), normal(*left), normal(*right))
+    (loop,) = (launch.kernel for launch in schedule.launches if launch.kernel.product)
+    tiling = choose_tiling(loop, target.named("avx2"))
+    return loop, tiling, choose_sections(loop, tiling, caches)
+
+
+@pytest.mark.parametrize("caches", [target.Caches(32 << 10, 256 << 10), target.Caches(48 << 10, 1 << 20)])
+@pytest.mark.parametrize(
+    ("formula", "left", "right"),
+    [("km,kn->mn", (1000, 1024), (1000, 512)), ("bkm,bkn->bmn", (2, 1000, 1024), (2, 1000, 512))],
+)
+def test_a_weights_gradient_is_packed_into_a_good_part_of_each_cache(formula, left, right, caches):
+    loop, tiling, sections = sections_of(formula, left, right, caches)
+    term_bytes = 4 * sections.sides[loop.reduced[-1]]
+    assert sections.packs_left
+    assert sections.packs_right
+    assert 0.3 < term_bytes * tiling.columns / caches.first < 0.55
+    assert 0.3 < term_bytes * sections.sides[tiling.row_axis] / caches.second < 0.55
+
+
+def test_a_small_product_is_neither_cut_nor_packed():
+    _, _, sections = sections_of("km,kn->mn", (128, 64), (128, 64), target.Caches())
+    assert not (sections.cut or sections.packs_left or sections.packs_right)
 
 
 @pytest.mark.parametrize(

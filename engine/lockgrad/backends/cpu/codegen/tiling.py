@@ -1,0 +1,72 @@
+"""The tile of a matmul's results that is kept in registers."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lockgrad.backends.cpu.codegen.function import lanes_for
+from lockgrad.backends.cpu.target import Target
+from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.ops import ceil_div
+
+_WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The shape of the tile of results that a matmul keeps in registers."""
+
+    lanes: int
+    vectors: int
+    """A panel of the right operand is this many vectors wide."""
+    row_axis: int
+    rows: int
+    whole_axes: tuple[int, ...]
+    """Further row axes, which are so short that one tile takes all of them."""
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def choose_tiling(loop: Loop, target: Target) -> Tiling:
+    assert loop.product
+    *outer, column_axis = loop.kept
+    lanes = lanes_for(loop.shape[column_axis], target.lanes(loop.product.right.dtype))
+    across = ceil_div(loop.shape[column_axis], lanes)
+    *others, row_axis = (axis for axis in outer if loop.product.right.strides[axis] == 0)
+    length, free = loop.shape[row_axis], target.registers - 1
+
+    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
+        """The time for one term of the whole product, with two loads and two multiply-adds a cycle."""
+        rows, vectors = shape
+        tiles = itertools.product(_pieces(length, rows), _pieces(across, vectors))
+        total = sum(m * n * (max(h * w, h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles)
+        return total, -rows
+
+    heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
+    widths: Sequence[int] = range(1, 7)
+    if loop.split == column_axis:
+        widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
+    shapes = itertools.product(heights, widths)
+    fitting = [(h, w) for h, w in shapes if (h + 1) * w <= free and w <= across and h < 2 * length]
+    rows, vectors = min(fitting, key=cycles)
+    whole: list[int] = []
+    for axis in reversed(others):
+        height = length * math.prod(loop.shape[each] for each in (*whole, axis))
+        if rows >= length and axis != loop.split and (height + 1) * vectors <= free:
+            whole.append(axis)
+    return Tiling(lanes, vectors, row_axis, rows, tuple(whole))
+
+
+def _pieces(length: int, size: int) -> list[tuple[int, int]]:
+    """The whole tiles of a length, and its remainder: how many of each there are, and how long they are."""
+    return [pair for pair in ((length // size, size), (1, length % size)) if all(pair)]
+
+
+def matmul_grain(loop: Loop, target: Target) -> int:
+    tiling = choose_tiling(loop, target)
+    sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.columns}
+    side = 1 if loop.split is None else sides.get(loop.split, 1)
+    return side // math.gcd(side, loop.row_size)
