@@ -132,7 +132,7 @@ UNARY = {
     "floor": Case(Tensor.floor, np.floor),
     **{
         name: real(getattr(Tensor, name), getattr(np, name))
-        for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")
+        for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
     },
     "erf": real(Tensor.erf, in_float64(erf)),
     "relu": counted(Tensor.relu, lambda x: np.maximum(x, 0)),

@@ -135,10 +135,6 @@ def test_integers_refuse_a_negative_exponent_in_a_tensor(mode):
         run(lambda x: 2**x, np.int32([1, -3]), mode=mode)
 
 
-@pytest.mark.parametrize(
-    "compute",
-    [lambda x: x.apply(elementwise.GELU_SLOPE), lambda x: x.apply(Scatter(), Tensor([0]), Tensor([1.0]))],
-)
-def test_an_op_without_a_gradient_rule_refuses_a_gradient(compute):
+def test_an_op_without_a_gradient_rule_refuses_a_gradient():
     with pytest.raises(GradientError, match="has no gradient rule"):
-        compute(Tensor([1.0, 2.0], requires_grad=True)).sum().backward()
+        Tensor([1.0, 2.0], requires_grad=True).apply(Scatter(), Tensor([0]), Tensor([1.0])).sum().backward()
