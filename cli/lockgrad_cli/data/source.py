@@ -113,6 +113,11 @@ class LoadOptions:
     inputs: Collection[str] | None = ()
     """The fields that the network asks for by name; None if it reads whichever there are."""
 
+    @property
+    def is_for_ensemble(self) -> bool:
+        """Whether the network is the table model, which itself clips far values and shrinks rare ids."""
+        return self.inputs is None
+
     def is_read(self, name: str) -> bool:
         """Whether the network would read a field of this name."""
         return self.inputs is None or name in self.inputs

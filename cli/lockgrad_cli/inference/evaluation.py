@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
-from lockgrad_cli.data import Rows, Split, Table
+from lockgrad_cli.data import Rows, Split, Table, TableEncoding
 from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.hashing import hash_rows
 from lockgrad_cli.data.labels import in_sorted_order
@@ -162,7 +162,11 @@ def _rows_trained_on(run: TrainedModel, split: Split) -> int:
     # Where most training rows are repeats, new rows will be too.
     if dataset.fingerprint != run.folder.read_summary().data_fingerprint or 2 * len(set(own)) < len(own):
         return 0
-    return int(np.isin(hash_rows(split.fields, len(split)), own).sum())
+    is_shared = np.isin(hash_rows(split.fields, len(split)), own)
+    for column in cast(TableEncoding, run.encoding).ids:
+        if column.rare and column.name in split.fields:  # A new id is encoded as the rare ones are.
+            is_shared &= split.fields[column.name] != len(column.values)
+    return int(is_shared.sum())
 
 
 def _baseline(run: TrainedModel, split: Split, notes: list[str]) -> dict[str, float]:

@@ -24,6 +24,9 @@ _CLIP = 3
 _HALF_TRUSTED_COUNT = 30
 _MOST_SAMPLED_VALUES, _FEWEST_SAMPLED_ROWS = 1 << 19, 256
 _BLOCK_ROWS = 1 << 14
+# Next to a value this many deviations away, float32 has three digits left to tell the others apart.
+_WILD_DEVIATIONS = 10_000
+_MOST_WILD_VALUES, _MOST_WILD_SHARE = 3, 0.05
 
 
 class Ensemble(Module):
@@ -111,10 +114,11 @@ class Columns(Module):
 
     def fit(self, sample: Array, numbers: Array | Sequence[int]) -> None:
         """A flag is centred on its mean, and its two values are set 1 apart."""
-        low, first, median, third, high = np.quantile(sample, [0, 0.25, 0.5, 0.75, 1], axis=0)
-        centre, spread = sample.mean(axis=0), high - low
-        centre[numbers] = median[numbers]
-        spread[numbers] = np.where(third > first, third - first, spread / 2)[numbers]
+        centre, spread = sample.mean(axis=0), np.ptp(sample, axis=0)
+        for place in numbers:
+            values = without_wild(sample[:, place])
+            low, first, centre[place], third, high = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+            spread[place] = third - first or (high - low) / 2
         self.centre.assign(centre)
         self.factor.assign(1 / np.where(spread > 0, spread, 1))
 
@@ -233,6 +237,22 @@ class BatchedLinear(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return einsum("nmi,moi->nmo", x, self.weight) + self.bias
+
+
+def without_wild(values: Array) -> Array:
+    """The values, but for a few different ones that are vastly far from the rest, such as a code 999999999.
+
+    Each different value counts once, so such a code is found however many rows have it.
+    """
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return values
+    distances = np.abs(distinct - distinct[len(distinct) // 2])
+    tame = distinct[distances <= _WILD_DEVIATIONS * np.median(distances)]
+    if not 0 < len(distinct) - len(tame) <= max(_MOST_WILD_VALUES, _MOST_WILD_SHARE * len(distinct)):
+        return values
+    kept: Array = values[(values >= tame[0]) & (values <= tame[-1])]
+    return kept
 
 
 def _uniform(shape: Shape, fan: Fan) -> Parameter:

@@ -190,6 +190,18 @@ def test_a_part_of_the_training_file_gets_a_note(tmp_path):
     assert "trained on" not in printed("eval", folder, table(tmp_path, "new.csv", **noise(100, 1)))[1]
 
 
+def test_rows_with_new_ids_are_not_taken_for_training_rows_with_rare_ones(tmp_path):
+    def shops(prefix):
+        names = [f"s{row % 70}" for row in range(140)] + [f"{prefix}{row}" for row in range(30)]
+        return {"shop": names, "y": [row % 140 / 2 for row in range(170)]}
+
+    data = {"type": "table", "path": write_table(tmp_path / "train.csv", shops("old")).name, "target": "y"}
+    layers = [{"type": "embedding", "input": "shop", "dim": 2}, {"type": "linear", "out": "auto"}]
+    job = write_config(tmp_path, data, loss="mse", network={"layers": layers})
+    new = write_table(tmp_path / "new.csv", {name: cells[140:] for name, cells in shops("new").items()})
+    assert "trained on" not in printed("eval", run(job, "mode=eager"), new)[1]
+
+
 def test_the_training_file_and_a_copy_of_it_get_a_note(answers, tmp_path):
     training = answers.parent / "train.csv"
     for data in (training, shutil.copy(training, tmp_path / "copy.csv")):

@@ -16,6 +16,7 @@ from tests.jobs import (
     training_of,
     write_job,
 )
+from tests.trained_runs import write_table
 
 NETWORK = {"type": "ensemble", "members": 3, "hidden": [6, 5], "bins": 4}
 WORDS = ["red", "green", "blue", "slow", "quick", "tall", "short", "old"]
@@ -119,3 +120,17 @@ def test_data_that_is_no_table_is_refused(tmp_path):
     pictures = {"x": np.zeros((8, 1, 4, 4), "float32"), "y": np.zeros(8, "float32")}
     assert "an ensemble reads a table" in refusal(write_job(tmp_path, pictures, network=NETWORK))
     assert "an ensemble learns a target" in refusal(write_job(tmp_path, network=NETWORK, loss="mean"))
+
+
+@pytest.mark.parametrize(("code", "every"), [(999999999, 200), (999999999, 3), (-3.4e38, 1.5)])
+def test_a_wild_code_in_a_column_leaves_its_other_values_apart(tmp_path, code, every):
+    amounts = np.random.default_rng(0).normal(size=200).round(3)
+    is_coded = np.arange(200) % every < 1
+    path = write_table(tmp_path / "table.csv", {"a": np.where(is_coded, code, amounts), "y": amounts})
+    data = {"type": "table", "path": path.name, "target": "y"}
+    training = training_of(write_job(tmp_path, data=data, network=NETWORK), "mode=eager")
+    scaled = training.model.module.columns.scaled(Tensor(training.dataset.training.fields["x"])).array[:, 0]
+    low, median, high = np.quantile(amounts[~is_coded], [0.25, 0.5, 0.75])
+    z = (amounts - median) / (high - low)
+    expected = np.where(is_coded, 3 * np.sign(code), z / np.sqrt(1 + z**2 / 9))
+    np.testing.assert_allclose(scaled, expected, atol=1e-5)

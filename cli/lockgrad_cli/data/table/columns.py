@@ -6,13 +6,14 @@ Runs store these. A field that a stored run lacks takes its default, which must 
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed
+from lockgrad.zoo.ensemble import without_wild
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark
 from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask
 from lockgrad_cli.data.labels import (
@@ -151,6 +152,15 @@ class Number(Standardized):
     unit: str = ""
     symbol: str | None = None
     """The currency or percent sign of the training data, or "" if it had none. With None, any will do."""
+    ignores_wild: bool = False
+    """Whether the mean and the deviation leave out a few values that are vastly far from the rest."""
+
+    def tamed(self, values: Floats) -> "Number":
+        """The column, scaled without wild values. With them, float32 would round the others to one number."""
+        filled = values[~np.isnan(values)]
+        if len(tame := without_wild(filled)) == len(filled):
+            return self
+        return replace(self, mean=float(tame.mean()), deviation=float(tame.std()), ignores_wild=True)
 
     @property
     def width(self) -> int:
@@ -168,7 +178,8 @@ class Number(Standardized):
         mean = self.spell(self.mean)
         if not self.deviation:
             return f"{mean} or blank" if self.flags_blanks else f"always {mean}"
-        return f"mean {mean}, deviation {self.spell(self.deviation)}{self._flag}"
+        aside = " but for wild values" if self.ignores_wild else ""
+        return f"mean {mean}, deviation {self.spell(self.deviation)}{aside}{self._flag}"
 
 
 @dataclass(frozen=True, kw_only=True)

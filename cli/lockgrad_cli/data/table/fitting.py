@@ -28,6 +28,8 @@ from lockgrad_cli.data.table.words import fit_text
 FEWEST_TO_DOUBT = 50
 MOST_COPIES = 10
 FEWEST_BESIDE_SENTINEL = 8
+# A number that comes only once is suspect if it lies this many times the others' range away from them.
+LONE_SENTINEL_GAP = 100
 
 
 class TableFitter:
@@ -236,8 +238,9 @@ class TableFitter:
         )
 
     def _id(self, name: str, parsed: ParsedTable, rows: Integers) -> Id:
-        # A network that names a listed column may have sized its embedding for all the ids.
-        pools_rare = self.options.inputs is None or name not in self.source.ids
+        # A network that names a listed column may have sized its embedding for all the ids. Under an
+        # ensemble's folds a held-out row would count towards its own id, and so flatter validation.
+        pools_rare = not self.options.is_for_ensemble and name not in self.source.ids
         return Id.fit(name, parsed.labels(name), rows, pools_rare=pools_rare)
 
     def _texts(self, parsed: ParsedTable, rows: Integers) -> Iterator[Text]:
@@ -270,7 +273,8 @@ class TableFitter:
         parser = parsed.parsers[name]
         if isinstance(parser, NumberParser):
             self._find_sentinel(name, parsed)
-            return parsed.fit_number(name, rows)
+            number = parsed.fit_number(name, rows)
+            return number.tamed(parsed.numbers(name)[rows]) if self.options.is_for_ensemble else number
         if isinstance(parser, DateParser):
             return Date.fit(name, parsed.numbers(name)[rows], parser.order, parser.offsets)
         values = parsed.labels(name).distinct(rows)
@@ -292,7 +296,7 @@ class TableFitter:
             entries = (f"{self._sentinels[name]:.15g} in {name}" for name in names)
             key = option("blanks", [*(self.source.blanks or []), *entries])
             self.table.note(
-                f"One number keeps coming, and is far from the rest or the only negative one: {where}. "
+                f"One number is far from the rest, or is the only negative one: {where}. "
                 f"If it stands for a missing value, add {key}."
             )
 
@@ -334,16 +338,17 @@ def _one_row_per_value(profile: ColumnProfile, parsed: ParsedTable, target: Floa
 
 
 def _sentinel(values: Floats) -> float | None:
-    """A likely code for a blank: an end of the range that repeats, lies apart, and is up to 0 or all 9s."""
+    """A likely code for a blank: an end of the range that lies apart, and is up to 0 or all 9s."""
     least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
     for end, is_usual in ((least, least <= 0), (greatest, set(f"{greatest:.0f}") == {"9"})):
-        if not (is_usual and end.is_integer()) or np.count_nonzero(values == end) < 2:
+        if not (is_usual and end.is_integer()):
             continue
         rest = values[(values != end) & ~np.isnan(values)]
         if len(rest) < FEWEST_BESIDE_SENTINEL:
             continue
         low, high = rest.min(), rest.max()
-        is_apart = max(low - end, end - high) > high - low or end < 0 <= low
+        gap, repeats = max(low - end, end - high), np.count_nonzero(values == end) > 1
+        is_apart = gap > high - low or end < 0 <= low if repeats else gap > LONE_SENTINEL_GAP * (high - low)
         if is_apart and len(np.unique(rest)) >= FEWEST_BESIDE_SENTINEL:
             return float(end)
     return None

@@ -210,6 +210,13 @@ def test_numbers_that_are_mostly_missing_are_still_numbers(tmp_path):
         load_table(tmp_path, column_table(["?"] * 70 + [row / 2 for row in range(30)]))
 
 
+@pytest.mark.parametrize(("lone", "is_noted"), [(999999999, True), (-99999, True), (999, False), (-1, False)])
+def test_a_code_that_comes_once_is_noted_if_it_is_very_far_off(tmp_path, lone, is_noted):
+    columns = {"a": [row % 5 for row in range(24)], "price": [lone, *(40.5 + row for row in range(23))]}
+    notes = load_table(tmp_path, csv_text(columns)).notes
+    assert [f"{lone} in `price`" in note for note in notes] == [True] * is_noted
+
+
 @pytest.mark.parametrize("sentinel", [-200, -1, 9999])
 def test_a_number_that_stands_for_a_blank_is_noted_with_a_key_that_works(tmp_path, sentinel):
     humidity = [sentinel if row % 8 == 3 else 40.5 + row for row in range(24)]

@@ -121,9 +121,17 @@ def test_a_listed_text_without_shared_words_is_refused(tmp_path):
 def test_many_categories_are_ids_whose_rare_values_train_the_unknown_row(tmp_path):
     towns = [f"t{row % 300}" for row in range(900)] + ["lone", "single"]
     path = table(tmp_path, town=towns, a=np.linspace(0, 1, 902), y=["a", "b"] * 451)
-    dataset = load(path)
+    dataset = load(path, inputs=["town"])
     assert dataset.encoding.fields["town"].vocabulary == 301 and not dataset.notes
     assert dataset.training.fields["town"][-2:].tolist() == [300, 300]
-    assert load(path, encoding=dataset.encoding).fingerprint == dataset.fingerprint
+    assert load(path, ["town"], dataset.encoding).fingerprint == dataset.fingerprint
     assert "town" not in load(path, inputs=[]).encoding.fields
     assert load(path, inputs=["town"], ids=["town"]).encoding.fields["town"].vocabulary == 303
+
+
+def test_for_an_ensemble_an_id_of_one_row_keeps_its_own_row(tmp_path):
+    """Pooled, it would be lost to new rows, though a held-out row that has one other can use that one."""
+    towns = [f"t{row % 300}" for row in range(900)] + ["lone", "single"]
+    dataset = load(table(tmp_path, town=towns, y=["a", "b"] * 451))
+    assert dataset.encoding.fields["town"].vocabulary == 303
+    assert dataset.training.fields["town"][-2:].tolist() == [0, 1]
