@@ -68,6 +68,7 @@ def _print_facts(result: Evaluation, trained: TrainedModel) -> None:
         facts["positive"] = [_visible(result.positive), Styled(rule, "dim")]
     headline = next(iter(result.baseline), None)
     targets = [head.name for head in trained.encoding.heads]
+    scored_apart = {f"{name}_{target}" for name in ("accuracy", "rmse") for target in targets}
     for name, value in result.metrics.items():
         if name != headline and sum(f"{name}_{target}" in result.metrics for target in targets) == 1:
             continue  # a mean over one target, whose own line follows
@@ -78,16 +79,23 @@ def _print_facts(result: Evaluation, trained: TrainedModel) -> None:
         ]
         if name == headline:
             baseline = result.baseline[name]
-            verdict = Styled("" if beats(name, value, baseline) else "; the model does no better", "yellow")
             facts["baseline"] = [
                 f"{metric(name, baseline)} by always predicting {baseline_name(name)}",
-                verdict,
+                _verdict(name, value, baseline),
             ]
+        elif name in scored_apart:
+            baseline = result.baseline[name]
+            facts[name].append(Styled(f"  baseline {metric(name, baseline)}", "dim"))
+            facts[name].append(_verdict(name, value, baseline))
         elif name in result.baseline and result.confusion is not None and result.positive is None:
             facts[name].append(Styled("  mean over the classes", "dim"))
     width = max(map(len, facts)) + 2
     for name, parts in facts.items():
         print_line(Styled(name.ljust(width), "dim"), *parts)
+
+
+def _verdict(name: str, value: float, baseline: float) -> Styled:
+    return Styled("" if beats(name, value, baseline) else "; the model does no better", "yellow")
 
 
 def _print_matrix(confusion: Confusion) -> None:

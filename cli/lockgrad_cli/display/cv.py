@@ -1,5 +1,6 @@
 """What cross-validation draws: each fold's progress, and the table of scores."""
 
+import math
 from collections.abc import Sequence
 
 from lockgrad_cli.data.source import HeldOutFold
@@ -41,7 +42,9 @@ def print_folds(results: Sequence[FoldResult]) -> None:
     headline = next(iter(first.baseline), None)
 
     def cell(name: str, value: float | None) -> str:
-        return "" if value is None else metric(headline if headline and name == "baseline" else name, value)
+        if value is None or math.isnan(value):
+            return ""
+        return metric(headline if headline and name == "baseline" else name, value)
 
     figures = [result.evaluation.figures() for result in results]
     rows: list[list[Part]] = [

@@ -34,6 +34,7 @@ _STATES = {
     "killed": Styled("■", "yellow"),
     "failed": Styled("✗", "red"),
 }
+_LOPSIDED_SHARE = 0.8
 _SMALL_PLOT_HEIGHT = 8
 _FOLLOW_PAUSE_SECONDS = 0.5
 
@@ -120,9 +121,11 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
         if summary.monitor and summary.monitor not in summary.baseline:  # Its direction may not be obvious.
             rule = f", the {'highest' if higher_is_better(summary.monitor) else 'lowest'} {summary.monitor}"
         facts["best"] = [*labelled(run.best), Styled(f"  at step {run.best_step:,}{rule}", "dim")]
-    if (baseline := run.baseline) and run.beats_baseline is not None:
-        how = f"  by always predicting {formatting.baseline_name(baseline.metric)}"
-        facts["baseline"] = [*labelled({baseline.metric: baseline.value}), Styled(how, "dim")]
+    if run.beats_baseline is not None:
+        how = f"  by always predicting {' or '.join(map(formatting.baseline_name, summary.baseline))}"
+        facts["baseline"] = [*labelled(summary.baseline), Styled(how, "dim")]
+    if _accuracy_may_hide_a_class(run):
+        facts["hint"] = ["accuracy says little of a rare class; see val_auc, where chance is 0.5"]
     # Of the last weights' validation, the loss and the judging metric tell how far they are from the best.
     telling = ("val_loss", summary.monitor) if summary.monitor else ("val_loss", "val_accuracy", "val_rmse")
     shown = [name for name in run.best if run.best_step == summary.steps or name not in telling]
@@ -139,6 +142,11 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
         facts["go on"] = [run.folder.resume_command]
     lines = [_headline(run), *([f"  {label:<10}", *parts] for label, parts in facts.items())]
     return render_lines(lines)
+
+
+def _accuracy_may_hide_a_class(run: Outcome) -> bool:
+    is_lopsided = (run.summary.baseline.get("val_accuracy") or 0) >= _LOPSIDED_SHARE
+    return is_lopsided and run.beats_baseline is False and "val_auc" in run.best
 
 
 def _headline(run: Outcome) -> list[Part]:

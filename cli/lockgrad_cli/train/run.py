@@ -97,8 +97,9 @@ class Run:
         if (scorer := self.trainer.objective.scorer()) is None:
             return summary
         guess = baseline_guess(data.encoding, data.training)
-        judged = next((name for name in scorer.names if f"val_{name}" == monitor), scorer.names[0])
-        metrics = baseline_metrics(data.encoding, guess, data.validation, [judged]) if data.validation else {}
+        watched = [name for name in scorer.names if f"val_{name}" == monitor]
+        judged = watched or [name for name in scorer.names if name in ("accuracy", "rmse")]
+        metrics = baseline_metrics(data.encoding, guess, data.validation, judged) if data.validation else {}
         baseline = {f"val_{name}": value for name, value in metrics.items()}
         return dataclasses.replace(summary, baseline=dict(baseline), baseline_guess=guess)
 

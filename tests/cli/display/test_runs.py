@@ -41,6 +41,14 @@ def test_the_best_weights_stand_beside_their_baseline(screen, tmp_path, accuracy
     ]
 
 
+@pytest.mark.parametrize(("share", "has_hint"), [(0.955, True), (0.55, False)])
+def test_an_accuracy_that_a_rare_class_pins_points_to_the_auc(screen, tmp_path, share, has_hint):
+    output = screen()
+    best = {"step": 100, "val_loss": 0.02, "val_accuracy": share, "val_auc": 0.8}
+    print_ending(sample_run(tmp_path / "run", best=best, baseline={"val_accuracy": share}))
+    assert any("see val_auc" in line for line in output.lines) == has_hint
+
+
 def test_an_interrupted_run_says_how_to_go_on(screen, tmp_path):
     output = screen(terminal=False, encoding="ascii")
     print_ending(sample_run(tmp_path / "my run", status="interrupted", total_steps=500))

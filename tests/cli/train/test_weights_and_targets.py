@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from lockgrad_cli import load_run
-from tests.jobs import assert_close_weights, column, linear, refusal, run, trainer
+from tests.jobs import assert_close_weights, column, linear, refusal, run, summary_of, trainer
 from tests.trained_runs import (
     CLASSES,
+    printed,
     printed_json,
     shop_columns,
     write_config,
@@ -96,6 +97,16 @@ def test_each_target_is_scored_on_the_rows_that_have_it(tmp_path):
         rows[0]["prediction_kind"],
     ]
     assert loaded.probabilities(SHOP, target="kind").shape == (60, 3)
+
+
+def test_targets_of_both_kinds_stand_beside_their_baselines(tmp_path):
+    folder, data = run(mixed_job(tmp_path), "data.validation=0.25"), tmp_path / "train.csv"
+    assert list(summary_of(folder)["baseline"]) == ["val_rmse", "val_accuracy"]
+    assert "the mean or the commonest class" in " ".join(printed("show", folder)[0].split())
+    lines = {line.split()[0]: line for line in printed("eval", folder, data)[0].splitlines()}
+    baselines = printed_json("eval", folder, data)["baselines"]
+    assert f"baseline {baselines['accuracy_kind']:.2%}" in lines["accuracy_kind"]
+    assert "baseline" in lines["rmse_price"]
 
 
 def test_numbers_of_any_size_are_each_scaled_on_their_own(tmp_path):
