@@ -171,7 +171,7 @@ def _backend(graph: Graph, settings: Settings, arena: Arena) -> "CpuBackend | Cu
     from lockgrad.compiler.plan import make_plan
 
     if settings.gpu is None:
-        return CpuBackend(make_plan(graph, winograd=True), settings.cpu_target, settings.threads, arena)
+        return CpuBackend(make_plan(graph, for_cpu=True), settings.cpu_target, settings.threads, arena)
     from lockgrad.backends.cuda import CudaBackend
 
     return CudaBackend(make_plan(graph), settings.gpu, settings.threads, tf32=settings.tf32)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from lockgrad.compiler.ops import Copy, lowest
+from lockgrad.compiler.ops import Attention, Copy, lowest
 from lockgrad.ir.dtypes import DType, Shape, Spec
 from lockgrad.ir.ops.elementwise import Pointwise
 from lockgrad.ir.ops.op import Constant, Op
@@ -169,6 +169,8 @@ class Routine:
     op: Op
     arguments: tuple[Spec, ...]
     rows: int
+    terms: tuple[Term, ...] = ()
+    """For attention: its masks, in a loop over the scores. What they load are the last arguments."""
     product = copied = None  # as for a loop that neither multiplies nor only copies
 
 
@@ -248,7 +250,9 @@ def _behind(loop: Loop, position: int) -> set[int]:
 
 
 def matmul_operations(kernel: Kernel) -> int:
-    return 2 * math.prod(kernel.shape) if isinstance(kernel, Loop) and kernel.product else 0
+    if isinstance(kernel, Routine):
+        return kernel.op.operations(*kernel.arguments) if isinstance(kernel.op, Attention) else 0
+    return 2 * math.prod(kernel.shape) if kernel.product else 0
 
 
 def bytes_moved(kernel: Kernel) -> int:

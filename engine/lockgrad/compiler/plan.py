@@ -1,8 +1,9 @@
 """The compiler's result: the kernels to launch, in order, and the buffers that they work on."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from lockgrad.compiler.attention import attention_in_blocks, lower_attention
 from lockgrad.compiler.convolutions import SimplifyConvolutions
 from lockgrad.compiler.fusion import Group, fuse, reads
 from lockgrad.compiler.hoisting import Hoist
@@ -10,13 +11,13 @@ from lockgrad.compiler.kernel import Kernel, Loop, Routine, merge_axes, stays_in
 from lockgrad.compiler.layout import base_of
 from lockgrad.compiler.legalize import ROUTINES, Legalize, with_own_results, written_table
 from lockgrad.compiler.lowering import lower
-from lockgrad.compiler.ops import Copy
+from lockgrad.compiler.ops import Attention, Copy
 from lockgrad.compiler.recompute import with_recomputation
 from lockgrad.compiler.simplify import Simplify
 from lockgrad.compiler.winograd import WinogradTransform
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
-from lockgrad.ir.node import Node, Placement, Role, TupleItem
+from lockgrad.ir.node import Node, Placement, Role, TupleItem, TupleOp
 from lockgrad.ir.ops.foreign import ForeignCalls
 from lockgrad.ir.ops.lines import LineOp
 from lockgrad.ir.ops.op import Op, State
@@ -107,13 +108,13 @@ class LaunchPlan:
         return {*graph.states.values(), *graph.inputs.values(), *graph.outputs.values()}
 
 
-def make_plan(traced: Graph, *, winograd: bool = False) -> LaunchPlan:
-    """`winograd` says whether the back end has kernels for Winograd's transforms."""
+def make_plan(traced: Graph, *, for_cpu: bool = False) -> LaunchPlan:
+    """Only the CPU back end has kernels for Winograd's transforms and for attention in blocks."""
     traced.refuse_tuples("the compiler", but=Scan)
-    graph = SimplifyConvolutions(winograd).run(traced)
+    graph = SimplifyConvolutions(for_cpu).run(traced)
     if any(isinstance(node.op, Scan) for node in graph.nodes):
         graph = Simplify().run(Hoist().run(graph))
-    graph = with_recomputation(Legalize().run(graph))
+    graph = with_recomputation(Legalize().run(attention_in_blocks(graph) if for_cpu else graph))
     return LaunchPlan(graph, _launches(graph, {}, in_loop=False))
 
 
@@ -123,15 +124,19 @@ class _Lowered:
     kernel: Kernel | None
     """None for a scan, and for the nodes that stand for its results."""
     arguments: list[Node]
+    results: Sequence[Node] = ()
+    """The arguments that a routine writes."""
+    row_wise: Sequence[Node] = ()
+    """Those of which each of a routine's rows touches only its own share."""
 
 
 def _launches(graph: Graph, outer: Mapping[Node, Buffer], *, in_loop: bool) -> list[Launch | ScanLaunch]:
     """A graph's launches. `outer` has the buffers from outside that a scan's body knows by other nodes."""
-    groups = [group for group in fuse(graph) if group.first.spec.size or isinstance(group.first.op, Scan)]
+    groups = [group for group in fuse(graph) if group.first.spec.size or isinstance(group.first.op, TupleOp)]
     stored = set(graph.results)
     for group in groups:
         stored |= {source for member in group.members for source, _ in reads(member)} - group.members.keys()
-    lowered = [_lower(group, stored, in_loop) for group in groups]
+    lowered = [_lower(group, graph, stored, in_loop) for group in groups]
     homes, late = _updates_in_place(graph, lowered)
     for state, node in late.items():
         lowered.append(_copy(node))
@@ -142,20 +147,17 @@ def _launches(graph: Graph, outer: Mapping[Node, Buffer], *, in_loop: bool) -> l
         if each.kernel:
             launches.append(_launch(each, homes))
         elif isinstance((node := each.group.first).op, Scan):
-            launches += _scan_launches(node, items_of(node, graph), homes)
+            launches += _scan_launches(node, _results(node, graph), homes)
     return launches
 
 
 def _scan_launches(
-    node: Node, items: dict[Node, int], homes: Mapping[Node, Buffer]
+    node: Node, results: list[Node], homes: Mapping[Node, Buffer]
 ) -> list[Launch | ScanLaunch]:
     """The launches that give a scan's carries their first values, and then the scan's own."""
     op = node.op
     assert isinstance(op, Scan)
     ports, outputs = [*op.body.inputs.values()], [*op.body.outputs.values()]
-    results = [Node(Op(), (), spec) for spec in op.specs()]
-    for item, index in items.items():
-        results[index] = item
     carries, stacks = results[: op.carried], results[op.carried :]
     firsts = [
         (_copy(first, node.guard), carry)
@@ -185,13 +187,26 @@ def _scan_launches(
 
 def _copy(node: Node, guard: Node | None = None) -> _Lowered:
     copy = node.derive(Copy(object()), (node,), node.spec, guard)
-    return _lower(Group({copy: None}, copy), {copy}, in_loop=False)
+    group = Group({copy: None}, copy)
+    return _Lowered(group, *lower(group, {copy}))
 
 
-def _lower(group: Group, stored: set[Node], in_loop: bool) -> _Lowered:
+def _results(node: Node, graph: Graph) -> list[Node]:
+    """A buffer for each result of an op that has several, whether or not anything reads it."""
+    assert isinstance(node.op, TupleOp)
+    items = {index: item for item, index in items_of(node, graph).items()}
+    specs = node.op.specs(*(each.spec for each in node.inputs))
+    return [items.get(index) or Node(Op(), (), spec) for index, spec in enumerate(specs)]
+
+
+def _lower(group: Group, graph: Graph, stored: set[Node], in_loop: bool) -> _Lowered:
     node = group.first
     if isinstance(node.op, Scan | TupleItem):
         return _Lowered(group, None, [])
+    if isinstance(node.op, Attention):
+        results = _results(node, graph)
+        routine, arguments, row_wise = lower_attention(node, results)
+        return _Lowered(group, routine, arguments, results, row_wise)
     if not isinstance(node.op, ROUTINES):
         return _Lowered(group, *lower(group, stored, in_loop))
     arguments = [*map(base_of, node.inputs), node]
@@ -201,8 +216,11 @@ def _lower(group: Group, stored: set[Node], in_loop: bool) -> _Lowered:
     elif isinstance(node.op, ForeignCalls):
         specs.append(Spec((node.op.scratch_bytes,), UINT8))
     arguments += [Node(Op(), (), scratch) for scratch in specs[len(arguments) :]]
-    rows = node.shape[0] if isinstance(node.op, ScatterAdd | Fold | LineOp | WinogradTransform) else 1
-    return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments)
+    reads_by_row = isinstance(node.op, Fold | LineOp | WinogradTransform)
+    rows = node.shape[0] if reads_by_row or isinstance(node.op, ScatterAdd) else 1
+    results = arguments[len(node.inputs) :]
+    row_wise = arguments if reads_by_row else results if rows > 1 else []
+    return _Lowered(group, Routine(node.op, tuple(specs), rows), arguments, results, row_wise)
 
 
 def _updates_in_place(graph: Graph, lowered: list[_Lowered]) -> tuple[dict[Node, Buffer], dict[Buffer, Node]]:
@@ -250,8 +268,6 @@ def _launch(lowered: _Lowered, homes: Mapping[Node, Buffer]) -> Launch:
         row_wise = set(arguments) - strays
         kernel = merge_axes(kernel)
     else:
-        writes = set(arguments[len(first.inputs) :])
-        reads_by_row = isinstance(first.op, Fold | LineOp | WinogradTransform)
-        row_wise = set(arguments) if reads_by_row else writes if kernel.rows > 1 else set()
+        writes, row_wise = ({_home(x, homes) for x in each} for each in (lowered.results, lowered.row_wise))
     guard = _home(base_of(first.guard), homes) if first.guard else None
     return Launch(kernel, arguments, writes, row_wise, guard, first.scope, first.placement, first.role)

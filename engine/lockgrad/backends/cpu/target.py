@@ -8,7 +8,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop
+from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop, matmul_operations
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.errors import DeviceError
 from lockgrad.ir.dtypes import DType
@@ -129,7 +129,8 @@ def element_cost(loop: Loop) -> int:
 
 def cycles(kernel: Kernel) -> float:
     if not isinstance(kernel, Loop):
-        return _CALL + kernel.arguments[0].size * _ROUTINE_CYCLES.get(type(kernel.op), 4 / _LANES)
+        products = matmul_operations(kernel) / 2 / _LANES / 2
+        return _CALL + products + kernel.arguments[0].size * _ROUTINE_CYCLES.get(type(kernel.op), 4 / _LANES)
     if not kernel.product:
         return _CALL + _vectors(kernel.shape) * (element_cost(kernel) + 1) / 2
     results = _vectors(tuple(kernel.shape[axis] for axis in kernel.kept))

@@ -189,13 +189,13 @@ def emit_transpose(function: KernelFunction, loop: Loop) -> None:
                 reading, writing = body.pointer(source, point), body.pointer(target, point)
                 mask = function.first_lanes(side, height).mask
                 columns = [(reading + n * source.strides[across]).load(side, mask) for n in range(width)]
-                rows = _transposed(columns + columns[:1] * (side - width))
+                rows = transposed(columns + columns[:1] * (side - width))
                 mask = function.first_lanes(side, width).mask
                 for each in range(height):
                     (writing + each * target.strides[down]).store(rows[each], mask)
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
+def transposed(vectors: list[Value]) -> list[Value]:
     """Swap the off-diagonal quarters of the square, then those of each quarter, and so on."""
     side = len(vectors)
     span = side // 2

@@ -3,12 +3,14 @@
 import math
 
 from lockgrad.backends.cpu import table
+from lockgrad.backends.cpu.codegen.attention import emit_attention
 from lockgrad.backends.cpu.codegen.builder import Integer, Variable
 from lockgrad.backends.cpu.codegen.function import KernelFunction, address_in, lanes_for
 from lockgrad.backends.cpu.codegen.lines import emit_lines
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.codegen.winograd import emit_from_components, emit_to_components
 from lockgrad.compiler.kernel import Routine
+from lockgrad.compiler.ops import Attention
 from lockgrad.compiler.winograd import FromComponents, ToComponents
 from lockgrad.ir.dtypes import BOOL, INT32, INT64, Shape
 from lockgrad.ir.ops.foreign import CALL_WORDS, ForeignCalls
@@ -37,6 +39,8 @@ def emit_routine(function: KernelFunction, routine: Routine) -> None:
             emit_to_components(function, transform, first.shape, *pointers)
         case FromComponents() as inverse:
             emit_from_components(function, inverse, first.shape, *pointers)
+        case Attention():
+            emit_attention(function, routine)
         case ForeignCalls():
             _foreign_calls(function, *pointers)
 
