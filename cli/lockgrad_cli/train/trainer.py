@@ -34,8 +34,9 @@ from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.monitoring import validated_scores
 from lockgrad_cli.train.objectives import build_objective
 from lockgrad_cli.train.observer import Chunk, Observer
+from lockgrad_cli.train.state import TrainState
 from lockgrad_cli.train.validation import Validator
-from lockgrad_cli.train.writer import RunWriter, TrainState
+from lockgrad_cli.train.writer import RunWriter
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition

@@ -1,31 +1,26 @@
-"""`TrainState`, which a checkpoint holds, and `RunWriter`, which writes it and the log to a run folder."""
+"""`RunWriter`, which writes a run's log, weights, checkpoints and summary to its folder."""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lockgrad.core.tensor import Tensor
-from lockgrad.nn import Module
-from lockgrad.optim import Optimizer
-from lockgrad.optim.averaging import WeightAverage
-from lockgrad.optim.schedulers import RateSchedule, Scheduler
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.distributed.sharding import ShardedState
-from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.runs.checkpoints import Checkpoint, RowSource, stored_tensors, write_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import MetricsWriter
 from lockgrad_cli.runs.ranking import badness
 from lockgrad_cli.runs.summary import Status, Summary
 from lockgrad_cli.train.observer import Chunk
+from lockgrad_cli.train.state import TrainState
 
 if TYPE_CHECKING:
     from lockgrad_cli.runs.events import EventWriter
@@ -41,64 +36,6 @@ class DivergedError(TrainerError):
         became = "NaN" if math.isnan(value) else "infinite"
         ending = f": {cause}" if cause else "; try a lower learning rate, or `optimizer.grad_clip`"
         super().__init__(f"{what} is {became} at step {step}{ending}")
-
-
-@dataclass
-class TrainState:
-    """A run's weights, optimizers and progress. A checkpoint stores the keyword-only fields by name."""
-
-    module: Module
-    optimizers: dict[str, Optimizer]
-    scheduler: Scheduler | None
-    schedule: RateSchedule
-    total_steps: int
-    fixed: dict[str, Any]
-    """The settings that a resumed run must not change."""
-    average: WeightAverage | None = None
-    _: KW_ONLY
-    steps: int = 0
-    """How many steps are done."""
-    final: dict[str, float] = field(default_factory=dict)
-    """The latest value of each metric."""
-    best: dict[str, float] = field(default_factory=dict)
-    """The step and the metrics of the best validation, by `train.monitor`."""
-    validated_step: int = 0
-    validations_since_best: int = 0
-    train_seconds: float = 0.0
-    compile_seconds: float = 0.0
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Every tensor that a step changes, as `model/NAME`, `optimizer/NAME` and `ema/NAME`; no copies."""
-        owners: dict[str, Optimizer | Module | WeightAverage] = {**self.optimizers, "model": self.module}
-        owners |= {"ema": self.average} if self.average else {}
-        return {
-            f"{prefix}/{name}": tensor
-            for prefix, owner in owners.items()
-            for name, tensor in owner.named_tensors().items()
-        }
-
-    def weights(self) -> dict[str, Tensor]:
-        """The model's tensors as they are validated and used: their averages, where they have one."""
-        return self.module.named_tensors() | (self.average.named_tensors() if self.average else {})
-
-    def metadata(self) -> dict[str, Any]:
-        """All but the tensors, as JSON data. The keys are part of the checkpoint format."""
-        progress = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.kw_only}
-        schedule, watching = self.schedule.state(), _watched(self.scheduler)
-        return {"standing": progress, "schedule": schedule, "watching": watching, "fixed": self.fixed}
-
-    def load(self, checkpoint: Checkpoint, sharded: ShardedState) -> None:
-        for name, tensor in self.tensors().items():
-            stored = checkpoint.tensors.get(name)
-            if stored is None or stored.shape != tensor.shape:
-                problem = f"the job now needs `{name}`, which its checkpoint does not hold"
-                raise InputError(f"cannot resume: {problem}")
-            sharded.load(tensor, stored)
-        schedule = checkpoint.state["schedule"]
-        if checkpoint.state["watching"] != _watched(self.scheduler):
-            schedule = self.schedule.state() | {"steps": checkpoint.step}
-        self.schedule.load_state(schedule)
-        vars(self).update(checkpoint.state["standing"])
 
 
 class RunWriter:
@@ -243,14 +180,6 @@ def _write_weights(weights: Mapping[str, RowSource], path: Path) -> None:
         write_tensors(path, weights)
     else:
         path.unlink(missing_ok=True)
-
-
-def _watched(scheduler: Scheduler | None) -> list[Any] | None:
-    """The metric and the first rate of a scheduler that watches one. If either changes, it starts afresh."""
-    if scheduler is None or scheduler.watches is None:
-        return None
-    rate = getattr(scheduler, "learning_rate", None)
-    return _watched(rate) if isinstance(rate, Scheduler) else [scheduler.watches, rate]
 
 
 def _require_finite(metrics: Mapping[str, float], step: int) -> None:
