@@ -1,4 +1,4 @@
-"""The `network` section: a list of layers, a GAN, or a model written in Python."""
+"""The `network` section: a list of layers, the ensemble for tables, a GAN, or a model written in Python."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ class NetworkConfig(Component):
     """The model to train. Without a `type` it is `sequential`."""
 
     default_type: ClassVar[str] = "sequential"
+    reads_all_fields: ClassVar[bool] = False
 
     init_from: Path | None = None
     """A `.safetensors` file, or the folder of an earlier run, to take the first weights from."""
@@ -57,6 +58,8 @@ class SequentialNetwork(NetworkConfig, name="sequential"):
 @dataclass(frozen=True, kw_only=True)
 class EnsembleNetwork(NetworkConfig, name="ensemble"):
     """The model for tables: small networks that read all the columns, train together and are averaged."""
+
+    reads_all_fields: ClassVar[bool] = True
 
     members: Annotated[int, Ge(2), Le(256)] = 8
     """How many networks there are. Without `data.validation`, each holds out its own fold of the rows."""

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from lockgrad_cli.config import (
-    GanNetwork,
     JobConfig,
     NetworkConfig,
-    PythonNetwork,
     SequentialNetwork,
     load_config,
     to_tree,
@@ -67,10 +65,8 @@ def data_key(config: JobConfig) -> str:
 
 def _named_inputs(network: NetworkConfig) -> list[str] | None:
     """The fields besides `x` that a network's config names. None for a type that reads all there are."""
-    if isinstance(network, GanNetwork | PythonNetwork):
-        return []
     if not isinstance(network, SequentialNetwork):
-        return None
+        return None if network.reads_all_fields else []
     keys = list(_text_keys(to_tree(network.layers)))
     layers = {value for key, value in keys if key == "name"}
     return sorted({value for key, value in keys if key in ("input", "with")} - layers - {"x"})

@@ -31,11 +31,7 @@ def _objective_of(config: JobConfig, encoding: Encoding) -> Objective:
     seed(config.seed)
     with default_float(config.dtype), config.blame():
         if isinstance(config.network, GanNetwork):
-            if encoding.weight:
-                raise ArgumentError("data.weight", "a GAN's rows count alike; remove this key")
-            if encoding.masks:
-                raise ArgumentError("network.type", "a GAN needs rows of one length")
-            return Gan(config.network, fields, config.dtype)
+            return Gan(config.network, encoding, fields, config.dtype)
         if config.loss is None:
             return OwnLoss(config.network, encoding, fields, config.dtype)
         if isinstance(config.network, EnsembleNetwork):

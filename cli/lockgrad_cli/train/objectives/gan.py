@@ -17,18 +17,25 @@ from lockgrad.nn.functional import binary_cross_entropy_with_logits
 from lockgrad.optim import Optimizer
 from lockgrad.specs import Field, LayerNames, Network
 from lockgrad_cli.config import GanNetwork
+from lockgrad_cli.data import Encoding
 from lockgrad_cli.model.build import Model, in_section
 from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.objectives.base import Noise, Objective, Optimizers, minimize
 
 
 class Gan(Objective):
-    """Either network may also read other fields of the batch, such as a label."""
+    """The objective of a GAN. Either network may also read other fields of the batch, such as a label."""
 
     loss_name = "g_loss"
     noise: Noise
 
-    def __init__(self, config: GanNetwork, fields: Mapping[str, Field], dtype: str) -> None:
+    def __init__(
+        self, config: GanNetwork, encoding: Encoding, fields: Mapping[str, Field], dtype: str
+    ) -> None:
+        if encoding.weight:
+            raise ArgumentError("data.weight", "a GAN's rows count alike; remove this key")
+        if encoding.masks:
+            raise ArgumentError("network.type", "a GAN needs rows of one length")
         self._config = config
         self.metric_names = ["d_loss", "g_loss"]
         self.repeats = {"network.discriminator_steps": config.discriminator_steps}
