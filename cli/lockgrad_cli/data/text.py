@@ -1,7 +1,6 @@
 """The `text` source: windows of characters, and the characters that follow them."""
 
 import dataclasses
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,9 +83,6 @@ class TextEncoding(Encoding, name="text"):
         if unknown := [text[place] for place in np.flatnonzero(ids == NEW_CLASS)]:
             notes.append(f"Left out {_never_seen(unknown, origin)}.")
         return ids[ids != NEW_CLASS] if unknown else ids
-
-    def to_text(self, ids: Iterable[int]) -> str:
-        return "".join(self.characters[number] for number in ids)
 
     def windows(self, text: str, path: Path) -> Fields:
         return self._cut(self._numbers(text), path)

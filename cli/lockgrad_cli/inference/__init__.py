@@ -1,1 +1,1 @@
-"""Using a trained model. All of it works from the run folder alone, without the training data."""
+"""Using a trained model. The run folder is enough, but for held-out rows and recommendations."""

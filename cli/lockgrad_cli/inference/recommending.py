@@ -40,8 +40,8 @@ class Recommendations:
     notes: list[str]
 
 
-class _History(NamedTuple):
-    """A table of past pairs, row by row."""
+class _Interactions(NamedTuple):
+    """A table of past pairs of a user and an item, row by row."""
 
     fields: Fields
     users: Labels
@@ -67,17 +67,17 @@ def recommend(
     user, item = _id_columns(run, column, ranked)
     worth, notes = _class_worths(run)
     table = _table_of_pairs(run, data)
-    history = _read_history(run, table, user, item)
-    own_rows = _rows_of(history.users, value, user)
-    known = [*filter(None, history.items.distinct())]
-    items = history.items.numbered(known).astype(np.int64)
+    past = _read_interactions(run, table, user, item)
+    own_rows = _rows_of(past.users, value, user)
+    known = [*filter(None, past.items.distinct())]
+    items = past.items.numbered(known).astype(np.int64)
     last_rows = np.full(len(known) + 1, -1)
     np.maximum.at(last_rows, items, np.arange(len(items)))  # blanks land in the spare last place
-    unseen = np.setdiff1d(np.arange(len(known)), items[own_rows & history.has_target])
+    unseen = np.setdiff1d(np.arange(len(known)), items[own_rows & past.has_target])
     if not len(unseen):
         raise InputError(f"{quoted(user)} {quoted(value)} has had every {quoted(item)} already")
     item_rows = last_rows[unseen]
-    fields = _candidates(run, history, user, item, items, item_rows, own_rows, notes)
+    fields = _candidates(run, past, user, item, items, item_rows, own_rows, notes)
     parts = [
         part.values if part.probabilities is None else part.probabilities @ worth
         for part in predict(run, Rows(fields))
@@ -86,7 +86,7 @@ def recommend(
     best = np.argsort(-scores, kind="stable")[:top]
     if len(best) < top:
         notes.append(f"Only {len(best):,} of the {len(known):,} values of {quoted(item)} are left to rank.")
-    names = [history.items.spellings[code].strip() for code in history.items.codes[item_rows[best]].tolist()]
+    names = [past.items.spellings[code].strip() for code in past.items.codes[item_rows[best]].tolist()]
     columns = {item: np.array(names, object)}
     columns |= {name: cells[item_rows[best]] for name, cells in kept_columns(run, table, keep).items()}
     ranking = {"prediction": scores[best].astype(run.encoding.dtype)}
@@ -154,7 +154,7 @@ def _table_of_pairs(run: TrainedModel, path: Path | None) -> NewData:
     return NewData(path=source.path, fields=run.predictor.fields, dialect=source)
 
 
-def _read_history(run: TrainedModel, data: NewData, user: str, item: str) -> _History:
+def _read_interactions(run: TrainedModel, data: NewData, user: str, item: str) -> _Interactions:
     encoding = run.encoding
     assert isinstance(encoding, TableEncoding)
     fields, table = encoding.read(data).fields, encoding.open(data)
@@ -164,7 +164,7 @@ def _read_history(run: TrainedModel, data: NewData, user: str, item: str) -> _Hi
         for name in targets:
             labels = parsed.labels(name)
             has_target = ~labels.blanks | (labels.numbered(encoding.classes or []) != UNKNOWN)
-        return _History(fields, parsed.labels(user), parsed.labels(item), has_target)
+        return _Interactions(fields, parsed.labels(user), parsed.labels(item), has_target)
 
 
 def _rows_of(users: Labels, value: str, column: str) -> Mask:
@@ -185,7 +185,7 @@ def _rows_of(users: Labels, value: str, column: str) -> Mask:
 
 def _candidates(
     run: TrainedModel,
-    history: _History,
+    past: _Interactions,
     user: str,
     item: str,
     items: Integers,
@@ -196,14 +196,14 @@ def _candidates(
     """A row for each of `item_rows`, with what describes the item from that row, and the rest the user's."""
     if own_rows.any():
         last = np.flatnonzero(own_rows)[-1]
-        base = {name: values[last] for name, values in history.fields.items()}
+        base = {name: values[last] for name, values in past.fields.items()}
     else:
-        base = {name: _unknown(run, name) for name in history.fields}
+        base = {name: _unknown(run, name) for name in past.fields}
     fields = {name: np.repeat(np.asarray(row)[None], len(item_rows), axis=0) for name, row in base.items()}
     columns = [each for each in input_columns(run.encoding) if each.field in fields and each.name != user]
-    of_items = [each for each in columns if each.name == item or _goes_with(each.of(history.fields), items)]
+    of_items = [each for each in columns if each.name == item or _goes_with(each.of(past.fields), items)]
     for column in of_items:
-        column.of(fields)[...] = column.of(history.fields)[item_rows]
+        column.of(fields)[...] = column.of(past.fields)[item_rows]
     if names := [each.name for each in of_items if each.name != item]:
         notes.append(f"Took {listed(names)} from the last row of each {quoted(item)}.")
     if names := [each.name for each in columns if each not in of_items]:

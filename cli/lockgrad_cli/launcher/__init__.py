@@ -1,1 +1,1 @@
-"""Starting and watching other processes: the ranks of a job, and the trials of a sweep."""
+"""Starting and watching runs: the ranks of a job, the trials of a sweep, and the folds of `cv`."""

@@ -11,7 +11,7 @@ from lockgrad_cli.report import charts
 from lockgrad_cli.report.findings import Cases, Target
 from lockgrad_cli.report.wording import positive_name, share, visible
 from lockgrad_cli.runs import formatting
-from lockgrad_cli.train.metrics import Ranking, positive_class
+from lockgrad_cli.train.metrics import ThresholdCurve, positive_class
 
 _MOST_CURVES = 10
 _ROWS_IN_A_BIN = 50
@@ -93,21 +93,21 @@ def _class_panels(target: Target, cases: Cases, threshold: float | None, identif
         place for place in np.argsort(-positives, kind="stable") if positives[place] and negatives[place]
     ]
     drawn = sorted(commonest[:_MOST_CURVES])
-    rankings = [Ranking.of(probabilities[:, place], hits[:, place], cases.weights) for place in drawn]
-    found = [*_ranking_charts(rankings, yes, identifier, is_single), _calibration(*stated, about, identifier)]
+    curves = [ThresholdCurve.of(probabilities[:, place], hits[:, place], cases.weights) for place in drawn]
+    found = [*_ranking_charts(curves, yes, identifier, is_single), _calibration(*stated, about, identifier)]
     if is_single:
-        return Panels(found, cut_offs=_cut_offs(rankings[0], threshold) if rankings else [])
+        return Panels(found, cut_offs=_cut_offs(curves[0], threshold) if curves else [])
     return Panels(
         found, legend=[visible(names[place]) for place in drawn], undrawn=len(commonest) - len(drawn)
     )
 
 
-def _ranking_charts(rankings: list[Ranking], yes: str, identifier: str, is_single: bool) -> list[Panel]:
-    if not rankings:
+def _ranking_charts(curves: list[ThresholdCurve], yes: str, identifier: str, is_single: bool) -> list[Panel]:
+    if not curves:
         return []
-    roc = [(np.append(0, each.false_positive_rate), np.append(0, each.recall)) for each in rankings]
-    stairs = list(map(_stairs, rankings))
-    usual = float(rankings[0].precision[-1])
+    roc = [(np.append(0, each.false_positive_rate), np.append(0, each.recall)) for each in curves]
+    stairs = list(map(_stairs, curves))
+    usual = float(curves[0].precision[-1])
     chance = f" Picking rows at random would give {share(usual)}, the dashed line." if is_single else ""
     return [
         Panel(
@@ -129,10 +129,10 @@ def _ranking_charts(rankings: list[Ranking], yes: str, identifier: str, is_singl
     ]
 
 
-def _stairs(ranking: Ranking) -> charts.Line:
+def _stairs(curve: ThresholdCurve) -> charts.Line:
     """Each precision over the rise in recall that comes with it. The area below is `average_precision`."""
-    rises = np.diff(ranking.recall, prepend=0) > 0
-    return np.append(0, ranking.recall[rises]).repeat(2)[1:-1], ranking.precision[rises].repeat(2)
+    rises = np.diff(curve.recall, prepend=0) > 0
+    return np.append(0, curve.recall[rises]).repeat(2)[1:-1], curve.precision[rises].repeat(2)
 
 
 def calibration_points(stated: Array, happened: Array, weights: Array) -> tuple[Array, Array]:
@@ -161,17 +161,17 @@ def _calibration(stated: Array, happened: Array, weights: Array, about: str, ide
     )
 
 
-def _cut_offs(ranking: Ranking, threshold: float | None) -> list[CutOff]:
+def _cut_offs(curve: ThresholdCurve, threshold: float | None) -> list[CutOff]:
     """The cut-off in use, and round ones that flag from a hundredth to most of the rows."""
     in_use = 0.5 if threshold is None else threshold
-    flagged = (ranking.positives + ranking.negatives) / (ranking.positives[-1] + ranking.negatives[-1])
-    rounded = {float(f"{each:.2g}") for each in ranking.thresholds[np.searchsorted(flagged, _FLAGGED_SHARES)]}
+    flagged = (curve.positives + curve.negatives) / (curve.positives[-1] + curve.negatives[-1])
+    rounded = {float(f"{each:.2g}") for each in curve.thresholds[np.searchsorted(flagged, _FLAGGED_SHARES)]}
     found: dict[int, CutOff] = {}
     for each in [*sorted(rounded), in_use]:
-        last = int(np.count_nonzero(ranking.thresholds >= each)) - 1
+        last = int(np.count_nonzero(curve.thresholds >= each)) - 1
         if last >= 0:
             found[last] = CutOff(
-                each, flagged[last], ranking.precision[last], ranking.recall[last], each == in_use
+                each, flagged[last], curve.precision[last], curve.recall[last], each == in_use
             )
         elif each == in_use:
             found[last] = CutOff(each, 0, np.nan, 0, True)

@@ -232,8 +232,8 @@ class _ClassScorer(Scorer):
             columns = [(probabilities[:, number], truth[:, 0] == number) for number in present]
         else:
             columns = [(probabilities[:, n], truth[:, n] == self._positive) for n in range(self._columns)]
-        rankings = (Ranking.of(*column, weights) for column in columns)
-        auc, precision = np.array([(each.auc, each.average_precision) for each in rankings]).reshape(-1, 2).T
+        curves = (ThresholdCurve.of(*column, weights) for column in columns)
+        auc, precision = np.array([(each.auc, each.average_precision) for each in curves]).reshape(-1, 2).T
         return {"auc": _mean(auc[~np.isnan(auc)]), "average_precision": _mean(precision)}
 
 
@@ -287,7 +287,7 @@ def class_scores(true: Array, predicted: Array, right: Array) -> dict[str, Array
     }
 
 
-class Ranking(NamedTuple):
+class ThresholdCurve(NamedTuple):
     """The weight of the positive and of the negative cases that reach each probability, the highest first."""
 
     thresholds: Array
@@ -295,7 +295,7 @@ class Ranking(NamedTuple):
     negatives: Array
 
     @classmethod
-    def of(cls, probabilities: Array, is_positive: Array, weights: Array) -> "Ranking":
+    def of(cls, probabilities: Array, is_positive: Array, weights: Array) -> "ThresholdCurve":
         order = np.argsort(-probabilities)
         probabilities, is_positive, weights = probabilities[order], is_positive[order], weights[order]
         last_of_tie = np.append(probabilities[1:] != probabilities[:-1], True)

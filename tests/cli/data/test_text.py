@@ -16,8 +16,12 @@ def load(folder, content=TEXT, **keys):
     return Text(path=written(folder, content, "text.txt"), context=4, **keys).load(CLASSES)
 
 
+def spelt(encoding, ids):
+    return "".join(encoding.characters[number] for number in ids)
+
+
 def windows(dataset, split, name):
-    return [dataset.encoding.to_text(row) for row in split.fields[name][split.rows]]
+    return [spelt(dataset.encoding, row) for row in split.fields[name][split.rows]]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +56,7 @@ def test_a_validation_text_is_scored_whole(tmp_path):
 def test_characters_that_training_never_saw_count_as_wrong(tmp_path):
     dataset = load(tmp_path)
     rows = read_new(dataset, written(tmp_path, "caZt is", "other.txt"), labelled=True)
-    assert dataset.encoding.to_text(rows.fields["x"][0]) == "ca t"
+    assert spelt(dataset.encoding, rows.fields["x"][0]) == "ca t"
     assert (rows.fields["y"] == NEW_CLASS).tolist() == [[False, True, False, False]]
     assert rows.new_classes == ["Z"]
     assert rows.notes == [
@@ -79,4 +83,4 @@ def test_fine_tuning_loses_no_characters_unless_told_to(tmp_path):
 def test_an_unknown_character_keeps_its_place_in_new_text(tmp_path):
     encoding = load(tmp_path).encoding
     rows = encoding.read(NewData(path=written(tmp_path, "caZts", "other.txt"), fields=["x"]))
-    assert [*map(encoding.to_text, rows.fields["x"])] == ["ca t"]
+    assert [spelt(encoding, row) for row in rows.fields["x"]] == ["ca t"]

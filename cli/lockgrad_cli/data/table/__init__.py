@@ -1,4 +1,4 @@
-"""The `table` source: CSV, TSV, Parquet and JSON Lines. pyarrow is imported only when a file is read.
+"""The `table` source: CSV, TSV, Parquet, JSON Lines and workbooks. Only reading a file imports pyarrow.
 
 `formats` reads a file once, into a `store`. A `profile` of each column tells `parsing` how to read its cells.
 `fitting` fits the `columns` on the training rows, and `encoding` turns them into fields. `loading` runs all.
