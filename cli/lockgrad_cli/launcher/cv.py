@@ -14,14 +14,20 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Rows
 from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.distributed.devices import require_runnable
-from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from lockgrad_cli.distributed.process_group import SINGLE_PROCESS
 from lockgrad_cli.inference.evaluation import Evaluation, evaluate_rows
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.launcher.run import RunOnRanks, check_for_this_machine, preflight_new_run, starts_own_ranks
+from lockgrad_cli.launcher.run import (
+    RunOnRanks,
+    check_for_this_machine,
+    load_new_run,
+    preflight_new_run,
+    starts_own_ranks,
+)
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer
-from lockgrad_cli.train.run import Run, new_run
+from lockgrad_cli.train.run import new_run
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ def run_fold(config: JobConfig, fold: HeldOutFold, observer: Observer, interrupt
             with interrupt.at_once():
                 check_for_this_machine(config, dataset).check_initial_weights()
                 ranks = RunOnRanks(config.parallel.devices, observer, interrupt)
-                ranks.train(partial(_new_run_on_rank, config, fold, out))
+                ranks.train(partial(load_new_run, config, out, test_fold=fold))
         else:
             with interrupt.at_once():
                 run = new_run(config, dataset, out, observer, SINGLE_PROCESS, preflight_new_run)
@@ -66,12 +72,6 @@ def run_fold(config: JobConfig, fold: HeldOutFold, observer: Observer, interrupt
     # By time an ensemble has one fold, which all its members hold out.
     unused = len(dataset.validation or ()) if encoding.folds == 1 else 0
     return FoldResult(len(dataset.training) - unused, trained.weights_path.name, evaluation)
-
-
-def _new_run_on_rank(
-    config: JobConfig, fold: HeldOutFold, out: Path, observer: Observer, group: ProcessGroup
-) -> Run:
-    return new_run(config, load_data(config, test_fold=fold), out, observer, group, preflight_new_run)
 
 
 def summarize(results: Sequence[FoldResult]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from lockgrad_cli.check.inspection import job_warnings
 from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
+from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.distributed.devices import device_note, require_runnable
 from lockgrad_cli.distributed.process_group import ProcessGroup, local_launcher
 from lockgrad_cli.runs.folder import RunFolder
@@ -58,7 +59,7 @@ def try_device(trainer: Trainer, observer: Observer) -> None:
 def checked_new_run(config: JobConfig, out: Path | None) -> RunOpener:
     """Check a new job here, so that one that is refused starts no ranks."""
     check_for_this_machine(config, load_data(config)).check_initial_weights()
-    return partial(_new_run, config, out)
+    return partial(load_new_run, config, out)
 
 
 def checked_resumed_run(folder: RunFolder, overrides: Sequence[str]) -> RunOpener:
@@ -99,8 +100,15 @@ class RunOnRanks:
             self._observer.stopped()
 
 
-def _new_run(config: JobConfig, out: Path | None, observer: Observer, group: ProcessGroup) -> Run:
-    return new_run(config, load_data(config), out, observer, group, preflight_new_run)
+def load_new_run(
+    config: JobConfig,
+    out: Path | None,
+    observer: Observer,
+    group: ProcessGroup,
+    test_fold: HeldOutFold | None = None,
+) -> Run:
+    """Load a job's data and make its run. With the first two arguments bound, this is a `RunOpener`."""
+    return new_run(config, load_data(config, test_fold=test_fold), out, observer, group, preflight_new_run)
 
 
 def _resumed_run(path: Path, overrides: Sequence[str], observer: Observer, group: ProcessGroup) -> Run:
