@@ -1,5 +1,6 @@
 """The memory behind tensors: aligned arrays, values computed when first read, and a device's arrays."""
 
+import itertools
 import mmap
 import threading
 from abc import ABC, abstractmethod
@@ -14,15 +15,23 @@ from lockgrad.resources import available_threads
 
 CACHE_LINE = 64
 _PAGE = 4096
+_LARGE = 128 << 10  # bytes
+_PLACES = itertools.count(step=5 * CACHE_LINE)
 _CHUNK = 1 << 16
 _FEWEST_FOR_THREADS = 1 << 21
 _MOST_THREADS = 4  # More would wait for the interpreter's lock.
 
 
 def allocate(spec: Spec, alignment: int = CACHE_LINE) -> Array:
-    """An uninitialized array that starts on a cache line, so that no vector load straddles two."""
-    raw = np.empty(spec.nbytes + alignment, np.uint8)
-    start = -raw.ctypes.data % alignment
+    """An uninitialized array that starts on a cache line, so that no vector load straddles two.
+
+    Large ones start on different lines of a page. Left to the system, a weight and its optimizer's state
+    would all start on the same one, and compete for the same sets of the caches.
+    """
+    is_staggered = spec.nbytes >= _LARGE and alignment == CACHE_LINE
+    period, place = (_PAGE, next(_PLACES)) if is_staggered else (alignment, 0)
+    raw = np.empty(spec.nbytes + period, np.uint8)
+    start = (place - raw.ctypes.data) % period
     return raw[start : start + spec.nbytes].view(spec.dtype).reshape(spec.shape)
 
 
