@@ -72,9 +72,13 @@ class Strip:
         """Prefetch a later term; only a little later if terms crowd a few sets and would evict each other."""
         stride, size = self.strides[-1], self.start.dtype.itemsize
         sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * size)
-        later = self.at(term) + min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride
-        for offset in range(0, max(self.width, 1), CACHE_LINE // size):
-            (later + offset).prefetch()
+        self.fetch(term, min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride)
+
+    def fetch(self, term: Point, shift: Integer) -> None:
+        """Prefetch what lies so many elements after a term."""
+        start = self.at(term) + shift
+        for offset in range(0, max(self.width, 1), CACHE_LINE // self.start.dtype.itemsize):
+            (start + offset).prefetch()
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,10 +212,15 @@ class Matmul:
         """The strip of the tile at this corner."""
         if packed_rows is None:
             return self._strip(self.left, corner)
-        row: Integer = 0
-        for axis in (*self.untiled, self.tiling.row_axis):
-            row = row * self._packed_side(axis) + corner[axis] - section.corner[axis]
-        return self._packed(packed_rows + row * (self.terms + _SKEW), section, self.tiling.rows)
+        room = packed_rows + self._place_of(corner, section) * (self.terms + _SKEW)
+        return self._packed(room, section, self.tiling.rows)
+
+    def _place_of(self, row: Point, section: Section) -> Integer:
+        """A row's number in its section, counting in whole tiles."""
+        place: Integer = 0
+        for axis in (*self.untiled, *self.tiling.whole_axes, self.tiling.row_axis):
+            place = place * self._packed_side(axis) + row[axis] - section.corner[axis]
+        return place
 
     def _packed_side(self, axis: int) -> int:
         unit = self.tiling.rows if axis == self.tiling.row_axis else 1
@@ -268,7 +277,7 @@ class Matmul:
         for stretch in self._stretches(tile, section):
             for packs in function.branches(is_first) if sections.packs_right else [False]:
                 panel = packed if sections.packs_right and not packs else tile.panel
-                times = 1 if packs else self.unrolled if is_whole else min(self.unrolled, 2)
+                times = 1 if packs else self.unrolled if is_whole else math.gcd(self.unrolled, 2)
                 for point in self._points(stretch, outer):
                     for index in function.unrolled(*stretch.ranges[last], times):
                         term = {**point, last: index}
@@ -299,9 +308,18 @@ class Matmul:
             with nullcontext() if section.ends_sum is None else function.when(section.ends_sum):
                 for column in range(0, tile.panel.width, CACHE_LINE // self.dtype.itemsize):
                     self.body.fetch({**row, self.column_axis: row[self.column_axis] + column})
+            if self.sections.fetches_next_panel:
+                self._fetch_next_panel(tile.panel, section, row)
             start = first + self._row_number(tile, offset) * length
             ranges = {**section.ranges, axis: (start, function.smaller(start + length, end))}
             yield Section(section.corner, ranges, None, None)
+
+    def _fetch_next_panel(self, panel: Strip, section: Section, row: Point) -> None:
+        """Prefetch this row's share of the terms of the panel that follows."""
+        share = ceil_div(self.terms, math.prod(self.sides[axis] for axis in self.loop.kept[:-1]))
+        first, term = self._place_of(row, section) * share, {x: section.corner[x] for x in self.loop.reduced}
+        for each in self.function.loop(0, share):
+            panel.fetch(term, (first + each) * panel.strides[-1] + panel.width)
 
     def _each_row(self, tile: Tile) -> Iterator[Point]:
         """Loop over the offsets of a tile's rows."""

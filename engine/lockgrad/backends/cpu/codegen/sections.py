@@ -15,7 +15,7 @@ from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.ops.reductions import RUN
 
 _PANEL_SHARE = 1 / 2  # of the first-level cache
-_LEFT_SHARE, _WAITING_SHARE = 1 / 2, 1 / 4  # of the second
+_LEFT_SHARE = _WAITING_SHARE = 1 / 4  # of the second
 _MOST_CACHE = 1 << 20  # bytes that are counted on, since the shares of it lie on the stack
 _FEWEST_READS = 3  # of a packed copy, to be worth making
 _FEWEST_TERMS = 128  # that a row is counted as, so that a short sum's section is not much taller
@@ -36,6 +36,8 @@ class Sections:
     fetches_left: bool
     fetches_right: bool
     """Whether its terms lie too far apart for the CPU's own prefetcher."""
+    fetches_next_panel: bool
+    """Whether the right operand comes from so far that a panel is asked for while the one before is used."""
 
 
 def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
@@ -71,6 +73,7 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
 
     far_left, far_right = is_scattered(left, height), is_scattered(right, tiling.columns)
     is_transposed = left.strides[tiling.row_axis] == 1 and not tiling.whole_axes
+    is_one_stride = sides[loop.reduced[-1]] == terms
     panels = ceil_div(sides[column_axis], tiling.columns)
     return Sections(
         order=(*batch_axes, *row_axes, column_axis, *loop.reduced),
@@ -80,6 +83,7 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
         packs_right=far_right and rows > _FEWEST_READS * height,
         fetches_left=far_left,
         fetches_right=far_right,
+        fetches_next_panel=far_right and is_one_stride and loop.depth * lengths[column_axis] > second,
     )
 
 

@@ -94,12 +94,13 @@ def test_a_weights_gradient_is_packed_into_a_good_part_of_each_cache(formula, le
     assert sections.packs_left
     assert sections.packs_right
     assert 0.3 < term_bytes * tiling.columns / caches.first < 0.55
-    assert 0.3 < term_bytes * sections.sides[tiling.row_axis] / caches.second < 0.55
+    assert 0.15 < term_bytes * sections.sides[tiling.row_axis] / caches.second < 0.3
+    assert sections.fetches_next_panel
 
 
 def test_a_small_product_is_neither_cut_nor_packed():
     _, _, sections = sections_of("km,kn->mn", (128, 64), (128, 64), target.Caches())
-    assert not (sections.cut or sections.packs_left or sections.packs_right)
+    assert not (sections.cut or sections.packs_left or sections.packs_right or sections.fetches_next_panel)
 
 
 @pytest.mark.parametrize(
