@@ -16,7 +16,7 @@ from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim import Optimizer
 from lockgrad.specs import BuiltLayer, Field, LayerError, Network
 from lockgrad_cli.config import EnsembleNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
-from lockgrad_cli.data import Encoding
+from lockgrad_cli.data import Encoding, TextEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.ensemble import build_ensemble
 from lockgrad_cli.model.python_source import fields_named, make_module, pointing_at
@@ -98,10 +98,14 @@ def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, 
             )
         else:
             assert isinstance(config, SequentialNetwork)
-            width, channels = encoding.output_width, _target_channels(encoding, fields)
-            model = Model.of(
-                Network(config.layers, fields, target_width=width, target_channels=channels), dtype
+            network = Network(
+                config.layers,
+                fields,
+                target_width=encoding.output_width,
+                target_channels=_target_channels(encoding, fields),
+                predicts_next=isinstance(encoding, TextEncoding),
             )
+            model = Model.of(network, dtype)
         model.freeze(config.freeze)
     return model
 

@@ -100,16 +100,23 @@ class Pool(Module):
 
 
 class Upsample(Module):
-    """Enlarges pictures by `scale`, as `interpolate` does."""
+    """Resizes pictures to `size` or by `scale`, as `interpolate` does."""
 
     def __init__(
-        self, scale: float | Sequence[float] = 2, mode: Interpolation = "nearest", align_corners: bool = False
+        self,
+        size: Sides | None = None,
+        scale: float | Sequence[float] | None = None,
+        mode: Interpolation = "nearest",
+        align_corners: bool = False,
     ) -> None:
-        self.scale, self.mode, self.align_corners = _scales(scale), mode, align_corners
+        if (size is None) == (scale is None):
+            raise ArgumentError("size", "give either this or `scale`")
+        self.size, self.scale = size, None if scale is None else _scales(scale)
+        self.mode, self.align_corners = mode, align_corners
         _check_mode(mode, align_corners)
 
     def forward(self, x: Tensor) -> Tensor:
-        return interpolate(x, scale=self.scale, mode=self.mode, align_corners=self.align_corners)
+        return interpolate(x, self.size, self.scale, self.mode, self.align_corners)
 
 
 def interpolate(

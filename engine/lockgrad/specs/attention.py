@@ -88,6 +88,7 @@ class Pool(Layer):
         return x.ndim == 4
 
     def connect(self, site: Site) -> Forward:
+        site.reads_ahead("each place needs an output of its own, so remove this layer")
         site.built.padding = None
         if site.input.ndim != 4:
             require_axes(site.input, "[rows, length, features]")

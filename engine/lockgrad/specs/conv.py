@@ -1,6 +1,6 @@
 """The layers of a config that work on pictures and signals: convolutions, pools and upsampling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
 
 from annotated_types import Ge, Le
@@ -56,20 +56,27 @@ class Conv1d(Convolution):
     """The window's size."""
     stride: Count = 1
     """How far the window moves."""
-    padding: Natural | Literal["same", "causal"] = 0
-    """The zeros added on each side. `same` keeps the length; so does `causal`, which reads no later place."""
+    padding: Natural | Literal["same", "causal"] | None = None
+    """The zeros added on each side. `same` keeps the length; so does `causal`, which reads no later place.
+    Default: `causal` on `text` data, else 0."""
     dilation: Count = 1
     """How far apart the window's elements lie."""
 
     def build(self, site: Site) -> nn.Module:
+        if not site.built.channels_first:
+            site.reads_ahead("it takes the places for channels, so put a `transpose` before and after it")
+        if self.padding != "causal" and self.kernel > 1:
+            site.reads_ahead("leave this key out, which makes it `causal`", "padding")
         inputs, out = self.channels(site, "[rows, channels, length]")
         if self._shortest > (length := site.input.shape[2]):
             raise ArgumentError("kernel", f"a window of {self._span} does not fit in a length of {length}")
-        settings = self.kernel, self.stride, self.padding, self.dilation, self.groups, self.bias, self.init
-        return nn.Conv1d(inputs, out, *settings)
+        settings = self.kernel, self.stride, self.padding or 0, self.dilation, self.groups, self.bias
+        return nn.Conv1d(inputs, out, *settings, self.init)
 
     def connect(self, site: Site) -> Forward:
         """A row of a padded batch gets the real outputs that it would get alone."""
+        if self.padding is None:
+            return replace(self, padding="causal" if site.block.predicts_next else 0).connect(site)
         convolve, before = super().connect(site), site.padding
         if before is None:
             return convolve
@@ -92,7 +99,7 @@ class Conv1d(Convolution):
     @property
     def _shortest(self) -> int:
         """The least length that gives an output."""
-        return 1 if isinstance(self.padding, str) else self._span - 2 * self.padding
+        return 1 if isinstance(self.padding, str) else self._span - 2 * (self.padding or 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,7 +186,7 @@ class Upsample(WindowLayer):
 
     def build(self, site: Site) -> nn.Module:
         require_axes(site.input, _PICTURES)
-        return nn.Upsample(self.scale, self.mode, self.align_corners)
+        return nn.Upsample(None, self.scale, self.mode, self.align_corners)
 
 
 def _check_window(x: Tensor, kernel: Size, padding: Margin, dilation: Size = 1) -> None:

@@ -182,6 +182,7 @@ class Block:
     names: LayerNames
     target_width: int | None
     target_channels: int | None
+    predicts_next: bool
     built: list[BuiltLayer] = dataclasses.field(default_factory=list)
     fields_read: list[str] = dataclasses.field(default_factory=list)
     masks: Values = dataclasses.field(default_factory=dict)
@@ -280,6 +281,12 @@ class Site:
         """The error to raise for a key that lies deeper than the layer's own."""
         return LayerError((*self.built.path, *key), problem)
 
+    def reads_ahead(self, advice: str, *key: str) -> None:
+        """Refuse a layer that reads later places of a sequence, if those are the target."""
+        if self.block.predicts_next:
+            problem = f"`{self.built.layer.type_name}` would see the characters that it is to predict"
+            raise self.error(f"{problem}; {advice}", *key)
+
     def own(self, module: Module) -> None:
         """Register `module` under the layer's name, so that its parameters are trained and saved."""
         self.block.names.claim_tensors(self.built.name, module.named_tensors())
@@ -338,6 +345,7 @@ class Network(Module):
 
     The first layer reads the field `start`, unless it has an `input`. `out: auto` stands for
     `target_width`, or in a convolution for `target_channels`. `path` begins the key path of every error.
+    `predicts_next` says that the target at each place is the next place's input, as in a text.
     """
 
     def __init__(
@@ -348,6 +356,7 @@ class Network(Module):
         start: str = "x",
         target_width: int | None = None,
         target_channels: int | None = None,
+        predicts_next: bool = False,
         names: LayerNames | None = None,
         path: KeyPath = ("layers",),
     ) -> None:
@@ -360,8 +369,8 @@ class Network(Module):
                 )
                 for name, field in fields.items()
             }
-            names = names or LayerNames()
-            block = Block(path, sources, names, target_width, target_channels, masks=_masks(fields, batch))
+            names, masks = names or LayerNames(), _masks(fields, batch)
+            block = Block(path, sources, names, target_width, target_channels, predicts_next, masks=masks)
             first = layers[0].input
             source = block.find(first or start, (*path, 0, "input") if first else (*path, 0))
             self._run, output = block.build(layers, source)

@@ -57,6 +57,7 @@ class GroupNorm(ChannelNorm):
 
     def build(self, site: Site) -> nn.Module:
         require_axes(site.input, "[rows, channels, ...]")
+        site.reads_ahead("use `layer_norm` or `rms_norm`")
         return nn.GroupNorm(self.groups, site.input.shape[1], epsilon=self.epsilon)
 
 

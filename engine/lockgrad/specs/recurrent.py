@@ -26,6 +26,8 @@ class Recurrent(Layer, abstract=True):
 
     def connect(self, site: Site) -> Forward:
         require_axes(site.input, "[rows, length, features]")
+        if self.bidirectional:
+            site.reads_ahead("remove this key", "bidirectional")
         module = self.module(site.input.shape[-1], self.hidden, self.depth, bidirectional=self.bidirectional)
         site.own(module)
         site.built.channels_first = False

@@ -79,13 +79,31 @@ def test_it_warns_of_what_is_seldom_meant(tmp_path):
     network = {"layers": [{"type": "embedding", "dim": 3}, {"type": "attention", "causal": False}]}
     job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
     assert "causal: true" in printed_json("check", job)["warnings"][0]
-    network["layers"][1:] = [
-        "transpose",
-        {"type": "conv1d", "out": 3, "kernel": 3, "padding": 1},
-        "transpose",
-    ]
-    job = write_config(tmp_path, {"type": "text", "path": "text.txt", "context": 4}, network)
-    assert "`conv1d_1` sees the characters" in printed_json("check", job)["warnings"][0]
+
+
+def text_job(folder, layers):
+    (folder / "text.txt").write_text("abc" * 9)
+    network = {"layers": [{"type": "embedding", "dim": 4}, *layers, linear(3)]}
+    return write_config(folder, {"type": "text", "path": "text.txt", "context": 4}, network)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        ["transpose", {"type": "conv1d", "out": 3, "kernel": 3, "padding": "same"}, "transpose"],
+        [{"type": "conv1d", "out": 4, "kernel": 3, "padding": "causal"}],
+        [{"type": "gru", "hidden": 2, "bidirectional": True}],
+        [{"type": "group_norm", "groups": 2}],
+        ["pool", {"type": "reshape", "shape": [1, 4]}, {"type": "add", "with": "embedding_1"}],
+    ],
+)
+def test_a_layer_that_reads_ahead_in_a_text_is_refused(tmp_path, layers):
+    assert "would see the characters" in trainer("check", text_job(tmp_path, layers), exit_code=2)
+
+
+def test_a_convolution_of_a_text_is_causal_by_default(tmp_path):
+    job = text_job(tmp_path, ["transpose", {"type": "conv1d", "out": 3, "kernel": 3}, "transpose"])
+    assert not printed_json("check", job)["warnings"]
 
 
 def test_run_warns_of_all_that_check_does(tmp_path):

@@ -89,7 +89,7 @@ LAYERS = {
     "transposed conv": (lambda: nn.ConvTranspose2d(4, 2, 3, stride=2), PICTURES),
     "max pool": (lambda: nn.MaxPool2d(3, 2, padding=1), PICTURES),
     "average pool": (lambda: nn.AvgPool2d(2), PICTURES),
-    "upsample": (lambda: nn.Upsample(2, "bilinear"), PICTURES),
+    "upsample": (lambda: nn.Upsample(None, 2, "bilinear"), PICTURES),
     "batch norm": (lambda: nn.BatchNorm(4), PICTURES),
     "group norm": (lambda: nn.GroupNorm(2, 4), PICTURES),
     "layer norm": (lambda: nn.LayerNorm(4), SEQUENCES),
