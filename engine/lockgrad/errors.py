@@ -35,7 +35,8 @@ class BoundsError(LockgradError, IndexError):
 
     @classmethod
     def of(cls, field: str, value: int, limit: int) -> "BoundsError":
-        return cls(f"`{field}` holds the value {value}, outside the range 0 to {limit - 1}")
+        advice = "; a cross entropy leaves out such labels with `ignore_index=-100`" if value == -100 else ""
+        return cls(f"`{field}` holds the value {value}, outside the range 0 to {limit - 1}{advice}")
 
 
 class GradientError(LockgradError, RuntimeError):

@@ -47,6 +47,7 @@ def test_a_call_in_pytorchs_spelling_is_given_ours(mistake, ours):
         (X, "requires_grad_", "`x.requires_grad = True`"),
         (X, "to", "write `astype`"),
         (nn.Tanh(), "to", "device="),
+        (nn.functional, "max_pool2d", "`nn.MaxPool2d(2)(x)`"),
         (lockgrad, "cat", "write `concat`"),
         (lockgrad, "exp", "write `x.exp(...)`"),
         (nn, "CrossEntropyLoss", "`functional.cross_entropy`"),
@@ -75,3 +76,12 @@ def test_other_errors_stay_as_they_are():
 @pytest.mark.parametrize("function", [lockgrad.concat, nn.functional.relu, nn.functional.pad, Tensor.sort])
 def test_a_public_function_still_pickles(function):
     assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_the_first_argument_of_upsample_is_the_size_as_in_pytorch():
+    assert nn.Upsample(3)(lockgrad.ones((1, 1, 2, 2))).shape == (1, 1, 3, 3)
+
+
+def test_pytorchs_mark_of_an_ignored_label_is_explained():
+    with pytest.raises(IndexError, match="ignore_index=-100"):
+        nn.functional.cross_entropy(X, Tensor([-100]))
