@@ -155,7 +155,7 @@ class Arrays(ArraySource):
         return TokenRule(_by_field(self.padding), _by_field(self.lengths), self.max_tokens)
 
     def load(self, options: LoadOptions) -> Dataset:
-        return self._dataset(*_read(self.path, self.target), str(self.path), self.validation, options)
+        return self._dataset(*read_fields(self.path, self.target), str(self.path), self.validation, options)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,7 +221,7 @@ class ArraysEncoding(Encoding, name="arrays"):
     token_rule: TokenRule = dataclasses.field(default_factory=TokenRule)
 
     def read(self, data: NewData) -> Rows:
-        origin, (found, of_lists), notes = str(data.path), _read(data.path, self.target), list[str]()
+        origin, (found, of_lists), notes = str(data.path), read_fields(data.path, self.target), list[str]()
         owners = {mask: name for name, mask in self.masks.items() if mask == f"{name}_mask"}
         arrays = {name: _require(found, name, origin) for name in (owners.get(n, n) for n in data.fields)}
         _check_lengths(arrays, origin)
@@ -233,7 +233,9 @@ class ArraysEncoding(Encoding, name="arrays"):
         rows = self.convert(_tokens(arrays, masks), origin, notes)
         for name, array in rows.fields.items():
             row_shape, trained = array.shape[1 + prebatched :], self.case_shape(name)
-            if row_shape != trained:
+            if (row_shape, trained) == ((), (1,)):
+                rows.fields[name] = array[..., np.newaxis]
+            elif row_shape != trained:
                 raise InputError(
                     f"{origin}: the rows of {quoted(name)} have the shape {list(row_shape)}, "
                     f"and in the training data {list(trained)}"
@@ -305,7 +307,7 @@ def _by_field(value: Value | dict[str, Value] | None) -> dict[str, Value]:
     return value if isinstance(value, dict) else {} if value is None else {"x": value}
 
 
-def _read(path: Path, target: str | None) -> tuple[Fields, Masks]:
+def read_fields(path: Path, target: str | None) -> tuple[Fields, Masks]:
     """A file's or a folder's fields, with the masks of those that came as lists."""
     return read_lists(path, target) if path.suffix.lower() in LIST_SUFFIXES else (read_arrays(path), {})
 

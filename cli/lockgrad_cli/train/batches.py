@@ -164,7 +164,8 @@ class DataLoader:
     The step holds the named fields whole and gathers its own rows, so its input is `rows`. Pictures that
     stay in their files are an input too. `masks` names the mask of each field of sequences, which are cut to
     the size of the input `places`. Prebatched data has no `batch_size`: there a row is a whole batch, which
-    is an input that is read where it lies, unless a step accumulates several.
+    is an input that is read where it lies, unless a step accumulates several. With `numbered`, the input
+    `first_row` says where a step's rows start in the split, and they draw as they would in one large batch.
     """
 
     def __init__(
@@ -180,6 +181,7 @@ class DataLoader:
         augmentations: Sequence[Augmentation] = (),
         masks: Mapping[str, str] = {},
         buckets: int | None = None,
+        numbered: bool = False,
     ) -> None:
         self.batch_size, self._even, self._dtype = batch_size, even, dtype
         masks = {name: mask for name, mask in masks.items() if name in names}
@@ -191,6 +193,10 @@ class DataLoader:
             [split.fields[mask] for mask in masks.values()], split.rows, buckets or MOST_BUCKETS
         )
         self.sampler = BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even, lengths)
+        self._places: Array | None = None
+        if numbered:
+            self._places = np.zeros(split.rows.max() + 1, INT64)
+            self._places[split.rows] = np.arange(len(split))
         self._augmentations = augmentations
         if augmentations:
             axes = 1 if batch_size else 2
@@ -208,9 +214,10 @@ class DataLoader:
 
     def inputs(self, rows: Array) -> StepInputs:
         """The inputs of the steps that have these row numbers, as the sampler has just given them."""
+        inputs: StepInputs = {} if self._places is None else {"first_row": self._places[rows[:, 0]]}
         if not self._gathers:
-            return {f"{name}[0]": Indexed(x, rows[:, 0], lasting=True) for name, x in self._arrays.items()}
-        inputs: StepInputs = {"rows": rows}
+            return inputs | {f"{n}[0]": Indexed(x, rows[:, 0], lasting=True) for n, x in self._arrays.items()}
+        inputs["rows"] = rows
         if self._sequences:
             inputs["places"] = np.zeros((len(rows), 1, self.sampler.length_of(rows)), BOOL)
         for name, decoder in self._decoders.items():
@@ -219,7 +226,8 @@ class DataLoader:
 
     def example_inputs(self) -> list[dict[str, Spec]]:
         """The inputs of each shape of step in an epoch, the largest first."""
-        return [self._example(width, length) for width, length in self.sampler.shapes()]
+        first_row = {} if self._places is None else {"first_row": Spec((), INT64)}
+        return [first_row | self._example(width, length) for width, length in self.sampler.shapes()]
 
     def _example(self, width: int, length: int | None) -> dict[str, Spec]:
         if not self._gathers:
@@ -235,6 +243,8 @@ class DataLoader:
         longest = max(array.shape[1] if len(array.shape) > 1 else 1 for array in self._arrays.values())
 
         def make(part: Tensors, start: Tensor | int, share: float) -> Batch:
+            if "first_row" in inputs:
+                start = start + inputs["first_row"]
             if self.batch_size:
                 return self._batch(self._gathered(part, length), share, RandomStream(seed, step, start))
             stored = {name: take(whole, part["rows"][0]) for name, whole in self._whole.items()}

@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from lockgrad.core.context import default_float, no_grad
-from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor
 from lockgrad.ir.dtypes import Array
 from lockgrad.optim.averaging import WeightAverage
@@ -49,7 +48,12 @@ class Validator:
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
         self._new_scorer = functools.partial(objective.scorer, scores, threshold)
         self.loader = DataLoader(
-            split, objective.fields, dtype=self._dtype, batch_size=batch_size, masks=objective.masks
+            split,
+            objective.fields,
+            dtype=self._dtype,
+            batch_size=batch_size,
+            masks=objective.masks,
+            numbered=objective.validates_with_noise,
         )
         self.step = Step(self._eval_step, settings)
 
@@ -74,9 +78,9 @@ class Validator:
     def _eval_step(self, /, **inputs: Tensor) -> Tensors:
         self._objective.model.module.eval()
         # Training counts its steps from 1, so the random numbers of step 0 are none of its own.
-        with default_float(self._dtype), no_grad(), keyed(self._seed, 0), self._weights():
-            (batch,) = self.loader.batches(inputs)
-            results = self._objective.eval_step(batch.fields)
+        with default_float(self._dtype), no_grad(), self._weights():
+            (batch,) = self.loader.batches(inputs, self._seed, step=0)
+            results = batch.run(self._objective.eval_step)
             if (scorer := self._new_scorer()) and not scorer.reads_logits:
                 results[OUTPUT] = results[OUTPUT].argmax()  # A language model's logits stay in the step.
             return results

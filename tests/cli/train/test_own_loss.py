@@ -63,6 +63,19 @@ def test_other_entries_are_logged_validated_and_evaluated(tmp_path):
     assert scores["mean"] == pytest.approx(mean, rel=1e-5)
 
 
+def test_each_row_is_validated_with_noise_of_its_own(tmp_path):
+    job = own_loss_job(tmp_path, NOISY, dtype="float64", data={"validation": 0.5})
+    folders = [run(job, "optimizer.lr=0", f"data.batch_size={size}", out=f"by_{size}") for size in (2, 100)]
+    np.testing.assert_allclose(*(column(folder, "val_loss")[0] for folder in folders), rtol=1e-12)
+
+
+def test_a_number_for_each_row_stands_for_a_row_of_one(tmp_path):
+    x = np.linspace(0, 1, 8)
+    folder = run(own_loss_job(tmp_path, "self(x).mean()", {"x": x[:, None], "y": x}, inputs=1))
+    np.savez(tmp_path / "flat.npz", x=x)
+    assert predictions(folder, "flat.npz") == predictions(folder, "data.npz")
+
+
 def test_its_random_numbers_agree_across_modes_accumulation_and_a_resume(tmp_path):
     job = own_loss_job(tmp_path, NOISY, dtype="float64", data={"validation": 0.3})
     eager, graph, static = (run(job, f"mode={mode}", out=mode) for mode in MODES)

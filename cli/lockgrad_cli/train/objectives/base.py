@@ -55,6 +55,8 @@ class Objective(ABC):
     """The field that tells how much each row counts in the loss and the scores."""
     noise: Noise | None = None
     """Set if the predictor makes samples from noise, and so predicts nothing about a row."""
+    validates_with_noise = False
+    """Whether each row gets random numbers of its own in `eval_step`. Otherwise all batches get the same."""
     masks: Mapping[str, str] = {}
     """The mask of each field whose rows have different lengths. A batch brings it along with that field."""
     repeats: Mapping[str, int] = {}

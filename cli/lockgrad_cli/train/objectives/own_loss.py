@@ -42,6 +42,7 @@ class OwnLoss(Objective):
 
     loss_name = "loss"
     logits_from = None
+    validates_with_noise = True
 
     def __init__(
         self, network: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str
