@@ -1,6 +1,7 @@
 # A physics-informed network (PINN), which solves the heat equation from its derivatives.
 #
 # It has no targets: the data is only the points at which the equation must hold.
+# Afterwards: echo '{"x": 0.5, "t": 1}' > point.jsonl; trainer predict RUN point.jsonl   (exactly: 0.368)
 name: pinn
 
 data:

@@ -1,5 +1,6 @@
 # A U-Net that finds the digits in a picture, with a class for each pixel.
 #
+# Afterwards: trainer predict RUN data/scenes.npz --out masks.npy
 # The digits are "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak,
 # UCI Machine Learning Repository, CC BY 4.0, from scikit-learn's copy.
 name: unet

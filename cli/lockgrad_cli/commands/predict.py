@@ -8,7 +8,7 @@ from lockgrad_cli.commands.options import PATH, force_option, json_option, run_a
 from lockgrad_cli.commands.results import deliver, deliver_file, last_option, out_option, threshold_option
 from lockgrad_cli.display.terminal import print_notes
 from lockgrad_cli.inference.inputs import check_keepable, formula_notes, held_out_rows, kept_columns
-from lockgrad_cli.inference.predictions import prediction_columns, predictions_file
+from lockgrad_cli.inference.predictions import npy_pieces, prediction_columns, predictions_file
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import (
     BINARY_FORMATS,
@@ -58,18 +58,23 @@ def predict_command(
     as_json: bool,
     overrides: tuple[str, ...],
 ) -> None:
-    """Write RUN's prediction for each row of DATA, as CSV, or to a .parquet or .xlsx file.
+    """Write RUN's prediction for each row of DATA, as CSV, or to a .parquet, .xlsx or .npy file.
 
     DATA is of the type that the run trained on, and needs no target.
     """
     if held_out == (data is not None):
         raise click.UsageError(f"give either DATA or --held-out{', not both' if held_out else ''}")
     write_binary = BINARY_FORMATS.get(out.suffix.lower()) if out else None
-    if write_binary and as_json:
+    as_array = out is not None and out.suffix.lower() == ".npy"
+    if (write_binary or as_array) and as_json:
         raise click.UsageError("--json writes text; leave it out, or name a .json file")
-    if not as_json and not write_binary:
+    if not (as_json or write_binary or as_array):
         check_csv_name(out, has_json=True)
     trained = TrainedModel.open(run, last=last, overrides=overrides).at_threshold(threshold)
+    if as_array and (
+        keep or held_out or trained.encoding.heads or trained.encoding.target in trained.encoding.masks
+    ):
+        raise click.UsageError("this result needs named columns, which a .npy file lacks; name a .csv file")
     kind = predictions_file(trained.encoding, keep)
     check_output(out, kind, force=force, inputs=[data, *trained.data_paths])
     check_keepable(trained, keep)
@@ -83,7 +88,9 @@ def predict_command(
         check_sheet_size(len(next(iter(rows.fields.values()))))
     print_notes(*rows.notes, *([] if as_json or write_binary else formula_notes(kept)))
     columns = prediction_columns(trained, rows, kept)
-    if out and write_binary:
+    if out and as_array:
+        deliver_file(npy_pieces(trained, rows), out, kind)
+    elif out and write_binary:
         deliver_file(write_binary(columns), out, kind)
     else:
         deliver(json_pieces(columns) if as_json else csv_pieces(columns), out, kind)

@@ -4,6 +4,7 @@ However a file pads them, a field of sequences holds each row's tokens first and
 as its longest row. A boolean field, `NAME_mask`, is true at the tokens.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -152,6 +153,25 @@ def read_lists(path: Path, target: str | None) -> tuple[Fields, Masks]:
             masks[name] = _prefix_mask(lengths[0])
         arrays[name] = _padded(tokens, masks[name], holder) if lengths else tokens
     return arrays, masks
+
+
+def holds_sequences(path: Path, target: str | None) -> bool:
+    """Whether a file's first record has a list of numbers, and only numbers besides the target."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    if path.suffix.lower() not in LIST_SUFFIXES:
+        return False
+    try:
+        if path.suffix.lower() == ".parquet":
+            record = next(pyarrow.parquet.ParquetFile(path).iter_batches(1)).to_pylist()[0]
+        else:
+            with path.open("rb") as file:
+                record = dict(json.loads(file.readline(_LONGEST_LINE)))
+        inputs = [np.array(value) for name, value in record.items() if name != target]
+    except (OSError, ValueError, TypeError, StopIteration, RecursionError, pa.ArrowException):
+        return False  # The reader of tables says what is wrong with the file.
+    return any(each.ndim for each in inputs) and all(each.dtype.kind in "fiub" for each in inputs)
 
 
 def _flattened(column: Any) -> tuple[Any, list[Integers]]:

@@ -1,5 +1,6 @@
 """A model's outputs in the data's own terms, and as the columns of a CSV file."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -114,6 +115,16 @@ def prediction_columns(run: TrainedModel, rows: Rows, kept: Columns) -> Iterator
         }
         yield copied | own
         done += count
+
+
+def npy_pieces(run: TrainedModel, rows: Rows) -> Iterator[bytes]:
+    """The predictions as a .npy file of one array, in which a row keeps its shape, as a picture needs."""
+    parts = list(predict(run, rows))
+    values, classes = np.concatenate([part.values for part in parts]), parts[0].classes
+    if classes and classes != [str(number) for number in range(len(classes))]:
+        values = np.array(classes)[values]
+    np.save(file := io.BytesIO(), _in_precision(values, run.encoding) if values.dtype.kind == "f" else values)
+    yield file.getvalue()
 
 
 def _columns(predictions: Predictions, encoding: Encoding) -> Columns:

@@ -20,11 +20,14 @@ Columns = dict[str, Array]
 _CELLS_AT_ONCE = 100_000
 _OTHER_FORMATS = (
     ".gz",
+    ".jpeg",
+    ".jpg",
     ".json",
     ".jsonl",
     ".npy",
     ".npz",
     ".parquet",
+    ".png",
     ".tsv",
     ".xls",
     ".xlsx",

@@ -57,6 +57,41 @@ def convolutional(height: int, width: int) -> list[Any]:
     return layers + head
 
 
+def unet(height: int, width: int) -> list[Any]:
+    """Blocks that halve the picture up to three times, and blocks that bring it back to its size."""
+
+    def block(kind: str, out: int, **window: int) -> list[Any]:
+        return [{"type": kind, "out": out, **window, "padding": 1, "bias": False}, "batch_norm"]
+
+    down, up = block("conv2d", 16, kernel=3), list[Any]()
+    for level in range(1, 4):
+        if height % 2**level or width % 2**level or min(height, width) < 4 * 2**level:
+            break
+        skip = Commented({"type": "concat", "with": f"level_{level}", "axis": 1}, "a skip connection")
+        down += [
+            {"type": "relu", "name": f"level_{level}"},
+            *block("conv2d", 16 << level, kernel=4, stride=2),
+        ]
+        up = [*block("conv_transpose2d", 8 << level, kernel=4, stride=2), "relu", skip, *up]
+    scores = Commented({"type": "conv2d", "out": "auto", "kernel": 1}, "a score for each class and pixel")
+    return [*down, "relu", *up, *block("conv2d", 16, kernel=3), "relu", scores]
+
+
+def recurrent(field: str, vocabulary: int | None, width: int) -> list[Any]:
+    """Layers that give a vector for each token of a field: of ids, or of `width` numbers each."""
+    if vocabulary:
+        tokens: list[Any] = [{"type": "embedding", "input": field, "vocab": vocabulary, "dim": 32}]
+    else:
+        scaling = Commented("batch_norm", "standardizes the inputs")
+        tokens = [
+            {"type": "reshape", "input": field, "shape": [-1, width]},
+            "transpose",
+            scaling,
+            "transpose",
+        ]
+    return [*tokens, {"type": "gru", "hidden": 32, "bidirectional": True}]
+
+
 def transformer(width: int, depth: int) -> list[Any]:
     attention = ["layer_norm", {"type": "attention", "heads": 4, "causal": True}]
     mixing = ["layer_norm", {"type": "linear", "out": 4 * width}, "gelu", {"type": "linear", "out": width}]

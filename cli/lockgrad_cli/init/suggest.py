@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.config import parse_config
-from lockgrad_cli.data import Arrays, Idx, Images, Table, Task, Text
-from lockgrad_cli.data.arrays import read_arrays
+from lockgrad_cli.data import Arrays, Encoding, Idx, Images, Table, Task, Text
+from lockgrad_cli.data.arrays import read_fields
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.idx import read_idx
 from lockgrad_cli.data.images import find_pictures
+from lockgrad_cli.data.sequences import holds_sequences
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import networks
 from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
@@ -26,6 +27,8 @@ VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
 USUAL_TARGETS = ("y", "label", "labels", "target")
 SAMPLE_ROWS = 2000
 MOST_NUMBERED_CLASSES = 1000
+MOST_PLACE_CLASSES = 64
+MOST_TOKEN_IDS = 1_000_000
 
 
 def suggest(path: Path, target: str | list[str] | None, overrides: Sequence[str] = ()) -> Recipe:
@@ -65,6 +68,8 @@ def _data_keys(path: Path, target: str | list[str] | None) -> dict[str, Any]:
     start = b"" if path.is_dir() else first_bytes(path, 3)
     suffixes = {suffix.lower() for suffix in path.suffixes}
     if path.is_dir() or suffixes & {".npz", ".npy"}:
+        return {"type": "arrays", "path": str(path), "target": target}
+    if isinstance(target, str) and holds_sequences(path, target):
         return {"type": "arrays", "path": str(path), "target": target}
     if start == b"\0\0\x08":
         if target is None:
@@ -138,25 +143,36 @@ def for_text(source: Text, choices: UserChoices) -> Recipe:
 def for_arrays(source: Arrays, choices: UserChoices) -> Recipe:
     if source.prebatched:
         raise InputError("a network for prebatched data cannot be guessed; start from an example instead")
-    arrays = read_arrays(source.path)
+    arrays, lists = read_fields(source.path, source.target)
     target = source.target or next((name for name in USUAL_TARGETS if name in arrays), None)
     if target is None:
         raise InputError(
             f"{source.path}: say which field to predict with --target; it has {listed(arrays, 30)}"
         )
     labels = np.atleast_1d(arrays.get(target, np.zeros(0)))
-    holds_classes = _holds_classes(labels)
+    by_pixel = _labels_pixels(labels, arrays.get("x"))
+    by_token = target in source.token_rule.masks(arrays, lists, target, str(source.path))
+    holds_classes = _places_hold_classes(labels) if by_pixel or by_token else _holds_classes(labels)
     source = choices.sized(dataclasses.replace(source, target=target), len(labels))
     dataset = choices.load(source, holds_classes)
-    fields = {name: array for name, array in dataset.training.fields.items() if name != target}
+    masks = dataset.encoding.masks
+    fields = {name: x for name, x in dataset.training.fields.items() if name not in (target, *masks.values())}
     if not fields:
         raise InputError(f"{source.path}: has no field to learn from, but for the target {quoted(target)}")
+    if target in masks:
+        fields = {name: fields[name] for name in fields if masks.get(name) == masks[target]}
     fields = {"x": fields["x"]} if "x" in fields else fields
     vocabularies = {name: int(array.max()) + 1 for name, array in fields.items() if _holds_ids(array)}
-    layers = _layers_for(fields, vocabularies, len(labels))
-    if labels.ndim > 2:
-        row = labels.shape[1:]
-        layers[-1:] = [{"type": "linear", "out": math.prod(row)}, {"type": "reshape", "shape": list(row)}]
+    if target in masks:
+        layers = [*_token_layers(*next(iter(fields.items()))), networks.OUTPUT]
+    elif by_pixel and dataset.encoding.task is Task.CLASSES:
+        one_channel = [{"type": "reshape", "shape": [1, *labels.shape[1:]]}] if fields["x"].ndim == 3 else []
+        layers = [*one_channel, *networks.unet(*labels.shape[1:])]
+    else:
+        layers = _layers_for(fields, vocabularies, masks, len(labels))
+        if labels.ndim > 2:
+            row = labels.shape[1:]
+            layers[-1:] = [{"type": "linear", "out": math.prod(row)}, {"type": "reshape", "shape": list(row)}]
     return Recipe(
         title=f"Predict {quoted(target)} from the other arrays of {quoted(source.path.name)}.",
         source=source,
@@ -181,21 +197,52 @@ def _holds_classes(target: Array) -> bool:
     return target.dtype.kind != "f" or (target.max() < 12 and bool((target % 1 == 0).all()))
 
 
+def _labels_pixels(target: Array, x: Array | None) -> bool:
+    return x is not None and target.ndim == 3 and x.ndim in (3, 4) and x.shape[-2:] == target.shape[1:]
+
+
+def _places_hold_classes(target: Array) -> bool:
+    """Whether a target for each pixel or token holds classes. Grey levels and counts take more values."""
+    if target.dtype.kind not in "iub":
+        return target.dtype.kind != "f"
+    values = np.unique(target[:SAMPLE_ROWS])
+    values = values[values != Encoding.ignore_index]
+    return len(values) <= MOST_PLACE_CLASSES and bool(
+        ((values >= 0) & (values < MOST_NUMBERED_CLASSES)).all()
+    )
+
+
 def _holds_ids(array: Array) -> bool:
     return array.ndim == 1 and array.dtype.kind == "i" and 0 <= array.min() <= array.max() < 10 * len(array)
 
 
-def _layers_for(fields: dict[str, Array], vocabularies: dict[str, int], rows: int) -> list[Any]:
+def _token_layers(name: str, tokens: Array) -> list[Any]:
+    are_ids = (
+        tokens.ndim == 2 and tokens.dtype.kind in "iu" and 0 <= tokens.min() <= tokens.max() < MOST_TOKEN_IDS
+    )
+    return networks.recurrent(name, int(tokens.max()) + 1 if are_ids else None, math.prod(tokens.shape[2:]))
+
+
+def _layers_for(
+    fields: dict[str, Array], vocabularies: dict[str, int], sequences: Collection[str], rows: int
+) -> list[Any]:
     others = [name for name in fields if name not in vocabularies]
     scaling = []
-    if any(not 0.1 < np.abs(fields[name][:SAMPLE_ROWS]).max() < 20 for name in others):
+    if any(
+        not 0.1 < np.abs(fields[name][:SAMPLE_ROWS]).max() < 20 for name in others if name not in sequences
+    ):
         scaling = [Commented("batch_norm", "standardizes the inputs, which are far from that")]
-    if list(fields) == ["x"] and fields["x"].ndim == 4 and fields["x"].shape[1] <= 4:
+    if list(fields) == ["x"] and not sequences and fields["x"].ndim == 4 and fields["x"].shape[1] <= 4:
         return [*scaling, *networks.convolutional(*fields["x"].shape[2:])]
-    if others == ["x"] and not vocabularies:
+    if others == ["x"] and not vocabularies and "x" not in sequences:
         layers: list[Any] = [] if fields["x"].ndim == 2 else ["flatten"]
     else:
         flat = {f"flat_{number}": name for number, name in enumerate(others, 1)}
-        layers = [{"type": "flatten", "name": name, "input": field} for name, field in flat.items()]
+        layers = []
+        for name, field in flat.items():
+            if field in sequences:
+                layers += [*_token_layers(field, fields[field]), {"type": "pool", "name": name}]
+            else:
+                layers.append({"type": "flatten", "name": name, "input": field})
         layers += networks.inputs(vocabularies, list(flat))
     return [*layers, *scaling, *networks.dense(rows, after_embeddings=bool(vocabularies)), networks.OUTPUT]

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -133,6 +135,35 @@ def test_arrays(tmp_path, inputs):
     labels = np.arange(60) % 3
     np.savez(tmp_path / "data.npz", **inputs(labels), y=labels)
     assert trained(init(tmp_path / "data.npz"), 50)["val_accuracy"] == 1
+
+
+@pytest.mark.parametrize("shape", [(30, 1, 8, 8), (30, 5, 3)])
+def test_a_class_for_each_pixel_is_learned_and_predicted_as_an_array(tmp_path, random, shape):
+    labels = random.integers(0, 3, (30, *shape[-2:]))
+    np.savez(data := tmp_path / "data.npz", x=labels.reshape(shape) / 2, y=labels)
+    job = init(data)
+    assert load_config(job).loss.type_name == "cross_entropy"
+    folder = run(job, "mode=graph", "train.steps=40", "train.validate_every=40", "optimizer.lr=0.03")
+    trainer("predict", folder, data, "--out", tmp_path / "masks.npy")
+    assert (np.load(tmp_path / "masks.npy") == labels).mean() > 0.9
+    assert "not .png" in trainer("predict", folder, data, "--out", tmp_path / "masks.png", exit_code=2)
+    assert "columns" in trainer("predict", folder, "--held-out", "--out", tmp_path / "a.npy", exit_code=2)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda ids: {"x": ids, "y": "abc"[ids[0]]},
+        lambda ids: {"words": ids, "y": [(each + 1) % 3 for each in ids]},
+        lambda ids: {"signal": [100.0 * each for each in ids], "age": 0.5, "y": ids[0]},
+    ],
+    ids=["a label", "a label for each token", "numbers"],
+)
+def test_lists_of_different_lengths(tmp_path, record):
+    lines = [json.dumps(record([row % 3] * (1 + row % 2))) for row in range(40)]
+    job = init(written(tmp_path, "\n".join(lines), "data.jsonl"), "--target", "y")
+    assert "type: gru" in job.read_text()
+    assert trained(job, 30)["val_accuracy"] == 1
 
 
 @pytest.mark.parametrize(
