@@ -9,8 +9,9 @@ from lockgrad.ir.dtypes import Array
 from lockgrad_cli.data import Task
 from lockgrad_cli.report import charts
 from lockgrad_cli.report.findings import Cases, Target
-from lockgrad_cli.report.wording import positive_name, share, visible
+from lockgrad_cli.report.wording import positive_name, share
 from lockgrad_cli.runs import formatting
+from lockgrad_cli.runs.formatting import visible
 from lockgrad_cli.train.metrics import ThresholdCurve, positive_class
 
 _MOST_CURVES = 10

@@ -58,11 +58,7 @@ class Verdict:
 
 def named(name: str) -> str:
     """A class or a column in a sentence. A character that would not show is spelt as Python spells it."""
-    return f"“{shortened(visible(name), _LONGEST_NAME)}”"
-
-
-def visible(name: str) -> str:
-    return name if name.strip() and name.isprintable() else repr(name)
+    return f"“{shortened(formatting.visible(name), _LONGEST_NAME)}”"
 
 
 def share(value: float) -> str:

@@ -42,6 +42,11 @@ def baseline_name(metric: str) -> str:
     return "the mean" if re.match(r"(val_|train_)?(rmse|mae|r2)", metric) else "the commonest class"
 
 
+def visible(name: str) -> str:
+    """A class's name, quoted if it would not show: a character model has the space and the newline."""
+    return name if name.strip() and name.isprintable() else repr(name)
+
+
 def duration(seconds: float) -> str:
     if seconds < 0.01:
         return f"{seconds * 1000:.1f} ms"
