@@ -25,7 +25,7 @@ from lockgrad.ir.scan import OpenScan
 # These have a kernel each, which takes whole row-major operands. All other ops become fused loops.
 ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls, WinogradTransform)
 
-_MOST_BLOCKS = 64
+_FEWEST_BLOCKS, _MOST_BLOCKS = 8, 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
 _SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
 
@@ -55,8 +55,14 @@ def _einsum_block(op: Einsum, sizes: dict[str, int]) -> int | None:
     rows, sides = sizes[op.left[0]], (op.summed, op.own(op.left), op.own(op.right))
     summed, height, width = (math.prod(sizes[label] for label in labels) for labels in sides)
     block = _power_of_two_above(max(rows / _MOST_BLOCKS, _SHORT_PRODUCT * rows / summed))
-    blocks = ceil_div(rows, block)
-    return block if blocks >= 8 and 4 * blocks * height * width <= summed * (height + width) else None
+
+    def operands_per_result(block: int) -> float:
+        return summed * (height + width) / (ceil_div(rows, block) * height * width)
+
+    # A convolution's result is large, and without blocks it has only a kernel's few rows to share out.
+    while len(op.own(op.left)) > 1 and operands_per_result(block) < 8 and rows >= 2 * block * _FEWEST_BLOCKS:
+        block *= 2
+    return block if ceil_div(rows, block) >= _FEWEST_BLOCKS and operands_per_result(block) >= 4 else None
 
 
 def _order_of_larger(op: Einsum, sizes: dict[str, int]) -> str | None:

@@ -48,6 +48,14 @@ def _shares_columns(shape: Shape, product: Product, large_weight: int) -> bool:
     return columns >= batch and columns * inputs >= large_weight
 
 
+def _has_few_rows(shape: Shape, kept: list[int], product: Product) -> bool:
+    """Whether it is a convolution's weight gradient, whose first axis is too short to share out evenly."""
+    is_weight_gradient = len(kept) > 2 and product.left.strides[kept[-2]] == 1
+    line = CACHE_LINE // product.left.dtype.itemsize
+    columns = shape[kept[-1]]
+    return is_weight_gradient and not product.right.strides[0] and columns > 2 * line * shape[0]
+
+
 class _Lowering:
     def __init__(self, group: Group) -> None:
         self.arguments: dict[Node, int] = {}
@@ -63,12 +71,9 @@ class _Lowering:
         kept = [axis for axis in range(len(self.shape)) if axis not in self.reduced]
         split = self.reduced[0] if self.block else kept[0] if kept else None
         product = next(iter(self.terms))
-        if (
-            isinstance(product, Product)
-            and not self.block
-            and _shares_columns(self.shape, product, large_weight)
-        ):
-            split = 1
+        if isinstance(product, Product) and not self.block:
+            few_rows = _has_few_rows(self.shape, kept, product)
+            split = kept[-1] if few_rows or _shares_columns(self.shape, product, large_weight) else split
         rows = 1 if split is None else self.shape[split]
         return Loop(self.shape, self.reduced, tuple(self.terms), tuple(self.stores), split, rows, self.block)
 

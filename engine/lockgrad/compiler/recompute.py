@@ -62,7 +62,7 @@ def _cheap_nodes(graph: Graph) -> set[Node]:
         # State may be overwritten before the later reader runs.
         if node.spec.size < _LARGE or any(isinstance(base_of(x).op, State | Scatter) for x in node.inputs):
             continue
-        if isinstance(node.op, Pad) and node in windowed:
+        if isinstance(node.op, Pad) and node in windowed and layout_of(node.inputs[0]).is_whole:
             ops[node] = _MOST_OPS
         elif isinstance(node.op, Elementwise) and node.op.cost == 1:
             large = {each for each in node.inputs if base_of(each).spec.size * 8 > node.spec.size}

@@ -5,7 +5,10 @@ the channels, and a last transform turns the 16 results into 2×2 outputs. The t
 and halve, and an output takes in no pixel outside its own window, so it is as exact as the direct sum.
 """
 
+import math
+
 from lockgrad.compiler.ops import ceil_div
+from lockgrad.core.storage import CACHE_LINE
 from lockgrad.ir.dtypes import Shape, Spec
 from lockgrad.ir.node import Node
 from lockgrad.ir.ops.op import Op
@@ -21,7 +24,7 @@ KERNEL: Matrix = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
 RESULT: Matrix = ((1, 1, 1, 0), (0, 1, -1, -1))
 
 _FEWEST_CHANNELS = 24  # as the harmonic mean of inputs and outputs; with fewer, the transforms cost the gain
-_FEWEST_TILES = 128  # in a batch, to pay for the kernel's transform
+_FEWEST_TILES = 128  # in a batch, to pay for the time and the memory of the kernel's transform
 _MOST_WORK = 0.6  # of the direct multiplications: 4/9 at best, and more where tiles overhang the picture
 
 
@@ -30,9 +33,9 @@ class WinogradTransform(Op):
 
 
 class ToComponents(WinogradTransform):
-    """[N, H, W, C] becomes [N, 16, tiles + 1, C]. Pixels outside the picture are zeros.
+    """[N, H, W, C] becomes [N, 16, tiles · C + spare]. Pixels outside the picture are zeros.
 
-    The spare tile is never written. It keeps the 16 components from sharing one set of the cache.
+    The spare elements are never written. They keep the 16 components from sharing one set of the cache.
     """
 
     matrix: Matrix
@@ -41,7 +44,8 @@ class ToComponents(WinogradTransform):
     tiles: tuple[int, int]
 
     def spec(self, x: Spec) -> Spec:
-        return Spec((x.shape[0], COMPONENTS, self.tiles[0] * self.tiles[1] + 1, x.shape[3]), x.dtype)
+        length = math.prod(self.tiles) * x.shape[3] + CACHE_LINE // x.dtype.itemsize
+        return Spec((x.shape[0], COMPONENTS, length), x.dtype)
 
 
 class FromComponents(WinogradTransform):
@@ -67,7 +71,7 @@ def winograd_pays(kernel: Node, direct: Shape, picture: Shape) -> bool:
         and 2 * inputs * outputs >= _FEWEST_CHANNELS * (inputs + outputs)
         and COMPONENTS * rows * columns <= _MOST_WORK * height * width * places
         and count > 1  # Threads share the transforms by pictures.
-        and count * rows * columns >= _FEWEST_TILES
+        and count * rows * columns >= max(_FEWEST_TILES, min(inputs, outputs))
     )
 
 
@@ -81,8 +85,9 @@ def convolve(
     inputs, outputs = kernel.shape[2:]
 
     def components(node: Node, op: ToComponents) -> Node:
-        count, _, tiles, channels = op.spec(node.spec).shape
-        return rewriter.add(Slice((0,) * 4, (count, COMPONENTS, tiles - 1, channels)), rewriter.add(op, node))
+        shape = node.shape[0], COMPONENTS, math.prod(op.tiles), node.shape[3]
+        written = rewriter.add(Slice((0, 0, 0), (*shape[:2], math.prod(shape[2:]))), rewriter.add(op, node))
+        return rewriter.reshape(written, shape)
 
     matrix = tuple(row[::-1] for row in KERNEL) if flips else KERNEL
     as_picture = rewriter.reshape(kernel, (1, 3, 3, inputs * outputs))

@@ -56,6 +56,16 @@ def test_a_transposed_convolution_and_its_second_gradients_are_the_direct_ones()
     assert_modes_agree(with_gradients(penalty), *arrays)
 
 
+def test_a_transformed_kernel_takes_little_more_than_sixteen_weights_for_nine():
+    x, weight = normal(8, 32, 8, 8), normal(48, 32, 3, 3)
+    launches = schedule_of(convolution(1), x, weight).launches
+    sizes = [
+        each.arguments[1].spec.size for each in launches if title(each.kernel).startswith("to_components 1×")
+    ]
+    assert len(sizes) == 2
+    assert max(sizes) < 1.8 * weight.size
+
+
 def test_a_pixel_reaches_no_output_whose_window_misses_it():
     x, weight = np.zeros((7, 27, 9, 7), np.float32), normal(32, 27, 3, 3)
     x[0, 0, 3, 4], x[1, 2, 0, 0], x[2, 1, 6, 3] = 1e6, 1, np.nan

@@ -16,7 +16,7 @@ from lockgrad.compiler.winograd import (
     tiles_of,
 )
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.dtypes import Shape, Spec
 
 _Pixel = tuple[Pointer, Value | None]
 """A pixel's channels, and whether it lies inside the picture, if it may not."""
@@ -25,7 +25,7 @@ _Pixel = tuple[Pointer, Value | None]
 def emit_to_components(
     function: KernelFunction, op: ToComponents, shape: Shape, pictures: Pointer, components: Pointer
 ) -> None:
-    channels, plane = shape[3], (op.tiles[0] * op.tiles[1] + 1) * shape[3]
+    channels, plane = shape[3], op.spec(Spec(shape, pictures.dtype)).shape[2]
     width = lanes_for(channels, function.target.lanes(pictures.dtype))
     for image, tile, pixels in _tiles(function, pictures, shape, op.tiles, op.corner, len(op.matrix[0])):
         target = components + (image * COMPONENTS * plane + tile * channels)
