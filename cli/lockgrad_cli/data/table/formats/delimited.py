@@ -22,7 +22,8 @@ from lockgrad_cli.data.decoding import opened_text
 from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Floats
 from lockgrad_cli.data.table.formats.reader import LONGEST_LINE, RowBlock, TableReader
-from lockgrad_cli.data.table.formats.sniffing import NUMBER, SPACES, TextRecord, find_header
+from lockgrad_cli.data.table.formats.records import SPACES, TextRecord
+from lockgrad_cli.data.table.formats.sniffing import NUMBER, find_header
 
 # How much of the file's top is searched for the header. A few rows of a wide table tell enough.
 FEWEST_LINES, MOST_LINES, ENOUGH_CHARACTERS = 8, 100, 1 << 18
