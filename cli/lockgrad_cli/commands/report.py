@@ -8,7 +8,7 @@ from lockgrad.messages import counted
 from lockgrad_cli.commands.options import PATH, force_option, set_option
 from lockgrad_cli.commands.results import threshold_option
 from lockgrad_cli.display.terminal import Styled, print_line, print_warning
-from lockgrad_cli.report.findings import Request
+from lockgrad_cli.report.findings import ReportOptions
 from lockgrad_cli.report.writing import write_report
 
 EXAMPLES = """\b
@@ -52,5 +52,7 @@ def report_command(
     """
     if labels and not data:
         raise click.UsageError("--labels goes with --data")
-    count = write_report(runs, out, Request(data, labels, threshold, overrides), print_warning, force=force)
+    count = write_report(
+        runs, out, ReportOptions(data, labels, threshold, overrides), print_warning, force=force
+    )
     print_line(f"Wrote a report of {counted(count, 'run')} to ", Styled(str(out), "bold"))

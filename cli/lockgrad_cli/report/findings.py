@@ -28,8 +28,8 @@ _OTHER_CLASS = "(no class of the training data)"
 
 
 @dataclass(frozen=True)
-class Request:
-    """The user's options. With any of them, a model or data that cannot be read is an error."""
+class ReportOptions:
+    """The options of `trainer report`. With any of them, a model or data that cannot be read is an error."""
 
     data: Path | None = None
     labels: Path | None = None
@@ -50,7 +50,7 @@ class Cases:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetScores:
     """How well the model predicts one target. Without the data, only what the run has stored is known."""
 
     name: str | None
@@ -69,9 +69,9 @@ class Findings:
     """All that the page says of a model. What could not be found out stays empty, with the reason."""
 
     run: Outcome
-    request: Request
+    request: ReportOptions
     encoding: Encoding | None = None
-    targets: list[Target] = field(default_factory=list)
+    targets: list[TargetScores] = field(default_factory=list)
     rows: int | None = None
     """How many rows were scored for this page."""
     notes: list[str] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Findings:
     """What the page lacks, and why."""
 
 
-def examine(run: Outcome, request: Request) -> Findings:
+def examine(run: Outcome, request: ReportOptions) -> Findings:
     """Score the run's model on the requested data, or on the rows that it held out."""
     found = Findings(run, request)
     with _unless_missing(found, "the charts of the predictions and of the columns that matter"):
@@ -119,7 +119,7 @@ def _unless_missing(found: Findings, what: str) -> Iterator[None]:
         found.missing.append((what, str(error)))
 
 
-def _stored_targets(run: Outcome, encoding: Encoding) -> list[Target]:
+def _stored_targets(run: Outcome, encoding: Encoding) -> list[TargetScores]:
     def validated(metrics: dict[str, float | None]) -> dict[str, float]:
         return {
             name.removeprefix(VALIDATION_PREFIX): value
@@ -129,7 +129,7 @@ def _stored_targets(run: Outcome, encoding: Encoding) -> list[Target]:
 
     metrics, baseline = validated(run.metrics), validated(run.summary.baseline)
     return (
-        [Target(_column(encoding), encoding, metrics, baseline, run.summary.baseline_guess)]
+        [TargetScores(_column(encoding), encoding, metrics, baseline, run.summary.baseline_guess)]
         if metrics
         else []
     )
@@ -156,7 +156,7 @@ def _score(found: Findings, model: TrainedModel) -> None:
     else:
         cases = _cases(encoding, *_arrays(model, rows)) if result.baseline and _is_charted(encoding) else None
         found.targets = [
-            Target(
+            TargetScores(
                 _column(encoding), encoding, result.metrics, result.baseline, guess, result.confusion, cases
             )
         ]
@@ -173,7 +173,7 @@ def _rows_of(split: Split, encoding: Encoding) -> Rows:
 
 
 def _is_charted(encoding: Encoding) -> bool:
-    """Not if a row is a sequence or a picture, or has too many outputs to hold those of all the rows."""
+    """Whether a target gets charts: not if a row is a sequence or a picture, or has very many outputs."""
     if encoding.task is not Task.VALUES:
         return "auc" in score_names(encoding)
     shape = encoding.fields[encoding.target or ""].shape[encoding.prebatched :]
@@ -195,7 +195,7 @@ def _cases(encoding: Encoding, output: Array, target: Array, weights: Array | No
 
 def _heads(
     model: TrainedModel, rows: Rows, result: Evaluation, guess: Sequence[float] | None
-) -> Iterator[Target]:
+) -> Iterator[TargetScores]:
     """Each of several targets, on the rows that have it."""
     output, target, weights = _arrays(model, rows)
     for name, encoding, outputs, column in model.encoding.heads:
@@ -211,7 +211,7 @@ def _heads(
             {metric: scores[f"{metric}_{name}"] for metric in score_names(encoding)}
             for scores in (result.metrics, result.baseline)
         )
-        yield Target(
+        yield TargetScores(
             name,
             encoding,
             metrics,

@@ -8,7 +8,7 @@ import numpy as np
 from lockgrad.ir.dtypes import Array
 from lockgrad_cli.data import Task
 from lockgrad_cli.report import charts
-from lockgrad_cli.report.findings import Cases, Target
+from lockgrad_cli.report.findings import Cases, TargetScores
 from lockgrad_cli.report.wording import positive_name, share
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.formatting import visible
@@ -46,7 +46,7 @@ class Panels:
     cut_offs: list[CutOff] = field(default_factory=list)
 
 
-def panels(target: Target, threshold: float | None, identifier: str) -> Panels:
+def panels(target: TargetScores, threshold: float | None, identifier: str) -> Panels:
     if target.cases is None:
         return Panels()
     if target.encoding.task is Task.VALUES:
@@ -54,7 +54,7 @@ def panels(target: Target, threshold: float | None, identifier: str) -> Panels:
     return _class_panels(target, target.cases, threshold, identifier)
 
 
-def _value_charts(target: Target, cases: Cases, identifier: str) -> list[Panel]:
+def _value_charts(target: TargetScores, cases: Cases, identifier: str) -> list[Panel]:
     predicted, true = (target.encoding.in_own_units(each).ravel() for each in (cases.output, cases.truth))
     errors, weights = predicted - true, np.repeat(cases.weights, cases.truth.shape[1])
     half, most = map(
@@ -75,7 +75,7 @@ def _value_charts(target: Target, cases: Cases, identifier: str) -> list[Panel]:
     ]
 
 
-def _class_panels(target: Target, cases: Cases, threshold: float | None, identifier: str) -> Panels:
+def _class_panels(target: TargetScores, cases: Cases, threshold: float | None, identifier: str) -> Panels:
     encoding, positive = target.encoding, positive_class(target.encoding)
     probabilities = encoding.probabilities(cases.output).astype(encoding.dtype)
     if positive is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lockgrad.messages import shortened
 from lockgrad_cli.data import TextEncoding
-from lockgrad_cli.report.findings import Findings, Target
+from lockgrad_cli.report.findings import Findings, TargetScores
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.runs.ranking import beats
@@ -67,19 +67,19 @@ def share(value: float) -> str:
     return f"{100 * value:z,.{digits}f}%"
 
 
-def positive_name(target: Target) -> str | None:
+def positive_name(target: TargetScores) -> str | None:
     number, classes = positive_class(target.encoding), target.encoding.classes
     return named(classes[number]) if classes and number is not None else None
 
 
-def figures(target: Target) -> list[Figure]:
+def figures(target: TargetScores) -> list[Figure]:
     """The metrics that the target has and that are defined on the scored rows, and then the model's own."""
     known = [name for name in _MEANINGS if name in target.metrics and name != "balanced_accuracy"]
     own = [name for name in target.metrics if name not in _MEANINGS and not (known and name == "loss")]
     return [_figure(target, name) for name in [*known, *own] if math.isfinite(target.metrics[name])]
 
 
-def _figure(target: Target, name: str) -> Figure:
+def _figure(target: TargetScores, name: str) -> Figure:
     title, meaning = _MEANINGS.get(name, (name, "As the model's loss defines it."))
     yes = positive_name(target)
     if yes is None and name in ("auc", "precision", "recall", "f1", "average_precision"):
@@ -95,7 +95,7 @@ def _value(name: str, value: float) -> str:
     return f"{value:.3f}" if name in ("auc", "f1", "average_precision") else formatting.number(value)
 
 
-def verdict(target: Target, monitor: str | None) -> Verdict:
+def verdict(target: TargetScores, monitor: str | None) -> Verdict:
     """The score that judges the run, `train.monitor` if it has a baseline, against that baseline."""
     defined = [name for name, value in target.metrics.items() if math.isfinite(value)]
     monitored = (monitor or "").removeprefix(VALIDATION_PREFIX)
@@ -131,7 +131,7 @@ def verdict(target: Target, monitor: str | None) -> Verdict:
     return Verdict(headline, "Better than a simple guess", True, bars, _gain(name, value, baseline))
 
 
-def _may_be_chance(target: Target, name: str) -> bool:
+def _may_be_chance(target: TargetScores, name: str) -> bool:
     """Whether the lead in accuracy or error is within two standard errors, going by each row's own lead."""
     cases, guess, encoding = target.cases, target.guess, target.encoding
     if name == "accuracy" and target.confusion and guess and len(guess) == 1 and not encoding.weight:
@@ -146,7 +146,7 @@ def _may_be_chance(target: Target, name: str) -> bool:
     return False
 
 
-def _claim(target: Target, name: str, figure: Figure) -> str:
+def _claim(target: TargetScores, name: str, figure: Figure) -> str:
     about = f" {named(target.name)}" if target.name else ""
     if name == "accuracy" and isinstance(target.encoding, TextEncoding):
         return f"The model guesses the next character right {figure.value} of the time"
@@ -159,7 +159,7 @@ def _claim(target: Target, name: str, figure: Figure) -> str:
     return f"The model's {title}{f' for{about}' if about else ''} is {figure.value}"
 
 
-def _guess(target: Target, metric: str) -> str:
+def _guess(target: TargetScores, metric: str) -> str:
     encoding, guess = target.encoding, target.guess
     if formatting.baseline_name(metric) == "the mean":
         return "guessing the average"
@@ -176,7 +176,7 @@ def _gain(name: str, value: float, baseline: float) -> str | None:
     return None
 
 
-def _consolation(target: Target) -> str | None:
+def _consolation(target: TargetScores) -> str | None:
     """A model of a rare class can rank the rows well and still seldom name that class."""
     if (yes := positive_name(target)) and target.metrics.get("auc", 0) >= _USEFUL_AUC:
         return (

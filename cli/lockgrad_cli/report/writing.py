@@ -8,7 +8,7 @@ from lockgrad_cli.config.document import Origin
 from lockgrad_cli.config.load import read_text
 from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.report.findings import Request, examine
+from lockgrad_cli.report.findings import ReportOptions, examine
 from lockgrad_cli.report.page import ReportedRun, report_page
 from lockgrad_cli.runs.folder import RunFolder, find_runs
 from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
@@ -19,7 +19,12 @@ _REPORT = OutputKind("a report", rb"<!doctype html>.*?--page: #f6f8fa; --card: "
 
 
 def write_report(
-    paths: Sequence[Path], out: Path, request: Request, warn: Callable[[str], None], *, force: bool = False
+    paths: Sequence[Path],
+    out: Path,
+    request: ReportOptions,
+    warn: Callable[[str], None],
+    *,
+    force: bool = False,
 ) -> int:
     """Writes the page for runs and folders of runs, and returns how many runs it shows."""
     check_output(out, _REPORT, force=force, inputs=[request.data, request.labels])

@@ -15,7 +15,7 @@ _DIGITS = 3
 
 @dataclass(frozen=True)
 class Range:
-    """Both ends belong to the range."""
+    """The numbers that a search draws from, with both ends."""
 
     low: float
     high: float

@@ -137,7 +137,7 @@ def _default_path(trials: Sequence[Trial], search: Search | None) -> Path:
 
 @dataclass(frozen=True)
 class TrialResult:
-    """How one trial stands."""
+    """A trial's state and score."""
 
     trial: Trial
     state: str

@@ -76,7 +76,7 @@ def _without_ellipsis(parts: list[Any], x: Tensor) -> list[_Part]:
 
 
 def _ids_are_adjacent(parts: list[Any]) -> bool:
-    """If so, the axes of the ids stay in their place, and else they come first. An integer counts as ids."""
+    """Whether a key's ids and integers are neighbours. Their axes then stay in place, and else come first."""
     places = [place for place, part in enumerate(parts) if isinstance(part, int | Tensor | _Mask)]
     return places[-1] - places[0] + 1 == len(places)
 

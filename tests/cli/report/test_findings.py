@@ -10,7 +10,7 @@ from sklearn.calibration import calibration_curve
 
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.inference.evaluation import Confusion
-from lockgrad_cli.report.findings import Cases, Target
+from lockgrad_cli.report.findings import Cases, TargetScores
 from lockgrad_cli.report.panels import calibration_points
 from lockgrad_cli.report.wording import share, verdict
 from tests.jobs import linear, run, sets, summary_of, trainer, write_gan
@@ -123,10 +123,12 @@ def test_a_lead_that_could_be_chance_is_not_called_better(copies, badge):
         Encoding(task=Task.CLASSES, classes=["a", "b"], **keys),
         Confusion(["a", "b"], [], counts),
     )
-    classes = Target("y", encoding, {"accuracy": 11 / 15}, {"accuracy": 10 / 15}, [0], confusion)
+    classes = TargetScores("y", encoding, {"accuracy": 11 / 15}, {"accuracy": 10 / 15}, [0], confusion)
     truth, output = np.tile([[1.0, -1, 1], [0.8, -0.8, -0.3]], copies)[..., None]
     cases = Cases(output, truth, np.ones(len(truth)))
-    numbers = Target("y", Encoding(task=Task.VALUES, **keys), {"rmse": 0.768}, {"rmse": 1}, [0], cases=cases)
+    numbers = TargetScores(
+        "y", Encoding(task=Task.VALUES, **keys), {"rmse": 0.768}, {"rmse": 1}, [0], cases=cases
+    )
     assert verdict(classes, None).badge == verdict(numbers, None).badge == badge
 
 
