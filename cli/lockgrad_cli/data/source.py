@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -44,6 +44,10 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def gather(self, names: Iterable[str]) -> Fields:
+        """A copy of the named fields that holds only this split's rows."""
+        return {name: self.fields[name][self.rows] for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)

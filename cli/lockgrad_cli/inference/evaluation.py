@@ -157,7 +157,7 @@ def _rows_trained_on(run: TrainedModel, split: Split) -> int:
         dataset = load_data(run.config, run.encoding)
     except InputError:  # the file has changed, which is no fault of the evaluated one
         return 0
-    fields = {name: dataset.training.fields[name][dataset.training.rows] for name in split.fields}
+    fields = dataset.training.gather(split.fields)
     own = hash_rows(fields, len(dataset.training))
     # Where most training rows are repeats, new rows will be too.
     if dataset.fingerprint != run.folder.read_summary().data_fingerprint or 2 * len(set(own)) < len(own):

@@ -65,7 +65,7 @@ def run_fold(config: JobConfig, fold: HeldOutFold, observer: Observer, interrupt
         test, encoding = dataset.test, dataset.encoding
         assert test is not None
         # Without the fold field, all of an ensemble's members predict, as they do for new data.
-        fields = {name: each[test.rows] for name, each in test.fields.items() if name != encoding.fold_field}
+        fields = test.gather(name for name in test.fields if name != encoding.fold_field)
         with interrupt.at_once():
             trained = TrainedModel.open(out)
             evaluation = evaluate_rows(trained, Rows(fields, prebatched=encoding.prebatched))

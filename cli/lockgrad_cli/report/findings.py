@@ -165,7 +165,7 @@ def _score(found: Findings, model: TrainedModel) -> None:
 
 
 def _rows_of(split: Split, encoding: Encoding) -> Rows:
-    fields = {name: values[split.rows] for name, values in split.fields.items()}
+    fields = split.gather(split.fields)
     new = (
         np.count_nonzero(fields[encoding.target] == NEW_CLASS) if encoding.target and encoding.classes else 0
     )
