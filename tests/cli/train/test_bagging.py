@@ -16,7 +16,7 @@ from tests.jobs import (
     training_of,
     write_job,
 )
-from tests.trained_runs import write_table
+from tests.trained_runs import printed_json, write_table
 
 NETWORK = {"type": "ensemble", "members": 3, "hidden": [6, 5], "bins": 4}
 WORDS = ["red", "green", "blue", "slow", "quick", "tall", "short", "old"]
@@ -134,3 +134,17 @@ def test_a_wild_code_in_a_column_leaves_its_other_values_apart(tmp_path, code, e
     z = (amounts - median) / (high - low)
     expected = np.where(is_coded, 3 * np.sign(code), z / np.sqrt(1 + z**2 / 9))
     np.testing.assert_allclose(scaled, expected, atol=1e-5)
+
+
+def test_a_class_of_one_row_is_wrong_and_has_the_loss_of_an_even_guess(tmp_path):
+    labels = ["typo", *(["low"] * 15), *(["high"] * 16)]
+    path = write_table(tmp_path / "table.csv", {"a": np.arange(32) / 4, "y": labels})
+    data = {"type": "table", "path": path.name, "target": "y"}
+    keys = {"loss": "cross_entropy", "optimizer": {"type": "adam", "lr": 0.03}, "train": {"steps": 20}}
+    folder = run(write_job(tmp_path, data=data, network=NETWORK, **keys), "mode=eager")
+    rows = printed_json("predict", folder, "--held-out")
+    chances = [row[f"probability_{row['y']}"] for row in rows]
+    assert chances[0] < 0.1 and rows[0]["prediction"] != "typo"
+    assert summary_of(folder)["best"]["val_loss"] == pytest.approx(
+        -np.log([1 / 3, *chances[1:]]).mean(), 1e-4
+    )

@@ -109,6 +109,10 @@ def test_targets_of_both_kinds_stand_beside_their_baselines(tmp_path):
     assert "baseline" in lines["rmse_price"]
 
 
+def test_a_target_with_blanks_is_not_said_to_have_a_flag(tmp_path):
+    assert "a flag for a blank" not in " ".join(trainer("check", mixed_job(tmp_path)).split())
+
+
 def test_numbers_of_any_size_are_each_scaled_on_their_own(tmp_path):
     columns = {"size": SHOP["size"], "big": SHOP["size"] * 1e6, "small": 5 - SHOP["size"] / 1e4}
     sections = EXACT | {"train": {"steps": 60}, "network": {"layers": [linear("auto")]}}

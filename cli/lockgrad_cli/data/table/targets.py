@@ -90,6 +90,7 @@ class TargetFitter:
         if self._parsed.is_blank(self.name, self.classes)[rows].all():
             raise self._parsed.table.refusal(f"the target {quoted(self.name)} is blank in every training row")
         if self.classes is None:
-            return Target(self._parsed.fit_number(self.name, rows), None)
+            number = self._parsed.fit_number(self.name, rows)
+            return Target(dataclasses.replace(number, flags_blanks=False), None)
         values = list(map(canonical, self.classes))
         return Target(Category(name=self.name, values=values, matches_loosely=True), self.classes)

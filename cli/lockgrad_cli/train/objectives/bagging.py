@@ -1,6 +1,9 @@
 """Training an ensemble: each member has the loss of its own output, on the rows outside its fold."""
 
 from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
 
 from lockgrad.core.context import scope
 from lockgrad.core.tensor import Tensor, arange
@@ -10,7 +13,7 @@ from lockgrad.nn.losses import Loss
 from lockgrad.specs import Field
 from lockgrad.zoo.ensemble import Ensemble
 from lockgrad_cli.config import EnsembleNetwork
-from lockgrad_cli.data import Encoding, Split
+from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.objectives.base import Optimizers, minimize
 from lockgrad_cli.train.objectives.supervised import Supervised
@@ -20,6 +23,7 @@ class Bagging(Supervised):
     """An ensemble predicts its members' mean output: for a row with a fold, of those that held it out."""
 
     _rows = 1
+    _lone_classes: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -63,6 +67,25 @@ class Bagging(Supervised):
             return {"output": outputs.mean(1)}
         voting = self._holds_out(fields[self._fold]).astype(outputs.dtype).unsqueeze(-1)
         return {"output": (outputs * voting).sum(1) / voting.sum(1)}
+
+    def for_split(self, split: Split) -> Self:
+        """Also finds the classes of one fold alone, which the members that score them never saw."""
+        objective, encoding = super().for_split(split), self._encoding
+        has_folds = self._fold is not None and self._fold in split.fields and encoding.folds > 1
+        if has_folds and encoding.task is Task.CLASSES and not encoding.heads:
+            labels, folds = (split.fields[name or ""][split.rows] for name in (self.target, self._fold))
+            if labels.ndim == 1:
+                pairs = np.unique(labels * encoding.folds + folds)
+                classes, counts = np.unique(pairs // encoding.folds, return_counts=True)
+                objective._lone_classes = tuple(classes[counts == 1].tolist())
+        return objective
+
+    def _mean_loss(self, output: Tensor, fields: Tensors) -> Tensors:
+        """A lone class has the loss of an even guess. Its own only grows, and would stop the run too soon."""
+        if self._lone_classes:
+            is_lone = fields[self.target or ""].unsqueeze(-1) == Tensor(np.array(self._lone_classes))
+            output = output.where(~is_lone.any(-1).unsqueeze(-1), 0)
+        return super()._mean_loss(output, fields)
 
     @property
     def _ensemble(self) -> Ensemble:
