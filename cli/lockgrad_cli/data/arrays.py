@@ -2,17 +2,13 @@
 
 import dataclasses
 import math
-import tokenize
-import warnings
-import zipfile
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
@@ -20,8 +16,8 @@ from lockgrad.messages import choices, listed, quoted
 from lockgrad_cli.data.assignment import split_dataset
 from lockgrad_cli.data.augment import PictureSource
 from lockgrad_cli.data.encoding import Array, Encoding, Fields, Mask, NewData, Rows, Task, fields_of
-from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.labels import check_class_count, numbered_as_trained, numbered_classes
+from lockgrad_cli.data.numpy_files import read_arrays
 from lockgrad_cli.data.sequences import LIST_SUFFIXES, Masks, TokenRule, mask_names, read_lists, with_padding
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, SplitFraction, SplitName
 from lockgrad_cli.errors import InputError
@@ -32,11 +28,6 @@ Value = TypeVar("Value")
 ENGINE_DTYPES = tuple(map(np.dtype, ("float32", "float64", "int64", "int32", "uint8", "bool")))
 MOST_AXES = 16
 SCAN_ELEMENTS = 1 << 20
-# NumPy parses a header as Python source, and zipfile has an error for each feature that it lacks.
-READ_ERRORS = (
-    *(ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError),
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -356,63 +347,3 @@ def _refuse_first(array: Array, is_wrong: Callable[[Array], Mask], holder: str, 
 
 def _as_text(array: Array) -> Array:
     return np.strings.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array
-
-
-def read_arrays(path: Path) -> Fields:
-    """The arrays of an .npz file, of a folder of .npy files, or of one .npy file, which is called `x`.
-
-    Nothing is unpickled, and no size in a header is trusted.
-    """
-    if path.is_dir():
-        arrays = {file.stem: _memory_map(file) for file in entries(path) if file.suffix.lower() == ".npy"}
-    elif first_bytes(path, 6) == npy_format.MAGIC_PREFIX:
-        arrays = {"x": _memory_map(path)}
-    else:
-        arrays = _read_npz(path)
-    if not arrays:
-        raise InputError(f"{path}: holds no .npy arrays")
-    return arrays
-
-
-def _memory_map(path: Path) -> Array:
-    try:
-        with path.open("rb") as file:
-            _check_header(file, path.stat().st_size, str(path))
-        array: Array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except READ_ERRORS as error:
-        raise InputError(f"{path}: is not a readable .npy file ({error})") from error
-    return array
-
-
-def _read_npz(path: Path) -> Fields:
-    arrays = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            advice = "save the arrays as .npy files in a folder, which is read by memory map"
-            require_memory(sum(member.file_size for member in members), f"{path}: the data", advice)
-            for member in members:
-                name = member.filename.removesuffix(".npy")
-                with archive.open(member) as file:
-                    _check_header(file, member.file_size, f"{path}: array {quoted(name)}")
-                    file.seek(0)
-                    arrays[name] = npy_format.read_array(file, allow_pickle=False)
-    except READ_ERRORS as error:
-        raise InputError(f"{path}: is not an .npz file, or is damaged or cut short ({error})") from error
-    return arrays
-
-
-def _check_header(file: IO[bytes], file_size: int, holder: str) -> None:
-    major, _ = npy_format.read_magic(file)
-    read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):
-        shape, _, dtype = read_header(file)
-    if dtype.hasobject:
-        raise InputError(
-            f"{holder} holds pickled Python objects, which could run code; save it as an array of numbers"
-        )
-    promised, present = math.prod(shape) * dtype.itemsize, file_size - file.tell()
-    if promised > present:
-        raise InputError(
-            f"{holder} is cut short: its header promises {promised:,} bytes, and has {present:,}"
-        )
