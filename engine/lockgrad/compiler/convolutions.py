@@ -58,7 +58,7 @@ class SimplifyConvolutions(Simplify):
             return None
         x, corner = windows.inputs[0], (0, 0)
         if isinstance(x.op, Pad) and x.shape[::3] == x.inputs[0].shape[::3]:
-            x, corner = x.inputs[0], (-x.op.starts[1], -x.op.starts[2])
+            corner, x = (-x.op.starts[1], -x.op.starts[2]), x.inputs[0]
         return convolve(self, x, kernel, corner, picture)
 
     def _folded(self, fold: Fold, windows: Node, box: Slice) -> Node | None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from lockgrad.backends.cpu.codegen.builder import Integer, Value
-from lockgrad.backends.cpu.codegen.function import KernelFunction, Lanes, lanes_for
+from lockgrad.backends.cpu.codegen.function import KernelFunction, Lanes, Ranges, lanes_for
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.compiler.winograd import (
     COMPONENTS,
@@ -65,7 +65,7 @@ def _tiles(
         place = function.number(tile * STEP + first)
         return (place >= 0) & (place < length)
 
-    ranges = {0: (function.first_row, function.end_row), 1: (0, tiles[0]), 2: (0, tiles[1])}
+    ranges: Ranges = {0: (function.first_row, function.end_row), 1: (0, tiles[0]), 2: (0, tiles[1])}
     for point in function.nest(ranges, list(ranges), {}):
         image, row, column = point.values()
         start = pictures + ((image * height + row * STEP) * width + column * STEP) * channels
