@@ -24,8 +24,8 @@ from lockgrad_cli.runs.ranking import Outcome, badness
 from lockgrad_cli.sweep.ranges import Range
 from lockgrad_cli.sweep.space import Combination, SearchSpace
 from lockgrad_cli.sweep.trials import Trial, combination_config, make_trial, plan_sweep
+from lockgrad_cli.train.state import TrainState
 from lockgrad_cli.train.trainer import Trainer
-from lockgrad_cli.train.writer import TrainState
 
 if TYPE_CHECKING:
     import optuna
