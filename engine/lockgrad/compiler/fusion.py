@@ -16,7 +16,7 @@ from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import Pointwise
+from lockgrad.ir.ops.elementwise import GELU, GELU_SLOPE, Pointwise
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, Take
@@ -84,7 +84,7 @@ def inlined_nodes(graph: Graph) -> set[Node]:
     for node in reversed(nodes):
         if not isinstance(node.op, PER_ELEMENT) or node in needed_whole:
             continue
-        if len(users[node]) > 1 and node not in recomputable:
+        if (len(users[node]) > 1 and node not in recomputable) or _belongs_beside_gelu(node, users):
             continue
         delayed_to = max(computed_at[user] for user in users[node])
         writes = (overwrites[source] for source, _ in reads(node) if source in overwrites)
@@ -92,6 +92,15 @@ def inlined_nodes(graph: Graph) -> set[Node]:
             inlined.add(node)
             computed_at[node] = delayed_to
     return inlined
+
+
+def _belongs_beside_gelu(node: Node, users: dict[Node, set[Node]]) -> bool:
+    """Whether it is a slope that can join its GELU: they share an erf, and it is stored in place of x."""
+    if node.op != GELU_SLOPE:
+        return False
+    source, aligned = read_of(node, 0)
+    readers = {(user.op, user.guard) for user in users[source]}
+    return aligned and _is_in_registers(source) and readers == {(GELU, source.guard), (node.op, source.guard)}
 
 
 def takes_same_rows(node: Node, write: Node) -> bool:

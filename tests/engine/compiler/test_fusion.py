@@ -5,7 +5,7 @@ import numpy as np
 from lockgrad import nn, optim
 from lockgrad.compiler.kernel import title
 from lockgrad.nn import functional
-from tests.modes import normal, schedule_of
+from tests.modes import normal, schedule_of, with_gradients
 from tests.training_steps import cnn, mlp, training_step
 
 
@@ -50,3 +50,11 @@ def test_a_lazy_update_reads_and_writes_its_rows_in_one_loop():
         for launch in launches
         if table.weight.spec in {each.spec for each in launch.writes}
     ] == [3]
+
+
+def test_gelus_slope_is_computed_beside_it_and_stored_in_place_of_its_input():
+    function = with_gradients(lambda x, first, second: functional.gelu(x @ first) @ second)
+    launches = schedule_of(function, normal(32, 16), normal(16, 64), normal(64, 8)).launches
+    (kernel,) = (launch.kernel for launch in launches if "gelu" in title(launch.kernel))
+    assert title(kernel) == "matmul 32×64×16 + gelu, gelu_slope"
+    assert len(kernel.stores) == 2

@@ -152,8 +152,9 @@ def _gelu(math: Any, x: Any) -> Any:
 
 
 def _gelu_slope(math: Any, x: Any) -> Any:
-    x = _raised(math, math.where(x > SATURATED, SATURATED, x))
-    return _normal_share(math, x) + x * math.exp(-0.5 * x * x) * sqrt(0.5 / pi)
+    """The share is spelled as in `_gelu`, so a kernel that has both computes it once."""
+    density = math.exp(-0.5 * (x * x)) * sqrt(0.5 / pi)
+    return _normal_share(math, x) + math.where(density == 0, 0.0, x * density)
 
 
 def _log1p(math: Any, x: Any) -> Any:
