@@ -13,7 +13,7 @@ import numpy as np
 
 from lockgrad.compiler.kernel import Address, Apply, Index, Load, Number, Routine, Term
 from lockgrad.compiler.layout import base_of, layout_of
-from lockgrad.compiler.ops import Attention, AttentionGradient, Copy, ScoreRule
+from lockgrad.compiler.ops import ENOUGH_ROWS, Attention, AttentionGradient, Copy, ScoreRule
 from lockgrad.ir.dtypes import INT64, Shape
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node, add_tuple
@@ -40,7 +40,6 @@ _LABELS = {Einsum(*each): each for each in (("bqhe", "bkhe", "bhqk"), ("bqgre", 
 _SWAP_HEADS = Transpose((0, 2, 1, 3))
 _FEWEST_QUERIES = _FEWEST_KEYS = 64  # A smaller matrix of scores is cheaper to keep than to compute again.
 _WIDEST_HEAD = 256  # A block of queries lies on the stack.
-_ENOUGH_ROWS = 8  # With fewer in the batch, threads share out the heads too.
 
 
 class _NoMatchError(Exception):
@@ -290,6 +289,6 @@ def lower_attention(node: Node, results: list[Node]) -> tuple[Routine, list[Node
                 loaded.append(layout.base)
                 specs.append(layout.base.spec)
     terms += [Apply(*step) for step in op.rule.steps]
-    rows = batch if batch >= _ENOUGH_ROWS else batch * heads
+    rows = batch if batch >= ENOUGH_ROWS else batch * heads
     row_wise = [each for each in own if rows == batch and each not in loaded]
     return Routine(op, tuple(specs), rows, tuple(terms)), own + loaded, row_wise

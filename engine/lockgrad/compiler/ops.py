@@ -12,6 +12,8 @@ from lockgrad.ir.ops.op import Op
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import ScatterAdd
 
+ENOUGH_ROWS = 8
+"""A batch of so many rows is shared among threads by its rows alone."""
 QUERY_BLOCK = 64
 """The queries that `Attention` takes through the keys together."""
 

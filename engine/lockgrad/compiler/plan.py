@@ -14,6 +14,7 @@ from lockgrad.compiler.lowering import lower
 from lockgrad.compiler.ops import Attention, Copy
 from lockgrad.compiler.recompute import with_recomputation
 from lockgrad.compiler.simplify import Simplify
+from lockgrad.compiler.tokens import with_tokens_as_rows
 from lockgrad.compiler.winograd import WinogradTransform
 from lockgrad.ir.dtypes import INT32, UINT8, Spec
 from lockgrad.ir.graph import Graph
@@ -114,7 +115,9 @@ def make_plan(traced: Graph, *, for_cpu: bool = False) -> LaunchPlan:
     graph = SimplifyConvolutions(for_cpu).run(traced)
     if any(isinstance(node.op, Scan) for node in graph.nodes):
         graph = Simplify().run(Hoist().run(graph))
-    graph = with_recomputation(Legalize().run(attention_in_blocks(graph) if for_cpu else graph))
+    if for_cpu:
+        graph = attention_in_blocks(with_tokens_as_rows(graph))
+    graph = with_recomputation(Legalize().run(graph))
     return LaunchPlan(graph, _launches(graph, {}, in_loop=False))
 
 

@@ -292,9 +292,9 @@ class _Forward(_Kernel):
                 most.set(where(score > so_far, score, so_far))  # A NaN reaches the total by itself.
         new, sums = [most.get() for most in running], self.tile(1)[0]
         for key in function.loop(0, count):
-            for offset, most, total in zip(offsets, new, sums, strict=True):
+            for offset, shift, total in zip(offsets, new, sums, strict=True):
                 place = scores + (key * self.panel + offset)
-                power = exp(place.load(lanes) - most)
+                power = exp(place.load(lanes) - shift)
                 total.set(total.get() + power)
                 place.store(self.dropped(power, query + offset, first_key + key))
         decays = [exp(before - after) for before, after in zip(old, new, strict=True)]
