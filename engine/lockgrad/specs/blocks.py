@@ -6,7 +6,7 @@ from functools import partial
 from typing import ClassVar
 
 from lockgrad.component import Count
-from lockgrad.core.functions import concat, ones
+from lockgrad.core.functions import concat, ones, pad
 from lockgrad.core.tensor import Tensor
 from lockgrad.core.tracing import switch
 from lockgrad.errors import ArgumentError, ShapeError
@@ -42,11 +42,11 @@ class Join(Layer, abstract=True):
             )
         own = site.built.wire("", site.input, None)
         padding = own.padding or wire.padding
-        site.built.padding = None if padding and self.combines(padding.axis, rank) else padding
+        kept = site.built.padding = None if padding and self.combines(padding.axis, rank) else padding
 
         def fitted(side: Wire, x: Tensor, values: Values) -> Tensor:
             """A side cut to the length of the sequences; or if places are combined, filled to their most."""
-            if kept := site.built.padding:
+            if kept:
                 is_along = x.ndim == rank and x.shape[kept.axis] > 1
                 return x[(*[slice(None)] * kept.axis, slice(values[kept.key].shape[1]))] if is_along else x
             return side.padding.filled(x, values, side.tensor.shape[side.padding.axis]) if side.padding else x
@@ -121,7 +121,26 @@ class Concat(Join):
         if self.axis is not None and not 0 < abs(self.axis) < rank:
             problem = f"must be an axis of {list(site.input.shape)} other than that of the rows"
             raise ArgumentError("axis", f"{problem}, not {self.axis}")
-        return super().connect(site)
+        sides = site.built.wire("", site.input, None), site.find(self.with_, "with")
+        join, axis = super().connect(site), (self.axis or -1) % rank
+        if rank < 3 or not any(side.padding and side.padding.axis == axis for side in sides):
+            return join
+        joined = site.built.padding = Padding.of(site.built.name, axis)
+
+        def real(side: Wire, values: Values, rows: int) -> Tensor:
+            length = side.tensor.shape[axis] if side.tensor.ndim == rank else 1
+            if side.padding and side.padding.axis == axis:
+                mask = values[side.padding.key]
+                return pad(mask, (0, length - mask.shape[1]))
+            return ones((rows, length), BOOL)
+
+        def apply(x: Tensor, values: Values) -> Tensor:
+            """Each sequence keeps the places that it was built with, and the padding between stays masked."""
+            output = join(x, values)
+            values[joined.key] = concat([real(side, values, len(x)) for side in sides], axis=1)
+            return output
+
+        return apply
 
     def fits(self, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
         joined = (self.axis or -1) % len(first)

@@ -86,7 +86,8 @@ class Conv1d(Convolution):
         def apply(x: Tensor, values: Values) -> Tensor:
             output = convolve(before.filled(x, values, max(x.shape[2], self._shortest)), values)
             if not keeps_lengths:
-                lengths = values[before.key].sum(1, keepdims=True)
+                real = values[before.key]  # After a `concat` it has gaps, so a count would fall short.
+                lengths = (arange(real.shape[1]) + 1).where(real, 0).max(1, keepdims=True)
                 values[after.key] = arange(output.shape[2]) * self.stride + self._shortest <= lengths
             return output
 

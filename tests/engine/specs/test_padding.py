@@ -33,6 +33,10 @@ NETWORKS = {
               {"type": "add", "with": "x"}, pool()],
     "reuse": [TOWER, pool(name="a"), {"type": "reuse", "layer": "tower", "input": "b"}, pool(),
               {"type": "subtract", "with": "a"}],
+    "concat": [{"type": "concat", "with": "b", "axis": 1}, "attention", {"type": "gru", "hidden": 2},
+               pool("last")],
+    "a first token": [pool(), {"type": "reshape", "shape": (1, WIDTH)},
+                      {"type": "concat", "with": "x", "axis": 1}, "attention", "transpose", conv(), pool()],
     "switch": [{"type": "switch", "cases": [("1 > 0", [pool()])], "default": [pool("max")]}, linear(2)],
 }  # fmt: skip
 
