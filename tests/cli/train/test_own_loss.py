@@ -52,6 +52,28 @@ def test_an_own_loss_trains_as_the_same_loss_in_the_config_does(tmp_path):
     assert_same_run(own, run(own_loss_job(tmp_path, "0", method="other", loss="mse")))
 
 
+@pytest.mark.parametrize("width", [3, 4])
+def test_a_class_per_pixel_is_scored_and_predicted_as_with_the_loss_in_the_config(tmp_path, width):
+    x = np.random.default_rng(0).random((10, 1, 3, width), np.float32)
+    arrays, keys = {"x": x, "y": (x[:, 0] * 3).astype(int)}, {"data": {"validation": 0.3}}
+    folders = []
+    for method, loss in ("loss", None), ("other", "cross_entropy"):
+        job = own_loss_job(
+            tmp_path, "F.cross_entropy(self(x), y, axis=1)", arrays, method=method, loss=loss, **keys
+        )
+        source = tmp_path / "model.py"
+        source.write_text(source.read_text().replace("Linear(3, 1)", "Conv2d(1, 3, 1)"))
+        folders.append(run(job, out=method))
+    assert column(folders[0], "val_accuracy") == column(folders[1], "val_accuracy")
+    assert predictions(folders[0], "data.npz") == predictions(folders[1], "data.npz")
+
+
+def test_a_loss_that_reads_padded_rows_must_take_their_mask(tmp_path):
+    x = np.tril(np.ones((3, 3), np.float32))
+    job = own_loss_job(tmp_path, "self.layer(x).mean()", {"x": x, "y": x[:, 0]}, data={"padding": 0})
+    assert "`loss` reads `x`, whose rows are padded" in " ".join(refusal(job).split())
+
+
 def test_other_entries_are_logged_validated_and_evaluated(tmp_path):
     returned, data = "dict(loss=F.mse_loss(self(x), y), mean=y.mean())", {"validation": {"path": "data.npz"}}
     folder = run(own_loss_job(tmp_path, returned, data=data), "data.batch_size=10", "train.accumulate=3")

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from lockgrad.core.context import scope
 from lockgrad.core.tensor import Tensor
+from lockgrad.ir.dtypes import Shape
 from lockgrad.nn.loss_functions import WeightedSum
 from lockgrad.optim import Optimizer
 from lockgrad_cli.data import Split
@@ -51,6 +52,8 @@ class Objective(ABC):
     """The results of `finish_metrics`, and then those of the `scorer`."""
     target: str | None = None
     """The field that the loss compares the output with."""
+    class_axis = -1
+    """Where the output has its classes: 1 for a class per pixel."""
     weight: str | None = None
     """The field that tells how much each row counts in the loss and the scores."""
     noise: Noise | None = None
@@ -92,7 +95,7 @@ class Objective(ABC):
 
     def classes_last(self, output: Tensor) -> Tensor:
         """The `output` as scores and predictions read it: with any classes along the last axis."""
-        return output
+        return output.permute(0, *range(2, output.ndim), 1) if self.class_axis == 1 else output
 
     def for_split(self, split: Split) -> Self:
         """The objective that evaluates these rows, for an `eval_step` that depends on what they hold."""
@@ -101,6 +104,11 @@ class Objective(ABC):
     def finish_metrics(self, means: dict[str, float]) -> dict[str, float]:
         """The metrics to report, from the means of `eval_step` over a whole split."""
         return means
+
+
+def maps_pixels(output: Shape, inputs: Collection[Shape]) -> bool:
+    """Whether a Python model gives pictures of an input's size, which have their classes on axis 1."""
+    return len(output) == 4 and any(shape[2:] == output[2:] for shape in inputs)
 
 
 def minimize(

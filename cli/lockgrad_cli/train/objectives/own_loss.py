@@ -10,8 +10,10 @@ from lockgrad.core.context import Trace, default_float, enable_grad
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor, as_tensor, placeholder
 from lockgrad.errors import ArgumentError
+from lockgrad.ir.dtypes import Shape
 from lockgrad.messages import listed
 from lockgrad.nn import Module
+from lockgrad.nn.loss_functions import class_axis
 from lockgrad.nn.losses import Loss
 from lockgrad.specs import Field
 from lockgrad_cli.config import JobConfig, NetworkConfig
@@ -29,6 +31,7 @@ from lockgrad_cli.train.objectives.base import (
     Noise,
     Objective,
     Optimizers,
+    maps_pixels,
     minimize_with_metrics,
 )
 
@@ -61,6 +64,12 @@ class OwnLoss(Objective):
             problem = f"the model's `loss` method must take the field `{self.weight}`, and apply it"
             raise ArgumentError("data.weight", problem)
         self.metric_names, self._encoding = list(_traced(self.model, self._results, fields)), encoding
+        for name, mask in encoding.masks.items():
+            if name in self._read and mask not in self._read:
+                problem = f"`loss` reads `{name}`, whose rows are padded, so it must take `{mask}` too"
+                raise ArgumentError("network.factory", f"{problem}: that is true at the real tokens")
+        if encoding.target and encoding.task is Task.CLASSES:
+            self.class_axis = _class_axis(self.model, fields, encoding.target)[1]
         if encoding.target in self._read and encoding.task is not Task.VALUES:
             self.target = encoding.target
             self.metric_names += [name for name in score_names(encoding) if name not in self.metric_names]
@@ -81,7 +90,8 @@ class OwnLoss(Objective):
         with enable_grad():  # The model may call `lockgrad.grad`, as a physics-informed loss does.
             results = {name: value.detach() for name, value in self._results(fields).items()}
         if self.target:
-            results |= {OUTPUT: self.predict_step(fields)["output"], TARGET: fields[self.target]}
+            output = self.classes_last(self.predict_step(fields)["output"])
+            results |= {OUTPUT: output, TARGET: fields[self.target]}
             if weights := self.masks.get(self.target) or self.weight:
                 results[WEIGHTS] = fields[weights]
         return results
@@ -148,12 +158,20 @@ def task_of(config: JobConfig, encoding: Encoding) -> Task:
     fields, count = batch_fields(encoding, config.data.batch_size), len(encoding.classes)
     with default_float(config.dtype), config.blame():
         model = build_model(config.network, encoding, fields, config.dtype)
-    row = _traced(model, model, fields).shape[1:]
-    if count > 1 and row[-1:] == (count,):
+    shape, axis = _class_axis(model, fields, encoding.target)
+    row = shape[1:]
+    if count > 1 and row and shape[axis] == count:
         return Task.CLASSES
     is_binary = count == 2 and math.prod(row) == 1
     is_numbered = encoding.type_name == "arrays" and encoding.classes == ["0", "1"]
     return Task.BINARY if is_binary and not is_numbered else Task.VALUES
+
+
+def _class_axis(model: Model, fields: Mapping[str, Field], target: str) -> tuple[Shape, int]:
+    """The shape of the model's output, and the axis on which it would have the target's classes."""
+    shape = _traced(model, model, fields).shape
+    is_picture = maps_pixels(shape, [fields[name].shape for name in model.fields])
+    return shape, class_axis(shape, fields[target].shape, is_picture)
 
 
 def _traced(model: Model, function: Callable[[Tensors], Result], fields: Mapping[str, Field]) -> Result:

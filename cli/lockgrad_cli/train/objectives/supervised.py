@@ -19,7 +19,15 @@ from lockgrad_cli.model.build import build_model, in_section, layer_key
 from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.class_labels import holds_ignored, loss_for
 from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
-from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective, Optimizers, minimize
+from lockgrad_cli.train.objectives.base import (
+    OUTPUT,
+    TARGET,
+    WEIGHTS,
+    Objective,
+    Optimizers,
+    maps_pixels,
+    minimize,
+)
 from lockgrad_cli.train.objectives.heads import loss_of_heads
 
 
@@ -28,7 +36,6 @@ class Supervised(Objective):
 
     loss_name = "loss"
     _has_unseen_classes = False
-    _class_axis = -1
 
     def __init__(
         self, network: NetworkConfig, loss: Loss, encoding: Encoding, fields: Mapping[str, Field], dtype: str
@@ -66,13 +73,10 @@ class Supervised(Objective):
             labels = fields[target]
             seen = (labels >= 0) | (labels == self._encoding.ignore_index)
             by_case = (
-                (len(output), 1, *output.shape[2:]) if self._class_axis == 1 else (*output.shape[:-1], -1)
+                (len(output), 1, *output.shape[2:]) if self.class_axis == 1 else (*output.shape[:-1], -1)
             )
             output, fields = output.where(seen.reshape(by_case), 0), fields | {target: labels.where(seen, 0)}
         return self._mean_loss(output, fields) | scored
-
-    def classes_last(self, output: Tensor) -> Tensor:
-        return output.permute(0, *range(2, output.ndim), 1) if self._class_axis == 1 else output
 
     def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
         return make_scorer(self._encoding, names, threshold) if self.target else None
@@ -139,9 +143,9 @@ class Supervised(Objective):
             if self.target is None:
                 return
             if isinstance(self._loss, CrossEntropy) and not self._encoding.heads:
-                self._class_axis = axis = self._find_class_axis(self._loss, output, batch)
+                self.class_axis = axis = self._find_class_axis(self._loss, output, batch)
                 self._loss = dataclasses.replace(self._loss, axis=axis)
-            outputs = output.shape[self._class_axis] if output.shape else 1
+            outputs = output.shape[self.class_axis] if output.shape else 1
             self._loss = loss_for(self._loss, self._encoding, outputs)
             try:
                 with in_section("loss"):
@@ -162,8 +166,7 @@ class Supervised(Objective):
         if isinstance(module, Network):
             channels_first = module.channels_first
         else:
-            sizes = [batch[name].shape[2:] for name in self.model.fields]
-            channels_first = output.ndim == 4 and output.shape[2:] in sizes
+            channels_first = maps_pixels(output.shape, [batch[name].shape for name in self.model.fields])
         is_first = channels_first if loss.axis is None else loss.axis == 1
         if is_first and output.ndim > 2 and target.shape == output.shape:
             problem = f"is {list(target.shape)}, and a class per pixel needs class numbers, not probabilities"
