@@ -77,10 +77,13 @@ def unet(height: int, width: int) -> list[Any]:
     return [*down, "relu", *up, *block("conv2d", 16, kernel=3), "relu", scores]
 
 
-def recurrent(field: str, vocabulary: int | None, width: int) -> list[Any]:
+def recurrent(field: str, number: int, vocabulary: int | None, width: int) -> list[Any]:
     """Layers that give a vector for each token of a field: of ids, or of `width` numbers each."""
     if vocabulary:
-        tokens: list[Any] = [{"type": "embedding", "input": field, "vocab": vocabulary, "dim": 32}]
+        name = f"tokens_{number}"  # `inputs` takes the names that embeddings get by default.
+        tokens: list[Any] = [
+            {"type": "embedding", "name": name, "input": field, "vocab": vocabulary, "dim": 32}
+        ]
     else:
         scaling = Commented("batch_norm", "standardizes the inputs")
         tokens = [

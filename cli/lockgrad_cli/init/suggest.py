@@ -216,11 +216,13 @@ def _holds_ids(array: Array) -> bool:
     return array.ndim == 1 and array.dtype.kind == "i" and 0 <= array.min() <= array.max() < 10 * len(array)
 
 
-def _token_layers(name: str, tokens: Array) -> list[Any]:
+def _token_layers(name: str, tokens: Array, number: int = 1) -> list[Any]:
     are_ids = (
         tokens.ndim == 2 and tokens.dtype.kind in "iu" and 0 <= tokens.min() <= tokens.max() < MOST_TOKEN_IDS
     )
-    return networks.recurrent(name, int(tokens.max()) + 1 if are_ids else None, math.prod(tokens.shape[2:]))
+    return networks.recurrent(
+        name, number, int(tokens.max()) + 1 if are_ids else None, math.prod(tokens.shape[2:])
+    )
 
 
 def _layers_for(
@@ -239,9 +241,9 @@ def _layers_for(
     else:
         flat = {f"flat_{number}": name for number, name in enumerate(others, 1)}
         layers = []
-        for name, field in flat.items():
+        for number, (name, field) in enumerate(flat.items(), 1):
             if field in sequences:
-                layers += [*_token_layers(field, fields[field]), {"type": "pool", "name": name}]
+                layers += [*_token_layers(field, fields[field], number), {"type": "pool", "name": name}]
             else:
                 layers.append({"type": "flatten", "name": name, "input": field})
         layers += networks.inputs(vocabularies, list(flat))

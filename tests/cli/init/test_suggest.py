@@ -153,7 +153,7 @@ def test_a_class_for_each_pixel_is_learned_and_predicted_as_an_array(tmp_path, r
 @pytest.mark.parametrize(
     "record",
     [
-        lambda ids: {"x": ids, "y": "abc"[ids[0]]},
+        lambda ids: {"words": ids, "user": len(ids), "y": "abc"[ids[0]]},
         lambda ids: {"words": ids, "y": [(each + 1) % 3 for each in ids]},
         lambda ids: {"signal": [100.0 * each for each in ids], "age": 0.5, "y": ids[0]},
     ],
