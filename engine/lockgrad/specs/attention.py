@@ -6,11 +6,11 @@ from typing import Literal
 
 from lockgrad import nn
 from lockgrad.component import Count, Fraction
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, as_float
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import BOOL, Shape
 from lockgrad.specs.layers import ModuleLayer, require_axes
-from lockgrad.specs.network import Forward, Layer, Site, Values, Wire, as_floats
+from lockgrad.specs.network import Forward, Layer, Site, Values, Wire
 
 
 class Positions(ModuleLayer):
@@ -72,7 +72,7 @@ class Attention(Layer):
         site.built.channels_first = False
         if self.mask and not other:
             site.built.key_mask = site.find(self.mask).name
-        return lambda x, values: module(as_floats(x), other and as_floats(values[other.name]), seen(values))
+        return lambda x, values: module(as_float(x), other and as_float(values[other.name]), seen(values))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from lockgrad.component import Count
 from lockgrad.core.functions import concat, ones, pad
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, as_float
 from lockgrad.core.tracing import switch
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.expression import Expression
 from lockgrad.ir.dtypes import BOOL
 from lockgrad.nn.conv import channels_first, channels_last
-from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, Wire, as_floats
+from lockgrad.specs.network import Forward, KeyPath, Layer, Site, Values, Wire
 from lockgrad.specs.padding import Padding
 
 
@@ -52,8 +52,8 @@ class Join(Layer, abstract=True):
             return side.padding.filled(x, values, side.tensor.shape[side.padding.axis]) if side.padding else x
 
         return lambda x, values: self.join(
-            widen_input(as_floats(fitted(own, x, values))),
-            widen_other(as_floats(fitted(wire, values[name], values))),
+            widen_input(as_float(fitted(own, x, values))),
+            widen_other(as_float(fitted(wire, values[name], values))),
         )
 
     def combines(self, axis: int, rank: int) -> bool:
@@ -187,7 +187,7 @@ class Residual(Layer):
                 f"these give shape {list(output.shape)}, "
                 f"which cannot be added to the input's {list(site.input.shape)}",
             )
-        return lambda x, values: as_floats(x) + as_floats(body(x, values))
+        return lambda x, values: as_float(x) + as_float(body(x, values))
 
     def size(self) -> int:
         return 1 + _size(self.layers)
@@ -355,7 +355,7 @@ def _branches(site: Site, branches: Sequence[tuple[KeyPath, Sequence[Layer]]]) -
 def _run_branch(body: Forward, keep_type: bool, x: Tensor, values: Values) -> Tensor:
     # A copy, so that a layer named like a field hides that field inside its own branch only.
     output = body(x, dict(values))
-    return output if keep_type else as_floats(output)
+    return output if keep_type else as_float(output)
 
 
 def _size(layers: Sequence[Layer]) -> int:

@@ -10,11 +10,11 @@ from typing import Literal
 
 from lockgrad import nn
 from lockgrad.component import Count, Fraction
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, as_float
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import functional
 from lockgrad.nn.init import Initializer
-from lockgrad.specs.network import Forward, Layer, Site, as_floats
+from lockgrad.specs.network import Forward, Layer, Site
 
 MAX_AXES = 8
 
@@ -30,7 +30,7 @@ class ModuleLayer(Layer, abstract=True):
     def connect(self, site: Site) -> Forward:
         module = self.build(site)
         site.own(module)
-        return lambda x, values: module(as_floats(x))
+        return lambda x, values: module(as_float(x))
 
 
 def require_axes(x: Tensor, layout: str) -> None:
@@ -147,7 +147,7 @@ class Activation(Layer, abstract=True):
         check_shard(self.shard, input=None)
 
     def connect(self, site: Site) -> Forward:
-        return lambda x, values: getattr(functional, self.type_name)(as_floats(x))
+        return lambda x, values: getattr(functional, self.type_name)(as_float(x))
 
 
 class Relu(Activation):
@@ -162,7 +162,7 @@ class LeakyRelu(Activation):
     """The slope below zero."""
 
     def connect(self, site: Site) -> Forward:
-        return lambda x, values: functional.leaky_relu(as_floats(x), self.negative_slope)
+        return lambda x, values: functional.leaky_relu(as_float(x), self.negative_slope)
 
 
 class Elu(Activation):
@@ -189,7 +189,7 @@ class Abs(Activation):
     """The absolute value."""
 
     def connect(self, site: Site) -> Forward:
-        return lambda x, values: as_floats(x).abs()
+        return lambda x, values: as_float(x).abs()
 
 
 class Softmax(Activation):

@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from lockgrad.component import Component
-from lockgrad.core.context import Trace, context, scope
+from lockgrad.core.context import Trace, scope
 from lockgrad.core.random import keyed
 from lockgrad.core.tensor import Tensor, placeholder
 from lockgrad.errors import ArgumentError, LockgradError, ShapeError
@@ -75,11 +75,6 @@ class Layer(Component):
     def size(self) -> int:
         """How many layers this one stands for, itself included."""
         return 1
-
-
-def as_floats(x: Tensor) -> Tensor:
-    """Cast integers and booleans to the default float type, and leave floats as they are."""
-    return x if x.dtype.kind == "f" else x.astype(context.default_float)
 
 
 class LayerNames:

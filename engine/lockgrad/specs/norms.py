@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from lockgrad import nn
 from lockgrad.component import Count, Positive
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, as_float
 from lockgrad.specs.layers import ModuleLayer, require_axes
-from lockgrad.specs.network import Forward, Site, as_floats
+from lockgrad.specs.network import Forward, Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class ChannelNorm(ModuleLayer, abstract=True):
 
     def connect(self, site: Site) -> Forward:
         site.own(module := self.build(site))
-        return lambda x, values: module(as_floats(x), site.mask(values))
+        return lambda x, values: module(as_float(x), site.mask(values))
 
 
 @dataclass(frozen=True, kw_only=True)
