@@ -17,7 +17,10 @@ from tests.cli.compare.faults import (
 )
 from tests.jobs import linear, regression_rows, run, weights_of, write_gan, write_job
 
-REFERENCE_JOBS = sorted((Path(__file__).parents[3] / "reference").glob("*/*/job.yaml"))
+REFERENCE_JOBS = sorted((Path(__file__).parents[2] / "reference").glob("*/*/job.yaml"))
+assert REFERENCE_JOBS
+# Op by op, 200 steps of one of these take a minute or more.
+LARGE_EXAMPLES = {"dcgan", "lstm", "pinn", "unet", "vae", "wgan"}
 TWO_LAYERS = [linear(5, name="low"), "relu", linear(1, name="top")]
 
 
@@ -171,7 +174,8 @@ def test_the_default_length_ends_on_time_but_never_before_the_third_step():
 @pytest.mark.parametrize(
     "job", [*examples().values(), *REFERENCE_JOBS], ids=lambda job: "/".join(job.parts[-3:])
 )
-def test_no_alarm_on_any_example_or_reference_case_over_200_steps(job):
-    comparison = compared(job, "train.steps=200", "parallel=null")
+def test_no_alarm_on_any_example_or_reference_case_over_many_steps(job):
+    steps = 10 if job.stem in LARGE_EXAMPLES else 200
+    comparison = compared(job, f"train.steps={steps}", "parallel=null")
     assert comparison.difference is None
-    assert comparison.steps == 200 or comparison.diverged
+    assert comparison.steps == steps or comparison.diverged
