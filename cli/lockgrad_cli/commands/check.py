@@ -69,7 +69,11 @@ def check_command(
 def _print_data(dataset: Dataset) -> None:
     unit = "batches" if dataset.encoding.prebatched else "rows"
     sizes = f"{len(dataset.training):,} training {unit}"
-    if dataset.validation is not None:
+    if dataset.encoding.folds > 1:
+        sizes += f", validated in {dataset.encoding.folds} folds"
+    elif dataset.encoding.folds and dataset.validation is not None:
+        sizes += f", less the latest {len(dataset.validation):,} for validation"
+    elif dataset.validation is not None:
         sizes += f", {len(dataset.validation):,} for validation"
     print_table(
         [Column("name"), Column("role"), Column("holds")], dataset.encoding.describe(), title=f"Data: {sizes}"

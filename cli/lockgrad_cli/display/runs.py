@@ -125,7 +125,7 @@ def _draw_facts(run: Outcome, *, with_reason: bool = True) -> str:
         how = f"  by always predicting {' or '.join(map(formatting.baseline_name, summary.baseline))}"
         facts["baseline"] = [*labelled(summary.baseline), Styled(how, "dim")]
     if _accuracy_may_hide_a_class(run):
-        facts["hint"] = ["accuracy says little of a rare class; see val_auc, where chance is 0.5"]
+        facts["hint"] = ["accuracy hides a rare class; see val_auc, where chance is 0.5"]
     # Of the last weights' validation, the loss and the judging metric tell how far they are from the best.
     telling = ("val_loss", summary.monitor) if summary.monitor else ("val_loss", "val_accuracy", "val_rmse")
     shown = [name for name in run.best if run.best_step == summary.steps or name not in telling]

@@ -148,3 +148,10 @@ def test_a_class_of_one_row_is_wrong_and_has_the_loss_of_an_even_guess(tmp_path)
     assert summary_of(folder)["best"]["val_loss"] == pytest.approx(
         -np.log([1 / 3, *chances[1:]]).mean(), 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("split", "words"), [("stratified", "validated in 3 folds"), ("{time: day}", "less the latest 10 for")]
+)
+def test_check_does_not_count_the_rows_of_folds_twice(tmp_path, split, words):
+    assert f"48 training rows, {words}" in trainer("check", table_job(tmp_path), f"--set=data.split={split}")
