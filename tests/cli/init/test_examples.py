@@ -73,9 +73,9 @@ def test_the_lstm_learns_more_than_pairs_of_characters_tell_and_writes_words(tmp
     assert written.startswith("A wise man") and " the " in written
 
 
-def test_a_bidirectional_language_model_is_warned_of():
-    assert "`lstm_1` is bidirectional" in trainer(
-        "check", find_example("lstm"), "--set", "network.layers.1.bidirectional=true"
+def test_a_bidirectional_language_model_is_refused():
+    assert "`lstm` would see the characters" in trainer(
+        "check", find_example("lstm"), "--set", "network.layers.1.bidirectional=true", exit_code=2
     )
 
 
