@@ -103,6 +103,9 @@ class _Convolution(Module):
         bias: bool,
         init: Initializer | str | None,
     ) -> None:
+        if bias not in (True, False):  # PyTorch's `Conv2d` has the dilation in this place.
+            advice = "give `dilation=` and `groups=` by name"
+            raise ArgumentError("bias", f"must be True or False, not {bias}; {advice}")
         if groups < 1 or inputs % groups or outputs % groups:
             problem = f"must divide the {inputs} input channels and the {outputs} output channels"
             raise ArgumentError("groups", f"{problem}, and {groups} does not")

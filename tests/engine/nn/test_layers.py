@@ -101,6 +101,7 @@ def test_dropout_keeps_the_mean_and_is_off_outside_training():
         ),
         (lambda: nn.Positions(2, 4)(Tensor(normal(1, 3, 4))), ShapeError, "at most 2"),
         (lambda: nn.Attention(10, heads=3), ArgumentError, "must divide the width"),
+        (lambda: nn.Conv2d(4, 6, 3, 1, 1, 2), ArgumentError, "`dilation=` and `groups=` by name"),
         (lambda: nn.Dropout(1), ArgumentError, "below 1"),
     ],
 )
