@@ -63,12 +63,6 @@ class Terms(NamedTuple):
             self.values.sum(), self.values.size if self.weights is None else self.weights.sum()
         )
 
-    def row_means(self) -> Tensor:
-        """Each row's own mean, as [rows]."""
-        total = self.values.flatten(1).sum(1)
-        weight = math.prod(self.values.shape[1:]) if self.weights is None else self.weights.flatten(1).sum(1)
-        return WeightedSum(total, weight).mean()
-
     def reduce(self, reduction: Reduction) -> Tensor:
         if reduction not in ("mean", "sum", "none"):
             raise ArgumentError("reduction", f"must be `mean`, `sum` or `none`, not {reduction!r}")
