@@ -154,8 +154,9 @@ class Numbers(Module):
 
     def forward(self, scaled: Tensor) -> Tensor:
         amounts = self._amounts(scaled)
-        bent = einsum("ncb,cbmd->ncmd", _RAMP_GAIN * (self._ramps(amounts) - self.mean), self.ramps)
-        embedded = bent + amounts.reshape(*amounts.shape, 1, 1) * self.line
+        # The members' embeddings are taken side by side, since one alone is too narrow to fill a vector.
+        bent = einsum("ncb,cbe->nce", _RAMP_GAIN * (self._ramps(amounts) - self.mean), self.ramps.flatten(2))
+        embedded = (bent + amounts.unsqueeze(-1) * self.line.flatten(1)).reshape(-1, *self.line.shape)
         inputs = (embedded * _scale(self.scale)).permute(0, 2, 1, 3).flatten(2)
         return einsum("nmi,mih->nmh", inputs, self.weight)
 
