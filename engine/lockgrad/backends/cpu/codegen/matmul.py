@@ -28,84 +28,29 @@ from lockgrad.backends.cpu.codegen.function import (
     weighted_sum,
 )
 from lockgrad.backends.cpu.codegen.loops import blocks
-from lockgrad.backends.cpu.codegen.pointers import Pointer
+from lockgrad.backends.cpu.codegen.pointers import MOST_LANES, Pointer
 from lockgrad.backends.cpu.codegen.sections import MOST_UNROLLED, choose_sections
+from lockgrad.backends.cpu.codegen.tiles import Strip, Tile
 from lockgrad.backends.cpu.codegen.tiling import choose_tiling
-from lockgrad.backends.cpu.codegen.vector_math import multiply_add
-from lockgrad.backends.cpu.target import element_cost
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.ops.reductions import total_type
 
-_LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind, and to be worth unrolling
-_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET = 16, 4
 _SKEW = 4  # terms between two packed strips, so that they start in different sets
-_CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
-
-
-@dataclass(frozen=True, eq=False)
-class Strip:
-    """The terms of a tile's rows or of a panel's columns: in the operand itself, or in a packed copy."""
-
-    start: Pointer
-    strides: Shape
-    lanes: Sequence[Lanes] = ()
-    """The vectors that make up one term, if it lies in one piece."""
-
-    @property
-    def width(self) -> int:
-        """The number of elements in a term, with any lanes that are masked off."""
-        return sum(each.count for each in self.lanes)
-
-    def at(self, term: Point) -> Pointer:
-        return self.start + weighted_sum(self.strides, term)
-
-    def load(self, term: Point) -> list[Value]:
-        start = self.at(term)
-        return [(start + n * each.count).load(each.count, each.mask) for n, each in enumerate(self.lanes)]
-
-    def fetch_after(self, term: Point) -> None:
-        """Prefetch a later term; only a little later if terms crowd a few sets and would evict each other."""
-        stride, size = self.strides[-1], self.start.dtype.itemsize
-        sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * size)
-        self.fetch(term, min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride)
-
-    def fetch(self, term: Point, shift: Integer) -> None:
-        """Prefetch what lies so many elements after a term."""
-        start = self.at(term) + shift
-        for offset in range(0, max(self.width, 1), CACHE_LINE // self.start.dtype.itemsize):
-            (start + offset).prefetch()
 
 
 @dataclass(frozen=True, eq=False)
 class Section:
+    """Some rows, some columns and some terms of the sum."""
+
     corner: Point
     ranges: Ranges
     begins_sum: Value | None
     ends_sum: Value | None
     """Both are `None` where each section has whole sums."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tile:
-    """Some rows of the left operand times a panel."""
-
-    corner: Point
-    sides: dict[int, int]
-    """Its length along each row axis."""
-    panel: Strip
-    sums: list[list[Variable]]
-    """The accumulators: for each row, one for each of the panel's vectors."""
-
-    @property
-    def offsets(self) -> list[dict[int, int]]:
-        """The offset of each row from the corner."""
-        indices = itertools.product(*map(range, self.sides.values()))
-        return [dict(zip(self.sides, each, strict=True)) for each in indices]
 
 
 class Matmul:
@@ -154,14 +99,12 @@ class Matmul:
         function, sides = self.function, self.sides
         cut = [axis for axis in self.sections.order if axis in self.sections.cut]
         for starts in function.nest(whole, cut, {}, tuple(sides[axis] for axis in cut)):
-            ranges = {
-                **whole,
-                **{x: (starts[x], function.smaller(starts[x] + sides[x], whole[x][1])) for x in cut},
-            }
+            ranges = dict(whole)
+            for axis, start in starts.items():
+                ranges[axis] = start, function.smaller(start + sides[axis], whole[axis][1])
             summed = [axis for axis in cut if axis in self.loop.reduced]
-            begins, ends = (
-                self._all_equal([(ranges[x][end], whole[x][end]) for x in summed]) for end in (0, 1)
-            )
+            begins = self._all_equal([(ranges[axis][0], whole[axis][0]) for axis in summed])
+            ends = self._all_equal([(ranges[axis][1], whole[axis][1]) for axis in summed])
             yield Section({axis: start for axis, (start, _) in ranges.items()}, ranges, begins, ends)
 
     def _all_equal(self, pairs: Sequence[tuple[Integer, Integer]]) -> Value | None:
@@ -177,9 +120,8 @@ class Matmul:
         """Loop over the panels, which are a few vectors wide. Each comes with its first column."""
         function, lanes, axis = self.function, self.tiling.lanes, self.column_axis
         batch = {each: section.corner[each] for each in self.untiled}
-        for column, width in function.tiles(
-            *section.ranges[axis], self.tiling.columns, self.loop.shape[axis]
-        ):
+        start, stop = section.ranges[axis]
+        for column, width in function.tiles(start, stop, self.tiling.columns, self.loop.shape[axis]):
             vectors = [function.first_lanes(lanes, left) for left in range(width, 0, -lanes)]
             yield column, self._strip(self.right, {**batch, axis: column}, vectors)
 
@@ -191,13 +133,11 @@ class Matmul:
                 yield {**point, **dict.fromkeys(self.tiling.whole_axes, 0), axis: row}, height
 
     def _new_tile(self, corner: Point, height: int, panel: Strip) -> Tile:
-        sides = {
-            **{axis: self.loop.shape[axis] for axis in self.tiling.whole_axes},
-            self.tiling.row_axis: height,
-        }
+        sides = {axis: self.loop.shape[axis] for axis in self.tiling.whole_axes}
+        sides[self.tiling.row_axis] = height
         zero = self.function.number(0, self.dtype).spread(self.tiling.lanes)
         sums = [[Variable(zero) for _ in panel.lanes] for _ in range(math.prod(sides.values()))]
-        return Tile(corner, sides, panel, sums)
+        return Tile(self.function, corner, sides, panel, sums)
 
     def _strip(self, operand: Address, corner: Point, lanes: Sequence[Lanes] = ()) -> Strip:
         return Strip(self.body.pointer(operand, corner), operand.strides, lanes)
@@ -228,7 +168,7 @@ class Matmul:
 
     def _pack_left(self, section: Section) -> Pointer:
         """Copy a transposed left operand into a strip for each tile, reading it in memory order."""
-        function, count = self.function, lanes_for(self.tiling.rows, self.tiling.rows * 2)
+        function, count = self.function, lanes_for(self.tiling.rows, MOST_LANES)
         rows = math.prod(map(self._packed_side, self.loop.kept[:-1]))
         room = Pointer.on_stack(function, rows * (self.terms + _SKEW), self.dtype)
         for term in self._points(section, self.loop.reduced):
@@ -244,7 +184,7 @@ class Matmul:
         function, lanes = self.function, self.tiling.lanes
         if section.begins_sum is None or section.ends_sum is None:
             yield
-            self._finish(tile, shift)
+            tile.finish(self.body, shift)
             return
         sums = list(itertools.chain.from_iterable(tile.sums))
         if self.loop.adds_in_runs:
@@ -263,7 +203,7 @@ class Matmul:
             if ends:
                 for partial, total in zip(sums, totals, strict=True):
                     partial.set(total.get().astype(self.dtype))
-                self._finish(tile, shift)
+                tile.finish(self.body, shift)
             else:
                 waiting.store_all(total.get() for total in totals)
 
@@ -288,7 +228,7 @@ class Matmul:
                         columns = panel.load(term)
                         if packs:
                             packed.at(term).store_all(columns)
-                        self._add_term(tile, rows.at(term), rows.strides, columns)
+                        tile.add_term(rows.at(term), rows.strides, columns)
 
     def _stretches(self, tile: Tile, section: Section) -> Iterator[Section]:
         """A stretch of the terms for each of the tile's rows, before which that row's epilogue is prefetched.
@@ -303,14 +243,14 @@ class Matmul:
         unit = self.unrolled if axis == reduced[-1] else 1
         length = ceil_div(self.sides[axis], len(tile.sums) * unit) * unit
         first, end = section.ranges[axis]
-        for offset in self._each_row(tile):
-            row = {**tile.corner, **{each: tile.corner[each] + offset[each] for each in tile.sides}}
+        for offset in tile.each_row():
+            row = tile.row(offset)
             with nullcontext() if section.ends_sum is None else function.when(section.ends_sum):
                 for column in range(0, tile.panel.width, CACHE_LINE // self.dtype.itemsize):
                     self.body.fetch({**row, self.column_axis: row[self.column_axis] + column})
             if self.sections.fetches_next_panel:
                 self._fetch_next_panel(tile.panel, section, row)
-            start = first + self._row_number(tile, offset) * length
+            start = first + tile.row_number(offset) * length
             ranges = {**section.ranges, axis: (start, function.smaller(start + length, end))}
             yield Section(section.corner, ranges, None, None)
 
@@ -320,40 +260,3 @@ class Matmul:
         first, term = self._place_of(row, section) * share, {x: section.corner[x] for x in self.loop.reduced}
         for each in self.function.loop(0, share):
             panel.fetch(term, (first + each) * panel.strides[-1] + panel.width)
-
-    def _each_row(self, tile: Tile) -> Iterator[Point]:
-        """Loop over the offsets of a tile's rows."""
-        return self.function.nest({x: (0, side) for x, side in tile.sides.items()}, [*tile.sides], {})
-
-    def _row_number(self, tile: Tile, offset: Point) -> Integer:
-        return weighted_sum(row_major(tuple(tile.sides.values())), dict(enumerate(offset.values())))
-
-    def _add_term(self, tile: Tile, left: Pointer, strides: Shape, columns: list[Value]) -> None:
-        for offset, row in zip(tile.offsets, tile.sums, strict=True):
-            factor = left[weighted_sum(strides, offset)].spread(self.tiling.lanes)
-            for total, column in zip(row, columns, strict=True):
-                total.set(multiply_add(factor, column, total.get()))
-
-    def _finish(self, tile: Tile, shift: Integer) -> None:
-        """Run the epilogue on the finished sums."""
-        for offset, products in self._rows_of(tile):
-            first = {**tile.corner, **{axis: tile.corner[axis] + offset[axis] for axis in tile.sides}}
-            for vector, (lanes, product) in enumerate(zip(tile.panel.lanes, products, strict=True)):
-                point = {**first, self.column_axis: first[self.column_axis] + vector * lanes.count}
-                if self.loop.block is None:
-                    self.body.store_elements(point, lanes, self.body.compute(point, lanes, product))
-                else:
-                    (self.body.pointer(self.loop.stores[0].address, point) + shift).store(product, lanes.mask)
-
-    def _rows_of(self, tile: Tile) -> Iterator[tuple[Point, list[Value]]]:
-        """Each row of sums: straight from the registers, or for a long epilogue in a loop over a copy."""
-        sums = [[total.get() for total in row] for row in tile.sums]
-        if element_cost(self.loop) <= _LARGEST_INLINE_EPILOGUE:
-            yield from zip(tile.offsets, sums, strict=True)
-            return
-        count, vectors = self.tiling.lanes, len(sums[0])
-        copy = Pointer.on_stack(self.function, len(sums) * tile.panel.width, self.dtype)
-        copy.store_all(itertools.chain.from_iterable(sums))
-        for offset in self._each_row(tile):
-            row = copy + self._row_number(tile, offset) * tile.panel.width
-            yield offset, [(row + each * count).load(count) for each in range(vectors)]

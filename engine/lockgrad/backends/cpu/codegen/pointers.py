@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from lockgrad.backends.cpu.codegen.builder import Function, Integer, Operand, Value, suffix, type_name
 from lockgrad.ir.dtypes import BOOL, INT64, UINT8, DType
 
-_WIDEST_VECTOR = "[256 x i8]"
+MOST_LANES = 32
+_WIDEST_VECTOR = f"[{MOST_LANES * INT64.itemsize} x i8]"
 _ZEROS = f"@zeros = internal constant {_WIDEST_VECTOR} zeroinitializer, align 64"
 
 

@@ -1,4 +1,4 @@
-"""The tile of a matmul's results that is kept in registers."""
+"""Choosing the shape of the tile of results that a matmul keeps in registers."""
 
 import itertools
 import math

@@ -13,9 +13,11 @@ from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.nn import functional
 from tests.engine.backends.cpu.assembly import assembly
 from tests.modes import (
+    as_step,
     assert_modes_agree,
     assert_same_bits,
     every_cpu,
+    named,
     normal,
     run,
     schedule_of,
@@ -143,3 +145,22 @@ def test_a_ragged_end_takes_no_masked_store_under_avx2(width):
     for kernel in (launch.kernel for launch in schedule.launches if width in launch.kernel.shape):
         code = assembly([emit_kernel(kernel, "kernel", avx2)], avx2)
         assert not re.search(r"vmaskmovps\s+%", code)
+
+
+@every_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [24, 43, 96])
+def test_a_long_epilogue_looks_up_pads_and_compares_in_whole_rows(width, dtype, cpu_target):
+    def product(a, b, table, ids, edge):
+        result = functional.gelu(a @ b) + table[ids] + functional.pad(edge, (1, 2, 3, 0))
+        return [result, result.sin() > edge[0, 0]]
+
+    shapes = (11, 20), (20, width), (5, width), (8, width - 3)
+    a, b, table, edge = (normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes))
+    assert_modes_agree(product, a, b, table, np.arange(11) % 5, edge, cpu_target=cpu_target)
+
+
+def test_a_long_epilogue_is_written_once_for_a_whole_row_of_the_tile():
+    step = as_step(lambda a, b: (a @ b).sigmoid().sqrt(), threads=1, cpu_target="avx2")
+    code = step.sources(**named([normal(8, 20), normal(20, 24)]))["step.ll"]
+    assert re.findall(r"call <(\d+) x float> @llvm.sqrt", code) == ["24"]

@@ -1,0 +1,129 @@
+"""A matmul's innermost parts: strips of its operands, and the tile of sums that is kept in registers."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
+from lockgrad.backends.cpu.codegen.function import (
+    Body,
+    KernelFunction,
+    Lanes,
+    Point,
+    weighted_sum,
+)
+from lockgrad.backends.cpu.codegen.pointers import MOST_LANES, Pointer
+from lockgrad.backends.cpu.codegen.vector_math import multiply_add
+from lockgrad.backends.cpu.target import element_cost
+from lockgrad.compiler.kernel import Loop
+from lockgrad.compiler.layout import row_major
+from lockgrad.core.storage import CACHE_LINE
+from lockgrad.ir.dtypes import Shape
+
+_LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
+_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET = 16, 4
+_CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
+
+
+@dataclass(frozen=True, eq=False)
+class Strip:
+    """The terms of a tile's rows or of a panel's columns: in the operand itself, or in a packed copy."""
+
+    start: Pointer
+    strides: Shape
+    lanes: Sequence[Lanes] = ()
+    """The vectors that make up one term, if it lies in one piece."""
+
+    @property
+    def width(self) -> int:
+        """The number of elements in a term, with any lanes that are masked off."""
+        return sum(each.count for each in self.lanes)
+
+    def at(self, term: Point) -> Pointer:
+        return self.start + weighted_sum(self.strides, term)
+
+    def load(self, term: Point) -> list[Value]:
+        start = self.at(term)
+        return [(start + n * each.count).load(each.count, each.mask) for n, each in enumerate(self.lanes)]
+
+    def fetch_after(self, term: Point) -> None:
+        """Prefetch a later term; only a little later if terms crowd a few sets and would evict each other."""
+        stride, size = self.strides[-1], self.start.dtype.itemsize
+        sets = _CACHE_WAY // math.gcd(_CACHE_WAY, stride * size)
+        self.fetch(term, min(_TERMS_AHEAD, _LINES_AHEAD_IN_A_SET * sets) * stride)
+
+    def fetch(self, term: Point, shift: Integer) -> None:
+        """Prefetch what lies so many elements after a term."""
+        start = self.at(term) + shift
+        for offset in range(0, max(self.width, 1), CACHE_LINE // self.start.dtype.itemsize):
+            (start + offset).prefetch()
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """Some rows of the left operand times a panel."""
+
+    function: KernelFunction
+    corner: Point
+    sides: dict[int, int]
+    """Its length along each row axis."""
+    panel: Strip
+    sums: list[list[Variable]]
+    """The accumulators: for each row, one for each of the panel's vectors."""
+
+    @property
+    def offsets(self) -> list[dict[int, int]]:
+        """The offset of each row from the corner."""
+        indices = itertools.product(*map(range, self.sides.values()))
+        return [dict(zip(self.sides, each, strict=True)) for each in indices]
+
+    def row(self, offset: Point) -> Point:
+        """The first element of the row at this offset."""
+        return {**self.corner, **{axis: self.corner[axis] + offset[axis] for axis in self.sides}}
+
+    def each_row(self) -> Iterator[Point]:
+        """Loop over the offsets of a tile's rows."""
+        return self.function.nest({x: (0, side) for x, side in self.sides.items()}, [*self.sides], {})
+
+    def row_number(self, offset: Point) -> Integer:
+        return weighted_sum(row_major(tuple(self.sides.values())), dict(enumerate(offset.values())))
+
+    def add_term(self, left: Pointer, strides: Shape, columns: list[Value]) -> None:
+        for offset, row in zip(self.offsets, self.sums, strict=True):
+            factor = left[weighted_sum(strides, offset)].spread(self.panel.lanes[0].count)
+            for total, column in zip(row, columns, strict=True):
+                total.set(multiply_add(factor, column, total.get()))
+
+    def finish(self, body: Body, shift: Integer) -> None:
+        """Run the epilogue on the finished sums."""
+        axis = body.loop.kept[-1]
+        for offset, column, lanes, product in self._results(body.loop):
+            point = {**self.row(offset), axis: self.corner[axis] + column}
+            if body.loop.block is None:
+                body.store_elements(point, lanes, body.compute(point, lanes, product))
+            else:
+                (body.pointer(body.loop.stores[0].address, point) + shift).store(product, lanes.mask)
+
+    def _results(self, loop: Loop) -> Iterator[tuple[Point, int, Lanes, Value]]:
+        """Each vector of sums, after the offsets of its row and column in the tile.
+
+        A short epilogue takes them straight from the registers. A long one loops over the rows of a copy, and
+        takes a row as one long vector: LLVM then interleaves its parts, which hides their latencies.
+        """
+        sums, panel = [[total.get() for total in row] for row in self.sums], self.panel
+        if element_cost(loop) <= _LARGEST_INLINE_EPILOGUE:
+            for offset, row in zip(self.offsets, sums, strict=True):
+                for number, (lanes, product) in enumerate(zip(panel.lanes, row, strict=True)):
+                    yield offset, number * lanes.count, lanes, product
+            return
+        copy = Pointer.on_stack(self.function, len(sums) * panel.width, panel.start.dtype)
+        copy.store_all(itertools.chain.from_iterable(sums))
+        whole = sum(each.count for each in panel.lanes if each.mask is None)
+        parts = {x: Lanes(min(whole - x, MOST_LANES)) for x in range(0, whole, MOST_LANES)}
+        if whole < panel.width:
+            parts[whole] = panel.lanes[-1]
+        for row_offset in self.each_row():
+            start = copy + self.row_number(row_offset) * panel.width
+            for column, lanes in parts.items():
+                yield row_offset, column, lanes, (start + column).load(lanes.count)
