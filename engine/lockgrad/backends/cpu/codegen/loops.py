@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator
 from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
 from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, Ranges, lanes_for
-from lockgrad.backends.cpu.target import Target
+from lockgrad.backends.cpu.codegen.pointers import MOST_LANES
+from lockgrad.backends.cpu.target import Target, element_cost
 from lockgrad.compiler.kernel import Apply, Loop, Store
 from lockgrad.ir.ops.elementwise import MULTIPLY
 
 _COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": vector_math.maximum}
-_WORTH_TILING = 1 << 17  # elements; a tile's code takes several times as long to compile
+_WORTH_TILING = 1 << 16  # elements; a tile's code takes several times as long to compile
 _TILE_VECTORS = 4  # enough independent sums to hide an addition's latency, and whole cache lines
+_LONG_LINE, _CHEAP_ELEMENT = 512, 8  # elements and instructions, from which one sum's latency sets the pace
 _RUN, _SHORTEST_RUN = 64, 8  # terms that are added in float32 before they join a float64 total
 _SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
 
@@ -59,6 +61,9 @@ class _Nest:
         self.last = len(self.loop.shape) - 1
         self.width = lanes_for(self.loop.shape[-1], body.most_lanes)
         self.reduced = [axis for axis in self.loop.reduced if axis != self.last]
+        is_long_line = self.last in self.loop.reduced and self.loop.shape[-1] >= _LONG_LINE
+        if is_long_line and element_cost(self.loop) <= _CHEAP_ELEMENT:
+            self.width = min(_TILE_VECTORS * self.width, MOST_LANES)
 
     def tiles(self, ranges: Ranges) -> Iterator[_Tile]:
         """Loop over the result. A large reduction takes several vectors at a time, and all else one."""

@@ -28,3 +28,14 @@ def test_long_columns_are_summed_in_runs_that_lose_little(rows):
     total, largest = run(lambda x: [x.sum(0), x.max(0)], x)
     np.testing.assert_allclose(total, x.sum(0, np.float64), rtol=2e-6)
     np.testing.assert_array_equal(largest, x.max(0))
+
+
+@every_cpu
+@pytest.mark.parametrize("shape", [(3, 600), (5, 1031), (7001, 10)])
+def test_a_long_line_is_reduced_several_vectors_at_a_time(shape, cpu_target):
+    def reductions(x):
+        return [x.sum(-1), x.max(-1), (x * x).sum(), (x > 0).sum(-1)]
+
+    assert_modes_agree(reductions, normal(*shape), cpu_target=cpu_target)
+    code = as_step(reductions, threads=1, cpu_target="avx2").sources(**named([normal(*shape)]))["step.ll"]
+    assert "load <32 x float>" in code
