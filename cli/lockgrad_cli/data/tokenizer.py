@@ -1,0 +1,76 @@
+"""A pretrained model's tokenizer, in a form that a run's encoding saves."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from lockgrad_cli.errors import InputError
+
+if TYPE_CHECKING:
+    import tokenizers
+
+FILE_NAME = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Turns text into a model's token ids, and back. It holds its whole definition, and needs no file."""
+
+    definition: str = field(repr=False)
+    """The text of the model's `tokenizer.json`."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The tokenizer in a model's folder."""
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise InputError(
+                f"{folder} has no {FILE_NAME}; transformers writes one with "
+                "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)`"
+            )
+        try:
+            definition = path.read_text(encoding="utf-8")
+            _parsed(definition, None)
+        except InputError:
+            raise
+        except Exception as error:  # The library raises no narrower class.
+            raise InputError(f"{path}: cannot be read as a tokenizer ({error})") from error
+        return cls(definition)
+
+    def backend(self, most: int | None = None) -> "tokenizers.Tokenizer":
+        """The library's tokenizer, which pads nothing and cuts at `most` tokens. It is shared."""
+        return _parsed(self.definition, most)
+
+    @property
+    def size(self) -> int:
+        """How many tokens there are, with the special ones."""
+        return int(self.backend().get_vocab_size())
+
+    def encode(self, texts: Sequence[str], *, special: bool = True) -> list[list[int]]:
+        """The ids of each text. With `special`, they have the marks that the model expects around a text."""
+        return [each.ids for each in self.backend().encode_batch_fast(texts, add_special_tokens=special)]
+
+    def decode(self, ids: Sequence[int], *, special: bool = False) -> str:
+        """The text of these ids. Special tokens are spelled out only with `special`."""
+        return str(self.backend().decode(ids, skip_special_tokens=not special))
+
+    def id_of(self, token: str) -> int | None:
+        found: int | None = self.backend().token_to_id(token)
+        return found
+
+
+@functools.lru_cache(maxsize=2)
+def _parsed(definition: str, most: int | None) -> "tokenizers.Tokenizer":
+    try:
+        import tokenizers
+    except ImportError:
+        raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'") from None
+    parsed = tokenizers.Tokenizer.from_str(definition)
+    # A file may pad and cut as its last user did.
+    parsed.no_padding()
+    parsed.no_truncation()
+    if most is not None:
+        parsed.enable_truncation(most)
+    return parsed
