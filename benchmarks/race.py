@@ -29,7 +29,7 @@ HOPELESS = {"cnn": {"jax-scan"}, "resnet": {"jax-scan"}, "mobile": {"jax", "jax-
 
 
 def race(job, peers, rounds, settings, limit):
-    """Print and return one job's ratio, its step times and peak memory, and our share of the arithmetic limit."""
+    """Print and return one job's ratio, step times and peak memory, and our share of the arithmetic limit."""
     peers = [name for name in peers if name not in HOPELESS.get(job.stem, ())]
     results = [
         {"ours": our_step(job, *settings), **{name: peer_step(job, name) for name in peers}}
