@@ -33,6 +33,7 @@ Examples:
   trainer init --data sales.csv --target stars --set loss=mse --set data.date_order=dmy
   trainer init --data sales.xlsx --target price --target sold --set data.weight=units
   trainer init --data photos/
+  trainer init --data reviews.csv --target label --pretrained sentence-transformers/all-MiniLM-L6-v2
 """,
 )
 @click.argument("example", required=False)
@@ -49,6 +50,9 @@ Examples:
     metavar="COLUMN",
     help="The column or array to predict; for IDX, the labels' file. Repeat it for several columns.",
 )
+@click.option(
+    "--pretrained", metavar="MODEL", help="Fine-tune this model: a name on huggingface.co, or a folder."
+)
 @set_option
 @click.option(
     "--out",
@@ -60,6 +64,7 @@ def init_command(
     example: str | None,
     data: Path | None,
     targets: tuple[str, ...],
+    pretrained: str | None,
     overrides: tuple[str, ...],
     out: Path | None,
 ) -> None:
@@ -68,8 +73,8 @@ def init_command(
     Nothing is overwritten. With --data, --set takes `loss` and the `data.` keys.
     """
     if data is None:
-        if targets or overrides:
-            raise click.UsageError("--target and --set go with --data")
+        if targets or overrides or pretrained:
+            raise click.UsageError("--pretrained, --target and --set go with --data")
         source = examples.find_example(example or examples.DEFAULT_EXAMPLE)
         config = _destination(out, source.suffix)
         files = examples.example_files(source, config)
@@ -77,18 +82,20 @@ def init_command(
         raise click.UsageError("give either an EXAMPLE or --data, not both")
     else:
         config = _destination(out, ".yaml")
-        files = {config: _suggested(data, targets, overrides, config)}
+        files = {config: _suggested(data, targets, overrides, pretrained, config)}
     for path in examples.write_new_files(config, files):
         print_line(f"Wrote {path}")
     print_line(f"Next: trainer run {shlex.quote(str(config))}")
 
 
-def _suggested(data: Path, targets: tuple[str, ...], overrides: tuple[str, ...], config: Path) -> bytes:
+def _suggested(
+    data: Path, targets: tuple[str, ...], overrides: tuple[str, ...], pretrained: str | None, config: Path
+) -> bytes:
     from lockgrad_cli.init.recipe import render
     from lockgrad_cli.init.suggest import suggest
 
     examples.require_new(config)
-    recipe = suggest(data, targets[0] if len(targets) == 1 else list(targets) or None, overrides)
+    recipe = suggest(data, targets[0] if len(targets) == 1 else list(targets) or None, overrides, pretrained)
     print_notes(*recipe.dataset.notes)
     print_line(recipe.title)
     described = [each for each in recipe.dataset.encoding.describe() if each.role == "target"]

@@ -9,6 +9,7 @@ from lockgrad_cli.config.networks import (
     EnsembleNetwork,
     GanNetwork,
     NetworkConfig,
+    PretrainedNetwork,
     PythonNetwork,
     SequentialNetwork,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "JobConfig",
     "NetworkConfig",
     "Parallel",
+    "PretrainedNetwork",
     "Problem",
     "PythonNetwork",
     "SequentialNetwork",

@@ -1,4 +1,4 @@
-"""The `network` section: a list of layers, the ensemble for tables, a GAN, or a model written in Python."""
+"""The `network` section: a list of layers, the ensemble for tables, a pretrained model, a GAN, or Python."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Le, MinLen
 
-from lockgrad.component import Component, Count, Fraction, NonNegative
+from lockgrad.component import Component, Count, Fraction, NonNegative, Positive
 from lockgrad.errors import ArgumentError
 from lockgrad.nn.losses import Loss
 from lockgrad.optim import Optimizer
@@ -83,6 +83,30 @@ class EnsembleNetwork(NetworkConfig, name="ensemble"):
     @property
     def folds(self) -> int:
         return self.members
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lora:
+    """Low-rank adapters on linear layers. They and the head train, and all other weights are frozen."""
+
+    rank: Count = 8
+    """The inner width of each adapter."""
+    alpha: Positive | None = None
+    """An adapter's output is multiplied by `alpha / rank`. Default: twice the rank."""
+    targets: tuple[str, ...] = ()
+    """The linear layers to adapt, by name or by pattern. Default: those that suit the architecture."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedNetwork(NetworkConfig, name="pretrained"):
+    """A pretrained model in the format of transformers, with a head for the data."""
+
+    model: str
+    """A name on huggingface.co, such as `distilbert/distilgpt2`, or a folder in that format."""
+    revision: str | None = None
+    """The branch, tag or commit of a model on huggingface.co. Default: the latest."""
+    lora: Lora | None = None
+    """Train low-rank adapters in place of the model's own weights."""
 
 
 @dataclass(frozen=True, kw_only=True)

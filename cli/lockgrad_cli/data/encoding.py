@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lockgrad.component import Component
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.dialect import Dialect
+from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -165,6 +166,8 @@ class Encoding(Component):
     folds: int = 0
     """How many folds were drawn. An ensemble's member `m` holds out the fold `m % folds`."""
     drawn_folds: SavedFolds | None = None
+    pretrained: ModelFiles | None = None
+    """The pretrained model that the fields were prepared for."""
 
     def read(self, data: NewData) -> Rows:
         raise NotImplementedError

@@ -16,6 +16,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.data.encoding import Encoding, Fields, Integers, Task
 from lockgrad_cli.data.labels import UNKNOWN, canonical, loose_numbering, loose_spelling
+from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.data.pictures import Pictures
 
 SplitFraction = Annotated[float, Gt(0), Lt(1)]
@@ -116,6 +117,8 @@ class LoadOptions:
     test_fold: HeldOutFold | None = None
     inputs: Collection[str] | None = ()
     """The fields that the network asks for by name; None if it reads whichever there are."""
+    pretrained: ModelFiles | None = None
+    """The pretrained model to prepare the fields for, with its own tokenizer or picture preparation."""
 
     @property
     def is_for_ensemble(self) -> bool:
@@ -131,7 +134,7 @@ class LoadOptions:
         return self.encoding if isinstance(self.encoding, kind) and self.encoding.task is self.task else None
 
     def new_encoding(self, kind: type[EncodingType], **keys: Any) -> EncodingType:
-        return kind(task=self.task, dtype=self.dtype, **keys)
+        return kind(task=self.task, dtype=self.dtype, pretrained=self.pretrained, **keys)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,24 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lockgrad.core.tensor import Tensor
-from lockgrad.ir.dtypes import DType, Shape
 from lockgrad_cli.distributed.process_group import ProcessGroup
-from lockgrad_cli.runs.checkpoints import RowSource
+from lockgrad_cli.runs.checkpoints import LazyRows, RowSource
 
 if TYPE_CHECKING:
     from lockgrad.shard import Partition
-
-
-@dataclass(frozen=True)
-class LazyRows:
-    """A tensor whose rows are produced only when they are asked for, so that it is never whole in memory."""
-
-    shape: Shape
-    dtype: DType
-    read: Callable[[slice | tuple[()]], Any]
-
-    def __getitem__(self, rows: slice | tuple[()], /) -> Any:
-        return self.read(rows)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from lockgrad.messages import counted, quoted
 from lockgrad_cli.config import to_tree
 from lockgrad_cli.config.dump import to_yaml
 from lockgrad_cli.data import Dataset, LoadOptions, Source, Task
+from lockgrad_cli.data.model_files import ModelFiles
 
 # Fewer rows than this are better spent on training than on a score that would be mostly noise.
 FEWEST_TO_VALIDATE = 20
@@ -47,9 +48,11 @@ class UserChoices:
     data_keys: set[str]
     loss: str | None = None
     task: Task | None = None
+    pretrained: ModelFiles | None = None
 
     def load(self, source: Source, holds_classes: bool = True) -> Dataset:
-        return source.load(LoadOptions(task=self.task or (Task.CLASSES if holds_classes else Task.VALUES)))
+        task = self.task or (Task.CLASSES if holds_classes else Task.VALUES)
+        return source.load(LoadOptions(task=task, pretrained=self.pretrained))
 
     def sized(self, source: Any, rows: int, batch_size: int | None = None) -> Any:
         """The source with a batch size and a validation share that suit this many rows."""

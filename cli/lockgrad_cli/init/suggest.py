@@ -31,7 +31,9 @@ MOST_PLACE_CLASSES = 64
 MOST_TOKEN_IDS = 1_000_000
 
 
-def suggest(path: Path, target: str | list[str] | None, overrides: Sequence[str] = ()) -> Recipe:
+def suggest(
+    path: Path, target: str | list[str] | None, overrides: Sequence[str] = (), pretrained: str | None = None
+) -> Recipe:
     """A job for this data, which is loaded as the job will load it, so that any fault is refused now."""
     keys = [override.partition("=")[0].strip() for override in overrides]
     if others := [key for key in keys if key != "loss" and not key.startswith("data.")]:
@@ -48,6 +50,10 @@ def suggest(path: Path, target: str | list[str] | None, overrides: Sequence[str]
     config = parse_config(stub, Path.cwd(), overrides)
     loss = config.loss if "loss" in keys else None
     choices = UserChoices(data_keys, loss.type_name, Task.of(loss)) if loss else UserChoices(data_keys)
+    if pretrained:
+        from lockgrad_cli.init.pretrained.suggest import for_pretrained
+
+        return for_pretrained(pretrained, config.data, choices)
     match config.data:
         case Table():
             from lockgrad_cli.init.table import for_table

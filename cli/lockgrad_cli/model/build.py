@@ -15,7 +15,13 @@ from lockgrad.nn import BatchNorm, Module, Parameter
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.optim import Optimizer
 from lockgrad.specs import BuiltLayer, Field, LayerError, Network
-from lockgrad_cli.config import EnsembleNetwork, NetworkConfig, PythonNetwork, SequentialNetwork
+from lockgrad_cli.config import (
+    EnsembleNetwork,
+    NetworkConfig,
+    PretrainedNetwork,
+    PythonNetwork,
+    SequentialNetwork,
+)
 from lockgrad_cli.data import Encoding, TextEncoding
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.ensemble import build_ensemble
@@ -35,6 +41,8 @@ class Model:
     """Its layers, unless it is written in Python."""
     sources: tuple[Path, ...] = ()
     """The files of a model that is written in Python."""
+    encoding: Encoding | None = None
+    """For a pretrained model, the encoding that has its files and its head's classes."""
 
     @classmethod
     def of(cls, network: Network, dtype: str) -> Self:
@@ -92,6 +100,11 @@ def build_model(config: NetworkConfig, encoding: Encoding, fields: Mapping[str, 
             module, sources = make_module(config)
             read = fields_named(module, fields, encoding.target)
             model = Model(module.name_scopes(), read, dtype, sources=sources)
+        elif isinstance(config, PretrainedNetwork):
+            from lockgrad_cli.model.pretrained import build_pretrained
+
+            module = build_pretrained(config, encoding).name_scopes()
+            model = Model(module, fields_named(module, fields, encoding.target), dtype, encoding=encoding)
         elif isinstance(config, EnsembleNetwork):
             model = Model(
                 build_ensemble(config, encoding, fields).name_scopes(), tuple(encoding.inputs), dtype

@@ -4,22 +4,20 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed
 from lockgrad.nn import Linear, Parameter
 from lockgrad_cli.config import NetworkConfig
-from lockgrad_cli.distributed.sharding import LazyRows, ShardedState
+from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
 from lockgrad_cli.runs.checkpoints import (
     RowSource,
-    StoredTensor,
     read_metadata,
-    row_blocks,
     stored_tensors,
+    transposed,
     verify,
 )
 from lockgrad_cli.runs.folder import RunFolder
@@ -48,6 +46,11 @@ class InitialWeights(NamedTuple):
 def match_initial_weights(model: Model, network: NetworkConfig) -> InitialWeights:
     """Match the model's tensors with those of `init_from` by name and shape, and read no values."""
     fresh, path = model.select(network.reinitialize, "reinitialize"), network.init_from
+    if path is None and model.encoding:
+        from lockgrad_cli.model.pretrained import pretrained_tensors
+
+        tensors, notes = pretrained_tensors(model.module, model.encoding)
+        return InitialWeights(None, {name: tensors[name] for name in tensors.keys() - fresh}, notes)
     if path is None:
         return InitialWeights(None, {}, [])
     try:
@@ -96,17 +99,9 @@ def _initial_tensors(model: Model, path: Path) -> dict[str, RowSource]:
     if any(stored[name].shape == shape != shape[::-1] for name, shape in needed.items()):
         return dict(stored)
     turned = {
-        name: _transposed(stored[name]) for name, shape in needed.items() if stored[name].shape == shape[::-1]
+        name: transposed(stored[name]) for name, shape in needed.items() if stored[name].shape == shape[::-1]
     }
     return {**stored, **turned}
-
-
-def _transposed(matrix: StoredTensor) -> RowSource:
-    def read(rows: slice | tuple[()]) -> NDArray[Any]:
-        # In blocks, so that a rank holds no more than the columns that it asks for.
-        return np.concatenate([matrix[block].T[rows].copy() for block in row_blocks(matrix)], axis=1)
-
-    return LazyRows(matrix.shape[::-1], matrix.dtype, read)
 
 
 def _misfits(model: Model, stored: Mapping[str, RowSource], wanted: Collection[str]) -> list[str]:

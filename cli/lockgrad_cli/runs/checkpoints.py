@@ -75,6 +75,26 @@ class StoredTensor:
             return np.asarray(file.get_slice(self.name)[start:stop])
 
 
+@dataclass(frozen=True)
+class LazyRows:
+    """A tensor whose rows are produced only when they are asked for, so that it is never whole in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[slice | tuple[()]], Any]
+
+    def __getitem__(self, rows: slice | tuple[()], /) -> Any:
+        return self.read(rows)
+
+
+def transposed(matrix: StoredTensor) -> RowSource:
+    def read(rows: slice | tuple[()]) -> NDArray[Any]:
+        # In blocks, so that a rank holds no more than the columns that it asks for.
+        return np.concatenate([matrix[block].T[rows].copy() for block in row_blocks(matrix)], axis=1)
+
+    return LazyRows(matrix.shape[::-1], matrix.dtype, read)
+
+
 def row_blocks(tensor: RowSource) -> list[slice | tuple[()]]:
     """The indexes at which `write_tensors` reads a tensor, in order."""
     if not tensor.shape:
@@ -135,10 +155,21 @@ def _listed(file: Any, path: Path) -> dict[str, StoredTensor]:
     tensors = {}
     for name in file.offset_keys():
         view = file.get_slice(name)
-        if (code := view.get_dtype()) not in _DTYPES:
+        if (code := view.get_dtype()) == "BF16":
+            _teach_bfloat16(path)
+        if code not in _DTYPES:
             raise InputError(f"{path} holds `{name}` as {code}, which NumPy lacks; save it as float32")
         tensors[name] = StoredTensor(path, name, tuple(view.get_shape()), _DTYPES[code])
     return tensors
+
+
+def _teach_bfloat16(path: Path) -> None:
+    """NumPy knows bfloat16 once ml_dtypes is imported."""
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise InputError(f'{path} holds bfloat16, which needs: pip install "lockgrad[pretrained]"') from None
+    _DTYPES["BF16"] = np.dtype(ml_dtypes.bfloat16)
 
 
 def _header(tensors: Mapping[str, RowSource], metadata: Mapping[str, str]) -> bytes:

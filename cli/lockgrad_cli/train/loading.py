@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lockgrad_cli.config import JobConfig, NetworkConfig, SequentialNetwork, to_tree
+from lockgrad_cli.config import JobConfig, NetworkConfig, PretrainedNetwork, SequentialNetwork, to_tree
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
 from lockgrad_cli.data.encoding import SavedSplit
+from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.train.class_labels import with_label_counts
@@ -37,6 +38,8 @@ def _load_for(
     seed, kept = config.seed, kept_random_share(encoding) if has_share(data) else None
     if kept:
         data, seed = dataclasses.replace(data, split="random", validation=kept.share), kept.seed
+    with config.blame("network"):
+        pretrained = _pretrained_files(config.network, encoding)
     with config.blame("data"):
         loading = LoadOptions(
             task=task,
@@ -47,6 +50,7 @@ def _load_for(
             folds=config.network.folds,
             test_fold=test_fold,
             inputs=named_inputs(config.network),
+            pretrained=pretrained,
         )
         dataset: Dataset = data.load(loading)
     with config.blame("loss"):
@@ -56,6 +60,15 @@ def _load_for(
     if kept:
         return dataclasses.replace(dataset, encoding=dataclasses.replace(dataset.encoding, drawn=kept))
     return dataset
+
+
+def _pretrained_files(network: NetworkConfig, encoding: Encoding | None) -> ModelFiles | None:
+    """The files of the network's pretrained model. An earlier run has its own copy of them."""
+    if not isinstance(network, PretrainedNetwork):
+        return None
+    from lockgrad_cli.model.hub import model_files
+
+    return (encoding and encoding.pretrained) or model_files(network.model, network.revision)
 
 
 def has_share(data: Any) -> bool:

@@ -159,9 +159,9 @@ def test_weights_that_another_tool_saved_need_no_checksum(tmp_path):
 @pytest.mark.parametrize("read", [stored_tensors, read_tensors])
 def test_what_numpy_cannot_hold_is_refused_by_name(tmp_path, read):
     path = tmp_path / "file"
-    header = b'{"weight":{"dtype":"BF16","shape":[1],"data_offsets":[0,2]}}'
+    header = b'{"weight":{"dtype":"F8_E5M2","shape":[2],"data_offsets":[0,2]}}'
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
-    with pytest.raises(InputError, match="holds `weight` as BF16"):
+    with pytest.raises(InputError, match="holds `weight` as F8_E5M2"):
         read(path)
     path.write_bytes(b"PK some other kind of file")
     with pytest.raises(InputError, match="is not a safetensors file"):

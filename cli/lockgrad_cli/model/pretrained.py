@@ -1,0 +1,121 @@
+"""The `pretrained` network for a job's data, and its first weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lockgrad.errors import ArgumentError
+from lockgrad.messages import listed
+from lockgrad.nn import Linear, Module
+from lockgrad.nn.patterns import path_names, pick
+from lockgrad.zoo.family import Family, Job, Settings, family_of
+from lockgrad.zoo.lora import adapt, is_adapter
+from lockgrad_cli.config import PretrainedNetwork
+from lockgrad_cli.config.networks import Lora
+from lockgrad_cli.data import Encoding
+from lockgrad_cli.data.labels import canonical
+from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.model.hub import weight_paths
+from lockgrad_cli.runs.checkpoints import LazyRows, RowSource, StoredTensor, stored_tensors, transposed
+
+# Files from TensorFlow's days name a layer norm's tensors otherwise.
+_OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+def settings_of(files: ModelFiles) -> Settings:
+    name = "preprocessor_config.json"
+    return Settings(files.config | ({"preprocessor": files.json(name)} if name in files else {}))
+
+
+def family_for(files: ModelFiles) -> type[Family]:
+    return family_of(Settings(files.config))
+
+
+def build_pretrained(config: PretrainedNetwork, encoding: Encoding) -> Family:
+    """The model with a head for the data. Its tensors take no memory until they are loaded."""
+    assert encoding.pretrained is not None
+    settings = settings_of(encoding.pretrained)
+    module = family_of(settings)(settings, encoding.output_width or 1)
+    if config.lora:
+        _apply_lora(module, config.lora)
+    return module
+
+
+def _apply_lora(module: Family, lora: Lora) -> None:
+    """Adapt the target layers, and freeze all else but the head."""
+    layers = {
+        name: path_names(name)
+        for name, layer in module.named_modules().items()
+        if isinstance(layer, Linear) and not _in_head(module, name)
+    }
+    targets = lora.targets or module.lora_targets
+    if not targets:
+        raise ArgumentError(
+            "lora", f"adapts linear layers, and a {type(module).__name__} has none; use `freeze`"
+        )
+    adapt(module, pick(targets, layers, "lora.targets"), lora.rank, lora.alpha or 2 * lora.rank)
+    for name, parameter in module.named_parameters().items():
+        parameter.requires_grad = is_adapter(name) or _in_head(module, name)
+
+
+def _in_head(module: Family, name: str) -> bool:
+    return not {module.output_layer, *module.head_layers}.isdisjoint(path_names(name))
+
+
+def pretrained_tensors(module: Module, encoding: Encoding) -> tuple[dict[str, RowSource], list[str]]:
+    """The model's stored tensors under our names and in our layouts, none read yet; and notes."""
+    files = encoding.pretrained
+    assert files is not None and isinstance(module, Family)
+    stored, turned = _stored(weight_paths(files), module.prefix), module.transposed()
+    tensors: dict[str, RowSource] = {}
+    missing = []
+    for name in module.named_tensors():
+        theirs = module.stored_name(name)
+        if found := stored.get(theirs.removeprefix(module.prefix)):
+            tensors[name] = transposed(found) if name in turned else found
+        elif not is_adapter(name) and not _in_head(module, name):
+            missing.append(theirs)
+    if missing:
+        raise ArgumentError("model", f"the weights of {files.name} lack {listed(missing)}")
+    notes = [] if module.job is Job.LANGUAGE else _fit_head(module, encoding, files.config, tensors)
+    for name, tensor in module.named_tensors().items():
+        if name in tensors and tensors[name].shape != tensor.shape:
+            shapes = f"{list(tensors[name].shape)} where its config.json gives {list(tensor.shape)}"
+            raise ArgumentError("model", f"{files.name} has `{module.stored_name(name)}` as {shapes}")
+    return tensors, notes
+
+
+def _stored(paths: list[Path], prefix: str) -> dict[str, StoredTensor]:
+    """The files' tensors, by their names without the body's prefix."""
+    tensors = {}
+    for path in paths:
+        for name, tensor in stored_tensors(path).items():
+            for old, new in _OLD_ENDINGS.items():
+                name = name.replace(old, new)
+            tensors[name.removeprefix(prefix)] = tensor
+    return tensors
+
+
+def _fit_head(
+    module: Family, encoding: Encoding, settings: Mapping[str, Any], tensors: dict[str, RowSource]
+) -> list[str]:
+    """Put the stored output layer's labels in the data's order, or drop the layer if they are others."""
+    head = {name: tensors.pop(name) for name in list(tensors) if module.output_layer in path_names(name)}
+    if not head:
+        return []
+    places = {
+        canonical(str(label)).casefold(): int(place) for place, label in settings.get("id2label", {}).items()
+    }
+    classes = [canonical(name).casefold() for name in encoding.classes or []]
+    widths = {tensor.shape[-1] for tensor in head.values()}
+    if not classes or sorted(classes) != sorted(places) or widths != {len(classes)}:
+        return ["The model's head is for other labels than the data's, so a new one is trained."]
+    order = [places[name] for name in classes]
+    for name, tensor in head.items():
+        values = np.asarray(tensor[()], np.float64)[..., order]
+        if encoding.output_width == 1:  # A softmax of two scores is the sigmoid of their difference.
+            values = np.diff(values)
+        tensors[name] = LazyRows(values.shape, values.dtype, values.__getitem__)
+    return ["The model's head has the data's labels, so it is kept."]
