@@ -15,7 +15,7 @@ from lockgrad_cli.config.derived import scheduled_rate, scheduler_for
 from lockgrad_cli.config.document import ConfigError, Entry, Origin, Problem
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.hints import keys_of
-from lockgrad_cli.config.networks import PythonNetwork
+from lockgrad_cli.config.networks import PretrainedNetwork, PythonNetwork
 from lockgrad_cli.config.overrides import origin_of
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.runs.dotted import dotted_values
@@ -94,7 +94,7 @@ def _idle_keys(config: JobConfig) -> Idle:
         yield "train.validate_every", "nothing is validated; add `data.validation`"
     if getattr(data, "prebatched", False):
         yield "data.batch_size", "the data is `prebatched`; remove one of the two keys"
-    if config.network.init_from is None:
+    if config.network.init_from is None and not isinstance(config.network, PretrainedNetwork):
         yield "network.reinitialize", "all weights start fresh; add `network.init_from`"
     if "optimizer" not in config.optimizers:
         yield "optimizer", "both networks have their own; remove it, and set theirs"

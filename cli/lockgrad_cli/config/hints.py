@@ -16,7 +16,7 @@ from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_sch
 from lockgrad.component import Component
 from lockgrad.expression import Expression
 from lockgrad_cli.config.document import Entry
-from lockgrad_cli.config.networks import Factory
+from lockgrad_cli.config.networks import Factory, ModelName
 
 LARGEST_INTEGER = 2**63 - 1
 
@@ -117,10 +117,16 @@ def _factory(text: str, folder: Path) -> Factory:
     return Factory(absolute_path(file, folder), name)
 
 
+def model_name(text: str, folder: Path) -> ModelName:
+    path = absolute_path(text, folder)
+    return ModelName(path if path.is_dir() or text.startswith((".", "/", "~")) else text)
+
+
 PARSERS: dict[type, Callable[[str, Path], Any]] = {
     Path: absolute_path,
     Expression: lambda text, folder: Expression(text),
     Factory: _factory,
+    ModelName: model_name,
 }
 """The types that are written as text. Each parser raises `ValueError` with a message for the user."""
 

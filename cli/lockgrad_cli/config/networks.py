@@ -85,6 +85,10 @@ class EnsembleNetwork(NetworkConfig, name="ensemble"):
         return self.members
 
 
+class ModelName(str):
+    """A model's name on huggingface.co, or the absolute path of its folder."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Lora:
     """Low-rank adapters on linear layers. They and the head train, and all other weights are frozen."""
@@ -101,7 +105,7 @@ class Lora:
 class PretrainedNetwork(NetworkConfig, name="pretrained"):
     """A pretrained model in the format of transformers, with a head for the data."""
 
-    model: str
+    model: ModelName
     """A name on huggingface.co, such as `distilbert/distilgpt2`, or a folder in that format."""
     revision: str | None = None
     """The branch, tag or commit of a model on huggingface.co. Default: the latest."""

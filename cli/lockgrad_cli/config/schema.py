@@ -19,7 +19,7 @@ from lockgrad_cli.config.document import SYNONYMS
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.hints import ConfigKey, Form, fold, forms_of, is_scalar, keys_of, schema_of
 from lockgrad_cli.config.messages import either
-from lockgrad_cli.config.networks import Factory
+from lockgrad_cli.config.networks import Factory, ModelName
 from lockgrad_cli.config.sections import JobConfig
 
 Schema = dict[str, Any]
@@ -27,6 +27,7 @@ Schema = dict[str, Any]
 _WRITTEN_AS_TEXT: dict[type, Schema] = {
     Path: {"type": "string", "title": "path", "minLength": 1},
     Expression: {"type": ["string", "number"], "title": "expression"},
+    ModelName: {"type": "string", "title": "name or path", "minLength": 1},
     Factory: {"type": "string", "title": "`FILE:NAME`", "pattern": "^.+:[^:]+$"},
 }
 

@@ -95,6 +95,7 @@ def train_on(
             run.train(observer, Interrupt())
         kept = [folder.config_path, folder.encoding_path, folder.summary_path, folder.weights_path()]
         kept += [folder.path / source_copy(path) for path in run.trainer.model.sources]
+        kept += [folder.frozen_path] if run.trainer.state.frozen else []
         files = {str(path.relative_to(folder.path)): path.read_bytes() for path in kept}
         notes = [_without_paths(note, place) for note in dict.fromkeys(observer.notes)]
         return StoredRun(files, folder.read_summary(), notes)

@@ -62,6 +62,10 @@ class Model:
         """The parameters that are not frozen."""
         return {name: value for name, value in self.module.named_parameters().items() if value.requires_grad}
 
+    def frozen_apart(self) -> set[str]:
+        """A pretrained model's frozen parameters, which a run saves once and not in each checkpoint."""
+        return self.module.named_parameters().keys() - self.trainable().keys() if self.encoding else set()
+
     def optimizer(self, config: Optimizer, key: str, part: "Model | None" = None) -> Optimizer:
         """The optimizer that the config has at `key`, over what trains in the model or in a part of it."""
         with in_section(key):

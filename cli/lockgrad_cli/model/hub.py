@@ -1,49 +1,60 @@
 """Finding a pretrained model's files: in a folder, or by name through huggingface_hub and its cache."""
 
-import functools
-import json
-from collections.abc import Sequence
+import contextlib
+import importlib.util
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lockgrad.errors import ArgumentError
+from lockgrad.messages import quoted
 from lockgrad_cli.data.model_files import ModelFiles
 
-TOKENIZER = "tokenizer.json"
+CONFIG, TOKENIZER, PREPROCESSOR = "config.json", "tokenizer.json", "preprocessor_config.json"
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 DESCRIPTIONS = (
-    *("config.json", "generation_config.json", "preprocessor_config.json"),
+    *(CONFIG, "generation_config.json", PREPROCESSOR, INDEX),
     *(TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
 )
 VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "added_tokens.json")
 """What older models have in place of a `tokenizer.json`."""
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+
+_EXTRA = ("huggingface_hub", "ml_dtypes", "tokenizers")
 
 
 def model_files(model: str, revision: str | None = None) -> ModelFiles:
-    """All that describes a model. Its weights are not fetched."""
-    folder = _fetch(model, revision, DESCRIPTIONS)
-    commit = None if Path(model).is_dir() else folder.name
+    """All that describes a model, but not its weights. `model` is a name, or a folder's absolute path."""
+    if missing := [package for package in _EXTRA if not importlib.util.find_spec(package)]:
+        raise ArgumentError("model", f"needs the {missing[0]} package: pip install 'lockgrad[pretrained]'")
+    if _is_folder(model) and not Path(model).is_dir():
+        raise ArgumentError("model", f"{model} is no folder")
+    if _is_folder(model) and revision:
+        raise ArgumentError("revision", "is for a model on huggingface.co, and this is a folder; remove it")
+    folder = _folder_with(DESCRIPTIONS, model, revision)
+    commit = None if _is_folder(model) else folder.name
+    if not (folder / CONFIG).is_file():
+        raise ArgumentError("model", f"{model} has no {CONFIG}, so it is not in the format of transformers")
     names: Sequence[str] = DESCRIPTIONS
-    if not (folder / "config.json").is_file():
-        raise ArgumentError("model", f"{model} has no config.json, so it is not in transformers' format")
-    if not (folder / TOKENIZER).is_file() and not (folder / "preprocessor_config.json").is_file():
+    if not (folder / TOKENIZER).is_file() and not (folder / PREPROCESSOR).is_file():
         names = DESCRIPTIONS + VOCABULARIES
-        _fetch(model, commit, VOCABULARIES)
-    return ModelFiles(
-        model, commit, {name: _text(folder / name) for name in names if (folder / name).is_file()}
-    )
+        _folder_with(names, model, commit)
+    texts = {name: _text(folder / name) for name in names if (folder / name).is_file()}
+    return ModelFiles(model, commit, texts)
 
 
 def weight_paths(files: ModelFiles) -> list[Path]:
     """The model's safetensors files, which are downloaded if the cache lacks them."""
-    folder = _fetch(files.name, files.revision, (WEIGHTS, INDEX))
-    if (folder / WEIGHTS).is_file():
-        return [folder / WEIGHTS]
-    if not (folder / INDEX).is_file():
-        problem = f"{files.name} has no {WEIGHTS}; weights in other formats are pickles, which can run code"
-        raise ArgumentError("model", problem)
-    shards = tuple(sorted(set(json.loads(_text(folder / INDEX))["weight_map"].values())))
-    _fetch(files.name, files.revision, shards)
-    return [folder / shard for shard in shards]
+    shards = files.json(INDEX).get("weight_map") if INDEX in files else {"": WEIGHTS}
+    if not isinstance(shards, dict) or not all(map(_is_shard_name, shards.values())):
+        raise ArgumentError("model", f"{INDEX} of {files.name} must name safetensors files beside it")
+    return [_weights_file(files, name) for name in sorted(set(shards.values()))]
+
+
+def _is_folder(model: str) -> bool:
+    return Path(model).is_absolute()
+
+
+def _is_shard_name(name: object) -> bool:
+    return isinstance(name, str) and name.endswith(".safetensors") and Path(name).name == name
 
 
 def _text(path: Path) -> str:
@@ -53,13 +64,56 @@ def _text(path: Path) -> str:
         raise ArgumentError("model", f"cannot read {path}: {error}") from None
 
 
-def _fetch(model: str, revision: str | None, names: tuple[str, ...]) -> Path:
-    """The folder that has those of these files that the model has."""
-    return Path(model) if Path(model).is_dir() else _download(model, revision, names)
-
-
-@functools.cache
-def _download(model: str, revision: str | None, names: tuple[str, ...]) -> Path:
+def _folder_with(names: Sequence[str], model: str, revision: str | None) -> Path:
+    """The model's folder, with those of these small files that the model has."""
+    if _is_folder(model):
+        return Path(model)
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    return Path(snapshot_download(model, revision=revision, allow_patterns=list(names)))
+    with _explained_failures(model, revision), disable_progress_bars():
+        return Path(snapshot_download(model, revision=revision, allow_patterns=list(names)))
+
+
+def _weights_file(files: ModelFiles, name: str) -> Path:
+    if not _is_folder(files.name):
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        with _explained_failures(files.name, files.revision), contextlib.suppress(RemoteEntryNotFoundError):
+            return Path(hf_hub_download(files.name, name, revision=files.revision))
+    elif Path(files.name, name).is_file():
+        return Path(files.name, name)
+    reason = "; weights such as pytorch_model.bin are never read, since a pickle can run code"
+    raise ArgumentError("model", f"{files.name} has no {name}{reason if name == WEIGHTS else ''}")
+
+
+@contextlib.contextmanager
+def _explained_failures(model: str, revision: str | None) -> Iterator[None]:
+    """Turn a failed download into a refusal that says what to do."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.HFValidationError:
+        problem = f"{quoted(model)} is neither a folder nor a name on huggingface.co, such as `owner/model`"
+    except errors.GatedRepoError:
+        problem = f"{model} is gated: accept its terms at huggingface.co/{model}, then run `hf auth login`"
+    except errors.RepositoryNotFoundError:
+        problem = f"found no folder or model named {model}; if it is private, run `hf auth login`"
+    except errors.RevisionNotFoundError:
+        raise ArgumentError("revision", f"{model} has no branch, tag or commit `{revision}`") from None
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        cause = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+        if isinstance(cause, errors.HfHubHTTPError):
+            problem = f"huggingface.co answered the request for {model} with {cause.response.status_code}"
+            problem += "; check the name and your access, or try again later"
+        else:
+            problem = f"cannot reach huggingface.co, and its cache here lacks all or part of {model}"
+            problem += "; check the network and HF_HUB_OFFLINE, or name a folder that holds the model"
+    except (OSError, errors.HTTPError, errors.XetDownloadError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        problem = f"the download of {model} broke off ({reason}); run the command again"
+    else:
+        return
+    raise ArgumentError("model", problem)

@@ -14,19 +14,26 @@ from lockgrad.zoo.family import Family, Job, Settings, family_of
 from lockgrad.zoo.lora import adapt, is_adapter
 from lockgrad_cli.config import PretrainedNetwork
 from lockgrad_cli.config.networks import Lora
-from lockgrad_cli.data import Encoding
+from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.data.labels import canonical
 from lockgrad_cli.data.model_files import ModelFiles
-from lockgrad_cli.model.hub import weight_paths
-from lockgrad_cli.runs.checkpoints import LazyRows, RowSource, StoredTensor, stored_tensors, transposed
+from lockgrad_cli.model.hub import PREPROCESSOR, weight_paths
+from lockgrad_cli.runs.checkpoints import (
+    RowSource,
+    StoredTensor,
+    stored_tensors,
+    transposed,
+    verify,
+)
+from lockgrad_cli.runs.folder import RunFolder
 
 # Files from TensorFlow's days name a layer norm's tensors otherwise.
 _OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
 def settings_of(files: ModelFiles) -> Settings:
-    name = "preprocessor_config.json"
-    return Settings(files.config | ({"preprocessor": files.json(name)} if name in files else {}))
+    pictures = {"preprocessor": files.json(PREPROCESSOR)} if PREPROCESSOR in files else {}
+    return Settings(files.config | pictures)
 
 
 def family_for(files: ModelFiles) -> type[Family]:
@@ -101,21 +108,47 @@ def _stored(paths: list[Path], prefix: str) -> dict[str, StoredTensor]:
 def _fit_head(
     module: Family, encoding: Encoding, settings: Mapping[str, Any], tensors: dict[str, RowSource]
 ) -> list[str]:
-    """Put the stored output layer's labels in the data's order, or drop the layer if they are others."""
+    """Fit the stored output layer to the order and the scale of the data's labels, or drop it for others."""
     head = {name: tensors.pop(name) for name in list(tensors) if module.output_layer in path_names(name)}
     if not head:
         return []
-    places = {
-        canonical(str(label)).casefold(): int(place) for place, label in settings.get("id2label", {}).items()
-    }
-    classes = [canonical(name).casefold() for name in encoding.classes or []]
-    widths = {tensor.shape[-1] for tensor in head.values()}
-    if not classes or sorted(classes) != sorted(places) or widths != {len(classes)}:
+    named = {int(place): str(label) for place, label in (settings.get("id2label") or {}).items()}
+    order = _places(output_labels(encoding), [named.get(place, "") for place in range(len(named))])
+    if order is None or any(tensor.shape[-1] != len(order) for tensor in head.values()):
         return ["The model's head is for other labels than the data's, so a new one is trained."]
-    order = [places[name] for name in classes]
+    factor, offset = encoding.output_scale
     for name, tensor in head.items():
         values = np.asarray(tensor[()], np.float64)[..., order]
-        if encoding.output_width == 1:  # A softmax of two scores is the sigmoid of their difference.
-            values = np.diff(values)
-        tensors[name] = LazyRows(values.shape, values.dtype, values.__getitem__)
+        if encoding.task is Task.BINARY and not encoding.heads:
+            values = np.diff(values)  # A softmax of two scores is the sigmoid of their difference.
+        tensors[name] = (values - offset if name.endswith(".bias") else values) / factor
     return ["The model's head has the data's labels, so it is kept."]
+
+
+def output_labels(encoding: Encoding) -> list[str]:
+    """What `id2label` lists for this data: its classes, or else its targets."""
+    return [head.name for head in encoding.heads] or encoding.classes or [str(encoding.target)]
+
+
+def _places(wanted: list[str], labels: list[str]) -> list[int] | None:
+    """The place of each wanted label, if the two lists hold the same ones, in upper or lower case."""
+    for spelling in (canonical, lambda label: canonical(label).casefold()):
+        ours, theirs = [*map(spelling, wanted)], [*map(spelling, labels)]
+        if sorted(set(ours)) == sorted(ours) == sorted(theirs):
+            return [theirs.index(label) for label in ours]
+    return None
+
+
+def with_frozen_weights(
+    module: Module, stored: Mapping[str, RowSource], path: Path
+) -> tuple[dict[str, RowSource], set[str]]:
+    """A run's weights or checkpoint at `path` with that run's frozen weights; and the adapters it lacks."""
+    ours, theirs = set(filter(is_adapter, module.named_tensors())), set(filter(is_adapter, stored))
+    if theirs - ours:
+        advice = "give this job the same `network.lora`, or start from a folder that `export --hf` wrote"
+        raise ArgumentError("init_from", f"{path} has LoRA adapters that the network lacks; {advice}")
+    for folder in map(RunFolder, path.resolve().parents[:2]):
+        if folder.frozen_path.is_file() and path.resolve().parent in (folder.path, folder.checkpoints.path):
+            verify(folder.frozen_path)
+            stored = {**stored_tensors(folder.frozen_path), **stored}
+    return dict(stored), ours - theirs

@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import listed
@@ -23,15 +21,23 @@ from lockgrad_cli.runs.checkpoints import (
 from lockgrad_cli.runs.folder import RunFolder
 
 
-def load_weights(model: Model, arrays: Mapping[str, NDArray[Any]], origin: Path) -> None:
-    """Load a run's own weights, which must be exactly the model's tensors."""
+def load_weights(model: Model, arrays: Mapping[str, RowSource], origin: Path) -> None:
+    """Load a run's own weights, which must be exactly the model's tensors. LoRA's adapters are merged."""
+    if model.frozen_apart():
+        frozen = RunFolder(origin.parent).frozen_path
+        verify(frozen)
+        arrays = {**stored_tensors(frozen), **arrays}
     problems = _misfits(model, arrays, model.module.named_tensors())
     if extra := _extra(model, arrays):
         problems.append(f"has {listed(extra)}, which the network has not")
     if problems:
         raise InputError(f"{origin} does not fit the run's network: it {'; and it '.join(problems)}")
     for name, tensor in model.module.named_tensors().items():
-        tensor.assign(arrays[name])
+        tensor.assign(arrays[name][()])
+    if model.encoding:
+        from lockgrad.zoo.lora import merge
+
+        merge(model.module)
 
 
 class InitialWeights(NamedTuple):
@@ -59,6 +65,11 @@ def match_initial_weights(model: Model, network: NetworkConfig) -> InitialWeight
     except InputError as error:
         raise ArgumentError("init_from", str(error)) from None
     optional = {name for name in model.module.named_buffers() if name not in stored}
+    if model.encoding:
+        from lockgrad_cli.model.pretrained import with_frozen_weights
+
+        stored, new_adapters = with_frozen_weights(model.module, stored, path)
+        optional |= new_adapters
     wanted = [name for name in model.module.named_tensors() if name not in fresh | optional]
     if problems := _misfits(model, stored, wanted):
         advice = "to give a layer fresh weights, list it in `network.reinitialize`"
@@ -69,7 +80,7 @@ def match_initial_weights(model: Model, network: NetworkConfig) -> InitialWeight
 
 
 def load_initial_weights(model: Model, network: NetworkConfig, sharded: ShardedState) -> list[str]:
-    """Apply `init_from`, if the section has one. Returns notes."""
+    """Load the weights of `init_from` or of a pretrained model. Returns notes."""
     path, stored, notes = match_initial_weights(model, network)
     if path is not None:
         sharded.group.run_on_leader(lambda: verify(path, required=False))
@@ -77,7 +88,8 @@ def load_initial_weights(model: Model, network: NetworkConfig, sharded: ShardedS
         if name in stored:
             sharded.load(tensor, stored[name])
             if isinstance(tensor, Parameter) and sharded.not_finite({name: tensor}):
-                raise ArgumentError("init_from", f"`{name}` in {path} holds NaN or infinite values")
+                key, origin = ("init_from", path) if path else ("model", "its weights")
+                raise ArgumentError(key, f"`{name}` in {origin} holds NaN or infinite values")
     return notes
 
 

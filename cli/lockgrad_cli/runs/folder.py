@@ -36,6 +36,7 @@ class RunFolder:
         self.metrics_path = path / "metrics.jsonl"
         self.model_path = path / "model.safetensors"
         self.best_path = path / "best.safetensors"
+        self.frozen_path = path / "frozen.safetensors"
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._lock: FolderLock | None = None
 

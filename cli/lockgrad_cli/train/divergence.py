@@ -56,7 +56,7 @@ class _Replay:
         self._interrupt, self._chunk_steps = interrupt, failed.chunk_steps
         require_memory(3 * trainer.memory(), "the run with its replay")
         if checkpoint := folder.checkpoints.latest(lambda warning: None):
-            trainer.state.load(checkpoint, trainer.sharded)
+            trainer.state.load(checkpoint, folder, trainer.sharded)
         else:
             trainer.load_initial_weights()
         self._never_finite = trainer.sharded.not_finite(trainer.state.tensors()).keys()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from lockgrad.errors import ArgumentError
 from lockgrad_cli.config import JobConfig, NetworkConfig, PretrainedNetwork, SequentialNetwork, to_tree
 from lockgrad_cli.data import Dataset, Encoding, LoadOptions, Task
 from lockgrad_cli.data.encoding import SavedSplit
@@ -68,7 +69,12 @@ def _pretrained_files(network: NetworkConfig, encoding: Encoding | None) -> Mode
         return None
     from lockgrad_cli.model.hub import model_files
 
-    return (encoding and encoding.pretrained) or model_files(network.model, network.revision)
+    if encoding is None:
+        return model_files(str(network.model), network.revision)
+    if encoding.pretrained is None or encoding.pretrained.name != network.model:
+        earlier = encoding.pretrained.name if encoding.pretrained else "no pretrained model"
+        raise ArgumentError("model", f"is {network.model}, and the earlier run began from {earlier}")
+    return encoding.pretrained
 
 
 def has_share(data: Any) -> bool:

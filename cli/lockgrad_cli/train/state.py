@@ -1,6 +1,7 @@
 """`TrainState`: all that a checkpoint holds of a run."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -11,7 +12,8 @@ from lockgrad.optim.averaging import WeightAverage
 from lockgrad.optim.schedulers import RateSchedule, Scheduler
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs.checkpoints import Checkpoint
+from lockgrad_cli.runs.checkpoints import Checkpoint, stored_tensors, verify
+from lockgrad_cli.runs.folder import RunFolder
 
 
 @dataclass
@@ -26,6 +28,8 @@ class TrainState:
     fixed: dict[str, Any]
     """The settings that a resumed run must not change."""
     average: WeightAverage | None = None
+    frozen: Collection[str] = ()
+    """The model's tensors that no checkpoint holds, since the run has one copy of them."""
     _: KW_ONLY
     steps: int = 0
     """How many steps are done."""
@@ -48,9 +52,18 @@ class TrainState:
             for name, tensor in owner.named_tensors().items()
         }
 
+    def saved_tensors(self) -> dict[str, Tensor]:
+        """Those of `tensors` that a checkpoint holds."""
+        frozen = {f"model/{name}" for name in self.frozen}
+        return {name: tensor for name, tensor in self.tensors().items() if name not in frozen}
+
+    def frozen_tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.module.named_tensors().items() if name in self.frozen}
+
     def weights(self) -> dict[str, Tensor]:
         """The model's tensors as they are validated and used: their averages, where they have one."""
-        return self.module.named_tensors() | (self.average.named_tensors() if self.average else {})
+        own = {name: each for name, each in self.module.named_tensors().items() if name not in self.frozen}
+        return own | (self.average.named_tensors() if self.average else {})
 
     def metadata(self) -> dict[str, Any]:
         """All but the tensors, as JSON data. The keys are part of the checkpoint format."""
@@ -58,9 +71,13 @@ class TrainState:
         schedule, watching = self.schedule.state(), _watched(self.scheduler)
         return {"standing": progress, "schedule": schedule, "watching": watching, "fixed": self.fixed}
 
-    def load(self, checkpoint: Checkpoint, sharded: ShardedState) -> None:
+    def load(self, checkpoint: Checkpoint, folder: RunFolder, sharded: ShardedState) -> None:
+        tensors = dict(checkpoint.tensors)
+        if self.frozen:
+            sharded.group.run_on_leader(lambda: verify(folder.frozen_path))
+            tensors |= {f"model/{name}": each for name, each in stored_tensors(folder.frozen_path).items()}
         for name, tensor in self.tensors().items():
-            stored = checkpoint.tensors.get(name)
+            stored = tensors.get(name)
             if stored is None or stored.shape != tensor.shape:
                 problem = f"the job now needs `{name}`, which its checkpoint does not hold"
                 raise InputError(f"cannot resume: {problem}")

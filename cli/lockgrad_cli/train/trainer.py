@@ -105,6 +105,7 @@ class Trainer:
             self.total_steps,
             recorded_values(config),
             WeightAverage(self.model.module, config.train.ema) if config.train.ema else None,
+            self.model.frozen_apart(),
         )
         # A tensor and not a constant, so that runs which differ in their seed share their compiled code.
         self._seed = Tensor(np.array(config.seed % 2**64, np.uint64).astype(INT64))
@@ -285,6 +286,8 @@ class Trainer:
             )
         ranks = self.config.parallel.devices if self._one_host else self.group.local_size
         advice = "make the network or `data.batch_size` smaller"
+        if self.model.encoding:
+            advice = "lower `data.batch_size`, or train fewer weights with `network.lora` or `network.freeze`"
         if self.partition:
             advice += ", or spread the ranks over more hosts; `trainer plan` shows what each holds"
         start = time.perf_counter()
@@ -310,7 +313,7 @@ class Trainer:
             return weights.match_initial_weights(self.model, self.config.network).notes
 
     def load_initial_weights(self) -> list[str]:
-        """Apply `network.init_from`, if the config has one. Returns notes."""
+        """Load the weights of `network.init_from` or of a pretrained model. Returns notes."""
         with self.config.blame("network"):
             return weights.load_initial_weights(self.model, self.config.network, self.sharded)
 

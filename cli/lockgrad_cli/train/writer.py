@@ -60,12 +60,15 @@ class RunWriter:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put the state back to a checkpoint. The folder is left as it is until `opened`."""
-        self._state.load(checkpoint, self._sharded)
+        self._state.load(checkpoint, self.folder, self._sharded)
         self._resumed, self._saved_step = checkpoint, checkpoint.step
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Undo whatever was written after the present step, and open the log."""
+        if self._state.frozen and not self._resumed:
+            save = partial(write_tensors, self.folder.frozen_path)
+            self._sharded.gather_to_leader(self._state.frozen_tensors(), save)
         if not self._is_leader:
             yield
             return
@@ -125,10 +128,10 @@ class RunWriter:
         state = self._state
         if state.steps == self._saved_step:
             return
-        for name, worst in self._sharded.not_finite(state.tensors()).items():
+        for name, worst in self._sharded.not_finite(state.saved_tensors()).items():
             if name not in self._never_finite:
                 raise DivergedError(f"`{name.removeprefix(_MODEL)}`", worst, state.steps)
-        self._sharded.gather_to_leader(state.tensors(), self._write_checkpoint)
+        self._sharded.gather_to_leader(state.saved_tensors(), self._write_checkpoint)
         self._saved_step = state.steps
 
     def _write_checkpoint(self, tensors: Mapping[str, RowSource]) -> None:

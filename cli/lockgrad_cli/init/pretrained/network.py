@@ -13,7 +13,7 @@ def parameter_count(files: ModelFiles) -> int:
 
 
 def pretrained_network(files: ModelFiles, lora_rank: int | None = None) -> dict[str, Any]:
-    network: dict[str, Any] = {"type": "pretrained", "model": files.name}
+    network: dict[str, Any] = {"type": "pretrained", "model": str(files.name)}
     if files.revision:
         network["revision"] = files.revision
     if lora_rank:

@@ -5,6 +5,7 @@ import importlib
 from pathlib import Path
 
 from lockgrad.errors import ArgumentError
+from lockgrad_cli.config.hints import model_name
 from lockgrad_cli.data import Source
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.recipe import Recipe, UserChoices
@@ -14,7 +15,7 @@ from lockgrad_cli.model.pretrained import family_for
 
 def for_pretrained(model: str, source: Source, choices: UserChoices) -> Recipe:
     try:
-        files = model_files(str(Path(model).absolute()) if Path(model).is_dir() else model)
+        files = model_files(model_name(model, Path.cwd()))
         job = family_for(files).job
     except ArgumentError as error:
         raise InputError(f"--pretrained: {error.problem}") from None
