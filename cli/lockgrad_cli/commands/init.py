@@ -107,6 +107,10 @@ def _suggested(
             f"Validation judges the model on {recipe.split_advice.subject}; "
             f"for {recipe.split_advice.others[0].comment}, see `split` in the config."
         )
+    if pretrained:
+        from lockgrad_cli.init.pretrained.duration import expected_duration
+
+        print_line(expected_duration(recipe))
     return render(recipe, config).encode()
 
 

@@ -89,6 +89,11 @@ class Recipe:
     split_advice: SplitAdvice | None = None
 
     @property
+    def epochs(self) -> int:
+        per_epoch = math.ceil(len(self.dataset.training) / self.source.batch_size)
+        return min(math.ceil(self.steps / per_epoch), self.most_epochs)
+
+    @property
     def loss_name(self) -> str:
         return self.loss or ("mse" if self.dataset.encoding.task is Task.VALUES else "cross_entropy")
 
@@ -101,8 +106,6 @@ def render(recipe: Recipe, destination: Path) -> str:
     key = next((key for key in ("split", "validation") if key in data), None)
     if judged and key:
         comments[key] = judged
-    per_epoch = math.ceil(len(recipe.dataset.training) / recipe.source.batch_size)
-    epochs = min(math.ceil(recipe.steps / per_epoch), recipe.most_epochs)
     lines = [
         *_introduction(recipe),
         f"name: {_flow(Path(data.get('path') or data['images']).name.partition('.')[0] or 'job')}",
@@ -120,9 +123,9 @@ def render(recipe: Recipe, destination: Path) -> str:
         _line(f"scheduler: {_flow(recipe.scheduler.value)}", recipe.scheduler.comment),
     ]
     if recipe.train:
-        lines += ["", "train:", *_key_lines({"epochs": epochs, **recipe.train})]
+        lines += ["", "train:", *_key_lines({"epochs": recipe.epochs, **recipe.train})]
     else:
-        lines.append(f"train: {_flow({'epochs': epochs})}")
+        lines.append(f"train: {_flow({'epochs': recipe.epochs})}")
     return "\n".join(lines) + "\n"
 
 
