@@ -1,11 +1,12 @@
-"""A pretrained model's tokenizer, in a form that a run's encoding saves."""
+"""A pretrained model's tokenizer, on the `tokenizers` library."""
 
 import functools
+import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,22 +23,20 @@ class Tokenizer:
     """The text of the model's `tokenizer.json`."""
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        """The tokenizer in a model's folder."""
-        path = folder / FILE_NAME
-        if not path.is_file():
+    def of(cls, files: ModelFiles) -> Self:
+        """A model's own tokenizer."""
+        if importlib.util.find_spec("tokenizers") is None:
+            raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'")
+        if FILE_NAME not in files:
             raise InputError(
-                f"{folder} has no {FILE_NAME}; transformers writes one with "
+                f"the model {files.name} has no {FILE_NAME}; transformers writes one with "
                 "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)`"
             )
         try:
-            definition = path.read_text(encoding="utf-8")
-            _parsed(definition, None)
-        except InputError:
-            raise
+            _parsed(files.text(FILE_NAME), None)
         except Exception as error:  # The library raises no narrower class.
-            raise InputError(f"{path}: cannot be read as a tokenizer ({error})") from error
-        return cls(definition)
+            raise InputError(f"{FILE_NAME} of the model {files.name} is damaged: {error}") from error
+        return cls(files.text(FILE_NAME))
 
     def backend(self, most: int | None = None) -> "tokenizers.Tokenizer":
         """The library's tokenizer, which pads nothing and cuts at `most` tokens. It is shared."""
@@ -63,10 +62,8 @@ class Tokenizer:
 
 @functools.lru_cache(maxsize=2)
 def _parsed(definition: str, most: int | None) -> "tokenizers.Tokenizer":
-    try:
-        import tokenizers
-    except ImportError:
-        raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'") from None
+    import tokenizers
+
     parsed = tokenizers.Tokenizer.from_str(definition)
     # A file may pad and cut as its last user did.
     parsed.no_padding()

@@ -310,6 +310,20 @@ class Text:
         return f"{len(self.terms):,} words and pairs of words, up to {self.length} in a row"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tokens:
+    """A column of text, or a pair of them, that a pretrained model reads as its own tokens."""
+
+    names: list[str]
+    most: int
+    """How many tokens a row keeps, with the marks around its texts."""
+    fields: list[str]
+    """The fields that hold them: the ids, their mask, and for some pairs which text each belongs to."""
+
+    def describe(self) -> str:
+        return f"the model's tokens, up to {self.most:,} in a {'pair' if self.names[1:] else 'row'}"
+
+
 @dataclass(frozen=True)
 class Target:
     """A column to predict."""

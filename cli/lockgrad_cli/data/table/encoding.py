@@ -35,6 +35,7 @@ from lockgrad_cli.data.table.columns import (
     Number,
     Target,
     Text,
+    Tokens,
 )
 from lockgrad_cli.memory import require_memory
 
@@ -55,6 +56,8 @@ class TableEncoding(Encoding, name="table"):
     features: list[Feature]
     ids: list[Id]
     texts: list[Text] = field(default_factory=list)
+    tokens: Tokens | None = None
+    """For a pretrained model, the texts that it reads. There are then no other inputs."""
     target_column: Number | Category | None
     """The target, unless there are several."""
     several_targets: list[Target] = field(default_factory=list)
@@ -91,6 +94,8 @@ class TableEncoding(Encoding, name="table"):
         rows = [FieldSummary(column.name, column.kind, column.describe()) for column in self.features]
         rows += [FieldSummary(column.name, "id", column.describe()) for column in self.ids]
         rows += [FieldSummary(column.name, "text", column.describe()) for column in self.texts]
+        if tokens := self.tokens:
+            rows += [FieldSummary(name, "text", tokens.describe()) for name in tokens.names]
         if weight := self.weight_column:
             rows.append(FieldSummary(weight.name, "weight", weight.describe()))
         if target := self.target_column:
@@ -167,8 +172,13 @@ class TableEncoding(Encoding, name="table"):
         columns: list[Column] = [*self.features] if "x" in fields else []
         columns += [column for column in self.ids if column.name in fields]
         columns += [column for column in self.texts if column.name in fields]
+        if tokens := self._tokens_among(fields):
+            columns += [Text(name=name, terms=[], length=tokens.most) for name in tokens.names]
         columns += [self.weight_column] if self.weight_column and self.weight in fields else []
         return columns + [target.column for target in self.targets if self.target in fields]
+
+    def _tokens_among(self, fields: Collection[str]) -> Tokens | None:
+        return self.tokens if self.tokens and self.tokens.fields[0] in fields else None
 
     def encode(self, parsed: "ParsedTable", wanted: Collection[str]) -> Fields:
         from lockgrad_cli.data.table.words import encode_text
@@ -180,6 +190,10 @@ class TableEncoding(Encoding, name="table"):
                 numbers[numbers == UNKNOWN] = len(column.values)
                 fields[column.name] = numbers
         fields |= {text.name: encode_text(text, parsed) for text in self.texts if text.name in wanted}
+        if (tokens := self._tokens_among(wanted)) and self.pretrained:
+            from lockgrad_cli.data.table.tokens import encode_tokens
+
+            fields |= encode_tokens(tokens, parsed, self.pretrained)
         if self.target is not None and self.target in wanted:
             fields[self.target] = self._target_field(parsed)
         if self.weight is not None and self.weight_column and self.weight in wanted:

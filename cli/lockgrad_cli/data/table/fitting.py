@@ -57,7 +57,7 @@ class TableFitter:
         self._sentinels: dict[str, float] = {}
         earlier = options.earlier(TableEncoding)
         self.earlier = earlier and self._usable(earlier)
-        if self.earlier:
+        if self.earlier and not self.earlier.tokens:
             self.features = [column.name for column in self.earlier.features]
             self.ids = [column.name for column in self.earlier.ids]
             self.texts = [column.name for column in self.earlier.texts]
@@ -72,7 +72,7 @@ class TableFitter:
         used |= {name: set(self.table.matches(name)) for name in ids + texts}
         for names, given in ((ids, self.source.ids), (texts, self.source.text or [])):
             fits = fits and [name for name in names if not offered & used[name]] == given
-        if fits:
+        if fits and not earlier.tokens:
             known = set().union(*used.values())
             if added := [name for name in self.source.features or [] if self.table.place(name) not in known]:
                 self.table.note(f"Left out {listed(added)}: the earlier run's model has no such input.")
@@ -82,12 +82,7 @@ class TableFitter:
 
     def choose_parsers(self, parsed: ParsedTable) -> None:
         """Fill `parsed.parsers` with the columns that the model uses, the target among them."""
-        parsers: dict[str, Parser | None] = dict.fromkeys(self.ids)
-        if self.earlier:
-            for column in self.earlier.features:
-                parsers[column.name] = parsed.chooser.as_fitted(column, self.earlier.dialect)
-        else:
-            parsers |= self._feature_parsers(parsed)
+        parsers = self._input_parsers(parsed)
         source, task = self.source, self.options.task
         self.targets = [TargetFitter(name, source, task, parsed, self.earlier) for name in source.targets]
         parsers |= {each.name: each.parser() for each in self.targets}
@@ -97,6 +92,15 @@ class TableFitter:
         parsed.texts = self.texts
         if not self.earlier and self.source.features is None:
             self._leave_out_identifiers(parsed)
+
+    def _input_parsers(self, parsed: ParsedTable) -> dict[str, Parser | None]:
+        parsers: dict[str, Parser | None] = dict.fromkeys(self.ids)
+        if self.earlier:
+            for column in self.earlier.features:
+                parsers[column.name] = parsed.chooser.as_fitted(column, self.earlier.dialect)
+        else:
+            parsers |= self._feature_parsers(parsed)
+        return parsers
 
     def _feature_parsers(self, parsed: ParsedTable) -> Iterator[tuple[str, Parser | None]]:
         """Each feature's name and parser. One that the model cannot use is left out, with a note."""
@@ -198,6 +202,12 @@ class TableFitter:
             ids = [self._id(name, parsed, rows) for name in self.ids]
             texts = [*self._texts(parsed, rows)]
         fields = self._input_fields(features, ids, texts)
+        return self._encoding(parsed, rows, fields, features=features, ids=ids, texts=texts)
+
+    def _encoding(
+        self, parsed: ParsedTable, rows: Integers, fields: dict[str, FieldInfo], **inputs: Any
+    ) -> TableEncoding:
+        """The encoding with these input fields and columns, and with the targets and the weight fitted."""
         targets = [each.fit(rows) for each in self.targets]
         for each in targets:
             if each.classes is None and not self.earlier:
@@ -212,9 +222,7 @@ class TableFitter:
             **target_keys,
             weight=weight_field,
             weight_column=weight,
-            features=features,
-            ids=ids,
-            texts=texts,
+            **inputs,
             dialect=self.table.dialect.over(self.source),
             numbered_columns=len(self.table.names) if self.table.dialect.header_row == 0 else None,
         )

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import quoted
 from lockgrad_cli.data.dialect import Dialect
@@ -57,7 +58,12 @@ class TableKeys(Dialect, Source, abstract=True):
     """Columns to number for an embedding. Each becomes a field, with one more row for unseen ids."""
     text: list[str] | None = None
     """Columns of free text. Each becomes a field of ids, for its words and pairs of words.
-    Default: those that look like it, if the network reads them."""
+    Default: those that look like it, if the network reads them.
+    A pretrained model reads one column, or a pair, as its own tokens."""
+    max_tokens: Count | None = None
+    """For a pretrained model, the tokens that are kept of a text or a pair. Default: all that it can read."""
+    buckets: Count | None = None
+    """For a pretrained model, the most lengths that training batches are padded to. Default: 4."""
     validation: SplitFraction | TableFile | None = None
     """A share of the rows, or the keys that differ, such as `{path: test.csv}`."""
     split: SplitName | SplitColumn | None = None

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data import splitting
 from lockgrad_cli.data.assignment import SplitBasis, assign_rows, holds_rows_out
@@ -33,7 +34,7 @@ WORDS_OF_A_COPY = 8
 def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
     earlier = options.earlier(TableEncoding)
     table = open_table(source.path, source, source.named_columns, earlier.dialect if earlier else None)
-    fitter = TableFitter(source, options, table)
+    fitter = _fitter(source, options, table)
     used = [*fitter.ids, *fitter.texts, *fitter.features, *source.outcomes]
     with parse(table, source, used + _columns_for_split(source, options, table)) as parsed:
         fitter.choose_parsers(parsed)
@@ -56,6 +57,17 @@ def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
         data = NewData(path=source.validation.path, fields=list(fields), dialect=dialect)
         whole = splitting.with_validation_file(whole, data)
     return assignment.applied_to(whole)
+
+
+def _fitter(source: TableKeys, options: LoadOptions, table: TableReader) -> TableFitter:
+    if options.pretrained:
+        from lockgrad_cli.data.table.tokens import TokenFitter
+
+        return TokenFitter(source, options, table)
+    for key in ("max_tokens", "buckets"):
+        if getattr(source, key):
+            raise ArgumentError(key, "is for the tokens of a pretrained model; remove it")
+    return TableFitter(source, options, table)
 
 
 def _skip_unusable_rows(source: TableKeys, fitter: TableFitter, parsed: ParsedTable) -> None:
