@@ -1,5 +1,7 @@
 """Normalization."""
 
+import math
+
 import numpy as np
 
 from lockgrad.core.tensor import Tensor, as_float, as_tensor
@@ -29,13 +31,15 @@ class BatchNorm(_Norm):
     """Normalizes each channel, on axis 1: by the batch in training, and by running statistics outside it.
 
     For [batch, channels, length], the statistics count only the places where `mask` [batch, length] is true.
+    With `unbiased`, the running variance follows the batches' unbiased variance, as in PyTorch.
     """
 
     frozen = False
     """Whether training, too, uses the running statistics and leaves them as they are."""
 
-    def __init__(self, width: int, epsilon: float = 1e-5) -> None:
+    def __init__(self, width: int, epsilon: float = 1e-5, *, unbiased: bool = False) -> None:
         super().__init__(width, epsilon)
+        self._unbiased = unbiased
         self.running_mean, self.running_var = Buffer(filled((width,), 0)), Buffer(filled((width,), 1))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -57,7 +61,8 @@ class BatchNorm(_Norm):
         mean = _mean(x, axes, mask)
         centred, drift = x - mean.detach(), mean - mean.detach()
         variance = _mean(centred**2, axes, mask) - drift**2
-        for running, measured in ((self.running_mean, mean), (self.running_var, variance)):
+        estimate = variance * _bessel_factor(x, mask) if self._unbiased else variance
+        for running, measured in ((self.running_mean, mean), (self.running_var, estimate)):
             running.assign(_KEPT_SHARE * running + (1 - _KEPT_SHARE) * measured.detach().flatten())
         scale = _scaled(weight, variance, self.epsilon)
         return centred * scale + (bias - drift * scale)
@@ -115,6 +120,16 @@ def _mean(x: Tensor, axes: tuple[int, ...], mask: Tensor | None) -> Tensor:
         raise ShapeError(f"the mask for {list(x.shape)} must be {list(wanted)}, not {list(mask.shape)}")
     real: Tensor = mask.unsqueeze(1) != 0
     return x.where(real, 0).sum(axes, keepdims=True) / real.astype(x.dtype).sum(axes, keepdims=True).clamp(1)
+
+
+def _bessel_factor(x: Tensor, mask: Tensor | None) -> Tensor | float:
+    """n / (n - 1), for the n values that a channel has in the batch."""
+    if mask is None:
+        values = math.prod(x.shape) // x.shape[1]
+        return values / max(values - 1, 1)
+    real: Tensor = mask != 0
+    count = real.astype(x.dtype).sum()
+    return count / (count - 1).clamp(1)
 
 
 def _scaled(centred: Tensor, variance: Tensor, epsilon: float) -> Tensor:
