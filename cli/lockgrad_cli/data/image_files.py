@@ -90,6 +90,8 @@ class PictureFiles:
     paths: Array
     row_shape: tuple[int, ...]
     grey_range: Range | None
+    resizing: Callable[[Image.Image], Image.Image] | None = None
+    """A pretrained model's own way to bring a picture to the height and width of `row_shape`."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -140,16 +142,20 @@ class PictureFiles:
     def _fitted(self, picture: Image.Image) -> tuple[Array, bool]:
         """A picture upright, scaled to cover `row_shape` and cropped to it, and whether it is uncovered."""
         (channels, height, width), grey_range = self.row_shape, self.grey_range
-        # A JPEG decodes much faster at a fraction of its size; twice what is needed loses nothing visible.
-        picture.draft(None, (2 * max(height, width),) * 2)
+        if self.resizing is None:
+            # A JPEG decodes much faster at a fraction of its size. Twice what is needed looks the same.
+            picture.draft(None, (2 * max(height, width),) * 2)
         picture = ImageOps.exif_transpose(picture)
         uncovered = picture.mode in DEEP_MODES
         if uncovered and grey_range:
             picture, uncovered = _in_range(picture, *grey_range)
         else:
             picture = _in_8_bits(picture).convert("L" if channels == 1 else "RGB")
-        fitted = np.asarray(ImageOps.fit(picture, (width, height), Image.Resampling.BICUBIC))
-        return fitted.clip(0, 255).reshape(height, width, -1).transpose(2, 0, 1), uncovered
+        if self.resizing is None:
+            picture = ImageOps.fit(picture, (width, height), Image.Resampling.BICUBIC)
+        else:
+            picture = self.resizing(picture)
+        return np.asarray(picture).clip(0, 255).reshape(height, width, -1).transpose(2, 0, 1), uncovered
 
 
 def _refuse_broken(broken: Sequence[str]) -> None:

@@ -40,9 +40,9 @@ class Images(PictureSource):
     """A folder that holds a folder of pictures for each class. For a GAN it may hold just pictures."""
     size: Count | list[Count] | None = None
     """A side, or [height, width], to scale and crop to. Default: the pictures' own if they all share one
-    of at most 64 a side, else 64."""
+    of at most 64 a side, else 64. A pretrained model has a size of its own."""
     channels: Literal[1, 3] | None = None
-    """1 for grey, 3 for colour. Default: 1 if every picture is grey."""
+    """1 for grey, 3 for colour. Default: 1 if every picture is grey, but 3 for a pretrained model."""
     in_memory: bool | None = None
     """Whether the pictures in `path` are decoded once and held, or anew beside each step, which gives the
     same numbers. Default: held if they take at most a quarter of the memory."""
@@ -74,6 +74,13 @@ class Images(PictureSource):
             infos = image_infos(paths, DEFAULT_SIZE)
             shape, grey_range = default_shape(infos, DEFAULT_SIZE), fit_grey_range(infos)
         size = [self.size] * 2 if isinstance(self.size, int) else self.size
+        if options.pretrained:
+            from lockgrad_cli.data.preparation import resizing_of, with_size
+
+            if self.channels == 1:
+                raise ArgumentError("channels", "must be 3 for a pretrained model, even if the pictures are grey")
+            files = with_size(options.pretrained, tuple(size)) if size else options.pretrained
+            shape, options = (3, *resizing_of(files).size), dataclasses.replace(options, pretrained=files)
         fields = {"x": FieldInfo((self.channels or shape[0], *(size or shape[1:])), options.dtype)}
         classes = None
         if labelled:
@@ -123,10 +130,14 @@ class ImagesEncoding(Encoding, name="images"):
     def _pictures(self, paths: list[Path], folder: Path, notes: list[str], hold: bool | None) -> Array:
         from lockgrad_cli.data.image_files import PictureFiles, fit_grey_range, image_infos
 
-        shape = self.fields["x"].shape
+        shape, resizing = self.fields["x"].shape, None
+        if self.pretrained:
+            from lockgrad_cli.data.preparation import resizing_of
+
+            resizing = resizing_of(self.pretrained)
 
         def read(grey_range: tuple[float, float] | None) -> tuple[Pictures, list[Path]]:
-            files = PictureFiles(np.array(paths, object), shape, grey_range)
+            files = PictureFiles(np.array(paths, object), shape, grey_range, resizing)
             size = math.prod(files.shape) * files.dtype.itemsize
             holds = size <= HELD_SHARE * memory_limit().each if hold is None else hold
             what = f"{folder}: holding {counted(len(paths), 'picture')} of {list(shape)}"
