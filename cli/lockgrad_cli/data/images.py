@@ -78,7 +78,9 @@ class Images(PictureSource):
             from lockgrad_cli.data.preparation import resizing_of, with_size
 
             if self.channels == 1:
-                raise ArgumentError("channels", "must be 3 for a pretrained model, even if the pictures are grey")
+                raise ArgumentError(
+                    "channels", "must be 3 for a pretrained model, even if the pictures are grey"
+                )
             files = with_size(options.pretrained, tuple(size)) if size else options.pretrained
             shape, options = (3, *resizing_of(files).size), dataclasses.replace(options, pretrained=files)
         fields = {"x": FieldInfo((self.channels or shape[0], *(size or shape[1:])), options.dtype)}

@@ -80,7 +80,9 @@ def with_size(files: ModelFiles, size: tuple[int, ...]) -> ModelFiles:
         if size[0] != size[1]:
             raise ArgumentError("size", f"must be one number, as {files.name} prepares square pictures")
         sides = {"shortest_edge": size[0]}
-    return replace(files, texts=files.texts | {FILE: json.dumps(files.json(FILE) | {"size": sides}, indent=2)})
+    return replace(
+        files, texts=files.texts | {FILE: json.dumps(files.json(FILE) | {"size": sides}, indent=2)}
+    )
 
 
 def _processor(files: ModelFiles) -> str:
@@ -96,4 +98,6 @@ def _processor(files: ModelFiles) -> str:
 
 def _unsupported(files: ModelFiles, key: str) -> InputError:
     value: Any = files.json(FILE).get(key)
-    return InputError(f"{FILE} of the model {files.name} has `{key}: {json.dumps(value)}`, which is not supported")
+    return InputError(
+        f"{FILE} of the model {files.name} has `{key}: {json.dumps(value)}`, which is not supported"
+    )

@@ -218,6 +218,8 @@ def _layer_lines(layers: list[Any], indent: str) -> Iterator[str]:
 def _flow(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
     return to_yaml([value]).strip()[1:-1]
 
 

@@ -35,7 +35,9 @@ class PixelScale(Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4 or x.shape[1] != _CHANNELS:
             raise ShapeError(f"this model takes pictures of [batch, 3, height, width], not {list(x.shape)}")
-        factor, offset = (Tensor(np.reshape(each, (-1, 1, 1)), x.dtype) for each in (self.factor, self.offset))
+        factor, offset = (
+            Tensor(np.reshape(each, (-1, 1, 1)), x.dtype) for each in (self.factor, self.offset)
+        )
         return x * factor + offset
 
 

@@ -29,7 +29,10 @@ class Block(Module):
 
     def __init__(self, settings: Settings, inputs: int, outputs: int, stride: int) -> None:
         if settings.choice("layer_type", "bottleneck", "basic") == "basic":
-            self.layer = [NormedConvolution(inputs, outputs, 3, stride), NormedConvolution(outputs, outputs, 3)]
+            self.layer = [
+                NormedConvolution(inputs, outputs, 3, stride),
+                NormedConvolution(outputs, outputs, 3),
+            ]
         else:
             narrow = outputs // _BOTTLENECK_REDUCTION
             first, second = (stride, 1) if settings.get("downsample_in_bottleneck") else (1, stride)
@@ -74,7 +77,9 @@ class ResNet(Family):
         for wider, depth in zip(widths, depths, strict=True):
             stride = 2 if self.stages or settings.get("downsample_in_first_stage") else 1
             first = Block(settings, width, wider, stride)
-            self.stages.append(Sequential(first, *(Block(settings, wider, wider, 1) for _ in range(depth - 1))))
+            self.stages.append(
+                Sequential(first, *(Block(settings, wider, wider, 1) for _ in range(depth - 1)))
+            )
             width = wider
         self.pool = Pool("mean")
         self.classifier = Linear(width, outputs)

@@ -1,13 +1,15 @@
 """The recipe for fine-tuning a pretrained model on folders of pictures."""
 
+from typing import Any
+
 from lockgrad.messages import quoted
 from lockgrad_cli.data import Images, Source
-from lockgrad_cli.data.augment import Flip, ResizedCrop
+from lockgrad_cli.data.augment import ResizedCrop
 from lockgrad_cli.data.images import find_pictures
 from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.pretrained.network import parameter_count, pretrained_network
-from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
+from lockgrad_cli.init.recipe import Recipe, UserChoices
 from lockgrad_cli.model.pretrained import family_for
 
 MOST_PARAMETERS_TUNED = 50_000_000
@@ -22,7 +24,9 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
     dataset = choices.load(source)
     family = family_for(files)
     adapts = bool(family.lora_targets) and parameter_count(files) > MOST_PARAMETERS_TUNED
-    optimizer = {"type": "adamw", "learning_rate": 0.001}
+    optimizer: dict[str, Any] = {"type": "adamw", "learning_rate": 0.001 if adapts else 0.0002}
+    if not adapts:  # The new head has far to go, and the rest has much to lose.
+        optimizer["groups"] = [{"parameters": [family.output_layer], "lr_scale": 10}]
     return Recipe(
         title=f"Sort the pictures of {quoted(source.path.name)} into their classes, with {files.name}.",
         source=source,
