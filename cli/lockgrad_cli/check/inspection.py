@@ -122,7 +122,8 @@ def job_warnings(trainer: Trainer) -> Iterator[str]:
         yield "The network has no parameters, so training changes nothing."
     if not trainer.objective.noise and encoding.target in model.fields:
         yield f"The network reads the target `{encoding.target}`, so it cannot predict without it."
-    yield from _unread_columns(config.data, model)
+    if not encoding.pretrained:
+        yield from _unread_columns(config.data, model)
 
 
 def _unread_columns(source: object, model: Model) -> Iterator[str]:

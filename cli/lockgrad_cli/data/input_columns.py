@@ -14,6 +14,8 @@ class InputColumn(NamedTuple):
     field: str
     place: slice | None = None
     """Its part of the field's second axis, unless it has the field to itself."""
+    companions: tuple[str, ...] = ()
+    """Other fields that are all its own, such as the mask of its tokens."""
 
     def of(self, fields: Fields) -> Array:
         """A view of the column's values."""
@@ -22,6 +24,9 @@ class InputColumn(NamedTuple):
 
 def input_columns(encoding: Encoding) -> list[InputColumn]:
     """The inputs of a table, or of arrays, where each column of a matrix of floats is one. Else none."""
+    if isinstance(encoding, TableEncoding) and (tokens := encoding.tokens):
+        # The texts of a pair are cut to fit together, so neither has tokens of its own.
+        return [InputColumn(" + ".join(tokens.names), tokens.fields[0], None, (*tokens.fields[1:],))]
     if isinstance(encoding, TableEncoding):
         features = [InputColumn(column.name, "x", place) for column, place in encoding.places()]
         names = [column.name for column in encoding.ids] + [column.name for column in encoding.texts]

@@ -40,7 +40,8 @@ def columns_read(run: TrainedModel) -> list[InputColumn]:
 def sample_size(run: TrainedModel, rows: int) -> tuple[int, int]:
     """How many of these rows `column_importance` scores, and how often it shuffles each column."""
     parameters = sum(each.size for each in run.objective.model.module.named_parameters().values())
-    affordable = WORK // max(parameters * len(columns_read(run)), 1)
+    tokens = max((run.encoding.fields[name].shape[0] for name in run.encoding.masks), default=1)
+    affordable = WORK // max(parameters * tokens * len(columns_read(run)), 1)
     rows = min(rows, MOST_ROWS, max(affordable // FEWEST_REPEATS, FEWEST_ROWS))
     return rows, min(max(affordable // rows, FEWEST_REPEATS), MOST_REPEATS)
 
@@ -86,6 +87,7 @@ class _ShufflingLoader(DataLoader):
         owners = {each.field: np.full((1, *split.fields[each.field].shape[1:]), -1) for each in columns}
         for number, column in enumerate(columns):
             column.of(owners)[...] = number
+            owners |= {name: np.full((1, 1), number) for name in column.companions}
         self._owners = {name: Tensor(numbers) for name, numbers in owners.items()}
 
     def inputs(self, rows: Array) -> StepInputs:

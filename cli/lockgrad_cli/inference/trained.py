@@ -3,7 +3,7 @@
 import dataclasses
 import filecmp
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -24,6 +24,7 @@ from lockgrad_cli.model.weights import load_weights
 from lockgrad_cli.runs.checkpoints import read_tensors
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.batches import DataLoader
+from lockgrad_cli.train.buckets import longest_first
 from lockgrad_cli.train.class_labels import with_ignore_index
 from lockgrad_cli.train.datasets import saved_encoding
 from lockgrad_cli.train.metrics import positive_class
@@ -133,10 +134,24 @@ class TrainedModel:
 
     def outputs(self, rows: Rows) -> Iterator[Array]:
         """The model's output for each row, in order, some at a time. It is out of fold if they have folds."""
+        split, masks = Split.whole(rows.fields), self.encoding.masks
+        if not (isinstance(self.encoding, TableEncoding) and self.encoding.tokens):
+            yield from self._outputs(rows, split, {})
+            return
+        order = longest_first(split, masks.values()).rows
+        # A short last batch would be one more shape to compile, so it is filled with copies of a row.
+        spare = -len(order) % min(self.config.data.batch_size, len(order))
+        filled = Split(rows.fields, np.pad(order, (0, spare), "edge"))
+        yield np.concatenate([*self._outputs(rows, filled, masks)])[np.argsort(order)]
+
+    def _outputs(self, rows: Rows, split: Split, masks: Mapping[str, str]) -> Iterator[Array]:
+        """The outputs in the split's order. With `masks`, each batch is cut to the length of its bucket."""
         batch_size = None if rows.prebatched else self.config.data.batch_size
         read = {*self.objective.predictor.fields, self.encoding.fold_field}
         fields = [name for name in rows.fields if name in read]
-        loader = DataLoader(Split.whole(rows.fields), fields, dtype=self.config.dtype, batch_size=batch_size)
+        loader = DataLoader(
+            split, fields, dtype=self.config.dtype, batch_size=batch_size, masks=masks, pretrained=bool(masks)
+        )
 
         def forward(**inputs: Tensor) -> dict[str, Tensor]:
             return {"output": self.objective.classes_last(self.apply(loader.batches(inputs)[0].fields))}

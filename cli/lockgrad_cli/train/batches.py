@@ -17,7 +17,7 @@ from lockgrad_cli.data.augment import Augmentation, augment, check_augmentations
 from lockgrad_cli.data.pictures import WHITE, Levels, Pictures
 from lockgrad_cli.model.build import Model, in_precision, in_section
 from lockgrad_cli.train.accumulation import Batch, Batches, Tensors
-from lockgrad_cli.train.buckets import MOST_BUCKETS, padded_lengths
+from lockgrad_cli.train.buckets import padded_lengths
 
 __all__ = ["Batch", "BatchSampler", "Batches", "DataLoader", "StepInputs", "Tensors", "wants_even_batches"]
 
@@ -181,6 +181,7 @@ class DataLoader:
         augmentations: Sequence[Augmentation] = (),
         masks: Mapping[str, str] = {},
         buckets: int | None = None,
+        pretrained: bool = False,
         numbered: bool = False,
     ) -> None:
         self.batch_size, self._even, self._dtype = batch_size, even, dtype
@@ -190,7 +191,7 @@ class DataLoader:
         # A model that reads no field is still stepped once for each batch.
         self._arrays = {name: array for name, array in split.fields.items() if name in read} or split.fields
         lengths = padded_lengths(
-            [split.fields[mask] for mask in masks.values()], split.rows, buckets or MOST_BUCKETS
+            [split.fields[mask] for mask in masks.values()], split.rows, buckets, pretrained
         )
         self.sampler = BatchSampler(split.rows, (batch_size or 1) * accumulate, seed, even, lengths)
         self._places: Array | None = None

@@ -89,6 +89,7 @@ class Trainer:
                 augmentations=getattr(config.data, "augment", ()),
                 masks=dataset.encoding.masks,
                 buckets=getattr(config.data, "buckets", None),
+                pretrained=bool(dataset.encoding.pretrained),
             )
             self.steps_per_epoch = self.loader.sampler.steps_per_epoch
             self.total_steps = config.train.steps or (config.train.epochs or 1) * self.steps_per_epoch

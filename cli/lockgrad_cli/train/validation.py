@@ -19,6 +19,7 @@ from lockgrad.step import Settings, Step
 from lockgrad_cli.data import Encoding, Split, Task
 from lockgrad_cli.data.encoding import Head
 from lockgrad_cli.train.batches import DataLoader, Tensors
+from lockgrad_cli.train.buckets import longest_first
 from lockgrad_cli.train.metrics import case_weights, make_scorer, truths
 from lockgrad_cli.train.objectives.base import OUTPUT, TARGET, WEIGHTS, Objective
 
@@ -47,12 +48,14 @@ class Validator:
         self._weights = average.applied if average else contextlib.nullcontext
         self._objective, self._seed, self._dtype = objective.for_split(split), seed, objective.model.dtype
         self._new_scorer = functools.partial(objective.scorer, scores, threshold)
+        pretrained = objective.model.encoding is not None
         self.loader = DataLoader(
-            split,
+            longest_first(split, objective.masks.values()) if pretrained else split,
             objective.fields,
             dtype=self._dtype,
             batch_size=batch_size,
             masks=objective.masks,
+            pretrained=pretrained,
             numbered=objective.validates_with_noise,
         )
         self.step = Step(self._eval_step, settings)

@@ -72,6 +72,10 @@ class TableEncoding(Encoding, name="table"):
         return [Target(self.target_column, self.classes)] if self.target_column else self.several_targets
 
     @property
+    def max_tokens(self) -> int | None:
+        return self.tokens.most if self.tokens else None
+
+    @property
     def heads(self) -> list[Head]:
         heads: list[Head] = []
         for place, target in enumerate(self.several_targets):

@@ -63,7 +63,7 @@ class TableKeys(Dialect, Source, abstract=True):
     max_tokens: Count | None = None
     """For a pretrained model, the tokens that are kept of a text or a pair. Default: all that it can read."""
     buckets: Count | None = None
-    """For a pretrained model, the most lengths that training batches are padded to. Default: 4."""
+    """For a pretrained model, the most lengths that training batches are padded to. Default: 8."""
     validation: SplitFraction | TableFile | None = None
     """A share of the rows, or the keys that differ, such as `{path: test.csv}`."""
     split: SplitName | SplitColumn | None = None

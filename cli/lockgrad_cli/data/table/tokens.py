@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed, quoted
@@ -102,28 +103,14 @@ def _prose_columns(parsed: ParsedTable, names: list[str]) -> list[str]:
     return found
 
 
-def tokenized(
-    parsed: ParsedTable, names: list[str], files: ModelFiles, most: int
-) -> Iterator[list["tokenizers.Encoding"]]:
-    """The rows' tokens, some rows at a time. The longer text of a pair loses its end first."""
-    import pyarrow as pa
-
-    columns = [pa.chunked_array(list(parsed.text(name))) for name in names]
-    tokenizer = Tokenizer.of(files).backend(most)
-    for first in range(0, parsed.count, _ROWS_AT_ONCE):
-        texts = [column[first : first + _ROWS_AT_ONCE].to_pylist() for column in columns]
-        yield tokenizer.encode_batch_fast(list(zip(*texts, strict=True)) if texts[1:] else texts[0])
-
-
 def encode_tokens(tokens: Tokens, parsed: ParsedTable, files: ModelFiles) -> Fields:
-    """The rows' ids, mask and token types, which are as long as the longest row. A note counts those cut."""
+    """The rows' ids, mask and token types, padded with zeros. A note counts the rows that were cut."""
     table, size = parsed.table, parsed.count * tokens.most * 6
     what = f"{table.path}: {counted(parsed.count, 'row')} of {tokens.most:,} tokens"
     require_memory(size, what, "use fewer rows, or lower `data.max_tokens`")
     ids, types = (np.zeros((parsed.count, tokens.most), dtype) for dtype in (np.int32, np.uint8))
     lengths, cut = np.zeros(parsed.count, np.int64), 0
-    rows = (each for some in tokenized(parsed, tokens.names, files, tokens.most) for each in some)
-    for row, each in enumerate(rows):
+    for row, each in enumerate(_tokenized(tokens, parsed, files)):
         lengths[row] = length = len(each)
         ids[row, :length], types[row, :length] = each.ids, each.type_ids
         cut += bool(each.overflowing)
@@ -133,6 +120,14 @@ def encode_tokens(tokens: Tokens, parsed: ParsedTable, files: ModelFiles) -> Fie
             f"Cut {cut:,} of the {parsed.count:,} {kind} in {table.path.name} "
             f"to {tokens.most:,} tokens (`data.max_tokens`)."
         )
-    longest = lengths.max(initial=1)
-    fields: dict[str, Array] = {IDS: ids, MASK: np.arange(longest) < lengths[:, None], TYPES: types}
-    return {name: np.ascontiguousarray(fields[name][:, :longest]) for name in tokens.fields}
+    fields: dict[str, Array] = {IDS: ids, MASK: np.arange(tokens.most) < lengths[:, None], TYPES: types}
+    return {name: fields[name] for name in tokens.fields}
+
+
+def _tokenized(tokens: Tokens, parsed: ParsedTable, files: ModelFiles) -> Iterator["tokenizers.Encoding"]:
+    """Each row's tokens. Of a pair that is too long, the longer text loses its end first."""
+    columns = [pa.chunked_array(list(parsed.text(name)), pa.string()) for name in tokens.names]
+    tokenizer = Tokenizer.of(files).backend(tokens.most)
+    for first in range(0, parsed.count, _ROWS_AT_ONCE):
+        texts = [column[first : first + _ROWS_AT_ONCE].to_pylist() for column in columns]
+        yield from tokenizer.encode_batch_fast(list(zip(*texts, strict=True)) if texts[1:] else texts[0])
