@@ -42,9 +42,10 @@ def deliver(pieces: Iterable[str], out: Path | None, kind: OutputKind) -> None:
         deliver_file(encoded, out, kind)
     elif sys.stdout.isatty():
         piece = ""
-        for piece in pieces:
+        for piece in filter(None, pieces):
             print(printable(piece), end="", flush=True)
         print(end="" if piece.endswith("\n") else "\n")
     else:
-        sys.stdout.buffer.writelines(encoded)
-        sys.stdout.buffer.flush()
+        for content in encoded:
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()

@@ -3,13 +3,15 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from lockgrad_cli.commands.options import PATH, force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
-from lockgrad_cli.data import TextEncoding
+from lockgrad_cli.data import TextEncoding, TokenEncoding
+from lockgrad_cli.data.tokens import TokenWindows
 from lockgrad_cli.display.terminal import print_line, print_notes
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference import sampling
@@ -24,9 +26,11 @@ Examples:
   trainer sample runs/gan --count 2000 --out samples.csv
   trainer sample runs/faces --count 64 --out faces.png
   trainer sample runs/characters --prompt "A wise man" --temperature 0.7 --seed 2
+  trainer sample runs/chat --prompt "How do I reset my password?" --top-p 0.8
 """
 
 DEFAULT_ROWS, DEFAULT_PICTURES, DEFAULT_CHARACTERS = 100, 64, 500
+PRETRAINED_TOP_P = 0.9
 MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
 
 
@@ -36,19 +40,28 @@ MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
     "--count",
     type=click.IntRange(1, MOST_SAMPLES),
     metavar="N",
-    help=f"By default {DEFAULT_ROWS} rows, {DEFAULT_PICTURES} pictures, {DEFAULT_CHARACTERS} characters.",
+    help=f"By default {DEFAULT_ROWS} rows, {DEFAULT_PICTURES} pictures, {DEFAULT_CHARACTERS} characters, "
+    f"or {sampling.DEFAULT_TOKENS} tokens of a pretrained model, which may end its text sooner.",
 )
 @out_option
 @force_option
 @click.option(
     "--seed", type=click.IntRange(0), metavar="N", help="Gives other samples. Default: the run's seed."
 )
-@click.option("--prompt", metavar="TEXT", help="The text to go on from.")
+@click.option("--prompt", metavar="TEXT", help="The text to go on from, or the message for a chat model.")
+@click.option("--system", metavar="TEXT", help="For a chat model: the system message.")
 @click.option(
     "--temperature",
     type=click.FloatRange(0),
     metavar="T",
-    help="For text: below 1 (the default) is safer, and 0 always takes the likeliest character.",
+    help="For text: below 1 (the default) is safer, and 0 always takes the likeliest token.",
+)
+@click.option(
+    "--top-p",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="P",
+    help="For text: draw only among the likeliest tokens whose probabilities add up to P. "
+    f"Default: {PRETRAINED_TOP_P} for a pretrained model, and otherwise 1.",
 )
 @click.option(
     "--data",
@@ -65,7 +78,9 @@ def sample_command(
     force: bool,
     seed: int | None,
     prompt: str | None,
+    system: str | None,
     temperature: float | None,
+    top_p: float | None,
     data: Path | None,
     last: bool,
     overrides: tuple[str, ...],
@@ -77,15 +92,21 @@ def sample_command(
     if isinstance(trained.objective, OwnLoss):
         trained = dataclasses.replace(trained, objective=trained.objective.for_sampling())
     if noise := trained.objective.noise:
-        _refuse_options(
-            "this model" if trained.config.has_own_loss else "a GAN", prompt=prompt, temperature=temperature
-        )
+        kind = "this model" if trained.config.has_own_loss else "a GAN"
+        _refuse_options(kind, prompt=prompt, system=system, temperature=temperature, top_p=top_p)
         _sample_from_noise(trained, noise, count, seed, data, out)
     elif isinstance(trained.encoding, TextEncoding):
-        _refuse_options("text", data=data)
-        _sample_text(
-            trained, trained.encoding, count or DEFAULT_CHARACTERS, seed, prompt or "", temperature, out
+        _refuse_options("text", data=data, system=system)
+        count = count or DEFAULT_CHARACTERS
+        choose = _chooser(seed, count, temperature, top_p or 1.0)
+        deliver(
+            _characters(trained, trained.encoding, prompt or "", count, choose), out, sampling.SAMPLE_FILE
         )
+    elif isinstance(trained.encoding, TokenEncoding):
+        _refuse_options("text", data=data)
+        choose = _chooser(seed, count or sampling.DEFAULT_TOKENS, temperature, top_p or PRETRAINED_TOP_P)
+        text = _tokens(trained, trained.encoding, prompt or "", system, count, choose)
+        deliver(text, out, sampling.SAMPLE_FILE)
     else:
         raise InputError(f"{run} holds neither a GAN nor a model of text; use `trainer predict`")
 
@@ -93,7 +114,7 @@ def sample_command(
 def _refuse_options(kind: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise InputError(f"--{name} does not apply to {kind}")
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}")
 
 
 def _sample_from_noise(
@@ -128,21 +149,36 @@ def _unused_name(stem: str, suffix: str) -> Path:
     return next(path for path in names if not path.exists())
 
 
-def _sample_text(
-    run: TrainedModel,
-    encoding: TextEncoding,
-    count: int,
-    seed: int,
-    prompt: str,
-    temperature: float | None,
-    out: Path | None,
-) -> None:
-    if temperature is not None and not math.isfinite(temperature):
-        raise InputError(f"--temperature must be a finite number, not {temperature}")
+def _chooser(seed: int, count: int, temperature: float | None, top_p: float) -> sampling.Chooser:
+    for name, value in (("temperature", temperature), ("top-p", top_p)):
+        if value is not None and not math.isfinite(value):
+            raise InputError(f"--{name} must be a finite number, not {value}")
+    return sampling.Chooser(seed, count, 1.0 if temperature is None else temperature, top_p)
+
+
+def _characters(
+    run: TrainedModel, encoding: TextEncoding, prompt: str, count: int, choose: sampling.Chooser
+) -> Iterator[str]:
     notes: list[str] = []
     ids = encoding.to_ids(prompt, "the prompt", notes)
     print_notes(*notes)
-    text = sampling.continue_text(
-        run, encoding, ids, count, 1.0 if temperature is None else temperature, seed
-    )
-    deliver(itertools.chain([prompt], text), out, sampling.SAMPLE_FILE)
+    return itertools.chain([prompt], sampling.continue_text(run, encoding, ids, count, choose))
+
+
+def _tokens(
+    run: TrainedModel,
+    encoding: TokenEncoding,
+    prompt: str,
+    system: str | None,
+    count: int | None,
+    choose: sampling.Chooser,
+) -> Iterator[str]:
+    """The prompt and what follows it; or of a chat model, the answer alone."""
+    from lockgrad_cli.inference.generation import write_text
+
+    try:
+        f"{system}{prompt}".encode()
+    except UnicodeError:
+        raise InputError("the prompt has bytes that are not UTF-8 text") from None
+    text = write_text(run, encoding, encoding.prompt_ids(prompt, system), count, choose)
+    return itertools.chain([prompt] if isinstance(encoding, TokenWindows) else [], text)

@@ -8,10 +8,12 @@ from lockgrad_cli.data.dialect import Dialect
 from lockgrad_cli.data.encoding import Encoding, NewData, Rows, Task
 from lockgrad_cli.data.idx import Idx
 from lockgrad_cli.data.images import Images
+from lockgrad_cli.data.messages import Messages
 from lockgrad_cli.data.source import Dataset, LoadOptions, Source, Split
 from lockgrad_cli.data.table import Table
 from lockgrad_cli.data.table.encoding import TableEncoding
 from lockgrad_cli.data.text import Text, TextEncoding
+from lockgrad_cli.data.tokens import TokenEncoding
 
 __all__ = [
     "Arrays",
@@ -21,6 +23,7 @@ __all__ = [
     "Idx",
     "Images",
     "LoadOptions",
+    "Messages",
     "NewData",
     "Rows",
     "Source",
@@ -31,4 +34,5 @@ __all__ = [
     "Task",
     "Text",
     "TextEncoding",
+    "TokenEncoding",
 ]

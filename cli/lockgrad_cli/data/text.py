@@ -1,4 +1,4 @@
-"""The `text` source: windows of characters, and the characters that follow them."""
+"""The `text` source: windows of characters, or of a pretrained model's tokens, and those that follow."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from lockgrad.component import Count
+from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.assignment import SplitBasis, assign_rows
 from lockgrad_cli.data.decoding import check_encoding_name, read_text
 from lockgrad_cli.data.encoding import NEW_CLASS, Encoding, FieldInfo, Fields, Integers, NewData, Rows
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, Split, SplitFraction
+from lockgrad_cli.data.tokens import TokenWindows, checked_length
 from lockgrad_cli.errors import InputError
 
 
@@ -22,7 +24,7 @@ class Text(Source):
     path: Path
     """The text, plain or gzipped. Its characters and the validation text's, sorted, are the vocabulary."""
     context: Count = 64
-    """The characters in a window."""
+    """The characters in a window; for a pretrained model, its tokens."""
     encoding: str | None = None
     """The text encoding, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found out."""
     validation: SplitFraction | OtherPath | None = None
@@ -38,6 +40,27 @@ class Text(Source):
         text = read_text(self.path, self.encoding, notes)
         other = self.validation.path if isinstance(self.validation, OtherPath) else None
         other_text = read_text(other, None, notes, trained=self.encoding) if other else ""
+        as_windows = self._as_tokens if options.pretrained else self._as_characters
+        whole = as_windows(text, other, other_text, options, notes)
+        places = SplitBasis(len(whole.training), times=whole.training.rows.astype(np.float64))
+        return assign_rows(places, self.validation, options, notes).applied_to(whole)
+
+    def _as_tokens(
+        self, text: str, other: Path | None, other_text: str, options: LoadOptions, notes: list[str]
+    ) -> Dataset:
+        if self.drop_unknown:
+            raise ArgumentError("drop_unknown", "is for a model of characters; a tokenizer reads any text")
+        window = FieldInfo((checked_length(self.context, "context", options),), "int64")
+        encoding = options.new_encoding(
+            TokenWindows, fields={"x": window, "y": window}, target="y", file_encoding=self.encoding
+        )
+        training = Split.whole(encoding.windows(text, self.path, notes))
+        validation = Split.whole(encoding.windows(other_text, other, notes)) if other else None
+        return Dataset(training=training, validation=validation, encoding=encoding, notes=notes)
+
+    def _as_characters(
+        self, text: str, other: Path | None, other_text: str, options: LoadOptions, notes: list[str]
+    ) -> Dataset:
         earlier = options.earlier(TextEncoding)
         characters = earlier.characters if earlier else sorted({*text, *other_text})
         if unknown := {*text, *other_text} - {*characters}:
@@ -59,8 +82,7 @@ class Text(Source):
         whole = Dataset.whole(encoding.windows(text, self.path), encoding, notes)
         if other:
             whole = dataclasses.replace(whole, validation=Split.whole(encoding.windows(other_text, other)))
-        places = SplitBasis(len(whole.training), times=whole.training.rows.astype(np.float64))
-        return assign_rows(places, self.validation, options, notes).applied_to(whole)
+        return whole
 
 
 @dataclass(frozen=True, kw_only=True)

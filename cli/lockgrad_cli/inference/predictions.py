@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
-from lockgrad_cli.data import Encoding, Rows, Task, TextEncoding
-from lockgrad_cli.errors import TrainerError
+from lockgrad_cli.data import Encoding, Rows, Task, TextEncoding, TokenEncoding
+from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.inference.inputs import unused_name
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.inference.writing import Columns, numbered_columns
@@ -34,6 +34,10 @@ class Predictions:
 
 def predict(run: TrainedModel, rows: Rows) -> Iterator[Predictions]:
     """The predictions for all the rows, in order, some at a time; or those for all their tokens."""
+    if isinstance(run.encoding, TokenEncoding):
+        raise InputError(
+            f"{run.folder.path} writes text; use `trainer sample`, or score it with `trainer eval`"
+        )
     done, mask = 0, _predicted_tokens(run, rows)
     for outputs in run.outputs(rows):
         finite = np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)

@@ -19,6 +19,9 @@ from lockgrad_cli.train.objectives.base import Noise
 
 SAMPLE_FILE = OutputKind("a sample that this command wrote")
 
+DEFAULT_TOKENS = 200
+"""The most that a pretrained model writes, unless it is told a count."""
+
 _NOISE_AT_ONCE = 1 << 20
 _GRID_GAP = 2
 _SHORTEST_SIDE = 32
@@ -88,8 +91,34 @@ def picture_grid(parts: Iterable[Array], encoding: Encoding) -> bytes:
     return file.getvalue()
 
 
+class Chooser:
+    """Draws each next token from its logits. A temperature of 0 takes the likeliest.
+
+    It draws among the fewest of the likeliest tokens whose probabilities add up to `top_p`.
+    """
+
+    def __init__(self, seed: int, count: int, temperature: float, top_p: float = 1.0) -> None:
+        self._temperature, self._top_p = temperature, top_p
+        with keyed(seed, 0):
+            self._chances = iter(rand((count,)).array)
+
+    def __call__(self, logits: Array) -> int:
+        if not np.isfinite(logits.max()):
+            raise TrainerError("the model's output is not a finite number")
+        if self._temperature == 0:
+            return int(logits.argmax())
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits.astype(np.float64) - logits.max()) / self._temperature)
+        if self._top_p < 1:
+            falling = np.sort(weights)[::-1]
+            totals = falling.cumsum()
+            weights[weights < falling[np.searchsorted(totals, self._top_p * totals[-1])]] = 0
+        totals = weights.cumsum()
+        return int(np.searchsorted(totals, next(self._chances) * totals[-1], side="right"))
+
+
 def continue_text(
-    run: TrainedModel, encoding: TextEncoding, prompt: Array, count: int, temperature: float, seed: int
+    run: TrainedModel, encoding: TextEncoding, prompt: Array, count: int, choose: Chooser
 ) -> Iterator[str]:
     """The `count` characters that follow the prompt's ids, one by one."""
     model = run.predictor
@@ -98,21 +127,9 @@ def continue_text(
     step = Step(lambda x: {"logits": run.apply({"x": x})}, run.settings)
     line_start = encoding.characters.index("\n") if "\n" in encoding.characters else 0
     recent = prompt.tolist()[-encoding.context :] or [line_start]
-    with keyed(seed, 0):
-        chances = rand((count,)).array
-    for chance in chances:
+    for _ in range(count):
         # The window is filled from the left, and a causal model does not look at the rest.
         window = np.array([recent + [0] * (encoding.context - len(recent))])
         logits = step(x=window)["logits"][0, len(recent) - 1, : len(encoding.characters)]
-        recent = [*recent, _choose(logits, temperature, chance)][-encoding.context :]
+        recent = [*recent, choose(logits)][-encoding.context :]
         yield encoding.characters[recent[-1]]
-
-
-def _choose(logits: Array, temperature: float, chance: float) -> int:
-    if not np.isfinite(logits.max()):
-        raise TrainerError("the model's output is not a finite number")
-    if temperature == 0:
-        return int(logits.argmax())
-    with np.errstate(over="ignore"):
-        totals = np.exp((logits.astype(np.float64) - logits.max()) / temperature).cumsum()
-    return int(np.searchsorted(totals, chance * totals[-1], side="right"))

@@ -10,13 +10,14 @@ import numpy as np
 
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.config import parse_config
-from lockgrad_cli.data import Arrays, Encoding, Idx, Images, Table, Task, Text
+from lockgrad_cli.data import Arrays, Encoding, Idx, Images, Messages, Table, Task, Text
 from lockgrad_cli.data.arrays import read_fields
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.data.files import entries, first_bytes
 from lockgrad_cli.data.idx import read_idx
 from lockgrad_cli.data.images import find_pictures
+from lockgrad_cli.data.messages import holds_messages
 from lockgrad_cli.data.sequences import holds_sequences
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import networks
@@ -63,6 +64,9 @@ def suggest(
             return for_arrays(config.data, choices)
         case Images() | Idx():
             return for_pictures(config.data, choices)
+        case Messages():
+            advice = "name one, as in --pretrained HuggingFaceTB/SmolLM2-135M-Instruct"
+            raise InputError(f"{path}: holds conversations, which are for a pretrained chat model; {advice}")
         case Text():
             return for_text(config.data, choices)
     raise InputError(f"`{config.data.type_name}` data comes from no file; start from an example instead")
@@ -81,6 +85,8 @@ def _data_keys(path: Path, target: str | list[str] | None) -> dict[str, Any]:
         if target is None:
             raise InputError(f"{path}: IDX pictures hold no labels; give their file with --target")
         return {"type": "idx", "images": str(path), "labels": target}
+    if target is None and holds_messages(path):
+        return {"type": "messages", "path": str(path)}
     if target is None and suffixes & TEXT_SUFFIXES:
         return {"type": "text", "path": str(path)}
     return {"type": "table", "path": str(path), "target": target}

@@ -240,5 +240,5 @@ def _sample(found: Findings, model: TrainedModel) -> None:
                 np.concatenate([*sampling.generate(model, noise, _SAMPLED_ROWS, seed, given)])
             )
     elif isinstance(encoding, TextEncoding):
-        prompt = np.zeros(0, np.int64)
-        found.text = "".join(sampling.continue_text(model, encoding, prompt, _SAMPLED_CHARACTERS, 0.8, seed))
+        prompt, choose = np.zeros(0, np.int64), sampling.Chooser(seed, _SAMPLED_CHARACTERS, 0.8)
+        found.text = "".join(sampling.continue_text(model, encoding, prompt, _SAMPLED_CHARACTERS, choose))

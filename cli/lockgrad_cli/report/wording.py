@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lockgrad.messages import shortened
-from lockgrad_cli.data import TextEncoding
+from lockgrad_cli.data import TextEncoding, TokenEncoding
 from lockgrad_cli.report.findings import Findings, TargetScores
 from lockgrad_cli.runs import formatting
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
@@ -148,8 +148,9 @@ def _may_be_chance(target: TargetScores, name: str) -> bool:
 
 def _claim(target: TargetScores, name: str, figure: Figure) -> str:
     about = f" {named(target.name)}" if target.name else ""
-    if name == "accuracy" and isinstance(target.encoding, TextEncoding):
-        return f"The model guesses the next character right {figure.value} of the time"
+    if name == "accuracy" and isinstance(target.encoding, TextEncoding | TokenEncoding):
+        unit = "character" if isinstance(target.encoding, TextEncoding) else "token"
+        return f"The model guesses the next {unit} right {figure.value} of the time"
     if name == "accuracy":
         return f"The model {f'gets{about}' if about else 'is'} right {figure.value} of the time"
     if name in ("rmse", "mae"):
@@ -200,7 +201,7 @@ def provenance(found: Findings) -> list[str]:
     if not found.targets or found.generates:
         return []
     rows = "rows" if found.rows is None else f"{found.rows:,} row{'s' * (found.rows != 1)}"
-    if isinstance(found.encoding, TextEncoding):
+    if isinstance(found.encoding, TextEncoding | TokenEncoding):
         rows = rows.replace("row", "passage")
     if found.request.data:
         lines = [f"Measured on the {rows} of {found.request.data.name}."]

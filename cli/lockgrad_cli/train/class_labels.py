@@ -61,7 +61,7 @@ def holds_ignored(encoding: Encoding, split: Split) -> bool:
     """Whether any of these rows has the label that counts for nothing."""
     if encoding.task is not Task.CLASSES or split.fields[encoding.target or ""].dtype.kind == "f":
         return False
-    if encoding.ignore_index < 0 and not _holds_raw_numbers(encoding):
+    if encoding.ignore_index < 0 and not (encoding.ignores_labels or _holds_raw_numbers(encoding)):
         return False
     return any((block == encoding.ignore_index).any() for block in _blocks(encoding, split))
 
