@@ -5,7 +5,7 @@ GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: run test test-slow test-all lint docs lock bench bench-tables gpu-check
+.PHONY: run test test-slow test-all lint docs lock bench bench-tables bench-finetune gpu-check
 
 run: .venv/.installed  ## Train the digits example
 	$(BIN)/trainer run configs/digits.yaml
@@ -37,6 +37,9 @@ bench: .venv/.installed $(PEERS)/.installed  ## Race PyTorch and JAX; needs an i
 
 bench-tables: .venv/.installed $(PEERS)/.installed  ## Race CatBoost and LightGBM; needs an idle machine
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/tables.py $(ARGS)
+
+bench-finetune: .venv/.installed-dev $(PEERS)/.installed  ## Race transformers; needs an idle machine
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PEERS)/bin/python benchmarks/finetune.py $(ARGS)
 
 gpu-check: .venv/.installed-dev .venv/.installed-cuda $(GPU_PEERS)/.installed  ## Test and race on a GPU
 	$(BIN)/python -c 'from lockgrad.backends.cuda import require_gpu; require_gpu(0)'

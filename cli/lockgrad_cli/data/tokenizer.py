@@ -4,7 +4,7 @@ import functools
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.errors import InputError
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import tokenizers
 
 FILE_NAME = "tokenizer.json"
+_SETTINGS, _PIECES = "tokenizer_config.json", "vocab.txt"
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,17 @@ class Tokenizer:
         """A model's own tokenizer."""
         if importlib.util.find_spec("tokenizers") is None:
             raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'")
-        if FILE_NAME not in files:
+        if FILE_NAME not in files and not _has_plain_word_pieces(files):
             raise InputError(
                 f"the model {files.name} has no {FILE_NAME}; transformers writes one with "
                 "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)`"
             )
         try:
-            _parsed(files.text(FILE_NAME), None)
+            definition = files.text(FILE_NAME) if FILE_NAME in files else _word_piece_definition(files)
+            _parsed(definition, None)
         except Exception as error:  # The library raises no narrower class.
-            raise InputError(f"{FILE_NAME} of the model {files.name} is damaged: {error}") from error
-        return cls(files.text(FILE_NAME))
+            raise InputError(f"the tokenizer of the model {files.name} is damaged: {error}") from error
+        return cls(definition)
 
     def backend(self, most: int | None = None) -> "tokenizers.Tokenizer":
         """The library's tokenizer, which pads nothing and cuts at `most` tokens. It is shared."""
@@ -58,6 +60,33 @@ class Tokenizer:
     def id_of(self, token: str) -> int | None:
         found: int | None = self.backend().token_to_id(token)
         return found
+
+
+def _settings(files: ModelFiles) -> dict[str, Any]:
+    return files.json(_SETTINGS) if _SETTINGS in files else {}
+
+
+def _has_plain_word_pieces(files: ModelFiles) -> bool:
+    """Whether the model has BERT's first kind of tokenizer, which a list of pieces all but defines."""
+    settings = files.config | _settings(files)
+    kind = str(settings.get("tokenizer_class") or f"{settings.get('model_type')}Tokenizer").lower()
+    is_changed = settings.get("never_split") or not settings.get("do_basic_tokenize", True)
+    is_extended = "added_tokens.json" in files and files.json("added_tokens.json")
+    is_bert = kind.removesuffix("fast") in ("berttokenizer", "distilberttokenizer")
+    return _PIECES in files and is_bert and not (is_changed or is_extended)
+
+
+def _word_piece_definition(files: ModelFiles) -> str:
+    from tokenizers import BertWordPieceTokenizer
+
+    settings, lines = _settings(files), files.text(_PIECES).removesuffix("\n").split("\n")
+    tokenizer = BertWordPieceTokenizer(
+        {line.removesuffix("\r"): number for number, line in enumerate(lines)},
+        handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+        strip_accents=settings.get("strip_accents"),
+        lowercase=settings.get("do_lower_case", True),
+    )
+    return str(tokenizer.to_str())
 
 
 @functools.lru_cache(maxsize=2)

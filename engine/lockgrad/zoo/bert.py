@@ -14,10 +14,8 @@ ACTIVATIONS = {"gelu": functional.gelu, "relu": functional.relu, "silu": functio
 
 # Our names within an encoder, and those that BERT's and RoBERTa's files have after their prefix.
 BODY_NAMES = {
-    r"^words\.": "embeddings.word_embeddings.",
-    r"^positions\.": "embeddings.position_embeddings.",
-    r"^token_types\.": "embeddings.token_type_embeddings.",
-    r"^norm\.": "embeddings.LayerNorm.",
+    r"\.(word|position|token_type)s\.": r".\1_embeddings.",
+    r"\.norm\.": ".LayerNorm.",
     r"\.(query|key|value)\.": r".attention.self.\1.",
     r"\.out\.": ".attention.output.dense.",
     r"\.attention_norm\.": ".attention.output.LayerNorm.",
@@ -33,6 +31,8 @@ class Design:
     """An encoder's sizes and rates, whatever its `config.json` calls them."""
 
     vocabulary: int
+    padding: int | None
+    """The id of the token for padding."""
     positions: int
     token_types: int
     width: int
@@ -50,7 +50,7 @@ class Design:
     """The standard deviation of a new head's weights."""
 
     @classmethod
-    def of_bert(cls, settings: Settings) -> Self:
+    def of_bert(cls, settings: Settings, padding: int = 0) -> Self:
         settings.choice("position_embedding_type", "absolute")
         settings.choice("is_decoder", False)
         settings.choice("add_cross_attention", False)
@@ -58,6 +58,7 @@ class Design:
         dropout, head_dropout = settings.get("hidden_dropout_prob", 0.1), settings.get("classifier_dropout")
         return cls(
             vocabulary=settings["vocab_size"],
+            padding=settings.get("pad_token_id", padding),
             positions=settings["max_position_embeddings"],
             token_types=settings.get("type_vocab_size", 2),
             width=settings["hidden_size"],
@@ -79,6 +80,41 @@ class Design:
         layer.weight = Parameter(Normal(std=self.deviation)((self.width, outputs), Fan(self.width, outputs)))
         layer.bias = Parameter(filled((outputs,), 0))
         return layer
+
+
+class PaddedEmbedding(Embedding):
+    """An embedding in which the vector for padding gets no gradient, even where a text spells that token."""
+
+    def __init__(self, vocab: int, dim: int, padding: int | None) -> None:
+        super().__init__(vocab, dim)
+        self.padding = padding
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = super().forward(ids)
+        return x if self.padding is None else x.where((ids != self.padding).unsqueeze(-1), x.detach())
+
+
+class Embeddings(Module):
+    """Each token's first state: the normalized sum of the vectors for its word, its type and its position."""
+
+    def __init__(self, design: Design) -> None:
+        self.most_tokens = design.positions
+        self.words = PaddedEmbedding(design.vocabulary, design.width, design.padding)
+        self.positions = Embedding(design.positions, design.width)
+        self.token_types = Embedding(design.token_types, design.width) if design.token_types else None
+        self.norm, self.dropout = LayerNorm(design.width, design.epsilon), Dropout(design.dropout)
+
+    def forward(self, ids: Tensor, types: Tensor | None) -> Tensor:
+        if (length := ids.shape[1]) > self.most_tokens:
+            raise ShapeError(f"the model takes rows of at most {self.most_tokens:,} tokens, not {length:,}")
+        x = self.words(ids)
+        if self.token_types is not None:
+            x = x + (self.token_types.weight[0] if types is None else self.token_types(types))
+        states: Tensor = self.dropout(self.norm(x + self.position_vectors(ids)))
+        return states
+
+    def position_vectors(self, ids: Tensor) -> Tensor:
+        return self.positions.weight[: ids.shape[1]]
 
 
 class Layer(Module):
@@ -114,15 +150,12 @@ class Encoder(Family):
     output_layer = "classifier"
     head_layers = ("pooler",)
     lora_targets = ("layers.*.query", "layers.*.value")
+    embeddings_type: ClassVar[type[Embeddings]] = Embeddings
 
     def __init__(self, design: Design, outputs: int) -> None:
         if design.width % design.heads:
             raise ArgumentError("model", f"its {design.heads} heads do not divide its width, {design.width}")
-        self.most_tokens = design.positions
-        self.words = Embedding(design.vocabulary, design.width)
-        self.positions = Embedding(design.positions, design.width)
-        self.token_types = Embedding(design.token_types, design.width) if design.token_types else None
-        self.norm, self.dropout = LayerNorm(design.width, design.epsilon), Dropout(design.dropout)
+        self.design, self.embeddings = design, self.embeddings_type(design)
         self.layers = [Layer(design) for _ in range(design.layers)]
         self.pooler, self.classifier = design.head_layer(design.width), design.head_layer(outputs)
         self.head_dropout = Dropout(design.head_dropout)
@@ -131,22 +164,13 @@ class Encoder(Family):
         self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
     ) -> Tensor:
         """The scores, [rows, outputs]. The mask is true at the real tokens, which come before the padding."""
-        rows, length = input_ids.shape
-        if length > self.most_tokens:
-            raise ShapeError(f"the model takes rows of at most {self.most_tokens:,} tokens, not {length:,}")
-        x = self.words(input_ids)
-        if (types := self.token_types) is not None:
-            x = x + (types.weight[0] if token_type_ids is None else types(token_type_ids))
-        x = self.dropout(self.norm(x + self.position_vectors(input_ids)))
-        seen = attention_mask.reshape(rows, 1, 1, length)
+        x = self.embeddings(input_ids, token_type_ids)
+        seen = attention_mask.reshape(len(x), 1, 1, -1)
         for layer in self.layers:
             # The head reads only the first token, so the last layer spares itself the others.
             x = layer(x[:, :1] if layer is self.layers[-1] else x, x, seen)
         scores: Tensor = self.classifier(self.head_dropout(self.pooled(x[:, 0])))
         return scores
-
-    def position_vectors(self, input_ids: Tensor) -> Tensor:
-        return self.positions.weight[: input_ids.shape[1]]
 
     def pooled(self, first: Tensor) -> Tensor:
         """What the classifier reads, from the state of the first token."""

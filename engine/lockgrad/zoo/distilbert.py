@@ -15,9 +15,9 @@ class DistilBert(Encoder):
     architecture = "DistilBertForSequenceClassification"
     prefix = "distilbert."
     renames: ClassVar[Mapping[str, str]] = {
-        r"^words\.": "distilbert.embeddings.word_embeddings.",
-        r"^positions\.": "distilbert.embeddings.position_embeddings.",
-        r"^norm\.": "distilbert.embeddings.LayerNorm.",
+        r"\.(word|position)s\.": r".\1_embeddings.",
+        r"\.norm\.": ".LayerNorm.",
+        r"^embeddings\.": "distilbert.embeddings.",
         r"\.(q|k|v)(uery|ey|alue)\.": r".attention.\1_lin.",
         r"\.out\.": ".attention.out_lin.",
         r"\.attention_norm\.": ".sa_layer_norm.",
@@ -33,6 +33,7 @@ class DistilBert(Encoder):
         settings.choice("pruned_heads", {})
         design = Design(
             vocabulary=settings["vocab_size"],
+            padding=settings.get("pad_token_id", 0),
             positions=settings["max_position_embeddings"],
             token_types=0,
             width=settings["dim"],

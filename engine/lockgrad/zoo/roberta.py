@@ -5,14 +5,33 @@ from typing import ClassVar
 
 from lockgrad.core.ordering import cumsum
 from lockgrad.core.tensor import Tensor
+from lockgrad.errors import ArgumentError
 from lockgrad.nn import Dropout
-from lockgrad.zoo.bert import BODY_NAMES, Design, Encoder
+from lockgrad.zoo.bert import BODY_NAMES, Design, Embeddings, Encoder, PaddedEmbedding
 from lockgrad.zoo.family import Settings
 
 
-class Roberta(Encoder):
-    """BERT's encoder, whose positions are counted from after the id of padding."""
+class OffsetEmbeddings(Embeddings):
+    """Positions count from after the id of padding, and pass over any token that has that id."""
 
+    def __init__(self, design: Design) -> None:
+        super().__init__(design)
+        if design.padding is None:
+            raise ArgumentError("model", "its config.json lacks `pad_token_id`, from which positions count")
+        self.padding = design.padding
+        self.positions = PaddedEmbedding(design.positions, design.width, self.padding)
+        self.most_tokens -= self.padding + 1
+
+    def position_vectors(self, ids: Tensor) -> Tensor:
+        counts = ids != self.padding
+        vectors: Tensor = self.positions(cumsum(counts, 1).where(counts, 0) + self.padding)
+        return vectors
+
+
+class Roberta(Encoder):
+    """BERT's encoder with other positions, and with dropout before the pooler too."""
+
+    embeddings_type = OffsetEmbeddings
     architecture = "RobertaForSequenceClassification"
     prefix = "roberta."
     renames: ClassVar[Mapping[str, str]] = BODY_NAMES | {
@@ -22,16 +41,9 @@ class Roberta(Encoder):
     }
 
     def __init__(self, settings: Settings, outputs: int) -> None:
-        design = Design.of_bert(settings)
+        design = Design.of_bert(settings, padding=1)
         super().__init__(design, outputs)
-        self.padding: int = settings.get("pad_token_id", 1)
-        self.most_tokens -= self.padding + 1
         self.pooler_dropout = Dropout(design.head_dropout)
-
-    def position_vectors(self, input_ids: Tensor) -> Tensor:
-        counts = input_ids != self.padding
-        vectors: Tensor = self.positions(cumsum(counts, 1).where(counts, 0) + self.padding)
-        return vectors
 
     def pooled(self, first: Tensor) -> Tensor:
         return super().pooled(self.pooler_dropout(first))

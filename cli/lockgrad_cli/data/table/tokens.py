@@ -55,7 +55,7 @@ class TokenFitter(TableFitter):
         if source.text is not None and len(source.text) not in (1, 2):
             problem = f"lists {counted(len(source.text), 'column')}"
             raise ArgumentError("text", f"{problem}, and a pretrained model reads one text or a pair")
-        if self.tokenizer.size > (rows := len(self.model.words.weight)):
+        if self.tokenizer.size > (rows := self.model.design.vocabulary):
             problem = f"has {self.tokenizer.size:,} tokens, and the model has vectors for {rows:,}"
             raise table.refusal(f"the tokenizer of {options.pretrained.name} {problem}")
         super().__init__(source, options, table)
@@ -78,13 +78,14 @@ class TokenFitter(TableFitter):
         return {}
 
     def fit(self, parsed: ParsedTable, rows: Integers) -> TableEncoding:
-        most = self.source.max_tokens or self.model.most_tokens
+        limit = self.model.embeddings.most_tokens
+        most = self.source.max_tokens or limit
         fewest = self.tokenizer.backend().num_special_tokens_to_add(len(self.texts) == 2) + len(self.texts)
-        if not fewest <= most <= self.model.most_tokens:
-            limits = f"from {fewest} to {self.model.most_tokens:,}"
-            raise ArgumentError("max_tokens", f"must be {limits} for this model, not {most:,}")
-        types = self.model.token_types
-        has_types = len(self.texts) == 2 and types is not None and len(types.weight) > 1
+        if not fewest <= most <= limit:
+            raise ArgumentError(
+                "max_tokens", f"must be from {fewest} to {limit:,} for this model, not {most:,}"
+            )
+        has_types = len(self.texts) == 2 and self.model.design.token_types > 1
         fields = {IDS: FieldInfo((most,), "int32", mask=MASK), MASK: FieldInfo((most,), "bool")}
         fields |= {TYPES: FieldInfo((most,), "uint8", mask=MASK)} if has_types else {}
         tokens = Tokens(names=self.texts, most=most, fields=list(fields))

@@ -44,7 +44,7 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
     per_epoch = math.ceil(len(dataset.training) / source.batch_size)
     steps = min(max(USUAL_EPOCHS * per_epoch, FEWEST_STEPS), MOST_STEPS)
     is_large = parameter_count(files) > MOST_TUNED_WHOLE
-    rate = LORA_RATE if is_large else RATE * min(WIDTH / encoder_of(files).words.weight.shape[1], 1)
+    rate = LORA_RATE if is_large else RATE * min(WIDTH / encoder_of(files).design.width, 1)
     return Recipe(
         title=f"Predict {listed(source.targets)} from the text in {quoted(source.path.name)}.",
         source=source,

@@ -1,0 +1,110 @@
+"""BERT and its kin against what `reference/transformers/record_texts.py` recorded."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from lockgrad import Tensor
+from lockgrad.errors import ArgumentError
+from lockgrad.nn import functional
+from lockgrad.zoo.family import Settings, family_of
+from lockgrad_cli.config import PretrainedNetwork
+from lockgrad_cli.data import LoadOptions, Table, Task
+from lockgrad_cli.data.tokenizer import Tokenizer
+from lockgrad_cli.errors import InputError
+from lockgrad_cli.model.hub import model_files
+from lockgrad_cli.model.pretrained import build_pretrained, pretrained_tensors
+from tests.encoders import RECORDS
+
+MODELS = ["bert", "distilbert", "roberta", "xlm-roberta"]
+TEXTS = {"single": ["first"], "pair": ["first", "second"]}
+
+
+def loaded(model, text, path=RECORDS / "rows.csv", max_tokens=20):
+    """The model with its weights, its inputs for the rows, and their labels."""
+    files = model_files(str(model))
+    table = Table(path=path, target="label", text=text, max_tokens=max_tokens)
+    dataset = table.load(LoadOptions(task=Task.CLASSES, pretrained=files))
+    module = build_pretrained(PretrainedNetwork(model=files.name), dataset.encoding)
+    tensors, _ = pretrained_tensors(module, dataset.encoding)
+    module.load_state_dict({name: tensor[()] for name, tensor in tensors.items()}, strict=False)
+    fields = {name: Tensor(values) for name, values in dataset.training.fields.items()}
+    labels = fields.pop("label")
+    return module.eval(), fields, labels
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+@pytest.mark.parametrize("name", MODELS)
+def test_tokens_and_scores_are_those_of_transformers(name, kind):
+    module, inputs, _ = loaded(RECORDS / name, TEXTS[kind])
+    expected = load_file(RECORDS / name / "expected.safetensors")
+    for field, values in inputs.items():
+        real = expected[f"{kind}.{field}"] * expected[f"{kind}.attention_mask"]
+        np.testing.assert_array_equal(values.numpy(), real, err_msg=field)
+    np.testing.assert_allclose(module(**inputs).numpy(), expected[f"{kind}.scores"], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gradients_and_the_places_of_dropout_are_those_of_transformers(name, monkeypatch):
+    monkeypatch.setattr(functional, "dropout", lambda x, p, training=True, site=0: x * (1 + p))
+    module, inputs, labels = loaded(RECORDS / name, TEXTS["pair"])
+    expected = load_file(RECORDS / name / "expected.safetensors")
+    loss = functional.cross_entropy(module.train()(**inputs), labels)
+    loss.backward()
+    assert loss.item() == pytest.approx(expected["loss"], rel=1e-5)
+    for ours, parameter in module.named_parameters().items():
+        values = parameter.grad.numpy().T if ours in module.transposed() else parameter.grad.numpy()
+        np.testing.assert_allclose(values, expected[module.stored_name(ours)], 1e-4, 1e-6, err_msg=ours)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_padding_changes_no_score(name):
+    module, inputs, _ = loaded(RECORDS / name, TEXTS["pair"])
+    together = module(**inputs).numpy()
+    for row, length in enumerate(inputs["attention_mask"].numpy().sum(axis=1).tolist()):
+        alone = module(**{field: values[row : row + 1, :length] for field, values in inputs.items()})
+        np.testing.assert_allclose(alone.numpy()[0], together[row], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("bert", "position_embedding_type", "relative_key"),
+        ("bert", "hidden_act", "mish"),
+        ("roberta", "is_decoder", True),
+        ("distilbert", "pruned_heads", {"0": [1]}),
+    ],
+)
+def test_a_setting_that_we_lack_is_refused_by_name(name, key, value):
+    settings = Settings(model_files(str(RECORDS / name)).config | {key: value})
+    with pytest.raises(ArgumentError, match=key):
+        family_of(settings)(settings, 2)
+
+
+def test_an_older_bert_is_tokenized_by_its_list_of_pieces(tmp_path):
+    old = shutil.copytree(RECORDS / "bert", tmp_path / "old", ignore=shutil.ignore_patterns("tokenizer*"))
+    other = shutil.copytree(old, tmp_path / "other")
+    pieces = json.loads((RECORDS / "bert/tokenizer.json").read_text())["model"]["vocab"]
+    for folder in (old, other):
+        (folder / "vocab.txt").write_text("".join(f"{piece}\n" for piece in sorted(pieces, key=pieces.get)))
+    found, expected = (loaded(folder, TEXTS["pair"])[1] for folder in (old, RECORDS / "bert"))
+    for field, values in expected.items():
+        np.testing.assert_array_equal(found[field].numpy(), values.numpy())
+    (other / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    with pytest.raises(InputError, match=r"has no tokenizer\.json"):
+        Tokenizer.of(model_files(str(other)))
+
+
+@pytest.mark.slow
+def test_minilm_gives_what_it_does_in_transformers(tmp_path):
+    (tmp_path / "rows.csv").write_text('text,label\n"Crisp, and not too sweet.",a\nStale,b\n')
+    try:
+        module, inputs, _ = loaded("sentence-transformers/all-MiniLM-L6-v2", ["text"], tmp_path / "rows.csv")
+    except ArgumentError as error:
+        pytest.skip(f"cannot fetch the model: {error}")
+    module.classifier = lambda pooled: pooled
+    expected = [0.03084992, -0.04322823, -0.02080383, 0.01978686]  # The start of its `pooler_output`.
+    np.testing.assert_allclose(module(**inputs).numpy()[0, :4], expected, atol=1e-6)
