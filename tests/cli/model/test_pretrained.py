@@ -90,7 +90,7 @@ def test_shards_of_narrow_floats_without_the_prefix_give_the_same_model(job, dty
     np.testing.assert_array_equal(predictions(job, run(job, out="sharded")), expected)
 
 
-@pytest.mark.parametrize("setting", [LORA, "network.freeze=[words]"])
+@pytest.mark.parametrize("setting", [LORA, "network.freeze=[embeddings]"])
 def test_frozen_weights_are_saved_once_and_a_moved_run_resumes_without_its_model(job, setting):
     whole, half = run(job, setting), run(job, setting, "train.steps=2", out="half")
     shutil.rmtree(job.parent / "bert")
@@ -99,7 +99,7 @@ def test_frozen_weights_are_saved_once_and_a_moved_run_resumes_without_its_model
     np.testing.assert_array_equal(predictions(job, moved), predictions(job, whole))
     frozen = load_file(moved / "frozen.safetensors")
     saved = [name for path in [moved / WEIGHTS, *moved.glob("checkpoints/*")] for name in load_file(path)]
-    assert "words.weight" in frozen
+    assert "embeddings.words.weight" in frozen
     assert not [name for name in saved if any(each in name for each in frozen)]
 
 
