@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
+from lockgrad.nn import BatchNorm
 from lockgrad.zoo.family import Family, Job
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.errors import InputError
@@ -77,6 +78,9 @@ def _tensors(module: Family, encoding: Encoding) -> dict[str, Array]:
     if module.job is not Job.LANGUAGE:
         names = [f"{module.output_layer}.{part}" for part in ("weight", "bias")]
         arrays |= zip(names, _head(*map(arrays.__getitem__, names), encoding=encoding), strict=True)
+    # PyTorch's batch norm counts its batches, and transformers warns of a file that has no count.
+    norms = [name for name, each in module.named_modules().items() if isinstance(each, BatchNorm)]
+    arrays |= {f"{name}.num_batches_tracked": np.zeros((), np.int64) for name in norms}
     turned = module.transposed()
     return {module.stored_name(name): array.T if name in turned else array for name, array in arrays.items()}
 
