@@ -21,7 +21,6 @@ from lockgrad_cli.distributed.devices import step_settings
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.build import Model
 from lockgrad_cli.model.weights import load_weights
-from lockgrad_cli.runs.checkpoints import stored_tensors, verify
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.batches import DataLoader
 from lockgrad_cli.train.buckets import longest_first
@@ -66,8 +65,7 @@ class TrainedModel:
         with config.blame("loss"):
             encoding = with_ignore_index(encoding, config.loss)
         objective = build_objective(config, encoding)
-        verify(weights_path, required=False)
-        load_weights(objective.model, stored_tensors(weights_path), weights_path)
+        load_weights(objective.model, weights_path)
         objective.model.module.eval()
         return cls(folder, config, encoding, objective, weights_path, _given_dialect(config, keys))
 

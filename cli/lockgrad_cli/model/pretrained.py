@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lockgrad.errors import ArgumentError
-from lockgrad.messages import listed
+from lockgrad.messages import listed, quoted
 from lockgrad.nn import Linear, Module
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.zoo.family import Family, Job, Settings, family_of
@@ -27,6 +27,7 @@ from lockgrad_cli.runs.checkpoints import (
 )
 from lockgrad_cli.runs.folder import RunFolder
 
+_SOURCES = {Job.TEXTS: ["table"], Job.PICTURES: ["images"], Job.LANGUAGE: ["text", "messages"]}
 # Files from TensorFlow's days name a layer norm's tensors otherwise.
 _OLD_ENDINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
@@ -38,6 +39,13 @@ def settings_of(files: ModelFiles) -> Settings:
 
 def family_for(files: ModelFiles) -> type[Family]:
     return family_of(Settings(files.config))
+
+
+def check_source(files: ModelFiles, source: str) -> None:
+    """Refuse a type of data that cannot be prepared for this model."""
+    if source not in (types := _SOURCES[family_for(files).job]):
+        taken = " or ".join(map(quoted, types))
+        raise ArgumentError("model", f"{files.name} takes {taken} data, and this is {quoted(source)}")
 
 
 def build_pretrained(config: PretrainedNetwork, encoding: Encoding) -> Family:

@@ -21,12 +21,14 @@ from lockgrad_cli.runs.checkpoints import (
 from lockgrad_cli.runs.folder import RunFolder
 
 
-def load_weights(model: Model, arrays: Mapping[str, RowSource], origin: Path) -> None:
+def load_weights(model: Model, origin: Path) -> None:
     """Load a run's own weights, which must be exactly the model's tensors. LoRA's adapters are merged."""
+    verify(origin, required=False)
+    arrays = stored_tensors(origin)
     if model.frozen_apart():
         frozen = RunFolder(origin.parent).frozen_path
         verify(frozen)
-        arrays = {**stored_tensors(frozen), **arrays}
+        arrays |= stored_tensors(frozen)
     problems = _misfits(model, arrays, model.module.named_tensors())
     if extra := _extra(model, arrays):
         problems.append(f"has {listed(extra)}, which the network has not")

@@ -122,13 +122,6 @@ def write_tensors(
         file.write(checksum.hexdigest().encode())
 
 
-def read_tensors(path: Path) -> dict[str, NDArray[Any]]:
-    """All of a file's tensors, checked against its checksum if it has one."""
-    verify(path, required=False)
-    with _opened(path) as file:
-        return {name: file.get_tensor(name) for name in _listed(file, path)}
-
-
 def stored_tensors(path: Path) -> dict[str, StoredTensor]:
     """The file's tensors, of which nothing is read yet but their shapes."""
     with _opened(path) as file:

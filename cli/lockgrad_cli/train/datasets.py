@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from lockgrad_cli.config import JobConfig, load_config, to_tree
+from lockgrad_cli.config import JobConfig, PretrainedNetwork, load_config, to_tree
 from lockgrad_cli.config.migration import migrated_encoding
 from lockgrad_cli.data import Dataset, Encoding, Task
 from lockgrad_cli.data.source import HeldOutFold
@@ -49,7 +49,8 @@ def data_key(config: JobConfig) -> str:
     network = config.network
     asked = network.init_from, network.folds, named_inputs(network), config.has_own_loss and network
     labels = Task.of(config.loss), getattr(config.loss, "ignore_index", None), is_balanced(config.loss)
-    return repr((source, labels, config.dtype, config.seed, asked))
+    pretrained = isinstance(network, PretrainedNetwork) and (network.model, network.revision)
+    return repr((source, labels, config.dtype, config.seed, asked, pretrained))
 
 
 class DatasetCache:

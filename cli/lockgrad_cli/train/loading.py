@@ -40,7 +40,7 @@ def _load_for(
     if kept:
         data, seed = dataclasses.replace(data, split="random", validation=kept.share), kept.seed
     with config.blame("network"):
-        pretrained = _pretrained_files(config.network, encoding)
+        pretrained = _pretrained_files(config, encoding)
     with config.blame("data"):
         loading = LoadOptions(
             task=task,
@@ -63,18 +63,19 @@ def _load_for(
     return dataset
 
 
-def _pretrained_files(network: NetworkConfig, encoding: Encoding | None) -> ModelFiles | None:
+def _pretrained_files(config: JobConfig, encoding: Encoding | None) -> ModelFiles | None:
     """The files of the network's pretrained model. An earlier run has its own copy of them."""
-    if not isinstance(network, PretrainedNetwork):
+    if not isinstance(network := config.network, PretrainedNetwork):
         return None
     from lockgrad_cli.model.hub import model_files
+    from lockgrad_cli.model.pretrained import check_source
 
-    if encoding is None:
-        return model_files(str(network.model), network.revision)
-    if encoding.pretrained is None or encoding.pretrained.name != network.model:
-        earlier = encoding.pretrained.name if encoding.pretrained else "no pretrained model"
+    files = encoding.pretrained if encoding else model_files(str(network.model), network.revision)
+    if files is None or files.name != network.model:
+        earlier = files.name if files else "no pretrained model"
         raise ArgumentError("model", f"is {network.model}, and the earlier run began from {earlier}")
-    return encoding.pretrained
+    check_source(files, config.data.type_name)
+    return files
 
 
 def has_share(data: Any) -> bool:

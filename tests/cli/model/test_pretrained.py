@@ -11,14 +11,16 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from lockgrad.zoo.family import Settings, family_of
 from lockgrad_cli import memory
+from lockgrad_cli.config import load_config
+from lockgrad_cli.train.datasets import DatasetCache
 from tests.jobs import refusal, run, sets, trainer
 from tests.trained_runs import printed, records, write_config, write_table
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "fair", "tea", "soup"]
 SETTINGS = {
-    **{"model_type": "bert", "vocab_size": len(WORDS), "hidden_size": 8, "intermediate_size": 12},
-    **{"num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 16, "type_vocab_size": 2},
-    **{"hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "layer_norm_eps": 1e-12},
+    "model_type": "bert", "vocab_size": len(WORDS), "hidden_size": 8, "intermediate_size": 12,
+    "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 16, "type_vocab_size": 2,
+    "hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "layer_norm_eps": 1e-12,
     "id2label": {"0": "GOOD", "1": "BAD", "2": "FAIR"},
 }
 LORA, STILL = "network.lora={rank: 2}", "optimizer={type: sgd, lr: 1.0e-30}"
@@ -141,6 +143,19 @@ def test_init_from_takes_frozen_weights_and_adapters(job):
     np.testing.assert_allclose(predictions(job, second), predictions(job, first), rtol=1e-6)
     assert "has LoRA adapters that the network lacks" in refusal(job, start)
     assert "the earlier run began from" in refusal(job, start, "network.model=owner/other")
+
+
+def test_trials_of_different_models_share_no_dataset(job):
+    other = shutil.copytree(job.parent / "bert", job.parent / "other")
+    cache = DatasetCache()
+    cache.of(load_config(job))
+    assert cache.of(load_config(job, [f"network.model={other}"])).encoding.pretrained.name == str(other)
+
+
+def test_data_that_the_model_cannot_read_is_refused(job):
+    np.savez(job.parent / "rows.npz", x=np.ones((4, 3), np.float32), y=[0, 1, 0, 1])
+    data = f"data={{type: arrays, path: {job.parent}/rows.npz, target: y}}"
+    assert "takes `table` data, and this is `arrays`" in refusal(job, data)
 
 
 def test_damaged_weights_are_refused(job):

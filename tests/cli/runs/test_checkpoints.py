@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.runs.checkpoints import Checkpoints, read_tensors, stored_tensors, write_tensors
+from lockgrad_cli.runs.checkpoints import Checkpoints, stored_tensors, verify, write_tensors
 from tests.cli.runs.samples import room_for
 
 
@@ -104,7 +104,11 @@ def assert_same(found):
         np.testing.assert_array_equal(found[name], array, strict=True)
 
 
-@pytest.mark.parametrize("read", [load_file, read_tensors])
+def read_lazily(path):
+    return {name: tensor[()] for name, tensor in stored_tensors(path).items()}
+
+
+@pytest.mark.parametrize("read", [load_file, read_lazily])
 def test_what_is_written_reads_back(tmp_path, read):
     write_tensors(tmp_path / "file", ARRAYS, {"note": "é"})
     assert_same(read(tmp_path / "file"))
@@ -148,21 +152,21 @@ def test_weights_with_a_flipped_bit_are_refused(tmp_path):
     content[-20] ^= 1
     path.write_bytes(content)
     with pytest.raises(InputError, match="does not match its checksum"):
-        read_tensors(path)
+        verify(path, required=False)
 
 
 def test_weights_that_another_tool_saved_need_no_checksum(tmp_path):
     save_file({"weight": np.ones(3, np.float32)}, tmp_path / "file")
-    assert read_tensors(tmp_path / "file")["weight"].tolist() == [1, 1, 1]
+    verify(tmp_path / "file", required=False)
+    assert read_lazily(tmp_path / "file")["weight"].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("read", [stored_tensors, read_tensors])
-def test_what_numpy_cannot_hold_is_refused_by_name(tmp_path, read):
+def test_what_numpy_cannot_hold_is_refused_by_name(tmp_path):
     path = tmp_path / "file"
     header = b'{"weight":{"dtype":"F8_E5M2","shape":[2],"data_offsets":[0,2]}}'
     path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(2))
     with pytest.raises(InputError, match="holds `weight` as F8_E5M2"):
-        read(path)
+        stored_tensors(path)
     path.write_bytes(b"PK some other kind of file")
     with pytest.raises(InputError, match="is not a safetensors file"):
-        read(path)
+        stored_tensors(path)

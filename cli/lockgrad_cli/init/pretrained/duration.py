@@ -17,7 +17,7 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.init.recipe import Recipe
 from lockgrad_cli.model.build import batch_fields, build_model
 
-_SHARE_OF_PEAK = 0.6
+_SHARE_OF_PEAK = 0.7
 """The part of a step's time in which its products run at full speed."""
 _MEASURED_SIZE = 512
 
