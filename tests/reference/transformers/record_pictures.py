@@ -2,8 +2,10 @@
 
 Needs torch, transformers and Pillow. Each model's `expected.safetensors` has its processor's pixels, its
 scores outside training, and from one batch in training the loss, the gradients and the running statistics.
+`real.json` has the first features that real models give their heads for one picture.
 """
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -87,7 +89,17 @@ def record(folder, config, processor):
     save_file({k: v.detach().contiguous() for k, v in expected.items()}, folder / "expected.safetensors")
 
 
+def real_features(name):
+    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
+    model.classifier = torch.nn.Flatten()
+    features = model(**processor(Image.open(HERE / "data/a/0.jpg"), return_tensors="pt")).logits
+    return [round(value, 6) for value in features[0, :8].tolist()]
+
+
 if __name__ == "__main__":
     write_pictures()
     for name, (config, processor) in MODELS.items():
         record(HERE / name, config, processor)
+    real = {name: real_features(name) for name in ("microsoft/resnet-18", "google/vit-base-patch16-224")}
+    (HERE / "real.json").write_text(json.dumps(real, indent=1) + "\n")

@@ -24,7 +24,7 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
     dataset = choices.load(source)
     family = family_for(files)
     adapts = bool(family.lora_targets) and parameter_count(files) > MOST_PARAMETERS_TUNED
-    optimizer: dict[str, Any] = {"type": "adamw", "learning_rate": 0.001 if adapts else 0.0002}
+    optimizer: dict[str, Any] = {"type": "adamw", "learning_rate": 0.002 if adapts else 0.0002}
     if not adapts:  # The new head has far to go, and the rest has much to lose.
         optimizer["groups"] = [{"parameters": [family.output_layer], "lr_scale": 10}]
     return Recipe(
@@ -34,7 +34,7 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
         network=pretrained_network(files, 8 if adapts else None),
         loss=choices.loss,
         optimizer=optimizer,
-        steps=300,
+        steps=80 if adapts else 300,
         most_epochs=10,
         data_comments={"augment": "add `flip` if a mirrored picture keeps its class"},
     )
