@@ -91,6 +91,7 @@ def _weights_file(files: ModelFiles, name: str) -> Path:
 @contextlib.contextmanager
 def _explained_failures(model: str, revision: str | None) -> Iterator[None]:
     """Turn a failed download into a refusal that says what to do."""
+    import httpx2
     from huggingface_hub import errors
 
     try:
@@ -111,7 +112,7 @@ def _explained_failures(model: str, revision: str | None) -> Iterator[None]:
         else:
             problem = f"cannot reach huggingface.co, and its cache here lacks all or part of {model}"
             problem += "; check the network and HF_HUB_OFFLINE, or name a folder that holds the model"
-    except (OSError, errors.HTTPError, errors.XetDownloadError, RuntimeError) as error:
+    except (OSError, httpx2.HTTPError, errors.XetDownloadError, RuntimeError) as error:
         reason = str(error).partition("\n")[0] or type(error).__name__
         problem = f"the download of {model} broke off ({reason}); run the command again"
     else:
