@@ -64,4 +64,5 @@ def _lengths(masks: Sequence[Array]) -> Array:
 
 
 def _rounded(lengths: Array) -> Array:
-    return -(-lengths.clip(1) // _MULTIPLE) * _MULTIPLE
+    rounded: Array = -(-lengths.clip(1) // _MULTIPLE) * _MULTIPLE
+    return rounded

@@ -61,7 +61,7 @@ def load_table(source: TableKeys, options: LoadOptions) -> Dataset:
 
 def _fitter(source: TableKeys, options: LoadOptions, table: TableReader) -> TableFitter:
     if options.pretrained:
-        from lockgrad_cli.data.table.tokens import TokenFitter
+        from lockgrad_cli.data.table.token_fitting import TokenFitter
 
         return TokenFitter(source, options, table)
     for key in ("max_tokens", "buckets"):

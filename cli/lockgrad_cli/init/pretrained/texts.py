@@ -8,7 +8,8 @@ import numpy as np
 from lockgrad.messages import listed, quoted
 from lockgrad_cli.data import Dataset, Source, Table, TableEncoding
 from lockgrad_cli.data.model_files import ModelFiles
-from lockgrad_cli.data.table.tokens import MASK, encoder_of
+from lockgrad_cli.data.table.token_fitting import encoder_of
+from lockgrad_cli.data.table.tokens import MASK
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.pretrained.network import parameter_count, pretrained_network
 from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
@@ -20,6 +21,7 @@ MOST_TUNED_WHOLE = 100_000_000
 LORA_RANK, LORA_RATE = 8, 5e-4
 # The rate for a model as wide as MiniLM. It falls with the width, to the 5e-5 that is usual for BERT.
 RATE, WIDTH = 1e-4, 384
+SCHEDULER = {"type": "one_cycle_lr", "phase_pct": 0.1, "end_learning_rate": 0}
 LENGTHS = (128, 256, 512)
 SHARE_KEPT_WHOLE = 0.75
 USUAL_EPOCHS, MOST_EPOCHS = 3, 10
@@ -56,11 +58,11 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
             "learning_rate": float(f"{rate:.1g}"),
             "grad_clip": {"type": "global_norm", "clip_norm": 1.0},
         },
-        scheduler=Commented({"type": "one_cycle_lr", "phase_pct": 0.1}, "a warm-up, then a long fall"),
+        scheduler=Commented(SCHEDULER, "a warm-up, then a fall to zero"),
         steps=steps,
         most_epochs=MOST_EPOCHS,
         data_comments={
-            "text": "the model reads these as a pair" if source.text[1:] else "all that the model reads",
+            "text": "all that the model reads: one text, or a pair",
             "max_tokens": "longer texts lose their ends; more takes longer",
         },
         split_advice=advice,

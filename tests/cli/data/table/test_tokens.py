@@ -108,4 +108,6 @@ def test_init_writes_a_job_that_scores_pairs(tmp_path):
     config = load_config(job)
     assert (config.data.text, config.data.max_tokens) == (["review", "reply"], 26)
     assert config.loss.type_name == "mse" and config.network.lora is None
-    assert "token_type_ids" in TrainedModel.open(run(job, "mode=graph", "train={steps: 2}")).predictor.fields
+    folder = run(job, "mode=graph", "train={steps: 3}")
+    assert "token_type_ids" in TrainedModel.open(folder).predictor.fields
+    assert column(folder, "lr")[-1] == 0
