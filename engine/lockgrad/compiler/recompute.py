@@ -3,6 +3,7 @@
 Batch norm must store its input, since its statistics need the whole batch. What then follows from that
 input in a few instructions (the centred values, the output, a relu of it, a padded copy for the next
 convolution) need not be stored too. Each reader gets its own copy of those ops, which fuses into it.
+The same goes for the SiLU of a gate, as in Llama, whose gradient reads the gate's input in any case.
 """
 
 from dataclasses import replace
@@ -11,7 +12,7 @@ from lockgrad.compiler.layout import base_of, layout_of
 from lockgrad.compiler.ops import InBlocks, unblocked
 from lockgrad.ir.graph import Graph
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import Elementwise, Pointwise
+from lockgrad.ir.ops.elementwise import MULTIPLY, SIGMOID, SILU, Elementwise, Pointwise
 from lockgrad.ir.ops.op import State
 from lockgrad.ir.ops.reductions import Einsum, Reduction, Sum
 from lockgrad.ir.ops.rows import Scatter
@@ -23,7 +24,7 @@ _MOST_OPS = 6
 
 def with_recomputation(graph: Graph) -> Graph:
     """A legalized graph in which no cheap activation is kept for a later reader."""
-    cheap = _cheap_nodes(graph)
+    cheap = _cheap_nodes(graph) | _gates(graph)
     if not cheap:
         return graph
     nodes: list[Node] = []
@@ -49,6 +50,16 @@ def with_recomputation(graph: Graph) -> Graph:
     updates = {tensor: new[node] for tensor, node in graph.updates.items()}
     outputs = {name: new[node] for name, node in graph.outputs.items()}
     return replace(graph, nodes=nodes, updates=updates, outputs=outputs).pruned()
+
+
+def _gates(graph: Graph) -> set[Node]:
+    """Each large SiLU that is only a factor of products, and the sigmoid in its gradient."""
+    gates = {node for node in graph.nodes if node.op == SILU and node.spec.size >= _LARGE}
+    gates -= {each for node in graph.nodes if node.op != MULTIPLY for each in node.inputs}
+    sources = {gate.inputs[0] for gate in gates if isinstance(base_of(gate.inputs[0]).op, Einsum | Pointwise)}
+    return {
+        node for node in graph.nodes if (node in gates or node.op == SIGMOID) and node.inputs[0] in sources
+    }
 
 
 def _cheap_nodes(graph: Graph) -> set[Node]:

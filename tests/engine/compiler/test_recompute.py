@@ -42,3 +42,24 @@ def test_recomputed_activations_give_the_same_gradients():
     x, weight = arrays(16, 12)
     assert any(launch.role == "recompute" for launch in schedule_of(separable(2), x, weight).launches)
     assert_modes_agree(separable(2), x, weight)
+
+
+def gated(layers):
+    def network(x, gate, up, down):
+        for _ in range(layers):
+            x = (functional.silu(x @ gate.detach()) * (x @ up.detach())) @ down.detach()
+        return x
+
+    return with_gradients(network)
+
+
+def test_a_gated_layer_keeps_only_its_two_projections():
+    given = (
+        normal(256, 8),
+        normal(8, 256, seed=1) / 4,
+        normal(8, 256, seed=2) / 4,
+        normal(256, 8, seed=3) / 16,
+    )
+    shallow, deep = (schedule_of(gated(layers), *given) for layers in (2, 4))
+    assert deep.arena_size - shallow.arena_size < 2 * 2.2 * 256 * 256 * 4
+    assert_modes_agree(gated(1), *given)

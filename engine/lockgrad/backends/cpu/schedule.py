@@ -24,6 +24,7 @@ from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan, ScanLaunch, kerne
 
 _WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
 _PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
+_PREPARED_BYTES = 16 << 20  # More copies of weights than that would leave the caches before they are read.
 _BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
 _FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
 _LONG_SHARE = 1_000_000  # cycles a thread; with fewer, keeping the same rows in cache beats balancing
@@ -95,7 +96,8 @@ def _dependences(launches: list[Launch]) -> _Needs:
 def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch, int]:
     """Each launch's earliest phase, but that preparations come before the batch's first chain.
 
-    What is recomputed comes as late as it can, in the chain that reads it.
+    What is recomputed comes as late as it can, in the chain that reads it. So do the copies of a large
+    model's weights, which would otherwise all take memory at once.
     """
     level: dict[Launch, int] = {}
 
@@ -107,6 +109,9 @@ def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch
 
     for launch in _preparations(plan, needs, shared):
         level[launch] = earliest(launch)
+    copies = shared.intersection(level)
+    prepared = sum(buffer.spec.nbytes for launch in copies for buffer in launch.writes)
+    late = copies if prepared > _PREPARED_BYTES else set()
     floor = highest = max(level.values(), default=-1) + 1
     # A buffer that is only used row by row never leaves its chain, or else outlives its phase in any case.
     whole = {buffer for launch in needs for buffer in launch.buffers if buffer not in launch.row_wise}
@@ -120,7 +125,7 @@ def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch
                 floor, taken_on = highest + 1, 0
     latest: dict[Launch, int] = {}
     for launch in reversed(needs):
-        if launch.role == "recompute":
+        if launch.role == "recompute" or launch in late:
             level[launch] = latest.get(launch, level[launch])
         for earlier in needs[launch]:
             last = level[launch] - barriers(launch, earlier)

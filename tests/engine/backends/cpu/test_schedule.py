@@ -124,3 +124,11 @@ def test_a_long_step_is_shared_by_what_each_core_can_do(speeds):
         return max(busy)
 
     assert sum(map(duration, schedule.phases)) <= 1.15 * schedule.cycles / sum(speeds)
+
+
+def test_a_large_models_weights_are_not_all_transposed_at_once():
+    layers = [nn.Linear(1024, 1024) for _ in range(12)]
+    for layer in layers[1:]:
+        layer.weight.requires_grad = False
+    schedule = schedule_of(training_step(nn.Sequential(*layers)), normal(64, 1024), labels(64))
+    assert schedule.arena_size < 4 * layers[0].weight.spec.nbytes
