@@ -41,7 +41,7 @@ def our_step(options):
         "network": {"type": "pretrained", "model": MODEL, "lora": {"rank": RANK}},
         "loss": "cross_entropy",
         "optimizer": {"type": "adamw", "learning_rate": RATE},
-        "train": {"steps": options.steps, "log_every": 1},
+        "train": {"steps": options.steps},
     }
     path, run = options.folder / "job.yaml", options.folder / "run"
     path.write_text(json.dumps(job))

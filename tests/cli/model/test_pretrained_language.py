@@ -26,7 +26,7 @@ GREEDY = Chooser(seed=0, count=1, temperature=0)
 
 
 def loaded(model):
-    files = model_files(model)
+    files = model_files(str(model))
     encoding = TokenWindows(task=Task.CLASSES, dtype="float32", fields={}, pretrained=files)
     module = build_pretrained(PretrainedNetwork(model=files.name), encoding)
     tensors, _ = pretrained_tensors(module, encoding)
@@ -82,3 +82,31 @@ def test_a_setting_that_is_not_supported_is_refused_by_name(name, change, named)
     settings = family.Settings(json.loads((RECORDS / name / "config.json").read_text()) | change)
     with pytest.raises(ArgumentError, match=named):
         family.family_of(settings)(settings, 36)
+
+
+def test_top_p_draws_in_proportion_among_the_fewest_tokens_that_reach_it():
+    choose, logits = Chooser(seed=0, count=2000, temperature=1, top_p=0.7), np.log([0.1, 0.5, 0.15, 0.25])
+    shares = np.bincount([choose(logits) for _ in range(2000)], minlength=4) / 2000
+    assert shares[0] == shares[2] == 0
+    assert shares[1] == pytest.approx(2 / 3, abs=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("distilbert/distilgpt2", " the capital of the French Republic. The capital of France is"),
+        (
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            " Paris. Paris is the largest city in France and the capital",
+        ),
+    ],
+)
+def test_a_real_model_writes_what_it_does_in_transformers(name, expected):
+    try:
+        module, encoding = loaded(name)
+    except ArgumentError as error:
+        pytest.skip(f"cannot fetch the model: {error}")
+    prompt, tokenizer = encoding.prompt_ids("The capital of France is", None), encoding.tokenizer
+    written = Writer(module, 20, Settings(mode="static")).tokens(prompt, 12, GREEDY, tokenizer.size)
+    assert tokenizer.decode(list(written)) == expected

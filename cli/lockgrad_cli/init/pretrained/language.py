@@ -48,7 +48,9 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
             "learning_rate": rate,
             "grad_clip": {"type": "global_norm", "clip_norm": 1.0},
         },
-        scheduler=Commented({"type": "one_cycle_lr", "phase_pct": 0.1}, "a warm-up, then a long fall"),
+        scheduler=Commented(
+            {"type": "one_cycle_lr", "phase_pct": 0.1, "end_learning_rate": 0}, "a warm-up, then a long fall"
+        ),
         steps=STEPS,
         most_epochs=MOST_EPOCHS,
         data_comments=comments,
