@@ -54,9 +54,13 @@ class Decoder(Family, ABC):
 
     def forward(self, x: Tensor, x_mask: Tensor | None = None) -> Tensor:
         """Padding comes after a row's tokens, where none of them sees it, so the mask is not needed."""
+        return self.logits(self.read(x))
+
+    def read(self, x: Tensor) -> Tensor:
+        """The `features` of whole rows."""
         if x.ndim != 2 or x.shape[1] > self.context:
             raise ShapeError(f"this model takes [batch, at most {self.context} tokens], not {list(x.shape)}")
-        return self.logits(self.features(x, arange(x.shape[1]), [None] * self.depth))
+        return self.features(x, arange(x.shape[1]), [None] * self.depth)
 
     @abstractmethod
     def features(self, ids: Tensor, positions: Tensor, caches: list[Cache] | list[None]) -> Tensor:
@@ -67,6 +71,10 @@ class Decoder(Family, ABC):
             return einsum("btd,vd->btv", features, self.embedding.weight)
         logits: Tensor = self.lm_head(features)
         return logits
+
+    def token_vectors(self) -> Tensor:
+        """What `logits` multiplies the features by, as [vocabulary, width]."""
+        return self.embedding.weight if self.lm_head is None else self.lm_head.weight.T
 
     def new_caches(self, slots: int) -> list[Cache]:
         """An empty cache for each layer, with room for so many tokens."""

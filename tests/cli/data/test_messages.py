@@ -46,9 +46,10 @@ def test_conversations_that_are_cut_or_left_out_are_counted(tmp_path):
     lines = line("a", "b"), line("a", "bcdefgh"), line("a" * 30, "b"), line("a"), line("b")
     dataset = load(tmp_path, *lines, max_tokens=22)
     assert spelled(dataset, "y") == ["b</s>", "bcd"]
+    limit = "22 tokens (`data.max_tokens`)"
     assert dataset.notes == [
-        "Cut 1 conversation of chat.jsonl at 22 tokens (`data.max_tokens`).",
-        "Left out 1 conversation of chat.jsonl whose first answer starts after 22 tokens (`data.max_tokens`).",
+        f"Cut 1 conversation of chat.jsonl at {limit}.",
+        f"Left out 1 conversation of chat.jsonl whose first answer starts after {limit}.",
         "Left out 2 conversations of chat.jsonl with no answer of the `assistant`.",
     ]
 

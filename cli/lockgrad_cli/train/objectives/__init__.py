@@ -5,7 +5,7 @@ from lockgrad.core.random import seed
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.config import EnsembleNetwork, GanNetwork, JobConfig
 from lockgrad_cli.config.effects import belongs_to_run
-from lockgrad_cli.data import Encoding
+from lockgrad_cli.data import Encoding, TokenEncoding
 from lockgrad_cli.model.build import batch_fields
 from lockgrad_cli.model.python_source import loss_method
 from lockgrad_cli.train.objectives.bagging import Bagging
@@ -36,6 +36,10 @@ def _objective_of(config: JobConfig, encoding: Encoding) -> Objective:
             return OwnLoss(config.network, encoding, fields, config.dtype)
         if isinstance(config.network, EnsembleNetwork):
             return Bagging(config.network, config.loss, encoding, fields, config.dtype)
+        if isinstance(encoding, TokenEncoding):
+            from lockgrad_cli.train.objectives.next_token import NextToken
+
+            return NextToken(config.network, config.loss, encoding, fields, config.dtype)
         objective = Supervised(config.network, config.loss, encoding, fields, config.dtype)
         # A stored run may have a method of that name from before it had a meaning.
         if loss_method(objective.model.module) and not belongs_to_run(config):
