@@ -91,9 +91,11 @@ class Conversations(TokenEncoding, name="messages"):
             kept = np.flatnonzero(answers[1 : self.max_tokens + 1]) + 1
             if len(kept):  # What follows the last answer teaches nothing.
                 rows.append((ids[: kept[-1]], np.where(answers, ids, self.ignore_index)[1 : kept[-1] + 1]))
-                cut += answers[kept[-1] + 1 :].any()
+                cut += bool(answers[kept[-1] + 1 :].any())
+            elif answers.any():
+                too_long += 1
             else:
-                too_long, unanswered = too_long + answers.any(), unanswered + (not answers.any())
+                unanswered += 1
         limit = f"{self.max_tokens:,} tokens (`data.max_tokens`)"
         if not rows:
             within = f" within its first {limit}" if too_long else ""
@@ -103,7 +105,7 @@ class Conversations(TokenEncoding, name="messages"):
             (too_long, f"Left out {{}} whose first answer starts after {limit}."),
             (unanswered, "Left out {} with no answer of the `assistant`."),
         ):
-            notes += [note.format(f"{counted(int(count), 'conversation')} of {path.name}")] if count else []
+            notes += [note.format(f"{counted(count, 'conversation')} of {path.name}")] if count else []
         return self._padded(rows, path)
 
     def read(self, data: NewData) -> Rows:

@@ -101,7 +101,7 @@ def _balanced_weights(encoding: Encoding, split: Split) -> list[float]:
         no = sum(block.size for block in _blocks(encoding, split)) / columns - yes
         ratios: list[float] = np.divide(no, yes, out=np.ones(columns), where=yes * no > 0).tolist()
         return ratios
-    size = len(encoding.classes or ())
+    size = encoding.output_width or 1
     if np.dtype(spec.dtype).kind == "f":
         counts = sum(block.reshape(-1, size).sum(0, np.float64) for block in _blocks(encoding, split))
     else:

@@ -56,7 +56,8 @@ class Block(Module):
 
     def forward(self, x: Tensor, positions: Tensor, cache: Cache | None) -> Tensor:
         x = x + self.dropouts[0](self.attn(self.ln_1(x), positions, cache))
-        return x + self.dropouts[1](self.mlp(self.ln_2(x)))
+        result: Tensor = x + self.dropouts[1](self.mlp(self.ln_2(x)))
+        return result
 
 
 class GPT2(Decoder):

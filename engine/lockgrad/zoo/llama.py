@@ -82,7 +82,8 @@ class Block(Module):
 
     def forward(self, x: Tensor, rotation: Rotation, cache: Cache | None) -> Tensor:
         x = x + self.self_attn(self.input_layernorm(x), rotation, cache)
-        return x + self.mlp(self.post_attention_layernorm(x))
+        result: Tensor = x + self.mlp(self.post_attention_layernorm(x))
+        return result
 
 
 class Llama(Decoder):

@@ -12,7 +12,8 @@ from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
 
 LORA_FROM = 100_000_000  # parameters
 LORA_RANK, LORA_RATE, FULL_RATE = 8, 1e-3, 1e-4
-STEPS, MOST_EPOCHS = 300, 3
+STEPS, EPOCHS = 300, 3
+FEWEST_STEPS, MOST_EPOCHS = 60, 10  # Little data gets more epochs, since a few steps teach next to nothing.
 BATCH_SIZE, LONGEST_WINDOW, FEWEST_WINDOWS = 4, 128, 40
 BUCKETS = 2  # A deep model takes long to compile for each length.
 
@@ -52,6 +53,6 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
             {"type": "one_cycle_lr", "phase_pct": 0.1, "end_learning_rate": 0}, "a warm-up, then a long fall"
         ),
         steps=STEPS,
-        most_epochs=MOST_EPOCHS,
+        most_epochs=min(max(EPOCHS, FEWEST_STEPS * sized.batch_size // len(dataset.training)), MOST_EPOCHS),
         data_comments=comments,
     )

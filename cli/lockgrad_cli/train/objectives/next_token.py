@@ -1,9 +1,9 @@
 """Training a pretrained language model without holding a batch's logits, which are its largest tensor."""
 
 from lockgrad.core.context import default_float, no_grad, scope
-from lockgrad.core.functions import pad
 from lockgrad.core.scan import accumulate
 from lockgrad.core.tensor import Tensor, arange, einsum
+from lockgrad.nn.functional import pad
 from lockgrad.nn.loss_functions import Terms, WeightedSum
 from lockgrad.nn.losses import CrossEntropy
 from lockgrad.zoo.decoder import Decoder
