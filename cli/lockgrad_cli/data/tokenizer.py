@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
 
 FILE_NAME = "tokenizer.json"
 _SETTINGS, _PIECES = "tokenizer_config.json", "vocab.txt"
+_BERT_KINDS, _BYTE_KINDS = ("bert", "distilbert"), ("roberta", "gpt2")
+# Settings in tokenizer_config.json, and what BERT's normalizer calls them.
+_NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +42,9 @@ class Tokenizer:
                 "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)`"
             )
         try:
-            definition = files.text(FILE_NAME) if FILE_NAME in files else _word_piece_definition(files)
+            definition = (
+                _configured_definition(files) if FILE_NAME in files else _word_piece_definition(files)
+            )
             _parsed(definition, None)
         except Exception as error:  # The library raises no narrower class.
             raise InputError(f"the tokenizer of the model {files.name} is damaged: {error}") from error
@@ -66,14 +76,34 @@ def _settings(files: ModelFiles) -> dict[str, Any]:
     return files.json(_SETTINGS) if _SETTINGS in files else {}
 
 
+def _kind(files: ModelFiles) -> str:
+    """Whose tokenizer class the model has in transformers, such as `bert` for `BertTokenizerFast`."""
+    settings = files.config | _settings(files)
+    name = str(settings.get("tokenizer_class") or settings.get("model_type")).lower()
+    return name.removesuffix("fast").removesuffix("tokenizer")
+
+
+def _configured_definition(files: ModelFiles) -> str:
+    """tokenizer.json, with the settings of tokenizer_config.json that override it in transformers."""
+    settings, kind = _settings(files), _kind(files)
+    if kind in _BERT_KINDS:
+        part, keys = "normalizer", _NORMALIZER_KEYS
+    elif kind in _BYTE_KINDS:
+        part, keys = "pre_tokenizer", {"add_prefix_space": "add_prefix_space"}
+    else:
+        return files.text(FILE_NAME)
+    tree = files.json(FILE_NAME)
+    own = tree.get(part) or {}
+    given = {name: settings[key] for key, name in keys.items() if key in settings and name in own}
+    return files.text(FILE_NAME) if own | given == own else json.dumps(tree | {part: own | given})
+
+
 def _has_plain_word_pieces(files: ModelFiles) -> bool:
     """Whether the model has BERT's first kind of tokenizer, which a list of pieces all but defines."""
     settings = files.config | _settings(files)
-    kind = str(settings.get("tokenizer_class") or f"{settings.get('model_type')}Tokenizer").lower()
     is_changed = settings.get("never_split") or not settings.get("do_basic_tokenize", True)
     is_extended = "added_tokens.json" in files and files.json("added_tokens.json")
-    is_bert = kind.removesuffix("fast") in ("berttokenizer", "distilberttokenizer")
-    return _PIECES in files and is_bert and not (is_changed or is_extended)
+    return _PIECES in files and _kind(files) in _BERT_KINDS and not (is_changed or is_extended)
 
 
 def _word_piece_definition(files: ModelFiles) -> str:

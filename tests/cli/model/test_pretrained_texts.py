@@ -18,6 +18,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.hub import model_files
 from lockgrad_cli.model.pretrained import build_pretrained, pretrained_tensors
 from tests.encoders import RECORDS
+from tests.trained_runs import write_table
 
 MODELS = ["bert", "distilbert", "roberta", "xlm-roberta"]
 TEXTS = {"single": ["first"], "pair": ["first", "second"]}
@@ -82,6 +83,31 @@ def test_a_setting_that_we_lack_is_refused_by_name(name, key, value):
     settings = Settings(model_files(str(RECORDS / name)).config | {key: value})
     with pytest.raises(ArgumentError, match=key):
         family_of(settings)(settings, 2)
+
+
+def test_texts_reach_the_tokenizer_as_they_are_written(tmp_path):
+    texts = ["None", "N/A", " the tea ", "tea \uff13\uff0c\u0663", "", "Skipped"]
+    write_table(tmp_path / "rows.csv", {"text": texts, "label": ["a", "b"] * 3})
+    files = model_files(str(RECORDS / "roberta"))
+    table = Table(path=tmp_path / "rows.csv", target="label", text=["text"], blanks=["skipped"])
+    fields = table.load(LoadOptions(task=Task.CLASSES, pretrained=files)).training.fields
+    rows = zip(fields["input_ids"], fields["attention_mask"], strict=True)
+    assert [ids[mask].tolist() for ids, mask in rows] == Tokenizer.of(files).encode([*texts[:-1], ""])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "expected"),  # The first ids that `AutoTokenizer` gives.
+    [
+        ("bert", {"do_lower_case": False}, [2, 1, 1, 8]),
+        ("bert", {"strip_accents": False}, [2, 7, 1, 8]),
+        ("bert", {"do_lower_case": False, "tokenizer_class": "PreTrainedTokenizerFast"}, [2, 7, 6, 8]),
+        ("roberta", {"add_prefix_space": True}, [0, 33, 12, 9]),
+    ],
+)
+def test_the_tokenizers_settings_override_its_file_as_in_transformers(name, change, expected):
+    files = model_files(str(RECORDS / name))
+    files.texts["tokenizer_config.json"] = json.dumps(files.json("tokenizer_config.json") | change)
+    assert Tokenizer.of(files).encode(["The téa is good"])[0][:4] == expected
 
 
 def test_an_older_bert_is_tokenized_by_its_list_of_pieces(tmp_path):

@@ -70,6 +70,12 @@ def trimmed(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
     return pc.if_else(blank, None, text) if blank.true_count else text
 
 
+def as_written(cells: pa.Array, blanks: Collection[str]) -> pa.Array:
+    """The cells' text, unchanged but for a null in place of each of `blanks`."""
+    text, spellings = as_text(cells), pa.array([blank.strip().lower() for blank in blanks], pa.string())
+    return pc.if_else(pc.is_in(pc.utf8_lower(pc.utf8_trim(text, PADDING)), spellings), None, text)
+
+
 def _in_ascii_digits(text: pa.Array) -> pa.Array:
     if is_ascii(text) or not matching(text, OTHER_DIGIT).any():
         return text

@@ -15,7 +15,16 @@ from lockgrad.messages import counted, listed, quoted
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark, Dialect
 from lockgrad_cli.data.encoding import Floats, Integers, Mask
 from lockgrad_cli.data.labels import UNKNOWN, canonical, look_alikes
-from lockgrad_cli.data.table.cells import ANY_TEXT, PADDING, CellError, as_floats, as_text, option, trimmed
+from lockgrad_cli.data.table.cells import (
+    ANY_TEXT,
+    PADDING,
+    CellError,
+    as_floats,
+    as_text,
+    as_written,
+    option,
+    trimmed,
+)
 from lockgrad_cli.data.table.columns import MOST_CATEGORIES, Column, Date, Labels, Number, statistics
 from lockgrad_cli.data.table.dates import DateParser
 from lockgrad_cli.data.table.formats import TableReader
@@ -263,12 +272,16 @@ class ParsedTable:
             self._categories[name] = self._store.write(encoded.indices), names, spellings
         return Labels(encoded.indices.to_numpy()[self._kept], names, spellings)
 
-    def text(self, name: str) -> Iterator[pa.Array]:
-        """A column's cells as text, a piece at a time. A blank is empty."""
+    def text(self, name: str, *, verbatim: bool = False) -> Iterator[pa.Array]:
+        """A column's cells as text, a piece at a time. A blank is empty.
+
+        `verbatim` keeps their spaces and digits as they are, and words such as `None`.
+        """
         profile, records, first = self.profiles[name], self.records, 0
         for cells in profile.cells():
             low, high = np.searchsorted(records, [first, first + len(cells)])
-            yield trimmed(cells, profile.blanks).fill_null("").take(records[low:high] - first)
+            text = (as_written if verbatim else trimmed)(cells, profile.blanks)
+            yield text.fill_null("").take(records[low:high] - first)
             first += len(cells)
 
     def is_blank(self, name: str, classes: list[str] | None) -> Mask:

@@ -44,7 +44,7 @@ def encode_tokens(tokens: Tokens, parsed: ParsedTable, files: ModelFiles) -> Fie
 
 def _tokenized(tokens: Tokens, parsed: ParsedTable, files: ModelFiles) -> Iterator["tokenizers.Encoding"]:
     """Each row's tokens. Of a pair that is too long, the longer text loses its end first."""
-    columns = [pa.chunked_array(list(parsed.text(name)), pa.string()) for name in tokens.names]
+    columns = [pa.chunked_array(list(parsed.text(name, verbatim=True)), pa.string()) for name in tokens.names]
     tokenizer = Tokenizer.of(files).backend(tokens.most)
     for first in range(0, parsed.count, _ROWS_AT_ONCE):
         texts = [column[first : first + _ROWS_AT_ONCE].to_pylist() for column in columns]
