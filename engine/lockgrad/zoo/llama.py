@@ -95,6 +95,7 @@ class Llama(Decoder):
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         settings.choice("rope_interleaved", False)
+        settings.choice("sliding_window", None)
         vocabulary, width = settings["vocab_size"], settings["hidden_size"]
         heads = settings["num_attention_heads"]
         kv_heads = settings.get("num_key_value_heads") or heads

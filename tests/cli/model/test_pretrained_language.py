@@ -74,6 +74,7 @@ def test_a_long_prompt_read_in_blocks_gives_the_logits_of_the_whole_model():
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx: true"),
         ("gpt2", {"activation_function": "mish"}, "activation_function"),
         ("llama", {"rope_scaling": {"type": "yarn", "factor": 2}}, 'rope_type: "yarn"'),
+        ("llama", {"sliding_window": 4}, "sliding_window: 4"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"num_key_value_heads": 3}, "num_key_value_heads: 3"),
     ],
