@@ -30,11 +30,16 @@ def export_hf(run: TrainedModel, folder: Path, *, force: bool = False) -> list[P
     if not isinstance(module, Family) or files is None:
         found = run.config.network.type_name
         raise InputError(f"--hf is for a `pretrained` network, and this run's is `{found}`; use --onnx")
+    if not force and Path(files.name).is_absolute() and folder.resolve() == Path(files.name).resolve():
+        advice = "name another folder, or add --force to replace it"
+        raise InputError(f"{folder} is the model that this run began from; {advice}")
     texts = {name: text for name, text in files.texts.items() if name != INDEX}
     texts[CONFIG] = json_text(_config(module, files.config, run.encoding))
     if module.job is Job.TEXTS and (limit := getattr(run.encoding, "max_tokens", None)):
         tokenizer = files.json(_TOKENIZER_CONFIG) if _TOKENIZER_CONFIG in files else {}
-        texts[_TOKENIZER_CONFIG] = json_text(tokenizer | {"model_max_length": limit})
+        texts[_TOKENIZER_CONFIG] = json_text(
+            tokenizer | {"model_max_length": limit, "truncation_side": "right"}
+        )
 
     check_output(folder / WEIGHTS, _WEIGHTS, force=force, inputs=run.data_paths)
     for name in (*DESCRIPTIONS, *VOCABULARIES):

@@ -18,9 +18,17 @@ from tests.trained_runs import printed, records, write_config, write_table
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "good", "bad", "fair", "tea", "soup"]
 SETTINGS = {
-    "model_type": "bert", "vocab_size": len(WORDS), "hidden_size": 8, "intermediate_size": 12,
-    "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 16, "type_vocab_size": 2,
-    "hidden_dropout_prob": 0.1, "attention_probs_dropout_prob": 0.1, "layer_norm_eps": 1e-12,
+    "model_type": "bert",
+    "vocab_size": len(WORDS),
+    "hidden_size": 8,
+    "intermediate_size": 12,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 16,
+    "type_vocab_size": 2,
+    "hidden_dropout_prob": 0.1,
+    "attention_probs_dropout_prob": 0.1,
+    "layer_norm_eps": 1e-12,
     "id2label": {"0": "GOOD", "1": "BAD", "2": "FAIR"},
 }
 LORA, STILL = "network.lora={rank: 2}", "optimizer={type: sgd, lr: 1.0e-30}"
@@ -134,6 +142,23 @@ def test_an_export_replaces_only_an_earlier_one(job):
     assert "add --force" in trainer("export", folder, "--hf", job.parent / "bert", exit_code=2)
     assert (job.parent / "bert" / WEIGHTS).read_bytes() == before
     assert exported(job, folder)[1] == exported(job, folder)[1]
+
+
+def test_an_export_spares_the_earlier_one_that_the_run_began_from(job):
+    exported(job, run(job))
+    start = job.parent / "out"
+    before, folder = (start / WEIGHTS).read_bytes(), run(job, f"network.model={start}", out="again")
+    assert "this run began from" in trainer("export", folder, "--hf", start, exit_code=2)
+    assert (start / WEIGHTS).read_bytes() == before
+    trainer("export", folder, "--hf", start, "--force")
+    assert (start / WEIGHTS).read_bytes() != before
+
+
+def test_an_export_cuts_texts_as_the_run_did(job):
+    (job.parent / "bert/tokenizer_config.json").write_text('{"truncation_side": "left"}')
+    exported(job, run(job, "data.max_tokens=4"))
+    settings = json.loads((job.parent / "out/tokenizer_config.json").read_text())
+    assert settings == {"truncation_side": "right", "model_max_length": 4}
 
 
 def test_init_from_takes_frozen_weights_and_adapters(job):
