@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
-from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.data.model_files import CHAT_TEMPLATE, ModelFiles
 from lockgrad_cli.data.tokens import special_tokens, tokenizer_settings
 from lockgrad_cli.errors import InputError
 
@@ -30,8 +30,10 @@ class ChatTemplate:
 
     @classmethod
     def of(cls, files: ModelFiles) -> Self:
-        name = "chat_template.jinja"
-        source = files.text(name) if name in files else tokenizer_settings(files).get("chat_template")
+        if CHAT_TEMPLATE in files:
+            source: Any = files.text(CHAT_TEMPLATE)
+        else:
+            source = tokenizer_settings(files).get("chat_template")
         if isinstance(source, list):
             source = next((each["template"] for each in source if each["name"] == "default"), None)
         if not source:

@@ -6,6 +6,11 @@ from typing import Any
 
 from lockgrad_cli.errors import InputError
 
+CONFIG, GENERATION, PREPROCESSOR = "config.json", "generation_config.json", "preprocessor_config.json"
+TOKENIZER, TOKENIZER_CONFIG, PIECES = "tokenizer.json", "tokenizer_config.json", "vocab.txt"
+SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+
 
 @dataclass(frozen=True)
 class ModelFiles:
@@ -40,4 +45,4 @@ class ModelFiles:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.json("config.json")
+        return self.json(CONFIG)

@@ -11,10 +11,9 @@ from typing import Any
 from PIL import Image
 
 from lockgrad.errors import ArgumentError
-from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.data.model_files import PREPROCESSOR, ModelFiles
 from lockgrad_cli.errors import InputError
 
-FILE = "preprocessor_config.json"
 # From this side up, ConvNeXt's processor stretches a picture to the square instead of cropping it.
 _FIRST_STRETCHED_SIDE = 384
 _MOST_SCALED_PIXELS = 1 << 24
@@ -44,7 +43,7 @@ class Resizing:
 
 
 def resizing_of(files: ModelFiles) -> Resizing:
-    keys = files.json(FILE)
+    keys = files.json(PREPROCESSOR)
     for key, supported in (("do_resize", True), ("do_center_crop", False), ("do_pad", False)):
         if keys.get(key) not in (None, supported):
             raise _unsupported(files, key)
@@ -81,13 +80,14 @@ def with_size(files: ModelFiles, size: tuple[int, ...]) -> ModelFiles:
             raise ArgumentError("size", f"must be one number, as {files.name} prepares square pictures")
         sides = {"shortest_edge": size[0]}
     return replace(
-        files, texts=files.texts | {FILE: json.dumps(files.json(FILE) | {"size": sides}, indent=2)}
+        files,
+        texts=files.texts | {PREPROCESSOR: json.dumps(files.json(PREPROCESSOR) | {"size": sides}, indent=2)},
     )
 
 
 def _processor(files: ModelFiles) -> str:
     """Whose image processor the model has: `ConvNext`, which is also ResNet's, or `ViT`."""
-    keys = files.json(FILE)
+    keys = files.json(PREPROCESSOR)
     key = next((key for key in ("image_processor_type", "feature_extractor_type") if keys.get(key)), None)
     if key is None:
         return "ConvNext" if files.config.get("model_type") == "resnet" else "ViT"
@@ -97,7 +97,7 @@ def _processor(files: ModelFiles) -> str:
 
 
 def _unsupported(files: ModelFiles, key: str) -> InputError:
-    value: Any = files.json(FILE).get(key)
+    value: Any = files.json(PREPROCESSOR).get(key)
     return InputError(
-        f"{FILE} of the model {files.name} has `{key}: {json.dumps(value)}`, which is not supported"
+        f"{PREPROCESSOR} of the model {files.name} has `{key}: {json.dumps(value)}`, which is not supported"
     )

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.data.model_files import ADDED_TOKENS, PIECES, TOKENIZER, TOKENIZER_CONFIG, ModelFiles
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:
     import tokenizers
 
-FILE_NAME = "tokenizer.json"
-_SETTINGS, _PIECES = "tokenizer_config.json", "vocab.txt"
 _BERT_KINDS, _BYTE_KINDS = ("bert", "distilbert"), ("roberta", "gpt2")
 # Settings in tokenizer_config.json, and what BERT's normalizer calls them.
 _NORMALIZER_KEYS = {
@@ -36,14 +34,14 @@ class Tokenizer:
         """A model's own tokenizer."""
         if importlib.util.find_spec("tokenizers") is None:
             raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'")
-        if FILE_NAME not in files and not _has_plain_word_pieces(files):
+        if TOKENIZER not in files and not _has_plain_word_pieces(files):
             raise InputError(
-                f"the model {files.name} has no {FILE_NAME}; transformers writes one with "
+                f"the model {files.name} has no {TOKENIZER}; transformers writes one with "
                 "`AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)`"
             )
         try:
             definition = (
-                _configured_definition(files) if FILE_NAME in files else _word_piece_definition(files)
+                _configured_definition(files) if TOKENIZER in files else _word_piece_definition(files)
             )
             _parsed(definition, None)
         except Exception as error:  # The library raises no narrower class.
@@ -73,7 +71,7 @@ class Tokenizer:
 
 
 def _settings(files: ModelFiles) -> dict[str, Any]:
-    return files.json(_SETTINGS) if _SETTINGS in files else {}
+    return files.json(TOKENIZER_CONFIG) if TOKENIZER_CONFIG in files else {}
 
 
 def _kind(files: ModelFiles) -> str:
@@ -91,25 +89,25 @@ def _configured_definition(files: ModelFiles) -> str:
     elif kind in _BYTE_KINDS:
         part, keys = "pre_tokenizer", {"add_prefix_space": "add_prefix_space"}
     else:
-        return files.text(FILE_NAME)
-    tree = files.json(FILE_NAME)
+        return files.text(TOKENIZER)
+    tree = files.json(TOKENIZER)
     own = tree.get(part) or {}
     given = {name: settings[key] for key, name in keys.items() if key in settings and name in own}
-    return files.text(FILE_NAME) if own | given == own else json.dumps(tree | {part: own | given})
+    return files.text(TOKENIZER) if own | given == own else json.dumps(tree | {part: own | given})
 
 
 def _has_plain_word_pieces(files: ModelFiles) -> bool:
     """Whether the model has BERT's first kind of tokenizer, which a list of pieces all but defines."""
     settings = files.config | _settings(files)
     is_changed = settings.get("never_split") or not settings.get("do_basic_tokenize", True)
-    is_extended = "added_tokens.json" in files and files.json("added_tokens.json")
-    return _PIECES in files and _kind(files) in _BERT_KINDS and not (is_changed or is_extended)
+    is_extended = ADDED_TOKENS in files and files.json(ADDED_TOKENS)
+    return PIECES in files and _kind(files) in _BERT_KINDS and not (is_changed or is_extended)
 
 
 def _word_piece_definition(files: ModelFiles) -> str:
     from tokenizers import BertWordPieceTokenizer
 
-    settings, lines = _settings(files), files.text(_PIECES).removesuffix("\n").split("\n")
+    settings, lines = _settings(files), files.text(PIECES).removesuffix("\n").split("\n")
     tokenizer = BertWordPieceTokenizer(
         {line.removesuffix("\r"): number for number, line in enumerate(lines)},
         handle_chinese_chars=settings.get("tokenize_chinese_chars", True),

@@ -12,7 +12,7 @@ from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.encoding import Encoding, Fields, FieldSummary, Integers, NewData, Rows, Task
-from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.data.model_files import CONFIG, GENERATION, SPECIAL_TOKENS, TOKENIZER_CONFIG, ModelFiles
 from lockgrad_cli.data.source import LoadOptions
 from lockgrad_cli.data.tokenizer import Tokenizer
 from lockgrad_cli.errors import InputError
@@ -41,7 +41,7 @@ class TokenEncoding(Encoding, abstract=True):
 
     def marks(self, role: str) -> list[int]:
         """The tokens that start a text (`bos`) or end it (`eos`)."""
-        names = (name for name in ("generation_config.json", "config.json") if name in self.files)
+        names = (name for name in (GENERATION, CONFIG) if name in self.files)
         given = (self.files.json(name).get(f"{role}_token_id") for name in names)
         return [int(token) for token in np.ravel(next((ids for ids in given if ids is not None), []))]
 
@@ -103,7 +103,7 @@ def text_ids(tokenizer: Tokenizer, text: str) -> Integers:
 
 
 def tokenizer_settings(files: ModelFiles) -> dict[str, Any]:
-    names = (name for name in ("special_tokens_map.json", "tokenizer_config.json") if name in files)
+    names = (name for name in (SPECIAL_TOKENS, TOKENIZER_CONFIG) if name in files)
     return {key: value for name in names for key, value in files.json(name).items()}
 
 

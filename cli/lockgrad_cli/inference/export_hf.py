@@ -10,9 +10,10 @@ from lockgrad.ir.dtypes import Array
 from lockgrad.nn import BatchNorm
 from lockgrad.zoo.family import Family, Job
 from lockgrad_cli.data import Encoding, Task
+from lockgrad_cli.data.model_files import CONFIG, TOKENIZER_CONFIG
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.trained import TrainedModel
-from lockgrad_cli.model.hub import CONFIG, DESCRIPTIONS, INDEX, VOCABULARIES, WEIGHTS
+from lockgrad_cli.model.hub import DESCRIPTIONS, INDEX, VOCABULARIES, WEIGHTS
 from lockgrad_cli.model.pretrained import output_labels
 from lockgrad_cli.runs.checkpoints import write_tensors
 from lockgrad_cli.runs.files import json_text
@@ -20,7 +21,6 @@ from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
 
 _DESCRIPTION = OutputKind("a file that `trainer export --hf` wrote")
 _WEIGHTS = OutputKind("weights that `trainer export --hf` wrote", rb'.{8}[^}]*"producer":"lockgrad"')
-_TOKENIZER_CONFIG = "tokenizer_config.json"
 _OUTDATED_SETTINGS = ("_name_or_path", "num_labels", "_num_labels", "torch_dtype", "auto_map")
 
 
@@ -36,8 +36,8 @@ def export_hf(run: TrainedModel, folder: Path, *, force: bool = False) -> list[P
     texts = {name: text for name, text in files.texts.items() if name != INDEX}
     texts[CONFIG] = json_text(_config(module, files.config, run.encoding))
     if module.job is Job.TEXTS and (limit := getattr(run.encoding, "max_tokens", None)):
-        tokenizer = files.json(_TOKENIZER_CONFIG) if _TOKENIZER_CONFIG in files else {}
-        texts[_TOKENIZER_CONFIG] = json_text(
+        tokenizer = files.json(TOKENIZER_CONFIG) if TOKENIZER_CONFIG in files else {}
+        texts[TOKENIZER_CONFIG] = json_text(
             tokenizer | {"model_max_length": limit, "truncation_side": "right"}
         )
 

@@ -7,15 +7,25 @@ from pathlib import Path
 
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import quoted
-from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.data.model_files import (
+    ADDED_TOKENS,
+    CHAT_TEMPLATE,
+    CONFIG,
+    GENERATION,
+    PIECES,
+    PREPROCESSOR,
+    SPECIAL_TOKENS,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    ModelFiles,
+)
 
-CONFIG, TOKENIZER, PREPROCESSOR = "config.json", "tokenizer.json", "preprocessor_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 DESCRIPTIONS = (
-    *(CONFIG, "generation_config.json", PREPROCESSOR, INDEX),
-    *(TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
+    *(CONFIG, GENERATION, PREPROCESSOR, INDEX),
+    *(TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE),
 )
-VOCABULARIES = ("vocab.txt", "vocab.json", "merges.txt", "added_tokens.json")
+VOCABULARIES = (PIECES, "vocab.json", "merges.txt", ADDED_TOKENS)
 """What older models have in place of a `tokenizer.json`."""
 
 _EXTRA = ("huggingface_hub", "ml_dtypes", "tokenizers")

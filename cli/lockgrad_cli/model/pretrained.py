@@ -16,8 +16,8 @@ from lockgrad_cli.config import PretrainedNetwork
 from lockgrad_cli.config.networks import Lora
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.data.labels import canonical
-from lockgrad_cli.data.model_files import ModelFiles
-from lockgrad_cli.model.hub import PREPROCESSOR, weight_paths
+from lockgrad_cli.data.model_files import PREPROCESSOR, ModelFiles
+from lockgrad_cli.model.hub import weight_paths
 from lockgrad_cli.runs.checkpoints import (
     RowSource,
     StoredTensor,

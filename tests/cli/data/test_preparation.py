@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from lockgrad_cli.data import Images, LoadOptions, Task
-from lockgrad_cli.data.model_files import ModelFiles
-from lockgrad_cli.data.preparation import FILE, Resizing, resizing_of
+from lockgrad_cli.data.model_files import PREPROCESSOR, ModelFiles
+from lockgrad_cli.data.preparation import Resizing, resizing_of
 from lockgrad_cli.errors import InputError
 from tests.data_files import save_picture
 
@@ -15,7 +15,7 @@ BILINEAR, BICUBIC = Image.Resampling.BILINEAR, Image.Resampling.BICUBIC
 
 def files_of(model_type, **keys):
     return ModelFiles(
-        "m", None, {"config.json": json.dumps({"model_type": model_type}), FILE: json.dumps(keys)}
+        "m", None, {"config.json": json.dumps({"model_type": model_type}), PREPROCESSOR: json.dumps(keys)}
     )
 
 
