@@ -65,7 +65,7 @@ class EnsembleNetwork(NetworkConfig, name="ensemble"):
     """How many networks there are. Without `data.validation`, each holds out its own fold of the rows."""
     hidden: Annotated[tuple[Count, ...], MinLen(1)] = (64, 64)
     """The widths of a member's hidden layers."""
-    bins: Count = 24
+    bins: Count = 48
     """How many quantiles of a number its embedding can bend at."""
     number_dim: Count = 4
     """The width of a number's embedding."""

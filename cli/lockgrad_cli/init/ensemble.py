@@ -7,7 +7,7 @@ from lockgrad_cli.config import EnsembleNetwork
 from lockgrad_cli.data import Dataset, TableEncoding, Task
 from lockgrad_cli.init.recipe import Commented
 
-VALIDATIONS = 25
+VALIDATIONS = 30
 # With more numbers than this, their embeddings would take most of the time and learn mostly noise.
 MANY_NUMBERS = 200
 # With more ids than this, a pass over all their embeddings takes longer than the rest of a step.
@@ -23,7 +23,7 @@ def settings(dataset: Dataset) -> dict[str, Any]:
     encoding, rows = dataset.encoding, len(dataset.training)
     assert isinstance(encoding, TableEncoding)
     # Long enough for a table with little noise. On a noisy one the run stops early.
-    steps = max(round(25 * math.sqrt(rows)), 200)
+    steps = max(round(40 * math.sqrt(rows)), 200)
     every = round(steps / VALIDATIONS)
     network: dict[str, Any] = {
         "type": Commented("ensemble", "small networks that train together, and are averaged"),
@@ -34,7 +34,7 @@ def settings(dataset: Dataset) -> dict[str, Any]:
     train = {
         "ema": Commented(float(f"{1 - 20 / steps:.4f}"), "the model is a moving average of the weights"),
         "validate_every": Commented(every, "steps; the best of these points is kept"),
-        "early_stopping": Commented({"patience": 5}, "ends the run once validation stops improving"),
+        "early_stopping": Commented({"patience": 4}, "ends the run once validation stops improving"),
     }
     if encoding.texts and encoding.task is Task.VALUES:
         # The squared error curves about four times as much as the cross entropy that the default suits.

@@ -19,7 +19,7 @@ from lockgrad.specs import Field
 FEATURES = "x"
 
 # These parameters are multiplied by a gain, so that under Adam they learn that many times as fast.
-_SCALE_GAIN, _RAMP_GAIN, _WORD_GAIN = 4, 2, 2
+_SCALE_GAIN, _WORD_GAIN = 4, 2
 _CLIP = 3
 _HALF_TRUSTED_COUNT = 30
 _MOST_SAMPLED_VALUES, _FEWEST_SAMPLED_ROWS = 1 << 19, 256
@@ -73,7 +73,7 @@ class Ensemble(Module):
             sample = fields[FEATURES][rows if len(rows) <= count else rows[places.astype(np.int64)]]
             self.columns.fit(sample.astype(np.float64), self.numbers.places.array if self.numbers else [])
             if self.numbers:
-                self.numbers.fit(self.columns.scaled(Tensor(sample).astype(self.bias.dtype)))
+                self.numbers.fit(self.columns.scaled(Tensor(sample).astype(self.bias.dtype)), len(rows))
         for name, ids in zip(self._id_fields, self.ids, strict=True):
             ids.lookup.fit(fields[name], rows)
         for name, words in zip(self._word_fields, self.words, strict=True):
@@ -138,12 +138,15 @@ class Numbers(Module):
         count = len(places)
         self.places = Buffer(np.array(places, np.int64))
         self.start, self.slope, self.mean = (Buffer(filled((count, bins), 0)) for _ in range(3))
+        self.gain = Buffer(filled((), 1))
         self.ramps = Parameter(filled((count, bins, members, dim), 0))
         self.line = _uniform((count, members, dim), Fan(1, dim))
         self.scale = Parameter(filled((count, members, 1), 0))
         self.weight = _uniform((members, count * dim, fan.outward), fan)
 
-    def fit(self, scaled: Tensor) -> None:
+    def fit(self, scaled: Tensor, rows: int) -> None:
+        """With few rows for each number, the bends would fit noise, so they get a low gain."""
+        self.gain.assign(np.clip(np.sqrt(rows / len(self.places)) / 8, 0.25, 4))
         amounts = self._amounts(scaled)
         shares = np.linspace(0, 1, self.start.shape[1] + 1)
         edges = np.quantile(amounts.array, shares, axis=0, method="nearest").T
@@ -155,7 +158,7 @@ class Numbers(Module):
     def forward(self, scaled: Tensor) -> Tensor:
         amounts = self._amounts(scaled)
         # The members' embeddings are taken side by side, since one alone is too narrow to fill a vector.
-        bent = einsum("ncb,cbe->nce", _RAMP_GAIN * (self._ramps(amounts) - self.mean), self.ramps.flatten(2))
+        bent = einsum("ncb,cbe->nce", self.gain * (self._ramps(amounts) - self.mean), self.ramps.flatten(2))
         embedded = (bent + amounts.unsqueeze(-1) * self.line.flatten(1)).reshape(-1, *self.line.shape)
         inputs = (embedded * _scale(self.scale)).permute(0, 2, 1, 3).flatten(2)
         return einsum("nmi,mih->nmh", inputs, self.weight)

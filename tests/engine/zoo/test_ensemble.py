@@ -39,12 +39,13 @@ def test_a_member_is_a_network_on_scaled_columns_and_their_ramps():
     z = (x - median) / np.where(third > first, third - first, 1)
     z[:, 1] = (x[:, 1] - x[:, 1].mean()) / 3
     z /= np.sqrt(1 + z**2 / 9)
+    gain = np.sqrt(ROWS / 3) / 8
     for member in range(3):
         hidden = z @ (weights["columns.weight"][member] * (1 + 4 * weights["columns.scale"][member]))
         for number, place in [(0, 0), (2, 3)]:
             edges = np.sort(z[:, place])[::10]
             ramps = np.stack([np.interp(z[:, place], edges[i : i + 2], [0, 1]) for i in range(4)], 1)
-            embedded = 2 * (ramps - ramps.mean(0)) @ weights["numbers.ramps"][number, :, member]
+            embedded = gain * (ramps - ramps.mean(0)) @ weights["numbers.ramps"][number, :, member]
             embedded += z[:, place, None] * weights["numbers.line"][number, member]
             embedded *= 1 + 4 * weights["numbers.scale"][number, member]
             hidden += embedded @ weights["numbers.weight"][member, 2 * number : 2 * number + 2]
