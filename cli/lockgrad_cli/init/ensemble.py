@@ -8,6 +8,7 @@ from lockgrad_cli.data import Dataset, TableEncoding, Task
 from lockgrad_cli.init.recipe import Commented
 
 VALIDATIONS = 30
+MOST_AVERAGED_STEPS = 300
 # With more numbers than this, their embeddings would take most of the time and learn mostly noise.
 MANY_NUMBERS = 200
 # With more ids than this, a pass over all their embeddings takes longer than the rest of a step.
@@ -30,9 +31,12 @@ def settings(dataset: Dataset) -> dict[str, Any]:
         "members": EnsembleNetwork.members,
         "hidden": Commented(list(EnsembleNetwork.hidden), "the widths of each member's layers"),
     }
-    optimizer: dict[str, Any] = {"type": "adamw", "learning_rate": 0.025, "beta2": 0.95}
+    # Over a long run, the rate that suits a short one lets the weights drift and the loss rise.
+    rate = float(f"{min(max(60 / steps, 0.004), 0.025):.2g}")
+    decay = round(1 - 1 / min(steps / 20, MOST_AVERAGED_STEPS), 4)
+    optimizer: dict[str, Any] = {"type": "adamw", "learning_rate": rate, "beta2": 0.95}
     train = {
-        "ema": Commented(float(f"{1 - 20 / steps:.4f}"), "the model is a moving average of the weights"),
+        "ema": Commented(decay, "the model is a moving average of the weights"),
         "validate_every": Commented(every, "steps; the best of these points is kept"),
         "early_stopping": Commented({"patience": 4}, "ends the run once validation stops improving"),
     }

@@ -189,3 +189,13 @@ def test_nothing_is_overwritten(tmp_path):
     job = written(tmp_path, "mine", "config.yaml")
     trainer("init", "--data", written(tmp_path, SALES), "--target", "price", "--out", job, exit_code=2)
     assert job.read_text() == "mine"
+
+
+def test_a_longer_table_trains_at_a_lower_rate(tmp_path):
+    generator = np.random.default_rng(0)
+    tables = ({"a": generator.random(rows), "y": generator.random(rows)} for rows in (400, 10_000))
+    recipes = [suggest(table(tmp_path, **columns), "y") for columns in tables]
+    assert [(each.steps, each.optimizer["learning_rate"]) for each in recipes] == [
+        (800, 0.025),
+        (4000, 0.015),
+    ]
