@@ -50,18 +50,18 @@ class Ensemble(Module):
         sparse: bool = False,
     ) -> None:
         self.size = members
-        self._id_fields = [name for name, each in fields.items() if each.vocab and each.padding is None]
-        self._word_fields = [name for name, each in fields.items() if each.padding is not None]
+        id_fields = [name for name, each in fields.items() if each.vocab and each.padding is None]
+        word_fields = [name for name, each in fields.items() if each.padding is not None]
         columns = fields[FEATURES].shape[1] if FEATURES in fields else 0
-        fan_in = columns + len(numbers) * number_dim + len(self._id_fields) * id_dim
+        fan_in = columns + len(numbers) * number_dim + len(id_fields) * id_dim
         first = Fan(fan_in, hidden[0])
         self.columns = Columns(columns, members, first) if columns else None
         self.numbers = Numbers(numbers, bins, members, number_dim, first) if numbers else None
-        self.ids = [Ids(fields[name], members, id_dim, first, sparse) for name in self._id_fields]
+        self.ids = [Ids(name, fields[name], members, id_dim, first, sparse) for name in id_fields]
         self.bias = _uniform((members, hidden[0]), first)
         self.hidden = [BatchedLinear(members, *sizes) for sizes in itertools.pairwise(hidden)]
         self.output = BatchedLinear(members, hidden[-1], outputs)
-        self.words = [Words(fields[name], members, outputs, sparse) for name in self._word_fields]
+        self.words = [Words(name, fields[name], members, outputs, sparse) for name in word_fields]
         self.dropouts = [Dropout(dropout) for _ in hidden]
 
     def fit(self, fields: Mapping[str, Array], rows: Array) -> None:
@@ -74,29 +74,26 @@ class Ensemble(Module):
             self.columns.fit(sample.astype(np.float64), self.numbers.places.array if self.numbers else [])
             if self.numbers:
                 self.numbers.fit(self.columns.scaled(Tensor(sample).astype(self.bias.dtype)), len(rows))
-        for name, ids in zip(self._id_fields, self.ids, strict=True):
-            ids.lookup.fit(fields[name], rows)
-        for name, words in zip(self._word_fields, self.words, strict=True):
-            words.lookup.fit(fields[name], rows)
+        for ids in self.ids:
+            ids.lookup.fit(fields[ids.field], rows)
+        for words in self.words:
+            words.lookup.fit(fields[words.field], rows)
             words.rows.assign(len(rows))
 
     def forward(self, /, **fields: Tensor) -> Tensor:
         """Each member's output, as [rows, members, outputs]."""
-        parts = [ids(fields[name]) for name, ids in zip(self._id_fields, self.ids, strict=True)]
+        parts = [ids(fields[ids.field]) for ids in self.ids]
         if self.columns:
             scaled = self.columns.scaled(fields[FEATURES].astype(self.bias.dtype))
             parts += [part(scaled) for part in (self.columns, self.numbers) if part]
         x: Tensor = sum(parts, self.bias.broadcast_to((len(next(iter(fields.values()))), *self.bias.shape)))
         for dropout, layer in zip(self.dropouts, [*self.hidden, self.output], strict=True):
             x = layer(dropout(functional.silu(x)))
-        return sum(
-            (words(fields[name]) for name, words in zip(self._word_fields, self.words, strict=True)), x
-        )
+        return sum((words(fields[words.field]) for words in self.words), x)
 
     def word_norm(self, fields: Mapping[str, Tensor]) -> Tensor | float:
         """These rows' part of the squared norm of all the words' weights, for a ridge penalty."""
-        pairs = zip(self._word_fields, self.words, strict=True)
-        return sum(words.squared_norm(fields[name]) for name, words in pairs)
+        return sum(words.squared_norm(fields[words.field]) for words in self.words)
 
     def scale_norm(self) -> Tensor | float:
         """The L1 norm of a member's input scales. As a penalty, it turns off columns that say nothing."""
@@ -194,7 +191,8 @@ class Lookup(Module):
 class Ids(Module):
     """The first layer's term for a field of ids. The embedding of a rare id is shrunk towards zero."""
 
-    def __init__(self, field: Field, members: int, dim: int, fan: Fan, sparse: bool) -> None:
+    def __init__(self, name: str, field: Field, members: int, dim: int, fan: Fan, sparse: bool) -> None:
+        self.field = name
         self.lookup = Lookup(field, Parameter(Normal()((field.vocab or 0, members, dim), fan), sparse))
         self.weight = _uniform((members, dim, fan.outward), fan)
 
@@ -210,7 +208,8 @@ class Words(Module):
     Through the hidden layers, a text's many rare words would learn the training rows by heart at once.
     """
 
-    def __init__(self, field: Field, members: int, outputs: int, sparse: bool) -> None:
+    def __init__(self, name: str, field: Field, members: int, outputs: int, sparse: bool) -> None:
+        self.field = name
         self.lookup = Lookup(field, Parameter(filled((field.vocab or 0, members * outputs), 0), sparse))
         self.rows = Buffer(filled((), 0))
         self._shape = members, outputs

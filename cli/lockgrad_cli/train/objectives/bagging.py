@@ -73,7 +73,7 @@ class Bagging(Supervised):
         objective, encoding = super().for_split(split), self._encoding
         has_folds = self._fold is not None and self._fold in split.fields and encoding.folds > 1
         if has_folds and encoding.task is Task.CLASSES and not encoding.heads:
-            labels, folds = (split.fields[name or ""][split.rows] for name in (self.target, self._fold))
+            labels, folds = split.gather([self.target or "", self._fold or ""]).values()
             if labels.ndim == 1:
                 pairs = np.unique(labels * encoding.folds + folds)
                 classes, counts = np.unique(pairs // encoding.folds, return_counts=True)
