@@ -1,5 +1,6 @@
 """The errors that end a command with a message and an exit code, not with a traceback."""
 
+import importlib.util
 from typing import Any
 
 
@@ -17,3 +18,11 @@ class InputError(TrainerError):
     """A config, a data file or an argument is refused; nothing was trained or lost."""
 
     exit_code = 2
+
+
+def missing_package(extra: str, *packages: str) -> str | None:
+    """Words for the first of an extra's packages that is not installed, with the command that installs it."""
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            return f"the {package} package: pip install 'lockgrad[{extra}]'"
+    return None

@@ -1,14 +1,13 @@
 """A pretrained model's tokenizer, on the `tokenizers` library."""
 
 import functools
-import importlib.util
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from lockgrad_cli.data.model_files import ADDED_TOKENS, PIECES, TOKENIZER, TOKENIZER_CONFIG, ModelFiles
-from lockgrad_cli.errors import InputError
+from lockgrad_cli.errors import InputError, missing_package
 
 if TYPE_CHECKING:
     import tokenizers
@@ -32,8 +31,8 @@ class Tokenizer:
     @classmethod
     def of(cls, files: ModelFiles) -> Self:
         """A model's own tokenizer."""
-        if importlib.util.find_spec("tokenizers") is None:
-            raise InputError("tokens need the tokenizers package: pip install 'lockgrad[pretrained]'")
+        if missing := missing_package("pretrained", "tokenizers"):
+            raise InputError(f"tokens need {missing}")
         if TOKENIZER not in files and not _has_plain_word_pieces(files):
             raise InputError(
                 f"the model {files.name} has no {TOKENIZER}; transformers writes one with "

@@ -1,13 +1,12 @@
 """A trained model as an ONNX file."""
 
-import importlib.util
 import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lockgrad.core.tensor import Tensor
 from lockgrad_cli.data import Encoding, Task
-from lockgrad_cli.errors import InputError
+from lockgrad_cli.errors import InputError, missing_package
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.outputs import OutputKind
 
@@ -23,8 +22,8 @@ def export_onnx(run: TrainedModel, *, columns: bool = False) -> "onnx.ModelProto
 
     With `columns`, it starts from a table's raw columns.
     """
-    if importlib.util.find_spec("onnx") is None:
-        raise InputError("exporting needs the onnx package: pip install 'lockgrad[onnx]'")
+    if missing := missing_package("onnx", "onnx"):
+        raise InputError(f"exporting needs {missing}")
     if columns:
         from lockgrad_cli.inference.onnx_table import export_table
 

@@ -1,7 +1,6 @@
 """Finding a pretrained model's files: in a folder, or by name through huggingface_hub and its cache."""
 
 import contextlib
-import importlib.util
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from lockgrad_cli.data.model_files import (
     TOKENIZER_CONFIG,
     ModelFiles,
 )
+from lockgrad_cli.errors import missing_package
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 DESCRIPTIONS = (
@@ -33,8 +33,8 @@ _EXTRA = ("huggingface_hub", "ml_dtypes", "tokenizers")
 
 def model_files(model: str, revision: str | None = None) -> ModelFiles:
     """All that describes a model, but not its weights. `model` is a name, or a folder's absolute path."""
-    if missing := [package for package in _EXTRA if not importlib.util.find_spec(package)]:
-        raise ArgumentError("model", f"needs the {missing[0]} package: pip install 'lockgrad[pretrained]'")
+    if missing := missing_package("pretrained", *_EXTRA):
+        raise ArgumentError("model", f"needs {missing}")
     if _is_folder(model) and not Path(model).is_dir():
         raise ArgumentError("model", f"{model} is no folder")
     if _is_folder(model) and revision:

@@ -6,7 +6,6 @@ search is the same for any number of jobs, and however often it is interrupted o
 
 import dataclasses
 import hashlib
-import importlib.util
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ import numpy as np
 
 from lockgrad.errors import LockgradError
 from lockgrad_cli.config import ConfigError
-from lockgrad_cli.errors import InputError
+from lockgrad_cli.errors import InputError, missing_package
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.runs.ranking import Outcome, badness
 from lockgrad_cli.sweep.ranges import Range
@@ -70,8 +69,8 @@ class Search:
 
     def __init__(self, job: Path, overrides: Sequence[str], space: SearchSpace) -> None:
         """Check the job at both ends of each range and with each choice, as a grid is checked."""
-        if importlib.util.find_spec("optuna") is None:
-            raise InputError("--trials needs the optuna package: pip install 'lockgrad[search]'")
+        if missing := missing_package("search", "optuna"):
+            raise InputError(f"--trials needs {missing}")
         self._job, self._overrides = job, overrides
         ranges = {key: self._typed_range(space, key) for key in space.ranges}
         self.space = dataclasses.replace(space, ranges=ranges)

@@ -4,7 +4,6 @@ Every rank of a job runs it, and the ranks agree on whatever a clock or a signal
 """
 
 import dataclasses
-import importlib.util
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -26,6 +25,7 @@ from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import device_memory, step_settings
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.distributed.sharding import ShardedState
+from lockgrad_cli.errors import missing_package
 from lockgrad_cli.memory import require_memory
 from lockgrad_cli.model import weights
 from lockgrad_cli.model.build import layer_key
@@ -281,10 +281,8 @@ class Trainer:
 
     def check(self) -> None:
         """Refuse a job that cannot be traced or is too large for the machine. Nothing is allocated."""
-        if self.config.log.tensorboard and not importlib.util.find_spec("tensorboardX"):
-            raise self.config.error(
-                "log.tensorboard", "needs the tensorboardX package: pip install 'lockgrad[tensorboard]'"
-            )
+        if self.config.log.tensorboard and (missing := missing_package("tensorboard", "tensorboardX")):
+            raise self.config.error("log.tensorboard", f"needs {missing}")
         ranks = self.config.parallel.devices if self._one_host else self.group.local_size
         advice = "make the network or `data.batch_size` smaller"
         if self.model.encoding:
