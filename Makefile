@@ -5,7 +5,7 @@ GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: run test test-slow test-all lint docs lock bench bench-tables bench-finetune gpu-check
+.PHONY: run test test-slow test-all test-windows test-arm lint docs lock bench bench-tables bench-finetune gpu-check
 
 run: .venv/.installed  ## Train the digits example
 	$(BIN)/trainer run configs/digits.yaml
@@ -17,6 +17,12 @@ test-slow: .venv/.installed-dev  ## The tests that take long or need other tools
 	$(PYTEST) -m "slow or gpu" -rs
 
 test-all: test test-slow
+
+test-windows:  ## The reference cases and chosen tests, under Wine
+	.ci/windows $(ARGS)
+
+test-arm:  ## The reference cases and chosen tests, on AArch64 under qemu
+	.ci/arm $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
