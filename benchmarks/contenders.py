@@ -1,8 +1,8 @@
 """Running one job on the `trainer` on PATH, or on a peer, in a process of its own."""
 
 import json
-import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -59,17 +59,16 @@ def cold_compile_seconds(job):
         return our_summary(job, "train.steps=1", environment=environment)["compile_seconds"]
 
 
-def step_size(job):
-    """The nodes in a step's graph, and the floating-point operations in its matrix products."""
+def step_nodes(job):
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["trainer", "check", job, "--emit", folder], check=True, capture_output=True)
-        graph, schedule = (Path(folder, name).read_text() for name in ("graph.txt", "schedule.txt"))
-    products = [line for line in schedule.splitlines() if line.startswith("  matmul")]
-    in_branches = sum("in a branch" in line for line in products)
+        return Path(folder, "graph.txt").read_text(encoding="utf-8").count("\n%")
 
-    def operations(line):
-        # Of a `switch`, one case runs in a step, with a forward product and two backward ones.
-        share = 3 / in_branches if "in a branch" in line else 1
-        return 2 * math.prod(map(int, line.split()[1].split("×"))) * share
 
-    return graph.count("\n%"), sum(map(operations, products))
+def step_operations(job, *settings):
+    """The floating-point operations in the products that a step runs, as `--profile` counts them."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*our_command(job, folder, "train.steps=2", *settings), "--profile"]
+        printed = subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
+    found = re.search(r"([\d,]+) floating-point operations", printed)
+    return int(found[1].replace(",", "")) if found else 0

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import workloads
-from contenders import PEERS, our_step, peer_step, step_size
+from contenders import PEERS, our_step, peer_step, step_operations
 from limit import operations_per_second
 
 # What holds each library to AVX2: PyTorch's own kernels, its oneDNN and MKL, and XLA.
@@ -40,7 +40,7 @@ def race(job, peers, rounds, settings, limit):
     memory_ratio = memory["ours"] / min(memory[name] for name in peers)
     ratio = min(times[name] for name in peers) / times["ours"]
     listed = ", ".join(f"{name} {microseconds:.0f} us" for name, microseconds in times.items())
-    share = step_size(job)[1] / times["ours"] * 1e6 / limit
+    share = step_operations(job, *settings) / times["ours"] * 1e6 / limit
     shares = f"{share:.0%} of the limit, {memory_ratio:.2f} of the memory"
     print(f"{job.stem}: {ratio:.2f}x ({listed}), {shares}", flush=True)
     return {"ratio": ratio, "microseconds": times, "share_of_limit": share, "megabytes": memory}

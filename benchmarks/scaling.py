@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import workloads
-from contenders import cold_compile_seconds, our_step_time, step_size
+from contenders import cold_compile_seconds, our_step_time, step_nodes, step_operations
 
 LARGER = {
     "mlp": {
@@ -26,7 +26,7 @@ OPERATIONS_IN_A_RUN = 3e11  # about a second
 def measure(folder, name, sizes):
     """The microseconds that an operation takes, the seconds of a cold compile, and the graph's nodes."""
     job = workloads.write(folder, name, **sizes)
-    nodes, operations = step_size(job)
+    nodes, operations = step_nodes(job), step_operations(job)
     length = f"train.steps={max(int(OPERATIONS_IN_A_RUN / operations), 3)}"
     step = median(our_step_time(job, length) for _ in range(3))
     return step / operations, cold_compile_seconds(job), nodes

@@ -44,6 +44,8 @@ def print_profile(kernels: Sequence[KernelTime], steps: int) -> None:
     print_line()
     print_table(_COLUMNS, rows, title="Layers, slowest first", footer=row("", kernels))
     print_line("Times are summed over the threads, so a speed is that of one core.")
+    if operations := sum(each.operations for each in kernels):
+        print_line(f"A step's products take {operations / steps:,.0f} floating-point operations.")
 
 
 def _seconds(kernels: Sequence[KernelTime]) -> float:
