@@ -2,13 +2,12 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Self, TypeVar
 
-from lockgrad.core.context import Trace, default_float, enable_grad
-from lockgrad.core.random import keyed
-from lockgrad.core.tensor import Tensor, as_tensor, placeholder
+from lockgrad.core.context import default_float, enable_grad
+from lockgrad.core.tensor import Tensor, as_tensor
 from lockgrad.errors import ArgumentError
 from lockgrad.ir.dtypes import Shape
 from lockgrad.messages import listed
@@ -23,47 +22,40 @@ from lockgrad_cli.model.build import Model, batch_fields, build_model, in_sectio
 from lockgrad_cli.model.python_source import fields_named, loss_method, pointing_at
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX
 from lockgrad_cli.train.batches import Batch, Batches, Tensors
-from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
+from lockgrad_cli.train.metrics import score_names
 from lockgrad_cli.train.objectives.base import (
-    OUTPUT,
-    TARGET,
-    WEIGHTS,
     Noise,
-    Objective,
     Optimizers,
     maps_pixels,
     minimize_with_metrics,
 )
+from lockgrad_cli.train.objectives.single import SingleNetwork, traced
 
 Result = TypeVar("Result")
 
 _LOGGED_ANYWAY = ("step", "epoch", "lr", "grad_norm")
 
 
-class OwnLoss(Objective):
+class OwnLoss(SingleNetwork):
     """The model's `loss` returns a scalar, or a dict of scalars with `loss`. Each is a mean over the rows."""
 
-    loss_name = "loss"
     logits_from = None
     validates_with_noise = True
 
     def __init__(
         self, network: NetworkConfig, encoding: Encoding, fields: Mapping[str, Field], dtype: str
     ) -> None:
-        readable = {name: field for name, field in fields.items() if name != encoding.weight}
-        self.model = self.predictor = build_model(network, encoding, readable, dtype)
-        self.networks = {"network": self.model}
+        super().__init__(network, encoding, fields, dtype)
         if (method := loss_method(self.model.module)) is None:
             choices = f"choose from {', '.join(sorted(Loss.types))}, or give the model a `loss` method"
             raise ArgumentError("loss", f"is missing; {choices}")
         self._method = _Method(method)
         with in_section("network"):
             self._read = fields_named(self.model.module, fields, None, "loss")
-        self.weight = encoding.weight
         if self.weight and self.weight not in self._read:
             problem = f"the model's `loss` method must take the field `{self.weight}`, and apply it"
             raise ArgumentError("data.weight", problem)
-        self.metric_names, self._encoding = list(_traced(self.model, self._results, fields)), encoding
+        self.metric_names = list(_traced(self.model, self._results, fields))
         for name, mask in encoding.masks.items():
             if name in self._read and mask not in self._read:
                 problem = f"`loss` reads `{name}`, whose rows are padded, so it must take `{mask}` too"
@@ -90,14 +82,8 @@ class OwnLoss(Objective):
         with enable_grad():  # The model may call `lockgrad.grad`, as a physics-informed loss does.
             results = {name: value.detach() for name, value in self._results(fields).items()}
         if self.target:
-            output = self.classes_last(self.predict_step(fields)["output"])
-            results |= {OUTPUT: output, TARGET: fields[self.target]}
-            if weights := self.masks.get(self.target) or self.weight:
-                results[WEIGHTS] = fields[weights]
+            results |= self._scored(self.predict_step(fields)["output"], fields)
         return results
-
-    def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
-        return make_scorer(self._encoding, names, threshold) if self.target else None
 
     def predict_step(self, fields: Tensors) -> Tensors:
         with enable_grad():
@@ -177,8 +163,7 @@ def _class_axis(model: Model, fields: Mapping[str, Field], target: str) -> tuple
 def _traced(model: Model, function: Callable[[Tensors], Result], fields: Mapping[str, Field]) -> Result:
     """What a function gives for a batch outside training, with shapes but no values."""
     model.module.eval()
-    with Trace() as trace, keyed(0, 0):
-        result = function({name: placeholder(trace, name, f.shape, f.dtype) for name, f in fields.items()})
+    result = traced(function, fields)
     model.module.train()
     return result
 

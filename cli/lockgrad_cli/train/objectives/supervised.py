@@ -2,12 +2,11 @@
 
 import copy
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Literal, Self
 
-from lockgrad.core.context import Trace, scope
-from lockgrad.core.random import keyed
-from lockgrad.core.tensor import Tensor, placeholder
+from lockgrad.core.context import scope
+from lockgrad.core.tensor import Tensor
 from lockgrad.errors import ArgumentError, BoundsError, ShapeError
 from lockgrad.messages import listed
 from lockgrad.nn.loss_functions import WeightedSum, class_axis
@@ -15,35 +14,29 @@ from lockgrad.nn.losses import CrossEntropy, Loss
 from lockgrad.specs import Field, Network
 from lockgrad_cli.config import NetworkConfig
 from lockgrad_cli.data import Encoding, Split, Task
-from lockgrad_cli.model.build import build_model, in_section, layer_key
+from lockgrad_cli.model.build import in_section, layer_key
 from lockgrad_cli.train.batches import Batch, Batches, Tensors
 from lockgrad_cli.train.class_labels import holds_ignored, loss_for
-from lockgrad_cli.train.metrics import Scorer, make_scorer, score_names
+from lockgrad_cli.train.metrics import score_names
 from lockgrad_cli.train.objectives.base import (
-    OUTPUT,
-    TARGET,
-    WEIGHTS,
-    Objective,
     Optimizers,
     maps_pixels,
     minimize,
 )
 from lockgrad_cli.train.objectives.heads import loss_of_heads
+from lockgrad_cli.train.objectives.single import SingleNetwork, traced
 
 
-class Supervised(Objective):
+class Supervised(SingleNetwork):
     """A loss such as `mean` needs no target, and then the loss is the only metric."""
 
-    loss_name = "loss"
     _has_unseen_classes = False
 
     def __init__(
         self, network: NetworkConfig, loss: Loss, encoding: Encoding, fields: Mapping[str, Field], dtype: str
     ) -> None:
-        self._loss, self._encoding, self.weight = loss, encoding, encoding.weight
-        readable = {name: field for name, field in fields.items() if name != encoding.weight}
-        self.model = self.predictor = build_model(network, encoding, readable, dtype)
-        self.networks = {"network": self.model}
+        self._loss = loss
+        super().__init__(network, encoding, fields, dtype)
         self.logits_from = None if encoding.task is Task.VALUES else self.model
         self.metric_names = ["loss"]
         if loss.needs_target:
@@ -52,7 +45,7 @@ class Supervised(Objective):
                 raise ArgumentError("data.target", problem)
             self.target = encoding.target
             self.metric_names += score_names(encoding)
-        self._fit_loss(fields)
+        traced(self._fit_loss, fields)
 
     def train_step(self, batches: Batches, optimizers: Optimizers, rate: Tensor) -> Tensors:
         def loss_of(batch: Batch) -> WeightedSum:
@@ -66,9 +59,7 @@ class Supervised(Objective):
         output, target = self.predict_step(fields)["output"], self.target
         if target is None:
             return self._mean_loss(output, fields)
-        scored = {OUTPUT: self.classes_last(output), TARGET: fields[target]}
-        if (weights := self._weights(fields)) is not None:
-            scored[WEIGHTS] = weights
+        scored = self._scored(output, fields)
         if self._has_unseen_classes:
             labels = fields[target]
             seen = (labels >= 0) | (labels == self._encoding.ignore_index)
@@ -77,9 +68,6 @@ class Supervised(Objective):
             )
             output, fields = output.where(seen.reshape(by_case), 0), fields | {target: labels.where(seen, 0)}
         return self._mean_loss(output, fields) | scored
-
-    def scorer(self, names: Collection[str] | None = None, threshold: float | None = None) -> Scorer | None:
-        return make_scorer(self._encoding, names, threshold) if self.target else None
 
     def for_split(self, split: Split) -> Self:
         objective = copy.copy(self)
@@ -107,10 +95,6 @@ class Supervised(Objective):
                 return loss_of_heads(self._loss, heads, output, target, weights)
             return self._loss.terms(output, target, weights).sum()
 
-    def _weights(self, fields: Tensors) -> Tensor | None:
-        """How much each row counts; or for a target with a value for each token, which tokens do."""
-        return fields.get(self._encoding.masks.get(self.target or "") or self.weight or "")
-
     def _check_padding(self, network: Network) -> None:
         """Refuse an output for each token unless the target, too, has a value for each, and the reverse."""
         if network.output_padding and self.target not in self._encoding.masks:
@@ -132,33 +116,31 @@ class Supervised(Objective):
             return {"loss": summed.total / rows, "loss_weight": summed.weight / rows}
         return {"loss": summed.mean()}
 
-    def _fit_loss(self, fields: Mapping[str, Field]) -> None:
-        """Trace one batch, settle what the loss leaves open, and refuse an output that misfits the target."""
-        with Trace() as trace, keyed(0, 0):
-            batch = {name: placeholder(trace, name, each.shape, each.dtype) for name, each in fields.items()}
-            with in_section("network"):
-                output = self.predict_step(batch)["output"]
-            if isinstance(self.model.module, Network):
-                self._check_padding(self.model.module)
-            if self.target is None:
-                return
-            if isinstance(self._loss, CrossEntropy) and not self._encoding.heads:
-                self.class_axis = axis = self._find_class_axis(self._loss, output, batch)
-                self._loss = dataclasses.replace(self._loss, axis=axis)
-            outputs = output.shape[self.class_axis] if output.shape else 1
-            self._loss = loss_for(self._loss, self._encoding, outputs)
-            try:
-                with in_section("loss"):
-                    self._loss_of(output, batch)
-                _check_classes(self.classes_last(output), self._encoding)
-            except ShapeError as error:
-                if not self.model.layers:
-                    raise ArgumentError("network.factory", str(error)) from None
-                last = [built for built in self.model.layers if built.depth == 0][-1]
-                advice = f"a last `linear` with `out: auto` gives the {self._encoding.output_width} that"
-                if last.channels_first and batch[self.target].ndim > 2:
-                    advice = "a last convolution with `out: auto` gives the channels that"
-                raise ArgumentError(layer_key(last.path), f"{error}; {advice} the target needs") from None
+    def _fit_loss(self, batch: Tensors) -> None:
+        """Settle what the loss leaves open, and refuse an output that misfits the target."""
+        with in_section("network"):
+            output = self.predict_step(batch)["output"]
+        if isinstance(self.model.module, Network):
+            self._check_padding(self.model.module)
+        if self.target is None:
+            return
+        if isinstance(self._loss, CrossEntropy) and not self._encoding.heads:
+            self.class_axis = axis = self._find_class_axis(self._loss, output, batch)
+            self._loss = dataclasses.replace(self._loss, axis=axis)
+        outputs = output.shape[self.class_axis] if output.shape else 1
+        self._loss = loss_for(self._loss, self._encoding, outputs)
+        try:
+            with in_section("loss"):
+                self._loss_of(output, batch)
+            _check_classes(self.classes_last(output), self._encoding)
+        except ShapeError as error:
+            if not self.model.layers:
+                raise ArgumentError("network.factory", str(error)) from None
+            last = [built for built in self.model.layers if built.depth == 0][-1]
+            advice = f"a last `linear` with `out: auto` gives the {self._encoding.output_width} that"
+            if last.channels_first and batch[self.target].ndim > 2:
+                advice = "a last convolution with `out: auto` gives the channels that"
+            raise ArgumentError(layer_key(last.path), f"{error}; {advice} the target needs") from None
 
     def _find_class_axis(self, loss: CrossEntropy, output: Tensor, batch: Tensors) -> Literal[1, -1]:
         """A convolution has its classes on axis 1, and so has a Python model that maps pixels to pixels."""
