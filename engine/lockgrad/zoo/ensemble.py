@@ -14,6 +14,7 @@ from lockgrad.core.tensor import Tensor, checked_ids, einsum, take
 from lockgrad.ir.dtypes import Array, Shape
 from lockgrad.nn import Buffer, Dropout, Module, Parameter, functional
 from lockgrad.nn.init import Fan, Normal, Uniform, filled
+from lockgrad.outliers import without_wild
 from lockgrad.specs import Field
 
 FEATURES = "x"
@@ -24,9 +25,6 @@ _CLIP = 3
 _HALF_TRUSTED_COUNT = 30
 _MOST_SAMPLED_VALUES, _FEWEST_SAMPLED_ROWS = 1 << 19, 256
 _BLOCK_ROWS = 1 << 14
-# Next to a value this many deviations away, float32 has three digits left to tell the others apart.
-_WILD_DEVIATIONS = 10_000
-_MOST_WILD_VALUES, _MOST_WILD_SHARE = 3, 0.05
 
 
 class Ensemble(Module):
@@ -240,22 +238,6 @@ class BatchedLinear(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return einsum("nmi,moi->nmo", x, self.weight) + self.bias
-
-
-def without_wild(values: Array) -> Array:
-    """The values, but for a few different ones that are vastly far from the rest, such as a code 999999999.
-
-    Each different value counts once, so such a code is found however many rows have it.
-    """
-    distinct = np.unique(values)
-    if len(distinct) < 3:
-        return values
-    distances = np.abs(distinct - distinct[len(distinct) // 2])
-    tame = distinct[distances <= _WILD_DEVIATIONS * np.median(distances)]
-    if not 0 < len(distinct) - len(tame) <= max(_MOST_WILD_VALUES, _MOST_WILD_SHARE * len(distinct)):
-        return values
-    kept: Array = values[(values >= tame[0]) & (values <= tame[-1])]
-    return kept
 
 
 def _uniform(shape: Shape, fan: Fan) -> Parameter:

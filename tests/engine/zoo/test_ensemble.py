@@ -3,7 +3,7 @@ import pytest
 
 from lockgrad import Tensor
 from lockgrad.specs import Field
-from lockgrad.zoo.ensemble import Ensemble, without_wild
+from lockgrad.zoo.ensemble import Ensemble
 
 SIZES = {"members": 3, "hidden": (5, 4), "bins": 4, "number_dim": 2, "id_dim": 2, "dropout": 0.0}
 ROWS = 41
@@ -91,18 +91,3 @@ def test_ids_that_training_never_saw_are_all_alike():
     found = outputs(model, user=np.arange(5))
     np.testing.assert_array_equal(found[3], found[4])
     assert not np.allclose(found[0], found[4])
-
-
-@pytest.mark.parametrize(
-    ("tame", "wild"),
-    [
-        ([0, 1, 1], [999999999] * 9),
-        ([*range(20)], [-1e9, 1e12]),
-        ([0] * 9 + [1e9], []),
-        ([*np.exp(np.linspace(-7, 7, 50))], []),
-        ([*np.linspace(0, 1, 60), *np.linspace(1e6, 1e7, 40)], []),
-    ],
-    ids=["a code", "both ends", "two values", "a long tail", "two scales"],
-)
-def test_only_a_few_values_far_from_the_rest_are_wild(tame, wild):
-    assert without_wild(np.array(tame + wild, float)).tolist() == tame

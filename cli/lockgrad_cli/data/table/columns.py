@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lockgrad.messages import counted, listed
-from lockgrad.zoo.ensemble import without_wild
+from lockgrad.outliers import without_wild
 from lockgrad_cli.data.dialect import DateOrder, DecimalMark
 from lockgrad_cli.data.encoding import Array, Floats, Integers, Mask
 from lockgrad_cli.data.labels import (
