@@ -30,12 +30,11 @@ from lockgrad.backends.cpu.codegen.function import (
 from lockgrad.backends.cpu.codegen.loops import blocks
 from lockgrad.backends.cpu.codegen.pointers import MOST_LANES, Pointer
 from lockgrad.backends.cpu.codegen.sections import MOST_UNROLLED, choose_sections
-from lockgrad.backends.cpu.codegen.tiles import Strip, Tile
+from lockgrad.backends.cpu.codegen.tiles import Strip, Tile, in_each_line
 from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.ops import ceil_div
-from lockgrad.core.storage import CACHE_LINE
 from lockgrad.ir.ops.reductions import total_type
 
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind, and to be worth unrolling
@@ -246,7 +245,7 @@ class Matmul:
         for offset in tile.each_row():
             row = tile.row(offset)
             with nullcontext() if section.ends_sum is None else function.when(section.ends_sum):
-                for column in range(0, tile.panel.width, CACHE_LINE // self.dtype.itemsize):
+                for column in in_each_line(tile.panel.width, self.loop.shape[self.column_axis], self.dtype):
                     self.body.fetch({**row, self.column_axis: row[self.column_axis] + column})
             if self.sections.fetches_next_panel:
                 self._fetch_next_panel(tile.panel, section, row)

@@ -19,11 +19,18 @@ from lockgrad.backends.cpu.target import element_cost
 from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.core.storage import CACHE_LINE
-from lockgrad.ir.dtypes import Shape
+from lockgrad.ir.dtypes import DType, Shape
 
 _LARGEST_INLINE_EPILOGUE = 8  # instructions an element; a longer one is not repeated for each row of a tile
 _TERMS_AHEAD, _LINES_AHEAD_IN_A_SET = 16, 4
 _CACHE_WAY = 4096  # bytes; addresses that far apart share a set of the first-level cache
+
+
+def in_each_line(width: int, stride: int, dtype: DType) -> list[int]:
+    """An offset in each cache line of `width` elements, in rows that may not start on a line."""
+    line = CACHE_LINE // dtype.itemsize
+    last = [width - 1] if stride % line and (width - 1) % line else []
+    return [*range(0, width, line), *last]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +63,7 @@ class Strip:
     def fetch(self, term: Point, shift: Integer) -> None:
         """Prefetch what lies so many elements after a term."""
         start = self.at(term) + shift
-        for offset in range(0, max(self.width, 1), CACHE_LINE // self.start.dtype.itemsize):
+        for offset in in_each_line(max(self.width, 1), self.strides[-1], self.start.dtype):
             (start + offset).prefetch()
 
 
