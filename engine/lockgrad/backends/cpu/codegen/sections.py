@@ -14,9 +14,9 @@ from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.ops.reductions import RUN
 
-_PANEL_SHARE = 1 / 2  # of the first-level cache
-_LEFT_SHARE = _WAITING_SHARE = 1 / 4  # of the second
-_MOST_CACHE = 1 << 20  # bytes that are counted on, since the shares of it lie on the stack
+_PANEL_SHARE = 3 / 4  # of the first-level cache
+_LEFT_SHARE, _WAITING_SHARE = 1 / 4, 1 / 2  # of the second
+_LARGEST_SHARE = 256 << 10  # bytes, since it may lie on the stack
 _FEWEST_READS = 3  # of a packed copy, to be worth making
 _FEWEST_TERMS = 128  # that a row is counted as, so that a short sum's section is not much taller
 MOST_UNROLLED = 4  # terms
@@ -50,7 +50,9 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
     batch_axes = [axis for axis in outer if right.strides[axis]]
     tiled = [*tiling.whole_axes, tiling.row_axis]
     row_axes = [*(axis for axis in outer if axis not in (*batch_axes, *tiled)), *tiled]
-    second = min(caches.second, _MOST_CACHE) // size
+    left_room, waiting_room = (
+        min(caches.second * share, _LARGEST_SHARE) / size for share in (_LEFT_SHARE, _WAITING_SHARE)
+    )
 
     if loop.adds_in_runs:
         sides = _run(lengths, loop.reduced)
@@ -59,11 +61,9 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
         sides = _box(lengths, loop.reduced, most_terms, MOST_UNROLLED)
     terms, is_sum_cut = math.prod(sides.values()), any(sides[axis] < lengths[axis] for axis in sides)
     height = tiling.rows * math.prod(lengths[axis] for axis in tiling.whole_axes)
-    sides |= _box(
-        lengths, row_axes, max(second * _LEFT_SHARE / max(terms, _FEWEST_TERMS), height), tiling.rows
-    )
+    sides |= _box(lengths, row_axes, max(left_room / max(terms, _FEWEST_TERMS), height), tiling.rows)
     rows = math.prod(sides[axis] for axis in row_axes)
-    most_columns = second * _WAITING_SHARE / rows if is_sum_cut else math.inf
+    most_columns = waiting_room / rows if is_sum_cut else math.inf
     sides |= _box(lengths, [column_axis], most_columns, tiling.columns) | dict.fromkeys(batch_axes, 1)
 
     def is_scattered(operand: Address, width: int) -> bool:
@@ -83,7 +83,9 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
         packs_right=far_right and rows > _FEWEST_READS * height,
         fetches_left=far_left,
         fetches_right=far_right,
-        fetches_next_panel=far_right and is_one_stride and loop.depth * lengths[column_axis] > second,
+        fetches_next_panel=far_right
+        and is_one_stride
+        and loop.depth * lengths[column_axis] * size > caches.second,
     )
 
 

@@ -9,6 +9,7 @@ from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.backends.cpu.codegen.sections import choose_sections
+from lockgrad.backends.cpu.codegen.tiles import in_each_line
 from lockgrad.backends.cpu.codegen.tiling import choose_tiling
 from lockgrad.nn import functional
 from tests.engine.backends.cpu.assembly import assembly
@@ -95,9 +96,17 @@ def test_a_weights_gradient_is_packed_into_a_good_part_of_each_cache(formula, le
     term_bytes = 4 * sections.sides[loop.reduced[-1]]
     assert sections.packs_left
     assert sections.packs_right
-    assert 0.3 < term_bytes * tiling.columns / caches.first < 0.55
+    assert 0.6 < term_bytes * tiling.columns / caches.first < 0.8
     assert 0.15 < term_bytes * sections.sides[tiling.row_axis] / caches.second < 0.3
     assert sections.fetches_next_panel
+
+
+@pytest.mark.parametrize("stride", [300, 1024, 15001])
+@pytest.mark.parametrize("width", [16, 24, 32])
+def test_a_panel_is_prefetched_in_every_line_that_it_touches(width, stride):
+    offsets = in_each_line(width, stride, np.dtype(np.float32))
+    for start in (row * stride + panel * width for row in range(16) for panel in range(2)):
+        assert {(start + each) // 16 for each in offsets} == {(start + each) // 16 for each in range(width)}
 
 
 def test_a_small_product_is_neither_cut_nor_packed():
