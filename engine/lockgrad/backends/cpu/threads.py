@@ -11,8 +11,9 @@ from lockgrad.ir.dtypes import INT64, Array, Spec
 
 MOST_THREADS = 256
 
-_TRIAL_SECONDS = 0.002
-_STEADY_SECONDS = 0.04
+_TRIAL_TOGETHER, _TRIAL_ALONE = 0.002, 0.0005  # seconds; the workers must first wake
+_SHORTEST_STAY, _LONGEST_STAY = 0.002, 0.25
+_STAY_GROWTH = 4
 _CLEAR_GAIN = 0.95
 
 
@@ -20,31 +21,36 @@ class ThreadTuner:
     """Runs a short step on all threads or on one, whichever is faster, and tries the other now and then.
 
     Which is faster depends on how far apart the cores are, and on what else runs on them. Both can change
-    from one second to the next. No result depends on the answer.
+    from one second to the next. A single delay, such as the workers' start, can mislead a trial, so a new
+    choice is tried again soon, and less often each time that it wins. No result depends on the answer.
     """
 
     def __init__(self, guessed_step_seconds: float) -> None:
         self.together = True
-        self._step_seconds = guessed_step_seconds
-        self._to_beat: float | None = None
-        """During a trial of one thread count, the time that a step took with the other."""
-        self._period = 2 * _TRIAL_SECONDS
+        self._step_seconds = dict.fromkeys((True, False), guessed_step_seconds)
+        """The latest time of a step, by `together`."""
+        self._in_trial = False
+        self._period = self._stay = _SHORTEST_STAY
         self._steps, self._seconds = 0, 0.0
 
     def steps_until_review(self) -> int:
-        return max(int((self._period - self._seconds) / self._step_seconds), 0) + 1
+        return max(int((self._period - self._seconds) / self._step_seconds[self.together]), 0) + 1
 
     def record(self, steps: int, seconds: float) -> None:
         self._steps += steps
         self._seconds += seconds
-        self._step_seconds = max(self._seconds / self._steps, 1e-9)
+        latest = self._step_seconds[self.together] = max(self._seconds / self._steps, 1e-9)
         if self._seconds < self._period:
             return
-        if self._to_beat is None:
-            self.together, self._to_beat, self._period = not self.together, self._step_seconds, _TRIAL_SECONDS
+        if not self._in_trial:
+            self.together = not self.together
+            self._period = _TRIAL_TOGETHER if self.together else _TRIAL_ALONE
+        elif latest <= _CLEAR_GAIN * self._step_seconds[not self.together]:
+            self._period = self._stay = _SHORTEST_STAY
         else:
-            self.together ^= self._step_seconds > _CLEAR_GAIN * self._to_beat
-            self._to_beat, self._period = None, _STEADY_SECONDS
+            self.together = not self.together
+            self._period = self._stay = min(_STAY_GROWTH * self._stay, _LONGEST_STAY)
+        self._in_trial = not self._in_trial
         self._steps, self._seconds = 0, 0.0
 
 

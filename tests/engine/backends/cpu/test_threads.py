@@ -8,9 +8,9 @@ from lockgrad.backends.cpu.threads import ThreadTuner
 from tests.modes import as_step, named, normal, run
 
 
-def share_of_steps_together(tuner, together_seconds, alone_seconds):
+def share_of_steps_together(tuner, together_seconds, alone_seconds, total=200_000):
     steps = {True: 0, False: 0}
-    for _ in range(60):
+    while sum(steps.values()) < total:
         count = tuner.steps_until_review()
         steps[tuner.together] += count
         tuner.record(count, count * (together_seconds if tuner.together else alone_seconds))
@@ -22,6 +22,12 @@ def test_the_tuner_follows_whichever_way_is_faster():
     assert share_of_steps_together(tuner, 20e-6, 30e-6) > 0.9
     assert share_of_steps_together(tuner, 45e-6, 30e-6) < 0.1
     assert share_of_steps_together(tuner, 20e-6, 30e-6) > 0.9
+
+
+def test_a_slow_start_of_the_workers_costs_a_short_run_few_steps_on_one_thread():
+    tuner = ThreadTuner(guessed_step_seconds=1e-4)
+    tuner.record(1, 0.005)
+    assert share_of_steps_together(tuner, 40e-6, 70e-6, total=5000) > 0.985
 
 
 X = normal(200, 200)
