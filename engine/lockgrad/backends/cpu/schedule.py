@@ -23,6 +23,7 @@ from lockgrad.compiler.ops import ceil_div
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan, ScanLaunch, kernel_launches, scan_launches
 
 _WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
+_MOVED_IN_A_CYCLE = 16  # bytes, from one core's cache to another's
 _PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
 _PREPARED_BYTES = 16 << 20  # More copies of weights than that would leave the caches before they are read.
 _BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
@@ -272,7 +273,11 @@ class CpuSchedule:
         total = sum(chain.cycles for chain in phase)
         if self.threads > 1 and total >= self.threads * _LONG_SHARE:
             return list(self._shrinking_tasks(phase, total))
-        return self._equal_tasks(phase, min(self.threads, max(int(total / _WORTH_SHARING), 1)))
+        # To work alone, a thread would first have to fetch the rows that the others hold.
+        shared = (launch for chain in phase if chain.is_shared for launch in chain.launches)
+        held = {buffer for launch in shared for buffer in launch.row_wise - launch.writes}
+        alone = total + sum(buffer.spec.nbytes for buffer in held - self._private) / _MOVED_IN_A_CYCLE
+        return self._equal_tasks(phase, min(self.threads, max(int(alone / _WORTH_SHARING), 1)))
 
     def _shrinking_tasks(self, phase: Phase, total: float) -> Iterator[Task]:
         """Cut a long phase into more tasks than threads, so that a slow or shared core holds up no other."""

@@ -3,6 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import nn
+from lockgrad.backends.cpu.schedule import _WORTH_SHARING
 from lockgrad.compiler.plan import scan_launches
 from lockgrad.nn import functional
 from tests.modes import as_step, assert_same_bits, named, normal, schedule_of
@@ -81,6 +82,16 @@ def test_the_products_around_a_recurrence_are_of_plain_matrices():
 
 def test_a_small_step_is_not_shared_out():
     assert schedule_of(tiny(), normal(8, 10), normal(8, 10), threads=16).workers == 1
+
+
+def test_a_light_pass_over_rows_that_the_threads_hold_stays_with_them():
+    def normalized(x, weight):
+        product = x @ weight
+        return product - product.max()
+
+    schedule = schedule_of(normalized, normal(256, 64), normal(64, 64), threads=2)
+    assert len(schedule.phases[-1]) == 2
+    assert sum(task.cycles for task in schedule.phases[-1]) < 2 * _WORTH_SHARING
 
 
 @pytest.mark.parametrize(
