@@ -1,13 +1,12 @@
 """How much memory a process may take, and the refusal of work that needs more."""
 
 import contextlib
-import os
-import resource
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from lockgrad.resources import control_groups
+from lockgrad_cli import system
 from lockgrad_cli.errors import InputError
 
 PROCESS_BYTES = 100_000_000
@@ -27,7 +26,7 @@ class Limit(NamedTuple):
 
 def memory_limit(processes: int = 1, root: Path = Path("/")) -> Limit:
     """The tightest limit on each of so many processes: the machine's, a control group's or `ulimit`'s."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    total = system.physical_memory()
     limits = [Limit(total // processes, f"this machine has {size_in_words(total)}")]
     limits += [
         Limit(size // processes, f"the container or batch job is limited to {size_in_words(size)}")
@@ -54,17 +53,15 @@ def _control_group_limits(root: Path) -> Iterator[int]:
     for folder in control_groups("memory", root):
         for name in ("memory.max", "memory.limit_in_bytes"):
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max" for no limit
-                yield int((folder / name).read_text())
+                yield int((folder / name).read_bytes())
 
 
 def _process_limits() -> Iterator[Limit]:
     """The `ulimit` bounds. They count address space, of which libraries and threads reserve much unused."""
-    for flag, kind, counted in (("-v", resource.RLIMIT_AS, "vms"), ("-d", resource.RLIMIT_DATA, "data")):
-        allowed, _ = resource.getrlimit(kind)
-        if allowed != resource.RLIM_INFINITY:
-            import psutil
+    for flag, allowed in system.ulimits().items():
+        import psutil
 
-            usage = psutil.Process().memory_info()
-            reserved = max(getattr(usage, counted, 0) - usage.rss, 0)  # Only Linux reports `data`.
-            left = max(allowed - reserved, 0)
-            yield Limit(left, f"`ulimit {flag}` leaves {size_in_words(left)}")
+        usage = psutil.Process().memory_info()
+        counted = usage.vms if flag == "-v" else getattr(usage, "data", 0)  # Only Linux reports `data`.
+        left = max(allowed - max(counted - usage.rss, 0), 0)
+        yield Limit(left, f"`ulimit {flag}` leaves {size_in_words(left)}")

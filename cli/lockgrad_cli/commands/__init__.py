@@ -4,11 +4,14 @@ from lockgrad_cli.commands.startup import collector_paused, exiting_on_interrupt
 
 with exiting_on_interrupt(), collector_paused():
     import importlib
+    import io
+    import sys
     from typing import Any
 
     import click
 
     from lockgrad import __version__
+    from lockgrad_cli import system
     from lockgrad_cli.commands.failures import reported_failures
 
 # The summaries are here so that `trainer --help` imports none of the commands.
@@ -49,6 +52,13 @@ class LazyGroup(click.Group):
     def __init__(self, **attributes: Any) -> None:
         # click lists these stand-ins, and suggests one for a misspelt name.
         super().__init__(commands=[click.Command(name) for name in COMMANDS], **attributes)
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        system.prepare_console()
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for the help, and what a user's model prints
+        # On Windows, click would expand `*`, `~` and variables in every argument, even in a quoted prompt.
+        return super().main(*arguments, **options | {"windows_expand_args": False})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

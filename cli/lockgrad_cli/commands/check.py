@@ -7,7 +7,7 @@ import click
 
 from lockgrad.messages import counted
 from lockgrad_cli.check.inspection import LayerSummary, emit, job_warnings, summarize_networks
-from lockgrad_cli.commands.options import force_option, job_argument, json_option, set_option
+from lockgrad_cli.commands.options import UserPath, force_option, job_argument, json_option, set_option
 from lockgrad_cli.config import load_config
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.display.tables import Column, print_table
@@ -31,7 +31,7 @@ Examples:
 @click.option(
     "--emit",
     "emit_folder",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=UserPath(file_okay=False, path_type=Path),
     metavar="DIR",
     help="Write the train step's graph and its generated code there.",
 )

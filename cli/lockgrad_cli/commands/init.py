@@ -1,14 +1,14 @@
 """`trainer init`: write a config to start from."""
 
-import shlex
 from pathlib import Path
 
 import click
 
-from lockgrad_cli.commands.options import PATH, set_option
+from lockgrad_cli.commands.options import PATH, UserPath, set_option
 from lockgrad_cli.display.terminal import print_line, print_notes
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init import examples
+from lockgrad_cli.system import shell_word
 
 
 class InitCommand(click.Command):
@@ -56,7 +56,7 @@ Examples:
 @set_option
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=UserPath(dir_okay=False, path_type=Path),
     metavar="FILE",
     help="Where to write the config. Default: config.yaml.",
 )
@@ -85,7 +85,7 @@ def init_command(
         files = {config: _suggested(data, targets, overrides, pretrained, config)}
     for path in examples.write_new_files(config, files):
         print_line(f"Wrote {path}")
-    print_line(f"Next: trainer run {shlex.quote(str(config))}")
+    print_line(f"Next: trainer run {shell_word(config)}")
 
 
 def _suggested(

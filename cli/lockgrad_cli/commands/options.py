@@ -1,10 +1,21 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-PATH = click.Path(path_type=Path)
+from lockgrad_cli import system
+
+
+class UserPath(click.Path):
+    """A path that may start with `~` on every system."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(system.expanded(Path(value)), param, ctx)
+
+
+PATH = UserPath(path_type=Path)
 
 job_argument = click.argument("job", type=PATH)
 

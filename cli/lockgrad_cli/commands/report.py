@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from lockgrad.messages import counted
-from lockgrad_cli.commands.options import PATH, force_option, set_option
+from lockgrad_cli import system
+from lockgrad_cli.commands.options import PATH, UserPath, force_option, set_option
 from lockgrad_cli.commands.results import threshold_option
 from lockgrad_cli.display.terminal import Styled, print_line, print_warning
 from lockgrad_cli.report.findings import ReportOptions
@@ -24,7 +25,7 @@ Examples:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--out",
-    type=click.Path(path_type=Path, dir_okay=False),
+    type=UserPath(path_type=Path, dir_okay=False),
     default="report.html",
     show_default=True,
     help="The page to write.",
@@ -52,7 +53,8 @@ def report_command(
     """
     if labels and not data:
         raise click.UsageError("--labels goes with --data")
+    paths = [path for run in runs for path in system.matching(run)]
     count = write_report(
-        runs, out, ReportOptions(data, labels, threshold, overrides), print_warning, force=force
+        paths, out, ReportOptions(data, labels, threshold, overrides), print_warning, force=force
     )
     print_line(f"Wrote a report of {counted(count, 'run')} to ", Styled(str(out), "bold"))

@@ -14,6 +14,8 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 20_000
 MAX_DEPTH = 100
 
+BACKSLASH_ADVICE = "within double quotes a backslash starts an escape, so write a path with `/`"
+
 SYNONYMS = {"lr": "learning_rate", "learning_rate": "lr"}
 
 

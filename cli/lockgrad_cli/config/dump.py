@@ -4,6 +4,7 @@ import dataclasses
 import io
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,6 +13,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from lockgrad.component import Component
 from lockgrad.optim import Adagrad
 from lockgrad_cli.config.hints import PARSERS, keys_of
+from lockgrad_cli.config.networks import Factory
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.runs.dotted import dotted_values
 
@@ -20,8 +22,8 @@ _FIXED_SECTIONS = ("seed", "dtype", "loss", "network", "data")
 _FREE_KEYS = re.compile(
     r"""network\.(?!args\.).*\.(shard|target)  # where a layer lies; a Python model's arguments are no layers
     | data\.(  # where the rows lie and how they are spelt, which their fingerprint checks
-        path | labels | validation\..* | separator | quotes | decimal | encoding | header_row | date_order
-        | in_memory
+        path | images | labels | validation\..* | separator | quotes | decimal | encoding | header_row
+        | date_order | in_memory
     )""",
     re.VERBOSE,
 )
@@ -29,6 +31,10 @@ _FREE_KEYS = re.compile(
 
 def to_tree(part: Any) -> Any:
     """A config or any part of one as dicts, lists and scalars, without the keys that are not set."""
+    if isinstance(part, Path):
+        return part.as_posix()  # Every system reads forward slashes.
+    if isinstance(part, Factory):
+        return f"{to_tree(part.path)}:{part.name}"
     if isinstance(part, tuple(PARSERS)):
         return str(part)
     if isinstance(part, tuple | list):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -15,8 +16,9 @@ from pydantic_core import CoreSchema, SchemaValidator, ValidationError, core_sch
 
 from lockgrad.component import Component
 from lockgrad.expression import Expression
-from lockgrad_cli.config.document import Entry
+from lockgrad_cli.config.document import BACKSLASH_ADVICE, Entry
 from lockgrad_cli.config.networks import Factory, ModelName
+from lockgrad_cli.system import is_absolute
 
 LARGEST_INTEGER = 2**63 - 1
 
@@ -106,6 +108,10 @@ def absolute_path(text: str, folder: Path) -> Path:
     if not text.strip() or "\0" in text:
         raise ValueError("must be the path of a file or a folder")
     path = folder / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises on `~$notes.csv`)
+    if re.search(r"[\x01-\x1f]", text) and not path.exists():
+        raise ValueError(f"has a control character; {BACKSLASH_ADVICE}")
+    if is_absolute(text) and not Path(text).anchor:
+        return Path(text)  # It is a path of Windows, on another system: messages name it as it is written.
     # A link keeps its own name, since the suffix says what kind of file it is.
     return Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
 
@@ -119,7 +125,10 @@ def _factory(text: str, folder: Path) -> Factory:
 
 def model_name(text: str, folder: Path) -> ModelName:
     path = absolute_path(text, folder)
-    return ModelName(path if path.is_dir() or text.startswith((".", "/", "~")) else text)
+    if is_absolute(text) and not (Path(text).is_absolute() and path.is_dir()):
+        return ModelName(text)  # A run from another system knows its model by this very text.
+    is_folder = path.is_dir() or text.startswith((".", "~"))
+    return ModelName(path.as_posix() if is_folder else text)
 
 
 PARSERS: dict[type, Callable[[str, Path], Any]] = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lockgrad.messages import shortened
 from lockgrad.specs.network import KeyPath
-from lockgrad_cli.config.document import ConfigError, Entry, Origin
+from lockgrad_cli.config.document import BACKSLASH_ADVICE, ConfigError, Entry, Origin
 
 # Closing quotes are optional, so that the scan of a broken file is linear too.
 _TOKEN = r"""(?sx)
@@ -134,6 +134,8 @@ def _syntax_error(message: str, text: str, origin: Origin) -> ConfigError:
     line = min(int(found[1]), len(lines)) if found else len(lines)
     if cause.startswith(("Cannot overwrite", "Cannot declare", "Duplicate")):
         cause = "a key is given twice"
+    elif cause.startswith(("Unescaped '\\'", "Invalid hex")):
+        cause = BACKSLASH_ADVICE
     elif cause == "Invalid value":
         cause = "the value is not valid; text needs quotes, and a number a digit on each side of its point"
     return origin.at(line).refusal(f"this is not valid TOML: {cause}: `{shortened(lines[line - 1].strip())}`")

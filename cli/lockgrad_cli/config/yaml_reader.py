@@ -16,7 +16,7 @@ from ruamel.yaml.reader import ReaderError
 
 from lockgrad.messages import shortened
 from lockgrad.specs.network import KeyPath
-from lockgrad_cli.config.document import ConfigError, Entry, Origin, Problem
+from lockgrad_cli.config.document import BACKSLASH_ADVICE, ConfigError, Entry, Origin, Problem
 
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAGS = {_TAG_PREFIX + name for name in ("str", "int", "float", "bool", "null", "map", "seq")}
@@ -159,6 +159,8 @@ def _syntax_error(error: MarkedYAMLError, text: str, origin: Origin) -> ConfigEr
         problem = "YAML takes no tab here; indent with spaces"
     elif error.problem == "mapping values are not allowed here":
         problem = "a `:` is out of place; check the indentation, and that the line above has its `key: `"
+    elif "escape" in (error.problem or ""):
+        problem += f"; {BACKSLASH_ADVICE}"
     elif error.context and error.context_mark and origin.line is not None:
         problem += f", {error.context} that starts on line {error.context_mark.line + 1}"
     return origin.at(line).refusal(problem)

@@ -12,6 +12,8 @@ from lockgrad_cli.errors import InputError
 GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 1 << 20
 
+_ADDED_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini")
+
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
@@ -46,7 +48,7 @@ def read_at_most(file: io.BufferedIOBase, count: int) -> bytearray:
 def entries(folder: Path) -> list[Path]:
     """A folder's entries in name order, without those that operating systems hide or add."""
     try:
-        paths = sorted(folder.iterdir())
+        paths = sorted(folder.iterdir(), key=lambda path: path.name)  # Windows' paths sort without case.
     except OSError as error:
         raise InputError(f"{folder}: cannot be read as a folder ({error.strerror})") from error
-    return [path for path in paths if not path.name.startswith(".") and path.name != "__MACOSX"]
+    return [path for path in paths if not path.name.startswith(".") and path.name not in _ADDED_NAMES]

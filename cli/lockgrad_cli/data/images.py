@@ -172,7 +172,7 @@ def find_pictures(folder: Path, notes: list[str]) -> list[Path]:
     """The picture files at any depth, in name order."""
     files = list(_walk(folder, ()))
     pictures = [path for path in files if path.suffix.lower() in SUFFIXES and not path.is_fifo()]
-    if strays := sorted(set(files) - set(pictures)):
+    if strays := sorted(set(files) - set(pictures), key=lambda path: path.parts):
         notes.append(f"Skipped {counted(len(strays), 'stray file')}: {_names(strays, folder)}.")
     if not pictures:
         raise InputError(f"{folder}: holds no pictures (files that end in .png, .jpg and the like)")

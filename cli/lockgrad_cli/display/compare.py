@@ -1,7 +1,6 @@
 """What `trainer compare` draws: its progress, then curves, speeds, differences and the verdict."""
 
 import math
-import shlex
 import time
 from collections.abc import Sequence
 
@@ -22,6 +21,7 @@ from lockgrad_cli.display.terminal import (
     write,
 )
 from lockgrad_cli.runs import formatting
+from lockgrad_cli.system import shell_word
 
 _PAUSE_SECONDS = 0.1
 _MOST_TENSORS = 8
@@ -92,7 +92,7 @@ def print_examples(comparisons: Sequence[Comparison]) -> None:
     else:
         checked = f"on all {len(comparisons)} examples, over {counted(steps, 'step')} of each"
         print_remark(_AGREE, f"The rate, the losses, the weights and the optimizer's state match {checked}.")
-    command = shlex.join(["trainer", "compare", *sides, "config.yaml"])
+    command = " ".join(["trainer compare", *map(shell_word, sides), "config.yaml"])
     print_line("\nTo check a job of your own: ", Styled(command, "bold"))
 
 

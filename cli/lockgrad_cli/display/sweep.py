@@ -1,7 +1,6 @@
 """What `trainer sweep` draws: its progress, its ranking, and the schedules of a dry run."""
 
 import contextlib
-import shlex
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -32,6 +31,7 @@ from lockgrad_cli.sweep.ranges import Range
 from lockgrad_cli.sweep.results import Ranking, SeedGroup, SweepFolder, TrialResult
 from lockgrad_cli.sweep.search import Search
 from lockgrad_cli.sweep.trials import Sweep, Trial, planned_rates
+from lockgrad_cli.system import shell_word
 
 _MOST_BARS = 8
 _PLOTTED_RUNS = len(COLOURS) - 1
@@ -144,8 +144,8 @@ def print_sweep(ranking: Ranking, folder: SweepFolder) -> None:
         print_line("  config   ", str(best.outcome.folder.config_path))
     print_line("  results  ", str(folder.results_path))
     if best:
-        print_line("  predict  ", f"trainer predict {shlex.quote(str(folder.path))} DATA")
-        print_line("  report   ", f"trainer report {shlex.quote(str(folder.path))}")
+        print_line("  predict  ", f"trainer predict {shell_word(folder.path)} DATA")
+        print_line("  report   ", f"trainer report {shell_word(folder.path)}")
 
 
 def print_ranges(search: Search) -> None:

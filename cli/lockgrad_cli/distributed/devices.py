@@ -6,8 +6,9 @@ from typing import NamedTuple
 from lockgrad.errors import DeviceError
 from lockgrad.resources import available_threads
 from lockgrad.step import Settings
+from lockgrad_cli import system
 from lockgrad_cli.config import JobConfig
-from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup, require_system_with_ranks
 from lockgrad_cli.memory import PROCESS_BYTES, memory_limit
 
 _ASSUMED_DEVICES_PER_HOST = 8
@@ -49,10 +50,12 @@ def missing_gpu(config: JobConfig, group: ProcessGroup = SINGLE_PROCESS) -> str 
 
 def look_from_child(config: JobConfig) -> None:
     """Look for the job's GPU without starting the driver here, which would be of no use after a fork."""
-    if config.device != "cpu" and (number := _gpu_numbers(config, SINGLE_PROCESS)[-1]) not in _probes:
+    if config.device == "cpu" or system.START_METHOD != "fork":
+        return
+    if (number := _gpu_numbers(config, SINGLE_PROCESS)[-1]) not in _probes:
         import multiprocessing
 
-        with multiprocessing.get_context("fork").Pool(1) as pool:
+        with multiprocessing.get_context(system.START_METHOD).Pool(1) as pool:
             _probes[number] = pool.apply(_probe, [number])
 
 
@@ -96,6 +99,8 @@ def step_settings(config: JobConfig, group: ProcessGroup = SINGLE_PROCESS) -> Se
 
 def require_runnable(config: JobConfig, group: ProcessGroup = SINGLE_PROCESS) -> None:
     """Refuse a job for a processor that is not here. Such a job can still be checked and printed."""
+    if config.parallel.devices > 1:
+        require_system_with_ranks()
     if cause := missing_gpu(config, group):
         advice = "To train without a GPU, set `device: cpu`"
         raise config.error("device", f"cannot use `{config.device}`: {cause}. {advice}")

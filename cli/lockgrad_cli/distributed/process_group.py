@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from lockgrad.errors import LockgradError
+from lockgrad_cli import system
 from lockgrad_cli.errors import InputError, TrainerError
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ SHARED_MEMORY_ONLY = (
 )
 """With this in the ranks' environment, none of them listens on the network."""
 
-_INSTALL_COMMAND = "pip install 'lockgrad[mpi]'"
+_INSTALL_COMMAND = 'pip install "lockgrad[mpi]"'
 _LAUNCH_ADVICE = "use the `mpiexec` beside `trainer`, or `srun --mpi=pmi2`"
 _LOCAL_LAUNCHER = "mpiexec.gforker"
 _SHARED_MEMORY_FILE = re.compile(r"/dev/shm/mpich_shm\S*$", re.MULTILINE)
@@ -108,7 +109,16 @@ def _may_speak_pmix() -> bool:
     return importlib.util.find_spec("mpi4py") is not None and not uses_wheel
 
 
+def require_system_with_ranks() -> None:
+    if system.WINDOWS:
+        raise InputError(
+            "a job on several devices does not run on Windows; run it in WSL, or on one device, which uses "
+            "every core, with --set parallel=null"
+        )
+
+
 def _require_mpi() -> None:
+    require_system_with_ranks()
     if importlib.util.find_spec("mpi4py") is None:
         raise InputError(f"a job on several devices needs MPI; install it with: {_INSTALL_COMMAND}")
 
@@ -157,7 +167,7 @@ def init_process_group() -> ProcessGroup:
 def unlink_shared_memory(process_id: int) -> None:
     """MPICH removes its file only at a clean end. Once every rank has mapped it, it needs no name."""
     with contextlib.suppress(OSError):  # The process has ended, or the system has no /proc.
-        mappings = Path(f"/proc/{process_id}/maps").read_text(errors="replace")
+        mappings = Path(f"/proc/{process_id}/maps").read_text(encoding="utf-8", errors="replace")
         for name in _SHARED_MEMORY_FILE.findall(mappings):
             Path(name).unlink(missing_ok=True)
 

@@ -20,7 +20,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "`Classifier` and `Regressor` need scikit-learn 1.6 or later: pip install 'lockgrad[sklearn]'"
+        '`Classifier` and `Regressor` need scikit-learn 1.6 or later: pip install "lockgrad[sklearn]"'
     ) from error
 
 # What `fit` is given takes the place of these keys.

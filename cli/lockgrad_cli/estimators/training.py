@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-import tempfile
+import os
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,7 @@ from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.init.recipe import render
 from lockgrad_cli.init.suggest import suggest
 from lockgrad_cli.launcher.run import preflight_new_run
+from lockgrad_cli.runs.files import temporary_folder
 from lockgrad_cli.runs.folder import source_copy
 from lockgrad_cli.runs.summary import Summary
 from lockgrad_cli.train.datasets import load_data
@@ -48,11 +49,11 @@ class StoredRun:
 
     @functools.cached_property
     def model(self) -> TrainedModel:
-        with tempfile.TemporaryDirectory() as place:
+        with temporary_folder() as place:
             for name, content in self.files.items():
                 Path(place, name).parent.mkdir(exist_ok=True)
                 Path(place, name).write_bytes(content)
-            return TrainedModel.open(Path(place))
+            return TrainedModel.open(place)
 
     def predict(self, columns: Mapping[str, Any]) -> list[Predictions]:
         with _as_value_errors():
@@ -76,7 +77,7 @@ def train_on(
     overrides = {key: f"{key}={json.dumps(value, default=_plain)}" for key, value in settings.items()}
     for_init = [text for key, text in overrides.items() if key == "loss" or key.startswith("data.")]
     for_run = [text for key, text in overrides.items() if not key.startswith("data.")]
-    with tempfile.TemporaryDirectory() as place, _as_value_errors(place):
+    with temporary_folder() as place, _as_value_errors(place):
         table, job, observer = Path(place, _TABLE_NAME), Path(place, "model.yaml"), _NoteTaker()
         pyarrow.parquet.write_table(arrow_table(columns), table)
         recipe = suggest(table, target, for_init)
@@ -96,7 +97,7 @@ def train_on(
         kept = [folder.config_path, folder.encoding_path, folder.summary_path, folder.weights_path()]
         kept += [folder.path / source_copy(path) for path in run.trainer.model.sources]
         kept += [folder.frozen_path] if run.trainer.state.frozen else []
-        files = {str(path.relative_to(folder.path)): path.read_bytes() for path in kept}
+        files = {path.relative_to(folder.path).as_posix(): path.read_bytes() for path in kept}
         notes = [_without_paths(note, place) for note in dict.fromkeys(observer.notes)]
         return StoredRun(files, folder.read_summary(), notes)
 
@@ -128,7 +129,7 @@ def _plain(value: object) -> object:
 
 
 @contextlib.contextmanager
-def _as_value_errors(place: str = "") -> Iterator[None]:
+def _as_value_errors(place: Path | None = None) -> Iterator[None]:
     """Raise what scikit-learn and a notebook expect, in place of the errors that end a command."""
     try:
         yield
@@ -138,5 +139,5 @@ def _as_value_errors(place: str = "") -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
-def _without_paths(text: str, place: str) -> str:
-    return (text.replace(f"{place}/", "") if place else text).replace(_TABLE_NAME, "the data")
+def _without_paths(text: str, place: Path | None) -> str:
+    return (text.replace(f"{place}{os.sep}", "") if place else text).replace(_TABLE_NAME, "the data")

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,6 +18,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.evaluation import evaluate_rows
 from lockgrad_cli.inference.predictions import Predictions, predict
 from lockgrad_cli.inference.trained import TrainedModel
+from lockgrad_cli.runs.files import temporary_folder
 from lockgrad_cli.runs.sweeps import winning_run
 
 
@@ -102,7 +102,7 @@ def _spelled(parts: list[Predictions]) -> Array:
 
 def encode_in_memory(run: TrainedModel, data: Any, fields: Sequence[str]) -> Rows:
     """Encode data in memory by way of a file, so that it is checked and encoded exactly as files are."""
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         path = Path(folder, "data.parquet" if run.encoding.type_name == "table" else "data.npz")
         try:
             rows = (_read_table if path.suffix == ".parquet" else _read_arrays)(run, data, fields, path)

@@ -3,11 +3,9 @@
 import dataclasses
 import math
 import statistics
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from lockgrad_cli.config import JobConfig
@@ -24,6 +22,7 @@ from lockgrad_cli.launcher.run import (
     preflight_new_run,
     starts_own_ranks,
 )
+from lockgrad_cli.runs.files import temporary_folder
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer
@@ -48,8 +47,8 @@ def run_fold(config: JobConfig, fold: HeldOutFold, observer: Observer, interrupt
     config = dataclasses.replace(config, name=f"fold {fold.index + 1} of {fold.count}")
     on_ranks = starts_own_ranks(config, SINGLE_PROCESS)
     require_runnable(config)
-    with tempfile.TemporaryDirectory() as place:
-        out = Path(place, "run")
+    with temporary_folder() as place:
+        out = place / "run"
         with interrupt.at_once():
             dataset = load_data(config, test_fold=fold)
         if on_ranks:

@@ -22,7 +22,8 @@ from lockgrad_cli.distributed.process_group import (
 )
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.launcher.worker import ObserverEvent, RankTask, TaskResult, Worker, main
-from lockgrad_cli.train.interrupts import STOP_SIGNALS, Interrupt
+from lockgrad_cli.system import STOP_SIGNALS
+from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer
 
 Arguments = TypeVarTuple("Arguments")

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import multiprocessing
 import os
 import signal
 import time
@@ -10,7 +9,6 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +18,7 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.errors import InputError, TrainerError
+from lockgrad_cli.launcher.child import Child, forks
 from lockgrad_cli.launcher.run import (
     RunOnRanks,
     check_for_this_machine,
@@ -27,7 +26,8 @@ from lockgrad_cli.launcher.run import (
     starts_own_ranks,
     try_device,
 )
-from lockgrad_cli.memory import memory_limit
+from lockgrad_cli.memory import PROCESS_BYTES, memory_limit
+from lockgrad_cli.runs.files import FileInUseError
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import is_locked
 from lockgrad_cli.sweep.results import Ranking, SweepFolder, TrialResult, result_of
@@ -51,29 +51,23 @@ class TrialMessage(NamedTuple):
 
 
 class TrialRunner(Observer):
-    """Runs one trial in a forked process, which inherits the loaded data and the compiled step."""
+    """Runs one trial in a `Child`. A forked one inherits the loaded data and the compiled step."""
 
-    def __init__(
-        self,
-        trial: Trial,
-        path: Path,
-        threads: int,
-        pruner: Pruner | None,
-        interrupt: Interrupt,
-        pipe: Connection,
-    ) -> None:
+    def __init__(self, trial: Trial, path: Path, threads: int, pruner: Pruner | None) -> None:
         self._trial, self._path, self._threads, self._pruner = trial, path, threads, pruner
-        self._interrupt, self._pipe = interrupt, pipe
         self._supervisor = os.getpid()
         self._reported = 0.0
 
-    def run(self, dataset: Dataset, metric: str) -> None:
+    def run(self, dataset: Dataset | None, metric: str, pipe: Connection, interrupt: Interrupt) -> None:
+        self._pipe, self._interrupt = pipe, interrupt
         try:
             # The runs of a sweep that was killed take a moment to save their checkpoints.
             while is_locked(self._path):
                 if self._interrupt.signal_number or self._is_orphan():
                     return
                 time.sleep(REPORT_SECONDS)
+            with interrupt.at_once():
+                dataset = dataset or load_data(self._trial.config)
             self._train(dataset)
             if metric.startswith(TRAINING_PREFIX):
                 measure_on_training_rows(self._path, dataset)
@@ -90,7 +84,7 @@ class TrialRunner(Observer):
             self._reported = time.monotonic()
             self._send(TrialMessage(step=int(chunk.steps[-1])))
             if self._is_orphan():
-                self._interrupt.signal_number = signal.SIGHUP
+                self._interrupt.signal_number = signal.SIGTERM
 
     def _train(self, dataset: Dataset) -> None:
         config = self._trial.config
@@ -104,10 +98,11 @@ class TrialRunner(Observer):
             run.train(self, self._interrupt)
 
     def _is_orphan(self) -> bool:
-        return os.getppid() != self._supervisor
+        """A spawned child learns this from its pipe, which a forked one's siblings would hold open."""
+        return forks() and os.getppid() != self._supervisor
 
     def _send(self, message: TrialMessage) -> None:
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):
             self._pipe.send(message)
 
 
@@ -182,7 +177,8 @@ class _Supervisor:
     ) -> None:
         self._sweep, self._search, self._folder = sweep, search, folder
         self._observer, self._interrupt = observer, interrupt
-        self._children: dict[Connection, tuple[Trial, BaseProcess]] = {}
+        self._children: dict[Connection, tuple[Trial, Child]] = {}
+        self._results_in_use = False
         self._failures: dict[str, str] = {}
         self._results: dict[str, TrialResult] = {}
         for trial in folder.trials:
@@ -195,8 +191,19 @@ class _Supervisor:
         self._folder.write_results(ranking.rows())
         return ranking
 
+    def _save_progress(self) -> None:
+        """To look at results.csv in a spreadsheet must not stop the runs."""
+        if self._results_in_use:
+            self._folder.write_record(Ranking(self._sweep, self._results.values()))
+            return
+        try:
+            self.save_ranking()
+        except FileInUseError:
+            self._results_in_use = True
+            self._observer.warning(f"{self._folder.results_path} is in use; close it before the sweep ends.")
+
     def run(self, jobs: int | None) -> None:
-        self.save_ranking()
+        self._save_progress()
         waiting = deque(
             result.trial
             for result in self._results.values()
@@ -214,16 +221,14 @@ class _Supervisor:
                 self._start(trial, jobs)
             else:
                 self._listen()
-        for _, process in self._children.values():
-            process.terminate()  # A run takes SIGTERM as a request to save a checkpoint.
+        for _, child in self._children.values():
+            child.ask_to_stop()  # Its run saves a checkpoint first.
         while self._children:
             self._listen()
 
     def kill_all(self) -> None:
-        for pipe, (_, process) in self._children.items():
-            process.kill()
-            process.join()
-            pipe.close()
+        for _, child in self._children.values():
+            child.kill()
 
     @property
     def _undrawn(self) -> int:
@@ -247,22 +252,22 @@ class _Supervisor:
             search.learn(None if result.state == "failed" else result.outcome)
         if not waiting:
             waiting.append(self._read_result(search.draw()).trial)
-            self.save_ranking()
+            self._save_progress()
         return waiting.popleft()
 
     def _room_for(self, trials: Sequence[Trial]) -> int:
         """How many runs the cores and the memory hold, judged by the first and by the last."""
-        needs = [1]
+        needs, own_process = [1], 0 if forks() else PROCESS_BYTES
         for trial in [*trials[-1:], *trials[:1]]:
             with contextlib.suppress(InputError, LockgradError):  # The run itself will report it.
                 trainer = Trainer(trial.config, self._sweep.datasets.of(trial.config))
-                needs.append(trainer.memory() * trial.config.parallel.devices)
+                needs.append((trainer.memory() + own_process) * trial.config.parallel.devices)
         threads = max((trial.config.threads for trial in trials if trial.config.threads != "auto"), default=1)
         devices = max((trial.config.parallel.devices for trial in trials), default=1)
         return max(1, min(available_threads() // max(threads, devices), memory_limit().each // max(needs)))
 
     def _compile_ahead(self, trial: Trial, jobs: int) -> None:
-        """Compile before forking, so that every trial inherits the compiler, and the code if it fits."""
+        """Compile first: every trial that the code fits then inherits it, or finds it in the cache."""
         if trial.config.parallel.devices > 1:  # Ranks are new processes, which inherit nothing.
             return
         config = dataclasses.replace(trial.config, threads=_threads(trial, jobs))
@@ -276,23 +281,18 @@ class _Supervisor:
         if trial.refusal:
             self._observer.ended(self._results[trial.name])
             return
-        dataset, path = self._sweep.datasets.of(trial.config), self._folder.path / trial.name
+        dataset = self._sweep.datasets.of(trial.config) if forks() else None
         pruner = self._search.pruner() if self._search else None
-        context = multiprocessing.get_context("fork")
-        receiver, sender = context.Pipe(duplex=False)
-        runner = TrialRunner(trial, path, _threads(trial, jobs), pruner, self._interrupt, sender)
-        process = context.Process(target=runner.run, args=[dataset, self._sweep.metric])
-        process.start()
-        sender.close()
-        self._children[receiver] = trial, process
+        runner = TrialRunner(trial, self._folder.path / trial.name, _threads(trial, jobs), pruner)
+        child = Child(partial(runner.run, dataset, self._sweep.metric), self._interrupt)
+        self._children[child.pipe] = trial, child
 
     def _listen(self) -> None:
-        for pipe in wait(list(self._children), timeout=REPORT_SECONDS):
-            assert isinstance(pipe, Connection)
+        ready = wait(list(self._children), timeout=REPORT_SECONDS)
+        for pipe in [pipe for pipe in self._children if pipe in ready]:
             try:
                 message: TrialMessage = pipe.recv()
-            except EOFError:
-                pipe.close()
+            except (EOFError, OSError):
                 self._finish(*self._children.pop(pipe))
             else:
                 self._take(self._children[pipe][0], message)
@@ -305,15 +305,14 @@ class _Supervisor:
         if message.failure is not None:
             self._failures[trial.name] = message.failure
 
-    def _finish(self, trial: Trial, process: BaseProcess) -> None:
-        process.join()
-        if code := process.exitcode:
+    def _finish(self, trial: Trial, child: Child) -> None:
+        # The key that stops a sweep may also end a process that has yet to set its handlers.
+        if (code := child.join()) and not self._interrupt.signal_number:
             how = f"was ended by a signal: {signal.strsignal(-code)}" if code < 0 else "crashed"
             self._failures[trial.name] = f"its process {how}"
             RunFolder(self._folder.path / trial.name).mark_ended("failed", self._failures[trial.name])
-        process.close()
         self._observer.ended(self._read_result(trial))
-        self.save_ranking()
+        self._save_progress()
 
 
 def _threads(trial: Trial, jobs: int) -> int:

@@ -17,7 +17,8 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from lockgrad_cli.distributed.process_group import FailureChannel, ProcessGroup, init_process_group
-from lockgrad_cli.train.interrupts import STOP_SIGNALS, Interrupt, catching_interrupts
+from lockgrad_cli.system import STOP_SIGNALS
+from lockgrad_cli.train.interrupts import Interrupt, catching_interrupts
 from lockgrad_cli.train.observer import Observer
 
 

@@ -19,6 +19,7 @@ from lockgrad_cli.data.model_files import (
     ModelFiles,
 )
 from lockgrad_cli.errors import missing_package
+from lockgrad_cli.system import is_absolute
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 DESCRIPTIONS = (
@@ -60,7 +61,7 @@ def weight_paths(files: ModelFiles) -> list[Path]:
 
 
 def _is_folder(model: str) -> bool:
-    return Path(model).is_absolute()
+    return is_absolute(model)
 
 
 def _is_shard_name(name: object) -> bool:

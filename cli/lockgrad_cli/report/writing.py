@@ -1,6 +1,5 @@
 """Gathering the runs of a report, choosing the one whose model it leads with, and writing the page."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -29,8 +28,8 @@ def write_report(
     """Writes the page for runs and folders of runs, and returns how many runs it shows."""
     check_output(out, _REPORT, force=force, inputs=[request.data, request.labels])
     found = {run.folder.path.resolve(): run for path in paths for run in _runs_at(path, warn)}
-    common = Path(os.path.commonpath([path.parent for path in found]))
-    runs = [_reported(run, str(path.relative_to(common))) for path, run in found.items()]
+    shared = len(set.intersection(*(set(path.parents) for path in found)))  # 0 on different drives
+    runs = [_reported(run, Path(*path.parts[shared:]).as_posix()) for path, run in found.items()]
     names = dict.fromkeys(run.summary.name for run in found.values())
     if (leader := _leader(paths, found)) is None and request:
         raise InputError("these runs have no best one, whose model the options would apply to; name one run")

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.runs.files import atomic_file, writing
+from lockgrad_cli.runs.files import atomic_file, discard, writing
 from lockgrad_cli.runs.summary import FORMAT, check_format
 
 BLOCK_BYTES = 8 << 20
@@ -234,14 +234,14 @@ class Checkpoints:
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
             for abandoned in self.path.glob(".*.partial"):
-                abandoned.unlink()
+                discard(abandoned)
             metadata = {"format": str(FORMAT), "step": str(step), "state": json.dumps(state)}
             write_tensors(self.path / f"step-{step:09d}.safetensors", tensors, metadata)
             files = self.files()
             # Those past `step` are the damaged ones that a resumed run went back from.
             kept = [saved for saved in files if saved <= step][:keep]
             for saved in files.keys() - kept:
-                files[saved].unlink()
+                discard(files[saved])
 
     def latest(self, warn: Callable[[str], None]) -> Checkpoint | None:
         """The newest checkpoint that is whole. `warn` is told of each damaged one that is skipped."""

@@ -10,7 +10,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
 
 from lockgrad.ir.dtypes import Array
-from lockgrad_cli.runs.files import writing
+from lockgrad_cli.runs.files import discard, writing
 from lockgrad_cli.runs.metrics import VALIDATION_PREFIX, LogLine, metrics_of, parse_lines
 
 _NAME = "events.out.tfevents.{}.lockgrad"
@@ -29,7 +29,7 @@ class EventWriter:
         self._path = log.absolute().with_name(_NAME.format(f"{time.time():.6f}"))
         with writing(self._path):
             for earlier in log.parent.glob(_NAME.format("*")):
-                earlier.unlink()
+                discard(earlier)
             self._file = RecordWriter(str(self._path))
             self._add(Event(file_version="brain.Event:2"))
             # A TensorBoard that is already running forgets what it read from the earlier file.

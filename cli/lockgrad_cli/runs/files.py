@@ -4,11 +4,17 @@ import contextlib
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from lockgrad_cli import system
 from lockgrad_cli.errors import InputError, TrainerError
+
+
+class FileInUseError(TrainerError):
+    """Windows will not replace a file that a program such as Excel has open. The file is as it was."""
 
 
 @contextlib.contextmanager
@@ -17,6 +23,9 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if system.may_be_in_use(error):
+            cause = "another program has it open, or it is read-only; close it, and try again"
+            raise FileInUseError(f"cannot write {path}: {cause}") from error
         raise TrainerError(f"cannot write {path}: {error.strerror or error}") from error
 
 
@@ -46,9 +55,9 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(target)
+            system.patiently(lambda: partial.replace(target))
         finally:
-            partial.unlink(missing_ok=True)
+            discard(partial)
     sync_folder(target.parent)
 
 
@@ -68,6 +77,19 @@ def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
             path.unlink(missing_ok=True)
             # Given a descriptor, which an absolute path ignores, Python calls linkat and follows the link.
             os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+
+
+def discard(path: Path) -> None:
+    """Deletes a file that does no harm if it stays, as it must on Windows while a program has it open."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        path.unlink()
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """A folder for one block, under its real path. A file in it that is still open then is no error."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        yield Path(name).resolve()
 
 
 def sync_folder(path: Path) -> None:
@@ -92,7 +114,7 @@ def json_text(value: object) -> str:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(system.patiently(path.read_bytes))  # A run may be replacing it.
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:

@@ -4,15 +4,15 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
-import shlex
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
+from lockgrad_cli import system
 from lockgrad_cli.errors import InputError, TrainerError
 from lockgrad_cli.runs.checkpoints import Checkpoints
 from lockgrad_cli.runs.files import atomic_file, creating, read_json, sync_folder, write_text
@@ -23,6 +23,10 @@ from lockgrad_cli.runs.summary import Status, Summary, overwrite_summary, read_s
 
 DEFAULT_PARENT = Path("runs")
 SUMMARY_NAME = "summary.json"
+
+_LONGEST_INNER_PATH = len("/checkpoints/.step-000000000.safetensors.partial")
+# Windows takes these for devices, whatever follows a dot.
+_DEVICE_NAME = re.compile(r"^(con|prn|aux|nul|(com|lpt)[0-9¹²³])(?=\.|$)", re.IGNORECASE)
 
 
 class RunFolder:
@@ -129,7 +133,7 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"trainer resume {shlex.quote(str(self.path))}"
+        return f"trainer resume {system.shell_word(self.path)}"
 
     def write_config(self, text: str) -> None:
         write_text(self.config_path, text)
@@ -180,17 +184,19 @@ def find_runs(parent: Path) -> list[Path]:
     if (parent / SUMMARY_NAME).is_file():
         return [parent]
     found = [*parent.glob(f"[!.]*/{SUMMARY_NAME}"), *parent.glob(f"[!.]*/[!.]*/{SUMMARY_NAME}")]
-    return sorted(path.parent for path in found)
+    return sorted((path.parent for path in found), key=lambda path: path.parts)
 
 
 def folder_name(name: str, longest: int = 48) -> str:
     """A user's text as a name that any file system and any shell take as it is."""
-    return re.sub(r"[^\w.=+-]+", "-", name)[:longest].strip("-.") or "run"
+    plain = re.sub(r"[^\w.=+-]+", "-", name)[:longest].strip("-.") or "run"
+    return _DEVICE_NAME.sub(r"\1_", plain)
 
 
 def _unused_folder(name: str) -> Path:
     """Claims a folder under runs/, so that runs which start in the same second get one each."""
     stem = f"{folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+    _refuse_long_path(DEFAULT_PARENT / stem)
     with creating(DEFAULT_PARENT):
         DEFAULT_PARENT.mkdir(exist_ok=True)
         number = 1
@@ -204,11 +210,22 @@ def _unused_folder(name: str) -> Path:
 
 def refuse_if_occupied(path: Path) -> None:
     """Raises InputError unless a new run can go to `path`."""
+    _refuse_long_path(path)
     if is_locked(path):
         raise InputError(f"{path} is in use by another process; choose another --out")
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; --out names a folder")
     _refuse_contents(path)
+
+
+def _refuse_long_path(path: Path) -> None:
+    """Otherwise the run would train, and only then fail to save its checkpoint."""
+    length, most = len(str(path.absolute())), system.longest_path() - _LONGEST_INNER_PATH
+    if length > most:
+        raise InputError(
+            f"the full path of {path} has {length} characters, and on this system a run folder's may have "
+            f"{most}; choose a shorter --out"
+        )
 
 
 def _refuse_contents(path: Path) -> None:
@@ -228,12 +245,12 @@ def _staged(path: Path) -> Iterator[Path]:
         return
     with creating(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".new-", dir=path.parent))
+        # Not by mkdtemp, whose folders only their owner may read; on Windows, so are all within them.
+        staging = path.parent / f".new-{os.urandom(4).hex()}"
+        staging.mkdir()
         try:
-            # Only a folder made by plain mkdir has the permissions that the user's umask gives.
-            (staging / "run").mkdir()
-            yield staging / "run"
-            (staging / "run").rename(path)
+            yield staging
+            system.patiently(lambda: staging.rename(path))
         finally:
-            shutil.rmtree(staging)
+            shutil.rmtree(staging, ignore_errors=True)
     sync_folder(path.parent)

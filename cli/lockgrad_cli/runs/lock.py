@@ -1,16 +1,15 @@
 """The lock that gives a folder one writer. It is released when its process ends, even by a kill.
 
-It is an `flock`. On a file system without them, filelock writes the holder's host and process id into the
-lock file, and takes the file over once that process is gone.
+It is the system's own: `flock`, or `LockFileEx` on Windows. On a file system without them, filelock writes
+the holder's host and process id into the lock file, and takes the file over once that process is gone.
 """
 
 import contextlib
-import errno
-import fcntl
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lockgrad_cli import system
 from lockgrad_cli.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class FolderLock:
     def __init__(self, folder: Path) -> None:
         path = folder / LOCK_NAME
         try:
-            if _has_flock(path) is None and not _names_holder(path):
+            if _is_held(path) is None and not _names_holder(path):
                 path.unlink(missing_ok=True)  # It came from another file system, and would pass for held.
             self._lock = _acquired(path)
         except TimeoutError:
@@ -45,7 +44,7 @@ class FolderLock:
 
 def is_locked(folder: Path) -> bool:
     path = folder / LOCK_NAME
-    if (held := _has_flock(path)) is not None:
+    if (held := _is_held(path)) is not None:
         return held
     try:
         if _names_holder(path):
@@ -60,17 +59,16 @@ def holds_anything(folder: Path) -> bool:
     return any(entry.name != LOCK_NAME for entry in folder.glob("*"))
 
 
-def _has_flock(path: Path) -> bool | None:
-    """Whether a process holds an `flock` on the file; None if its file system has no such locks.
+def _is_held(path: Path) -> bool | None:
+    """Whether a process holds the system's lock on the file; None if its file system has no such locks.
 
     filelock can only tell by taking the lock, which needs the right to write.
     """
     try:
         with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return None if error.errno == errno.ENOSYS else isinstance(error, BlockingIOError)
-    return False
+            return system.is_held(file)
+    except OSError:
+        return False
 
 
 def _names_holder(path: Path) -> bool:

@@ -65,7 +65,7 @@ def write_output(path: Path, kind: OutputKind, pieces: Iterable[bytes]) -> None:
     with contextlib.suppress(OSError, RuntimeError):
         receipt = _receipt_path(path)
         receipt.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        receipt.write_text(_receipt(path, kind))
+        receipt.write_text(_receipt(path, kind), encoding="utf-8")
 
 
 def _objection(target: Path, kind: OutputKind, inputs: Iterable[Path | None]) -> str | None:
@@ -95,7 +95,7 @@ def _is_of_kind(target: Path, kind: OutputKind) -> bool:
         if kind.signature and re.match(kind.signature, file.read(_SIGNATURE_BYTES), re.DOTALL):
             return True
     try:
-        return _receipt_path(target).read_text() == _receipt(target, kind)
+        return _receipt_path(target).read_text(encoding="utf-8") == _receipt(target, kind)
     except (OSError, RuntimeError):
         return False
 

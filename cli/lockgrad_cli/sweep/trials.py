@@ -17,6 +17,7 @@ from lockgrad_cli.check.inspection import job_warnings
 from lockgrad_cli.config import JobConfig, load_config, refuse_idle, scheduled_rate, to_tree
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.devices import look_from_child, require_runnable
+from lockgrad_cli.distributed.process_group import require_system_with_ranks
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder, folder_name
 from lockgrad_cli.runs.history import Curve
@@ -155,6 +156,8 @@ def plan_sweep(job: Path, overrides: Sequence[str], space: SearchSpace) -> Sweep
     refuse_idle(
         configs, [*overrides, *(override for each in combinations for override in each.grid_overrides)]
     )
+    if any(config.parallel.devices > 1 for config in configs):
+        require_system_with_ranks()
     drafts = [
         (combination, dataclasses.replace(config, seed=config.seed + offset))
         for combination, config in zip(combinations, configs, strict=True)

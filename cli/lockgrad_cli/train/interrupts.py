@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lockgrad_cli.errors import TrainerError
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from lockgrad_cli.system import HANGUP, KEY_SIGNALS, STOP_SIGNALS
 
 # Tools such as `timeout` deliver one signal twice: to the process, and then to its group.
 _ECHO_SECONDS = 1.0
@@ -62,7 +61,7 @@ def catching_interrupts() -> Iterator[Interrupt]:
             interrupt.signal_number, first_time = number, time.monotonic()
             if interrupt.raises:
                 raise KeyboardInterrupt  # No `except Exception` on its way can swallow this.
-        elif number == signal.SIGINT and time.monotonic() - first_time > _ECHO_SECONDS:
+        elif number in KEY_SIGNALS and time.monotonic() - first_time > _ECHO_SECONDS:
             raise KeyboardInterrupt
 
     before = {number: signal.signal(number, record) for number in _signals_to_catch()}
@@ -76,5 +75,5 @@ def catching_interrupts() -> Iterator[Interrupt]:
 def _signals_to_catch() -> list[signal.Signals]:
     if threading.current_thread() is not threading.main_thread():
         return []
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
+    under_nohup = signal.getsignal(HANGUP) == signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (under_nohup and number == HANGUP)]

@@ -21,6 +21,7 @@ from lockgrad_cli.runs.folder import RunFolder, source_copy
 from lockgrad_cli.runs.summary import FORMAT, Status, Summary
 from lockgrad_cli.train.datasets import load_data, saved_encoding
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
+from lockgrad_cli.train.loading import source_paths
 from lockgrad_cli.train.observer import Observer
 from lockgrad_cli.train.trainer import Trainer
 from lockgrad_cli.train.validation import baseline_guess, baseline_metrics
@@ -205,6 +206,10 @@ def resumed_trainer(
         _refuse_changes(saved, recorded, recorded_values(saved), "undo that edit, or start a new run")
     _refuse_changes(config, fixed_values(saved), fixed_values(config), "that needs a new run")
     require_runnable(config, group)
+    for key, path in source_paths(config.data).items():
+        if not path.exists():
+            problem = f"cannot resume {folder.path}: its data is not at {path}"
+            raise InputError(f"{problem}; if it has moved, name it with `--set data.{key}=PATH`")
     dataset = dataset or load_data(config, saved_encoding(folder))
     _require_same_job(config, dataset, group)
     if dataset.fingerprint != summary.data_fingerprint:

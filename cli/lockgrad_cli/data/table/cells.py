@@ -1,7 +1,6 @@
 """Operations on Arrow arrays of cells, which the parsers of numbers and of dates share."""
 
 import json
-import shlex
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from lockgrad_cli.data.encoding import Floats, Mask
 from lockgrad_cli.data.labels import BLANKS
+from lockgrad_cli.system import shell_word
 
 # In `data.blanks`, this stands for every cell that is not a number or a date in a column of them.
 ANY_TEXT = "<text>"
@@ -40,8 +40,12 @@ def blanks_of(name: str, blanks: Iterable[str]) -> list[str]:
 
 def option(key: str, values: Iterable[str]) -> str:
     """The option that sets a list in the `data` section, ready to paste into a shell."""
-    entries = [json.dumps(value, ensure_ascii=not value.isprintable()) for value in dict.fromkeys(values)]
-    return "--set " + shlex.quote(f"data.{key}=[{', '.join(entries)}]")
+    # YAML's single quotes leave the double ones, which every shell knows, for the whole argument.
+    entries = [
+        "'" + value.replace("'", "''") + "'" if value.isprintable() else json.dumps(value)
+        for value in dict.fromkeys(values)
+    ]
+    return "--set " + shell_word(f"data.{key}=[{', '.join(entries)}]")
 
 
 def as_text(cells: pa.Array) -> pa.Array:

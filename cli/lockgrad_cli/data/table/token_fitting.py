@@ -85,6 +85,6 @@ def _prose_columns(parsed: ParsedTable, names: list[str]) -> list[str]:
         has = f"has free text in {listed(found)}" if found else "has no column that looks like free text"
         raise parsed.table.refusal(
             f"{has}, and a pretrained model reads one text or a pair; name them in `data.text`, "
-            f"as with `--set 'data.text=[{(found or names or ['review'])[0]}]'`"
+            f'as with `--set "data.text=[{(found or names or ["review"])[0]}]"`'
         )
     return found

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from ruamel.yaml import YAML
 
 from lockgrad_cli.data import Task
 from lockgrad_cli.data.table.formats import reader
@@ -103,7 +104,7 @@ def pasted_blanks(message):
     """The value of the option that ends a message, as a shell would pass it."""
     flag, setting = shlex.split(message[message.index("--set") :].removesuffix("."))
     assert (flag, setting[:12]) == ("--set", "data.blanks=")
-    return json.loads(setting[12:])
+    return YAML(typ="safe").load(setting[12:])
 
 
 def random_columns(generator, count):
