@@ -12,8 +12,6 @@ from lockgrad_cli.errors import InputError
 GZIP_MAGIC = b"\x1f\x8b"
 CHUNK_BYTES = 1 << 20
 
-_ADDED_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini")
-
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
@@ -51,4 +49,4 @@ def entries(folder: Path) -> list[Path]:
         paths = sorted(folder.iterdir(), key=lambda path: path.name)  # Windows' paths sort without case.
     except OSError as error:
         raise InputError(f"{folder}: cannot be read as a folder ({error.strerror})") from error
-    return [path for path in paths if not path.name.startswith(".") and path.name not in _ADDED_NAMES]
+    return [path for path in paths if not path.name.startswith(".") and path.name != "__MACOSX"]
