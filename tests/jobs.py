@@ -1,6 +1,7 @@
 """Small jobs, the `trainer` command run in this process, and what it leaves in a run folder."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +22,11 @@ each_mode = pytest.mark.parametrize(
 )
 
 
-def trainer(*arguments, exit_code=0):
+def trainer(*arguments, exit_code=0, skips_without_ranks=True):
     """Runs the command, which must end with `exit_code` and no traceback. Returns all that it printed."""
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    if skips_without_ranks and sys.platform == "win32" and "run it in WSL" in result.output:
+        pytest.skip("Windows runs no ranks")
     assert result.exit_code == exit_code, result.output
     return result.output
 

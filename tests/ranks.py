@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import os
-import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
+import psutil
 
 from tests.jobs import assert_close_weights, linear, log_of, regression_rows, write_job
 
@@ -41,51 +39,39 @@ def wait_until(condition):
     return result
 
 
-def _status(process_id):
-    """The state as `ps` shows it, and the parent's id."""
-    try:
-        state, parent, *_ = Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()
-    except (OSError, ValueError):
-        return "", 0
-    return state, int(parent)
-
-
 def state_of(process_id):
-    """Such as `R` for running or `T` for stopped, or nothing once the process has ended."""
-    return _status(process_id)[0].strip("ZX")
+    """Such as `running` or `stopped`, or nothing once the process has ended."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if (state := psutil.Process(process_id).status()) not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
+            return state
+    return ""
 
 
 def descendants(process_id):
     """The ids of a process's children, of theirs, and so on."""
-    parents = {int(path.name): _status(path.name)[1] for path in Path("/proc").glob("[0-9]*")}
-    found = [process_id]
-    for parent in found:
-        found += [child for child in parents if parents[child] == parent]
-    return found[1:]
+    return [child.pid for child in psutil.Process(process_id).children(recursive=True)]
 
 
 def ranks_under(process_id):
     """The process id of each rank, in the ranks' order."""
-    found = {}
-    for each in descendants(process_id):
-        for variable in Path(f"/proc/{each}/environ").read_bytes().split(b"\0"):
-            if variable.startswith(b"PMI_RANK="):
-                found[int(variable.partition(b"=")[2])] = each
-    return [found[rank] for rank in sorted(found)]
+    ranks = {psutil.Process(each).environ().get("PMI_RANK"): each for each in descendants(process_id)}
+    return [ranks[rank] for rank in sorted(filter(None, ranks), key=int)]
 
 
 @contextlib.contextmanager
 def started(*command, **options):
     """A process whose output is read as text. If a test fails, it is killed with all that it started."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(list(map(str, command)), text=True, **pipes, **options) as process:
+    with subprocess.Popen(
+        list(map(str, command)), text=True, errors="replace", **pipes, **options
+    ) as process:
         try:
             yield process
         finally:
             if process.poll() is None:
                 for each in [process.pid, *descendants(process.pid)]:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(each, signal.SIGKILL)
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        psutil.Process(each).kill()
 
 
 def wait_for_steps(process, folder):

@@ -30,7 +30,7 @@ def records(text):
 
 
 def write_table(path, columns, **dialect):
-    with path.open("w", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, **dialect).writerows([list(columns), *zip(*columns.values(), strict=True)])
     return path
 

@@ -1,5 +1,5 @@
-import resource
 import subprocess
+import sys
 
 import pytest
 
@@ -44,7 +44,10 @@ def test_without_control_groups_the_machine_is_the_limit(tmp_path):
     assert memory_limit(root=tmp_path).words.startswith("this machine has")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces `ulimit -v`")
 def test_a_job_that_ulimit_has_no_room_for_is_refused(tmp_path):
+    import resource
+
     job = write_job(tmp_path, layers=[linear(14_000), linear(14_000), linear(1)])
     result = subprocess.run(
         [*TRAINER, "check", job],

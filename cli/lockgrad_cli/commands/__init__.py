@@ -58,7 +58,8 @@ class LazyGroup(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
             sys.stdout.reconfigure(errors="backslashreplace")  # for the help, and what a user's model prints
         # On Windows, click would expand `*`, `~` and variables in every argument, even in a quoted prompt.
-        return super().main(*arguments, **options | {"windows_expand_args": False})
+        options["windows_expand_args"] = False
+        return super().main(*arguments, **options)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

@@ -20,8 +20,9 @@ from tests.ranks import (
     write_endless_job,
     write_uneven_job,
 )
+from tests.systems import needs_ranks
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_ranks]
 
 
 def launched(count, *arguments):

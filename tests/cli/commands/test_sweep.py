@@ -16,6 +16,7 @@ from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.lock import FolderLock
 from tests.cli.sweep.jobs import small_job
 from tests.jobs import assert_same_run, regression_rows, trainer
+from tests.systems import needs_fork
 
 RATES = ["--grid", "optimizer.lr=0.01,1e9,0.1"]
 
@@ -150,6 +151,7 @@ def test_a_sweep_in_which_no_run_finishes_fails():
     assert column("status") == ["failed"]
 
 
+@needs_fork
 def test_a_run_whose_process_dies_stops_no_other_and_is_tried_again(monkeypatch):
     def die(worker, name, step, total_steps):
         if worker._trial.label == "adam":
@@ -164,6 +166,7 @@ def test_a_run_whose_process_dies_stops_no_other_and_is_tried_again(monkeypatch)
     assert column("status") == ["done", "done"]
 
 
+@needs_fork
 def test_the_same_command_finishes_an_interrupted_sweep_to_the_same_bits(monkeypatch):
     def interrupt_the_sweep(worker, step, metrics):
         if worker._trial.label == "adam" and step == 8:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import operator
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from lockgrad_cli.config import ConfigError, load_config, parse_config, to_tree
 from lockgrad_cli.config.dump import dump_config
 from lockgrad_cli.data import Source
 from tests.config_files import TOML, YAML, load, problem
+from tests.systems import link
 
 seeded = settings(
     max_examples=200,
@@ -128,15 +130,17 @@ def test_paths_and_the_default_name_come_from_the_file(tmp_path):
     assert (config.name, config.data.path) == ("été 2", tmp_path / "mes données [1]" / "data.npz")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows drops `..` before it follows links")
 def test_a_path_climbs_out_of_a_linked_folder_as_the_system_does(tmp_path):
     (tmp_path / "real" / "configs").mkdir(parents=True)
-    (tmp_path / "link").symlink_to(tmp_path / "real" / "configs")
+    link(tmp_path / "link", tmp_path / "real" / "configs")
     config = load(YAML.replace("data.npz", "../data.npz"), name="link/job.yaml")
     assert config.data.path == tmp_path / "real" / "data.npz"
 
 
 def test_a_path_may_start_at_home(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
     assert load(YAML.replace("data.npz", "~/data.npz")).data.path == tmp_path / "home" / "data.npz"
 
 

@@ -7,6 +7,7 @@ from lockgrad_cli.data.encoding import NEW_CLASS
 from lockgrad_cli.data.source import OtherPath
 from lockgrad_cli.errors import InputError
 from tests.data_files import CLASSES, read_new, save_picture
+from tests.systems import link
 
 
 @pytest.fixture
@@ -52,11 +53,15 @@ def test_a_picture_is_turned_as_its_exif_data_says(tmp_path):
     assert dataset.encoding.target is None
 
 
+def test_a_link_that_leads_back_up_is_not_followed(pets):
+    link(pets / "dog/loop", pets)
+    assert len(Images(path=pets).load(CLASSES).training) == 2
+
+
 def test_stray_files_are_skipped_with_a_note(pets):
     for name in ("cat/Thumbs.db", "README.txt", "cat/._a.png", ".DS_Store"):
         (pets / name).write_text("no picture")
     save_picture(pets / "cover.png", "white")
-    (pets / "dog/loop").symlink_to(pets)
     dataset = Images(path=pets).load(CLASSES)
     assert len(dataset.training) == 2
     assert dataset.notes == [

@@ -6,6 +6,9 @@ import pytest
 from lockgrad_cli.distributed import process_group
 from tests.jobs import refusal, run, summary_of, trainer, write_job
 from tests.ranks import on
+from tests.systems import needs_ranks
+
+pytestmark = needs_ranks
 
 
 @pytest.fixture(params=["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"])

@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 from lockgrad_cli.runs.checkpoints import stored_tensors
 from tests.jobs import column, linear, refusal, write_job
 from tests.ranks import TRAINER, on, started
+from tests.systems import needs_proc
 
 ROWS, WIDTH = 1_000_000, 125
 
@@ -27,6 +28,7 @@ def peak_bytes(*arguments):
 
 
 @pytest.mark.slow
+@needs_proc
 def test_no_rank_needs_350_mb_to_train_save_and_load_a_table_of_500(tmp_path):
     ids = np.random.default_rng(0).integers(0, ROWS, 256)
     table = {"type": "embedding", "vocab": ROWS, "dim": WIDTH, "sparse": True, "shard": [[1], [4, 1]]}

@@ -6,8 +6,9 @@ from lockgrad_cli.init.examples import find_example
 from tests.cli.compare.faults import compared
 from tests.jobs import trainer
 from tests.ranks import descendants, on, state_of, write_uneven_job
+from tests.systems import needs_ranks
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_ranks]
 
 
 def test_either_side_may_run_on_ranks_which_end_with_the_comparison(tmp_path):

@@ -10,6 +10,7 @@ from lockgrad_cli.train.interrupts import Interrupt
 from lockgrad_cli.train.observer import Observer
 from tests.cli.launcher import tasks
 from tests.ranks import state_of
+from tests.systems import needs_proc, needs_ranks
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,7 @@ class Notes(Observer):
         self.heard.append(text)
 
 
+@needs_proc
 def test_ranks_are_processes_that_meet_hear_an_interrupt_and_end_with_the_block():
     notes, interrupt = Notes(), Interrupt()
     with LocalRanks(3, notes, interrupt) as ranks:
@@ -62,6 +64,7 @@ def shared_memory(process_id):
         ({1}, None, TrainerError, "^rank 1 of 3 died"),
     ],
 )
+@needs_ranks
 def test_a_failure_on_any_ranks_is_one_error_and_leaves_no_process(failing, error, kind, words):
     with LocalRanks(3, Observer(), Interrupt()) as ranks:
         process_ids = ranks.call(tasks.introduce)

@@ -37,6 +37,9 @@ from tests.ranks import (
     write_endless_job,
     write_uneven_job,
 )
+from tests.systems import needs_ranks
+
+pytestmark = needs_ranks
 
 slow = pytest.mark.slow
 
@@ -182,9 +185,9 @@ def test_ranks_are_suspended_with_the_command_and_do_not_outlive_it(tmp_path):
         wait_for_steps(process, folder)
         everyone = [process.pid, *descendants(process.pid)]
         process.send_signal(signal.SIGTSTP)
-        wait_until(lambda: set(map(state_of, everyone)) == {"T"})
+        wait_until(lambda: set(map(state_of, everyone)) == {"stopped"})
         process.send_signal(signal.SIGCONT)
-        wait_until(lambda: "T" not in set(map(state_of, everyone)))
+        wait_until(lambda: "stopped" not in set(map(state_of, everyone)))
         process.kill()
         wait_until(lambda: not any(map(state_of, everyone)))
 

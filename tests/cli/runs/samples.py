@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
-import resource
 
 import numpy as np
+import pytest
 
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.summary import Summary
@@ -13,6 +13,7 @@ from lockgrad_cli.runs.summary import Summary
 @contextlib.contextmanager
 def room_for(size):
     """No file may grow past so many bytes, as on a disk that is nearly full."""
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the size of files")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:

@@ -10,6 +10,7 @@ import pytest
 
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.runs.files import atomic_file, json_text, write_text
+from tests.systems import link
 
 
 def test_a_file_keeps_its_old_text_until_the_new_is_whole(tmp_path):
@@ -55,10 +56,14 @@ def test_json_has_null_for_what_is_not_finite():
     assert json.loads(json_text({"a": [math.nan, 1.5], "b": -math.inf})) == {"a": [None, 1.5], "b": None}
 
 
-def test_a_link_and_a_pipe_are_written_through(tmp_path):
-    (tmp_path / "link").symlink_to("file")
+def test_a_link_is_written_through(tmp_path):
+    link(tmp_path / "link", "file")
     write_text(tmp_path / "link", "text")
     assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_text() == "text"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no pipes in folders")
+def test_a_pipe_is_written_through(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
     write_text(tmp_path / "pipe", "text")

@@ -1,5 +1,4 @@
 import errno
-import fcntl
 import os
 import shutil
 import signal
@@ -11,6 +10,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.lock import FolderLock, is_locked
 from lockgrad_cli.train.writer import RunWriter
 from tests.jobs import assert_same_run, run, trainer, write_job
+from tests.systems import needs_fork
 
 
 @pytest.fixture(params=["flock", "no flock"], autouse=True)
@@ -19,7 +19,7 @@ def file_system(request, monkeypatch):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     if request.param == "no flock":
-        monkeypatch.setattr(fcntl, "flock", refuse)
+        monkeypatch.setattr(pytest.importorskip("fcntl", reason="Windows always has locks"), "flock", refuse)
 
 
 def child_that_waits(prepare):
@@ -43,6 +43,7 @@ def kill(child):
     os.waitpid(child, 0)
 
 
+@needs_fork
 def test_a_second_process_is_refused_until_the_first_is_killed(tmp_path):
     child = child_that_waits(lambda: FolderLock(tmp_path))
     try:
@@ -55,6 +56,7 @@ def test_a_second_process_is_refused_until_the_first_is_killed(tmp_path):
     FolderLock(tmp_path).release()
 
 
+@needs_fork
 def test_a_forked_child_neither_frees_nor_keeps_its_parents_lock(tmp_path):
     lock = FolderLock(tmp_path)
     child = child_that_waits(lambda: None)
@@ -66,6 +68,7 @@ def test_a_forked_child_neither_frees_nor_keeps_its_parents_lock(tmp_path):
         kill(child)
 
 
+@needs_fork
 def test_a_run_starts_and_is_resumed_after_a_kill(tmp_path):
     job, folder = write_job(tmp_path, checkpoint={"every_steps": 2}), tmp_path / "run"
     if (child := os.fork()) == 0:

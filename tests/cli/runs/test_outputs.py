@@ -10,6 +10,7 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.predictions import predictions_file
 from lockgrad_cli.runs.outputs import check_output
 from tests.jobs import linear, run, trainer
+from tests.systems import link
 from tests.trained_runs import shop_columns, write_config, write_table
 
 ENCODING = Encoding(task=Task.VALUES, dtype="float32", fields={})
@@ -28,8 +29,6 @@ def project(tmp_path_factory):
     run(write_config(folder, data | {"target": "prediction_2"}, loss="mse", **quick), out="model")
     parts = {"generator": {"layers": [linear("auto")]}, "discriminator": {"layers": [linear("auto")]}}
     run(write_config(folder, data, {"type": "gan", **parts}, loss=None, **quick), out="gan")
-    (folder / "link.csv").symlink_to("train.csv")
-    (folder / "linked run").symlink_to("model")
     os.link(folder / "train.csv", folder / "hard link.csv")
     return folder
 
@@ -61,6 +60,9 @@ def command(request, project):
     ],
 )
 def test_what_is_not_the_commands_own_output_is_kept(command, project, name):
+    for path, target in ((project / "link.csv", "train.csv"), (project / "linked run", "model")):
+        if name.startswith(path.name):
+            link(path, target)
     before = (project / name).read_bytes()
     assert "--force" in trainer(*command, project / name, exit_code=2)
     assert (project / name).read_bytes() == before
@@ -113,7 +115,7 @@ def test_an_exported_model_is_known_by_its_content(project, tmp_path):
     ],
 )
 def test_predictions_are_known_by_their_header(text, tmp_path):
-    (tmp_path / "out").write_text(text)
+    (tmp_path / "out").write_bytes(text.encode())
     assert check_output(tmp_path / "out", predictions_file(ENCODING, ["id,town"])) is None
 
 

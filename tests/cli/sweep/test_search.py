@@ -15,6 +15,7 @@ from lockgrad_cli.config import load_config
 from lockgrad_cli.launcher.sweep import TrialRunner
 from tests.cli.sweep.jobs import small_job
 from tests.jobs import assert_same_run, summary_of, trainer
+from tests.systems import needs_fork
 
 RATE = ["--range", "optimizer.lr=1e-5..0.3"]
 
@@ -65,6 +66,7 @@ def test_a_search_homes_in_prunes_laggards_and_its_folder_stands_for_the_winner(
 
 
 @pytest.mark.slow
+@needs_fork
 def test_a_search_is_the_same_however_it_is_stopped_extended_or_shared_out(monkeypatch):
     search(11, *RATE, "--jobs", 1, out="whole")
     assert "pruned" in {row["status"] for row in rows("whole")}

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from lockgrad_cli.system import HANGUP, shell_word
 from lockgrad_cli.train import interrupts
 from lockgrad_cli.train.interrupts import catching_interrupts
 from lockgrad_cli.train.trainer import Trainer
@@ -28,14 +29,14 @@ def test_a_later_second_ctrl_c_stops_at_once(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
 
-@pytest.mark.parametrize(("handler", "caught"), [(signal.SIG_DFL, signal.SIGHUP), (signal.SIG_IGN, None)])
+@pytest.mark.parametrize(("handler", "caught"), [(signal.SIG_DFL, HANGUP), (signal.SIG_IGN, None)])
 def test_a_closed_terminal_stops_a_run_unless_it_is_under_nohup(handler, caught):
-    before = signal.signal(signal.SIGHUP, handler)
+    before = signal.signal(HANGUP, handler)
     try:
         with catching_interrupts() as interrupt:
-            signal.raise_signal(signal.SIGHUP)
+            signal.raise_signal(HANGUP)
     finally:
-        signal.signal(signal.SIGHUP, before)
+        signal.signal(HANGUP, before)
     assert interrupt.signal_number == caught
 
 
@@ -48,6 +49,7 @@ def wait_for_new_steps(process, log):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows sends no signal to one process")
 def test_a_run_that_is_killed_at_many_random_moments_ends_as_the_unbroken_one(tmp_path):
     job = write_job(
         tmp_path,
@@ -87,7 +89,7 @@ def test_a_signal_ends_a_compile_at_once_and_the_run_can_be_resumed(tmp_path, mo
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "prepare", compile_for_ever)
         output = trainer("run", job, "--out", folder, exit_code=128 + number)
-    assert output == f"Interrupted. To go on: trainer resume {folder}\n"
+    assert output == f"Interrupted. To go on: trainer resume {shell_word(folder)}\n"
     assert summary_of(folder)["status"] == "interrupted"
     trainer("resume", folder)
     assert_same_run(folder, run(job, out="unbroken"))
