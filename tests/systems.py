@@ -8,10 +8,12 @@ import sys
 
 import pytest
 
-from lockgrad_cli.system import WINDOWS
+from lockgrad_cli.system import START_METHOD, WINDOWS
 
 needs_ranks = pytest.mark.skipif(WINDOWS, reason="Windows runs no ranks")
-needs_fork = pytest.mark.skipif(WINDOWS, reason="a process on Windows cannot fork")
+needs_fork = pytest.mark.skipif(
+    START_METHOD != "fork", reason="it patches what only a forked process inherits"
+)
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="it looks at processes through /proc")
 only_windows = pytest.mark.skipif(not WINDOWS, reason="only Windows has this")
 

@@ -18,8 +18,8 @@ Value = TypeVar("Value")
 
 WINDOWS = sys.platform == "win32"
 
-START_METHOD = "spawn" if WINDOWS else "fork"
-"""How `multiprocessing` starts a process. Only a forked one inherits what is loaded."""
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+"""How `multiprocessing` starts a process. Windows cannot fork, and macOS's libraries may crash after it."""
 
 IN_USE_SECONDS = 5.0
 """How long to wait for a file that another program has open."""
@@ -102,7 +102,13 @@ else:
     def prepare_console() -> None:
         """A terminal needs nothing."""
 
-    children_ignoring_ctrl_c = contextlib.nullcontext
+    @contextlib.contextmanager
+    def children_ignoring_ctrl_c() -> Iterator[None]:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, KEY_SIGNALS)
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def is_held(file: IO[bytes]) -> bool | None:
         """Whether a process holds an `flock` on the file; None if its file system has no such locks."""

@@ -32,7 +32,7 @@ class Child:
         # A forked process has this one's signal handlers, which write to its copy of `interrupt`.
         target, arguments = (work, [far, interrupt]) if forks() else (_receive_work, [far])
         self._process: BaseProcess = context.Process(target=target, args=arguments)
-        with far, system.children_ignoring_ctrl_c():
+        with far, contextlib.nullcontext() if forks() else system.children_ignoring_ctrl_c():
             self._process.start()
         if not forks():
             self._send(work)

@@ -158,7 +158,8 @@ def _kill_group(leader: subprocess.Popen[bytes]) -> None:
     # The ranks would otherwise pass to the system's first process, which in a container may reap none.
     _adopt_orphans(True)
     try:
-        with contextlib.suppress(ProcessLookupError):
+        # Of a group that has ended, macOS says that it is forbidden.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(leader.pid, signal.SIGKILL)
         leader.wait()
         with contextlib.suppress(ChildProcessError):
