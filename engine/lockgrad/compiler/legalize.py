@@ -28,6 +28,8 @@ ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls
 _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
 _SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
+_LARGE_MATRIX = 1 << 20  # elements; a smaller one is copied within the caches
+_FEWEST_COLUMNS = 16  # to fill a register tile
 
 
 def _power_of_two_above(number: float) -> int:
@@ -75,6 +77,17 @@ def _order_of_larger(op: Einsum, sizes: dict[str, int]) -> str | None:
     if op.shared or len(op.left) != 3 or len(larger) != 3 or sizes[larger[2]] < 2 * sizes[op.left[2]]:
         return None
     return larger[:2] + op.left[2]
+
+
+def _is_cheaper_transposed(op: Einsum, sizes: dict[str, int]) -> bool:
+    """Whether transposing the left matrix and the result moves far less than transposing the right one.
+
+    So it is for the input gradient of a layer that is much wider than its batch.
+    """
+    if (len(op.left), len(op.right), len(op.result)) != (2, 2, 2):
+        return False
+    rows, columns, depth = (sizes[label] for label in op.result + op.summed)
+    return rows >= _FEWEST_COLUMNS and columns * depth >= max(2 * rows * (columns + depth), _LARGE_MATRIX)
 
 
 class Legalize(Rewriter):
@@ -160,6 +173,9 @@ class Legalize(Rewriter):
             return self._einsum(Einsum(op.right, op.left, op.result), right, left)
         layout = layout_of(right)
         if not layout.stored or layout.strides[op.right.index(last)] != 1:
+            if layout.stored and _is_cheaper_transposed(op, sizes):
+                swapped = self._einsum(Einsum(op.right, op.left, order := last + op.result[:-1]), right, left)
+                return self.add(Copy(), self._arranged(swapped, order, op.result))
             order = op.shared + op.summed + op.own(op.right)
             right, op = self.add(Copy(), self._arranged(right, op.right, order)), replace(op, right=order)
         return self._in_blocks(op, _einsum_block(op, sizes), self._stored(left), right)
