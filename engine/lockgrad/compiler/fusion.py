@@ -16,7 +16,7 @@ from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import GELU, GELU_SLOPE, Pointwise
+from lockgrad.ir.ops.elementwise import EQUAL, GELU, GELU_SLOPE, Pointwise
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, Take
@@ -77,7 +77,7 @@ def inlined_nodes(graph: Graph) -> set[Node]:
             if not aligned or source.guard is not node.guard:
                 needed_whole.add(source)
     overwrites = {node.inputs[0]: node for node in nodes if isinstance(node.op, Scatter)}
-    recomputable = _made_of_state(nodes, graph)
+    recomputable = _made_of_state(nodes, graph) | set(filter(_is_one_hot, nodes))
     order = {node: position for position, node in enumerate(nodes)}
     computed_at = dict(order)
     inlined = set()
@@ -101,6 +101,12 @@ def _belongs_beside_gelu(node: Node, users: dict[Node, set[Node]]) -> bool:
     source, aligned = read_of(node, 0)
     readers = {(user.op, user.guard) for user in users[source]}
     return aligned and _is_in_registers(source) and readers == {(GELU, source.guard), (node.op, source.guard)}
+
+
+def _is_one_hot(node: Node) -> bool:
+    """Whether it is a large comparison of a column with a row, which is quicker to make than to load."""
+    sizes = (base_of(each).spec.size for each in node.inputs)
+    return node.op == EQUAL and node.spec.size >= _WORTH_RECOMPUTING and node.spec.size > max(sizes)
 
 
 def takes_same_rows(node: Node, write: Node) -> bool:

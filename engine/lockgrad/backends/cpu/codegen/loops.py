@@ -8,14 +8,14 @@ from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
 from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, Ranges, lanes_for
 from lockgrad.backends.cpu.codegen.pointers import MOST_LANES
-from lockgrad.backends.cpu.target import Target, element_cost
+from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Apply, Loop, Store
 from lockgrad.ir.ops.elementwise import MULTIPLY
 
 _COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": vector_math.maximum}
 _WORTH_TILING = 1 << 16  # elements; a tile's code takes several times as long to compile
 _TILE_VECTORS = 4  # enough independent sums to hide an addition's latency, and whole cache lines
-_LONG_LINE, _CHEAP_ELEMENT = 512, 8  # elements and instructions, from which one sum's latency sets the pace
+_LONG_LINE = 512  # elements, from which one sum's latency sets the pace
 _RUN, _SHORTEST_RUN = 64, 8  # terms that are added in float32 before they join a float64 total
 _SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
 
@@ -61,8 +61,7 @@ class _Nest:
         self.last = len(self.loop.shape) - 1
         self.width = lanes_for(self.loop.shape[-1], body.most_lanes)
         self.reduced = [axis for axis in self.loop.reduced if axis != self.last]
-        is_long_line = self.last in self.loop.reduced and self.loop.shape[-1] >= _LONG_LINE
-        if is_long_line and element_cost(self.loop) <= _CHEAP_ELEMENT:
+        if self.last in self.loop.reduced and self.loop.shape[-1] >= _LONG_LINE:
             self.width = min(_TILE_VECTORS * self.width, MOST_LANES)
 
     def tiles(self, ranges: Ranges) -> Iterator[_Tile]:
@@ -118,11 +117,25 @@ class _Nest:
     def reduce_along_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         totals = self._new_totals()
         for row in self.function.nest(ranges, self.reduced, outer):
-            for point, lanes in self._vectors(ranges, row):
-                self._iterate(point, lanes, totals, lanes.mask)
+            for run, partials in self._runs(ranges, totals):
+                for point, lanes in self._vectors(run, row):
+                    self._iterate(point, lanes, partials, lanes.mask)
         for store, total in totals.items():
             result = self.body.pointer(store.address, outer) + shift
             result.store(_across_lanes(total.get(), _COMBINE[store.reduction]))
+
+    def _runs(self, ranges: Ranges, totals: _Totals) -> Iterator[tuple[Ranges, _Totals]]:
+        """Loop over stretches of a line, each with its own accumulators where widening every term is slow."""
+        function, length = self.function, _RUN * self.width
+        widens = any(total.get().dtype != store.address.dtype for store, total in totals.items())
+        if not widens or self.loop.shape[-1] < length or self.last == self.loop.split:
+            yield ranges, totals
+            return
+        for start in function.loop(*ranges[self.last], length):
+            partials = self._new_totals(_RUN)
+            yield {self.last: (start, function.smaller(start + length, ranges[self.last][1]))}, partials
+            for store, total in totals.items():
+                _take_in(total, store, partials[store].get())
 
     def _vectors(self, ranges: Ranges, outer: Point) -> Iterator[tuple[Point, Lanes]]:
         even = self.last == self.loop.split and self.loop.row_size % self.width == 0
