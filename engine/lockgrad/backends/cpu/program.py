@@ -166,7 +166,7 @@ class CpuProgram(Program):
         launch = call.launch
         self._records[len(words)] = launch
         words += [kernel, table.ARGUMENTS + 2 * len(launch.arguments), call.rows.start, call.rows.stop, 0, 0]
-        for buffer in (launch.guard, *launch.arguments):
+        for buffer in (launch.guard, *self.schedule.hosted(launch.arguments)):
             if buffer in call.private:
                 words += [table.SCRATCH, call.scratch_offset(buffer)]
             else:

@@ -16,6 +16,7 @@ from functools import cached_property
 from textwrap import indent
 
 from lockgrad.backends.cpu.codegen import grain
+from lockgrad.backends.cpu.overwriting import find_hosts
 from lockgrad.backends.cpu.target import Target, cycles
 from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.memory import pack
@@ -213,12 +214,16 @@ class CpuSchedule:
         self.rows = [row for scan in scans for row in scan.rows]
         """The buffers that are a scan's present row of another, and so have no memory of their own."""
         in_scans = {buffer for scan in scans for buffer in scan.buffers}
-        self._private = _private_buffers(plan.external | in_scans | set(self.rows), self._chains)
+        outside = plan.external | in_scans | set(self.rows)
+        self._private = _private_buffers(outside, self._chains)
+        launches = [[chain.launches for chain in phase] for phase in self._chains]
+        self._hosts = find_hosts(launches, self._private, outside)
+        """The buffers that lie in another's memory, each with that other."""
         self.scratch_size = 0
         self.phases = [self._tasks(phase) for phase in self._chains]
         written = {each for launch in self.launches for each in launch.writes} | in_scans
         buffers = written - plan.external - self._private - set(self.rows)
-        self.shared = pack(self._moments, {buffer: buffer.spec.nbytes for buffer in buffers})
+        self.shared = pack(map(self.hosted, self._moments), {each: each.spec.nbytes for each in buffers})
 
     @property
     def workers(self) -> int:
@@ -235,6 +240,10 @@ class CpuSchedule:
     @property
     def barriers(self) -> int:
         return int(self._sum(self.stages, lambda tasks: len(tasks) > 1, per_iteration=False))
+
+    def hosted(self, buffers: Iterable[Buffer]) -> list[Buffer]:
+        """The buffers in whose memory these lie."""
+        return [self._hosts.get(buffer, buffer) for buffer in buffers]
 
     def threads_for(self, tasks: list[Task]) -> int:
         """How many threads work on a phase with these tasks."""
@@ -314,7 +323,7 @@ class CpuSchedule:
         longest, total = max(map(len, blocks)), chain.rows
         buffers = self._private & {buffer for launch in chain.launches for buffer in launch.writes}
         sizes = {buffer: buffer.spec.nbytes // total * longest for buffer in buffers}
-        scratch = pack((launch.buffers for launch in chain.launches), sizes)
+        scratch = pack((self.hosted(launch.buffers) for launch in chain.launches), sizes)
         self.scratch_size = max(self.scratch_size, scratch.size)
         return [Call(launch, block, scratch.offsets) for block in blocks for launch in chain.launches]
 
