@@ -3,6 +3,8 @@
 import importlib.util
 from typing import Any
 
+from lockgrad.messages import install_advice
+
 
 class TrainerError(Exception):
     """The job began and failed."""
@@ -24,5 +26,5 @@ def missing_package(extra: str, *packages: str) -> str | None:
     """Words for the first of an extra's packages that is not installed, with the command that installs it."""
     for package in packages:
         if importlib.util.find_spec(package) is None:
-            return f'the {package} package: pip install "lockgrad[{extra}]"'
+            return f"the {package} package; {install_advice(extra)}"
     return None

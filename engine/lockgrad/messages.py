@@ -30,6 +30,11 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def install_advice(extra: str) -> str:
+    """How to install an extra. lockgrad is on no package index, so its name alone would not do."""
+    return f'run `pip install ".[{extra}]"` in a clone of lockgrad'
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` is most likely a slip or a short form for, if any is near."""
     names = {name.lower(): name for name in known}

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from lockgrad.errors import LockgradError
+from lockgrad.messages import install_advice
 from lockgrad_cli import system
 from lockgrad_cli.errors import InputError, TrainerError
 
@@ -37,7 +38,7 @@ SHARED_MEMORY_ONLY = (
 )
 """With this in the ranks' environment, none of them listens on the network."""
 
-_INSTALL_COMMAND = 'pip install "lockgrad[mpi]"'
+_INSTALL = install_advice("mpi")
 _LAUNCH_ADVICE = "use the `mpiexec` beside `trainer`, or `srun --mpi=pmi2`"
 _LOCAL_LAUNCHER = "mpiexec.gforker"
 _SHARED_MEMORY_FILE = re.compile(r"/dev/shm/mpich_shm\S*$", re.MULTILINE)
@@ -120,7 +121,7 @@ def require_system_with_ranks() -> None:
 def _require_mpi() -> None:
     require_system_with_ranks()
     if importlib.util.find_spec("mpi4py") is None:
-        raise InputError(f"a job on several devices needs MPI; install it with: {_INSTALL_COMMAND}")
+        raise InputError(f"a job on several devices needs MPI; {_INSTALL}")
 
 
 def local_launcher() -> str:
@@ -133,7 +134,7 @@ def local_launcher() -> str:
     launcher = shutil.which(_LOCAL_LAUNCHER, path=os.pathsep.join(folders))
     if launcher is None:
         raise InputError(
-            f"starting ranks needs MPICH's {_LOCAL_LAUNCHER}; install it with: {_INSTALL_COMMAND}, "
+            f"starting ranks needs MPICH's {_LOCAL_LAUNCHER}; {_INSTALL}, "
             "or start them with your own MPI: mpiexec -n DEVICES trainer ..."
         )
     return launcher
@@ -153,7 +154,7 @@ def init_process_group() -> ProcessGroup:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise InputError(f"mpi4py finds no MPI library; install one with: {_INSTALL_COMMAND}") from error
+        raise InputError(f"mpi4py finds no MPI library; {_INSTALL}") from error
     if MPI.COMM_WORLD.size != expected:
         raise InputError(
             f"the launcher started {expected} ranks, and MPI sees {MPI.COMM_WORLD.size}: they are of "

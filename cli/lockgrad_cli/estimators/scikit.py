@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lockgrad.ir.dtypes import Array
-from lockgrad.messages import quoted
+from lockgrad.messages import install_advice, quoted
 from lockgrad_cli.data.table.columns import MOST_CATEGORIES
 from lockgrad_cli.data.table.formats.reader import loose
 from lockgrad_cli.estimators.training import train_on
@@ -20,7 +20,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        '`Classifier` and `Regressor` need scikit-learn 1.6 or later: pip install "lockgrad[sklearn]"'
+        f"`Classifier` and `Regressor` need scikit-learn 1.6 or later; {install_advice('sklearn')}"
     ) from error
 
 # What `fit` is given takes the place of these keys.

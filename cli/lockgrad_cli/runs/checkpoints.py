@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from lockgrad.messages import install_advice
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.files import atomic_file, discard, writing
 from lockgrad_cli.runs.summary import FORMAT, check_format
@@ -161,7 +162,7 @@ def _teach_bfloat16(path: Path) -> None:
     try:
         import ml_dtypes
     except ImportError:
-        raise InputError(f'{path} holds bfloat16, which needs: pip install "lockgrad[pretrained]"') from None
+        raise InputError(f"{path} holds bfloat16; to read it, {install_advice('pretrained')}") from None
     _DTYPES["BF16"] = np.dtype(ml_dtypes.bfloat16)
 
 

@@ -69,6 +69,4 @@ def test_a_prebatched_field_of_another_length_keeps_its_shape(tmp_path):
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     folder = run(write_job(tmp_path))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert 'pip install "lockgrad[onnx]"' in trainer(
-        "export", folder, "--onnx", tmp_path / "a.onnx", exit_code=2
-    )
+    assert 'pip install ".[onnx]"' in trainer("export", folder, "--onnx", tmp_path / "a.onnx", exit_code=2)

@@ -58,7 +58,7 @@ def test_a_gpu_that_is_not_there_is_refused_with_the_way_out(tmp_path, gpus, cou
 def test_a_missing_extra_gives_the_install_command(tmp_path, gpus, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     monkeypatch.setattr(driver, "_bindings", driver._bindings.__wrapped__)
-    assert "pip install 'lockgrad[cuda]'" in refusal(write_job(tmp_path), "device=cuda")
+    assert 'pip install ".[cuda]"' in refusal(write_job(tmp_path), "device=cuda")
 
 
 def test_compare_and_sweep_are_refused_too(tmp_path, gpus):

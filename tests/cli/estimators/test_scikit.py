@@ -101,7 +101,7 @@ def test_a_refusal_is_a_value_error_and_leaves_no_model(settings, problem):
 def test_without_scikit_learn_the_error_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import lockgrad_cli; lockgrad_cli.Classifier"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert 'pip install "lockgrad[sklearn]"' in result.stderr
+    assert 'pip install ".[sklearn]"' in result.stderr
 
 
 @pytest.mark.slow

@@ -259,7 +259,7 @@ class TestRefusals:
 
     def test_a_missing_extra_gives_the_install_command(self, tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, "mpi4py", None)
-        assert 'pip install "lockgrad[mpi]"' in refusal(write_job(tmp_path), on(2))
+        assert 'pip install ".[mpi]"' in refusal(write_job(tmp_path), on(2))
 
     def test_tasks_that_srun_started_without_mpi(self, tmp_path, monkeypatch):
         monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")

@@ -160,5 +160,5 @@ def test_a_path_that_does_not_exist_is_no_name(hub, tmp_path):
 
 def test_the_missing_extra_is_named(hub, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ArgumentError, match=r"lockgrad\[pretrained\]"):
+    with pytest.raises(ArgumentError, match=r"pip install .\.\[pretrained\]"):
         model_files(NAME)

@@ -52,4 +52,4 @@ def test_a_long_run_has_ever_fewer_of_its_steps_and_all_its_validations(tmp_path
 
 def test_without_the_extra_no_run_starts(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
-    assert "lockgrad[tensorboard]" in refusal(write_job(tmp_path), "log.tensorboard=true")
+    assert ".[tensorboard]" in refusal(write_job(tmp_path), "log.tensorboard=true")

@@ -10,8 +10,9 @@ import numpy as np
 from lockgrad.backends.cuda.codegen.builder import THREADS
 from lockgrad.errors import DeviceError
 from lockgrad.ir.dtypes import FLOAT64, Array, DType
+from lockgrad.messages import install_advice
 
-INSTALL = "install it with `pip install 'lockgrad[cuda]'`"
+INSTALL = install_advice("cuda")
 _OLDEST_DRIVER = 13000  # as the driver spells CUDA 13.0
 
 
