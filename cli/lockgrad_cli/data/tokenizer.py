@@ -64,6 +64,10 @@ class Tokenizer:
         """The text of these ids. Special tokens are spelled out only with `special`."""
         return str(self.backend().decode(ids, skip_special_tokens=not special))
 
+    def is_added(self, token: int) -> bool:
+        """Whether a token is a mark such as `<|im_end|>`, and no piece of ordinary text."""
+        return token in self.backend().get_added_tokens_decoder()
+
     def id_of(self, token: str) -> int | None:
         found: int | None = self.backend().token_to_id(token)
         return found
@@ -83,16 +87,33 @@ def _kind(files: ModelFiles) -> str:
 def _configured_definition(files: ModelFiles) -> str:
     """tokenizer.json, with the settings of tokenizer_config.json that override it in transformers."""
     settings, kind = _settings(files), _kind(files)
+    tree, changes = files.json(TOKENIZER), dict[str, Any]()
     if kind in _BERT_KINDS:
-        part, keys = "normalizer", _NORMALIZER_KEYS
+        changes = _overridden(tree, "normalizer", _NORMALIZER_KEYS, settings)
     elif kind in _BYTE_KINDS:
-        part, keys = "pre_tokenizer", {"add_prefix_space": "add_prefix_space"}
-    else:
-        return files.text(TOKENIZER)
-    tree = files.json(TOKENIZER)
+        changes = _overridden(tree, "pre_tokenizer", {"add_prefix_space": "add_prefix_space"}, settings)
+    elif kind in ("xlmroberta", "xlm-roberta") and "add_prefix_space" in settings:
+        steps = [{"type": "WhitespaceSplit"}, _space_marker(settings, "always", split=True)]
+        changes = {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+    elif kind == "llama" and tree["model"].get("byte_fallback"):  # SentencePiece's, as Llama 2 has
+        marker = _space_marker(settings, "always" if settings.get("legacy") else "first", split=False)
+        changes = {"normalizer": None, "pre_tokenizer": marker}
+    return files.text(TOKENIZER) if tree | changes == tree else json.dumps(tree | changes)
+
+
+def _overridden(
+    tree: dict[str, Any], part: str, keys: dict[str, str], settings: dict[str, Any]
+) -> dict[str, Any]:
+    """A part of tokenizer.json under the settings. `keys` has the part's own name for each of them."""
     own = tree.get(part) or {}
     given = {name: settings[key] for key, name in keys.items() if key in settings and name in own}
-    return files.text(TOKENIZER) if own | given == own else json.dumps(tree | {part: own | given})
+    return {part: own | given} if given else {}
+
+
+def _space_marker(settings: dict[str, Any], scheme: str, *, split: bool) -> dict[str, Any]:
+    """The step that spells a space as `▁`, and puts one in front as `scheme` says, unless that is off."""
+    scheme = "never" if settings.get("add_prefix_space") is False else scheme
+    return {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": split}
 
 
 def _has_plain_word_pieces(files: ModelFiles) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lockgrad.core.tensor import Tensor
-from lockgrad_cli.data import Encoding, Task
+from lockgrad_cli.data import Encoding, TableEncoding, Task
 from lockgrad_cli.errors import InputError, missing_package
 from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.runs.outputs import OutputKind
@@ -44,9 +44,13 @@ def export_onnx(run: TrainedModel, *, columns: bool = False) -> "onnx.ModelProto
             output = output * factor + offset
         return {output_name: output}
 
-    exported = to_onnx(
-        forward, {name: ports[field] for field, name in names.items()}, model.module.named_tensors()
-    )
+    weights = model.module.named_tensors()
+    if isinstance(encoding, TableEncoding) and encoding.tokens:
+        from lockgrad_cli.inference.onnx_tokens import with_tokenizer_inputs
+
+        exported = with_tokenizer_inputs(forward, ports, weights, encoding.tokens.most)
+    else:
+        exported = to_onnx(forward, {name: ports[field] for field, name in names.items()}, weights)
     exported.graph.name = run.config.name
     if encoding.classes and encoding.task is not Task.VALUES:
         exported.metadata_props.add(key="classes", value=json.dumps(encoding.classes))

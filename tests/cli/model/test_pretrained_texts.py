@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
 from safetensors.numpy import load_file
 
@@ -18,7 +19,8 @@ from lockgrad_cli.errors import InputError
 from lockgrad_cli.model.hub import model_files
 from lockgrad_cli.model.pretrained import build_pretrained, pretrained_tensors
 from tests.encoders import RECORDS
-from tests.trained_runs import write_table
+from tests.jobs import run, trainer
+from tests.trained_runs import write_config, write_table
 
 MODELS = ["bert", "distilbert", "roberta", "xlm-roberta"]
 TEXTS = {"single": ["first"], "pair": ["first", "second"]}
@@ -102,6 +104,7 @@ def test_texts_reach_the_tokenizer_as_they_are_written(tmp_path):
         ("bert", {"strip_accents": False}, [2, 7, 1, 8]),
         ("bert", {"do_lower_case": False, "tokenizer_class": "PreTrainedTokenizerFast"}, [2, 7, 6, 8]),
         ("roberta", {"add_prefix_space": True}, [0, 33, 12, 9]),
+        ("xlm-roberta", {"add_prefix_space": False}, [0, 3, 13, 10]),
     ],
 )
 def test_the_tokenizers_settings_override_its_file_as_in_transformers(name, change, expected):
@@ -122,6 +125,26 @@ def test_an_older_bert_is_tokenized_by_its_list_of_pieces(tmp_path):
     (other / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
     with pytest.raises(InputError, match=r"has no tokenizer\.json"):
         Tokenizer.of(model_files(str(other)))
+
+
+@pytest.mark.parametrize(("name", "kind"), [("bert", "pair"), ("roberta", "single")])
+def test_an_onnx_file_takes_what_the_tokenizer_of_transformers_gives(tmp_path, name, kind):
+    data = {"type": "table", "path": str(RECORDS / "rows.csv"), "target": "label", "text": TEXTS[kind]}
+    network = {"type": "pretrained", "model": str(RECORDS / name)}
+    job = write_config(tmp_path, data | {"max_tokens": 24}, network, train={"steps": 1})
+    trainer("export", run(job, "optimizer={type: sgd, lr: 1.0e-30}"), "--onnx", tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    expected = load_file(RECORDS / name / "expected.safetensors")
+    given = {each.name: expected[f"{kind}.{each.name}"].astype(np.int64) for each in session.get_inputs()}
+
+    def scores(length):
+        rows = {key: np.pad(each, [(0, 0), (0, length - each.shape[1])]) for key, each in given.items()}
+        return session.run(None, rows)[0]
+
+    for length in (given["input_ids"].shape[1], 24):
+        np.testing.assert_allclose(scores(length), expected[f"{kind}.scores"], rtol=1e-5, atol=1e-6)
+    with pytest.raises(Exception, match="takes_at_most_24_tokens"):
+        scores(25)
 
 
 @pytest.mark.slow
