@@ -3,14 +3,18 @@
 import dataclasses
 from typing import Any
 
+from lockgrad.optim import Adam
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.base import RunInfo
 from lockgrad.optim.schedulers.schedule import proposed_arguments
 from lockgrad.specs.attention import Attention
 from lockgrad_cli.config.dump import to_tree
+from lockgrad_cli.config.networks import PretrainedNetwork
 from lockgrad_cli.config.sections import JobConfig
 from lockgrad_cli.data.text import Text
 from lockgrad_cli.runs.dotted import dotted_values
+
+FINE_TUNING_RATE = 5e-5
 
 
 def with_derived(config: JobConfig, **sections: Any) -> JobConfig:
@@ -48,6 +52,26 @@ def scheduler_for(config: JobConfig, run: RunInfo) -> Scheduler:
     proposal = proposed_arguments(scheduler.type_name, run.learning_rate, scheduler.advances_left(run) or 1)
     proposed = {key: value for key, value in proposal.items() if config.derives(f"scheduler.{key}")}
     return dataclasses.replace(scheduler, **proposed).filled(run)
+
+
+def with_pretrained_defaults(config: JobConfig) -> JobConfig:
+    """Give a pretrained model a batch that fits in memory, and a rate that does not wipe out its weights.
+
+    Unlike derived values, these are saved, since a resumed run must keep them.
+    """
+    if not isinstance(config.network, PretrainedNetwork):
+        return config
+
+    def is_unset(key: str) -> bool:
+        entry = config._document.find(key)
+        return entry is None or entry.value is None
+
+    data, optimizer = config.data, config.optimizer
+    if is_unset("data.batch_size"):
+        data = dataclasses.replace(data, batch_size=data.pretrained_batch_size)
+    if isinstance(optimizer, Adam) and is_unset("optimizer.learning_rate") and not config.network.lora:
+        optimizer = dataclasses.replace(optimizer, learning_rate=FINE_TUNING_RATE)
+    return dataclasses.replace(config, data=data, optimizer=optimizer)
 
 
 def with_causal_default(config: JobConfig) -> JobConfig:

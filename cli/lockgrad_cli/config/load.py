@@ -10,7 +10,7 @@ from typing import Any
 from lockgrad.messages import did_you_mean
 from lockgrad.optim.schedulers import Scheduler
 from lockgrad.optim.schedulers.schedule import proposed_arguments
-from lockgrad_cli.config.derived import scheduled_rate, with_causal_default
+from lockgrad_cli.config.derived import scheduled_rate, with_causal_default, with_pretrained_defaults
 from lockgrad_cli.config.document import MAX_BYTES, ConfigError, Entry, Origin, Problem, check_limits
 from lockgrad_cli.config.dump import to_tree
 from lockgrad_cli.config.effects import refuse_idle
@@ -120,7 +120,7 @@ def _validated(root: Entry, name: str, problems: list[Problem]) -> JobConfig:
         raise ConfigError(sorted(problems, key=_reading_order))
     if root.get("name").value is None:
         values["name"] = name
-    return JobConfig(**values, _document=root, _derived=frozenset(checker.derived))
+    return with_pretrained_defaults(JobConfig(**values, _document=root, _derived=frozenset(checker.derived)))
 
 
 def _with_proposal(root: Entry, name: str, problems: list[Problem]) -> JobConfig:

@@ -100,6 +100,10 @@ class Lora:
     targets: tuple[str, ...] = ()
     """The linear layers to adapt, by name or by pattern. Default: those that suit the architecture."""
 
+    @property
+    def effective_alpha(self) -> float:
+        return self.alpha or 2 * self.rank
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainedNetwork(NetworkConfig, name="pretrained"):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from lockgrad_cli.errors import InputError
@@ -25,6 +26,10 @@ class ModelFiles:
     """The commit on the hub. A folder has none."""
     texts: dict[str, str] = field(repr=False)
     """Each file's text, by its name."""
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.name).is_absolute()
 
     def __contains__(self, file: str) -> bool:
         return file in self.texts

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from annotated_types import Gt, Lt
@@ -141,8 +141,11 @@ class LoadOptions:
 class Source(Component):
     """Where a job's rows come from, and how they are batched."""
 
+    pretrained_batch_size: ClassVar[int] = 16
+    """The default `batch_size` under a pretrained model, whose activations take far more memory."""
+
     batch_size: Count = 128
-    """The rows in a step. An epoch shows every row once, so its last batch may be short."""
+    """The rows in a step; an epoch's last batch may be short. A pretrained model's default is 16 or 4."""
     shuffle: bool | None = None
     """Whether each epoch has its own seeded order. The default is true, unless the data is prebatched."""
     positive: str | bool | int | float | None = None

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from lockgrad_cli.errors import InputError
 @dataclass(frozen=True, kw_only=True)
 class Text(Source):
     """A text in windows that do not overlap: `x` holds characters, and the target `y` those that follow."""
+
+    pretrained_batch_size: ClassVar[int] = 4
 
     path: Path
     """The text, plain or gzipped. Its characters and the validation text's, sorted, are the vocabulary."""

@@ -30,7 +30,7 @@ def export_hf(run: TrainedModel, folder: Path, *, force: bool = False) -> list[P
     if not isinstance(module, Family) or files is None:
         found = run.config.network.type_name
         raise InputError(f"--hf is for a `pretrained` network, and this run's is `{found}`; use --onnx")
-    if not force and Path(files.name).is_absolute() and folder.resolve() == Path(files.name).resolve():
+    if not force and files.is_folder and folder.resolve() == Path(files.name).resolve():
         advice = "name another folder, or add --force to replace it"
         raise InputError(f"{folder} is the model that this run began from; {advice}")
     texts = {name: text for name, text in files.texts.items() if name != INDEX}

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shlex
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from lockgrad_cli.config import to_tree
 from lockgrad_cli.config.dump import to_yaml
 from lockgrad_cli.data import Dataset, LoadOptions, Source, Task
 from lockgrad_cli.data.model_files import ModelFiles
+from lockgrad_cli.system import shell_word
 
 # Fewer rows than this are better spent on training than on a score that would be mostly noise.
 FEWEST_TO_VALIDATE = 20
@@ -99,9 +99,10 @@ class Recipe:
 
 
 def render(recipe: Recipe, destination: Path) -> str:
-    """The config's text. Data below its folder gets a relative path, so that the two can move together."""
+    """The config's text. What lies below its folder gets a relative path, so that they can move together."""
     comments = {"validation": "held out of training, to judge the model by"} | recipe.data_comments
-    data = _data_keys(recipe.source, destination.absolute().parent)
+    folder = destination.absolute().parent
+    data = _data_keys(recipe.source, folder)
     judged = f"judges the model on {recipe.split_advice.subject}" if recipe.split_advice else ""
     key = next((key for key in ("split", "validation") if key in data), None)
     if judged and key:
@@ -116,10 +117,10 @@ def render(recipe: Recipe, destination: Path) -> str:
         *_other_splits(recipe, "split" in data),
         "",
         "network:",
-        *_key_lines(recipe.network),
+        *_key_lines(_with_model_path(recipe.network, folder)),
         "",
         _line(f"loss: {recipe.loss_name}", _about_loss(recipe)),
-        f"optimizer: {_flow(recipe.optimizer)}",
+        *_optimizer_lines(recipe.optimizer),
         _line(f"scheduler: {_flow(recipe.scheduler.value)}", recipe.scheduler.comment),
     ]
     if recipe.train:
@@ -127,6 +128,11 @@ def render(recipe: Recipe, destination: Path) -> str:
     else:
         lines.append(f"train: {_flow({'epochs': recipe.epochs})}")
     return "\n".join(lines) + "\n"
+
+
+def _optimizer_lines(optimizer: dict[str, Any]) -> list[str]:
+    line = f"optimizer: {_flow(optimizer)}"
+    return [line] if len(line) <= WIDTH else ["optimizer:", *_key_lines(optimizer)]
 
 
 def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
@@ -137,7 +143,7 @@ def _other_splits(recipe: Recipe, has_split: bool) -> Iterator[str]:
             yield _line(f"  # split: {value}", f"{lead} would judge it on {subject}")
         else:
             yield _line(f"  # split: {value}", f"would judge it on {subject}, but the inputs change with it:")
-            option = _printable(shlex.quote(f"data.split={value}"))
+            option = _printable(shell_word(f"data.split={value}"))
             yield _line("", f"run `trainer init` again, with a new --out and --set {option}")
 
 
@@ -192,6 +198,14 @@ def _relative(keys: dict[str, Any], folder: Path) -> dict[str, Any]:
         elif key in ("path", "images", "labels") and Path(value).is_relative_to(folder):
             keys[key] = Path(value).relative_to(folder).as_posix()
     return keys
+
+
+def _with_model_path(network: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The network with a model's folder as text. `./` keeps a relative path from being read as a name."""
+    if not isinstance(model := network.get("model"), Path):
+        return network
+    path = f"./{model.relative_to(folder).as_posix()}" if model.is_relative_to(folder) else str(model)
+    return network | {"model": path}
 
 
 def _key_lines(section: dict[str, Any]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The `pretrained` network for a job's data, and its first weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from lockgrad.nn import Linear, Module
 from lockgrad.nn.patterns import path_names, pick
 from lockgrad.zoo.family import Family, Job, Settings, family_of
 from lockgrad.zoo.lora import adapt, is_adapter
-from lockgrad_cli.config import PretrainedNetwork
+from lockgrad_cli.config import NetworkConfig, PretrainedNetwork, load_config
 from lockgrad_cli.config.networks import Lora
 from lockgrad_cli.data import Encoding, Task
 from lockgrad_cli.data.labels import canonical
@@ -70,7 +70,7 @@ def _apply_lora(module: Family, lora: Lora) -> None:
         raise ArgumentError(
             "lora", f"adapts linear layers, and a {type(module).__name__} has none; use `freeze`"
         )
-    adapt(module, pick(targets, layers, "lora.targets"), lora.rank, lora.alpha or 2 * lora.rank)
+    adapt(module, pick(targets, layers, "lora.targets"), lora.rank, lora.effective_alpha)
     for name, parameter in module.named_parameters().items():
         parameter.requires_grad = is_adapter(name) or _in_head(module, name)
 
@@ -148,15 +148,27 @@ def _places(wanted: list[str], labels: list[str]) -> list[int] | None:
 
 
 def with_frozen_weights(
-    module: Module, stored: Mapping[str, RowSource], path: Path
+    module: Module, stored: Mapping[str, RowSource], path: Path, folder: RunFolder | None
 ) -> tuple[dict[str, RowSource], set[str]]:
     """A run's weights or checkpoint at `path` with that run's frozen weights; and the adapters it lacks."""
     ours, theirs = set(filter(is_adapter, module.named_tensors())), set(filter(is_adapter, stored))
     if theirs - ours:
         advice = "give this job the same `network.lora`, or start from a folder that `export --hf` wrote"
         raise ArgumentError("init_from", f"{path} has LoRA adapters that the network lacks; {advice}")
-    for folder in map(RunFolder, path.resolve().parents[:2]):
-        if folder.frozen_path.is_file() and path.resolve().parent in (folder.path, folder.checkpoints.path):
-            verify(folder.frozen_path)
-            stored = {**stored_tensors(folder.frozen_path), **stored}
+    if folder and folder.frozen_path.is_file():
+        verify(folder.frozen_path)
+        stored = {**stored_tensors(folder.frozen_path), **stored}
     return dict(stored), ours - theirs
+
+
+def check_adapter_scale(network: NetworkConfig, taken: Iterable[str], folder: RunFolder) -> None:
+    """Refuse to take adapters from a run under another rank or alpha, which would rescale them."""
+    if not any(map(is_adapter, taken)):
+        return
+    earlier = load_config(folder.config_path, allow_idle=True).network
+    new, old = (getattr(each, "lora", None) for each in (network, earlier))
+    if new and old and (new.rank, new.effective_alpha) != (old.rank, old.effective_alpha):
+        problem = (
+            f"the adapters of {folder.path} have `rank: {old.rank}` and `alpha: {old.effective_alpha:g}`"
+        )
+        raise ArgumentError("lora", f"{problem}; keep both, or start from a folder that `export --hf` wrote")

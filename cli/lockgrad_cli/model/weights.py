@@ -42,6 +42,15 @@ def load_weights(model: Model, origin: Path) -> None:
         merge(model.module)
 
 
+def run_holding(path: Path) -> RunFolder | None:
+    """The run whose weights or checkpoint this file is."""
+    for folder in map(RunFolder, path.resolve().parents[:2]):
+        holds_it = path.resolve().parent in (folder.path, folder.checkpoints.path)
+        if holds_it and folder.summary_path.is_file() and folder.encoding_path.is_file():
+            return folder
+    return None
+
+
 class InitialWeights(NamedTuple):
     """What a model takes from `init_from`."""
 
@@ -68,10 +77,13 @@ def match_initial_weights(model: Model, network: NetworkConfig) -> InitialWeight
         raise ArgumentError("init_from", str(error)) from None
     optional = {name for name in model.module.named_buffers() if name not in stored}
     if model.encoding:
-        from lockgrad_cli.model.pretrained import with_frozen_weights
+        from lockgrad_cli.model.pretrained import check_adapter_scale, with_frozen_weights
 
-        stored, new_adapters = with_frozen_weights(model.module, stored, path)
+        folder = run_holding(path)
+        stored, new_adapters = with_frozen_weights(model.module, stored, path, folder)
         optional |= new_adapters
+        if folder:
+            check_adapter_scale(network, stored.keys() - fresh, folder)
     wanted = [name for name in model.module.named_tensors() if name not in fresh | optional]
     if problems := _misfits(model, stored, wanted):
         advice = "to give a layer fresh weights, list it in `network.reinitialize`"

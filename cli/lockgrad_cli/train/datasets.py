@@ -11,7 +11,13 @@ from lockgrad_cli.data.source import HeldOutFold
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.class_labels import is_balanced
-from lockgrad_cli.train.fine_tuning import MAY_FLATTER, fine_tuning_data, fine_tuning_folds, initial_run
+from lockgrad_cli.train.fine_tuning import (
+    MAY_FLATTER,
+    check_same_revision,
+    fine_tuning_data,
+    fine_tuning_folds,
+    initial_run,
+)
 from lockgrad_cli.train.loading import load_source, named_inputs
 
 _BATCHING_KEYS = ("batch_size", "shuffle", "augment", "buckets")
@@ -34,6 +40,7 @@ def load_data(
         raise config.error("network.init_from", str(error)) from None
     if not (folder and earlier):
         return load_source(config, encoding, test_fold)
+    check_same_revision(config, *earlier)
     if test_fold:
         dataset = load_source(
             config, dataclasses.replace(earlier[1], drawn=None, drawn_folds=None), test_fold

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lockgrad_cli.config import JobConfig, to_tree
+from lockgrad_cli.config import JobConfig, PretrainedNetwork, to_tree
 from lockgrad_cli.data import Dataset, Encoding
 from lockgrad_cli.data.encoding import Integers, SavedSplit
 from lockgrad_cli.errors import InputError
+from lockgrad_cli.model.weights import run_holding
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.train.loading import has_share, kept_random_share, load_source, source_paths
 
@@ -25,11 +26,19 @@ def initial_run(path: Path | None) -> RunFolder | None:
         return None
     if path.is_dir():
         return RunFolder.open(path)
-    for folder in map(RunFolder, path.resolve().parents[:2]):
-        holds_it = path.resolve().parent in (folder.path, folder.checkpoints.path)
-        if holds_it and folder.summary_path.is_file() and folder.encoding_path.is_file():
-            return RunFolder.open(folder.path)
-    return None
+    folder = run_holding(path)
+    return folder and RunFolder.open(folder.path)
+
+
+def check_same_revision(config: JobConfig, earlier: JobConfig, encoding: Encoding) -> None:
+    """Refuse another revision of the pretrained model: the earlier run gives all its files and weights."""
+    new, old, files = config.network, earlier.network, encoding.pretrained
+    if not (isinstance(new, PretrainedNetwork) and isinstance(old, PretrainedNetwork) and files):
+        return
+    if new.model == old.model and new.revision not in (None, old.revision, files.revision):
+        began = f"the commit {files.revision}" if files.revision else "a folder"
+        problem = f"is `{new.revision}`, and the run of `init_from` began from {began}"
+        raise config.error("network.revision", f"{problem}; remove one of the two keys")
 
 
 def fine_tuning_data(config: JobConfig, folder: RunFolder, earlier: JobConfig, encoding: Encoding) -> Dataset:

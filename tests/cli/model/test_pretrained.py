@@ -1,5 +1,6 @@
 """What all pretrained families share, tried on a tiny BERT."""
 
+import dataclasses
 import json
 import shutil
 
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from lockgrad.zoo.family import Settings, family_of
 from lockgrad_cli import memory
 from lockgrad_cli.config import load_config
+from lockgrad_cli.model import hub
 from lockgrad_cli.train.datasets import DatasetCache
 from tests.jobs import refusal, run, sets, trainer
 from tests.trained_runs import printed, records, write_config, write_table
@@ -170,6 +172,38 @@ def test_init_from_takes_frozen_weights_and_adapters(job):
     assert "the earlier run began from" in refusal(job, start, "network.model=owner/other")
 
 
+def test_init_from_refuses_to_rescale_the_adapters(job):
+    first = run(job, LORA)
+    for start in (first, first / WEIGHTS, next(first.glob("checkpoints/*"))):
+        for lora in ("{rank: 2, alpha: 8}", "{rank: 4, alpha: 4}"):
+            problem = refusal(job, f"network.lora={lora}", f"network.init_from={start}")
+            assert "have `rank: 2` and `alpha: 4`" in " ".join(problem.split())
+    start = f"network.init_from={first}"
+    trainer("check", job, *sets(start, "network.lora={rank: 2, alpha: 4}"))
+    trainer("check", job, *sets(start, "network.lora={rank: 4}", "network.reinitialize=['*lora_*']"))
+
+
+def test_init_from_refuses_another_revision(job, monkeypatch):
+    files = dataclasses.replace(hub.model_files(str(job.parent / "bert")), revision="abc")
+    monkeypatch.setattr(hub, "model_files", lambda model, revision: files)
+    start = f"network.init_from={run(job, 'network.revision=main')}"
+    for same in ("null", "main", "abc"):
+        trainer("check", job, *sets(start, f"network.revision={same}"))
+    assert "began from the commit abc" in " ".join(refusal(job, start, "network.revision=v2").split())
+
+
+def test_a_bare_config_gets_a_batch_size_and_a_rate_for_fine_tuning(job):
+    def chosen(*settings, path=job):
+        config = load_config(path, settings)
+        return config.data.batch_size, config.optimizer.learning_rate
+
+    bare = "data.batch_size=null", "optimizer=null"
+    assert chosen(*bare) == chosen(*bare, "optimizer=adamw") == (16, 5e-5)
+    assert chosen(path=run(job, *bare) / "config.yaml") == (16, 5e-5)
+    assert chosen(*bare, "data={type: text, path: a.txt}", LORA) == (4, 1e-3)
+    assert chosen("data.batch_size=128", "optimizer={type: adam, lr: 0.001}") == (128, 1e-3)
+
+
 def test_trials_of_different_models_share_no_dataset(job):
     other = shutil.copytree(job.parent / "bert", job.parent / "other")
     cache = DatasetCache()
@@ -208,6 +242,14 @@ def test_init_says_how_long_the_run_takes(job):
     assert "should take under a minute" in trainer(
         "init", f"--data={data}", *options, *sets("data.text=[text]")
     )
+
+
+def test_a_config_from_init_moves_with_its_model_and_its_data(job, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(job.parent)
+    options = ["--data=train.csv", "--target=label", "--pretrained=bert", "--out=new.yaml"]
+    trainer("init", *options, *sets("data.text=[text]"))
+    moved = shutil.copytree(job.parent, tmp_path_factory.mktemp("other") / "moved")
+    assert load_config(moved / "new.yaml").network.model == str(moved / "bert")
 
 
 @pytest.mark.slow

@@ -11,17 +11,15 @@ from lockgrad_cli.data.model_files import ModelFiles
 from lockgrad_cli.data.table.token_fitting import encoder_of
 from lockgrad_cli.data.table.tokens import MASK
 from lockgrad_cli.errors import InputError
-from lockgrad_cli.init.pretrained.network import parameter_count, pretrained_network
-from lockgrad_cli.init.recipe import Commented, Recipe, UserChoices
+from lockgrad_cli.init.pretrained import sections
+from lockgrad_cli.init.recipe import Recipe, UserChoices
 from lockgrad_cli.init.table import decide
 
-BATCH_SIZE = 16
 # With more parameters than this, the optimizer's state and the gradients alone would take over a gigabyte.
 MOST_TUNED_WHOLE = 100_000_000
-LORA_RANK, LORA_RATE = 8, 5e-4
+LORA_RATE = 5e-4
 # The rate for a model as wide as MiniLM. It falls with the width, to the 5e-5 that is usual for BERT.
 RATE, WIDTH = 1e-4, 384
-SCHEDULER = {"type": "one_cycle_lr", "phase_pct": 0.1, "end_learning_rate": 0}
 LENGTHS = (128, 256, 512)
 SHARE_KEPT_WHOLE = 0.75
 USUAL_EPOCHS, MOST_EPOCHS = 3, 10
@@ -45,20 +43,16 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
     dataset = choices.load(source)
     per_epoch = math.ceil(len(dataset.training) / source.batch_size)
     steps = min(max(USUAL_EPOCHS * per_epoch, FEWEST_STEPS), MOST_STEPS)
-    is_large = parameter_count(files) > MOST_TUNED_WHOLE
+    is_large = sections.parameter_count(files) > MOST_TUNED_WHOLE
     rate = LORA_RATE if is_large else RATE * min(WIDTH / encoder_of(files).design.width, 1)
     return Recipe(
         title=f"Predict {listed(source.targets)} from the text in {quoted(source.path.name)}.",
         source=source,
         dataset=dataset,
-        network=pretrained_network(files, LORA_RANK if is_large else None),
+        network=sections.pretrained_network(files, adapts=is_large),
         loss=choices.loss,
-        optimizer={
-            "type": "adamw",
-            "learning_rate": float(f"{rate:.1g}"),
-            "grad_clip": {"type": "global_norm", "clip_norm": 1.0},
-        },
-        scheduler=Commented(SCHEDULER, "a warm-up, then a fall to zero"),
+        optimizer=sections.optimizer(float(f"{rate:.1g}")),
+        scheduler=sections.SCHEDULER,
         steps=steps,
         most_epochs=MOST_EPOCHS,
         data_comments={
@@ -76,7 +70,7 @@ def _sized(source: Table, choices: UserChoices) -> Table:
     tokens = whole.encoding.tokens
     source = dataclasses.replace(source, text=tokens.names)
     source = choices.filled(source, max_tokens=min(_length(whole), tokens.most))
-    sized: Table = choices.sized(source, len(whole.training), BATCH_SIZE)
+    sized: Table = choices.sized(source, len(whole.training), source.pretrained_batch_size)
     return sized
 
 
