@@ -11,7 +11,8 @@ import click
 from lockgrad_cli.commands.options import PATH, force_option, run_argument, set_option
 from lockgrad_cli.commands.results import deliver, last_option, out_option
 from lockgrad_cli.data import TextEncoding, TokenEncoding
-from lockgrad_cli.data.tokens import TokenWindows
+from lockgrad_cli.data.chat import template_source
+from lockgrad_cli.data.messages import Conversations
 from lockgrad_cli.display.terminal import print_line, print_notes
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference import sampling
@@ -31,6 +32,7 @@ Examples:
 
 DEFAULT_ROWS, DEFAULT_PICTURES, DEFAULT_CHARACTERS = 100, 64, 500
 PRETRAINED_TOP_P = 0.9
+CHAT_TEMPERATURE = 0.7  # At 1, a small model strays from the answers that it has learned.
 MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
 
 
@@ -51,10 +53,17 @@ MOST_SAMPLES, MOST_PICTURES = 10_000_000, 10_000
 @click.option("--prompt", metavar="TEXT", help="The text to go on from, or the message for a chat model.")
 @click.option("--system", metavar="TEXT", help="For a chat model: the system message.")
 @click.option(
+    "--chat/--no-chat",
+    default=None,
+    help="Answer the prompt in the model's chat template, or go on from it. "
+    "Default: answer if the run trained on `messages`, or with --system.",
+)
+@click.option(
     "--temperature",
     type=click.FloatRange(0),
     metavar="T",
-    help="For text: below 1 (the default) is safer, and 0 always takes the likeliest token.",
+    help="For text: lower is safer, and 0 always takes the likeliest token. "
+    f"Default: {CHAT_TEMPERATURE} for the answer of a chat model, and otherwise 1.",
 )
 @click.option(
     "--top-p",
@@ -79,6 +88,7 @@ def sample_command(
     seed: int | None,
     prompt: str | None,
     system: str | None,
+    chat: bool | None,
     temperature: float | None,
     top_p: float | None,
     data: Path | None,
@@ -93,10 +103,10 @@ def sample_command(
         trained = dataclasses.replace(trained, objective=trained.objective.for_sampling())
     if noise := trained.objective.noise:
         kind = "this model" if trained.config.has_own_loss else "a GAN"
-        _refuse_options(kind, prompt=prompt, system=system, temperature=temperature, top_p=top_p)
+        _refuse_options(kind, prompt=prompt, system=system, chat=chat, temperature=temperature, top_p=top_p)
         _sample_from_noise(trained, noise, count, seed, data, out)
     elif isinstance(trained.encoding, TextEncoding):
-        _refuse_options("text", data=data, system=system)
+        _refuse_options("text", data=data, system=system, chat=chat)
         count = count or DEFAULT_CHARACTERS
         choose = _chooser(seed, count, temperature, top_p or 1.0)
         deliver(
@@ -104,8 +114,10 @@ def sample_command(
         )
     elif isinstance(trained.encoding, TokenEncoding):
         _refuse_options("text", data=data)
+        chat = _is_chat(trained.encoding, chat, system)
+        temperature = CHAT_TEMPERATURE if chat and temperature is None else temperature
         choose = _chooser(seed, count or sampling.DEFAULT_TOKENS, temperature, top_p or PRETRAINED_TOP_P)
-        text = _tokens(trained, trained.encoding, prompt or "", system, count, choose)
+        text = _tokens(trained, trained.encoding, prompt or "", system, count, choose, chat=chat)
         deliver(text, out, sampling.SAMPLE_FILE)
     else:
         raise InputError(f"{run} holds neither a GAN nor a model of text; use `trainer predict`")
@@ -165,6 +177,23 @@ def _characters(
     return itertools.chain([prompt], sampling.continue_text(run, encoding, ids, count, choose))
 
 
+def _is_chat(encoding: TokenEncoding, chosen: bool | None, system: str | None) -> bool:
+    """Whether to use the chat template. By default the model writes in the form that it last learned."""
+    has_template = bool(template_source(encoding.files))
+    if system is not None and chosen is False:
+        raise InputError("--system does not apply with --no-chat")
+    if chosen or system is not None:
+        if not has_template:
+            option = "--chat" if chosen else "--system"
+            raise InputError(f"{option} applies only to a chat model, and this one has no chat template")
+        return True
+    if chosen is None and has_template and not isinstance(encoding, Conversations):
+        print_notes(
+            "The run trained on plain text, so it goes on from the prompt. For an answer, add --chat."
+        )
+    return chosen is None and isinstance(encoding, Conversations)
+
+
 def _tokens(
     run: TrainedModel,
     encoding: TokenEncoding,
@@ -172,13 +201,16 @@ def _tokens(
     system: str | None,
     count: int | None,
     choose: sampling.Chooser,
+    *,
+    chat: bool,
 ) -> Iterator[str]:
-    """The prompt and what follows it; or of a chat model, the answer alone."""
-    from lockgrad_cli.inference.generation import write_text
+    """The prompt and what follows it; or in a chat, the answer alone."""
+    from lockgrad_cli.inference.generation import chat_prompt, plain_prompt, write_text
 
     try:
         f"{system}{prompt}".encode()
     except UnicodeError:
         raise InputError("the prompt has bytes that are not UTF-8 text") from None
-    text = write_text(run, encoding, encoding.prompt_ids(prompt, system), count, choose)
-    return itertools.chain([prompt] if isinstance(encoding, TokenWindows) else [], text)
+    if chat:
+        return write_text(run, encoding, chat_prompt(encoding, prompt, system), count, choose)
+    return itertools.chain([prompt], write_text(run, encoding, plain_prompt(encoding, prompt), count, choose))

@@ -1,11 +1,12 @@
 """The `messages` source: conversations for a chat model, which learns the assistant's answers alone."""
 
 import dataclasses
+import datetime
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,16 +14,14 @@ from lockgrad.component import Count
 from lockgrad.errors import ArgumentError
 from lockgrad.messages import counted, listed
 from lockgrad_cli.data.assignment import split_dataset
+from lockgrad_cli.data.chat import ChatTemplate, Message
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.encoding import FieldInfo, Fields, FieldSummary, Integers, Mask, NewData, Rows
 from lockgrad_cli.data.files import first_bytes
 from lockgrad_cli.data.source import Dataset, LoadOptions, OtherPath, Source, SplitFraction, SplitName
-from lockgrad_cli.data.tokens import TokenEncoding, checked_length, model_context, special_tokens
+from lockgrad_cli.data.tokens import TokenEncoding, checked_length, model_context
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.memory import require_memory
-
-if TYPE_CHECKING:
-    from lockgrad_cli.data.chat import ChatTemplate, Message
 
 DEFAULT_TOKENS = 512
 ROLES = ("system", "user", "assistant", "tool")
@@ -35,12 +34,14 @@ _FIRST_LINE = 1 << 24  # bytes
 class Messages(Source):
     """Conversations for a pretrained chat model. Only the assistant's turns count in the loss."""
 
+    pretrained_batch_size: ClassVar[int] = 4
+
     path: Path
     """JSON Lines, plain or gzipped. Each line has `messages`: a list of a `role` and a `content` each."""
-    batch_size: Count = 4
+    batch_size: Count = pretrained_batch_size
     """The conversations in a step."""
     max_tokens: Count | None = None
-    """The tokens that are kept of a conversation. Default: 512, or as many as the model takes if fewer."""
+    """The most tokens that the model reads of a conversation. Default: 512, or its context if less."""
     buckets: Count | None = None
     """The most lengths that training batches are padded to, each of which is compiled. Default: 4."""
     validation: SplitFraction | OtherPath | None = None
@@ -52,12 +53,14 @@ class Messages(Source):
         if options.pretrained is None:
             raise ArgumentError("type", "`messages` is for a chat model, with `network.type: pretrained`")
         most = self.max_tokens or min(DEFAULT_TOKENS, model_context(options.pretrained))
+        earlier = options.earlier(Conversations)
         encoding = options.new_encoding(
             Conversations,
             fields={},
             target="y",
             ignores_labels=True,
             max_tokens=checked_length(most, "max_tokens", options),
+            date=earlier.date if earlier else datetime.date.today().isoformat(),
         )
         notes: list[str] = []
         fields = encoding.rows(self.path, None, notes)
@@ -72,18 +75,8 @@ class Conversations(TokenEncoding, name="messages"):
     """Conversations in the model's chat template. Outside the answers, the target is `ignore_index`."""
 
     max_tokens: int
-
-    @property
-    def template(self) -> "ChatTemplate":
-        from lockgrad_cli.data.chat import ChatTemplate
-
-        return ChatTemplate.of(self.files)
-
-    @property
-    def end_tokens(self) -> set[int]:
-        """A turn may end with the tokenizer's own end token, which the model's settings need not name."""
-        turn = self.tokenizer.id_of(special_tokens(self.files).get("eos_token", ""))
-        return {*self.marks("eos"), *([] if turn is None else [turn])}
+    date: str | None = None
+    """The day on which training began. Some templates spell it out, and the rows must stay the same."""
 
     def rows(self, path: Path, file_encoding: str | None, notes: list[str]) -> Fields:
         rows, cut, unanswered, too_long = [], 0, 0, 0
@@ -113,13 +106,6 @@ class Conversations(TokenEncoding, name="messages"):
         fields = self.rows(data.path, data.dialect.encoding, notes)
         return Rows({name: fields[name] for name in data.fields}, notes)
 
-    def prompt_ids(self, prompt: str, system: str | None) -> list[int]:
-        if not prompt:
-            raise InputError("this model answers a message; give one with --prompt")
-        turns = {"system": system, "user": prompt}
-        messages = [{"role": role, "content": text} for role, text in turns.items() if text is not None]
-        return self.tokenizer.encode([self.template.render(messages, asks=True)], special=False)[0]
-
     def describe(self) -> list[FieldSummary]:
         longest = counted(self.fields["x"].shape[0], "token")
         return self._described(f"a conversation of up to {longest}", "each next token of the answers")
@@ -128,12 +114,13 @@ class Conversations(TokenEncoding, name="messages"):
         self, path: Path, file_encoding: str | None, notes: list[str]
     ) -> Iterator[tuple[Integers, Mask]]:
         """Each conversation's tokens, and which of them belong to an answer."""
-        template, tokenizer = self.template, self.tokenizer.backend()
+        template = ChatTemplate.of(self.files, datetime.date.fromisoformat(self.date) if self.date else None)
+        tokenizer = self.tokenizer.backend()
         for number, line in enumerate(read_text(path, file_encoding, notes).split("\n"), 1):
             if not line.strip():
                 continue
             try:
-                text, spans = template.with_answers(_conversation(line))
+                text, spans = template.with_answers(*_conversation(line))
             except InputError as error:
                 raise InputError(f"{path}, line {number:,}: {error}") from None
             encoded = tokenizer.encode(text, add_special_tokens=False)
@@ -152,7 +139,8 @@ class Conversations(TokenEncoding, name="messages"):
         return {"x": x, "x_mask": mask, "y": y}
 
 
-def _conversation(line: str) -> list["Message"]:
+def _conversation(line: str) -> tuple[list[Message], Any]:
+    """A line's messages, and its `tools` if it has any."""
     try:
         record = json.loads(line)
         json.dumps(record, ensure_ascii=False).encode()  # An escape may spell half of a surrogate pair.
@@ -167,7 +155,9 @@ def _conversation(line: str) -> list["Message"]:
             raise InputError(f"message {place} has the `role` {found}; the roles are {listed(ROLES)}")
         if not isinstance(message.get("content"), str):
             raise InputError(f"message {place} has no text as its `content`")
-    return messages
+        if message.get("weight") not in (None, 0, 1):
+            raise InputError(f"message {place} has a `weight` other than 0 or 1")
+    return messages, record.get("tools")
 
 
 def holds_messages(path: Path) -> bool:

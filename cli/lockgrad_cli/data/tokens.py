@@ -45,14 +45,6 @@ class TokenEncoding(Encoding, abstract=True):
         given = (self.files.json(name).get(f"{role}_token_id") for name in names)
         return [int(token) for token in np.ravel(next((ids for ids in given if ids is not None), []))]
 
-    @property
-    def end_tokens(self) -> set[int]:
-        return set(self.marks("eos"))
-
-    def prompt_ids(self, prompt: str, system: str | None) -> list[int]:
-        """The tokens from which the model goes on, for what a user typed."""
-        raise NotImplementedError
-
     def _described(self, inputs: str, target: str) -> list[FieldSummary]:
         among = f"among the model's {self.output_width:,}"
         return [FieldSummary("x", "input", inputs), FieldSummary("y", "target", f"{target}, {among}")]
@@ -81,14 +73,6 @@ class TokenWindows(TokenEncoding, name="token_windows"):
         text = read_text(data.path, data.dialect.encoding, notes, trained=self.file_encoding)
         fields = self.windows(text, data.path, notes)
         return Rows({name: fields[name] for name in data.fields}, notes)
-
-    def prompt_ids(self, prompt: str, system: str | None) -> list[int]:
-        if system is not None:
-            raise InputError("--system applies only to a model that was trained on `messages`")
-        ids = self.tokenizer.encode([prompt])[0] or self.marks("bos")[:1] or self.marks("eos")[:1]
-        if not ids:
-            raise InputError("this model has no token to start a text with; give --prompt")
-        return ids
 
     def describe(self) -> list[FieldSummary]:
         return self._described(counted(self.fields["x"].shape[0], "token"), "each next token")

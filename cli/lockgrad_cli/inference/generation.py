@@ -1,6 +1,7 @@
 """Writing text with a pretrained language model, a token at a time, with a key-value cache."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from lockgrad.core.tensor import Tensor, arange
 from lockgrad.ir.dtypes import Array
 from lockgrad.step import Settings, Step
 from lockgrad.zoo.decoder import Decoder
-from lockgrad_cli.data.tokens import TokenEncoding
+from lockgrad_cli.data.chat import ChatTemplate
+from lockgrad_cli.data.tokens import TokenEncoding, special_tokens
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.inference.sampling import DEFAULT_TOKENS, Chooser
 from lockgrad_cli.inference.trained import TrainedModel
@@ -47,34 +49,62 @@ class Writer:
             return {"logits": self._model.logits(features[:, -1:]).flatten()}
 
 
+class Prompt(NamedTuple):
+    """The tokens from which the model goes on, and those that end what it writes."""
+
+    ids: list[int]
+    ends: set[int]
+
+
+def plain_prompt(encoding: TokenEncoding, text: str) -> Prompt:
+    """The start of a text to continue."""
+    ids = encoding.tokenizer.encode([text])[0] or encoding.marks("bos")[:1] or encoding.marks("eos")[:1]
+    if not ids:
+        raise InputError("this model has no token to start a text with; give --prompt")
+    return Prompt(ids, set(encoding.marks("eos")))
+
+
+def chat_prompt(encoding: TokenEncoding, text: str, system: str | None) -> Prompt:
+    """A message to answer, in the model's chat template."""
+    if not text:
+        raise InputError("this model answers a message; give one with --prompt")
+    template, tokenizer = ChatTemplate.of(encoding.files), encoding.tokenizer
+    turns = {"system": system, "user": text}
+    messages = [{"role": role, "content": content} for role, content in turns.items() if content is not None]
+    answered = template.render([*messages, {"role": "assistant", "content": "."}]).rstrip()
+    ids, whole = tokenizer.encode([template.render(messages, asks=True), answered], special=False)
+    # The model's settings need not name the tokenizer's end token, nor the mark with which a turn ends.
+    closing = [token for token in whole[-1:] if tokenizer.is_added(token)]
+    own = tokenizer.id_of(special_tokens(encoding.files).get("eos_token", ""))
+    return Prompt(ids, {*encoding.marks("eos"), *closing, *([] if own is None else [own])})
+
+
 def write_text(
-    run: TrainedModel, encoding: TokenEncoding, prompt: Sequence[int], count: int | None, choose: Chooser
+    run: TrainedModel, encoding: TokenEncoding, prompt: Prompt, count: int | None, choose: Chooser
 ) -> Iterator[str]:
     """The text that follows the prompt's tokens, piece by piece, up to an end token or `count` tokens."""
     model = run.predictor.module
     assert isinstance(model, Decoder)
-    room = model.context - len(prompt)
+    room = model.context - len(prompt.ids)
     if room < (count or 1):
         advice = f"lower --count to {room:,}" if room > 0 else "shorten the prompt"
         raise InputError(
-            f"the model takes {model.context:,} tokens, and the prompt has {len(prompt):,}; {advice}"
+            f"the model takes {model.context:,} tokens, and the prompt has {len(prompt.ids):,}; {advice}"
         )
     count = count or min(DEFAULT_TOKENS, room)
     # A model may have spare outputs, which stand for no token.
-    tokens = Writer(model, len(prompt) + count, run.settings).tokens(
-        prompt, count, choose, encoding.tokenizer.size
+    tokens = Writer(model, len(prompt.ids) + count, run.settings).tokens(
+        prompt.ids, count, choose, encoding.tokenizer.size
     )
-    return _pieces(encoding, prompt, tokens, encoding.end_tokens)
+    return _pieces(encoding, prompt, tokens)
 
 
-def _pieces(
-    encoding: TokenEncoding, prompt: Sequence[int], tokens: Iterator[int], ends: Collection[int]
-) -> Iterator[str]:
+def _pieces(encoding: TokenEncoding, prompt: Prompt, tokens: Iterator[int]) -> Iterator[str]:
     """What each token adds to the text. One that holds only part of a character waits for the rest."""
-    tokenizer, ids = encoding.tokenizer, list(prompt)
+    tokenizer, ids = encoding.tokenizer, list(prompt.ids)
     shown = len(text := tokenizer.decode(ids))
     for token in tokens:
-        if token in ends:
+        if token in prompt.ends:
             break
         ids.append(token)
         # How a token is spelled depends on those before it, as does the space in front of a word.

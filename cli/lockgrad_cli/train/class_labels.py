@@ -28,6 +28,8 @@ def with_ignore_index(encoding: Encoding, loss: Loss | None) -> Encoding:
     index, classes = loss.ignore_index, encoding.classes or []
     if np.dtype(encoding.fields[encoding.target].dtype).kind == "f":
         raise ArgumentError("ignore_index", "needs a target of class numbers, not of probabilities")
+    if encoding.pretrained and not classes:
+        raise ArgumentError("ignore_index", "does not apply to a language model's tokens; remove it")
     if not _holds_raw_numbers(encoding):
         names = classes if are_numbers(classes) else [str(place) for place in range(len(classes))]
         if str(index) not in names:

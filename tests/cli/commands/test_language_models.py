@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lockgrad_cli.inference import sampling
 from tests.jobs import run, trainer
 from tests.trained_runs import printed, printed_json
 
@@ -51,6 +52,26 @@ def test_a_text_goes_on_from_the_prompt_for_a_count_of_tokens(text_run):
     assert printed("sample", text_run, "--prompt", "abc", "--count", 6, "--temperature", 0)[0] == "abcdé\nab"
 
 
+def test_a_chat_model_that_trained_on_plain_text_goes_on_unless_it_is_asked_to_chat(chat_run, tmp_path):
+    (data := tmp_path / "text.txt").write_text("abcd\n" * 20)
+    folder = trained(
+        data, "llama", f"network.init_from={chat_run}", "optimizer.lr=1.0e-9", "train={steps: 1}"
+    )
+    options = "--prompt", "b", "--temperature", 0, "--count", 9
+    text, notes = printed("sample", folder, *options)
+    assert text.startswith("b") and "add --chat" in " ".join(notes.split())
+    assert printed("sample", chat_run, *options, "--no-chat")[0] == text
+    assert printed("sample", folder, *options, "--chat")[0] == ANSWERS["b"]
+
+
+def test_an_answer_is_drawn_at_a_lower_temperature_than_plain_text(chat_run, monkeypatch):
+    seen, chooser = [], sampling.Chooser
+    monkeypatch.setattr(sampling, "Chooser", lambda *given: seen.append(given[2]) or chooser(*given))
+    for options in ([], ["--no-chat"], ["--temperature", 1]):
+        trainer("sample", chat_run, "--prompt", "a", "--count", 1, *options)
+    assert seen == [0.7, 1, 1]
+
+
 def test_top_p_keeps_the_likeliest_tokens(text_run):
     def sample(*options):
         return printed("sample", text_run, "--prompt", "ab", "--count", 10, *options)[0]
@@ -64,8 +85,11 @@ def test_what_a_language_model_cannot_do_is_refused(text_run, chat_run):
         (["sample", text_run, "--prompt", "ab", "--count", 47], "lower --count to 46"),
         (["sample", text_run, "--prompt", "a" * 48], "shorten the prompt"),
         (["sample", text_run, "--system", "a"], "--system applies only"),
+        (["sample", text_run, "--chat"], "has no chat template"),
+        (["sample", chat_run, "--system", "a", "--no-chat"], "--system does not apply"),
         (["sample", text_run, "--top-p", "nan"], "--top-p must be a finite number"),
         (["sample", chat_run], "give one with --prompt"),
+        (["check", chat_run / "config.yaml", "--set", "loss.ignore_index=0"], "does not apply to a language"),
         (["predict", text_run, text_run.parent / "text.txt"], "use `trainer sample`"),
         (["init", "--data", chat_run.parent / "chat.jsonl", "--out", chat_run / "new.yaml"], "--pretrained"),
     ):

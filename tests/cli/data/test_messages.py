@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import json
 from pathlib import Path
 
@@ -22,9 +23,11 @@ def line(*texts):
     return json.dumps({"messages": turns})
 
 
-def load(folder, *lines, model="llama", **keys):
+def load(folder, *lines, model="llama", template=None, earlier=None, **keys):
     (folder / "chat.jsonl").write_text("\n".join(lines))
-    return Messages(path=folder / "chat.jsonl", **keys).load(options(model))
+    given = dataclasses.replace(options(model), encoding=earlier)
+    given.pretrained.texts.update({"chat_template.jinja": template} if template else {})
+    return Messages(path=folder / "chat.jsonl", **keys).load(given)
 
 
 def spelled(dataset, field):
@@ -40,6 +43,33 @@ def test_only_the_answers_and_their_end_tokens_are_targets(tmp_path):
     x, y = (dataset.training.fields[name][0] for name in "xy")
     assert (y[:-1] == x[1:])[y[:-1] >= 0].all()
     assert not dataset.notes
+
+
+def test_an_opening_greeting_and_a_turn_of_no_weight_are_read_but_not_learned(tmp_path):
+    turns = json.loads(line("", "hi", "a", "bad", "b", "good"))["messages"][1:]
+    turns[2]["weight"] = 0
+    dataset = load(tmp_path, json.dumps({"messages": turns}))
+    assert spelled(dataset, "y") == ["good</s>"]
+    assert spelled(dataset, "x")[0].startswith("<s>assistant\nhi</s>")
+
+
+def test_a_template_gets_a_lines_tools_and_may_mark_its_answers(tmp_path):
+    template = (
+        "{% if tools is not none %}{{ tools[0] }} {% endif %}{% for each in messages %}"
+        "{% generation -%} {{ each.content }}</s> {%- endgeneration %}{% endfor %}"
+    )
+    with_tools = json.dumps(json.loads(line("a", "b")) | {"tools": ["saw"]})
+    dataset = load(tmp_path, line("a", "b"), with_tools, template=template)
+    assert spelled(dataset, "x") == ["a</s>b", "saw a</s>b"]
+
+
+def test_a_template_that_spells_the_date_gives_a_resumed_run_the_same_rows(tmp_path):
+    template = "{{ strftime_now('%B') | lower }} {% for each in messages %}{{ each.content }}{% endfor %}"
+    encoding = load(tmp_path, line("a", "b"), template=template).encoding
+    assert datetime.date.fromisoformat(encoding.date) <= datetime.date.today()
+    for date, text in (("2020-03-01", "march a"), ("2020-04-01", "april a")):
+        saved = Encoding.from_json(dataclasses.replace(encoding, date=date).to_json())
+        assert spelled(load(tmp_path, line("a", "b"), template=template, earlier=saved), "x") == [text]
 
 
 def test_conversations_that_are_cut_or_left_out_are_counted(tmp_path):
@@ -68,6 +98,7 @@ def test_a_saved_encoding_reads_a_file_as_training_did(tmp_path):
         (line("\ud800", "a"), "line 2: is not valid JSON"),
         ('{"text": "a"}', "line 2: has no list of `messages`"),
         ('{"messages": [{"role": "human", "content": "a"}]}', 'message 1 has the `role` "human"'),
+        ('{"messages": [{"role": "user", "content": "a", "weight": 2}]}', "`weight` other than 0 or 1"),
         (line("a", None), "line 2: message 2 has no text"),
     ],
 )

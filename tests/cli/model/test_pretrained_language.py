@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 from safetensors.numpy import load_file
+from tokenizers import normalizers
 
 from lockgrad import Tensor
 from lockgrad.errors import ArgumentError
@@ -14,8 +16,9 @@ from lockgrad.step import Settings
 from lockgrad.zoo import family
 from lockgrad_cli.config import PretrainedNetwork
 from lockgrad_cli.data import Task
+from lockgrad_cli.data.tokenizer import Tokenizer
 from lockgrad_cli.data.tokens import TokenWindows
-from lockgrad_cli.inference.generation import Writer
+from lockgrad_cli.inference.generation import Writer, chat_prompt, plain_prompt
 from lockgrad_cli.inference.sampling import Chooser
 from lockgrad_cli.model.hub import model_files
 from lockgrad_cli.model.pretrained import build_pretrained, pretrained_tensors
@@ -92,6 +95,33 @@ def test_top_p_draws_in_proportion_among_the_fewest_tokens_that_reach_it():
     assert shares[1] == pytest.approx(2 / 3, abs=0.03)
 
 
+def test_an_answer_ends_at_the_mark_that_closes_a_turn_though_no_setting_names_it():
+    encoding = loaded(RECORDS / "llama")[1]
+    texts, (start, end) = encoding.files.texts, map(encoding.tokenizer.id_of, ("<s>", "</s>"))
+    assert chat_prompt(encoding, "a", None).ends == {end}
+    texts["chat_template.jinja"] = "{% for each in messages %}{{ each.content }}<s>\n{% endfor %}"
+    assert chat_prompt(encoding, "a", None).ends == {start, end}
+    texts["chat_template.jinja"] = "{% for each in messages %}{{ each.content }}\n{% endfor %}"
+    assert chat_prompt(encoding, "a", None).ends == {end}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [({}, "▁a▁b</s>b"), ({"legacy": True}, "▁a▁b</s>▁b"), ({"add_prefix_space": False}, "a▁b</s>b")],
+)
+def test_llama_2s_tokenizer_marks_spaces_as_in_transformers(settings, expected):
+    pieces = ["</s>", "▁", "a", "b"]
+    stored = tokenizers.Tokenizer(
+        tokenizers.models.BPE({piece: place for place, piece in enumerate(pieces)}, [], byte_fallback=True)
+    )
+    stored.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    stored.add_special_tokens(["</s>"])
+    files = model_files(str(RECORDS / "llama"))
+    files.texts["tokenizer.json"] = stored.to_str()
+    files.texts["tokenizer_config.json"] = json.dumps({"tokenizer_class": "LlamaTokenizer"} | settings)
+    assert "".join(pieces[token] for token in Tokenizer.of(files).encode(["a b</s>b"])[0]) == expected
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
@@ -108,6 +138,6 @@ def test_a_real_model_writes_what_it_does_in_transformers(name, expected):
         module, encoding = loaded(name)
     except ArgumentError as error:
         pytest.skip(f"cannot fetch the model: {error}")
-    prompt, tokenizer = encoding.prompt_ids("The capital of France is", None), encoding.tokenizer
+    prompt, tokenizer = plain_prompt(encoding, "The capital of France is").ids, encoding.tokenizer
     written = Writer(module, 20, Settings(mode="static")).tokens(prompt, 12, GREEDY, tokenizer.size)
     assert tokenizer.decode(list(written)) == expected
