@@ -255,7 +255,11 @@ class Matmul:
 
     def _fetch_next_panel(self, panel: Strip, section: Section, row: Point) -> None:
         """Prefetch this row's share of the terms of the panel that follows."""
-        share = ceil_div(self.terms, math.prod(self.sides[axis] for axis in self.loop.kept[:-1]))
+        ranges = (section.ranges[axis] for axis in self.loop.kept[:-1])
+        rows = math.prod(
+            stop - start for start, stop in ranges
+        )  # A call may have fewer than a section holds.
+        share = (rows + (self.terms - 1)) // rows
         first, term = self._place_of(row, section) * share, {x: section.corner[x] for x in self.loop.reduced}
-        for each in self.function.loop(0, share):
-            panel.fetch(term, (first + each) * panel.strides[-1] + panel.width)
+        for each in self.function.loop(first, self.function.smaller(first + share, self.terms)):
+            panel.fetch(term, each * panel.strides[-1] + panel.width)
