@@ -169,3 +169,12 @@ def test_the_kernels_compile_for_other_cpus(cpu_target):
     for kernel in kernels:
         code = assembly([emit_kernel(kernel, "kernel", schedule.target)], schedule.target)
         assert re.search(r"vfmadd\d+ps.*%zmm|fmla\s+v\d+\.4s", code)
+
+
+def test_an_exponential_and_dropouts_hash_get_a_loop_each():
+    step = as_step(with_gradients(attention(rate=0.1)), cpu_target="avx2")
+    schedule = step.backend(**named(operands())).schedule
+    for kernel in (x.kernel for x in schedule.launches if matmul_operations(x.kernel)):
+        code = assembly([emit_kernel(kernel, "kernel", schedule.target)], schedule.target)
+        (hashing,) = (block for block in re.split(r"\n\tj\w+", code) if "vpmulld" in block)
+        assert "vfmadd" not in hashing

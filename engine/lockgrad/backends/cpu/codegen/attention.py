@@ -78,8 +78,8 @@ class _Kernel:
         size = self.function.number(count * self.dtype.itemsize)
         self.function.call_void("llvm.memset.p0.i64", [f"ptr {start.text}", "i8 0", size, "i1 false"])
 
-    def filled(self, number: float) -> Value:
-        return self.function.number(number, self.dtype).spread(self.lanes)
+    def filled(self, number: float, lanes: int | None = None) -> Value:
+        return self.function.number(number, self.dtype).spread(lanes or self.lanes)
 
     def at_query(self, array: Pointer, query: Integer, width: int) -> Pointer:
         """A query's features in an array of [batch, length, heads, width]."""
@@ -205,9 +205,9 @@ class _Kernel:
                 )
 
     def mask_terms(self, query: Integer, key: Integer) -> Mapping[int, Value]:
-        """The terms of the rule's masks, for one key and a vector of queries."""
+        """The terms of the rule's masks, for one key and a panel of queries."""
         lanes = self.function.first_lanes(
-            self.lanes, self.length - query if self.length % self.panel else self.lanes
+            self.panel, self.length - query if self.length % self.panel else self.panel
         )
         return self.masks.compute(dict(enumerate((self.row, self.head, query, key))), lanes)
 
@@ -223,13 +223,23 @@ class _Kernel:
             value = where(self.mask_terms(query, key)[self.rule.seen], value, otherwise)
         if self.rule.causal:
             ahead = self.function.number(key - query).astype(INT32)
-            value = where(self.function.numbers(range(self.lanes), INT32) < ahead, otherwise, value)
+            value = where(self.function.numbers(range(self.panel), INT32) < ahead, otherwise, value)
         return value
 
-    def dropped(self, value: Value, query: Integer, key: Integer) -> Value:
+    def dropped(self, query: Integer, key: Integer, *values: Value) -> list[Value]:
+        """These values after dropout, under one mask."""
         rule = self.rule
-        value = value if rule.kept_scale == 1 else value * rule.kept_scale
-        return value if rule.kept is None else where(self.mask_terms(query, key)[rule.kept], value, 0)
+        scaled = [each if rule.kept_scale == 1 else each * rule.kept_scale for each in values]
+        kept = None if rule.kept is None else self.mask_terms(query, key)[rule.kept]
+        return scaled if kept is None else [where(kept, each, 0) for each in scaled]
+
+    def each_key(self, first_key: Integer, count: Integer) -> Iterator[tuple[Integer, Integer]]:
+        """Loop over a panel's scores: each key, and the place of its row.
+
+        A row is taken as one long vector, whose parts LLVM interleaves. An exponential and dropout's hash
+        get a loop each, since in one they run out of registers and wait for each other.
+        """
+        return ((first_key + key, key * self.panel) for key in self.function.loop(0, count))
 
     def statistics(self, array: Pointer, first: Integer) -> tuple[Pointer, Pointer]:
         """Where a block's largest scores lie, and the inverses of its totals."""
@@ -280,28 +290,22 @@ class _Forward(_Kernel):
         totals: Pointer,
     ) -> list[Value]:
         """Turn a panel's products into powers. Gives the factors by which the earlier keys' powers shrink."""
-        function, lanes = self.function, self.lanes
-        offsets = range(0, self.panel, lanes)
-        old = [(largest + offset).load(lanes) for offset in offsets]
-        running = [Variable(each) for each in old]
-        for key in function.loop(0, count):
-            for offset, most in zip(offsets, running, strict=True):
-                place = scores + (key * self.panel + offset)
-                score, so_far = self.score(place.load(lanes), query + offset, first_key + key), most.get()
-                place.store(score)
-                most.set(where(score > so_far, score, so_far))  # A NaN reaches the total by itself.
-        new, sums = [most.get() for most in running], self.tile(1)[0]
-        for key in function.loop(0, count):
-            for offset, shift, total in zip(offsets, new, sums, strict=True):
-                place = scores + (key * self.panel + offset)
-                power = exp(place.load(lanes) - shift)
-                total.set(total.get() + power)
-                place.store(self.dropped(power, query + offset, first_key + key))
-        decays = [exp(before - after) for before, after in zip(old, new, strict=True)]
-        largest.store_all(new)
-        for offset, decay, total in zip(offsets, decays, sums, strict=True):
-            (totals + offset).store(multiply_add((totals + offset).load(lanes), decay, total.get()))
-        return decays
+        panel = self.panel
+        most, total = Variable(old := largest.load(panel)), Variable(self.filled(0, panel))
+        for key, place in self.each_key(first_key, count):
+            score, so_far = self.score((scores + place).load(panel), query, key), most.get()
+            (scores + place).store(score)
+            most.set(where(score > so_far, score, so_far))  # A NaN reaches the total by itself.
+        largest.store(new := most.get())
+        for _, place in self.each_key(first_key, count):
+            (scores + place).store(power := exp((scores + place).load(panel) - new))
+            total.set(total.get() + power)
+        if self.rule.kept is not None or self.rule.kept_scale != 1:
+            for key, place in self.each_key(first_key, count):
+                (scores + place).store(*self.dropped(query, key, (scores + place).load(panel)))
+        decay = exp(old - new)
+        totals.store(multiply_add(totals.load(panel), decay, total.get()))
+        return [decay.shuffle(decay, range(x, x + self.lanes)) for x in range(0, panel, self.lanes)]
 
 
 class _Backward(_Kernel):
@@ -352,15 +356,17 @@ class _Backward(_Kernel):
         means: Pointer,
     ) -> None:
         """Turn a panel's products into its weights, and the weights' gradients into the products'."""
-        lanes, saved = self.lanes, self.statistics(self.arguments[5], query)
-        for offset in self.function.loop(0, self.panel, lanes):
-            largest, inverse, mean = ((each + offset).load(lanes) for each in (*saved, means))
-            for key in self.function.loop(0, count):
-                place, point = key * self.panel + offset, (query + offset, first_key + key)
-                weight = exp(self.score((weights + place).load(lanes), *point) - largest) * inverse
-                gradient = (self.dropped((gradients + place).load(lanes), *point) - mean) * weight
-                (weights + place).store(self.dropped(weight, *point))
-                (gradients + place).store(self.where_seen(gradient, *point, 0) * self.rule.scale)
+        panel = self.panel
+        largest, inverse, mean = (x.load(panel) for x in (*self.statistics(self.arguments[5], query), means))
+        for key, place in self.each_key(first_key, count):
+            score = self.score((weights + place).load(panel), query, key)
+            (weights + place).store(exp(score - largest) * inverse)
+        for key, place in self.each_key(first_key, count):
+            weight = (weights + place).load(panel)
+            kept_weight, given = self.dropped(query, key, weight, (gradients + place).load(panel))
+            (weights + place).store(kept_weight)
+            gradient = self.where_seen((given - mean) * weight, query, key, 0)
+            (gradients + place).store(gradient * self.rule.scale)
 
     def _add_over_queries(
         self,
