@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from lockgrad.core.tensor import Tensor
+from lockgrad.core.tensor import Tensor, einsum
 from lockgrad.errors import ArgumentError, ShapeError
 from lockgrad.nn import Dropout, Embedding, LayerNorm, Linear, Module, Parameter, functional
 from lockgrad.nn.init import Fan, Normal, filled
 from lockgrad.zoo.family import Family, Job, Settings
+from lockgrad.zoo.lora import affine_matrix
 
 ACTIVATIONS = {"gelu": functional.gelu, "relu": functional.relu, "silu": functional.silu}
 
@@ -129,18 +130,34 @@ class Layer(Module):
         self.output_dropout = Dropout(design.dropout)
         self.output_norm = LayerNorm(width, design.epsilon)
 
-    def forward(self, x: Tensor, context: Tensor, seen: Tensor) -> Tensor:
-        """The new states of the tokens `x`, which attend to those of `context` that are `seen`."""
-        queries, keys, values = (
-            each.reshape(*each.shape[:2], self.design.heads, -1).transpose(1, 2)
-            for each in (self.query(x), self.key(context), self.value(context))
-        )
+    def forward(self, x: Tensor, seen: Tensor, first_only: bool = False) -> Tensor:
+        """The new states of the tokens, or of each row's first. They attend to those that are `seen`."""
         rate = self.design.attention_dropout if self.training else 0.0
-        mixed = functional.attention(queries, keys, values, seen, dropout=rate)
-        x = self.attention_norm(x + self.attention_dropout(self.out(mixed.transpose(1, 2).reshape(x.shape))))
+        if first_only:
+            x, mixed = x[:, :1], self._attention_of_first(x, seen, rate)
+        else:
+            q, k, v = (self._by_head(each(x)).transpose(1, 2) for each in (self.query, self.key, self.value))
+            mixed = functional.attention(q, k, v, seen, dropout=rate).transpose(1, 2)
+        x = self.attention_norm(x + self.attention_dropout(self.out(mixed.reshape(x.shape))))
         inner = ACTIVATIONS[self.design.activation](self.up(x))
         result: Tensor = self.output_norm(x + self.output_dropout(self.down(inner)))
         return result
+
+    def _attention_of_first(self, x: Tensor, seen: Tensor, rate: float) -> Tensor:
+        """The first token's attention, [rows, heads, head width], without making any keys or values.
+
+        Both are linear in the states. So each head's query goes back through the weights of the keys, attends
+        to the states themselves, and takes their mix through the weights of the values.
+        """
+        query = self._by_head(self.query(x[:, 0]))
+        to_keys, to_values = self._by_head(affine_matrix(self.key)), self._by_head(affine_matrix(self.value))
+        states = functional.pad(x, (0, 1), value=1).unsqueeze(1)  # The ones meet the biases.
+        asked = einsum("bhe,whe->bhw", query, to_keys).unsqueeze(1)
+        mixed = functional.attention(asked, states, states, seen, dropout=rate, scale=query.shape[-1] ** -0.5)
+        return einsum("bhw,whe->bhe", mixed[:, 0], to_values)
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.reshape(*x.shape[:-1], self.design.heads, -1)
 
 
 class Encoder(Family):
@@ -168,7 +185,7 @@ class Encoder(Family):
         seen = attention_mask.reshape(len(x), 1, 1, -1)
         for layer in self.layers:
             # The head reads only the first token, so the last layer spares itself the others.
-            x = layer(x[:, :1] if layer is self.layers[-1] else x, x, seen)
+            x = layer(x, seen, first_only=layer is self.layers[-1])
         scores: Tensor = self.classifier(self.head_dropout(self.pooled(x[:, 0])))
         return scores
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from lockgrad.core.functions import concat
 from lockgrad.core.tensor import Tensor
 from lockgrad.nn import Linear, Module, Parameter
 from lockgrad.nn.init import Fan, Uniform, filled
@@ -25,6 +26,15 @@ class LowRankLinear(Linear):
         layer.weight, layer.bias, layer.scope_name = self.weight, self.bias, self.scope_name
         layer.weight.assign(self.weight.array + self.scale * self.lora_down.array @ self.lora_up.array)
         return layer
+
+
+def affine_matrix(layer: Linear) -> Tensor:
+    """The layer's weight, with any adapter added, and its bias as a last row."""
+    assert layer.bias is not None
+    weight: Tensor = layer.weight
+    if isinstance(layer, LowRankLinear):
+        weight = weight + layer.lora_down * layer.scale @ layer.lora_up
+    return concat([weight, layer.bias.unsqueeze(0)])
 
 
 def adapt(module: Module, layers: Collection[str], rank: int, alpha: float) -> None:
