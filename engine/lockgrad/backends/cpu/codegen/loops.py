@@ -1,5 +1,6 @@
 """Fused elementwise loops and reductions, vectorized along the last axis, and copies that transpose."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from lockgrad.backends.cpu.codegen import vector_math
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable, suffix
 from lockgrad.backends.cpu.codegen.function import Body, KernelFunction, Lanes, Point, Ranges, lanes_for
 from lockgrad.backends.cpu.codegen.pointers import MOST_LANES
-from lockgrad.backends.cpu.target import Target
+from lockgrad.backends.cpu.target import Target, element_cost
 from lockgrad.compiler.kernel import Apply, Loop, Store
 from lockgrad.ir.ops.elementwise import MULTIPLY
 
@@ -16,6 +17,7 @@ _COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": 
 _WORTH_TILING = 1 << 16  # elements; a tile's code takes several times as long to compile
 _TILE_VECTORS = 4  # enough independent sums to hide an addition's latency, and whole cache lines
 _LONG_LINE = 512  # elements, from which one sum's latency sets the pace
+_CHEAP_ELEMENT = 8  # instructions; a costlier element hides that latency by itself
 _RUN, _SHORTEST_RUN = 64, 8  # terms that are added in float32 before they join a float64 total
 _SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
 
@@ -102,17 +104,30 @@ class _Nest:
         """Loop over the reduced axes, with the accumulators that are to take in each term."""
         function, loop = self.function, self.loop
         widens = any(store.total_type(loop.block_length) != store.address.dtype for store in totals[0])
-        if not widens or loop.shape[self.reduced[-1]] < _SHORTEST_RUN:
+        ways = self._terms_at_once() if self.reduced else 1
+        if not (widens or ways > 1) or loop.shape[self.reduced[-1]] < _SHORTEST_RUN:
             yield from ((term, totals) for term in function.nest(ranges, self.reduced, {}))
             return
         axis = self.reduced[-1]
         for run in function.nest(ranges, self.reduced, {}, (*(1,) * (len(self.reduced) - 1), _RUN)):
-            partials = [self._new_totals(_RUN) for _ in totals]
-            for index in function.loop(run[axis], function.smaller(run[axis] + _RUN, ranges[axis][1])):
-                yield {**run, axis: index}, partials
-            for whole, partial in zip(totals, partials, strict=True):
+            partials = [[self._new_totals(_RUN) for _ in totals] for _ in range(ways)]
+            stop = function.smaller(run[axis] + _RUN, ranges[axis][1])
+            ragged = stop - ((stop - run[axis]) & (ways - 1))
+            for index in function.loop(run[axis], ragged, ways):
+                yield from (({**run, axis: index + way}, each) for way, each in enumerate(partials))
+            for index in function.loop(ragged, stop) if ways > 1 else ():
+                yield {**run, axis: index}, partials[0]
+            for whole, *parts in zip(totals, *partials, strict=True):
                 for store, total in whole.items():
-                    _take_in(total, store, partial[store].get())
+                    values = (part[store].get() for part in parts)
+                    _take_in(total, store, functools.reduce(_COMBINE[store.reduction], values))
+
+    def _terms_at_once(self) -> int:
+        """Long columns that are too few to hide an addition's latency take several terms side by side."""
+        loop = self.loop
+        is_narrow = loop.shape[-1] <= _TILE_VECTORS // 2 * self.width
+        is_long = math.prod(loop.shape) >= _WORTH_TILING and loop.shape[self.reduced[-1]] >= _LONG_LINE
+        return _TILE_VECTORS if is_narrow and is_long and element_cost(loop) <= _CHEAP_ELEMENT else 1
 
     def reduce_along_vector(self, ranges: Ranges, outer: Point, shift: Integer) -> None:
         totals = self._new_totals()

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -39,3 +41,15 @@ def test_a_long_line_is_reduced_several_vectors_at_a_time(shape, cpu_target):
     assert_modes_agree(reductions, normal(*shape), cpu_target=cpu_target)
     code = as_step(reductions, threads=1, cpu_target="avx2").sources(**named([normal(*shape)]))["step.ll"]
     assert "load <32 x float>" in code
+
+
+@every_cpu
+@pytest.mark.parametrize("shape", [(7001, 10), (40_003, 3), (9, 1001, 13)])
+def test_a_few_long_columns_take_four_terms_at_once(shape, cpu_target):
+    def reductions(x):
+        return [x.sum(-2), x.max(-2), (x > 0).sum(-2)]
+
+    assert_modes_agree(reductions, normal(*shape), cpu_target=cpu_target)
+    step = as_step(lambda x: (x * x).sum(-2), threads=1, cpu_target="avx2")
+    products = re.findall("call .* @llvm.fmuladd", step.sources(**named([normal(*shape)]))["step.ll"])
+    assert len(products) == (4 + 1) * -(-shape[-1] // 8)  # and one for the terms that are left over
