@@ -66,6 +66,11 @@ class Target:
         """Without them, a masked store takes as long as a dozen plain ones."""
         return "avx512f" in self.enabled
 
+    @property
+    def blends_for_free(self) -> bool:
+        """Whether it has units that can blend vectors while those that multiply are busy."""
+        return self.is_x86 and not self.has_mask_registers
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 

@@ -83,7 +83,8 @@ class Matmul:
                         tile = self._new_tile({**corner, self.column_axis: column}, height, panel)
                         rows = self._rows(section, corner, packed_rows)
                         for _ in self._continued(tile, section, waiting + used.get(), shift):
-                            self._multiply(tile, rows, packed, section)
+                            with tile.sharing_ends(tiling.sharing) as sharing:
+                                self._multiply(sharing, rows, packed, section)
                         used.set(used.get() + len(tile.sums) * panel.width)
 
     def _room_to_wait(self) -> Pointer:

@@ -3,7 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from lockgrad.backends.cpu.codegen.builder import Integer, Value, Variable
 from lockgrad.backends.cpu.codegen.function import (
@@ -78,6 +79,8 @@ class Tile:
     panel: Strip
     sums: list[list[Variable]]
     """The accumulators: for each row, one for each of the panel's vectors."""
+    sharing: int = 1
+    """So many rows have the same last accumulator."""
 
     @property
     def offsets(self) -> list[dict[int, int]]:
@@ -96,11 +99,33 @@ class Tile:
     def row_number(self, offset: Point) -> Integer:
         return weighted_sum(row_major(tuple(self.sides.values())), dict(enumerate(offset.values())))
 
+    @contextmanager
+    def sharing_ends(self, rows: int) -> Iterator["Tile"]:
+        """This tile, with the last few sums of so many rows side by side in one vector, to add terms to."""
+        if rows == 1:
+            yield self
+            return
+        width = self.panel.lanes[0].count // rows
+        groups = [[row[-1] for row in self.sums[at : at + rows]] for at in range(0, len(self.sums), rows)]
+        ends = [Variable(_blended([_repeated(x.get(), 0, width) for x in each], width)) for each in groups]
+        sums = [[*row[:-1], ends[number // rows]] for number, row in enumerate(self.sums)]
+        yield replace(self, sums=sums, sharing=rows)
+        for group, end in zip(groups, ends, strict=True):
+            for place, total in enumerate(group):
+                total.set(_repeated(end.get(), place * width, width))
+
     def add_term(self, left: Pointer, strides: Shape, columns: list[Value]) -> None:
-        for offset, row in zip(self.offsets, self.sums, strict=True):
-            factor = left[weighted_sum(strides, offset)].spread(self.panel.lanes[0].count)
-            for total, column in zip(row, columns, strict=True):
-                total.set(multiply_add(factor, column, total.get()))
+        lanes, offsets = self.panel.lanes[0].count, self.offsets
+        *whole, last = columns
+        last = last if self.sharing == 1 else _repeated(last, 0, lanes // self.sharing)
+        for first in range(0, len(offsets), self.sharing):
+            factors = []
+            for offset, row in zip(offsets[first : first + self.sharing], self.sums[first:], strict=False):
+                factors.append(left[weighted_sum(strides, offset)].spread(lanes))
+                for total, column in zip(row[:-1], whole, strict=True):
+                    total.set(multiply_add(factors[-1], column, total.get()))
+            end = self.sums[first][-1]
+            end.set(multiply_add(_blended(factors, lanes // self.sharing), last, end.get()))
 
     def finish(self, body: Body, shift: Integer) -> None:
         """Run the epilogue on the finished sums."""
@@ -134,3 +159,16 @@ class Tile:
             start = copy + self.row_number(row_offset) * panel.width
             for column, lanes in parts.items():
                 yield row_offset, column, lanes, (start + column).load(lanes.count)
+
+
+def _repeated(vector: Value, start: int, width: int) -> Value:
+    """A vector that is filled with so many of this one's lanes, again and again."""
+    return vector.shuffle(vector, [start + lane % width for lane in range(vector.lanes)])
+
+
+def _blended(vectors: list[Value], width: int) -> Value:
+    """The first `width` lanes of the first vector, the next of the second, and so on."""
+    result, lanes = vectors[0], vectors[0].lanes
+    for place, vector in enumerate(vectors[1:], 1):
+        result = result.shuffle(vector, [lane + lanes * (lane // width == place) for lane in range(lanes)])
+    return result

@@ -24,6 +24,8 @@ class Tiling:
     rows: int
     whole_axes: tuple[int, ...]
     """Further row axes, which are so short that one tile takes all of them."""
+    sharing: int
+    """In a narrow product, so many rows share one vector for the columns that would not fill half of one."""
 
     @property
     def columns(self) -> int:
@@ -38,26 +40,36 @@ def choose_tiling(loop: Loop, target: Target) -> Tiling:
     *others, row_axis = (axis for axis in outer if loop.product.right.strides[axis] == 0)
     length, free = loop.shape[row_axis], target.registers - 1
 
-    def cycles(shape: tuple[int, int]) -> tuple[float, int]:
+    def cycles(shape: tuple[int, int, int]) -> tuple[float, int, int]:
         """The time for one term of the whole product, with two loads and two multiply-adds a cycle."""
-        rows, vectors = shape
+        rows, vectors, sharing = shape
         tiles = itertools.product(_pieces(length, rows), _pieces(across, vectors))
-        total = sum(m * n * (max(h * w, h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles)
-        return total, -rows
+        total = sum(
+            m * n * (max(_sums(h, w, sharing), h + w, 8) + 0.5 + (h + 2 * w) / 8) for (m, h), (n, w) in tiles
+        )
+        return total, sharing, -rows
 
     heights = (1, 2, 4, 8, 16) if row_axis == loop.split else range(1, 17)
     widths: Sequence[int] = range(1, 7)
     if loop.split == column_axis:
         widths = [each for each in (1, 2, 4) if each * lanes <= _WIDEST_SHARED_PANEL]
-    shapes = itertools.product(heights, widths)
-    fitting = [(h, w) for h, w in shapes if (h + 1) * w <= free and w <= across and h < 2 * length]
-    rows, vectors = min(fitting, key=cycles)
+    shapes = [(h, w, 1) for h in heights for w in widths if w <= across]
+    if target.blends_for_free and across in widths[1:]:
+        last_lanes = lanes_for(loop.shape[column_axis] - (across - 1) * lanes, lanes)
+        shapes += [(h, across, lanes // last_lanes) for h in heights]
+    fitting = [(h, w, s) for h, w, s in shapes if _sums(h, w, s) + w + (s > 1) <= free and h < 2 * length]
+    rows, vectors, sharing = min(fitting, key=cycles)
     whole: list[int] = []
     for axis in reversed(others):
         height = length * math.prod(loop.shape[each] for each in (*whole, axis))
         if rows >= length and axis != loop.split and (height + 1) * vectors <= free:
             whole.append(axis)
-    return Tiling(lanes, vectors, row_axis, rows, tuple(whole))
+    return Tiling(lanes, vectors, row_axis, rows, tuple(whole), sharing)
+
+
+def _sums(rows: int, vectors: int, sharing: int) -> int:
+    """The registers that hold a tile's sums. A term's columns, a factor and any blend need others."""
+    return rows * (vectors - 1) + ceil_div(rows, sharing)
 
 
 def _pieces(length: int, size: int) -> list[tuple[int, int]]:

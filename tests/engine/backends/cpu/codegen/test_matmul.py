@@ -173,3 +173,25 @@ def test_a_long_epilogue_is_written_once_for_a_whole_row_of_the_tile():
     step = as_step(lambda a, b: (a @ b).sigmoid().sqrt(), threads=1, cpu_target="avx2")
     code = step.sources(**named([normal(8, 20), normal(20, 24)]))["step.ll"]
     assert re.findall(r"call <(\d+) x float> @llvm.sqrt", code) == ["24"]
+
+
+@pytest.mark.parametrize(("width", "multiply_adds"), [(9, 9), (10, 10), (12, 12)])
+def test_eight_rows_of_a_narrow_product_waste_no_lane(width, multiply_adds):
+    step = as_step(lambda a, b: a @ b, threads=1, cpu_target="avx2")
+    code = step.sources(**named([normal(64, 10), normal(10, width)]))["step.ll"]
+    assert code.count("call <8 x float> @llvm.fmuladd") == multiply_adds
+
+
+@every_cpu
+@pytest.mark.parametrize(
+    ("depth", "dtype", "widths"),
+    [(7, np.float32, (5, 9, 19)), (700, np.float64, (6,)), (1500, np.float32, (10,))],
+)
+def test_rows_that_share_a_vector_get_the_bits_of_a_wide_product(depth, dtype, widths, cpu_target):
+    def products(a, b):
+        return [a @ b, *(a @ b[:, :width] for width in widths)]
+
+    left, right = normal(43, depth, dtype=dtype), normal(depth, 32, seed=1, dtype=dtype)
+    left[5, 1] = np.nan
+    wide, *narrow = run(products, left, right, mode="static", cpu_target=cpu_target)
+    assert_same_bits(narrow, [wide[:, :width] for width in widths])
