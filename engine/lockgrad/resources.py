@@ -2,9 +2,10 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from lockgrad import system
 
 
 def control_groups(controller: str, root: Path = Path("/")) -> set[Path]:
@@ -14,7 +15,7 @@ def control_groups(controller: str, root: Path = Path("/")) -> set[Path]:
     own group mounted as the top one, and lacks the others.
     """
     try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
+        lines = (root / "proc/self/cgroup").read_text("utf-8", "surrogateescape").splitlines()
     except OSError:  # The system has no control groups.
         return set()
     folders: set[Path] = set()
@@ -29,8 +30,7 @@ def control_groups(controller: str, root: Path = Path("/")) -> set[Path]:
 
 def available_threads(root: Path = Path("/")) -> int:
     """The cores that the process may run on, or fewer if a container's CPU quota says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.floor(min([cores, *_quotas(root)])))
+    return max(1, math.floor(min([system.cores(), *_quotas(root)])))
 
 
 def _quotas(root: Path) -> Iterator[float]:
@@ -38,6 +38,6 @@ def _quotas(root: Path) -> Iterator[float]:
     for folder in control_groups("cpu", root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                quota, period = map(int, b" ".join((folder / name).read_bytes() for name in names).split())
                 if quota > 0:
                     yield quota / period

@@ -1,7 +1,6 @@
-import os
-
 import pytest
 
+from lockgrad import system
 from lockgrad.resources import available_threads
 
 
@@ -17,7 +16,7 @@ from lockgrad.resources import available_threads
     ],
 )
 def test_a_containers_quota_limits_the_threads(files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(16)), raising=False)
+    monkeypatch.setattr(system, "cores", lambda: 16)
     contents = {"proc/self/cgroup": "3:cpu,cpuacct:/a/b\n0::/a/b\n"} | {
         f"sys/fs/cgroup/{name}": text for name, text in files.items()
     }

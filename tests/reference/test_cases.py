@@ -19,7 +19,7 @@ def train(case, mode, parent, device="cpu"):
 
 
 def assert_matches(folder, case):
-    expected = json.loads((case / "expected.json").read_text())
+    expected = json.loads((case / "expected.json").read_text("utf-8"))
     allowed = {"rtol": expected["rtol"], "atol": expected["atol"]}
     for name, values in expected["metrics"].items():
         tolerance = {"rtol": 1e-6, "atol": 1e-10} if name == "lr" else allowed

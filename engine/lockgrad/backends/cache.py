@@ -5,6 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from lockgrad import system
+
 _CHECKSUM_BYTES = 32
 _MOST_BYTES = 256 << 20
 
@@ -12,7 +14,7 @@ _MOST_BYTES = 256 << 20
 def folder() -> Path:
     if chosen := os.environ.get("LOCKGRAD_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "lockgrad").expanduser()
+    return system.user_cache_folder() / "lockgrad"
 
 
 def _checksum(key: str, code: bytes) -> bytes:
@@ -29,7 +31,10 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    """Store code. Without a home, or with a full or read-only disk, it is compiled again next time."""
+    """Store code. Without a home, or with a full or read-only disk, it is compiled again next time.
+
+    Windows refuses to replace a file that another process is reading, which then holds the same code.
+    """
     with contextlib.suppress(OSError, RuntimeError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = folder() / f"{key}.{os.getpid()}.partial"

@@ -58,3 +58,12 @@ def test_the_cache_keeps_to_its_size(tmp_path, monkeypatch):
     for number in range(9):
         cache.write(f"0{number}", bytes(900))
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_code_that_another_process_is_reading_stays_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCKGRAD_CACHE", str(tmp_path))
+    cache.write("0key", b"code")
+    (path,) = tmp_path.iterdir()
+    with path.open("rb"):
+        cache.write("0key", b"code")
+    assert cache.read("0key") == b"code" and list(tmp_path.iterdir()) == [path]

@@ -13,7 +13,7 @@ from lockgrad.nn import functional
 from tests.engine.core.everyday import CASES, RECORDED, outcomes
 from tests.modes import as_step, assert_modes_agree, assert_same_bits, normal, run
 
-EXPECTED = json.loads(RECORDED.read_text())
+EXPECTED = json.loads(RECORDED.read_text("utf-8"))
 
 
 def assert_as_recorded(name, **settings):

@@ -166,7 +166,7 @@ def escaping(x):
     ],
 )
 def test_what_cannot_be_traced_points_at_the_users_line(function, words, request):
-    lines = request.path.read_text().splitlines()
+    lines = request.path.read_text("utf-8").splitlines()
     number = next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {function.__name__}"))
     with pytest.raises(TraceError, match=rf"test_tracing\.py, line {number}: .*{words}"):
         run(function, normal(3))

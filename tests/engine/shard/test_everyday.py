@@ -5,6 +5,7 @@ import pytest
 
 from tests.jobs import run, write_job
 from tests.ranks import assert_close_runs, on
+from tests.systems import needs_ranks
 
 MODEL = """
 import lockgrad
@@ -32,6 +33,7 @@ class Net(nn.Module):
 """
 
 
+@needs_ranks
 @pytest.mark.slow
 def test_everyday_ops_train_on_three_devices_as_on_one(tmp_path):
     (tmp_path / "net.py").write_text(MODEL)

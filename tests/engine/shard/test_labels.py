@@ -8,6 +8,7 @@ from lockgrad.shard import Partition
 from tests.engine.core.arithmetic import assert_like_numpy
 from tests.engine.shard.world import on_ranks
 from tests.modes import run
+from tests.systems import needs_ranks
 
 
 def check_split(communicator, names):
@@ -18,6 +19,7 @@ def check_split(communicator, names):
     return names
 
 
+@needs_ranks
 @pytest.mark.slow
 def test_every_operation_gives_numpys_values_on_two_ranks():
     names = ["uint8", "int64", "float32"]

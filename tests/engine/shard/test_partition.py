@@ -9,10 +9,12 @@ from tests.engine.shard.jobs import Job, Trainee, check_outcomes, train_each
 from tests.engine.shard.random_jobs import draw_jobs
 from tests.engine.shard.world import on_ranks
 from tests.engine.specs.building import linear
+from tests.systems import needs_ranks
 
 slow = pytest.mark.slow
 
 
+@needs_ranks
 @pytest.mark.parametrize(
     ("devices", "mode", "count"),
     [
@@ -41,6 +43,7 @@ def test_a_recurrence_over_a_split_batch_sends_nothing_inside_its_loop():
 
 
 @slow
+@needs_ranks
 def test_recurrences_train_as_on_one_device_however_they_are_split():
     by_gates = {"strategy": "semi_auto", "shards": {"gru_1": [[1, 1, 1], [1, 2]]}, "split_optimizer": True}
     jobs = [recurrent_job(), recurrent_job(mode="static"), recurrent_job(**by_gates)]

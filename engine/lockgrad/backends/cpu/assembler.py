@@ -24,7 +24,9 @@ def machine_for(triple: str, cpu: str, features: str) -> Any:
         llvm().initialize_all_targets()
         llvm().initialize_all_asmprinters()
     architecture = llvm().Target.from_triple(triple)
-    return architecture.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    # On Windows the linker maps each section alone, so only a whole 64-bit address is sure to reach it.
+    reloc, model = ("static", "large") if "-windows-" in triple else ("pic", "small")
+    return architecture.create_target_machine(cpu, features, opt=2, reloc=reloc, codemodel=model)
 
 
 def optimized(text: str, machine: Any) -> Any:

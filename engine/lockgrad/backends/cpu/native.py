@@ -5,7 +5,6 @@ llvmlite lets one thread into LLVM at a time, so a step with many kernels is com
 
 import contextlib
 import ctypes
-import ctypes.util
 import functools
 import hashlib
 import itertools
@@ -17,11 +16,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from lockgrad import system
 from lockgrad.backends import cache
 from lockgrad.backends.cpu import assembler
 from lockgrad.backends.cpu.codegen import emit_kernel
 from lockgrad.backends.cpu.codegen.builder import module_text
-from lockgrad.backends.cpu.codegen.runtime import SYSTEM_FUNCTIONS, runtime_functions
+from lockgrad.backends.cpu.codegen.runtime import runtime_functions, system_functions
 from lockgrad.backends.cpu.codegen.vector_math import LIBRARY_FUNCTIONS
 from lockgrad.backends.cpu.target import Target, cycles, host
 from lockgrad.compiler.kernel import Kernel
@@ -148,17 +148,16 @@ def _load(names: list[str], target: Target, compile_all: Callable[[], list[bytes
 def _linker() -> Any:
     """LLVM's JITLink, which puts all of a module into one mapping. Code reaches its constants by 32-bit
     offsets, so a linker that maps each section alone fails where a large array lies between two of them.
+
+    llvmlite has no JITLink on Windows, where the code therefore holds whole addresses.
     """
-    return assembler.llvm().create_lljit_compiler(assembler.machine_for(*host().machine), use_jit_link=True)
+    machine = assembler.machine_for(*host().machine)
+    return assembler.llvm().create_lljit_compiler(machine, use_jit_link=not host().is_windows)
 
 
 @functools.cache
 def _imported_functions() -> dict[str, int | None]:
-    process, addresses = ctypes.CDLL(None), {}
-    for name in (*SYSTEM_FUNCTIONS, *LIBRARY_FUNCTIONS):
-        library = process if hasattr(process, name) else ctypes.CDLL(ctypes.util.find_library("m"))
-        addresses[name] = ctypes.cast(getattr(library, name), ctypes.c_void_p).value
-    return addresses
+    return {name: system.c_function_address(name) for name in (*system_functions(host()), *LIBRARY_FUNCTIONS)}
 
 
 @functools.cache

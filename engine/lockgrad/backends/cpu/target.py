@@ -1,13 +1,10 @@
 """The CPU that code is generated for, and the rough costs by which work is shared among its threads."""
 
-import contextlib
 import functools
 import math
-import os
-import platform
 from dataclasses import dataclass
-from pathlib import Path
 
+from lockgrad import system
 from lockgrad.compiler.kernel import Apply, Kernel, Load, Loop, matmul_operations
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.errors import DeviceError
@@ -27,7 +24,10 @@ _ROUTINE_CYCLES: dict[type, float] = {FirstOccurrence: 10, CumSum: 4, ArgSort: 5
 
 @dataclass(frozen=True)
 class Caches:
-    """The bytes in a core's data caches. The defaults are for a system that does not tell."""
+    """The bytes in a core's data caches. They steer how a matmul is cut, and change no bit of its result.
+
+    The defaults are for a system that does not tell.
+    """
 
     first: int = 32 << 10
     second: int = 512 << 10
@@ -48,6 +48,10 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
 
     @functools.cached_property
     def enabled(self) -> frozenset[str]:
@@ -87,25 +91,26 @@ NAMED_TARGETS = {
 def host() -> Target:
     from llvmlite import binding
 
-    if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
-        raise DeviceError("static mode needs Linux or macOS on x86-64 or AArch64; use `mode: graph` here")
-    triple = binding.get_process_triple().replace("arm64", "aarch64")
+    triple = triple_for(binding.get_process_triple())
     try:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some Arm systems; the CPU's name then implies them.
         features = ""
-    return Target(triple, binding.get_host_cpu_name(), features, read_caches())
+    sizes = system.data_caches()
+    caches = Caches(sizes.get(1) or Caches.first, sizes.get(2) or Caches.second)
+    return Target(triple, binding.get_host_cpu_name(), features, caches)
 
 
-def read_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
-    """The sizes that Linux lists. They steer how a matmul is cut, and change no bit of its result."""
-    sizes = {}
-    for cache in folder.glob("index*"):
-        with contextlib.suppress(OSError, ValueError):  # Some virtual machines list a cache without a size.
-            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if kind != "Instruction":
-                sizes[level] = int(size.removesuffix("K")) << 10
-    return Caches(sizes.get("1") or Caches.first, sizes.get("2") or Caches.second)
+def triple_for(process: str) -> str:
+    """The triple of the code that a process of this triple can load."""
+    triple, is_windows = process.replace("arm64", "aarch64"), "-windows-" in process
+    if not triple.startswith("x86_64-" if is_windows else ("x86_64-", "aarch64-")):
+        raise DeviceError(
+            f"static mode needs a Python for x86-64, or for AArch64 on Linux or macOS, and this one is for "
+            f"{process}; use `mode: graph` here"
+        )
+    # Windows' calling convention in ELF objects, which LLVM's older linker loads best.
+    return f"{triple}-elf" if is_windows else triple
 
 
 def named(name: str) -> Target:

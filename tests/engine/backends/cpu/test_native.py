@@ -1,5 +1,3 @@
-import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -32,9 +30,16 @@ def test_helpers_give_the_code_that_this_process_would(compiled_here):
     assert compiled_here() == TEXTS[-1:]
 
 
-@pytest.mark.parametrize("program", ["", "/no/such/python", shutil.which("false"), shutil.which("true")])
-def test_a_helper_that_fails_loses_nothing(compiled_here, monkeypatch, program):
+@pytest.mark.parametrize("program", ["", "/no/such/python"])
+def test_a_helper_that_does_not_start_loses_nothing(compiled_here, monkeypatch, program):
     monkeypatch.setattr(sys, "executable", program)
+    assert compiled_here() == TEXTS
+
+
+@pytest.mark.parametrize("script", [b"", b"print('half'); raise SystemExit(1)"])
+def test_a_helper_that_fails_loses_nothing(compiled_here, monkeypatch, tmp_path, script):
+    (tmp_path / "helper.py").write_bytes(script)
+    monkeypatch.setattr(assembler, "__file__", str(tmp_path / "helper.py"))
     assert compiled_here() == TEXTS
 
 
@@ -72,7 +77,7 @@ def test_ctrl_c_ends_a_compile_after_a_few_kernels_and_leaves_nothing(monkeypatc
 
     def interrupted(text, *target):
         compiled.append(text.count("define void"))
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setenv("LOCKGRAD_CACHE", str(tmp_path))
     monkeypatch.setattr(native, "_addresses", {})

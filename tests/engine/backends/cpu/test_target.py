@@ -60,13 +60,3 @@ def test_the_runtime_compiles(cpu):
 def test_code_for_another_architecture_is_refused():
     with pytest.raises(DeviceError, match="cannot run"):
         run(lambda x: x + 1, normal(3), cpu_target="neon" if target.host().is_x86 else "avx2")
-
-
-def test_the_caches_are_those_that_the_system_lists(tmp_path):
-    listed = [("1", "Data", "48K"), ("1", "Instruction", "64K"), ("2", "Unified", "1280K"), ("3", "Unified")]
-    assert target.read_caches(tmp_path) == target.Caches()
-    for number, values in enumerate(listed):
-        (folder := tmp_path / f"index{number}").mkdir()
-        for name, value in zip(("level", "type", "size"), values, strict=False):
-            (folder / name).write_text(f"{value}\n")
-    assert target.read_caches(tmp_path) == target.Caches(48 * 1024, 1280 * 1024)

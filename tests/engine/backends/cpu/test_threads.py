@@ -39,6 +39,7 @@ def shared_step():
     return lambda: step(**named([X]))["0"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_gets_workers_of_its_own():
     step = shared_step()

@@ -21,7 +21,7 @@ from lockgrad_cli.config import load_config
 from tests.rates import follow
 
 REFERENCE = Path(__file__).parents[3] / "reference"
-SCHEDULED = [job for job in sorted(REFERENCE.rglob("job.yaml")) if "\nscheduler:" in job.read_text()]
+SCHEDULED = [job for job in sorted(REFERENCE.rglob("job.yaml")) if "\nscheduler:" in job.read_text("utf-8")]
 TYPES = sorted(Scheduler.types)
 
 
@@ -32,7 +32,7 @@ def noisy_losses(steps):
 @pytest.mark.parametrize("job", SCHEDULED, ids=lambda job: f"{job.parents[1].name}/{job.parent.name}")
 def test_rates_match_the_reference(job):
     config = load_config(job)
-    metrics = json.loads(job.with_name("expected.json").read_text())["metrics"]
+    metrics = json.loads(job.with_name("expected.json").read_text("utf-8"))["metrics"]
     with np.load(config.data.path) as data:
         epoch = len(data[data.files[0]])
     filled = config.scheduler.filled(

@@ -14,17 +14,23 @@ from lockgrad.backends.cpu.codegen.builder import Function, Integer, Value, Vari
 from lockgrad.backends.cpu.codegen.function import address_in
 from lockgrad.backends.cpu.codegen.pointers import Pointer
 from lockgrad.backends.cpu.target import Target
-from lockgrad.ir.dtypes import BOOL, INT32, INT64
-
-SYSTEM_FUNCTIONS = ("clock_gettime", "memcpy", "memset", "sched_yield", "usleep")
+from lockgrad.ir.dtypes import BOOL, FLOAT64, INT32, INT64
 
 # A waiting thread spins, then yields, then naps. Spinning alone is ruinous when cores are shared.
 _SPINS, _YIELDS, _NAPS = 200, 2000, 100
 _NAP_MICROSECONDS = 50
 
 
+def system_functions(target: Target) -> tuple[str, ...]:
+    """The C functions that generated code calls, apart from mathematics."""
+    if target.is_windows:  # LLVM calls `__chkstk` to touch each page of a large stack frame in turn.
+        clock = "QueryPerformanceCounter", "QueryPerformanceFrequency"
+        return "memcpy", "memset", *clock, "SwitchToThread", "Sleep", "__chkstk"
+    return "memcpy", "memset", "clock_gettime", "sched_yield", "usleep"
+
+
 def runtime_functions(target: Target) -> list[Function]:
-    return [_run_task(), _run_turn(), _run_phases(target), _run_steps(target), _serve(target)]
+    return [_run_task(target), _run_turn(), _run_phases(target), _run_steps(target), _serve(target)]
 
 
 def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
@@ -32,7 +38,7 @@ def _with_words(name: str, *parameters: str) -> tuple[Function, list[Value]]:
     return function, [Value(function, f"%{each}", INT64) for each in parameters]
 
 
-def _run_task() -> Function:
+def _run_task(target: Target) -> Function:
     function, (task, bases_address) = _with_words("run_task", "task", "bases")
     bases, cursor = Pointer.at(bases_address), Variable(task)
     control = Pointer.at(bases[table.CONTROL])
@@ -43,10 +49,10 @@ def _run_task() -> Function:
         function.go_on_if((kernel != 0) & ((control + table.FAULT_CALL).load_shared() == 0), done)
         with function.when(Pointer.at(address_in(call + table.GUARD, bases), BOOL).load()):
             with function.when(profiling):
-                call[table.NANOSECONDS] -= _now(function)
+                call[table.NANOSECONDS] -= _now(function, target)
             function.emit(f"call void {Pointer.at(kernel).text}(ptr {call.text}, ptr {bases.text})")
             with function.when(profiling):
-                call[table.NANOSECONDS] += _now(function)
+                call[table.NANOSECONDS] += _now(function, target)
                 call[table.ROWS_DONE] += call[table.END_ROW] - call[table.FIRST_ROW]
         cursor.set(cursor.get() + call[table.LENGTH] * 8)
     return function
@@ -170,15 +176,24 @@ def _wait(function: Function, target: Target, waited: Variable) -> None:
     waits = waited.get()
     waited.set(waits + 1)
     with function.when(waits < _SPINS):
-        function.call_void(*(("llvm.x86.sse2.pause",) if target.is_x86 else ("llvm.aarch64.hint", ["i32 1"])))
+        function.call_void(*(("llvm.x86.sse2.pause",) if target.is_x86 else ("llvm.aarch64.isb", ["i32 15"])))
     with function.when((waits >= _SPINS) & (waits < _SPINS + _YIELDS)):
-        function.call("sched_yield", [], INT32)
+        function.call("SwitchToThread" if target.is_windows else "sched_yield", [], INT32)
     with function.when(waits >= _SPINS + _YIELDS):
-        function.call("usleep", [f"i32 {_NAP_MICROSECONDS}"], INT32)
+        if target.is_windows:  # Any longer sleep lasts until the timer's next tick, up to 15.6 ms away.
+            function.call_void("Sleep", ["i32 0"])
+        else:
+            function.call("usleep", [f"i32 {_NAP_MICROSECONDS}"], INT32)
 
 
-def _now(function: Function) -> Value:
+def _now(function: Function, target: Target) -> Value:
+    """A steady clock's time, in nanoseconds."""
     moment = Pointer.on_stack(function, 2, INT64)
+    if target.is_windows:
+        function.call("QueryPerformanceCounter", [f"ptr {moment.text}"], INT32)
+        function.call("QueryPerformanceFrequency", [f"ptr {(moment + 1).text}"], INT32)
+        seconds: Value = moment[0].astype(FLOAT64) / moment[1].astype(FLOAT64)
+        return (seconds * 1e9).astype(INT64)  # type: ignore[no-any-return]
     function.call("clock_gettime", [f"i32 {time.CLOCK_MONOTONIC}", f"ptr {moment.text}"], INT32)
     return moment[0] * 10**9 + moment[1]
 
