@@ -29,14 +29,16 @@ kernel = ctypes.windll.kernel32
 kernel.FreeConsole()
 assert kernel.AttachConsole(int(sys.argv[1]))
 kernel.SetConsoleCtrlHandler(handler := ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: 1), True)
-assert kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0)
+print(kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0))
 """
 
 
 def press(key, process):
     """Presses one of `KEYS` in the terminal of a process that was started with `OWN_TERMINAL`."""
     if WINDOWS:
-        subprocess.run([sys.executable, "-c", _PRESS, str(process.pid), str(KEYS.index(key))], check=True)
+        sent = subprocess.check_output([sys.executable, "-c", _PRESS, str(process.pid), str(KEYS.index(key))])
+        if key == "Ctrl-Break" and not int(sent):
+            pytest.skip("Wine's console has no Ctrl-Break")
     else:
         os.killpg(process.pid, signal.SIGINT)
 

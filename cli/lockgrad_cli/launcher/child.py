@@ -7,8 +7,8 @@ import contextlib
 import multiprocessing
 import signal
 import threading
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Collection
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -61,6 +61,15 @@ class Child:
             self.pipe.send(message)
 
 
+def ready(pipes: Collection[Connection], seconds: float) -> list[Connection]:
+    """Waits up to so long for some of the children's pipes to hold a message, or to be closed."""
+    try:
+        found = wait(list(pipes), seconds)
+    except InterruptedError:  # On Windows, Ctrl-C ends the wait even if its handler raises nothing.
+        return []
+    return [pipe for pipe in pipes if pipe in found]
+
+
 def _receive_work(pipe: Connection) -> None:
     def stop_when_told() -> None:
         with contextlib.suppress(EOFError, OSError):  # The parent has ended.
@@ -69,6 +78,7 @@ def _receive_work(pipe: Connection) -> None:
 
     system.prepare_console()
     with catching_interrupts() as interrupt, contextlib.suppress(EOFError):
-        work: Work = pipe.recv()
-        threading.Thread(target=stop_when_told, daemon=True).start()
-        work(pipe, interrupt)
+        work: Work | None = pipe.recv()
+        if work:  # Ctrl-C may have cut the sending of it short.
+            threading.Thread(target=stop_when_told, daemon=True).start()
+            work(pipe, interrupt)

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.data import Dataset
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.errors import InputError, TrainerError
-from lockgrad_cli.launcher.child import Child, forks
+from lockgrad_cli.launcher.child import Child, forks, ready
 from lockgrad_cli.launcher.run import (
     RunOnRanks,
     check_for_this_machine,
@@ -288,8 +288,7 @@ class _Supervisor:
         self._children[child.pipe] = trial, child
 
     def _listen(self) -> None:
-        ready = wait(list(self._children), timeout=REPORT_SECONDS)
-        for pipe in [pipe for pipe in self._children if pipe in ready]:
+        for pipe in ready(self._children, REPORT_SECONDS):
             try:
                 message: TrialMessage = pipe.recv()
             except (EOFError, OSError):

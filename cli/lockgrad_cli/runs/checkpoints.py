@@ -23,6 +23,7 @@ from lockgrad.messages import install_advice
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.runs.files import atomic_file, discard, writing
 from lockgrad_cli.runs.summary import FORMAT, check_format
+from lockgrad_cli.system import patiently
 
 BLOCK_BYTES = 8 << 20
 
@@ -136,7 +137,7 @@ def read_metadata(path: Path) -> dict[str, str]:
 
 def verify(path: Path, *, required: bool = True) -> None:
     """Raises DamagedFileError unless the file matches its checksum."""
-    with _reading(path), path.open("rb") as file:
+    with _reading(path), patiently(lambda: path.open("rb")) as file:  # A run may be replacing it.
         file.seek(_LENGTH_BYTES)
         if file.read(len(_BEFORE_CHECKSUM)) != _BEFORE_CHECKSUM:
             if required:

@@ -7,14 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from lockgrad.messages import quoted
+from lockgrad_cli.data.encoding import Array
 from lockgrad_cli.data.files import CHUNK_BYTES, opened
 from lockgrad_cli.data.table.cells import as_text
 from lockgrad_cli.data.table.formats.reader import RowBlock, TableReader
 
 BLOCK_CELLS = 1 << 19
+
+_YEARS_OF_PYTHON = np.array(["0002", "9999"], "M8[s]")
 
 
 class Parquet(TableReader):
@@ -73,7 +77,7 @@ def _converted(cells: pa.Array, spelt: bool) -> pa.Array:
     if not spelt:
         return _plain(cells)
     is_amount = pa.types.is_floating(cells.type) or pa.types.is_duration(cells.type)
-    return as_text(_plain(cells)) if is_amount else cells.cast(pa.string())
+    return as_text(_plain(cells)) if is_amount else _text(cells)
 
 
 def _plain(cells: pa.Array) -> pa.Array:
@@ -86,4 +90,32 @@ def _plain(cells: pa.Array) -> pa.Array:
         cells = cells.cast(pa.timestamp("us", cells.type.tz), safe=False)
     if pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         return cells.cast(pa.string()).cast(pa.float64())
-    return cells.cast(pa.string())
+    return _text(cells)
+
+
+def _text(cells: pa.Array) -> pa.Array:
+    """Arrow's spelling of the cells. Time zones come from Python, since Windows may have none for Arrow."""
+    if not pa.types.is_timestamp(cells.type) or cells.type.tz is None:
+        return cells.cast(pa.string())
+    utc, zone = cells.cast(pa.timestamp(cells.type.unit)), cells.type.tz
+    if zone == "UTC":
+        return pc.binary_join_element_wise(utc.cast(pa.string()), "Z", "")
+    seconds = utc.fill_null(0).to_numpy().astype("M8[s]").clip(*_YEARS_OF_PYTHON)
+    days = seconds.astype("M8[D]")
+    # One look-up serves a whole day, unless the clocks change in it.
+    changes = _offsets(days, zone) != _offsets(days + 1, zone)
+    offsets = pa.array(_offsets(np.where(changes, seconds, days), zone), pa.duration("s"))
+    distinct = offsets.cast(pa.int64()).dictionary_encode()
+    endings = [
+        f"{'-' if each < 0 else '+'}{abs(each) // 3600:02}{abs(each) // 60 % 60:02}"
+        for each in distinct.dictionary.to_pylist()
+    ]
+    local = pc.add(utc, offsets).cast(pa.string())
+    return pc.binary_join_element_wise(local, pa.array(endings, pa.string()).take(distinct.indices), "")
+
+
+def _offsets(times: Array, zone: str) -> Array:
+    """The seconds by which a zone is ahead of UTC at each time."""
+    distinct, places = np.unique(times.astype("M8[s]").view(np.int64), return_inverse=True)
+    moments = pa.array(distinct, pa.timestamp("s", zone)).to_pylist()
+    return np.array([moment.utcoffset().total_seconds() for moment in moments], np.int64)[places]
