@@ -14,7 +14,8 @@ if sys.platform == "win32":
     def cores() -> int:
         import psutil
 
-        return len(psutil.Process().cpu_affinity())
+        # The list is empty for a process that spans several groups of 64 processors.
+        return len(psutil.Process().cpu_affinity()) or os.cpu_count() or 1
 
     def data_caches() -> dict[int, int]:
         describe, length = ctypes.WinDLL("kernel32").GetLogicalProcessorInformation, ctypes.c_uint32()

@@ -7,6 +7,7 @@ from safetensors.numpy import load_file
 
 from tests.jobs import MODES, assert_same_run, column, sets, trainer, weights_of
 from tests.ranks import on
+from tests.systems import needs_ranks
 
 CASES = sorted(job.parent for job in Path(__file__).parent.glob("*/*/job.yaml"))
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.parent.name}/{case.name}")
@@ -61,6 +62,7 @@ def on_several_devices():
         yield case, "graph" if number % 3 == 2 else "static", [on(2 + number % 2)]
 
 
+@needs_ranks
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "mode", "overrides"), list(on_several_devices()), ids=lambda value: getattr(value, "name", None)
