@@ -31,7 +31,7 @@ from lockgrad.backends.cpu.codegen.loops import blocks
 from lockgrad.backends.cpu.codegen.pointers import MOST_LANES, Pointer
 from lockgrad.backends.cpu.codegen.sections import MOST_UNROLLED, choose_sections
 from lockgrad.backends.cpu.codegen.tiles import Strip, Tile, in_each_line
-from lockgrad.backends.cpu.codegen.tiling import choose_tiling
+from lockgrad.backends.cpu.codegen.tiling import choose_tiling, end_height
 from lockgrad.compiler.kernel import Address, Loop
 from lockgrad.compiler.layout import row_major
 from lockgrad.compiler.ops import ceil_div
@@ -127,10 +127,19 @@ class Matmul:
 
     def _row_tiles(self, section: Section) -> Iterator[tuple[Point, int]]:
         """Loop over the first row and the height of each tile."""
-        axis, rows = self.tiling.row_axis, self.tiling.rows
+        axis = self.tiling.row_axis
         for point in self._points(section, self.untiled):
-            for row, height in self.function.tiles(*section.ranges[axis], rows, self.loop.shape[axis]):
+            for row, height in self._heights(*section.ranges[axis]):
                 yield {**point, **dict.fromkeys(self.tiling.whole_axes, 0), axis: row}, height
+
+    def _heights(self, start: Integer, stop: Integer) -> Iterator[tuple[Integer, int]]:
+        function, rows, short = self.function, self.tiling.rows, end_height(self.loop, self.tiling)
+        if short == rows:
+            yield from function.tiles(start, stop, rows, self.loop.shape[self.tiling.row_axis])
+            return
+        end = stop - ((stop - start) & (rows - 1))
+        yield from ((row, rows) for row in function.loop(start, end, rows))
+        yield from ((row, short) for row in function.loop(end, stop, short))
 
     def _new_tile(self, corner: Point, height: int, panel: Strip) -> Tile:
         sides = {axis: self.loop.shape[axis] for axis in self.tiling.whole_axes}

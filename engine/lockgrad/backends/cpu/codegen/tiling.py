@@ -11,6 +11,7 @@ from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.ops import ceil_div
 
 _WIDEST_SHARED_PANEL = 32  # columns; threads take whole panels, and wider ones would share out unevenly
+_SEQUENCE_TILES = 4  # in a row of the batch, so that short tiles at its end cost little
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,19 @@ def _pieces(length: int, size: int) -> list[tuple[int, int]]:
     return [pair for pair in ((length // size, size), (1, length % size)) if all(pair)]
 
 
+def end_height(loop: Loop, tiling: Tiling) -> int:
+    """The height of the tiles that end a call's rows.
+
+    It is less than a whole tile's for sequences of an odd length, so that threads can share them one by one.
+    """
+    assert loop.product
+    is_sequence = loop.split == tiling.row_axis and loop.row_size >= _SEQUENCE_TILES * tiling.rows
+    may_be_packed = loop.product.left.strides[tiling.row_axis] == 1
+    return math.gcd(tiling.rows, loop.row_size) if is_sequence and not may_be_packed else tiling.rows
+
+
 def matmul_grain(loop: Loop, target: Target) -> int:
     tiling = choose_tiling(loop, target)
-    sides = {tiling.row_axis: tiling.rows, loop.kept[-1]: tiling.columns}
+    sides = {tiling.row_axis: end_height(loop, tiling), loop.kept[-1]: tiling.columns}
     side = 1 if loop.split is None else sides.get(loop.split, 1)
     return side // math.gcd(side, loop.row_size)

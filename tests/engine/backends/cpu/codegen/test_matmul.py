@@ -6,7 +6,7 @@ import pytest
 
 from lockgrad import einsum
 from lockgrad.backends.cpu import target
-from lockgrad.backends.cpu.codegen import emit_kernel
+from lockgrad.backends.cpu.codegen import emit_kernel, grain
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.backends.cpu.codegen.sections import choose_sections
 from lockgrad.backends.cpu.codegen.tiles import in_each_line
@@ -57,6 +57,17 @@ def test_sections_change_no_bit():
     left, right = normal(70, 300), normal(300, 210, seed=1)
     (whole,), (few_rows,) = (run(lambda a, b: a @ b, rows, right, mode="static") for rows in (left, left[:9]))
     assert_same_bits([whole[:9]], [few_rows])
+
+
+@pytest.mark.parametrize(("length", "width"), [(65, 10), (66, 50), (131, 200)])
+def test_sequences_of_an_odd_length_are_shared_one_by_one(length, width):
+    def layers(x, first, second):
+        return functional.gelu(x @ first) @ second
+
+    arrays = normal(9, length, 300), normal(300, width, seed=1) / 16, normal(width, 300, seed=2) / 16
+    schedule = schedule_of(layers, *arrays)
+    assert {grain(launch.kernel, target.named("avx2")) for launch in schedule.launches} == {1}
+    assert_modes_agree(layers, *arrays)
 
 
 PRODUCTS = {
