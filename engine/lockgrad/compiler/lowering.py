@@ -19,6 +19,7 @@ from lockgrad.ir.ops.views import Pad
 _LARGE_WEIGHT = 1 << 16  # elements
 # In a loop, a thread that keeps its rows needs no barrier, which pays while the weights fit in its cache.
 _LARGE_WEIGHT_IN_LOOP = 1 << 19
+_VOCABULARY = 4096  # columns, at the least
 
 
 def lower(group: Group, stored: Container[Node], in_loop: bool = False) -> tuple[Loop, list[Node]]:
@@ -49,7 +50,12 @@ def _shares_columns(shape: Shape, product: Product, large_weight: int) -> bool:
 
 
 def _has_few_rows(shape: Shape, kept: list[int], product: Product) -> bool:
-    """Whether it is a convolution's weight gradient, whose first axis is too short to share out evenly."""
+    """Whether it is a weight gradient whose first axis is too short to share out.
+
+    A convolution's would go unevenly. For a vocabulary's, every task would read all of the logits' gradient.
+    """
+    if len(kept) == 2 and product.left.strides[0] == 1 and not product.right.strides[0]:
+        return shape[1] >= max(2 * shape[0], _VOCABULARY)
     is_weight_gradient = len(kept) > 2 and product.left.strides[kept[-2]] == 1
     line = CACHE_LINE // product.left.dtype.itemsize
     columns = shape[kept[-1]]

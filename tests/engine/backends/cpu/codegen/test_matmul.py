@@ -70,6 +70,15 @@ def test_sequences_of_an_odd_length_are_shared_one_by_one(length, width):
     assert_modes_agree(layers, *arrays)
 
 
+def test_threads_take_the_columns_of_a_vocabularys_gradient():
+    def gradient(features, logits):
+        return einsum("btd,btv->dv", features, logits)
+
+    arrays = normal(8, 5, 20), normal(8, 5, 5001)
+    assert [launch.kernel.rows for launch in schedule_of(gradient, *arrays).launches] == [5001]
+    assert_modes_agree(gradient, *arrays)
+
+
 PRODUCTS = {
     "matrices": (lambda a, b: a @ b, (77, 150), (150, 91)),
     "batches": (lambda a, b: einsum("nmi,mio->nmo", a, b), (45, 3, 50), (3, 50, 70)),
