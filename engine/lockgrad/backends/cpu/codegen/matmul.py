@@ -38,7 +38,14 @@ from lockgrad.compiler.ops import ceil_div
 from lockgrad.ir.ops.reductions import total_type
 
 _LONG_SUM = 32  # terms: enough work in a tile to hide a fetch behind, and to be worth unrolling
-_SKEW = 4  # terms between two packed strips, so that they start in different sets
+
+
+def strip_length(terms: int) -> int:
+    """The terms that a packed strip has room for, with one or more to spare.
+
+    It is an odd multiple of four, so that neighbouring strips start in different sets of the cache.
+    """
+    return (terms // 4 + 1 | 1) * 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +168,7 @@ class Matmul:
         """The strip of the tile at this corner."""
         if packed_rows is None:
             return self._strip(self.left, corner)
-        room = packed_rows + self._place_of(corner, section) * (self.terms + _SKEW)
+        room = packed_rows + self._place_of(corner, section) * strip_length(self.terms)
         return self._packed(room, section, self.tiling.rows)
 
     def _place_of(self, row: Point, section: Section) -> Integer:
@@ -179,7 +186,7 @@ class Matmul:
         """Copy a transposed left operand into a strip for each tile, reading it in memory order."""
         function, count = self.function, lanes_for(self.tiling.rows, MOST_LANES)
         rows = math.prod(map(self._packed_side, self.loop.kept[:-1]))
-        room = Pointer.on_stack(function, rows * (self.terms + _SKEW), self.dtype)
+        room = Pointer.on_stack(function, rows * strip_length(self.terms), self.dtype)
         for term in self._points(section, self.loop.reduced):
             for corner, height in self._row_tiles(section):
                 source = self._strip(self.left, corner, [function.first_lanes(count, height)])

@@ -7,6 +7,7 @@ import pytest
 from lockgrad import einsum
 from lockgrad.backends.cpu import target
 from lockgrad.backends.cpu.codegen import emit_kernel, grain
+from lockgrad.backends.cpu.codegen.matmul import strip_length
 from lockgrad.backends.cpu.codegen.runtime import runtime_functions
 from lockgrad.backends.cpu.codegen.sections import choose_sections
 from lockgrad.backends.cpu.codegen.tiles import in_each_line
@@ -127,6 +128,12 @@ def test_a_panel_is_prefetched_in_every_line_that_it_touches(width, stride):
     offsets = in_each_line(width, stride, np.dtype(np.float32))
     for start in (row * stride + panel * width for row in range(16) for panel in range(2)):
         assert {(start + each) // 16 for each in offsets} == {(start + each) // 16 for each in range(width)}
+
+
+def test_packed_strips_of_any_length_start_in_different_sets():
+    for terms in range(1, 600):
+        assert terms < strip_length(terms) <= terms + 8
+        assert len({strip * strip_length(terms) * 16 // 64 % 64 for strip in range(32)}) == 32
 
 
 def test_a_small_product_is_neither_cut_nor_packed():
