@@ -276,7 +276,7 @@ class Matmul:
         rows = math.prod(
             stop - start for start, stop in ranges
         )  # A call may have fewer than a section holds.
-        share = (rows + (self.terms - 1)) // rows
+        share = self.function.number(rows + (self.terms - 1)) // rows
         first, term = self._place_of(row, section) * share, {x: section.corner[x] for x in self.loop.reduced}
         for each in self.function.loop(first, self.function.smaller(first + share, self.terms)):
             panel.fetch(term, each * panel.strides[-1] + panel.width)
