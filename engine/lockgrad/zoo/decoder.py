@@ -42,6 +42,8 @@ class Decoder(Family, ABC):
     job = Job.LANGUAGE
     context_key: ClassVar[str]
     """The setting that holds `context`."""
+    blocks_name: ClassVar[str]
+    """The attribute that lists the transformer blocks."""
 
     embedding: Embedding
     lm_head: Linear | None

@@ -65,6 +65,7 @@ class GPT2(Decoder):
     prefix = "transformer."
     renames: ClassVar[Mapping[str, str]] = {r"^embedding\.": "wte.", r"^(?!lm_head\.)": prefix}
     context_key = "n_positions"
+    blocks_name = "h"
     lora_targets = ("h.*.attn",)
 
     def __init__(self, settings: Settings, outputs: int) -> None:

@@ -91,6 +91,7 @@ class Llama(Decoder):
     prefix = "model."
     renames: ClassVar[Mapping[str, str]] = {r"^embedding\.": "embed_tokens.", r"^(?!lm_head\.)": prefix}
     context_key = "max_position_embeddings"
+    blocks_name = "layers"
     lora_targets = ("layers.*.self_attn",)
 
     def __init__(self, settings: Settings, outputs: int) -> None:

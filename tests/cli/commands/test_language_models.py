@@ -5,8 +5,11 @@ import json
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
+from lockgrad.zoo.lora import is_adapter
 from lockgrad_cli.inference import sampling
+from lockgrad_cli.init.pretrained import language
 from tests.jobs import run, trainer
 from tests.trained_runs import printed, printed_json
 
@@ -70,6 +73,15 @@ def test_an_answer_is_drawn_at_a_lower_temperature_than_plain_text(chat_run, mon
     for options in ([], ["--no-chat"], ["--temperature", 1]):
         trainer("sample", chat_run, "--prompt", "a", "--count", 1, *options)
     assert seen == [0.7, 1, 1]
+
+
+@pytest.mark.parametrize(("model", "feed_forward"), [("gpt2", "mlp.c_fc"), ("llama", "mlp.up_proj")])
+def test_a_large_model_gets_adapters_on_its_feed_forward_layers(tmp_path, monkeypatch, model, feed_forward):
+    monkeypatch.setattr(language, "LORA_FROM", 0)
+    (data := tmp_path / "text.txt").write_text("abcd\n" * 20)
+    names = list(load_file(trained(data, model, "train={steps: 1}") / "model.safetensors"))
+    assert all(map(is_adapter, names))
+    assert any(name.endswith(f"{feed_forward}.lora_up") for name in names)
 
 
 def test_top_p_keeps_the_likeliest_tokens(text_run):

@@ -1,6 +1,7 @@
 """The recipe for a pretrained language model: on a text file, or on conversations."""
 
 from lockgrad.messages import quoted
+from lockgrad.zoo.decoder import Decoder
 from lockgrad_cli.data import Messages, Source, Text
 from lockgrad_cli.data.decoding import read_text
 from lockgrad_cli.data.model_files import ModelFiles
@@ -9,6 +10,7 @@ from lockgrad_cli.data.tokens import model_context, text_ids
 from lockgrad_cli.errors import InputError
 from lockgrad_cli.init.pretrained import sections
 from lockgrad_cli.init.recipe import Recipe, UserChoices
+from lockgrad_cli.model.pretrained import family_for
 
 LORA_FROM = 100_000_000  # parameters
 LORA_RATE, FULL_RATE = 1e-3, 1e-4
@@ -38,11 +40,14 @@ def recipe(source: Source, choices: UserChoices, files: ModelFiles) -> Recipe:
             "without --target"
         )
     dataset, adapts = choices.load(sized), sections.parameter_count(files) >= LORA_FROM
+    family = family_for(files)
+    assert issubclass(family, Decoder)
     return Recipe(
         title=title,
         source=sized,
         dataset=dataset,
-        network=sections.pretrained_network(files, adapts=adapts),
+        # Adapters on the attention alone pick up a style, but few facts.
+        network=sections.pretrained_network(files, adapts=adapts, targets=family.blocks_name),
         loss=choices.loss,
         optimizer=sections.optimizer(LORA_RATE if adapts else FULL_RATE),
         scheduler=sections.SCHEDULER,

@@ -18,13 +18,14 @@ def parameter_count(files: ModelFiles) -> int:
     return sum(parameter.spec.size for parameter in module.parameters())
 
 
-def pretrained_network(files: ModelFiles, *, adapts: bool) -> dict[str, Any]:
+def pretrained_network(files: ModelFiles, *, adapts: bool, targets: str | None = None) -> dict[str, Any]:
     model = Path(files.name) if files.is_folder else str(files.name)
     network: dict[str, Any] = {"type": "pretrained", "model": model}
     if files.revision:
         network["revision"] = files.revision
     if adapts:
-        network["lora"] = Commented({"rank": LORA_RANK}, "trains small adapters; null tunes every weight")
+        lora = {"rank": LORA_RANK, "targets": [targets]} if targets else {"rank": LORA_RANK}
+        network["lora"] = Commented(lora, "trains small adapters; null tunes every weight")
     return network
 
 
