@@ -5,9 +5,11 @@ import ctypes
 import os
 import struct
 import sys
+import time
 from pathlib import Path
 
 if sys.platform == "win32":
+    STEADY_CLOCK = None
     _PROCESSOR_RECORD = struct.Struct("<QI4xB3xII4x")  # SYSTEM_LOGICAL_PROCESSOR_INFORMATION, of a cache
     _CACHE_RELATION, _INSTRUCTION_CACHE = 2, 1
 
@@ -37,6 +39,8 @@ if sys.platform == "win32":
         )
 
 else:
+    STEADY_CLOCK = time.CLOCK_MONOTONIC
+    """Its number for `clock_gettime`, which Windows lacks."""
 
     def cores() -> int:
         """The number of cores that the process may run on."""

@@ -5,10 +5,10 @@ worker has not taken by then, it runs too. So a worker that is asleep, or that h
 to another process, costs nothing but its help.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lockgrad import system
 from lockgrad.backends.cpu import table
 from lockgrad.backends.cpu.codegen.builder import Function, Integer, Value, Variable
 from lockgrad.backends.cpu.codegen.function import address_in
@@ -193,8 +193,8 @@ def _now(function: Function, target: Target) -> Value:
         function.call("QueryPerformanceCounter", [f"ptr {moment.text}"], INT32)
         function.call("QueryPerformanceFrequency", [f"ptr {(moment + 1).text}"], INT32)
         seconds: Value = moment[0].astype(FLOAT64) / moment[1].astype(FLOAT64)
-        return (seconds * 1e9).astype(INT64)  # type: ignore[no-any-return]
-    function.call("clock_gettime", [f"i32 {time.CLOCK_MONOTONIC}", f"ptr {moment.text}"], INT32)
+        return (seconds * 1e9).astype(INT64)
+    function.call("clock_gettime", [f"i32 {system.STEADY_CLOCK}", f"ptr {moment.text}"], INT32)
     return moment[0] * 10**9 + moment[1]
 
 
