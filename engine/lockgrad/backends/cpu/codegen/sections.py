@@ -66,21 +66,23 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
     most_columns = waiting_room / rows if is_sum_cut else math.inf
     sides |= _box(lengths, [column_axis], most_columns, tiling.columns) | dict.fromkeys(batch_axes, 1)
 
-    def is_scattered(operand: Address, width: int) -> bool:
-        """Whether a strip of it spreads over more than the first-level cache, and so may crowd a few sets."""
+    def is_scattered(operand: Address, width: int, share: float) -> bool:
+        """Whether a strip spreads over more than a share of the first-level cache, and may crowd its sets."""
         stride = operand.strides[-1]
-        return stride > width and terms * stride * size > caches.first
+        return stride > width and terms * stride * size > caches.first * share
 
-    far_left, far_right = is_scattered(left, height), is_scattered(right, tiling.columns)
+    far_left, far_right = is_scattered(left, height, 1), is_scattered(right, tiling.columns, _PANEL_SHARE)
     is_transposed = left.strides[tiling.row_axis] == 1 and not tiling.whole_axes
     is_one_stride = sides[loop.reduced[-1]] == terms
     panels = ceil_div(sides[column_axis], tiling.columns)
+    # A flat tile mostly loads, and so is slow if the vectors straddle cache lines.
+    straddles = tiling.rows < tiling.vectors and panels > 1 and right.strides[-1] % tiling.lanes != 0
     return Sections(
         order=(*batch_axes, *row_axes, column_axis, *loop.reduced),
         sides=sides,
         cut=frozenset(axis for axis in sides if sides[axis] < lengths[axis]),
         packs_left=far_left and is_transposed and panels >= _FEWEST_READS,
-        packs_right=far_right and rows > _FEWEST_READS * height,
+        packs_right=(far_right or straddles) and rows > _FEWEST_READS * height,
         fetches_left=far_left,
         fetches_right=far_right,
         fetches_next_panel=far_right

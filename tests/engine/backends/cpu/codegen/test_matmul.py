@@ -137,8 +137,17 @@ def test_packed_strips_of_any_length_start_in_different_sets():
 
 
 def test_a_small_product_is_neither_cut_nor_packed():
-    _, _, sections = sections_of("km,kn->mn", (128, 64), (128, 64), target.Caches())
+    _, _, sections = sections_of("km,kn->mn", (64, 64), (64, 64), target.Caches())
     assert not (sections.cut or sections.packs_left or sections.packs_right or sections.fetches_next_panel)
+
+
+@pytest.mark.parametrize(
+    ("formula", "left", "right"), [("km,kn->mn", (128, 64), (128, 64)), ("mk,kn->mn", (90, 75), (75, 75))]
+)
+def test_a_small_panel_is_packed_if_it_crowds_the_cache_or_straddles_its_lines(formula, left, right):
+    _, _, sections = sections_of(formula, left, right, target.Caches())
+    assert sections.packs_right
+    assert not (sections.cut or sections.packs_left)
 
 
 @pytest.mark.parametrize(
