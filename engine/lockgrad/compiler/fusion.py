@@ -16,7 +16,7 @@ from lockgrad.compiler.ops import InBlocks, squeezed, unblocked
 from lockgrad.ir.dtypes import Shape
 from lockgrad.ir.graph import Graph, ancestors
 from lockgrad.ir.node import Node
-from lockgrad.ir.ops.elementwise import EQUAL, GELU, GELU_SLOPE, Pointwise
+from lockgrad.ir.ops.elementwise import ADD, EQUAL, GELU, GELU_SLOPE, Pointwise
 from lockgrad.ir.ops.op import Constant
 from lockgrad.ir.ops.reductions import Einsum, Reduction
 from lockgrad.ir.ops.rows import CheckBounds, Scatter, Take
@@ -82,7 +82,7 @@ def inlined_nodes(graph: Graph) -> set[Node]:
     computed_at = dict(order)
     inlined = set()
     for node in reversed(nodes):
-        if not isinstance(node.op, PER_ELEMENT) or node in needed_whole:
+        if not isinstance(node.op, PER_ELEMENT) or node in needed_whole or _adds_bias(node):
             continue
         if (len(users[node]) > 1 and node not in recomputable) or _belongs_beside_gelu(node, users):
             continue
@@ -92,6 +92,14 @@ def inlined_nodes(graph: Graph) -> set[Node]:
             inlined.add(node)
             computed_at[node] = delayed_to
     return inlined
+
+
+def _adds_bias(node: Node) -> bool:
+    """Whether it adds a row to a product. In a later loop, that would keep the rows from merging into one."""
+    if node.op != ADD:
+        return False
+    product, bias = read_of(node, 0), read_of(node, 1)
+    return product.aligned and isinstance(product.source.op, Einsum) and not bias.aligned
 
 
 def _belongs_beside_gelu(node: Node, users: dict[Node, set[Node]]) -> bool:
@@ -180,6 +188,9 @@ class _Fuser:
         self.inlined = inlined_nodes(graph)
         self.order = {node: position for position, node in enumerate(graph.nodes)}
         self.replaces = {node: graph.states[tensor] for tensor, node in graph.updates.items()}
+        totals = ancestors(list(filter(_is_total, graph.nodes)), self._inlined_sources)
+        self.totalled = {source for node in totals for source, _ in reads(node)}
+        """The values that a loop goes through in any case, to reduce them to one number."""
         self.group_of: dict[Node, Group] = {}
         self.readers: dict[Node, set[Group]] = defaultdict(set)
         self.checks: set[Group] = set()
@@ -230,9 +241,20 @@ class _Fuser:
         from_group = (read for read in loads if self.group_of.get(read.source) is group)
         if not all(aligned and _is_in_registers(source) for source, aligned in from_group):
             return False
+        if isinstance(group.first.op, Einsum) and root in self.totalled and self._loads_beside(group, loads):
+            return False  # As with an error and its labels: the total's flat loop reads them faster.
         if isinstance(root.op, Scatter) and not _only_takes_same_rows(group, root):
             return False
         return not group.is_awaited or all(other.position <= group.position for other in needed)
+
+    def _loads_beside(self, group: Group, loads: list[Read]) -> bool:
+        """Whether these loads include a whole array that the group does not compute."""
+        return any(aligned and self.group_of.get(source) is not group for source, aligned in loads)
+
+
+def _is_total(node: Node) -> bool:
+    wanted = reducing(node)
+    return wanted is not None and len(wanted.axes) == len(loop_shape(node))
 
 
 def _checks_ids(node: Node) -> bool:

@@ -27,6 +27,7 @@ ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 64
 _SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
+_SHORT_TOTAL = 256  # terms in a block; with fewer, adding up its lanes takes too long
 _SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
 _LARGE_MATRIX = 1 << 20  # elements; a smaller one is copied within the caches
 _FEWEST_COLUMNS = 16  # to fill a register tile
@@ -42,7 +43,7 @@ def _reduction_block(op: Reduction, shape: Shape) -> int | None:
     terms = math.prod(shape[axis] for axis in op.axes)
     if first not in op.axes or math.prod(shape) < _SMALL_SUM:
         return None
-    wanted_terms = 16 if terms >= 128 else 8
+    wanted_terms = _SHORT_TOTAL if terms == math.prod(shape) else 16 if terms >= 128 else 8
     block = _power_of_two_above(max(rows / _MOST_BLOCKS, wanted_terms / (terms // rows)))
     return block if rows >= 4 * block else None
 

@@ -58,3 +58,15 @@ def test_gelus_slope_is_computed_beside_it_and_stored_in_place_of_its_input():
     (kernel,) = (launch.kernel for launch in launches if "gelu" in title(launch.kernel))
     assert title(kernel) == "matmul 32×64×16 + gelu, gelu_slope"
     assert len(kernel.stores) == 2
+
+
+def test_a_squared_error_and_its_gradient_are_one_flat_loop_after_the_product():
+    step = training_step(nn.Linear(10, 10), loss_function=functional.mse_loss)
+    found = titles(schedule_of(step, normal(10000, 10), normal(10000, 10)))
+    assert "matmul 10000×10×10 + add" in found
+    assert "subtract, multiply, add, sum 100000" in found
+
+
+def test_a_total_is_not_cut_into_blocks_of_a_few_vectors():
+    first, *_ = schedule_of(lambda x: (x * x).sum(), normal(72, 72)).launches
+    assert first.kernel.block_length == 4 * 72

@@ -63,7 +63,7 @@ class _Nest:
         self.last = len(self.loop.shape) - 1
         self.width = lanes_for(self.loop.shape[-1], body.most_lanes)
         self.reduced = [axis for axis in self.loop.reduced if axis != self.last]
-        if self.last in self.loop.reduced and self.loop.shape[-1] >= _LONG_LINE:
+        if self.last in self.loop.reduced and min(self.loop.shape[-1], self.loop.block_length) >= _LONG_LINE:
             self.width = min(_TILE_VECTORS * self.width, MOST_LANES)
 
     def tiles(self, ranges: Ranges) -> Iterator[_Tile]:
