@@ -10,7 +10,7 @@ A scan has phases of its own. If it has just one, each thread takes its rows thr
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from textwrap import indent
@@ -39,6 +39,8 @@ class Chain:
     launches: list[Launch]
     is_shared: bool
     """Whether its rows are shared out among threads."""
+    copies: list[Launch] = field(default_factory=list)
+    """Small copies of states, which each thread first makes whole in its own scratch memory."""
 
     @property
     def rows(self) -> int:
@@ -54,7 +56,7 @@ _Needs = dict[Launch, dict[Launch, bool]]
 """For each launch, those that must come before it, and whether row r needs only their row r."""
 
 
-def _phases(plan: LaunchPlan, run: list[Launch]) -> list[Phase]:
+def _phases(plan: LaunchPlan, run: list[Launch], read_once: set[Buffer]) -> list[Phase]:
     """The phases of a run of launches with no scan among them."""
     needs = _dependences(run)
     row_wise = ((launch, earlier) for launch in needs for earlier, by_row in needs[launch].items() if by_row)
@@ -66,10 +68,30 @@ def _phases(plan: LaunchPlan, run: list[Launch]) -> list[Phase]:
     }
     level = _levels(plan, needs, shared)
     together = ((launch, each) for launch in needs for each in needs[launch] if level[launch] == level[each])
+    # In a short step, a thread transposes a small weight sooner than it fetches another thread's copy.
+    is_short = Chain(run, True).cycles < _LONG_SHARE
+    small = (each for each in run if is_short and each not in shared and _copies_state(plan, each))
+    readers = {each: _reader(each, needs, level) for each in small if each.writes <= read_once}
+    local = {copy: reader for copy, reader in readers.items() if reader in shared}
     phases: dict[int, Phase] = defaultdict(list)
-    for launches in _connected(run, together):
-        phases[level[launches[0]]].append(Chain(launches, launches[0] in shared))
+    for connected in _connected(run, together):
+        if launches := [launch for launch in connected if launch not in local]:
+            copies = [copy for copy, reader in local.items() if reader in launches]
+            phases[level[launches[0]]].append(Chain(launches, launches[0] in shared, copies))
     return [phases[number] for number in sorted(phases)]
+
+
+def _copies_state(plan: LaunchPlan, launch: Launch) -> bool:
+    sources = set(launch.arguments) - launch.writes
+    return bool(launch.kernel.copied) and sources.issubset(plan.graph.states.values())
+
+
+def _reader(copy: Launch, needs: _Needs, level: dict[Launch, int]) -> Launch | None:
+    """The launch that reads all of a copy, if the copy can wait for that one's phase."""
+    waiting = [launch for launch in needs if copy in needs[launch]]
+    reader = next((each for each in waiting if copy.writes <= set(each.buffers) - each.row_wise), None)
+    overwriters = (each for each in waiting if not each.writes.isdisjoint(copy.buffers))
+    return reader if reader and all(level[each] > level[reader] for each in overwriters) else None
 
 
 def _dependences(launches: list[Launch]) -> _Needs:
@@ -138,10 +160,9 @@ def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch
 def _preparations(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> list[Launch]:
     """Small kernels that wait for no large one, and copies of the weights in another order."""
     found: dict[Launch, None] = {}
-    states = set(plan.graph.states.values())
     for launch in needs:
         if launch in shared:
-            if not needs[launch] and states >= set(launch.buffers) - launch.writes and launch.kernel.copied:
+            if not needs[launch] and _copies_state(plan, launch):
                 found[launch] = None
         elif all(earlier in found and earlier not in shared for earlier in needs[launch]):
             found[launch] = None
@@ -172,10 +193,13 @@ class Call:
     rows: range
     private: dict[Buffer, int]
     """Buffers that exist only for these rows, with their offsets in the thread's own scratch memory."""
+    copied: Container[Buffer] = ()
+    """Those of them that hold a whole copy."""
 
     def scratch_offset(self, buffer: Buffer) -> int:
         """Where a private buffer's first row would lie."""
-        return self.private[buffer] - buffer.spec.nbytes // self.launch.kernel.rows * self.rows.start
+        start = 0 if buffer in self.copied else self.rows.start
+        return self.private[buffer] - buffer.spec.nbytes // self.launch.kernel.rows * start
 
 
 @dataclass
@@ -209,12 +233,14 @@ class CpuSchedule:
         self.launches = list(kernel_launches(plan.launches))
         self._chains: list[Phase] = []
         self._moments: list[list[Buffer]] = []
-        self.stages = self._stages(plan.launches)
         scans = list(scan_launches(plan.launches))
         self.rows = [row for scan in scans for row in scan.rows]
         """The buffers that are a scan's present row of another, and so have no memory of their own."""
         in_scans = {buffer for scan in scans for buffer in scan.buffers}
         outside = plan.external | in_scans | set(self.rows)
+        uses = Counter(buffer for launch in self.launches for buffer in launch.buffers)
+        self._read_once = {buffer for buffer, count in uses.items() if count == 2} - outside
+        self.stages = self._stages(plan.launches)
         self._private = _private_buffers(outside, self._chains)
         launches = [[chain.launches for chain in phase] for phase in self._chains]
         self._hosts = find_hosts(launches, self._private, outside)
@@ -261,10 +287,11 @@ class CpuSchedule:
                 self._moments.append(launch.buffers)
                 stages.append(Repeat(launch, self._stages(launch.launches)))
                 self._moments.append(launch.buffers)
-            for phase in _phases(self.plan, kernels):
+            for phase in _phases(self.plan, kernels, self._read_once):
                 stages.append(len(self._chains))
                 self._chains.append(phase)
-                self._moments.append([x for chain in phase for each in chain.launches for x in each.buffers])
+                used = (each for chain in phase for each in (*chain.copies, *chain.launches))
+                self._moments.append([buffer for each in used for buffer in each.buffers])
         return stages
 
     def _sum(self, stages: list[Stage], measure: Callable[[list[Task]], float], per_iteration: bool) -> float:
@@ -323,9 +350,12 @@ class CpuSchedule:
         longest, total = max(map(len, blocks)), chain.rows
         buffers = self._private & {buffer for launch in chain.launches for buffer in launch.writes}
         sizes = {buffer: buffer.spec.nbytes // total * longest for buffer in buffers}
-        scratch = pack((self.hosted(launch.buffers) for launch in chain.launches), sizes)
+        copied = {buffer: buffer.spec.nbytes for copy in chain.copies for buffer in copy.writes}
+        scratch = pack(([*copied, *self.hosted(each.buffers)] for each in chain.launches), sizes | copied)
         self.scratch_size = max(self.scratch_size, scratch.size)
-        return [Call(launch, block, scratch.offsets) for block in blocks for launch in chain.launches]
+        parts = [(copy, range(copy.kernel.rows)) for copy in chain.copies]
+        parts += [(launch, block) for block in blocks for launch in chain.launches]
+        return [Call(launch, block, scratch.offsets, copied) for launch, block in parts]
 
     def __str__(self) -> str:
         summary = f"{len(self.launches)} kernels, {self.barriers} barriers, {self.arena_size} bytes of arena"
@@ -366,7 +396,7 @@ def _block_rows(chain: Chain) -> int:
 
 
 def _private_buffers(whole: set[Buffer], phases: list[Phase]) -> set[Buffer]:
-    """The buffers that one shared chain alone uses, row by row, and that so need no whole array.
+    """The buffers that one shared chain alone uses, by rows or as its copies, and that each thread keeps.
 
     Those in `whole` are known outside the phases.
     """
@@ -376,4 +406,5 @@ def _private_buffers(whole: set[Buffer], phases: list[Phase]) -> set[Buffer]:
             for buffer in launch.buffers:
                 alone = owner.get(buffer, chain) is chain
                 owner[buffer] = chain if alone and chain.is_shared and buffer in launch.row_wise else None
+        owner |= {buffer: chain for copy in chain.copies for buffer in copy.writes}
     return {buffer for buffer, chain in owner.items() if chain}

@@ -14,7 +14,7 @@ MOST_THREADS = 256
 _TRIAL_TOGETHER, _TRIAL_ALONE = 0.002, 0.0005  # seconds; the workers must first wake
 _SHORTEST_STAY, _LONGEST_STAY = 0.002, 0.25
 _STAY_GROWTH = 4
-_CLEAR_GAIN = 0.95
+_CLEAR_GAIN = 0.98
 
 
 class ThreadTuner:

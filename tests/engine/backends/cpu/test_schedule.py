@@ -21,7 +21,7 @@ def tiny():
 @pytest.mark.parametrize(
     ("make_step", "batch", "kernels", "barriers", "kilobytes"),
     [
-        (tiny, (normal(10000, 10), normal(10000, 10)), 12, 1, 450),
+        (tiny, (normal(10000, 10), normal(10000, 10)), 12, 1, 250),
         (lambda: training_step(mlp()), (normal(128, 784), labels(128)), 28, 3, 600),
         (lambda: training_step(cnn()), (normal(64, 1, 28, 28), labels(64)), 56, 8, 7_000),
         (lambda: training_step(gpt(4)), (labels(12, 64), labels(12, 64)), 319, 3, 38_000),
@@ -84,6 +84,31 @@ def test_a_small_step_is_not_shared_out():
     assert schedule_of(tiny(), normal(8, 10), normal(8, 10), threads=16).workers == 1
 
 
+def test_each_thread_transposes_a_small_weight_for_itself():
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64))
+    schedule = schedule_of(training_step(model), normal(128, 64), labels(128), threads=2)
+    calls = (call for tasks in schedule.phases for task in tasks for call in task.calls)
+    copies = [call for call in calls if call.launch.kernel.copied and call.launch.kernel.shape == (64, 64)]
+    assert [len(call.rows) for call in copies] == [64, 64]
+    assert all(call.launch.writes <= call.private.keys() for call in copies)
+
+
+@pytest.mark.parametrize("in_same_phase", [False, True])
+def test_a_weight_is_transposed_before_the_step_overwrites_it(in_same_phase):
+    def stepped(**settings):
+        weight = lockgrad.Tensor(normal(96, 96, seed=1) / 10)
+
+        def step(x):
+            product = x @ weight.T
+            weight.assign(product if in_same_phase else weight * 0.5)
+            return product
+
+        return as_step(step, **settings).many(named([normal(20, 96, 96) / 10]))["0"]
+
+    assert_same_bits([stepped(threads=3)], [stepped(threads=1)])
+    np.testing.assert_allclose(stepped(threads=3), stepped(mode="eager"), atol=1e-5)
+
+
 def test_a_light_pass_over_rows_that_the_threads_hold_stays_with_them():
     def normalized(x, weight):
         product = x @ weight
@@ -97,12 +122,13 @@ def test_a_light_pass_over_rows_that_the_threads_hold_stays_with_them():
 @pytest.mark.parametrize(
     ("make_model", "batch"),
     [
+        (lambda: nn.Sequential(nn.Linear(9, 40), nn.Linear(40, 50)), (normal(3, 900, 9), labels(3, 900))),
         (mlp, (normal(3, 100, 784), labels(3, 100))),
         (cnn, (normal(3, 37, 1, 28, 28), labels(3, 37))),
         (lambda: gpt(1, width=72, heads=3), (labels(3, 5, 50), labels(3, 5, 50))),
         (lambda: gpt(2), (labels(3, 13, 64), labels(3, 13, 64))),
     ],
-    ids=["mlp", "cnn", "gpt", "gpt with spare tasks"],
+    ids=["small", "mlp", "cnn", "gpt", "gpt with spare tasks"],
 )
 def test_the_thread_count_changes_no_bit(make_model, batch):
     def trained(threads):
