@@ -25,7 +25,7 @@ def test_every_operation_gives_numpys_values(first, second, mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cpu_target", CPU_TARGETS[1:])
+@pytest.mark.parametrize("cpu_target", CPU_TARGETS[1:] or ["neon"])
 @pytest.mark.parametrize("name", ["uint8", "int64", "float32"])
 def test_narrower_vectors_give_numpys_values(name, cpu_target):
     assert_like_numpy(functools.partial(run, cpu_target=cpu_target), name, name)
