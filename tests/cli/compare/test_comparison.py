@@ -20,7 +20,7 @@ from tests.jobs import linear, regression_rows, run, weights_of, write_gan, writ
 REFERENCE_JOBS = sorted((Path(__file__).parents[2] / "reference").glob("*/*/job.yaml"))
 assert REFERENCE_JOBS
 # Op by op, 200 steps of one of these take a minute or more.
-LARGE_EXAMPLES = {"dcgan", "lstm", "pinn", "unet", "vae", "wgan"}
+LARGE_EXAMPLES = {"characters", "dcgan", "lstm", "pinn", "unet", "vae", "wgan"}
 TWO_LAYERS = [linear(5, name="low"), "relu", linear(1, name="top")]
 
 
