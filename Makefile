@@ -4,6 +4,8 @@ PEERS ?= .venv-peers
 GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
 PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+# The tests start hundreds of processes, and without bytecode each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow test-all test-windows test-arm lint docs lock bench bench-tables bench-finetune gpu-check
 
@@ -28,6 +30,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 docs: .venv/.installed  ## Write the config reference from the schema
