@@ -22,14 +22,15 @@ OWN_TERMINAL = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"
 KEYS = ["Ctrl-C", "Ctrl-Break"] if WINDOWS else ["Ctrl-C"]
 
 _PRESS = """
-import ctypes, signal, sys
-for number in (signal.SIGINT, signal.SIGBREAK):
-    signal.signal(number, lambda *_: None)
+import ctypes, os, sys, threading
 kernel = ctypes.windll.kernel32
 kernel.FreeConsole()
 assert kernel.AttachConsole(int(sys.argv[1]))
-kernel.SetConsoleCtrlHandler(handler := ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: 1), True)
-print(kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0))
+heard = threading.Event()  # The key reaches this process too, which must not end before that.
+handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(lambda _: heard.set() or 1)
+kernel.SetConsoleCtrlHandler(handler, True)
+print(kernel.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0) and int(heard.wait(60)), flush=True)
+os._exit(0)
 """
 
 

@@ -158,10 +158,10 @@ def read_text(path: Path) -> str:
             content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         raise origin.refusal(f"there is no such file; {_advice_for_missing(path)}") from None
-    except IsADirectoryError:
-        example = path / "config.yaml"
-        raise origin.refusal(f"this is a folder; name a config file, such as {example}") from None
     except OSError as error:
+        if path.is_dir():
+            example = path / "config.yaml"
+            raise origin.refusal(f"this is a folder; name a config file, such as {example}") from None
         raise origin.refusal(f"the file cannot be read: {error.strerror}") from None
     origin.check_size(characters=len(content))
     encoding = detect_encoding(content)

@@ -49,7 +49,7 @@ def test_a_dump_has_the_defaults_and_absolute_paths(tmp_path):
     assert (tree["mode"], tree["data"]["batch_size"]) == ("static", 128)
     assert "  # shuffle: true  (derived)\n" in text
     assert (tree["network"]["factory"], tree["network"]["args"]) == (
-        f"{tmp_path}/a b.py:Net",
+        f"{tmp_path.as_posix()}/a b.py:Net",
         {"x": [None, 1]},
     )
     assert "epsilon: 1.0e-08\n" in text

@@ -1,5 +1,6 @@
 """`extends`."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -64,7 +65,11 @@ def test_a_bare_type_takes_keys_from_the_later_file():
 def test_each_problem_cites_the_file_that_has_it():
     write("shared/base.yaml", YAML.replace("relu", "rellu"))
     found = problems("extends: shared/base.yaml\n\noptimizer: {beta1: 7}\ntrain: {steps: 1, epochs: 1}")
-    assert [line.split(": ")[0] for line in found] == ["job.yaml:3", "job.yaml:4", "shared/base.yaml:9"]
+    assert [line.split(": ")[0] for line in found] == [
+        "job.yaml:3",
+        "job.yaml:4",
+        f"shared{os.sep}base.yaml:9",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ class Screen(io.TextIOWrapper):
     """Standard output that claims to be a terminal or not, and that fails on what it cannot encode."""
 
     def __init__(self, terminal, encoding):
-        super().__init__(io.BytesIO(), encoding=encoding, write_through=True)
+        super().__init__(io.BytesIO(), encoding=encoding, newline="\n", write_through=True)
         self._terminal = terminal
 
     def isatty(self):

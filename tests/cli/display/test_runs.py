@@ -53,7 +53,7 @@ def test_an_interrupted_run_says_how_to_go_on(screen, tmp_path):
     output = screen(terminal=False, encoding="ascii")
     print_ending(sample_run(tmp_path / "my run", status="interrupted", total_steps=500))
     assert "# sample interrupted: 100 of 500 steps" in output.raw_text
-    assert output.lines[-1] == f"  go on     trainer resume '{tmp_path / 'my run'}'"
+    assert output.lines[-1] == f'  go on     trainer resume "{tmp_path.as_posix()}/my run"'
 
 
 def test_following_draws_a_run_until_it_ends(screen, tmp_path, monkeypatch):

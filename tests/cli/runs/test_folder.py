@@ -28,7 +28,7 @@ def test_default_folders_are_under_runs_and_differ(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with create(None, "../my job/é") as first, create(None, "../my job/é") as second:
         assert first.path != second.path
-        assert re.fullmatch(r"runs/my-job-é-\d{8}-\d{6}", str(first.path))
+        assert re.fullmatch(r"runs/my-job-é-\d{8}-\d{6}", first.path.as_posix())
 
 
 def test_an_empty_folder_is_taken_as_it_is(tmp_path, monkeypatch):
