@@ -252,7 +252,8 @@ class Matmul:
         Asking for all rows at once would fill the CPU's queue of cache misses, and stall the arithmetic.
         """
         function, reduced = self.function, self.loop.reduced
-        if self.terms < _LONG_SUM or self.loop.block is not None:
+        ahead = self.tiling.rows if self.sections.fetches_next_tile else 0
+        if (self.terms < _LONG_SUM and not ahead) or self.loop.block is not None:
             yield section
             return
         axis = next(each for each in reduced if self.sides[each] > 1)
@@ -261,9 +262,10 @@ class Matmul:
         first, end = section.ranges[axis]
         for offset in tile.each_row():
             row = tile.row(offset)
+            later = {**row, self.tiling.row_axis: row[self.tiling.row_axis] + ahead}
             with nullcontext() if section.ends_sum is None else function.when(section.ends_sum):
                 for column in in_each_line(tile.panel.width, self.loop.shape[self.column_axis], self.dtype):
-                    self.body.fetch({**row, self.column_axis: row[self.column_axis] + column})
+                    self.body.fetch({**later, self.column_axis: row[self.column_axis] + column})
             if self.sections.fetches_next_panel:
                 self._fetch_next_panel(tile.panel, section, row)
             start = first + tile.row_number(offset) * length

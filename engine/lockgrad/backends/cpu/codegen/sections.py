@@ -19,6 +19,8 @@ _LEFT_SHARE, _WAITING_SHARE = 1 / 4, 1 / 2  # of the second
 _LARGEST_SHARE = 256 << 10  # bytes, since it may lie on the stack
 _FEWEST_READS = 3  # of a packed copy, to be worth making
 _FEWEST_TERMS = 128  # that a row is counted as, so that a short sum's section is not much taller
+_FEWEST_ROWS = 128  # that a section has room for, since each section packs the right operand again
+_LONG_ROW = 2048  # bytes; the CPU's own prefetcher does not follow a walk down rows that far apart
 MOST_UNROLLED = 4  # terms
 
 
@@ -38,6 +40,8 @@ class Sections:
     """Whether its terms lie too far apart for the CPU's own prefetcher."""
     fetches_next_panel: bool
     """Whether the right operand comes from so far that a panel is asked for while the one before is used."""
+    fetches_next_tile: bool
+    """Whether a tile ends sooner than memory answers, so that the one before prefetches its epilogue."""
 
 
 def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
@@ -57,7 +61,7 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
     if loop.adds_in_runs:
         sides = _run(lengths, loop.reduced)
     else:
-        most_terms = caches.first * _PANEL_SHARE / (tiling.columns * size)
+        most_terms = min(caches.first * _PANEL_SHARE / (tiling.columns * size), left_room / _FEWEST_ROWS)
         sides = _box(lengths, loop.reduced, most_terms, MOST_UNROLLED)
     terms, is_sum_cut = math.prod(sides.values()), any(sides[axis] < lengths[axis] for axis in sides)
     height = tiling.rows * math.prod(lengths[axis] for axis in tiling.whole_axes)
@@ -77,6 +81,8 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
     panels = ceil_div(sides[column_axis], tiling.columns)
     # A flat tile mostly loads, and so is slow if the vectors straddle cache lines.
     straddles = tiling.rows < tiling.vectors and panels > 1 and right.strides[-1] % tiling.lanes != 0
+    row_bytes = lengths[column_axis] * size
+    is_far_result = row_bytes >= _LONG_ROW and loop.result_size * size > caches.second
     return Sections(
         order=(*batch_axes, *row_axes, column_axis, *loop.reduced),
         sides=sides,
@@ -85,9 +91,8 @@ def choose_sections(loop: Loop, tiling: Tiling, caches: Caches) -> Sections:
         packs_right=(far_right or straddles) and rows > _FEWEST_READS * height,
         fetches_left=far_left,
         fetches_right=far_right,
-        fetches_next_panel=far_right
-        and is_one_stride
-        and loop.depth * lengths[column_axis] * size > caches.second,
+        fetches_next_panel=far_right and is_one_stride and loop.depth * row_bytes > caches.second,
+        fetches_next_tile=terms < _FEWEST_TERMS and is_far_result,
     )
 
 

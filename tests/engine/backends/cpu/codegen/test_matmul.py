@@ -35,6 +35,7 @@ SHAPES = {
     "sections of an odd sum": (35, 150, 1801),
     "sections on every axis": (301, 201, 258),
     "one section of the sum": (131, 400, 66),
+    "a short sum in long rows": (271, 515, 5),
     "packed": (31, 150, 1801),
 }
 
@@ -117,7 +118,8 @@ def test_a_weights_gradient_is_packed_into_a_good_part_of_each_cache(formula, le
     term_bytes = 4 * sections.sides[loop.reduced[-1]]
     assert sections.packs_left
     assert sections.packs_right
-    assert 0.6 < term_bytes * tiling.columns / caches.first < 0.8
+    assert term_bytes * tiling.columns / caches.first < 0.8
+    assert min(sections.sides[loop.reduced[-1]], sections.sides[tiling.row_axis]) >= 120
     assert 0.15 < term_bytes * sections.sides[tiling.row_axis] / caches.second < 0.3
     assert sections.fetches_next_panel
 
@@ -134,6 +136,17 @@ def test_packed_strips_of_any_length_start_in_different_sets():
     for terms in range(1, 600):
         assert terms < strip_length(terms) <= terms + 8
         assert len({strip * strip_length(terms) * 16 // 64 % 64 for strip in range(32)}) == 32
+
+
+@pytest.mark.parametrize(("batch", "width", "early"), [(16, 2048, True), (256, 2048, False), (16, 64, False)])
+def test_a_small_batch_prefetches_large_weights_a_tile_early(batch, width, early):
+    _, _, sections = sections_of("km,kn->mn", (batch, 1024), (batch, width), target.Caches())
+    assert sections.fetches_next_tile == early
+
+
+def test_a_batch_of_128_rows_packs_each_weight_once():
+    _, tiling, sections = sections_of("mk,kn->mn", (128, 700), (700, 300), target.Caches())
+    assert tiling.row_axis not in sections.cut
 
 
 def test_a_small_product_is_neither_cut_nor_packed():
