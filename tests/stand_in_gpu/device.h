@@ -13,7 +13,8 @@ extern "C" void __syncthreads();
 #define __shared__ static  // One block runs at a time.
 
 #define UNARY(name) extern "C" float name##f(float); extern "C" double name(double);
-UNARY(cos) UNARY(erf) UNARY(exp) UNARY(fabs) UNARY(floor) UNARY(log) UNARY(sin) UNARY(sqrt) UNARY(tanh)
+UNARY(cos) UNARY(erf) UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(log)
+UNARY(sin) UNARY(sqrt) UNARY(tanh)
 #define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
 BINARY(fmod) BINARY(pow)
 

@@ -223,7 +223,9 @@ FLOOR = Elementwise("floor", lambda math, x: math.floor(x), needs_float=True)
 
 # These could be composed of the ops above. As primitives, their backward pass keeps one tensor, not several.
 RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x))
-ELU = Elementwise("elu", lambda math, x: math.where(x > 0, x, math.exp(x) - 1), cost=18, needs_float=True)
+ELU = Elementwise(
+    "elu", lambda math, x: math.where(x > 0, x, math.negative_expm1(x)), cost=16, needs_float=True
+)
 SIGMOID = Elementwise("sigmoid", _sigmoid, cost=22, needs_float=True)
 SILU = Elementwise("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), cost=24, needs_float=True)
 GELU = Elementwise("gelu", _gelu, cost=24, needs_float=True)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from lockgrad.backends.cpu.codegen.builder import Operand, Value, Variable, suffix
 from lockgrad.ir.dtypes import FLOAT32, FLOAT64, INT32
 
-LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "fmod", "log", "pow", "sin", "tanh")
+LIBRARY_FUNCTIONS = ("cos", "erf", "exp", "expm1", "fmod", "log", "pow", "sin", "tanh")
 
 _LARGEST_ANGLE = 1e8  # up to which float64 keeps the fraction of a turn accurate
 _LEAST_EXPONENT, _LARGEST_EXPONENT = -87.3, 89.5  # of float32's exp, beyond which it is 0 or infinite
@@ -20,6 +20,8 @@ _LN2_HIGH = 355 / 512  # few bits, so that its products with exponents are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 # Minimax fits of the relative error: exp on ±ln(2)/2 to 3e-9, and erf(x)/x in x² on ±4 to 3e-8.
 _EXP = (1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.0083687099, 0.00138146125)
+# Likewise (2^x - 1)/x on ±1/2, to 1e-8.
+_TWO_TO_THE = (0.693147188, 0.240226498, 0.0555035743, 0.0096182375, 0.00133907359, 0.000154035127)
 _ERF_NUMERATOR = (1.12837914, 0.193545846, 0.0531018563, 0.00388338034, 0.000284567196, 1.98678212e-06)
 _ERF_DENOMINATOR = (1, 0.504858095, 0.115350331, 0.0152073223, 0.00118558092, 3.74202413e-05)
 # Taylor series of f(x)/x in x².
@@ -115,6 +117,18 @@ def exp(x: Value) -> Value:
     rest = multiply_add(whole, -_LN2_LOW, multiply_add(whole, -_LN2_HIGH, x))
     half_scale = (shifted.bits_as(INT32) << _FRACTION_BITS).bits_as(FLOAT32)
     return _polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
+
+
+def negative_expm1(x: Value) -> Value:
+    """2^n · (2^rest - 1) + (2^n - 1). Near -1 an error in `rest` is lost, so it is quicker than exp."""
+    if x.dtype != FLOAT32:
+        return _lane_by_lane("expm1", x)
+    x = where(x < _LEAST_EXPONENT, _LEAST_EXPONENT, x)
+    rounder = 1.5 * 2**_FRACTION_BITS + _EXPONENT_BIAS
+    shifted = multiply_add(x, 1 / math.log(2), rounder)
+    rest = multiply_add(x, 1 / math.log(2), rounder - shifted)
+    scale = (shifted.bits_as(INT32) << _FRACTION_BITS).bits_as(FLOAT32)
+    return multiply_add(_polynomial(rest, _TWO_TO_THE), rest * scale, scale - 1)
 
 
 @_for_float32

@@ -14,7 +14,7 @@ def _library(name: str) -> Callable[..., Value]:
     return call
 
 
-cos, erf, exp, floor, log = map(_library, ("cos", "erf", "exp", "floor", "log"))
+cos, erf, exp, floor, log, negative_expm1 = map(_library, ("cos", "erf", "exp", "floor", "log", "expm1"))
 fmod, power, sin, sqrt, tanh = map(_library, ("fmod", "pow", "sin", "sqrt", "tanh"))
 
 

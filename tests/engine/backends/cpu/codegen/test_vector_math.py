@@ -42,3 +42,12 @@ def test_nan_and_the_ends_of_the_range_come_out_as_in_eager_mode(cpu_target):
         run(everything, x, cpu_target=cpu_target), run(everything, x, mode="eager"), strict=True
     ):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-37)
+
+
+@every_cpu
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_elu_loses_no_digits_near_zero(dtype, cpu_target):
+    x = SIGNED.astype(dtype)
+    exact = np.where(x > 0, x, np.expm1(x.astype(float)))
+    for settings in ({"cpu_target": cpu_target}, {"mode": "eager"}):
+        np.testing.assert_allclose(run(functional.elu, x, **settings)[0], exact, rtol=2 * np.finfo(dtype).eps)
