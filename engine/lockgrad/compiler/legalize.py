@@ -26,7 +26,7 @@ from lockgrad.ir.scan import OpenScan
 ROUTINES = (ScatterAdd, CheckBounds, FirstOccurrence, Fold, LineOp, ForeignCalls, WinogradTransform)
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 64
-_SMALL_SUM = 4096  # elements; one thread does that many sooner than it could share them
+_SMALL_SUM = 2048  # elements; one thread does that many sooner than it could share them
 _SHORT_TOTAL = 256  # terms in a block; with fewer, adding up its lanes takes too long
 _SHORT_PRODUCT = 256  # terms in a block; with fewer, storing the partial products takes too long
 _LARGE_MATRIX = 1 << 20  # elements; a smaller one is copied within the caches

@@ -161,6 +161,8 @@ def _preparations(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> list[
     """Small kernels that wait for no large one, and copies of the weights in another order."""
     found: dict[Launch, None] = {}
     for launch in needs:
+        if launch.writes_state and sum(bool(earlier.check) for earlier in needs[launch]) > 1:
+            continue  # It would tie the work on every field's ids into one chain, for one thread.
         if launch in shared:
             if not needs[launch] and _copies_state(plan, launch):
                 found[launch] = None

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import lockgrad
-from lockgrad import nn
+from lockgrad import nn, optim
 from lockgrad.backends.cpu.schedule import _WORTH_SHARING
+from lockgrad.compiler.kernel import title
 from lockgrad.compiler.plan import scan_launches
 from lockgrad.nn import functional
 from tests.modes import as_step, assert_same_bits, named, normal, schedule_of
@@ -107,6 +108,26 @@ def test_a_weight_is_transposed_before_the_step_overwrites_it(in_same_phase):
 
     assert_same_bits([stepped(threads=3)], [stepped(threads=1)])
     np.testing.assert_allclose(stepped(threads=3), stepped(mode="eager"), atol=1e-5)
+
+
+def test_a_narrow_layers_sums_stay_in_the_chain_that_makes_their_terms():
+    schedule = schedule_of(lambda x, weight: (x @ weight).sum(0), normal(100, 72), normal(72, 36))
+    assert any(call.launch.kernel.block for call in schedule.phases[0][1].calls)
+
+
+def test_the_ids_of_two_tables_are_hashed_on_two_threads():
+    class Pairs(nn.Module):
+        def __init__(self):
+            self.users, self.items = (nn.Embedding(10**4, 8, sparse=True) for _ in range(2))
+
+        def forward(self, ids):
+            return self.users(ids[:, 0]) * self.items(ids[:, 1])
+
+    model = Pairs()
+    step = training_step(model, optim.Adam(model, lazy_mode=True), functional.mse_loss)
+    tasks = schedule_of(step, labels(1024, 2), normal(1024, 8), threads=2).phases[0]
+    titles = ([title(call.launch.kernel) for call in task.calls] for task in tasks)
+    assert [each.count("first_occurrence 1024") for each in titles] == [1, 1]
 
 
 def test_a_light_pass_over_rows_that_the_threads_hold_stays_with_them():
