@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS ?= .venv-peers
 GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
-PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+PYTEST := PYTHONWARNDEFAULTENCODING=1 $(BIN)/pytest -q -n auto --dist worksteal
 # The tests start hundreds of processes, and without bytecode each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
