@@ -99,3 +99,14 @@ def test_a_finished_run_goes_on_as_a_longer_one_would_have(stored, mode):
     output = trainer("resume", stored / "run", *sets("train.steps=16", f"mode={mode}"))
     assert "from step 6" in output
     assert_same_log(stored / "run", stored / "sixteen_steps.jsonl")
+
+
+@pytest.mark.parametrize("system", ["linux", "windows"])
+def test_a_run_from_either_system_predicts_and_resumes_on_this_one(tmp_path, system):
+    stored = shutil.copytree(STORED.parent / "systems" / system, tmp_path / "moved")
+    text, _ = printed("predict", stored / "run", stored / "data.csv")
+    assert_same_table(text, stored / "predictions.csv")
+    longer = ["resume", stored / "run", *sets("train.steps=8")]
+    assert "name it with `--set data.path=PATH`" in trainer(*longer, exit_code=2)
+    assert "from step 4" in trainer(*longer, *sets(f"data.path={stored / 'data.csv'}"))
+    assert_same_log(stored / "run", stored / "continued.jsonl")

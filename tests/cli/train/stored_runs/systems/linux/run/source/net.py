@@ -1,0 +1,5 @@
+from lockgrad import nn
+
+
+def make(width):
+    return nn.Linear(width, 2)
