@@ -141,7 +141,7 @@ def test_print_is_done_at_each_call(mode, capsys):
     ("function", "words"),
     [
         (lambda x: print(f"{x}"), "prints a tensor"),
-        (lambda x: print("a", file=sys.stderr), "prints to a file"),
+        (lambda x: print("a", file=sys.__stderr__), "prints to a file"),
         (lambda x: print("a") if x else None, "both `print` and"),
     ],
 )
