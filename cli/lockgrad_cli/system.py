@@ -33,6 +33,9 @@ if sys.platform == "win32":
     STOP_SIGNALS = (*KEY_SIGNALS, signal.SIGTERM)
     HANGUP = signal.SIGTERM
 
+    # Few users may make links here. The cache of downloaded models would try them, and warn at length.
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS", "1")
+
     _kernel = ctypes.WinDLL("kernel32")
     _CTRL_CLOSE_EVENT, _ENABLE_VIRTUAL_TERMINAL_PROCESSING, _LOCKFILE_FAIL_IMMEDIATELY = 2, 4, 1
 

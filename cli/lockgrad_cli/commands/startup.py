@@ -14,9 +14,6 @@ from collections.abc import Iterator
 for variable in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
-# Windows lets few users make links. The cache of downloaded models works without them, but warns at length.
-os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")
-
 INTERRUPTED = "Interrupted."
 
 

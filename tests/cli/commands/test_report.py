@@ -4,6 +4,7 @@ from click.testing import CliRunner
 from lockgrad_cli.commands import main
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.summary import Summary
+from lockgrad_cli.system import WINDOWS
 from tests.cli.runs.samples import sample_run
 from tests.pages import Page
 
@@ -14,19 +15,20 @@ def report(out, *runs):
     return Page(out.read_text(encoding="utf-8"))
 
 
+MARKUP = "&lt;script" if WINDOWS else "<script>"  # Windows has no `<` in names.
+
+
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
     sweep = tmp_path_factory.mktemp("sweep")
     sample_run(sweep / "a", scale=3, config="seed: 0\noptimizer: {learning_rate: 0.5}\n")
     sample_run(sweep / "b", scale=1, config="seed: 0\noptimizer: {learning_rate: 0.25}\n")
-    sample_run(
-        sweep / "<script>", status="failed", reason="<script>why", config="seed: 0\n<script>: <script>\n"
-    )
+    sample_run(sweep / MARKUP, status="failed", reason="<script>why", config="seed: 0\n<script>: <script>\n")
     return report(sweep / "page.html", sweep)
 
 
 def test_a_folder_of_runs_is_listed_best_first_with_final_metrics(page):
-    assert [text for text in page.texts if text in ("a", "b", "<script>")][:3] == ["b", "a", "<script>"]
+    assert [text for text in page.texts if text in ("a", "b", MARKUP)][:3] == ["b", "a", MARKUP]
     assert {"0.02000", "0.06000", "99.00%"} <= set(page.texts)
 
 

@@ -14,7 +14,7 @@ def test_a_run_fills_a_new_folder_under_runs_and_says_where(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     output = trainer("run", write_job(tmp_path, data={"validation": 0.2}, mode=None).name)
     (folder,) = (tmp_path / "runs").iterdir()
-    assert f"runs/{folder.name}" in output
+    assert str(folder.relative_to(tmp_path)) in output
     assert "val_rmse" in output
     assert "\x1b" not in output
     names = {

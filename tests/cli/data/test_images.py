@@ -74,7 +74,7 @@ def test_stray_files_are_skipped_with_a_note(pets):
 def test_a_broken_picture_is_named(pets, kept):
     path = pets / "dog/b.png"
     path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(InputError, match=r"dog/b\.png: the picture is broken"):
+    with pytest.raises(InputError, match=r"dog.b\.png: the picture is broken"):
         Images(path=pets, size=4).load(CLASSES)
 
 

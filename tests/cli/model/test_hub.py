@@ -12,6 +12,7 @@ from huggingface_hub import close_session, constants
 
 from lockgrad.errors import ArgumentError
 from lockgrad_cli.model.hub import INDEX, model_files, weight_paths
+from lockgrad_cli.system import WINDOWS
 
 COMMIT = "0123456789" * 4
 NAME = "owner/model"
@@ -63,7 +64,8 @@ def hub(tmp_path, monkeypatch):
     server.refusal, server.cut, server.fetched = None, None, set()
     server.files = {"config.json": b"{}", "tokenizer.json": b"{}", "model.safetensors": b"weights"}
     point_at(monkeypatch, server.server_port)
-    settings = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False}
+    settings = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False, "HF_HUB_ETAG_TIMEOUT": 60}
+    settings["HF_HUB_DISABLE_SYMLINKS"] = WINDOWS  # The library may have been imported before lockgrad.
     for key, value in (
         settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True, "HF_HUB_DISABLE_TELEMETRY": True}
     ).items():

@@ -167,7 +167,7 @@ def test_fine_tuning_keeps_the_earlier_scaling_and_classes(tmp_path):
         ("a,price\n1,p\n2,p\n", Task.CLASSES, {}, "is always `p`"),
         ("x,b,price\n1,2,3\n", Task.VALUES, {"ids": ["x"]}, "the id column `x`"),
         (column_table(range(200)), Task.CLASSES, {}, "200 different values .* use `loss: mse`"),
-        (column_table(range(2001)), Task.VALUES, {"categorical": ["a"]}, "`trainer init` .* 'data.ids="),
+        (column_table(range(2001)), Task.VALUES, {"categorical": ["a"]}, '`trainer init` .* "data.ids='),
     ],
     ids=lambda value: str(value)[:16],
 )
