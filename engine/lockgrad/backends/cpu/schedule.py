@@ -1,192 +1,29 @@
-"""Sorting launches into phases, and giving each thread its calls and each buffer its place in the arena.
-
-Kernels that hand each other data row by row form a chain, which a thread runs from end to end on its own
-rows, with no barrier. Kernels too small to share form chains that one thread runs whole. Any other
-dependence puts a kernel into a later phase, behind a barrier.
+"""Giving each thread its calls in each phase, and each buffer its place in the arena.
 
 A scan has phases of its own. If it has just one, each thread takes its rows through all of the iterations.
 """
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from textwrap import indent
 
 from lockgrad.backends.cpu.codegen import grain
 from lockgrad.backends.cpu.overwriting import find_hosts
-from lockgrad.backends.cpu.target import Target, cycles
+from lockgrad.backends.cpu.phases import LONG_SHARE, WORTH_SHARING, Chain, Phase, sort_into_phases
+from lockgrad.backends.cpu.target import Target
 from lockgrad.compiler.kernel import Loop
 from lockgrad.compiler.memory import pack
 from lockgrad.compiler.ops import ceil_div
 from lockgrad.compiler.plan import Buffer, Launch, LaunchPlan, ScanLaunch, kernel_launches, scan_launches
 
-_WORTH_SHARING = 2500  # cycles; a barrier and the traffic between the caches cost about that much
 _MOVED_IN_A_CYCLE = 16  # bytes, from one core's cache to another's
-_PHASE_BYTES = 128 << 20  # All of a phase's buffers are live at once, so it may not take on too many.
-_PREPARED_BYTES = 16 << 20  # More copies of weights than that would leave the caches before they are read.
 _BLOCK_BYTES = 128 * 1024  # of the widest buffer, so that a chain's data stays in the core's own cache
 _FEWEST_MATMUL_ROWS = 128  # each block reads all the weights again
-_LONG_SHARE = 1_000_000  # cycles a thread; with fewer, keeping the same rows in cache beats balancing
 _TAKEN_OF_REST = 2 / 3  # of a thread's even share of what is left
 _SMALLEST_TASK = 1 / 8  # of a thread's even share of the whole phase
-
-
-@dataclass(frozen=True, eq=False)
-class Chain:
-    launches: list[Launch]
-    is_shared: bool
-    """Whether its rows are shared out among threads."""
-    copies: list[Launch] = field(default_factory=list)
-    """Small copies of states, which each thread first makes whole in its own scratch memory."""
-
-    @property
-    def rows(self) -> int:
-        return self.launches[0].kernel.rows
-
-    @cached_property
-    def cycles(self) -> float:
-        return sum(cycles(launch.kernel) for launch in self.launches)
-
-
-Phase = list[Chain]
-_Needs = dict[Launch, dict[Launch, bool]]
-"""For each launch, those that must come before it, and whether row r needs only their row r."""
-
-
-def _phases(plan: LaunchPlan, run: list[Launch], read_once: set[Buffer]) -> list[Phase]:
-    """The phases of a run of launches with no scan among them."""
-    needs = _dependences(run)
-    row_wise = ((launch, earlier) for launch in needs for earlier, by_row in needs[launch].items() if by_row)
-    shared = {
-        launch
-        for launches in _connected(run, row_wise)
-        if launches[0].kernel.rows > 1 and Chain(launches, True).cycles >= _WORTH_SHARING
-        for launch in launches
-    }
-    level = _levels(plan, needs, shared)
-    together = ((launch, each) for launch in needs for each in needs[launch] if level[launch] == level[each])
-    # In a short step, a thread transposes a small weight sooner than it fetches another thread's copy.
-    is_short = Chain(run, True).cycles < _LONG_SHARE
-    small = (each for each in run if is_short and each not in shared and _copies_state(plan, each))
-    readers = {each: _reader(each, needs, level) for each in small if each.writes <= read_once}
-    local = {copy: reader for copy, reader in readers.items() if reader in shared}
-    phases: dict[int, Phase] = defaultdict(list)
-    for connected in _connected(run, together):
-        if launches := [launch for launch in connected if launch not in local]:
-            copies = [copy for copy, reader in local.items() if reader in launches]
-            phases[level[launches[0]]].append(Chain(launches, launches[0] in shared, copies))
-    return [phases[number] for number in sorted(phases)]
-
-
-def _copies_state(plan: LaunchPlan, launch: Launch) -> bool:
-    sources = set(launch.arguments) - launch.writes
-    return bool(launch.kernel.copied) and sources.issubset(plan.graph.states.values())
-
-
-def _reader(copy: Launch, needs: _Needs, level: dict[Launch, int]) -> Launch | None:
-    """The launch that reads all of a copy, if the copy can wait for that one's phase."""
-    waiting = [launch for launch in needs if copy in needs[launch]]
-    reader = next((each for each in waiting if copy.writes <= set(each.buffers) - each.row_wise), None)
-    overwriters = (each for each in waiting if not each.writes.isdisjoint(copy.buffers))
-    return reader if reader and all(level[each] > level[reader] for each in overwriters) else None
-
-
-def _dependences(launches: list[Launch]) -> _Needs:
-    writer: dict[Buffer, Launch] = {}
-    readers: dict[Buffer, list[Launch]] = defaultdict(list)
-    needs: _Needs = {}
-    checks: list[Launch] = []
-    for launch in launches:
-        needs[launch] = dict.fromkeys(checks if launch.writes_state else (), False)
-        for buffer in launch.buffers:
-            before = [writer[buffer]] if buffer in writer else []
-            if buffer in launch.writes:
-                before += readers.pop(buffer, [])
-                writer[buffer] = launch
-            else:
-                readers[buffer].append(launch)
-            for earlier in before:
-                same_rows = launch.kernel.rows == earlier.kernel.rows
-                by_row = same_rows and buffer in launch.row_wise & earlier.row_wise
-                needs[launch][earlier] = needs[launch].get(earlier, True) and by_row
-        if launch.check:
-            checks.append(launch)
-    return needs
-
-
-def _levels(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> dict[Launch, int]:
-    """Each launch's earliest phase, but that preparations come before the batch's first chain.
-
-    What is recomputed comes as late as it can, in the chain that reads it. So do the copies of a large
-    model's weights, which would otherwise all take memory at once.
-    """
-    level: dict[Launch, int] = {}
-
-    def barriers(launch: Launch, earlier: Launch) -> int:
-        return not needs[launch][earlier] and (launch in shared or earlier in shared)
-
-    def earliest(launch: Launch) -> int:
-        return max((level[earlier] + barriers(launch, earlier) for earlier in needs[launch]), default=0)
-
-    for launch in _preparations(plan, needs, shared):
-        level[launch] = earliest(launch)
-    copies = shared.intersection(level)
-    prepared = sum(buffer.spec.nbytes for launch in copies for buffer in launch.writes)
-    late = copies if prepared > _PREPARED_BYTES else set()
-    floor = highest = max(level.values(), default=-1) + 1
-    # A buffer that is only used row by row never leaves its chain, or else outlives its phase in any case.
-    whole = {buffer for launch in needs for buffer in launch.buffers if buffer not in launch.row_wise}
-    counted, taken_on = whole - plan.external, 0
-    for launch in needs:
-        if launch not in level:
-            level[launch] = max(earliest(launch), floor)
-            highest = max(highest, level[launch])
-            taken_on += sum(buffer.spec.nbytes for buffer in launch.writes & counted)
-            if taken_on > _PHASE_BYTES:
-                floor, taken_on = highest + 1, 0
-    latest: dict[Launch, int] = {}
-    for launch in reversed(needs):
-        if launch.role == "recompute" or launch in late:
-            level[launch] = latest.get(launch, level[launch])
-        for earlier in needs[launch]:
-            last = level[launch] - barriers(launch, earlier)
-            latest[earlier] = min(latest.get(earlier, last), last)
-    return level
-
-
-def _preparations(plan: LaunchPlan, needs: _Needs, shared: set[Launch]) -> list[Launch]:
-    """Small kernels that wait for no large one, and copies of the weights in another order."""
-    found: dict[Launch, None] = {}
-    for launch in needs:
-        if launch.writes_state and sum(bool(earlier.check) for earlier in needs[launch]) > 1:
-            continue  # It would tie the work on every field's ids into one chain, for one thread.
-        if launch in shared:
-            if not needs[launch] and _copies_state(plan, launch):
-                found[launch] = None
-        elif all(earlier in found and earlier not in shared for earlier in needs[launch]):
-            found[launch] = None
-    return list(found)
-
-
-def _connected(launches: list[Launch], links: Iterable[tuple[Launch, Launch]]) -> list[list[Launch]]:
-    """The sets of launches that the links join, each in the order given."""
-    leader = {launch: launch for launch in launches}
-
-    def find(launch: Launch) -> Launch:
-        while leader[launch] is not launch:
-            leader[launch] = leader[leader[launch]]
-            launch = leader[launch]
-        return launch
-
-    for first, second in links:
-        leader[find(first)] = find(second)
-    sets = defaultdict(list)
-    for launch in launches:
-        sets[find(launch)].append(launch)
-    return list(sets.values())
 
 
 @dataclass(frozen=True)
@@ -196,7 +33,7 @@ class Call:
     private: dict[Buffer, int]
     """Buffers that exist only for these rows, with their offsets in the thread's own scratch memory."""
     copied: Container[Buffer] = ()
-    """Those of them that hold a whole copy."""
+    """The private buffers that hold a whole copy of a state, and not just these rows."""
 
     def scratch_offset(self, buffer: Buffer) -> int:
         """Where a private buffer's first row would lie."""
@@ -242,6 +79,7 @@ class CpuSchedule:
         outside = plan.external | in_scans | set(self.rows)
         uses = Counter(buffer for launch in self.launches for buffer in launch.buffers)
         self._read_once = {buffer for buffer, count in uses.items() if count == 2} - outside
+        """The buffers that one launch writes and one other reads."""
         self.stages = self._stages(plan.launches)
         self._private = _private_buffers(outside, self._chains)
         launches = [[chain.launches for chain in phase] for phase in self._chains]
@@ -289,7 +127,7 @@ class CpuSchedule:
                 self._moments.append(launch.buffers)
                 stages.append(Repeat(launch, self._stages(launch.launches)))
                 self._moments.append(launch.buffers)
-            for phase in _phases(self.plan, kernels, self._read_once):
+            for phase in sort_into_phases(self.plan, kernels, self._read_once):
                 stages.append(len(self._chains))
                 self._chains.append(phase)
                 used = (each for chain in phase for each in (*chain.copies, *chain.launches))
@@ -309,13 +147,13 @@ class CpuSchedule:
 
     def _tasks(self, phase: Phase) -> list[Task]:
         total = sum(chain.cycles for chain in phase)
-        if self.threads > 1 and total >= self.threads * _LONG_SHARE:
+        if self.threads > 1 and total >= self.threads * LONG_SHARE:
             return list(self._shrinking_tasks(phase, total))
         # To work alone, a thread would first have to fetch the rows that the others hold.
         shared = (launch for chain in phase if chain.is_shared for launch in chain.launches)
         held = {buffer for launch in shared for buffer in launch.row_wise - launch.writes}
         alone = total + sum(buffer.spec.nbytes for buffer in held - self._private) / _MOVED_IN_A_CYCLE
-        return self._equal_tasks(phase, min(self.threads, max(int(alone / _WORTH_SHARING), 1)))
+        return self._equal_tasks(phase, min(self.threads, max(int(alone / WORTH_SHARING), 1)))
 
     def _shrinking_tasks(self, phase: Phase, total: float) -> Iterator[Task]:
         """Cut a long phase into more tasks than threads, so that a slow or shared core holds up no other."""
@@ -397,12 +235,12 @@ def _block_rows(chain: Chain) -> int:
     return max(_BLOCK_BYTES * rows // widest, fewest)
 
 
-def _private_buffers(whole: set[Buffer], phases: list[Phase]) -> set[Buffer]:
-    """The buffers that one shared chain alone uses, by rows or as its copies, and that each thread keeps.
+def _private_buffers(outside: set[Buffer], phases: list[Phase]) -> set[Buffer]:
+    """The buffers that can lie in each thread's scratch memory, since one shared chain alone uses them.
 
-    Those in `whole` are known outside the phases.
+    It must use them row by row, or make them as its copies. Those in `outside` are known outside the phases.
     """
-    owner: dict[Buffer, Chain | None] = dict.fromkeys(whole)
+    owner: dict[Buffer, Chain | None] = dict.fromkeys(outside)
     for chain in itertools.chain.from_iterable(phases):
         for launch in chain.launches:
             for buffer in launch.buffers:

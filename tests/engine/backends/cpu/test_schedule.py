@@ -3,7 +3,7 @@ import pytest
 
 import lockgrad
 from lockgrad import nn, optim
-from lockgrad.backends.cpu.schedule import _WORTH_SHARING
+from lockgrad.backends.cpu.phases import WORTH_SHARING
 from lockgrad.compiler.kernel import title
 from lockgrad.compiler.plan import scan_launches
 from lockgrad.nn import functional
@@ -137,7 +137,7 @@ def test_a_light_pass_over_rows_that_the_threads_hold_stays_with_them():
 
     schedule = schedule_of(normalized, normal(256, 64), normal(64, 64), threads=2)
     assert len(schedule.phases[-1]) == 2
-    assert sum(task.cycles for task in schedule.phases[-1]) < 2 * _WORTH_SHARING
+    assert sum(task.cycles for task in schedule.phases[-1]) < 2 * WORTH_SHARING
 
 
 @pytest.mark.parametrize(
