@@ -95,7 +95,7 @@ def inlined_nodes(graph: Graph) -> set[Node]:
 
 
 def _adds_bias(node: Node) -> bool:
-    """Whether it adds a row to a product. In a later loop, that would keep the rows from merging into one."""
+    """Whether a node adds a bias to a product. In a later loop, the bias would keep its axes from merging."""
     if node.op != ADD:
         return False
     product, bias = read_of(node, 0), read_of(node, 1)
@@ -112,7 +112,7 @@ def _belongs_beside_gelu(node: Node, users: dict[Node, set[Node]]) -> bool:
 
 
 def _is_one_hot(node: Node) -> bool:
-    """Whether it is a large comparison of a column with a row, which is quicker to make than to load."""
+    """Whether a node compares a column with a row, as one-hot labels do: quicker to make than to load."""
     sizes = (base_of(each).spec.size for each in node.inputs)
     return node.op == EQUAL and node.spec.size >= _WORTH_RECOMPUTING and node.spec.size > max(sizes)
 
@@ -253,6 +253,7 @@ class _Fuser:
 
 
 def _is_total(node: Node) -> bool:
+    """Whether a node reduces its whole input to one number."""
     wanted = reducing(node)
     return wanted is not None and len(wanted.axes) == len(loop_shape(node))
 

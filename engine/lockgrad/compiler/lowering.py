@@ -19,7 +19,7 @@ from lockgrad.ir.ops.views import Pad
 _LARGE_WEIGHT = 1 << 16  # elements
 # In a loop, a thread that keeps its rows needs no barrier, which pays while the weights fit in its cache.
 _LARGE_WEIGHT_IN_LOOP = 1 << 19
-_VOCABULARY = 4096  # columns, at the least
+_VOCABULARY = 4096  # columns, from which a layer counts as one over a vocabulary
 
 
 def lower(group: Group, stored: Container[Node], in_loop: bool = False) -> tuple[Loop, list[Node]]:
@@ -50,9 +50,10 @@ def _shares_columns(shape: Shape, product: Product, large_weight: int) -> bool:
 
 
 def _has_few_rows(shape: Shape, kept: list[int], product: Product) -> bool:
-    """Whether it is a weight gradient whose first axis is too short to share out.
+    """Whether a product is a weight gradient whose first axis is too short to share out among threads.
 
-    A convolution's would go unevenly. For a vocabulary's, every task would read all of the logits' gradient.
+    A convolution's few rows would go unevenly. In an output layer over a vocabulary, each thread's rows would
+    need all of the logits' gradient, where its columns need only a part.
     """
     if len(kept) == 2 and product.left.strides[0] == 1 and not product.right.strides[0]:
         return shape[1] >= max(2 * shape[0], _VOCABULARY)

@@ -140,7 +140,7 @@ class OnnxMath:
     # fmt: off
     def absolute(self, x: Value) -> Value: return x.op("Abs", x)
     def exp(self, x: Value) -> Value: return x.op("Exp", x)
-    def negative_expm1(self, x: Value) -> Value: return self.exp(x) - 1
+    def expm1_below_zero(self, x: Value) -> Value: return self.exp(x) - 1
     def log(self, x: Value) -> Value: return x.op("Log", x)
     def tanh(self, x: Value) -> Value: return x.op("Tanh", x)
     def floor(self, x: Value) -> Value: return x.op("Floor", x)

@@ -16,13 +16,15 @@ def find_hosts(
 ) -> dict[Buffer, Buffer]:
     """The buffers that can lie in a later one's memory, each with that one. A phase is a list of chains.
 
-    Those in `outside` are known outside the phases, and keep their memory to themselves.
+    Those in `outside` are known outside the phases, and keep their memory to themselves. A `private` buffer
+    holds only a block of rows, so it can host no whole one. The launches are visited from the last to the
+    first, so that `needed` holds the buffers that may not be overwritten yet.
     """
     hosts: dict[Buffer, Buffer] = {}
     needed = set(outside)
     for phase in reversed(phases):
         chains = Counter(buffer for chain in phase for buffer in {x for each in chain for x in each.buffers})
-        # Another thread may still be reading these.
+        # Another thread may still be reading what two chains use, or what is not read row by row.
         needed |= {buffer for buffer, count in chains.items() if count > 1}
         launches = [launch for chain in phase for launch in chain]
         needed |= {buffer for launch in launches for buffer in set(launch.buffers) - launch.row_wise}

@@ -224,7 +224,7 @@ FLOOR = Elementwise("floor", lambda math, x: math.floor(x), needs_float=True)
 # These could be composed of the ops above. As primitives, their backward pass keeps one tensor, not several.
 RELU = Elementwise("relu", lambda math, x: math.where(x < 0, 0, x))
 ELU = Elementwise(
-    "elu", lambda math, x: math.where(x > 0, x, math.negative_expm1(x)), cost=16, needs_float=True
+    "elu", lambda math, x: math.where(x > 0, x, math.expm1_below_zero(x)), cost=16, needs_float=True
 )
 SIGMOID = Elementwise("sigmoid", _sigmoid, cost=22, needs_float=True)
 SILU = Elementwise("silu", lambda math, x: _raised(math, x) * _sigmoid(math, x), cost=24, needs_float=True)

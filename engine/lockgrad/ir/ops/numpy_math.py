@@ -9,8 +9,8 @@ from numpy import absolute, cos, exp, floor, fmod, log, maximum, minimum, power,
 from lockgrad.ir.dtypes import Array
 
 __all__ = [
-    "absolute", "cos", "erf", "exp", "floor", "fmod", "log", "maximum", "minimum", "negative_expm1", "power",
-    "quotient", "sin", "sqrt", "tanh", "where",
+    "absolute", "cos", "erf", "exp", "expm1_below_zero", "floor", "fmod", "log", "maximum", "minimum",
+    "power", "quotient", "sin", "sqrt", "tanh", "where",
 ]  # fmt: skip
 
 _ERF_BLOCK = 1 << 13
@@ -18,7 +18,7 @@ _KNOTS_PER_UNIT = 1024
 _SATURATION = 6  # erf(6) rounds to 1 in float64
 
 
-def negative_expm1(x: Array) -> Array:
+def expm1_below_zero(x: Array) -> Array:
     """exp(x) - 1, with no loss of digits near zero. For a positive x, a back end may give anything."""
     return np.asarray(np.expm1(minimum(x, 0)))
 

@@ -16,7 +16,7 @@ from lockgrad.ir.ops.elementwise import MULTIPLY
 _COMBINE: dict[str | None, Callable[..., Value]] = {"sum": operator.add, "max": vector_math.maximum}
 _WORTH_TILING = 1 << 16  # elements; a tile's code takes several times as long to compile
 _TILE_VECTORS = 4  # enough independent sums to hide an addition's latency, and whole cache lines
-_LONG_LINE = 512  # elements, from which one sum's latency sets the pace
+_LONG_LINE = 512  # elements; in a longer sum, an addition's latency sets the pace
 _CHEAP_ELEMENT = 8  # instructions; a costlier element hides that latency by itself
 _RUN, _SHORTEST_RUN = 64, 8  # terms that are added in float32 before they join a float64 total
 _SHORTEST_SIDE = 4  # of a copy that is worth transposing in square tiles of registers
@@ -101,7 +101,10 @@ class _Nest:
                 (self.body.pointer(store.address, vector) + shift).store(total.get(), lanes.mask)
 
     def _terms(self, ranges: Ranges, totals: list[_Totals]) -> Iterator[tuple[Point, list[_Totals]]]:
-        """Loop over the reduced axes, with the accumulators that are to take in each term."""
+        """Loop over the reduced axes, with the accumulators that are to take in each term.
+
+        A long sum goes in runs. A run's terms are dealt out to partial sums, which then join the total.
+        """
         function, loop = self.function, self.loop
         widens = any(store.total_type(loop.block_length) != store.address.dtype for store in totals[0])
         ways = self._terms_at_once() if self.reduced else 1
@@ -123,7 +126,7 @@ class _Nest:
                     _take_in(total, store, functools.reduce(_COMBINE[store.reduction], values))
 
     def _terms_at_once(self) -> int:
-        """Long columns that are too few to hide an addition's latency take several terms side by side."""
+        """How many partial sums each column has: several where too few columns hide an addition's latency."""
         loop = self.loop
         is_narrow = loop.shape[-1] <= _TILE_VECTORS // 2 * self.width
         is_long = math.prod(loop.shape) >= _WORTH_TILING and loop.shape[self.reduced[-1]] >= _LONG_LINE
@@ -140,7 +143,7 @@ class _Nest:
             result.store(_across_lanes(total.get(), _COMBINE[store.reduction]))
 
     def _runs(self, ranges: Ranges, totals: _Totals) -> Iterator[tuple[Ranges, _Totals]]:
-        """Loop over stretches of a line, each with its own accumulators where widening every term is slow."""
+        """Loop over the runs of a long line. Each is summed in float32, and then joins the float64 total."""
         function, length = self.function, _RUN * self.width
         widens = any(total.get().dtype != store.address.dtype for store, total in totals.items())
         if not widens or self.loop.shape[-1] < length or self.last == self.loop.split:

@@ -45,7 +45,7 @@ def strip_length(terms: int) -> int:
 
     It is an odd multiple of four, so that neighbouring strips start in different sets of the cache.
     """
-    return (terms // 4 + 1 | 1) * 4
+    return ((terms // 4 + 1) | 1) * 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +90,8 @@ class Matmul:
                         tile = self._new_tile({**corner, self.column_axis: column}, height, panel)
                         rows = self._rows(section, corner, packed_rows)
                         for _ in self._continued(tile, section, waiting + used.get(), shift):
-                            with tile.sharing_ends(tiling.sharing) as sharing:
-                                self._multiply(sharing, rows, packed, section)
+                            with tile.sharing_ends(tiling.sharing) as compact:
+                                self._multiply(compact, rows, packed, section)
                         used.set(used.get() + len(tile.sums) * panel.width)
 
     def _room_to_wait(self) -> Pointer:
@@ -140,6 +140,7 @@ class Matmul:
                 yield {**point, **dict.fromkeys(self.tiling.whole_axes, 0), axis: row}, height
 
     def _heights(self, start: Integer, stop: Integer) -> Iterator[tuple[Integer, int]]:
+        """Loop over the tiles in a range of rows, with any shorter ones at its end."""
         function, rows, short = self.function, self.tiling.rows, end_height(self.loop, self.tiling)
         if short == rows:
             yield from function.tiles(start, stop, rows, self.loop.shape[self.tiling.row_axis])
@@ -275,9 +276,8 @@ class Matmul:
     def _fetch_next_panel(self, panel: Strip, section: Section, row: Point) -> None:
         """Prefetch this row's share of the terms of the panel that follows."""
         ranges = (section.ranges[axis] for axis in self.loop.kept[:-1])
-        rows = math.prod(
-            stop - start for start, stop in ranges
-        )  # A call may have fewer than a section holds.
+        # A call may have fewer rows than a section holds.
+        rows = math.prod(stop - start for start, stop in ranges)
         share = self.function.number(rows + (self.terms - 1)) // rows
         first, term = self._place_of(row, section) * share, {x: section.corner[x] for x in self.loop.reduced}
         for each in self.function.loop(first, self.function.smaller(first + share, self.terms)):

@@ -80,7 +80,7 @@ class Tile:
     sums: list[list[Variable]]
     """The accumulators: for each row, one for each of the panel's vectors."""
     sharing: int = 1
-    """So many rows have the same last accumulator."""
+    """The number of neighbouring rows whose last sums lie side by side in one accumulator."""
 
     @property
     def offsets(self) -> list[dict[int, int]]:
@@ -101,7 +101,11 @@ class Tile:
 
     @contextmanager
     def sharing_ends(self, rows: int) -> Iterator["Tile"]:
-        """This tile, with the last few sums of so many rows side by side in one vector, to add terms to."""
+        """A form of this tile to add terms to, in which each group of `rows` rows has one last accumulator.
+
+        With 10 columns in vectors of 8, four rows put their last 2 sums side by side, and take 5
+        multiply-adds a term in place of 8. On leaving, each row gets its sums back.
+        """
         if rows == 1:
             yield self
             return

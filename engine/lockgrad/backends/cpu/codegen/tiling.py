@@ -26,7 +26,7 @@ class Tiling:
     whole_axes: tuple[int, ...]
     """Further row axes, which are so short that one tile takes all of them."""
     sharing: int
-    """In a narrow product, so many rows share one vector for the columns that would not fill half of one."""
+    """The number of rows that share one vector for their last columns, if those fill at most half of one."""
 
     @property
     def columns(self) -> int:

@@ -21,7 +21,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Minimax fits of the relative error: exp on ±ln(2)/2 to 3e-9, and erf(x)/x in x² on ±4 to 3e-8.
 _EXP = (1, 1, 0.499999935, 0.166665207, 0.0416683874, 0.0083687099, 0.00138146125)
 # Likewise (2^x - 1)/x on ±1/2, to 1e-8.
-_TWO_TO_THE = (0.693147188, 0.240226498, 0.0555035743, 0.0096182375, 0.00133907359, 0.000154035127)
+_EXP2_LESS_ONE = (0.693147188, 0.240226498, 0.0555035743, 0.0096182375, 0.00133907359, 0.000154035127)
 _ERF_NUMERATOR = (1.12837914, 0.193545846, 0.0531018563, 0.00388338034, 0.000284567196, 1.98678212e-06)
 _ERF_DENOMINATOR = (1, 0.504858095, 0.115350331, 0.0152073223, 0.00118558092, 3.74202413e-05)
 # Taylor series of f(x)/x in x².
@@ -119,8 +119,11 @@ def exp(x: Value) -> Value:
     return _polynomial(rest, [2 * coefficient for coefficient in _EXP]) * half_scale
 
 
-def negative_expm1(x: Value) -> Value:
-    """2^n · (2^rest - 1) + (2^n - 1). Near -1 an error in `rest` is lost, so it is quicker than exp."""
+def expm1_below_zero(x: Value) -> Value:
+    """exp(x) - 1 for x ≤ 0, as 2^n · (2^rest - 1) + (2^n - 1), where x / ln 2 = n + rest.
+
+    Unlike in `exp`, one product is enough for `rest`: its error is large only where the result is nearly -1.
+    """
     if x.dtype != FLOAT32:
         return _lane_by_lane("expm1", x)
     x = where(x < _LEAST_EXPONENT, _LEAST_EXPONENT, x)
@@ -128,7 +131,7 @@ def negative_expm1(x: Value) -> Value:
     shifted = multiply_add(x, 1 / math.log(2), rounder)
     rest = multiply_add(x, 1 / math.log(2), rounder - shifted)
     scale = (shifted.bits_as(INT32) << _FRACTION_BITS).bits_as(FLOAT32)
-    return multiply_add(_polynomial(rest, _TWO_TO_THE), rest * scale, scale - 1)
+    return multiply_add(_polynomial(rest, _EXP2_LESS_ONE), rest * scale, scale - 1)
 
 
 @_for_float32

@@ -14,7 +14,7 @@ def _library(name: str) -> Callable[..., Value]:
     return call
 
 
-cos, erf, exp, floor, log, negative_expm1 = map(_library, ("cos", "erf", "exp", "floor", "log", "expm1"))
+cos, erf, exp, expm1_below_zero, floor, log = map(_library, ("cos", "erf", "exp", "expm1", "floor", "log"))
 fmod, power, sin, sqrt, tanh = map(_library, ("fmod", "pow", "sin", "sqrt", "tanh"))
 
 
