@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lockgrad import nn
+from lockgrad import nn, scan
 from lockgrad.compiler.kernel import title
 from lockgrad.nn import functional
 from tests.modes import assert_modes_agree, normal, schedule_of, with_gradients
@@ -30,11 +30,28 @@ def test_cross_entropy_over_many_words(smoothing):
     assert_modes_agree(with_gradients(loss), normal(40, 8), normal(8, 9001, seed=1), labels)
 
 
+def test_banned_words_and_a_nan_stay_in_their_places():
+    def losses(x, weight, bias, labels):
+        return functional.cross_entropy(x @ weight + bias, labels, ignore_index=-100, reduction="none")
+
+    x, bias, labels = normal(13, 3), normal(5051), np.arange(13) * 211
+    x[4, 1], bias[-3:], labels[7] = np.nan, -np.inf, -100
+    found, *_ = assert_modes_agree(with_gradients(losses), x, normal(3, 5051, seed=1), bias, labels)
+    assert np.flatnonzero(~np.isfinite(found)).tolist() == [4]
+    assert found[7] == 0
+
+
+def centred(y):
+    return y - y.mean(-1, keepdims=True)
+
+
 READERS = {
     "later": lambda y, w: (y - y.max(-1, keepdims=True)).exp() @ w + y,
     "as a factor": lambda y, w: (y @ w + y) @ w,
     "in another order": lambda y, w: (y + y.reshape(-1, 8, 8).transpose(1, 2).reshape(y.shape)) @ w,
     "by another chain": lambda y, w: (y - y.mean(0)) @ w + (y.T @ y).sum() / 1e4,
+    "after a branch": lambda y, w: (centred(y) @ w if y[0, 0] > 0 else centred(y @ w) @ w) + y,
+    "in each iteration": lambda y, w: scan(lambda c, _: (centred(centred(y) @ w + c), ()), y, length=3)[0],
     "for two results": lambda y, w: (y - y.max(-1, keepdims=True)) @ w + (y * y.sum(-1, keepdims=True)) @ w,
 }
 

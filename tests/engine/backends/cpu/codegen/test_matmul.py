@@ -101,6 +101,19 @@ def test_the_sizes_of_the_caches_change_no_bit(name, dtype, monkeypatch):
     assert_same_bits(run(with_gradients(product), *arrays, mode="static"), expected)
 
 
+class WideHost(target.Target):
+    """AVX-512's lanes, tiles and masks, which LLVM spells in the instructions of any host."""
+
+    vector_bytes, registers, has_mask_registers = 64, 32, True
+
+
+@pytest.mark.parametrize(("length", "depth", "width"), [(67, 13, 19), (13, 300, 131)])
+def test_the_tiles_of_avx512_on_any_host(length, depth, width, monkeypatch):
+    wide = WideHost(*target.host().machine, target.Caches(4096, 32768))
+    monkeypatch.setattr(target, "named", lambda name: wide)
+    assert_modes_agree(with_gradients(lambda a, b: a @ b), normal(3, length, depth), normal(depth, width))
+
+
 def sections_of(formula, left, right, caches):
     schedule = schedule_of(lambda a, b: einsum(formula, a, b), normal(*left), normal(*right))
     (loop,) = (launch.kernel for launch in schedule.launches if launch.kernel.product)
