@@ -204,7 +204,7 @@ def _with_model_path(network: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The network with a model's folder as text. `./` keeps a relative path from being read as a name."""
     if not isinstance(model := network.get("model"), Path):
         return network
-    path = f"./{model.relative_to(folder).as_posix()}" if model.is_relative_to(folder) else str(model)
+    path = f"./{model.relative_to(folder).as_posix()}" if model.is_relative_to(folder) else model.as_posix()
     return network | {"model": path}
 
 

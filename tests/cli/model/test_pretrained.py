@@ -184,7 +184,7 @@ def test_init_from_refuses_to_rescale_the_adapters(job):
 
 
 def test_init_from_refuses_another_revision(job, monkeypatch):
-    files = dataclasses.replace(hub.model_files(str(job.parent / "bert")), revision="abc")
+    files = dataclasses.replace(hub.model_files((job.parent / "bert").as_posix()), revision="abc")
     monkeypatch.setattr(hub, "model_files", lambda model, revision: files)
     start = f"network.init_from={run(job, 'network.revision=main')}"
     for same in ("null", "main", "abc"):
@@ -208,7 +208,7 @@ def test_trials_of_different_models_share_no_dataset(job):
     other = shutil.copytree(job.parent / "bert", job.parent / "other")
     cache = DatasetCache()
     cache.of(load_config(job))
-    assert cache.of(load_config(job, [f"network.model={other}"])).encoding.pretrained.name == str(other)
+    assert cache.of(load_config(job, [f"network.model={other}"])).encoding.pretrained.name == other.as_posix()
 
 
 def test_data_that_the_model_cannot_read_is_refused(job):
@@ -249,7 +249,7 @@ def test_a_config_from_init_moves_with_its_model_and_its_data(job, tmp_path_fact
     options = ["--data=train.csv", "--target=label", "--pretrained=bert", "--out=new.yaml"]
     trainer("init", *options, *sets("data.text=[text]"))
     moved = shutil.copytree(job.parent, tmp_path_factory.mktemp("other") / "moved")
-    assert load_config(moved / "new.yaml").network.model == str(moved / "bert")
+    assert load_config(moved / "new.yaml").network.model == (moved / "bert").as_posix()
 
 
 @pytest.mark.slow
