@@ -1,6 +1,6 @@
 """Ranks that this process starts on its own machine, and that never outlive it.
 
-Windows refuses them earlier, which the assertions on `sys.platform` tell the type checker.
+Windows refuses them earlier, which the tests of `sys.platform` tell the type checker.
 """
 
 import contextlib
@@ -84,7 +84,8 @@ class LocalRanks:
         return results[0]
 
     def _launch(self, rendezvous: socket.socket) -> subprocess.Popen[bytes]:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         launcher = local_launcher()
         with contextlib.ExitStack() as stack:
             inherited = [rendezvous.fileno(), os.dup(1), os.dup(2)]
@@ -107,7 +108,8 @@ class LocalRanks:
             )
 
     def _receive_ranks(self, receiver: socket.socket) -> None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         while len(self._ranks) < self._count:
             if wait([receiver], _POLL_SECONDS):
                 greeting, (descriptor,), _, _ = socket.recv_fds(receiver, 64, 1)
@@ -154,7 +156,8 @@ def _environment(count: int) -> dict[str, str]:
 
 def _kill_group(leader: subprocess.Popen[bytes]) -> None:
     """Kill the process group of the launcher and its ranks, and return once none of it is left."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     # The ranks would otherwise pass to the system's first process, which in a container may reap none.
     _adopt_orphans(True)
     try:
@@ -177,7 +180,8 @@ def _adopt_orphans(whether: bool) -> None:
 @contextlib.contextmanager
 def _suspended_together(group: int) -> Iterator[None]:
     """Within the block, Ctrl-Z stops a process group with this process, and `fg` wakes it."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
 
     def suspend(number: int, frame: object) -> None:
         os.killpg(group, signal.SIGSTOP)

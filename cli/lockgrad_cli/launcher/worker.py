@@ -66,7 +66,8 @@ class _ForwardingObserver(Observer):
 
 def main() -> None:
     """A rank's entry point. Its arguments are the descriptors that `LocalRanks` passed down."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     rendezvous, output, errors = map(int, sys.argv[1:])
     # What a model prints goes straight to the user. The launcher's own output is set aside.
     for given, standard in ((output, 1), (errors, 2)):
@@ -86,7 +87,8 @@ def main() -> None:
 
 def _connect(rendezvous: int) -> Connection:
     """A link that only this rank holds open, so that either end sees at once when the other has died."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     near, far = socket.socketpair()
     with socket.socket(fileno=rendezvous) as parent, far:
         socket.send_fds(parent, [f"{os.environ['PMI_RANK']} {os.getpid()}".encode()], [far.fileno()])
