@@ -3,8 +3,6 @@ BIN := .venv/bin
 PEERS ?= .venv-peers
 GPU_PEERS ?= .venv-gpu-peers
 EXTRAS := mpi,onnx
-# These start several ranks, which Windows refuses.
-POSIX_ONLY := launcher/(local|worker)\.py
 PYTEST := PYTHONWARNDEFAULTENCODING=1 $(BIN)/pytest -q -n auto --dist worksteal
 # The tests start hundreds of processes, and without bytecode each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -32,7 +30,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent --exclude '$(POSIX_ONLY)'
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
 
 docs: .venv/.installed  ## Write the config reference from the schema
