@@ -21,6 +21,9 @@ WINDOWS = sys.platform == "win32"
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 """How `multiprocessing` starts a process. Windows cannot fork, and macOS's libraries may crash after it."""
 
+MOST_CHILDREN = 60 if WINDOWS else sys.maxsize
+"""How many processes' pipes can be waited for at once."""
+
 IN_USE_SECONDS = 5.0
 """How long to wait for a file that another program has open."""
 
@@ -138,6 +141,17 @@ else:
 def may_be_in_use(error: OSError) -> bool:
     """Windows has one error for a file that is open elsewhere and for one that is forbidden."""
     return WINDOWS and isinstance(error, PermissionError)
+
+
+@contextlib.contextmanager
+def piping() -> Iterator[None]:
+    """For writing to a pipe. Where its reader has gone, Windows speaks of an invalid argument."""
+    try:
+        yield
+    except OSError as error:
+        if WINDOWS and error.errno == errno.EINVAL:
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+        raise
 
 
 def patiently(action: Callable[[], Value]) -> Value:

@@ -113,6 +113,13 @@ def test_under_a_code_page_messages_are_escaped_and_data_stays_utf_8(folder):
     assert rb"\u6771\u4eac" in output("eval", trained, "towns.csv")
 
 
+@pytest.mark.slow
+def test_a_reader_that_leaves_early_is_no_error_to_print(folder):
+    with started(*TRAINER, "predict", run(write_job(folder), "mode=eager"), "data.npz") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+
+
 @only_windows
 def test_ctrl_break_and_a_closed_window_ask_a_run_to_stop():
     with catching_interrupts() as interrupt:

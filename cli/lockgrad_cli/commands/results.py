@@ -9,6 +9,7 @@ import click
 from lockgrad_cli.commands.options import PATH
 from lockgrad_cli.display.terminal import print_line, printable
 from lockgrad_cli.runs.outputs import OutputKind, write_output
+from lockgrad_cli.system import piping
 
 last_option = click.option(
     "--last", is_flag=True, help="Use the last weights, and not those that validated best."
@@ -47,5 +48,6 @@ def deliver(pieces: Iterable[str], out: Path | None, kind: OutputKind) -> None:
         print(end="" if piece.endswith("\n") else "\n")
     else:
         for content in encoded:
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
+            with piping():
+                sys.stdout.buffer.write(content)
+                sys.stdout.buffer.flush()

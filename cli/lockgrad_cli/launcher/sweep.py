@@ -33,6 +33,7 @@ from lockgrad_cli.runs.lock import is_locked
 from lockgrad_cli.sweep.results import Ranking, SweepFolder, TrialResult, result_of
 from lockgrad_cli.sweep.search import MOST_JOBS, Pruner, Search
 from lockgrad_cli.sweep.trials import TRAINING_PREFIX, Sweep, Trial, measure_on_training_rows
+from lockgrad_cli.system import MOST_CHILDREN
 from lockgrad_cli.train.datasets import load_data
 from lockgrad_cli.train.interrupts import Interrupt, InterruptedRunError
 from lockgrad_cli.train.observer import Chunk, Observer
@@ -210,7 +211,7 @@ class _Supervisor:
             if result.state not in ("done", "pruned") or result.score is None
         )
         left, examples = len(waiting) + self._undrawn, self._sweep.trials if self._search else list(waiting)
-        jobs = min(jobs or self._room_for(examples), left, MOST_JOBS if self._search else left)
+        jobs = min(jobs or self._room_for(examples), left, MOST_JOBS if self._search else MOST_CHILDREN)
         self._observer.started(self._sweep, self._folder.run_count, left, jobs)
         if not left:
             return

@@ -53,7 +53,7 @@ def test_runs_are_ranked_and_one_that_diverges_is_listed_last():
     assert (best["scheduler"], best["optimizer"]) == ("none", "sgd")
     assert float(best["val_loss"]) == RunFolder.open(Path("out", best["run"])).read_summary().best["val_loss"]
     assert "at step" in rows()[2]["reason"]
-    assert "config   out/lr=0.1/config.yaml" in output
+    assert f"config   {Path('out/lr=0.1/config.yaml')}" in output
 
 
 @pytest.mark.parametrize("mode", ["eager", "static"])

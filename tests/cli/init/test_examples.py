@@ -24,7 +24,7 @@ def test_each_example_runs_as_init_writes_it(name):
 
 def test_the_default_is_the_digits_with_their_credit():
     assert "trainer run config.yaml" in trainer("init")
-    assert sorted(map(str, Path().rglob("*.*"))) == ["config.yaml", "data/digits.npz"]
+    assert sorted(map(Path.as_posix, Path().rglob("*.*"))) == ["config.yaml", "data/digits.npz"]
     assert "E. Alpaydin and C. Kaynak" in Path("config.yaml").read_text(encoding="utf-8")
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from lockgrad_cli.config import load_config
 from lockgrad_cli.init.suggest import suggest
+from lockgrad_cli.system import WINDOWS
 from tests.data_files import SALES, idx_bytes, save_picture, written
 from tests.jobs import run, summary_of, trainer
 from tests.tables import table
@@ -80,7 +81,8 @@ def test_a_wide_table_gets_small_embeddings_and_two_valued_numbers_get_none(tmp_
 
 
 def test_awkward_names_stay_text(tmp_path):
-    data = written(tmp_path, 'no,"a: {b}\x1b#",c\n1,x,1.5\n1,y,2.5\n', "my 'data'\nloss: sum #.csv")
+    name = "my 'data' [1], #.csv" if WINDOWS else "my 'data'\nloss: sum #.csv"
+    data = written(tmp_path, 'no,"a: {b}\x1b#",c\n1,x,1.5\n1,y,2.5\n', name)
     config = load_config(init(data, "--target", "no", "--set", "data.categorical=[c]"))
     assert (config.data.path, config.data.target, config.data.categorical) == (data, "no", ["c"])
 
