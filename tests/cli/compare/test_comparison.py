@@ -108,10 +108,11 @@ def test_the_planted_faults_are_in_the_code_that_a_run_executes(tmp_path, monkey
 
 def test_a_model_that_reads_a_changing_value_that_no_trace_can_see_is_caught(tmp_path):
     (tmp_path / "model.py").write_text(
-        "import ctypes\nfrom lockgrad import nn\n\n"
+        "import ctypes, os\nfrom lockgrad import nn\n\n"
+        "C_LIBRARY = 'ucrtbase' if os.name == 'nt' else None\n\n"
         "class Net(nn.Module):\n"
         "    def __init__(self):\n        super().__init__()\n        self.fc = nn.Linear(3, 1)\n\n"
-        "    def forward(self, x):\n        return self.fc(x) + ctypes.CDLL(None).rand() % 10007\n"
+        "    def forward(self, x):\n        return self.fc(x) + ctypes.CDLL(C_LIBRARY).rand() % 10007\n"
     )
     job = write_job(tmp_path, network={"type": "python", "factory": "model.py:Net"})
     assert not compared(job, sides=("eager", "graph")).agree

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 
@@ -148,6 +150,7 @@ def test_checkpoints_come_by_steps_and_at_the_end_and_the_last_few_are_kept(tmp_
 
 
 def test_checkpoints_come_by_time_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", time.perf_counter)  # On Windows, it ticks only every 16 ms.
     monkeypatch.setattr("lockgrad_cli.train.trainer.CHUNK_SECONDS", 0)
     job = write_job(tmp_path)
     assert list(checkpoints_of(run(job, "checkpoint.every_minutes=1e-12"))) == [4, 5, 6]
