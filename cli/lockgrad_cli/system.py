@@ -39,8 +39,9 @@ if sys.platform == "win32":
     # Few users may make links here. The cache of downloaded models would try them, and warn at length.
     os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS", "1")
 
-    _kernel = ctypes.WinDLL("kernel32")
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     _CTRL_CLOSE_EVENT, _ENABLE_VIRTUAL_TERMINAL_PROCESSING, _LOCKFILE_FAIL_IMMEDIATELY = 2, 4, 1
+    _ERROR_LOCK_VIOLATION = 33
 
     @ctypes.WINFUNCTYPE(wintypes.BOOL, wintypes.DWORD)  # type: ignore[untyped-decorator]
     def _on_console_event(event: int) -> bool:
@@ -73,7 +74,8 @@ if sys.platform == "win32":
         """Whether a process holds filelock's lock on the file, which is on its first byte."""
         handle, offset = wintypes.HANDLE(msvcrt.get_osfhandle(file.fileno())), (ctypes.c_uint64 * 4)()
         if not _kernel.LockFileEx(handle, _LOCKFILE_FAIL_IMMEDIATELY, 0, 1, 0, offset):
-            return True
+            # It also fails on a file system without locks, such as that of WSL.
+            return ctypes.get_last_error() == _ERROR_LOCK_VIOLATION
         _kernel.UnlockFileEx(handle, 0, 1, 0, offset)
         return False
 
@@ -171,16 +173,24 @@ def is_absolute(text: str) -> bool:
     return bool(re.match(r"([A-Za-z]:)?[/\\]", text))
 
 
+def with_home(text: str) -> str:
+    """A path with its leading `~` spelt out. A file's name such as `~$sales.xlsx` stays as it is."""
+    if WINDOWS and not re.match(r"~([/\\]|$)", text):
+        return text  # Python would take the name for a user's, whether or not there is one.
+    return os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises if there is no such user)
+
+
 def expanded(path: Path) -> Path:
     """A path from the command line with `~` as the home folder, which no shell of Windows sees to."""
-    return Path(os.path.expanduser(path)) if WINDOWS else path  # noqa: PTH111 (pathlib's raises on `~$a.csv`)
+    return Path(with_home(str(path))) if WINDOWS else path
 
 
 def matching(path: Path) -> list[Path]:
     """The paths that an argument stands for. The shells of Windows leave its wildcards to the program."""
     import glob
 
-    found = glob.glob(str(path)) if WINDOWS and not path.exists() else []  # noqa: PTH207 (it may be absolute)
+    pattern = str(path).replace("[", "[[]")  # Only `*` and `?` are wildcards there.
+    found = glob.glob(pattern) if WINDOWS and not path.exists() else []  # noqa: PTH207 (it may be absolute)
     return list(map(Path, sorted(found))) or [path]
 
 

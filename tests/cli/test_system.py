@@ -2,8 +2,10 @@
 
 import datetime
 import json
+import ntpath
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -229,6 +231,30 @@ def test_an_old_checkpoint_that_is_open_elsewhere_stops_no_run(folder, hold):
     assert list(checkpoints_of(trained)) == [9]
 
 
+def test_stale_weights_that_are_open_elsewhere_stop_a_resume_by_name(folder, hold):
+    trained = run(write_job(folder))
+    shutil.rmtree(trained / "checkpoints")
+    with hold(trained / "model.safetensors"):
+        output = trainer("resume", trained, *sets("train.steps=8"), exit_code=1)
+    assert "model.safetensors: another program has it open" in output
+
+
+@only_windows
+def test_a_file_that_cannot_be_locked_is_not_held():
+    with Path(os.devnull).open("rb") as file:
+        assert system.is_held(file) is False
+
+
+def test_resume_names_the_key_of_each_file_that_has_moved(folder):
+    job = write_job(folder)
+    shutil.copy("data.npz", "other.npz")
+    trainer("run", job, "--out", "run", *sets("data.validation={path: other.npz}"))
+    Path("data.npz").rename("a.npz"), Path("other.npz").rename("b.npz")
+    resume = ["resume", "run", *sets("train.steps=8")]
+    assert "`--set data.path=PATH --set data.validation.path=PATH`" in trainer(*resume, exit_code=2)
+    assert "from step 6" in trainer(*resume, *sets("data.path=a.npz", "data.validation.path=b.npz"))
+
+
 def test_a_sweep_trains_on_while_its_results_are_open_elsewhere(folder, hold):
     sweep = ["sweep", small_job(folder), "--out", "out", "--optimizers"]
     trainer(*sweep, "sgd")
@@ -314,10 +340,17 @@ def test_what_double_quotes_would_expand_gets_single_ones(monkeypatch):
 
 def test_windows_expands_wildcards_and_home_in_paths(folder, as_windows, monkeypatch):
     job = write_job(folder)
-    run(job, out="run 1"), run(job, out="run 2")
+    run(job, out="run [a] 1"), run(job, out="run [a] 2")
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(folder))
-    assert "a report of 2 runs" in trainer("report", "~/run *")
+    assert "a report of 2 runs" in trainer("report", "~/run [a] *")
+
+
+def test_on_windows_a_name_that_starts_with_a_tilde_is_no_users_home(folder, as_windows, monkeypatch):
+    monkeypatch.setattr(os.path, "expanduser", ntpath.expanduser)
+    monkeypatch.setenv("USERPROFILE", "C:/Users/ann"), monkeypatch.setenv("USERNAME", "ann")
+    assert system.expanded(Path("~out.csv")) == Path("~out.csv")
+    assert load_config(write_job(folder), ["data.path=~new.npz"]).data.path == folder / "~new.npz"
 
 
 @only_windows

@@ -18,7 +18,7 @@ from lockgrad.component import Component
 from lockgrad.expression import Expression
 from lockgrad_cli.config.document import BACKSLASH_ADVICE, Entry
 from lockgrad_cli.config.networks import Factory, ModelName
-from lockgrad_cli.system import is_absolute
+from lockgrad_cli.system import is_absolute, with_home
 
 LARGEST_INTEGER = 2**63 - 1
 
@@ -107,7 +107,7 @@ def type_named(family: Any, name: object) -> Any:
 def absolute_path(text: str, folder: Path) -> Path:
     if not text.strip() or "\0" in text:
         raise ValueError("must be the path of a file or a folder")
-    path = folder / os.path.expanduser(text)  # noqa: PTH111 (pathlib's raises on `~$notes.csv`)
+    path = folder / with_home(text)
     if re.search(r"[\x01-\x1f]", text) and not path.exists():
         raise ValueError(f"has a control character; {BACKSLASH_ADVICE}")
     if is_absolute(text) and not Path(text).anchor:

@@ -1,7 +1,6 @@
 """From a file and its `--set` options to a checked `JobConfig`."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +21,7 @@ from lockgrad_cli.config.sections import JobConfig, conflicts
 from lockgrad_cli.config.validate import INVALID, ConfigChecker
 from lockgrad_cli.config.yaml_reader import read_yaml
 from lockgrad_cli.data.decoding import detect_encoding
+from lockgrad_cli.system import with_home
 
 MAX_BASES = 20
 
@@ -77,7 +77,7 @@ def _with_bases(root: Entry, folder: Path, chain: list[Path], problems: list[Pro
 
     if not isinstance(link.value, str) or not link.value.strip() or "\0" in link.value:
         raise refusal("must be the path of one config file")
-    path = folder / os.path.expanduser(link.value)  # noqa: PTH111 (pathlib's raises on `~$notes.yaml`)
+    path = folder / with_home(link.value)
     try:
         text = read_text(path)
     except ConfigError as error:

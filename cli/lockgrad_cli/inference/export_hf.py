@@ -16,7 +16,7 @@ from lockgrad_cli.inference.trained import TrainedModel
 from lockgrad_cli.model.hub import DESCRIPTIONS, INDEX, VOCABULARIES, WEIGHTS
 from lockgrad_cli.model.pretrained import output_labels
 from lockgrad_cli.runs.checkpoints import write_tensors
-from lockgrad_cli.runs.files import json_text
+from lockgrad_cli.runs.files import json_text, remove
 from lockgrad_cli.runs.outputs import OutputKind, check_output, write_output
 
 _DESCRIPTION = OutputKind("a file that `trainer export --hf` wrote")
@@ -48,7 +48,7 @@ def export_hf(run: TrainedModel, folder: Path, *, force: bool = False) -> list[P
         if name in texts:
             write_output(folder / name, _DESCRIPTION, [texts[name].encode()])
         else:  # transformers would read what the export of another model has left.
-            (folder / name).unlink(missing_ok=True)
+            remove(folder / name)
     write_tensors(folder / WEIGHTS, _tensors(module, run.encoding), {"format": "pt", "producer": "lockgrad"})
     return [folder / name for name in (WEIGHTS, *texts)]
 

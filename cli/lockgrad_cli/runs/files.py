@@ -79,6 +79,12 @@ def _named_when_whole(path: Path) -> Iterator[BinaryIO]:
             os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
+def remove(path: Path) -> None:
+    """Deletes a file that must not stay, if there is one."""
+    with writing(path):
+        system.patiently(lambda: path.unlink(missing_ok=True))
+
+
 def discard(path: Path) -> None:
     """Deletes a file that does no harm if it stays, as it must on Windows while a program has it open."""
     with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -13,6 +13,7 @@ from lockgrad_cli.config.dump import changed_keys, dump_config, fixed_values, re
 from lockgrad_cli.config.load import read_text
 from lockgrad_cli.config.networks import Factory, PythonNetwork
 from lockgrad_cli.data import Dataset
+from lockgrad_cli.data.source import OtherData
 from lockgrad_cli.distributed.devices import require_runnable
 from lockgrad_cli.distributed.process_group import SINGLE_PROCESS, ProcessGroup
 from lockgrad_cli.errors import InputError, TrainerError
@@ -206,10 +207,7 @@ def resumed_trainer(
         _refuse_changes(saved, recorded, recorded_values(saved), "undo that edit, or start a new run")
     _refuse_changes(config, fixed_values(saved), fixed_values(config), "that needs a new run")
     require_runnable(config, group)
-    for key, path in source_paths(config.data).items():
-        if not path.exists():
-            problem = f"cannot resume {folder.path}: its data is not at {path}"
-            raise InputError(f"{problem}; if it has moved, name it with `--set data.{key}=PATH`")
+    _require_data_in_place(config, folder)
     dataset = dataset or load_data(config, saved_encoding(folder))
     _require_same_job(config, dataset, group)
     if dataset.fingerprint != summary.data_fingerprint:
@@ -218,6 +216,17 @@ def resumed_trainer(
             "on the new data, start a run with `network.init_from` set to that folder"
         )
     return saved, Trainer(config, dataset, group, one_host=group.size == 1)
+
+
+def _require_data_in_place(config: JobConfig, folder: RunFolder) -> None:
+    paths = source_paths(config.data)
+    if isinstance(other := getattr(config.data, "validation", None), OtherData):
+        paths |= {f"validation.{key}": path for key, path in source_paths(other).items()}
+    if missing := {key: path for key, path in paths.items() if not path.exists()}:
+        places = " and ".join(map(str, missing.values()))
+        problem = f"cannot resume {folder.path}: its data is not at {places}"
+        options = " ".join(f"--set data.{key}=PATH" for key in missing)
+        raise InputError(f"{problem}; if it has moved, name it with `{options}`")
 
 
 def _refuse_changes(config: JobConfig, before: dict[str, Any], after: dict[str, Any], advice: str) -> None:

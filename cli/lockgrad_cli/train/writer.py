@@ -15,6 +15,7 @@ from lockgrad_cli.config import JobConfig
 from lockgrad_cli.distributed.sharding import ShardedState
 from lockgrad_cli.errors import TrainerError
 from lockgrad_cli.runs.checkpoints import Checkpoint, RowSource, stored_tensors, write_tensors
+from lockgrad_cli.runs.files import remove
 from lockgrad_cli.runs.folder import RunFolder
 from lockgrad_cli.runs.metrics import MetricsWriter
 from lockgrad_cli.runs.ranking import badness
@@ -182,7 +183,7 @@ def _write_weights(weights: Mapping[str, RowSource], path: Path) -> None:
     if weights:
         write_tensors(path, weights)
     else:
-        path.unlink(missing_ok=True)
+        remove(path)
 
 
 def _require_finite(metrics: Mapping[str, float], step: int) -> None:
