@@ -191,6 +191,9 @@ class Date(Standardized):
     offsets: list[int] | None = None
     """The zones that the training data named, in seconds ahead of UTC. With None, a local time is UTC."""
     cycles: list[Literal["day", "week", "year"]]
+    cycle_dtype: Literal["float32", "float64"] = "float64"
+    """What the sines are rounded to. Systems differ in a float64's last bit, which `resume` would take for
+    changed data, so only format 1 has that."""
 
     @classmethod
     def fit(cls, name: str, seconds: Floats, order: DateOrder | None, offsets: list[int] | None) -> "Date":
@@ -203,7 +206,7 @@ class Date(Standardized):
             "year": span >= 0.9 * CYCLES["year"],
         }
         cycles: Any = [cycle for cycle in CYCLES if covered[cycle]]
-        return cls(name=name, order=order, offsets=offsets, cycles=cycles, **fitted)
+        return cls(name=name, order=order, offsets=offsets, cycles=cycles, cycle_dtype="float32", **fitted)
 
     @property
     def width(self) -> int:
@@ -213,8 +216,8 @@ class Date(Standardized):
         super().write(values, out)
         for place, cycle in enumerate(self.cycles):
             angle = values % CYCLES[cycle] * (math.tau / CYCLES[cycle])
-            out[:, 1 + 2 * place] = np.nan_to_num(np.sin(angle))
-            out[:, 2 + 2 * place] = np.nan_to_num(np.cos(angle))
+            out[:, 1 + 2 * place] = np.nan_to_num(np.sin(angle)).astype(self.cycle_dtype)
+            out[:, 2 + 2 * place] = np.nan_to_num(np.cos(angle)).astype(self.cycle_dtype)
 
     def decode(self, encoded: Floats) -> Array:
         seconds = super().decode(encoded)

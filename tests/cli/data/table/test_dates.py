@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from lockgrad_cli.data import LoadOptions, Table, Task
 from lockgrad_cli.data.table import dates
 from lockgrad_cli.data.table.formats import reader
 from lockgrad_cli.errors import InputError
@@ -87,6 +88,15 @@ def test_a_long_span_gives_the_place_in_the_week_and_the_year(tmp_path):
     np.testing.assert_allclose(x[0, 1:3], x[7, 1:3], atol=1e-6)
     np.testing.assert_allclose(x[0, 3:], x[365, 3:], atol=0.01)
     assert x[-1].tolist() == [0] * 5 + [1]
+
+
+def test_the_last_bit_of_a_systems_sines_does_not_change_the_fingerprint(tmp_path, monkeypatch):
+    cells = [datetime.date(2023, 1, 1) + datetime.timedelta(number) for number in range(400)]
+    table = Table(path=written(tmp_path, column_table(cells), "table.csv"), target="price")
+    options, cosine = LoadOptions(task=Task.VALUES, dtype="float64"), np.cos
+    here = table.load(options).fingerprint
+    monkeypatch.setattr(np, "cos", lambda angle: np.nextafter(cosine(angle), 0))
+    assert table.load(options).fingerprint == here
 
 
 def test_versions_are_no_dates(tmp_path):
