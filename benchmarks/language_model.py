@@ -86,12 +86,12 @@ def peer_step(options):
 
 
 def our_writing(options):
-    from lockgrad_cli.inference.generation import Writer
+    from lockgrad_cli.inference.generation import Writer, plain_prompt
     from lockgrad_cli.inference.sampling import Chooser
     from lockgrad_cli.inference.trained import TrainedModel
 
     run = TrainedModel.open(options.folder / "run")
-    prompt, greedy = run.encoding.prompt_ids(PROMPT, None), Chooser(0, 1, temperature=0)
+    prompt, greedy = plain_prompt(run.encoding, PROMPT).ids, Chooser(0, 1, temperature=0)
     writer = Writer(run.predictor.module, len(prompt) + options.new, run.settings)
     vocabulary = run.encoding.tokenizer.size
     seconds, tokens = timed(lambda: list(writer.tokens(prompt, options.new, greedy, vocabulary)), ROUNDS)
