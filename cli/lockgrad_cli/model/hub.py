@@ -36,12 +36,12 @@ def model_files(model: str, revision: str | None = None) -> ModelFiles:
     """All that describes a model, but not its weights. `model` is a name, or a folder's absolute path."""
     if missing := missing_package("pretrained", *_EXTRA):
         raise ArgumentError("model", f"needs {missing}")
-    if _is_folder(model) and not Path(model).is_dir():
+    if is_absolute(model) and not Path(model).is_dir():
         raise ArgumentError("model", f"{model} is no folder")
-    if _is_folder(model) and revision:
+    if is_absolute(model) and revision:
         raise ArgumentError("revision", "is for a model on huggingface.co, and this is a folder; remove it")
     folder = _folder_with(DESCRIPTIONS, model, revision)
-    commit = None if _is_folder(model) else folder.name
+    commit = None if is_absolute(model) else folder.name
     if not (folder / CONFIG).is_file():
         raise ArgumentError("model", f"{model} has no {CONFIG}, so it is not in the format of transformers")
     names: Sequence[str] = DESCRIPTIONS
@@ -60,10 +60,6 @@ def weight_paths(files: ModelFiles) -> list[Path]:
     return [_weights_file(files, name) for name in sorted(set(shards.values()))]
 
 
-def _is_folder(model: str) -> bool:
-    return is_absolute(model)
-
-
 def _is_shard_name(name: object) -> bool:
     return isinstance(name, str) and name.endswith(".safetensors") and Path(name).name == name
 
@@ -77,7 +73,7 @@ def _text(path: Path) -> str:
 
 def _folder_with(names: Sequence[str], model: str, revision: str | None) -> Path:
     """The model's folder, with those of these small files that the model has."""
-    if _is_folder(model):
+    if is_absolute(model):
         return Path(model)
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -87,7 +83,7 @@ def _folder_with(names: Sequence[str], model: str, revision: str | None) -> Path
 
 
 def _weights_file(files: ModelFiles, name: str) -> Path:
-    if not _is_folder(files.name):
+    if not is_absolute(files.name):
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import RemoteEntryNotFoundError
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Self, TypeVar
+from typing import Self
 
 from lockgrad.core.context import default_float, enable_grad
 from lockgrad.core.tensor import Tensor, as_tensor
@@ -29,9 +29,7 @@ from lockgrad_cli.train.objectives.base import (
     maps_pixels,
     minimize_with_metrics,
 )
-from lockgrad_cli.train.objectives.single import SingleNetwork, traced
-
-Result = TypeVar("Result")
+from lockgrad_cli.train.objectives.single import Result, SingleNetwork, traced
 
 _LOGGED_ANYWAY = ("step", "epoch", "lr", "grad_norm")
 

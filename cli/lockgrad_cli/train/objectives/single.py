@@ -36,10 +36,8 @@ class SingleNetwork(Objective):
     def _scored(self, output: Tensor, fields: Tensors) -> Tensors:
         """The results of `eval_step` that go to the scorer."""
         assert self.target is not None
-        scored, weights = (
-            {OUTPUT: self.classes_last(output), TARGET: fields[self.target]},
-            self._weights(fields),
-        )
+        scored = {OUTPUT: self.classes_last(output), TARGET: fields[self.target]}
+        weights = self._weights(fields)
         return scored if weights is None else scored | {WEIGHTS: weights}
 
     def _weights(self, fields: Tensors) -> Tensor | None:
